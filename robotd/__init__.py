@@ -1,0 +1,3 @@
+"""robotd: callers propose; robotd decides."""
+
+__version__ = "0.1.0"
