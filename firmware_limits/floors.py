@@ -1,0 +1,67 @@
+"""The floors. A config may tighten them; a `Floors` looser than these defaults cannot be built."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+TICKS_PER_DEGREE = 4096 / 360
+
+# A streamed goal never runs further than this ahead of the shaft. Guess: at the profile's gain,
+# full duty needs 11 degrees, so a longer lead adds no force and only stores up a lunge.
+MAX_LEAD_TICKS = 170
+# Effort starts to fall this far below the heat floor, down to this share of what was asked. Guess.
+DERATE_SPAN_C = 15.0
+DERATE_LEAST = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Floors:
+    """Each default is the loosest value allowed: `max_` values may only fall, `min_` only rise."""
+
+    # Under half the free speed (datasheet: 270 deg/s), so that torque is left to stop with.
+    max_joint_speed_dps: float = 120.0
+    # Guess. Also written to each servo, which would otherwise accelerate without limit.
+    max_joint_accel_dps2: float = 1080.0
+    # Stall current at this duty stays under the 2 A at which the servo drops its torque (datasheet).
+    max_effort_pct: float = 72.0
+    # Estimated at the pads. A project rule, far below the force that injures a hand.
+    max_grip_force_n: float = 25.0
+    # 3000 tick/s on a 0.05 m wheel, the cap that XLeRobot's own driver uses.
+    max_base_speed_mps: float = 0.23
+    # Guess: a hand held out at 0.5 m then sweeps at 0.4 m/s.
+    max_base_turn_radps: float = 0.8
+    # Guess: a twelve-kilogram cart with arms at 0.8 m neither tips nor skids.
+    max_base_accel_mps2: float = 0.4
+    # A project rule; two 12 V wheel servos could give about 118 N.
+    max_base_force_n: float = 40.0
+    # The servo cuts its own output at 70 C (datasheet), which would drop the arm without warning.
+    max_temperature_c: float = 65.0
+    # The widest supply of either servo variant; `motor.Variant` narrows it for each servo.
+    min_voltage_v: float = 4.5
+    max_voltage_v: float = 13.0
+    # Taken off both ends of each joint's calibrated range.
+    min_joint_margin_deg: float = 0.0
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, floor = getattr(self, field.name), field.default
+            assert isinstance(floor, float)
+            low, high = (floor, 30.0) if field.name.startswith("min_") else (floor / 20, floor)
+            if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+                raise ValueError(
+                    f"floors.{field.name} is {value!r}; it must be a number from {low:g} to {high:g}. "
+                    f"A config can tighten this floor ({floor:g}) but never loosen it."
+                )
+
+
+def tightened(values: Mapping[str, float]) -> Floors:
+    """The floors with an owner's tighter values. Raises ValueError for anything else."""
+    known = [field.name for field in fields(Floors)]
+    for key in values:
+        if key not in known:
+            raise ValueError(f"floors.{key} is not a floor. Use one of: {', '.join(known)}.")
+    return Floors(**values)
+
+
+def derating(floors: Floors, temperature_c: float) -> float:
+    """The share of its working effort that a servo this warm may use."""
+    return min(1.0, max(DERATE_LEAST, (floors.max_temperature_c - temperature_c) / DERATE_SPAN_C))

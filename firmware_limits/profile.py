@@ -1,0 +1,61 @@
+"""The registers that robotd writes into each servo and reads back before it enables.
+
+They are written with the EEPROM locked, so they apply until power-off and wear nothing.
+"""
+
+from typing import NamedTuple
+
+from firmware_limits.floors import TICKS_PER_DEGREE, Floors
+
+MODEL = 777
+POSITION_MODE, WHEEL_MODE = 0, 1
+# With this gain a position error of one tick gives about 0.8% duty. Factory default.
+POSITION_GAIN = 32
+# Bit 2 keeps the speed unit, bit 3 the meaning of speed 0, and bit 4 (multi-turn) must be clear.
+_PHASE_SET, _PHASE_CLEAR = 0b01100, 0b10000
+
+
+class Setting(NamedTuple):
+    name: str
+    address: int
+    size: int
+    value: int
+
+    def found_in(self, registers: bytes) -> int:
+        return int.from_bytes(registers[self.address : self.address + self.size], "little")
+
+
+def profile(floors: Floors, travel: tuple[int, int] | None, phase: int) -> list[Setting]:
+    """The settings for a joint with this calibrated travel in ticks, or for a wheel (None).
+
+    `phase` is the servo's own value: its other bits describe the motor's wiring and must stay.
+    """
+    settings = [
+        Setting("reply delay", 7, 1, 0),
+        Setting("max temperature", 13, 1, int(floors.max_temperature_c) + 5),
+        Setting("phase", 18, 1, (phase | _PHASE_SET) & ~_PHASE_CLEAR),
+        Setting("faults that unload", 19, 1, 44),  # heat, current, overload
+        Setting("trip current", 28, 2, 310),
+        Setting("angle multiplier", 30, 1, 1),
+        Setting("mode", 33, 1, WHEEL_MODE if travel is None else POSITION_MODE),
+        Setting("overload threshold", 36, 1, 80),
+    ]
+    if travel is None:
+        return [*settings, Setting("wheel P gain", 37, 1, 10), Setting("wheel I gain", 39, 1, 200)]
+    return [
+        *settings,
+        Setting("min position", 9, 2, travel[0]),
+        Setting("max position", 11, 2, travel[1]),
+        Setting("P gain", 21, 1, POSITION_GAIN),
+        Setting("D gain", 22, 1, 32),
+        Setting("I gain", 23, 1, 0),
+    ]
+
+
+def acceleration_register(floors: Floors, wheel: bool) -> int:
+    """Register 41, in 100 tick/s². Never 0, which means unlimited and is what a restart leaves.
+
+    A wheel's ramp is the steepest that does not skid (about 1.9 m/s², a guess): it is what brakes
+    the base in a stop. The gate holds ordinary driving to the gentler floor.
+    """
+    return 250 if wheel else int(floors.max_joint_accel_dps2 * TICKS_PER_DEGREE / 100)

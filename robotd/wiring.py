@@ -1,0 +1,61 @@
+"""How the three processes find each other. Standard library only, since the guardian imports it.
+
+The guardian makes every socket and passes each child its ends, with one JSON argument that names
+them. The gateway is never given a serial port.
+"""
+
+import json
+import os
+import signal
+from dataclasses import dataclass
+from typing import Any
+
+PING_PERIOD_S = 0.05
+# Control stops the robot when the gateway has been silent this long: /estop could not be heard.
+GATEWAY_DEADLINE_S = 0.4
+
+
+@dataclass(frozen=True)
+class GatewayWiring:
+    config_fd: int  # the validated Config, as msgpack
+    link_fd: int  # SOCK_SEQPACKET: intents out, events in
+    stop_fd: int  # SOCK_SEQPACKET: `stop_message` out
+    listen_fd: int  # the bound, listening HTTP socket
+    lifeline_fd: int  # reads end-of-file once the guardian has ended or wants the gateway to
+    guardian_pid: int
+
+
+@dataclass(frozen=True)
+class ControlWiring:
+    config_fd: int
+    link_fd: int
+    stop_fd: int
+    guardian_fd: int  # SOCK_SEQPACKET: a heartbeat out on every tick, a byte back for each
+    ports: dict[str, int]  # bus name to descriptor; a bus that is unplugged has none
+    cause: dict[str, str] | None  # start stopped, for this reason
+    pose: dict[str, Any] | None  # the last known `Pose`
+
+
+def stop_message(code: str, detail: str, request_id: int = 0) -> bytes:
+    """A stop for control. One with a `request_id` is answered by a `Result`."""
+    return json.dumps({"code": code, "detail": detail, "id": request_id}).encode()
+
+
+def read_all(fd: int) -> bytes:
+    """A whole inherited file, without moving the offset that other processes share."""
+    return os.pread(fd, os.fstat(fd).st_size, 0)
+
+
+def ignore_terminal_signals() -> None:
+    """Ctrl-C reaches every process of the group, and only the guardian may act on it."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP, signal.SIGTTOU):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def take_realtime_priority(priority: int) -> bool:
+    """Whether SCHED_FIFO was granted. Children never inherit it."""
+    try:
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(priority))
+    except OSError:
+        return False
+    return True
