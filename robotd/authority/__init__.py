@@ -1,0 +1,1 @@
+"""Who may do what: grants, and what is built on them."""

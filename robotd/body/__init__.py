@@ -1,0 +1,1 @@
+"""The robot's body: descriptions, calibration, kinematics, distances and wheels. Pure Python."""

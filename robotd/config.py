@@ -1,0 +1,189 @@
+"""robotd.toml (version 1), loaded with every file that it names. No port is opened."""
+
+import ipaddress
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from firmware_limits.floors import Floors, tightened
+from robotd import files
+from robotd.authority.grant import Grant, load_grant
+from robotd.body.calibration import MotorCalibration, calibration_warnings, load_calibration
+from robotd.body.description import Description, load_description
+from robotd.errors import SetupError
+from robotd.schema import printable, suggest
+
+_Place = Annotated[float, Meta(ge=-1e4, le=1e4)]  # A choice: no floor is 10 km across.
+_HOST_NAME = r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?"
+
+
+class Config(Struct, frozen=True):
+    """Paths are absolute. Hosts are lower-case, and an IPv6 address has no brackets."""
+
+    path: str
+    description: Description
+    calibration: dict[str, MotorCalibration]
+    buses: dict[str, str]
+    state_dir: str
+    host: str
+    port: int
+    grant: Grant
+    grant_path: str
+    local_grant: Grant | None
+    start_pose: tuple[float, float, float] | None
+    rate_hz: int
+    watchdog_ms: int
+    floors: Floors
+    allowed_hosts: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+class _File(Struct):
+    robot: str
+    grant: str
+    calibration: str | dict[str, str]
+    buses: dict[str, str]
+    version: Literal[1] = 1
+    state_dir: str = "state"
+    listen: str = "127.0.0.1:8900"
+    allowed_hosts: tuple[str, ...] = ()
+    local_grant: str | None = None
+    start_pose: tuple[_Place, _Place, _Place] | None = None
+    rate_hz: Annotated[int, Meta(ge=50, le=100)] = 100
+    watchdog_ms: Annotated[int, Meta(ge=50, le=500)] = 150
+    body: dict[str, Any] = {}
+    floors: dict[str, float] = {}
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    """Raises SetupError for the first fault in the config, description, calibration or a grant."""
+    path = files.resolve(os.fspath(path), ".", "the config's path")
+    label = files.describe("config", path)
+    file = files.load(path, _File, "config")
+
+    def locate(key: str, text: str) -> Path:
+        return files.resolve(text, path.parent, f"{label}: `{printable(key)}`")
+
+    robot = load_description(file.robot, file.body, path.parent, source=label)
+    buses = {name: str(locate(f"buses.{name}", device)) for name, device in file.buses.items()}
+    _check_buses(buses, robot, label)
+    host, port = _listen(file.listen, label)
+    state_dir = locate("state_dir", file.state_dir)
+    # Not Path's methods: they raise where a parent folder is closed to the user who runs the check.
+    if os.path.exists(state_dir) and not os.path.isdir(state_dir):  # noqa: PTH110, PTH112
+        raise SetupError(f"{label}: {files.describe('`state_dir`', state_dir)} is a file. Name a folder.")
+    try:
+        floors = tightened(file.floors)
+    except ValueError as error:
+        raise SetupError(f"{label}: [floors]: {printable(str(error), 1000)}") from None
+
+    if isinstance(file.calibration, str):
+        calibration = load_calibration(locate("calibration", file.calibration), robot)
+    else:
+        parts = {part: locate(f"calibration.{part}", text) for part, text in file.calibration.items()}
+        try:
+            calibration = load_calibration(parts, robot)
+        except SetupError as error:
+            raise SetupError(f"{label}: {error}") from None
+    grant_path = locate("grant", file.grant)
+    grant = load_grant(grant_path)
+    local_grant = None if file.local_grant is None else load_grant(locate("local_grant", file.local_grant))
+
+    warnings = calibration_warnings(calibration, robot) + _grant_warnings(grant, robot)
+    if local_grant:
+        warnings += _grant_warnings(local_grant, robot)
+    if file.start_pose and not robot.base:
+        warnings.append(f"`start_pose` has no effect: {robot.name} has no wheels.")
+    return Config(
+        path=str(path),
+        description=robot,
+        calibration=calibration,
+        buses={name: buses[name] for name in robot.buses},
+        state_dir=str(state_dir),
+        host=host,
+        port=port,
+        grant=grant,
+        grant_path=str(grant_path),
+        local_grant=local_grant,
+        start_pose=file.start_pose,
+        rate_hz=file.rate_hz,
+        watchdog_ms=file.watchdog_ms,
+        floors=floors,
+        allowed_hosts=tuple(_allowed_host(text, label) for text in file.allowed_hosts),
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def _check_buses(buses: dict[str, str], robot: Description, label: str) -> None:
+    owners: dict[str, str] = {}
+    for name, device in buses.items():
+        if name not in robot.buses:
+            raise SetupError(
+                f"{label}: `buses.{printable(name)}` is not a bus of {robot.name}. "
+                f"{suggest(name, robot.buses)} Keys that are not buses go above [buses]."
+            )
+        real = os.path.realpath(device)
+        if owners.setdefault(real, name) != name:
+            raise SetupError(
+                f"{label}: `buses.{owners[real]}` and `buses.{name}` are the same device, "
+                f"{printable(real, 400)}. Each bus needs its own adapter; see /dev/serial/by-id/."
+            )
+    for name in robot.buses:
+        if name not in buses:
+            ids = ", ".join(str(motor.id) for motor in robot.motors if motor.bus == name)
+            raise SetupError(
+                f'{label}: `buses.{name}` is missing. Add {name} = "/dev/serial/by-id/..." under [buses], '
+                f"for the adapter with ids {ids}."
+            )
+
+
+def _host(text: str) -> str | None:
+    """The plain form of a host name, an IPv4 address or a bracketed IPv6 address; None for anything else."""
+    text = text.lower()
+    try:
+        if text.startswith("[") and text.endswith("]") and text.isprintable():
+            return str(ipaddress.IPv6Address(text[1:-1]))
+        if re.fullmatch(r"[\d.]+", text):
+            return str(ipaddress.IPv4Address(text))
+    except ValueError:
+        return None
+    return text if re.fullmatch(_HOST_NAME, text) else None
+
+
+def _listen(text: str, label: str) -> tuple[str, int]:
+    name, _, port = text.strip().rpartition(":")
+    host = _host(name)
+    if host is None or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise SetupError(
+            f'{label}: `listen` is "{printable(text)}". Give a host and a port up to 65535, such as '
+            '"127.0.0.1:8900" or "[::1]:8900".'
+        )
+    return host, int(port)
+
+
+def _allowed_host(text: str, label: str) -> str:
+    host = _host(text) or _host(f"[{text}]")
+    if host is None:
+        raise SetupError(
+            f'{label}: `allowed_hosts` has "{printable(text)}". Give a name or address alone, such as '
+            '"robot.local", with no scheme, port or wildcard.'
+        )
+    return host
+
+
+def _grant_warnings(grant: Grant, robot: Description) -> list[str]:
+    absent = [f"the {name} arm" for name in grant.arms if name not in robot.arms]
+    absent += [f"the {name} gripper" for name in grant.grippers if name not in robot.arms]
+    if grant.base and not robot.base:
+        absent.append("a base")
+    if grant.head and not robot.head:
+        absent.append("a head")
+    warnings = [f'grant "{grant.name}" names {limb}, which {robot.name} lacks.' for limb in absent]
+    if grant.not_enforced:
+        warnings.append(f'grant "{grant.name}": robotd does not enforce {", ".join(grant.not_enforced)}.')
+    if not grant.skills:
+        warnings.append(f'grant "{grant.name}" allows nothing: it names no `actuation.skills`.')
+    return warnings
