@@ -1,0 +1,229 @@
+"""One STS3215 as the bus sees it: registers, EEPROM, power, and what a write sets off."""
+
+import math
+import struct
+from dataclasses import dataclass
+
+from sim.servo import registers as reg
+from sim.servo.drive import Drive
+from sim.servo.motor import MOTORS, Shaft
+
+BOOT_TIME_S = 1.8  # documented for the restart instruction
+BROWN_OUT_VOLTS = 3.0  # guess: the logic's supply
+WRITE_RACE_S = 0.001
+_FEEDBACK = struct.Struct("<HHHBBBBBHH")
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How this robot differs from the nominal one, and how it answers the questions reports disagree on."""
+
+    mass: float = 1.0
+    friction: float = 1.0
+    heating: float = 1.0
+    variant: str = "12V"
+    goal_turns_torque_on: bool = True
+    torque_on_jumps: bool = False
+    write_race: bool = True
+
+
+class Servo:
+    def __init__(
+        self,
+        name: str = "servo",
+        saved: dict[int, int] | None = None,
+        variation: Variation | None = None,
+        ticks_at_zero: float = 2048.0,
+        ticks_per_rad: float = reg.TICKS_PER_TURN / math.tau,
+        angle_rad: float = 0.0,
+    ) -> None:
+        """`saved` overrides the factory EEPROM; with it, the shaft's zero angle reads `ticks_at_zero`."""
+        self.name = name
+        self.shaft = Shaft(angle_rad)
+        self.eeprom_writes = 0
+        self.restarts = 0
+        self.booting_s = 0.0
+        self.mute = self.deaf = False
+        self.forced_faults = 0
+        self.staged: tuple[int, bytes] | None = None
+        self._variation = variation or Variation()
+        motor = MOTORS[self._variation.variant]
+        self._backup = reg.factory_table({reg.MAX_VOLTAGE: motor.max_voltage_register})
+        self._saved = reg.factory_table({reg.MAX_VOLTAGE: motor.max_voltage_register} | (saved or {}))
+        self.table = bytearray(self._saved)
+        self.drive = Drive(self.table, self.shaft, motor, ticks_per_rad, self._variation.heating)
+        self._encoder_at_zero = ticks_at_zero + self._stored(reg.OFFSET)
+        self._misreading: tuple[int, int | None, bool] | None = None
+        self._power_up()
+
+    @property
+    def id(self) -> int:
+        return self.table[reg.ID]
+
+    @property
+    def status(self) -> int:
+        return self.drive.faults | self.forced_faults
+
+    @property
+    def listening(self) -> bool:
+        """The host is taken to speak at 1 Mbaud, so a servo set to another rate hears nothing."""
+        return not (self.deaf or self.booting_s or self.table[reg.BAUD])
+
+    def register(self, address: int) -> int:
+        """A register's true, signed value, without touching the bus or using up a fault."""
+        self._publish(0.0)
+        return self._stored(address)
+
+    def read(self, address: int, length: int, age_s: float = 0.0) -> bytearray:
+        """`age_s` is how long ago the plant last moved the shaft; the position is carried forward by it."""
+        if address + length > reg.POSITION:
+            self._publish(age_s)
+            if self._misreading and address <= reg.POSITION:
+                by_ticks, value, once = self._misreading
+                if value is None:
+                    value = (self._stored(reg.POSITION) + by_ticks) % reg.TICKS_PER_TURN
+                self._store(reg.POSITION, value)
+                if once:
+                    self._misreading = None
+        return self.table[address : address + length]
+
+    def write(self, address: int, data: bytes, at_s: float | None = None) -> None:
+        """`at_s` is the bus time of the packet's last byte; a write without one races with no other."""
+        table, drive, end = self.table, self.drive, address + len(data)
+        if at_s is not None and at_s < self._undo_until_s:
+            drive.goal, drive.goal_speed = self._undo
+        self._undo_until_s = -math.inf
+        was_on = table[reg.TORQUE] == reg.TORQUE_ON
+        if not was_on:
+            drive.goal = drive.target = drive.position
+        if address >= reg.TORQUE and end <= reg.POSITION:
+            table[address:end] = data
+        else:
+            self._write_settings(address, data)
+
+        if address <= reg.TORQUE < end:
+            if table[reg.TORQUE] == reg.TORQUE_REZERO:
+                table[reg.TORQUE] = reg.TORQUE_OFF
+                self.rezero(reg.TICKS_PER_TURN // 2)
+            elif table[reg.TORQUE] == reg.TORQUE_ON and not was_on and self._variation.torque_on_jumps:
+                self._take_goal()
+        goal = address < reg.GOAL + 2 and end > reg.GOAL
+        speed = address < reg.GOAL_SPEED + 2 and end > reg.GOAL_SPEED
+        if not (goal or speed):
+            return
+        if at_s is not None and self._variation.write_race:
+            self._undo, self._undo_until_s = (drive.goal, drive.goal_speed), at_s + WRITE_RACE_S
+        if goal:
+            self._take_goal()
+        if speed:
+            unit = 1 if table[reg.PHASE] & reg.PHASE_FINE_SPEED else reg.SPEED_STEP
+            drive.goal_speed = self._stored(reg.GOAL_SPEED) * unit
+        if goal or table[reg.MODE] == reg.WHEEL_MODE:
+            drive.faults &= ~reg.FAULT_CURRENT
+            if self._variation.goal_turns_torque_on:
+                table[reg.TORQUE] = reg.TORQUE_ON
+
+    def advance(self, dt_s: float) -> None:
+        if self.booting_s and self.drive.volts >= BROWN_OUT_VOLTS:
+            self.booting_s = max(self.booting_s - dt_s, 0.0)
+            if not self.booting_s:
+                self._power_up()
+        self.drive.advance(dt_s, self.forced_faults)
+
+    def restart(self, down_s: float = BOOT_TIME_S) -> None:
+        self.restarts += 1
+        self.booting_s = down_s
+        self._power_up()
+
+    def supply(self, volts: float) -> None:
+        if volts < BROWN_OUT_VOLTS <= self.drive.volts:
+            self.restart()
+        self.drive.volts = volts
+        self.drive.configure()
+
+    def misread(self, by_ticks: int = 0, value: int | None = None, once: bool = True) -> None:
+        """Report a shifted or a fixed position, while the loop inside goes on using the true one."""
+        self._misreading = (by_ticks, value, once) if by_ticks or value is not None else None
+
+    def reset_turns(self) -> None:
+        self.drive.zero_ticks -= round(self.drive.position) // reg.TICKS_PER_TURN * reg.TICKS_PER_TURN
+
+    def rezero(self, reads_ticks: int) -> None:
+        half = reg.TICKS_PER_TURN // 2
+        offset = self._stored(reg.OFFSET) + round(self.drive.position) - reads_ticks
+        self._write_settings(reg.OFFSET, reg.encode(reg.OFFSET, (offset + half) % reg.TICKS_PER_TURN - half))
+
+    def back_up(self) -> None:
+        self._backup = bytearray(self.table)
+
+    def restore(self) -> None:
+        """Return to the last backup, or the factory's settings, keeping the id."""
+        for address in reg.EEPROM - {reg.ID}:
+            self._saved[address] = self._backup[address]
+        self.eeprom_writes += 1
+        self._power_up()
+
+    def _power_up(self) -> None:
+        self.table[:] = self._saved
+        self._store(reg.TORQUE_LIMIT, self._stored(reg.BOOT_TORQUE_LIMIT))
+        self.staged = None
+        self._undo, self._undo_until_s = (0.0, 0), -math.inf
+        self._apply_offset()
+        self.drive.reset()
+
+    def _apply_offset(self) -> None:
+        self.drive.zero_ticks = self._encoder_at_zero - self._stored(reg.OFFSET)
+        self.reset_turns()
+
+    def _write_settings(self, address: int, data: bytes) -> None:
+        table = self.table
+        mode, offset, unlocked = table[reg.MODE], self._stored(reg.OFFSET), not table[reg.LOCK]
+        saved = False
+        for at, byte in enumerate(data, address):
+            if at in reg.WRITABLE:
+                table[at] = byte
+                if unlocked and at in reg.EEPROM:
+                    self._saved[at], saved = byte, True
+        self.eeprom_writes += saved
+        if self._stored(reg.OFFSET) != offset:
+            self._apply_offset()
+        if table[reg.MODE] != mode:
+            table[reg.TORQUE] = table[reg.ACCELERATION] = self.drive.goal_speed = 0
+            self._store(reg.GOAL_SPEED, 0)
+        self.drive.configure()
+
+    def _take_goal(self) -> None:
+        table = self.table
+        goal = self._stored(reg.GOAL)
+        if table[reg.MODE] == reg.STEP_MODE:
+            self.drive.goal += goal
+            return
+        low = table[reg.MIN_POSITION] | table[reg.MIN_POSITION + 1] << 8
+        high = table[reg.MAX_POSITION] | table[reg.MAX_POSITION + 1] << 8
+        self.drive.goal = goal if low == high else min(max(goal, low), high)
+
+    def _publish(self, age_s: float) -> None:
+        drive, phase, signed = self.drive, self.table[reg.PHASE], reg.sign_magnitude
+        ticks_per_s = self.shaft.speed_rad_s * drive.ticks_per_rad
+        position = round(drive.position + ticks_per_s * age_s)
+        steps = round(ticks_per_s / reg.SPEED_STEP)
+        _FEEDBACK.pack_into(
+            self.table,
+            reg.POSITION,
+            signed(position, 15) if phase & reg.PHASE_MULTI_TURN else position % reg.TICKS_PER_TURN,
+            signed(steps * reg.SPEED_STEP if phase & reg.PHASE_FINE_SPEED else steps, 15),
+            signed(round(drive.duty * 1000), 10),
+            round(drive.volts * 10),
+            int(drive.temperature_c) if drive.temperature_c < 255 else 255,
+            self.staged is not None,
+            drive.faults | self.forced_faults,
+            steps != 0 or drive.target != drive.goal,
+            signed(round(drive.target), 15),
+            signed(round(drive.stall_share * drive.motor.stall_amps / reg.AMPS_PER_COUNT), 15),
+        )
+
+    def _stored(self, address: int) -> int:
+        return reg.decode(address, self.table[address : address + reg.width(address)])
+
+    def _store(self, address: int, value: int) -> None:
+        self.table[address : address + reg.width(address)] = reg.encode(address, value)

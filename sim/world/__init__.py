@@ -1,0 +1,1 @@
+"""The MuJoCo world: a room, a cup and the robot, all from primitives."""

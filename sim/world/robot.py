@@ -1,0 +1,127 @@
+"""The cart, wheels, head and arms as MJCF bodies."""
+
+import math
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from sim import geometry
+from sim.geometry import Pose
+from sim.layouts import Arm, Joint, Layout
+from sim.servo.motor import GEAR_FRICTION_NM, ROTOR_INERTIA_KG_M2
+from sim.servo.sts3215 import Variation
+from sim.world.mjcf import Solid, add, add_box, collides
+
+CHASSIS_KG = 10.0  # with wheels, head and arms the robot comes to 12 kg
+WHEEL_FRICTION_NM = 0.07  # guess: gears and tyre together, 2.8 N of rolling resistance for the robot
+PAD_FRICTION = 1.0  # guess: a rubber pad on glaze
+STOP_MARGIN_RAD = 0.001  # stops begin this early, so that a joint resting on one reads inside its range
+
+# Capsules as (end, end, radius) in millimetres, each inside the capsule that bounds the real link's mesh.
+_Capsule = tuple[tuple[float, float, float], tuple[float, float, float], float]
+_BASE: _Capsule = ((18, -1, 22), (1, -3, 30), 42)
+_LINKS: dict[str, tuple[_Capsule, ...]] = {
+    "shoulder_pan": (((-28, 2, -36), (-19, 0, 20), 28),),
+    "shoulder_lift": (((-112, -12, 18), (-3, -2, 20), 27),),
+    "elbow_flex": (((-120, 0, 20), (0, -1, 20), 25),),
+    "wrist_flex": (((-1, -8, 16), (1, -45, 26), 25),),
+    "wrist_roll": (((-2, 0, -14), (-3, 0, -28), 25), ((-20, 0, -40), (-14, 0, -97), 5)),
+    "gripper": (((0, -4, 19), (0, -58, 19), 5), ((0, -58, 19), (-6, -76, 19), 3.5)),
+}
+# Each pad is two beads side by side, which resist twisting as a flat pad does and are cheap to collide.
+_PADS_MM = {
+    "wrist_roll": ((-11.4, -4, -99.5), (-11.4, 4, -99.5)),
+    "gripper": ((-8.8, -78, 16), (-8.8, -78, 22)),
+}
+_PAD_RADIUS_M = 0.0035
+_DARK, _BLUE, _WHITE = (0.12, 0.12, 0.13, 1), (0.2, 0.36, 0.5, 1), (0.95, 0.8, 0.25, 1)
+
+
+class RobotBuilder:
+    def __init__(self, layout: Layout, variation: Variation, floor_friction: float) -> None:
+        self._layout = layout
+        self._variation = variation
+        self._floor_friction = floor_friction
+        self._joints = {joint.name: joint for joint in layout.joints}
+
+    def add_to(self, world: Element, pose: Pose) -> None:
+        cart = add(world, "body", name="cart", pos=(pose[0], pose[1], 0), euler=(0, 0, pose[2]))
+        solid = collides(Solid.CART, Solid.ROOM | Solid.CUP)
+        add_box(cart, ((-0.1575, 0.1575), (-0.2025, 0.2025), (0.10, 0.76)), rgba=_BLUE, **solid)
+        add_box(cart, ((-0.1955, 0.1955), (-0.2295, 0.2295), (0.03, 0.10)), rgba=_BLUE, **solid)
+        if self._layout.wheels:
+            add(cart, "freejoint", name="cart")
+            self._add_mass(cart, CHASSIS_KG, (-0.005, 0, 0.30), (0.7, 0.62, 0.28))
+            self._add_wheels(cart)
+            self._add_head(cart, solid)
+        for arm, side in zip(self._layout.arms, (Solid.FIRST_ARM, Solid.SECOND_ARM), strict=False):
+            self._add_arm(cart, arm, collides(side, ~side))
+
+    def _add_mass(self, body: Element, kg: float, at_m: geometry.Vector, inertia: geometry.Vector) -> None:
+        scale = self._variation.mass
+        add(body, "inertial", pos=at_m, mass=kg * scale, diaginertia=[value * scale for value in inertia])
+
+    def _add_joint(self, body: Element, joint: Joint, axis: geometry.Vector) -> None:
+        friction_nm = WHEEL_FRICTION_NM if joint.is_wheel else GEAR_FRICTION_NM
+        add(
+            body, "joint", name=joint.name, axis=axis, armature=ROTOR_INERTIA_KG_M2,
+            frictionloss=friction_nm * self._variation.friction, range=joint.stops_rad or (-math.pi, math.pi),
+            limited=str(not joint.is_wheel).lower(), margin=STOP_MARGIN_RAD,
+        )  # fmt: skip
+
+    def _add_wheels(self, cart: Element) -> None:
+        radius = geometry.WHEEL_RADIUS_M
+        for wheel, side in zip(self._layout.wheels, (1, -1), strict=True):
+            body = add(cart, "body", name=wheel.name, pos=(0, side * geometry.TRACK_M / 2, radius))
+            self._add_mass(body, 0.15, (0, 0, 0), (1e-4, 2e-4, 1e-4))
+            self._add_joint(body, wheel, (0, wheel.forward, 0))
+            # A ball touches the floor at one point, so the track is exact and a turn scrubs nothing.
+            add(
+                body, "geom", name=wheel.name, type="sphere", size=radius, group=3, priority=1,
+                friction=self._floor_friction, solref=(0.02, 1), **collides(meets=Solid.FLOOR),
+            )  # fmt: skip
+            add(body, "geom", type="cylinder", size=(radius, 0.012), euler=(math.pi / 2, 0, 0), rgba=_DARK)
+        # Casters slide freely and are softer than the tyres, which leaves most of the weight on the wheels.
+        for x in (-0.175, 0.175):
+            add(
+                cart, "geom", type="sphere", size=0.02, pos=(x, 0, 0.02), condim=1, priority=1,
+                solref=(0.02, 1), solimp=(0.65, 0.65, 0.001), rgba=_DARK, **collides(meets=Solid.FLOOR),
+            )  # fmt: skip
+
+    def _add_head(self, cart: Element, solid: dict[str, Any]) -> None:
+        mast = (0.022, 0, 0.73, 0.022, 0, 1.12)
+        add(cart, "geom", name="mast", type="capsule", fromto=mast, size=0.03, rgba=_DARK, **solid)
+        neck = add(cart, "body", name="neck", pos=(0.022, 0, 0.73))
+        self._add_mass(neck, 0.2, (0.01, 0, 0.42), (2e-4, 2e-4, 1e-4))
+        self._add_joint(neck, self._joints["head_motor_1"], (0, 0, 1))
+        head = add(neck, "body", name="head", pos=(0.031, 0, 0.438))
+        self._add_mass(head, 0.12, (0.015, 0, 0.015), (1e-4, 1e-4, 1e-4))
+        self._add_joint(head, self._joints["head_motor_2"], (0, 1, 0))
+        add_box(head, ((-0.02, 0.05), (-0.045, 0.045), (-0.01, 0.04)), rgba=_WHITE, **solid)
+        add(head, "camera", name="head", pos=(0.055, 0.02, 0.0225), xyaxes=(0, -1, 0, 0, 0, 1), fovy=70)
+
+    def _add_arm(self, cart: Element, arm: Arm, solid: dict[str, Any]) -> None:
+        body = add(cart, "body", name=f"{arm.name}:base", pos=arm.mount_m)
+        self._add_mass(body, 0.147, (0.014, 0, 0.03), (1.2e-4, 1.4e-4, 1.3e-4))
+        _add_capsule(body, _BASE, solid)
+        for link in geometry.ARM:
+            name = arm.prefix + link.joint
+            body = add(body, "body", name=name, pos=link.xyz_m, euler=link.rpy_rad)
+            inertia = link.mass_kg * 0.03**2
+            self._add_mass(body, link.mass_kg, link.centre_m, (inertia, inertia, inertia))
+            self._add_joint(body, self._joints[name], (0, 0, 1))
+            for capsule in _LINKS[link.joint]:
+                _add_capsule(body, capsule, solid)
+            for bead_mm in _PADS_MM.get(link.joint, ()):
+                add(
+                    body, "geom", type="sphere", size=_PAD_RADIUS_M, pos=[mm / 1000 for mm in bead_mm],
+                    friction=PAD_FRICTION * self._variation.friction, solimp=(0.99, 0.99, 0.001), priority=1,
+                    rgba=_DARK, **solid,
+                )  # fmt: skip
+            if link.joint == "wrist_roll":
+                tip = add(body, "body", name=f"{arm.name}:tip", pos=geometry.GRIPPER_FRAME_M)
+                self._add_mass(tip, 1e-6, (0, 0, 0), (1e-12, 1e-12, 1e-12))
+
+
+def _add_capsule(body: Element, capsule: _Capsule, solid: dict[str, Any]) -> None:
+    ends_m = [mm / 1000 for mm in capsule[0] + capsule[1]]
+    add(body, "geom", type="capsule", fromto=ends_m, size=capsule[2] / 1000, rgba=_WHITE, **solid)
