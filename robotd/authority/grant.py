@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 
@@ -14,7 +14,7 @@ EVERY_SKILL = "*"
 
 _T = TypeVar("_T")
 _Amount = TypeVar("_Amount", int, float)
-_Bounds = TypeVar("_Bounds", Box, Area, Range)
+_Bounds = TypeVar("_Bounds", bound=tuple[float, ...])
 
 
 class ArmGrant(msgspec.Struct, frozen=True):
@@ -124,7 +124,7 @@ def _common(a: _Bounds, b: _Bounds) -> _Bounds | None:
     highs = [min(a[axes + i], b[axes + i]) for i in range(axes)]
     if any(low > high for low, high in zip(lows, highs, strict=True)):
         return None
-    return (*lows, *highs)  # type: ignore[return-value]  # As long as `a`, which mypy cannot count.
+    return cast(_Bounds, (*lows, *highs))
 
 
 def _arm(a: ArmGrant, b: ArmGrant) -> ArmGrant | None:

@@ -186,9 +186,10 @@ class _Problem:
         q = min(poses, key=lambda q: sum(max(0.0, over) for over in self._excess(q)))
         _, joint = max((over, joint) for joint, over in enumerate(self._excess(q)))
         low, high = self.limits[joint]
+        culprit = "roll" if joint == 4 else "point"
         return (
             f"needs {chain.JOINTS[joint]} at {degrees(q[joint]):.4g}°, outside its range of "
-            f"{degrees(low):.1f}° to {degrees(high):.1f}°. Choose another {'roll' if joint == 4 else 'point'}."
+            f"{degrees(low):.1f}° to {degrees(high):.1f}°. Choose another {culprit}."
         )
 
     def _refusal(self, why: str) -> Refusal:
