@@ -49,6 +49,7 @@ class Bus:
         self.random = random.Random(f"{seed}/{name}")
         self.free_at_s = 0.0
         self.last_exchange_s = 0.0
+        self.gaps_known = True  # false while a late server cannot tell how far apart packets were sent
         self._sent_until_s = 0.0
         self._parser = Parser()
 
@@ -167,7 +168,7 @@ class Bus:
             table = servo.table
             was_on = table[reg.TORQUE] == reg.TORQUE_ON
             if servos:
-                servo.write(address, data, at_s)
+                servo.write(address, data, at_s if self.gaps_known else None)
             on, limit = (
                 table[reg.TORQUE] == reg.TORQUE_ON,
                 table[reg.TORQUE_LIMIT] | table[reg.TORQUE_LIMIT + 1] << 8,

@@ -102,7 +102,7 @@ class Drive:
         acceleration = 100.0 * (asked if 0 < asked < most else most)
         speed_share = shaft.speed_rad_s / self._free_rad_s
         mode = table[reg.MODE]
-        if mode == reg.WHEEL_MODE or mode == reg.PWM_MODE:  # noqa: SIM109
+        if mode in (reg.WHEEL_MODE, reg.PWM_MODE):
             self.goal = self.target = position
             if mode == reg.WHEEL_MODE:
                 demand = self._hold_speed(dt_s, acceleration, speed_share, cap)

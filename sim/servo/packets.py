@@ -21,7 +21,7 @@ class Packet(NamedTuple):
 def frame(servo_id: int, op_or_status: int, params: bytes | bytearray = b"") -> bytes:
     length = len(params) + 2
     checksum = ~(servo_id + length + op_or_status + sum(params)) & 0xFF
-    return b"\xff\xff%c%c%c%b%c" % (servo_id, length, op_or_status, params, checksum)
+    return b"\xff\xff%c%c%c%b%c" % (servo_id, length, op_or_status, bytes(params), checksum)
 
 
 class Parser:

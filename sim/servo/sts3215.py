@@ -54,6 +54,8 @@ class Servo:
         self.drive = Drive(self.table, self.shaft, motor, ticks_per_rad, self._variation.heating)
         self._encoder_at_zero = ticks_at_zero + self._stored(reg.OFFSET)
         self._misreading: tuple[int, int | None, bool] | None = None
+        self._undo: tuple[float, int] = (0.0, 0)
+        self._undo_until_s = -math.inf
         self._power_up()
 
     @property
@@ -167,7 +169,7 @@ class Servo:
         self.table[:] = self._saved
         self._store(reg.TORQUE_LIMIT, self._stored(reg.BOOT_TORQUE_LIMIT))
         self.staged = None
-        self._undo, self._undo_until_s = (0.0, 0), -math.inf
+        self._undo_until_s = -math.inf
         self._apply_offset()
         self.drive.reset()
 

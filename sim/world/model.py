@@ -20,11 +20,11 @@ def build_mjcf(
 ) -> str:
     root = Element("mujoco", model="room")
     add(root, "compiler", angle="radian", eulerseq="XYZ", inertiagrouprange=(0, 0))
-    # MuJoCo's friction is soft and lets a held cup creep; elliptic cones with a high impratio all but end that.
-    add(
-        root, "option", timestep=TIMESTEP_S, integrator="implicitfast", cone="elliptic", impratio=50,
-        tolerance=1e-6,
-    )  # fmt: skip
+    # MuJoCo's friction is soft and lets a held cup creep; elliptic cones and a high impratio prevent it.
+    option = add(root, "option", timestep=TIMESTEP_S, cone="elliptic", impratio=1000, tolerance=1e-6)
+    # Implicit damping is applied after contacts are solved, which makes a pinch chatter. Back-EMF needs
+    # none: its time constant is nine steps.
+    add(option, "flag", eulerdamp="disable")
     add(root, "statistic", center=(2, 1.4, 0.6), extent=2.5)
     visual = add(root, "visual")
     add(visual, "global", offwidth=1280, offheight=960, azimuth=60, elevation=-35)

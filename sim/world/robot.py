@@ -13,7 +13,7 @@ from sim.world.mjcf import Solid, add, add_box, collides
 
 CHASSIS_KG = 10.0  # with wheels, head and arms the robot comes to 12 kg
 WHEEL_FRICTION_NM = 0.07  # guess: gears and tyre together, 2.8 N of rolling resistance for the robot
-PAD_FRICTION = 1.0  # guess: a rubber pad on glaze
+PAD_FRICTION = (1.0, 0.005)  # guess: a rubber pad on glaze; sliding, and twisting in metres
 STOP_MARGIN_RAD = 0.001  # stops begin this early, so that a joint resting on one reads inside its range
 
 # Capsules as (end, end, radius) in millimetres, each inside the capsule that bounds the real link's mesh.
@@ -25,7 +25,7 @@ _LINKS: dict[str, tuple[_Capsule, ...]] = {
     "elbow_flex": (((-120, 0, 20), (0, -1, 20), 25),),
     "wrist_flex": (((-1, -8, 16), (1, -45, 26), 25),),
     "wrist_roll": (((-2, 0, -14), (-3, 0, -28), 25), ((-20, 0, -40), (-14, 0, -97), 5)),
-    "gripper": (((0, -4, 19), (0, -58, 19), 5), ((0, -58, 19), (-6, -76, 19), 3.5)),
+    "gripper": (((2, -4, 19), (3.5, -66, 19), 3.5), ((3.5, -66, 19), (-6.5, -78, 19), 3)),
 }
 # Each pad is two beads side by side, which resist twisting as a flat pad does and are cheap to collide.
 _PADS_MM = {
@@ -93,6 +93,7 @@ class RobotBuilder:
         neck = add(cart, "body", name="neck", pos=(0.022, 0, 0.73))
         self._add_mass(neck, 0.2, (0.01, 0, 0.42), (2e-4, 2e-4, 1e-4))
         self._add_joint(neck, self._joints["head_motor_1"], (0, 0, 1))
+        add(neck, "geom", type="cylinder", fromto=(0, 0, 0.39, 0.02, 0, 0.44), size=0.015, rgba=_DARK)
         head = add(neck, "body", name="head", pos=(0.031, 0, 0.438))
         self._add_mass(head, 0.12, (0.015, 0, 0.015), (1e-4, 1e-4, 1e-4))
         self._add_joint(head, self._joints["head_motor_2"], (0, 1, 0))
@@ -114,7 +115,7 @@ class RobotBuilder:
             for bead_mm in _PADS_MM.get(link.joint, ()):
                 add(
                     body, "geom", type="sphere", size=_PAD_RADIUS_M, pos=[mm / 1000 for mm in bead_mm],
-                    friction=PAD_FRICTION * self._variation.friction, solimp=(0.99, 0.99, 0.001), priority=1,
+                    friction=[each * self._variation.friction for each in PAD_FRICTION], condim=4, priority=1,
                     rgba=_DARK, **solid,
                 )  # fmt: skip
             if link.joint == "wrist_roll":
