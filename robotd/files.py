@@ -45,8 +45,7 @@ def parse(data: bytes, format: Format, type: type[T], what: str) -> T:
 def convert(document: object, type: type[T], what: str, key: str = "") -> T:
     """Check decoded JSON or TOML by the same rules as a file. `key` is its place in a larger document."""
     try:
-        _check_values(document, key, 1)
-        return conform(document, type, key)
+        return conform(_plain(document, key, None, 1), type, key)
     except Mismatch as error:
         raise SetupError(f"{what}: {error}") from None
 
@@ -150,6 +149,10 @@ def _syntax_fault(error: ValueError, text: str) -> str:
     near = text.split("\n")[int(place[1]) - 1][start : start + 80].strip()
     if re.search("[\u2018\u2019\u201c\u201d]", near):
         advice = "Replace the curly quotes with straight ones."
+    elif "\xa0" in near:
+        advice = "Replace the non-breaking space, shown as \\xa0, with an ordinary one."
+    elif near.startswith("```"):
+        advice = "Remove the Markdown fence lines."
     elif "Cannot overwrite" in reason or "twice" in reason:
         advice = "That key is given twice; keep one."
     elif isinstance(error, json.JSONDecodeError):
@@ -168,17 +171,20 @@ def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def _check_values(value: object, key: str, depth: int) -> None:
-    if isinstance(value, dict | list | tuple):
-        if depth > MAX_DEPTH:
-            raise Mismatch(f"it {_TOO_DEEP}")
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, dict | list | tuple):
-                _check_values(item, child(key, name), depth + 1)
-            if fault := _fault(name) or _fault(item):
-                raise Mismatch(f"`{child(key, name)}` {fault}")
-    elif fault := _fault(value):
-        raise Mismatch(f"it {fault}")
+def _plain(value: object, key: str, name: object, depth: int) -> object:
+    """A checked copy of the item `name` below `key`, with 2.0 as 2, since many tools write counts so."""
+    if fault := _fault(name) or _fault(value):
+        raise Mismatch(f"it {fault}" if name is None else f"`{child(key, name)}` {fault}")
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1 << 53:
+        return int(value)
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if depth > MAX_DEPTH:
+        raise Mismatch(f"it {_TOO_DEEP}")
+    key = key if name is None else child(key, name)
+    if isinstance(value, dict):
+        return {inner: _plain(item, key, inner, depth + 1) for inner, item in value.items()}
+    return [_plain(item, key, index, depth + 1) for index, item in enumerate(value)]
 
 
 def _fault(value: object) -> str | None:

@@ -67,6 +67,9 @@ BAD = [
     ("json", b'{"name": "a",\n}', "not valid JSON.*line [12].*trailing commas"),
     ("toml", "name = \u201ca\u201d".encode(), "curly quotes"),
     ("toml", b'name = "a', "complete"),
+    ("toml", b"name = a\n", "line 1.*needs quotes"),
+    ("toml", 'name =\xa0"a"'.encode(), "non-breaking space"),
+    ("json", b"```json\n{}\n```", "Markdown fence"),
     ("toml", b"\n" + 'name = "Küche"'.encode("cp1252"), r"not UTF-8 text \(see line 2\)"),
     ("json", b" " * (files.MAX_BYTES - 1) + b"{}", "larger than 1 MiB"),
     ("json", b"[" * 33 + b"]" * 33, "32 levels"),
@@ -84,6 +87,15 @@ def test_bad_input_is_explained_in_one_printable_line(format, data, message):
         files.parse(data, format, Sample, "sample")
     assert str(error.value).isprintable()
     assert len(str(error.value)) < 400
+
+
+def test_a_count_may_be_written_with_a_point():
+    assert files.parse(b"[2.0, 1e3, -4]", "json", list[int], "sample") == [2, 1000, -4]
+
+
+def test_a_document_built_in_python_gets_the_same_checks():
+    with pytest.raises(SetupError, match=r"unknown key `top\.others\[0\]\.speed`"):
+        files.convert({"others": ({"speed_mps": 1, "speed": 2},)}, Sample, "sample", "top")
 
 
 def test_input_at_the_limits_loads():

@@ -87,7 +87,7 @@ class _Budget(Struct):
 
 
 class _Goal(Struct):
-    description: str = ""
+    description: str | None = None
     done_signal: Any = None
 
 
@@ -178,7 +178,9 @@ def _check_names(names: Iterable[str], key: str, pattern: str, wanted: str) -> N
 
 
 def _label(text: str, what: str) -> str:
-    if not (text.strip() and text.isprintable() and len(text) <= MAX_NAME_CHARS):
+    # Joiners and the non-breaking space are ordinary in emoji, Persian and French.
+    visible = re.sub("[\xa0\u200c\u200d]", " ", text)
+    if not (visible.strip() and visible.isprintable() and len(text) <= MAX_NAME_CHARS):
         raise Mismatch(f'{what} is "{printable(text)}". Use 1 to {MAX_NAME_CHARS} printable characters.')
     return text
 

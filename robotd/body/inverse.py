@@ -173,9 +173,10 @@ class _Problem:
         edges = [q for pan, target in self.sides for q in self._feasible(pan, self._at_edges(target))]
         if self.pitch is not None and edges:
             nearest = remainder(sum(min(edges, key=self._cost)[1:4]), tau)
+            side = "less" if remainder(nearest - self.pitch, tau) < 0 else "more"
             return (
                 f"cannot be reached at pitch {degrees(self.pitch):.4g}°. The nearest pitch that reaches it "
-                f"is {degrees(nearest):.1f}°: ask for one beyond that, or leave pitch out."
+                f"is {degrees(nearest):.1f}°: ask for a little {side} than that, or leave pitch out."
             )
         pitches = (0.0, *_OTHER_PITCHES_RAD)
         poses = [

@@ -134,6 +134,12 @@ def test_the_most_keep_outs_load_and_a_bad_name_does_not():
         grant_from_capsule({}, "two\nlines")
 
 
+@pytest.mark.parametrize("name", ["K\xfcche", "four\xa0: chaud", "\U0001f468\u200d\U0001f527 bench"])
+def test_a_keep_out_keeps_its_name_in_any_script(name):
+    capsule = {"goal": {"description": None}, "actuation": {"keep_out": [STOVE | {"name": name}]}}
+    assert grant_from_capsule(capsule, "g").keep_out[0].name == name
+
+
 def random_grant(rng):
     """Small whole numbers, so that bounds often touch, coincide or miss."""
 

@@ -90,7 +90,7 @@ def test_a_given_pitch_offers_both_elbows():
         (
             (0.3, 0, 0.3),
             {"pitch_rad": math.pi / 2},
-            r"at pitch 90°\. The nearest pitch that reaches it is \d",
+            r"at pitch 90°\. The nearest pitch that reaches it is \d.*little less",
         ),
         ((0.3, 0, 0.2), {"roll_rad": 3.0}, r"wrist_roll at 171\.9°.*another roll"),
         ((-0.42 + 0.04, 0, 0.12), {}, "shoulder_pan at"),
