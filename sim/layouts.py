@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import dataclass
+from functools import cached_property
 
 from sim import geometry
 from sim.geometry import Vector
@@ -70,7 +71,7 @@ class Layout:
     joints: tuple[Joint, ...]
     arms: tuple[Arm, ...]
 
-    @property
+    @cached_property
     def wheels(self) -> list[Joint]:
         return [joint for joint in self.joints if joint.is_wheel]
 

@@ -14,10 +14,12 @@ from sim.plant import Box, Ranges
 from sim.servo.motor import Shaft
 from sim.servo.sts3215 import Variation
 from sim.world.model import TIMESTEP_S, build_mjcf
+from sim.world.turning import TURNING_RAD_S, step_turning
 
 BLOCKING_NM = 100.0  # far beyond any servo
 NO_GRIP = 1e-3  # the friction of a lifted wheel; MuJoCo's cones need it above zero
 TOUCH_N = 0.01
+_YAW_RATE = 5  # in the cart's free joint, which is the first
 
 
 class World:
@@ -80,7 +82,10 @@ class World:
                 model.actuator_forcerange[i] = (-cap, cap)
                 model.dof_damping[self._dof_at[i]] = damping
         self._ctrl[:] = [shaft.push_nm for shaft in shafts]
-        mujoco.mj_step(model, self.data)
+        if self._layout.wheels and abs(self._qvel[_YAW_RATE]) > TURNING_RAD_S:
+            step_turning(model, self.data, self._cart, self._cup, self._qvel[_YAW_RATE])
+        else:
+            mujoco.mj_step(model, self.data)
         angles, speeds = self._qpos[self._qpos_at].tolist(), self._qvel[self._dof_at].tolist()
         for shaft, angle, speed in zip(shafts, angles, speeds, strict=True):
             shaft.angle_rad, shaft.speed_rad_s = angle, speed
@@ -118,7 +123,7 @@ class World:
             }
         vx = vy = omega = 0.0
         if self._layout.wheels:
-            (vx, vy, _), omega = (self._qvel[:3] @ turn).tolist(), float(self._qvel[5])
+            (vx, vy, _), omega = (self._qvel[:3] @ turn).tolist(), float(self._qvel[_YAW_RATE])
         x, y, _ = data.xpos[self._cart].tolist()
         return {
             "base": {

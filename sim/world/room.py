@@ -36,11 +36,11 @@ def add_room(world: Element, boxes: Sequence[Box], variation: Variation) -> None
     for x in (west + 0.02, east - 0.06):
         for y in (south + 0.02, north - 0.06):
             add_box(room, ((x, x + 0.04), (y, y + 0.04), (0, underside)), rgba=_WOOD, **solid)
-    for box in boxes:
+    for i, box in enumerate(boxes):
         if box.solid:
-            add_box(room, box.box_m, name=f"box:{box.name}", rgba=(0.4, 0.5, 0.4, 1), **solid)
+            add_box(room, box.box_m, name=f"box{i}:{box.name}", rgba=(0.4, 0.5, 0.4, 1), **solid)
         else:
-            add_box(room, box.box_m, name=f"box:{box.name}", rgba=(1, 0.2, 0.1, 0.25))
+            add_box(room, box.box_m, name=f"box{i}:{box.name}", rgba=(1, 0.2, 0.1, 0.25))
     # Never drawn and never collides: moved and resized to measure how far the robot is inside a box.
     add(world, "geom", name="probe", type="box", size=(1, 1, 1), rgba=(0, 0, 0, 0), group=5)
 
