@@ -124,7 +124,7 @@ class Faults:
     def write_register(self, motor: str, address: int, value: int) -> list[Undo]:
         """Another program's write, with all its side effects. It is not in the wire log."""
         if not isinstance(address, int) or address not in reg.WRITABLE:
-            raise SimError(f"address is {address!r}; the writable registers are 4 to 55, and 85")
+            raise SimError(f"address is {address!r}; the writable registers are 5 to 55, and 85")
         signed = address in reg.SIGN_BIT
         most = (1 << (reg.SIGN_BIT[address] if signed else 8 * reg.width(address))) - 1
         data = reg.encode(address, int(number("value", value, -most if signed else 0, most)))

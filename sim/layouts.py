@@ -14,7 +14,7 @@ _REST_DEG = {
     "shoulder_pan": -15.0,
     "shoulder_lift": -99.8,
     "elbow_flex": 96.6,
-    "wrist_flex": -72.0,
+    "wrist_flex": -79.0,
     "wrist_roll": -87.2,
     "gripper": 0.0,
 }

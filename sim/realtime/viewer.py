@@ -20,6 +20,8 @@ def watch(directory: Path) -> None:
     model = mujoco.MjModel.from_xml_string(client.request("mjcf"))
     data = mujoco.MjData(model)
     with mujoco.viewer.launch_passive(model, data, show_left_ui=False, show_right_ui=False) as viewer:
+        with viewer.lock():
+            mujoco.mjv_defaultFreeCamera(model, viewer.cam)
         while viewer.is_running():
             qpos = client.request("qpos")
             with viewer.lock():

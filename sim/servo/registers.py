@@ -46,7 +46,7 @@ SPEED_STEP: Final = 50
 AMPS_PER_COUNT: Final = 0.0065
 
 EEPROM: Final = frozenset((*range(40), ACCELERATION_CAP))
-WRITABLE: Final = frozenset((*range(4, POSITION), ACCELERATION_CAP))
+WRITABLE: Final = frozenset((*range(ID, POSITION), ACCELERATION_CAP))
 WORDS: Final = frozenset((3, 9, 11, 16, 28, 31, 42, 44, 46, 48, 56, 58, 60, 67, 69))
 SIGN_BIT: Final = {31: 11, 42: 15, 44: 10, 46: 15, 56: 15, 58: 15, 60: 10, 67: 15, 69: 15}
 

@@ -25,9 +25,9 @@ def build_mjcf(
     # Implicit damping is applied after contacts are solved, which makes a pinch chatter. Back-EMF needs
     # none: its time constant is nine steps.
     add(option, "flag", eulerdamp="disable")
-    add(root, "statistic", center=(2, 1.4, 0.6), extent=2.5)
+    add(root, "statistic", center=(2, 1.4, 0.6), extent=3)
     visual = add(root, "visual")
-    add(visual, "global", offwidth=1280, offheight=960, azimuth=60, elevation=-35)
+    add(visual, "global", offwidth=1280, offheight=960, azimuth=60, elevation=-45)
     add(visual, "headlight", ambient=(0.3, 0.3, 0.3), diffuse=(0.3, 0.3, 0.3))
     defaults = add(root, "default")
     stiff = (2 * TIMESTEP_S, 1)
