@@ -1,0 +1,80 @@
+"""Who is calling, and with what authority."""
+
+import hmac
+import re
+import secrets
+from pathlib import Path
+
+from msgspec import Struct
+
+from robotd.authority.grant import Grant, intersect
+from robotd.errors import SetupError
+from robotd.files import write_atomic
+
+OPERATOR_TOKEN_FILE = "operator.token"
+# The length keeps a truncated or emptied file from becoming a guessable token.
+_TOKEN = re.compile(r"[!-~]{16,4096}")
+
+
+class Caller(Struct, frozen=True):
+    """`id` owns the caller's motions, jobs and allowance. `grant` is already within the ceiling."""
+
+    id: str
+    grant: Grant
+    operator: bool = False
+    expires_s: float | None = None  # on the monotonic clock
+
+
+class Unidentified(Exception):
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.detail = detail
+
+
+class Identities:
+    """With no `operator_token`, nobody is the operator."""
+
+    def __init__(self, operator_token: str | None, ceiling: Grant, local_grant: Grant | None) -> None:
+        self._operator_token = operator_token.encode() if operator_token else None
+        self._operator = Caller("operator", ceiling, operator=True)
+        self._local = Caller("local", intersect(local_grant, ceiling)) if local_grant else None
+
+    def identify(self, token: str | None, not_local: str | None) -> Caller:
+        """`not_local` says why the request is not from this machine, or is None if it is.
+
+        A token that was offered decides alone: a bad one never falls back to the local grant.
+        """
+        if token is not None:
+            offered = token.encode(errors="replace")
+            if self._operator_token and hmac.compare_digest(offered, self._operator_token):
+                return self._operator
+            raise Unidentified(
+                "token.invalid",
+                "This robot does not know that token. Send one of its own as `Authorization: Bearer TOKEN`.",
+            )
+        if self._local is not None and not_local is None:
+            return self._local
+        why = not_local if self._local else "the config has no `local_grant`"
+        raise Unidentified(
+            "token.missing", f"A token is needed, as {why}. Send `Authorization: Bearer TOKEN`."
+        )
+
+
+def operator_token(state_dir: Path) -> str:
+    """The operator's token, made on first use and kept private. Raises SetupError."""
+    path = state_dir / OPERATOR_TOKEN_FILE
+    try:
+        if not path.exists():
+            state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomic(path, f"robotd_{secrets.token_urlsafe(32)}\n".encode(), 0o600)
+        if path.stat().st_mode & 0o077:
+            path.chmod(0o600)
+        token = path.read_bytes().decode("utf-8-sig", "replace").strip()
+    except OSError as error:
+        raise SetupError(
+            f"{path} cannot be made or read: {error.strerror}. Mend the state folder, then restart robotd."
+        ) from None
+    if not _TOKEN.fullmatch(token):
+        raise SetupError(f"{path} does not hold a token. Delete it and restart robotd to make a new one.")
+    return token

@@ -1,0 +1,76 @@
+"""The commands that work on this machine's files, ports and simulator."""
+
+import importlib.util
+from collections.abc import Callable
+from pathlib import Path
+
+from robotd.cli.output import BAD_SETUP, FAILED, complain, report_failure, say, say_json
+from robotd.errors import SetupError
+
+
+def guarded(command: Callable[[], int], as_json: bool = False) -> int:
+    try:
+        return command()
+    except SetupError as error:
+        if as_json:
+            report_failure("setup", str(error), as_json)
+        else:
+            for line in str(error).split("\n"):
+                complain(line)
+        return BAD_SETUP
+
+
+def check(path: Path, as_json: bool) -> int:
+    from robotd.config import load_config
+    from robotd.skills.catalogue import REGISTRY
+
+    config = load_config(path)
+    warnings = [*config.warnings, *REGISTRY.warnings(config.grant, config.local_grant)]
+    robot = config.description
+    if as_json:
+        say_json({"ok": True, "robot": robot.name, "servos": len(robot.motors), "warnings": warnings})
+        return 0
+    for warning in warnings:
+        complain(f"Warning: {warning}")
+    local = f'local grant "{config.local_grant.name}"' if config.local_grant else "no local grant"
+    say(f'{path} is good: {robot.name}, {len(robot.motors)} servos, ceiling "{config.grant.name}", {local}.')
+    say("No port was opened; the servos are checked when the robot is enabled.")
+    return 0
+
+
+def run(path: Path) -> int:
+    from robotd.config import load_config
+    from robotd.guardian import launch
+
+    launch.run(load_config(path))
+
+
+def halt(path: Path) -> int:
+    from robotd.guardian import launch
+
+    confirmed, lines = launch.halt(path)
+    for line in lines:
+        say(line)
+    return 0 if confirmed else FAILED
+
+
+def simulate(port: int, state_dir: Path, view: bool, robot: str, physics: bool) -> int:
+    _need_simulator(physics or view)
+    from sim.demos.launch import serve
+
+    return serve(port=port, state_dir=state_dir, view=view, robot=robot, physics=physics)
+
+
+def demonstrate(name: str | None) -> int:
+    _need_simulator(True)
+    from sim.demos import run as run_demo
+
+    return run_demo(name)
+
+
+def _need_simulator(physics: bool) -> None:
+    if physics and not all(map(importlib.util.find_spec, ("mujoco", "numpy"))):
+        raise SetupError(
+            "The simulator needs MuJoCo, which is not installed. Install robotd with its `sim` extra: "
+            "in a checkout, pip install '.[sim]'."
+        )

@@ -1,0 +1,115 @@
+"""`robotd status` and `robotd skills`, for people."""
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from robotd.cli.output import clean
+from robotd.client.results import Json
+
+_STATE_STYLES = {"enabled": "bold green", "disabled": "bold yellow", "stopped": "bold red"}
+_JOINTS = ("pan", "lift", "elbow", "wrist", "roll")
+_MUTE_S = 0.1  # As for control, which stops the robot then.
+
+
+def show_status(status: Json) -> None:
+    console = Console()
+    summary = Table.grid(padding=(0, 2))
+    summary.add_column(style="bold", no_wrap=True)
+    summary.add_column(overflow="fold")
+    summary.add_row("State", _text(status["state"], _STATE_STYLES.get(status["state"], "")))
+    for label, line, style in _summary(status):
+        summary.add_row(label, _text(line, style))
+    console.print(summary)
+    if status.get("joints"):
+        console.print()
+        console.print(_joints(status["joints"]))
+    if status.get("servos"):
+        console.print()
+        console.print(_servos(status["servos"]))
+    if status.get("operator") is False:
+        hint = "Servo health needs the operator's token: give --config, --state-dir or --token-file."
+        console.print(_text(hint, "dim"))
+
+
+def _summary(status: Json) -> list[tuple[str, str, str]]:
+    rows = [
+        (label, f"{cause['detail']} ({cause['code']})", "red")
+        for label, cause in (("Cause", status.get("cause")), ("Problem", status.get("problem")))
+        if cause
+    ]
+    if status.get("unconfirmed"):
+        rows.append(
+            ("Unconfirmed", f"no feedback shows that {', '.join(status['unconfirmed'])} stopped", "red")
+        )
+    if status.get("saving_failure"):
+        rows.append(("Disk", f"the state cannot be saved: {status['saving_failure']}", "red"))
+    if busy := status.get("busy"):
+        rows.append(("Moving", ", ".join(f"{limb} for {owner}" for limb, owner in busy.items()), ""))
+    parts = [(f"{arm.capitalize()} gripper", pose, _GRIPPER) for arm, pose in status.get("arms", {}).items()]
+    for label, reading, form in (
+        *parts,
+        ("Head", status.get("head"), _HEAD),
+        ("Base", status.get("base"), _BASE),
+    ):
+        if reading and "error" in reading:
+            rows.append((label, reading["error"], "yellow"))
+        elif reading:
+            rows.append((label, form.format_map(reading), ""))
+    if status.get("loop", {}).get("rate_hz"):
+        priority = "real-time" if status["loop"]["realtime"] else "ordinary"
+        rows.append(("Loop", _LOOP.format_map(status["loop"]) + f", {priority} priority", ""))
+    return rows
+
+
+_GRIPPER = "x {x:.3f}  y {y:.3f}  z {z:.3f} m, pitch {pitch:.0f} deg, {grip}"
+_HEAD = "pan {pan:.1f}  tilt {tilt:.1f} deg"
+_BASE = "x {x:.3f}  y {y:.3f} m (within {uncertainty_m:.3f}), heading {heading:.3f} rad"
+_LOOP = "{rate_hz} Hz, {late_ticks} of {ticks} ticks late"
+
+
+def _joints(arms: Json) -> Table:
+    table = _table("Arm (deg)", *_JOINTS, "gripper %")
+    for arm, reading in arms.items():
+        values = [f"{value:.1f}" for value in reading.get("positions", ())] or ["?"] * 6
+        table.add_row(*map(_text, (arm, *values)))
+    return table
+
+
+def _servos(servos: Json) -> Table:
+    table = _table("Servo", "id", "temp C", "volts", "load %", "torque", "health")
+    for name, servo in servos.items():
+        if servo["age_s"] is None or servo["age_s"] > _MUTE_S:
+            table.add_row(_text(name), _text(servo["id"]), "", "", "", "", _text("not answering", "red"))
+            continue
+        figures = servo["id"], servo["temperature_c"], f"{servo['voltage_v']:.1f}", f"{servo['load_pct']:.0f}"
+        health = _text(", ".join(servo["faults"]), "red") if servo["faults"] else _text("ok", "green")
+        table.add_row(_text(name), *map(_text, figures), "on" if servo["torque"] else "off", health)
+    return table
+
+
+def show_skills(reply: Json) -> None:
+    table = Table("Skill", "What it does; [optional] arguments", box=None, pad_edge=False)
+    table.columns[0].no_wrap = True
+    table.columns[1].header = _text(table.columns[1].header)
+    for skill in reply["skills"]:
+        schema = skill["arguments"]
+        required = schema.get("required", ())
+        optional = [f"[{name}]" for name in schema.get("properties", ()) if name not in required]
+        about = _text(skill["summary"])
+        if required or optional:
+            about = Text("\n").join([about, _text(" ".join([*required, *optional]), "cyan")])
+        table.add_row(_text(skill["name"], "bold"), about)
+    Console().print(table)
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(first, box=None, pad_edge=False)
+    for heading in others:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def _text(value: object, style: str = "") -> Text:
+    """Never markup: a name such as `[red]` is shown as it is."""
+    return Text(clean(value), style)

@@ -1,0 +1,42 @@
+"""A typed client for robotd that needs only the standard library.
+
+with Client("http://127.0.0.1:8900") as robot:
+    robot.move_arm(0.25, 0.1, 0.15).check()
+"""
+
+from robotd.client.client import DEFAULT_URL, Client, Job
+from robotd.client.errors import (
+    BadRequest,
+    Conflict,
+    NoReading,
+    NotAllowed,
+    NotFound,
+    NotReached,
+    Rejected,
+    RobotError,
+    TooFast,
+    Unreachable,
+)
+from robotd.client.results import ArmPose, BasePose, Clamp, Health, Joints, Result
+
+__all__ = [
+    "DEFAULT_URL",
+    "ArmPose",
+    "BadRequest",
+    "BasePose",
+    "Clamp",
+    "Client",
+    "Conflict",
+    "Health",
+    "Job",
+    "Joints",
+    "NoReading",
+    "NotAllowed",
+    "NotFound",
+    "NotReached",
+    "Rejected",
+    "Result",
+    "RobotError",
+    "TooFast",
+    "Unreachable",
+]

@@ -1,0 +1,215 @@
+"""The client: one method for each route and skill."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, Self
+from urllib.parse import quote
+
+from robotd.client.errors import NoReading, Unreachable
+from robotd.client.results import ArmPose, BasePose, Health, Joints, Json, Result, State
+from robotd.client.transport import Transport
+
+DEFAULT_URL = "http://127.0.0.1:8900"
+
+_POLL_S = 0.05
+
+
+class Client:
+    """Safe to share between threads: `estop()` works while another thread waits on a move.
+
+    Units are metres, seconds and newtons; joints are in degrees, and the base's heading in radians.
+    A skill may take `skill_timeout_s`, and anything else `timeout_s`. A move whose wait is cut short,
+    by that or by Ctrl-C, is cancelled. Raises ValueError for a URL or token that cannot be sent.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        token: str | None = None,
+        *,
+        timeout_s: float = 15.0,
+        skill_timeout_s: float = 600.0,
+    ) -> None:
+        self._transport = Transport(url, token)
+        self._timeout_s = timeout_s
+        self._skill_timeout_s = skill_timeout_s
+
+    @property
+    def url(self) -> str:
+        return self._transport.url
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def request(self, method: str, path: str, body: Json | None = None) -> Json:
+        """Any JSON route, and its reply as it came."""
+        return self._transport.request(method, path, body, self._timeout_s)
+
+    def call(self, skill: str, /, **arguments: Any) -> Json:
+        """Any skill, and its reply as it came. Arguments that are None are left out."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return self._transport.request("POST", f"/skill/{_segment(skill)}", given, self._skill_timeout_s)
+
+    def health(self) -> Health:
+        return Health.from_json(self.request("GET", "/health"))
+
+    def estop(self) -> State:
+        """Stop the robot until the operator resets it. Raises Unreachable if the stop is not confirmed."""
+        reply = self._transport.request("POST", "/estop", None, self._timeout_s, fresh=True)
+        if "detail" in reply:
+            raise Unreachable("stop.unconfirmed", str(reply["detail"]))
+        return _state(reply)
+
+    def reset(self) -> State:
+        return _state(self.request("POST", "/reset"))
+
+    def enable(self) -> State:
+        return _state(self.request("POST", "/enable"))
+
+    def disable(self, release: bool = False) -> State:
+        """The arms keep holding unless `release` is true."""
+        return _state(self.request("POST", "/disable", {"release": release}))
+
+    def set_pose(self, x: float, y: float, heading: float) -> Json:
+        return self.request("POST", "/pose", {"x": x, "y": y, "heading": heading})
+
+    def state(self) -> Json:
+        return self.request("GET", "/state")
+
+    def skills(self) -> list[Json]:
+        skills: list[Json] = _field(self.request("GET", "/skills"), "skills")
+        return skills
+
+    def job(self, started: Result | str) -> "Job":
+        """The job that a call with `wait=False` began. Raises NotReached if it was refused."""
+        job_id = started if isinstance(started, str) else started.check().job
+        if job_id is None:
+            raise ValueError("This result has no job. Make the call with wait=False.")
+        return Job(self, job_id)
+
+    def read_joints(self, arm: str = "left") -> Joints:
+        return Joints.from_json(self._read("read_joints", arm=arm))
+
+    def read_arm_pose(self, arm: str = "left") -> ArmPose:
+        return ArmPose.from_json(self._read("read_arm_pose", arm=arm))
+
+    def read_base(self) -> BasePose:
+        """Raises NoReading, with the code `pose.unknown`, while the robot does not know where it is."""
+        return BasePose.from_json(self._read("read_base"))
+
+    def read_grant(self) -> Json:
+        return self._read("read_grant")
+
+    def observe(self) -> Json:
+        return self._read("observe")
+
+    def move_arm(
+        self,
+        x: float,
+        y: float,
+        z: float,
+        *,
+        arm: str = "left",
+        pitch: float | None = None,
+        roll: float | None = None,
+        speed: float | None = None,
+        wait: bool = True,
+    ) -> Result:
+        return self._act("move_arm", arm=arm, x=x, y=y, z=z, pitch=pitch, roll=roll, speed=speed, wait=wait)
+
+    def move_arm_joints(
+        self, joints: Mapping[str, float], *, arm: str = "left", speed: float | None = None, wait: bool = True
+    ) -> Result:
+        return self._act("move_arm_joints", arm=arm, joints=dict(joints), speed=speed, wait=wait)
+
+    def move_head(self, pan: float, tilt: float, *, speed: float | None = None, wait: bool = True) -> Result:
+        return self._act("move_head", pan=pan, tilt=tilt, speed=speed, wait=wait)
+
+    def grasp_arm(self, force: float | None = None, *, arm: str = "left", wait: bool = True) -> Result:
+        return self._act("grasp_arm", arm=arm, force=force, wait=wait)
+
+    def release_arm(self, *, arm: str = "left", wait: bool = True) -> Result:
+        return self._act("release_arm", arm=arm, wait=wait)
+
+    def set_gripper(self, position: float, *, arm: str = "left", wait: bool = True) -> Result:
+        return self._act("set_gripper", arm=arm, position=position, wait=wait)
+
+    def move_base(
+        self,
+        x: float,
+        y: float,
+        heading: float | None = None,
+        *,
+        speed: float | None = None,
+        reverse: bool = False,
+        wait: bool = True,
+    ) -> Result:
+        return self._act("move_base", x=x, y=y, heading=heading, speed=speed, reverse=reverse, wait=wait)
+
+    def set_base_velocity(
+        self, vx: float = 0.0, vy: float = 0.0, omega: float = 0.0, *, duration_s: float | None = None
+    ) -> Result:
+        """Lasts 250 ms. Call it again before then to keep driving."""
+        return self._act("set_base_velocity", vx=vx, vy=vy, omega=omega, duration_s=duration_s)
+
+    def stop_motion(self) -> Result:
+        """End this caller's own motions. The robot stays enabled."""
+        return Result.from_json(
+            self._transport.request("POST", "/skill/stop_motion", None, self._timeout_s, fresh=True)
+        )
+
+    def _act(self, skill: str, **arguments: Any) -> Result:
+        return Result.from_json(self.call(skill, **arguments))
+
+    def _read(self, skill: str, **arguments: Any) -> Json:
+        reply = self.request("POST", f"/skill/{skill}", arguments)
+        if "error" in reply:
+            raise NoReading(str(reply.get("code")), str(reply["error"]))
+        return reply
+
+
+class Job:
+    """A motion that goes on without its caller waiting."""
+
+    def __init__(self, client: Client, job_id: str) -> None:
+        self.id = job_id
+        self._client = client
+        self._path = f"/jobs/{_segment(job_id)}"
+
+    def poll(self) -> Result:
+        """The outcome is `accepted` until the job has ended."""
+        return Result.from_json(self._client.request("GET", self._path))
+
+    def wait(self, timeout_s: float | None = None) -> Result:
+        """Raises TimeoutError, leaving the job running, if it has not ended in time."""
+        began_s = time.monotonic()
+        while (result := self.poll()).outcome == "accepted":
+            if timeout_s is not None and time.monotonic() - began_s >= timeout_s:
+                raise TimeoutError(f"Job {self.id} is still running after {timeout_s:g} s.")
+            time.sleep(_POLL_S)
+        return result
+
+    def cancel(self) -> Result:
+        """Brake, and return how the job ended."""
+        return Result.from_json(self._client.request("DELETE", self._path))
+
+
+def _segment(text: str) -> str:
+    return quote(text, safe="", errors="replace")
+
+
+def _field(reply: Json, name: str) -> Any:
+    if name not in reply:
+        raise Unreachable("client.reply", f"The reply has no `{name}`, so it is not robotd's. Check the URL.")
+    return reply[name]
+
+
+def _state(reply: Json) -> State:
+    state: State = _field(reply, "state")
+    return state

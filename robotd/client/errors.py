@@ -1,0 +1,53 @@
+"""What the client raises. A motion's outcome, good or bad, is a `Result` and not an exception."""
+
+
+class RobotError(Exception):
+    """`code` is stable, for programs; `detail` is for people."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(code, detail)
+        self.code = code
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.detail}"
+
+
+class Unreachable(RobotError):
+    """No answer came, or it was not robotd's. The request is never sent again unasked."""
+
+
+class NoReading(RobotError):
+    """A reading is not granted, is stale, or is of a limb that the robot lacks."""
+
+
+class NotReached(RobotError):
+    """Raised by `Result.check`."""
+
+
+class Rejected(RobotError):
+    """The daemon turned the request away, with this HTTP `status`."""
+
+    status = 0
+
+
+class BadRequest(Rejected):
+    """400, 408 or 413: the arguments are malformed, late or too large."""
+
+
+class NotAllowed(Rejected):
+    """401 or 403: no valid identity, or not the operator."""
+
+
+class NotFound(Rejected):
+    """404: no such skill or job."""
+
+
+class Conflict(Rejected):
+    """409: the robot cannot be reset, enabled, disabled or placed just now."""
+
+
+class TooFast(Rejected):
+    """429: try again after `retry_after_s`."""
+
+    retry_after_s = 1.0

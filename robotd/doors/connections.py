@@ -1,0 +1,80 @@
+"""Room for one more connection, always: the next may be the one that carries a stop."""
+
+import asyncio
+import logging
+import resource
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+MAX_CONNECTIONS = 1024
+IDLE_S = 60.0
+# Accepted per turn of the event loop, so that a crowd arriving cannot starve the ping to control.
+ACCEPT_BATCH = 32
+
+_log = logging.getLogger(__name__)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A caller's malformed HTTP gets its 400; logging it too would let anyone fill the journal."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+_log.addFilter(_is_our_fault)
+
+
+def claim_descriptors() -> int:
+    """Raise the limit on open files, and return how many connections safely fit under it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 4 * MAX_CONNECTIONS
+    if 0 <= soft < wanted:
+        soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return MAX_CONNECTIONS if soft < 0 else min(MAX_CONNECTIONS, soft // 2)
+
+
+class SheddingServer(web.Server):
+    """When full, drops the connection that has gone longest without a request being worked on."""
+
+    def __init__(
+        self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], capacity: int
+    ) -> None:
+        super().__init__(
+            handler,
+            handler_cancellation=True,
+            access_log=None,
+            logger=_log,
+            keepalive_timeout=IDLE_S,
+            lingering_time=2.0,
+            auto_decompress=False,
+            read_bufsize=1 << 14,
+        )
+        self._capacity = capacity
+        self._open: dict[web.RequestHandler, asyncio.Transport] = {}
+        self._idle: dict[web.RequestHandler, None] = {}
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if len(self._open) >= self._capacity and self._idle:
+            oldest = next(iter(self._idle))
+            del self._idle[oldest]
+            self._open.pop(oldest).abort()
+        self._open[handler] = transport
+        self._idle[handler] = None
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        self._open.pop(handler, None)
+        self._idle.pop(handler, None)
+
+    @contextmanager
+    def working(self, request: web.BaseRequest) -> Iterator[None]:
+        handler = request.protocol
+        self._idle.pop(handler, None)
+        try:
+            yield
+        finally:
+            if handler in self._open:
+                self._idle[handler] = None

@@ -1,0 +1,78 @@
+"""What a route is, and what its handler is given."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from aiohttp import web
+from msgspec import Struct
+
+from robotd.authority.identity import Caller, Identities
+from robotd.skills.dispatch import Dispatch
+from robotd.skills.ports import Switches
+from robotd.skills.replies import Reply, as_reply, encode
+
+# `caller` is anyone with an identity. What each then gets depends on its grant.
+Who = Literal["anyone", "caller", "operator"]
+
+
+@dataclass(frozen=True)
+class Services:
+    identities: Identities
+    dispatch: Dispatch
+    switches: Switches
+    allowed_hosts: tuple[str, ...]
+    guardian_pid: int
+    statuses: Counter[int] = field(default_factory=Counter)
+    streams: dict[web.WebSocketResponse, Caller] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """`parameter` is the path's last part, for a route that has one. `body` is the parsed JSON."""
+
+    services: Services
+    request: web.BaseRequest
+    identity: Caller | None
+    parameter: str
+    body: object
+
+    @property
+    def caller(self) -> Caller:
+        if self.identity is None:
+            raise LookupError("a route that is open to anyone has no caller")
+        return self.identity
+
+
+Handler = Callable[[Exchange], Awaitable[web.StreamResponse]]
+
+
+@dataclass(frozen=True)
+class Route:
+    """`needs` names skills, any one of which opens the route to a caller other than the operator."""
+
+    method: Literal["GET", "POST", "DELETE"]
+    path: str
+    who: Who
+    handler: Handler
+    summary: str
+    reply: type[Struct] | None = None
+    body: type[Struct] | None = None
+    needs: tuple[str, ...] = ()
+    limited: bool = True
+
+    def admits(self, caller: Caller) -> bool:
+        if caller.operator or self.who == "anyone":
+            return True
+        return self.who == "caller" and (not self.needs or any(map(caller.grant.allows, self.needs)))
+
+
+def json_response(reply: Reply | Struct, status: int = 200) -> web.Response:
+    body = encode(reply if isinstance(reply, dict) else as_reply(reply))
+    return raw_response(body, "application/json", status)
+
+
+def raw_response(body: bytes, content_type: str, status: int = 200) -> web.Response:
+    headers = {"Content-Type": content_type, "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    return web.Response(body=body, status=status, headers=headers)

@@ -1,0 +1,39 @@
+"""How much of the gateway one caller may take."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+
+from robotd.skills.ports import Rejected
+
+# Twice what a 100 Hz streamer and a 50 Hz poller use together, with two seconds' worth in hand.
+REQUESTS_PER_S = 300.0
+BURST = 600.0
+# Strangers have only /health to ask for.
+STRANGER_REQUESTS_PER_S = 100.0
+STRANGER_BURST = 200.0
+
+
+class Allowances:
+    """A token bucket for each key. Past `max_keys`, the longest unused is forgotten."""
+
+    def __init__(
+        self, per_s: float, burst: float, max_keys: int = 4096, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._per_s = per_s
+        self._burst = burst
+        self._max_keys = max_keys
+        self._clock = clock
+        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
+
+    def spend(self, key: str, cost: float = 1.0) -> None:
+        """Raises Rejected, and spends nothing, if the allowance is used up."""
+        now = self._clock()
+        left, then = self._buckets.pop(key, (self._burst, now))
+        left = min(self._burst, left + (now - then) * self._per_s)
+        self._buckets[key] = (left - cost if left >= cost else left, now)
+        if len(self._buckets) > self._max_keys:
+            self._buckets.popitem(last=False)
+        if left < cost:
+            detail = f"More than {self._per_s:g} requests a second. Nothing was done; slow down."
+            raise Rejected(429, "rate.requests", detail, (cost - left) / self._per_s)

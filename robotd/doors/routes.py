@@ -1,0 +1,119 @@
+"""Every route, and who may use it. The door enforces this table, and OpenAPI is drawn from it."""
+
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from firmware_limits.latch import State
+from robotd.doors import openapi, status
+from robotd.doors.exchange import Exchange, Route, json_response, raw_response
+from robotd.doors.metrics import serve_metrics
+from robotd.doors.stream import STREAM_SKILLS, serve_stream
+from robotd.skills.jobs import JobReport
+from robotd.skills.ports import Stopped
+from robotd.skills.registry import Arguments
+from robotd.skills.validation import validate
+
+_Place = Annotated[float, Meta(ge=-1e4, le=1e4)]  # As for the config's `start_pose`.
+
+
+class Switched(Struct, frozen=True):
+    state: State
+
+
+class Disabling(Arguments, frozen=True, kw_only=True):
+    release: Annotated[bool, Meta(description="Also let the arms go limp.")] = False
+
+
+class Placing(Arguments, frozen=True, kw_only=True):
+    """Where the robot stands, in metres and radians in the floor frame."""
+
+    x: _Place
+    y: _Place
+    heading: _Place
+
+
+async def _health(exchange: Exchange) -> web.Response:
+    return json_response(status.health(exchange.services.switches.snapshot(), exchange.identity))
+
+
+async def _estop(exchange: Exchange) -> web.Response:
+    detail = f"A caller at {exchange.request.remote or 'an unknown address'} asked for an emergency stop."
+    return json_response(await exchange.services.switches.estop(detail))
+
+
+async def _reset(exchange: Exchange) -> web.Response:
+    validate(exchange.body, Arguments, "/reset")
+    return json_response(Switched(await exchange.services.switches.reset()))
+
+
+async def _enable(exchange: Exchange) -> web.Response:
+    validate(exchange.body, Arguments, "/enable")
+    return json_response(Switched(await exchange.services.switches.enable()))
+
+
+async def _disable(exchange: Exchange) -> web.Response:
+    release = validate(exchange.body, Disabling, "/disable").release
+    return json_response(Switched(await exchange.services.switches.disable(release)))
+
+
+async def _pose(exchange: Exchange) -> web.Response:
+    place = validate(exchange.body, Placing, "/pose")
+    pose = await exchange.services.switches.set_pose(place.x, place.y, place.heading)
+    return json_response(status.floor_pose(pose))
+
+
+async def _state(exchange: Exchange) -> web.Response:
+    return json_response(status.full_state(exchange.services))
+
+
+async def _skill(exchange: Exchange) -> web.Response:
+    dispatch = exchange.services.dispatch
+    return json_response(await dispatch.call(exchange.caller, exchange.parameter, exchange.body))
+
+
+async def _job(exchange: Exchange) -> web.Response:
+    return json_response(exchange.services.dispatch.jobs.get(exchange.caller, exchange.parameter))
+
+
+async def _cancel_job(exchange: Exchange) -> web.Response:
+    return json_response(await exchange.services.dispatch.jobs.cancel(exchange.caller, exchange.parameter))
+
+
+async def _skills(exchange: Exchange) -> web.Response:
+    skills = exchange.services.dispatch.registry.granted(exchange.caller.grant)
+    return json_response(openapi.SkillList([openapi.summarise(skill) for skill in skills]))
+
+
+async def _openapi(exchange: Exchange) -> web.Response:
+    routes = tuple(route for route in ROUTES if route.admits(exchange.caller))
+    skills = tuple(exchange.services.dispatch.registry.granted(exchange.caller.grant))
+    return raw_response(msgspec.json.encode(openapi.document(routes, skills)), "application/json")
+
+
+ESTOP = Route(
+    "POST", "/estop", "anyone", _estop, "Stop the robot. Any body is ignored.", Stopped, limited=False
+)
+SKILL = Route("POST", openapi.SKILL_PATH, "caller", _skill, "Call a skill.")
+ROUTES = (
+    Route("GET", "/health", "anyone", _health, "Whether control is alive, and its state.", status.Health),
+    ESTOP,
+    Route("POST", "/reset", "operator", _reset, "Clear a stop whose cause is gone.", Switched),
+    Route("POST", "/enable", "operator", _enable, "Check the servos and allow motion.", Switched),
+    Route("POST", "/disable", "operator", _disable, "End all motion.", Switched, Disabling, limited=False),
+    Route("POST", "/pose", "operator", _pose, "Say where the robot stands.", status.FloorPose, Placing),
+    Route("GET", "/state", "operator", _state, "Everything that the daemon knows.", status.FullState),
+    SKILL,
+    Route("GET", "/jobs/{id}", "caller", _job, "How one of your jobs stands.", JobReport),
+    Route(
+        "DELETE", "/jobs/{id}", "caller", _cancel_job, "Cancel one of your jobs.", JobReport, limited=False
+    ),
+    Route("GET", "/skills", "caller", _skills, "The skills that you may call.", openapi.SkillList),
+    Route("GET", "/openapi.json", "caller", _openapi, "The routes and skills that you may use."),
+    Route("GET", "/stream", "caller", serve_stream, "A WebSocket of the robot's state.", needs=STREAM_SKILLS),
+    Route(
+        "GET", "/metrics", "caller", serve_metrics, "Prometheus figures.", needs=("read_joints", "observe")
+    ),
+)

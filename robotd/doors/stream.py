@@ -1,0 +1,99 @@
+"""`/stream`: the robot's state over a WebSocket, ten times a second."""
+
+import asyncio
+import re
+import socket
+from contextlib import suppress
+
+from aiohttp import web
+
+from robotd.authority.identity import Caller
+from robotd.control.messages import Snapshot
+from robotd.doors.exchange import Exchange
+from robotd.skills.ports import NO_CONTROL, Rejected
+from robotd.skills.replies import Reply, as_reply, encode
+from robotd.skills.sensing import observation
+
+STREAM_SKILLS = ("read_joints", "read_base", "observe")
+FRAME_PERIOD_S = 0.1
+MAX_STREAMS = 64
+MAX_STREAMS_PER_CALLER = 16
+# A reader that has taken nothing for this long is hung up on, to free its place.
+STALLED_S = 10.0
+# The kernel would otherwise queue minutes of frames for a slow reader, who would take them for the present.
+_SEND_BUFFER_BYTES = 4096
+
+
+def frame(snapshot: Snapshot | None, caller: Caller) -> Reply:
+    if snapshot is None:
+        return {"state": "stopped", "cause": {"code": NO_CONTROL.code, "detail": NO_CONTROL.detail}}
+    seen = as_reply(observation(snapshot))
+    everything = caller.operator or caller.grant.allows("observe")
+    parts = {"joints": "read_joints", "base": "read_base", "head": "read_joints"}
+    shown = {
+        part: seen[part]
+        for part, skill in parts.items()
+        if seen[part] is not None and (everything or caller.grant.allows(skill))
+    }
+    return shown | {"state": seen["state"], "cause": seen["cause"]}
+
+
+async def serve_stream(exchange: Exchange) -> web.StreamResponse:
+    request, caller, streams = exchange.request, exchange.caller, exchange.services.streams
+    max_frames = _max_frames(request)
+    stream = web.WebSocketResponse(timeout=1.0, compress=False, max_msg_size=1024)
+    if not stream.can_prepare(request):
+        raise Rejected(400, "stream.upgrade", "/stream is a WebSocket. Connect with a WebSocket client.")
+    own = sum(other.id == caller.id for other in streams.values())
+    if own >= MAX_STREAMS_PER_CALLER or len(streams) >= MAX_STREAMS:
+        detail = f"Too many streams: {MAX_STREAMS_PER_CALLER} a caller, {MAX_STREAMS} in all. Close one."
+        raise Rejected(429, "rate.streams", detail, retry_after_s=1.0)
+    streams[stream] = caller
+    try:
+        await stream.prepare(request)
+        listening = asyncio.create_task(_listen(stream))
+        try:
+            with suppress(ConnectionError):
+                await _send_frames(exchange, stream, max_frames)
+        finally:
+            listening.cancel()
+    finally:
+        del streams[stream]
+    return stream
+
+
+async def _send_frames(exchange: Exchange, stream: web.WebSocketResponse, max_frames: int) -> None:
+    transport = exchange.request.transport
+    if transport is None:
+        return
+    transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+    loop = asyncio.get_running_loop()
+    sent = 0
+    due_s = taken_s = loop.time()
+    while not stream.closed and not transport.is_closing():
+        if not transport.get_write_buffer_size():
+            await stream.send_str(
+                encode(frame(exchange.services.switches.snapshot(), exchange.caller)).decode()
+            )
+            sent, taken_s = sent + 1, loop.time()
+            if sent == max_frames:
+                await stream.close()
+                return
+        elif loop.time() - taken_s > STALLED_S:
+            transport.abort()
+        due_s = max(due_s + FRAME_PERIOD_S, loop.time())
+        await asyncio.sleep(due_s - loop.time())
+
+
+async def _listen(stream: web.WebSocketResponse) -> None:
+    """Answers pings and notices a close. What the reader says is dropped, and slowly, so it cannot flood."""
+    with suppress(ConnectionError):
+        async for _ in stream:
+            await asyncio.sleep(FRAME_PERIOD_S)
+
+
+def _max_frames(request: web.BaseRequest) -> int:
+    text = request.query.get("max_frames", "0")
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise Rejected(400, "request.argument", "`max_frames` must be a whole number; 0 is no limit.")
+    return int(text)

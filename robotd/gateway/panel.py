@@ -1,0 +1,105 @@
+"""The stop button and the operator's switches."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from firmware_limits.latch import Cause, State
+from robotd.control.messages import Disable, Enable, Pose, Reset, Result, SetPose, Snapshot
+from robotd.gateway.link import Link
+from robotd.gateway.saver import Saver
+from robotd.skills.ports import NO_CONTROL, Rejected, Request, Stopped
+
+STOP_ANSWER_S = 1.0
+# Control takes up to 2 s to enable and 4 s to lower and release the arms.
+_ANSWER_S = 7.0
+_SAVE_S = 2.0
+# A stop's reply waits this long for the disk, so that its cause outlives a power cut straight after.
+_SAVE_STOP_S = 0.1
+
+
+class Panel:
+    def __init__(self, link: Link, saver: Saver) -> None:
+        self._link = link
+        self._saver = saver
+        self._closed = False
+
+    def close(self) -> None:
+        self._closed = True
+
+    def beat(self) -> None:
+        self._link.beat()
+
+    def snapshot(self) -> Snapshot | None:
+        return self._link.fresh()
+
+    def saving_failure(self) -> str | None:
+        return self._saver.failure
+
+    def estop(self, detail: str) -> Awaitable[Stopped]:
+        """The stop is sent before this returns; only the answer is awaited."""
+        answer = self._link.stop("estop", detail)
+        self._saver.stop_requested(Cause("estop", detail))
+        return self._confirm_stop(answer)
+
+    async def reset(self) -> State:
+        return (await self._ask(Reset(self._link.next_id(), self._present().epoch))).state
+
+    async def enable(self) -> State:
+        # An operator who hangs up must not leave the disk saying `disabled` while control enables.
+        task = asyncio.create_task(self._enable(self._present()))
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+    async def disable(self, release: bool) -> State:
+        self._present()
+        return (await self._ask(Disable(self._link.next_id(), release))).state
+
+    async def set_pose(self, x: float, y: float, heading: float) -> Pose:
+        self._present()
+        return (await self._ask(SetPose(self._link.next_id(), x, y, heading))).pose
+
+    async def _confirm_stop(self, answer: asyncio.Future[Result]) -> Stopped:
+        await asyncio.wait([answer], timeout=STOP_ANSWER_S)
+        snapshot = self._link.fresh()
+        stopped = snapshot is not None and snapshot.state == "stopped"
+        confirmed = answer.done() and (stopped or answer.result().outcome == "reached")
+        if confirmed and stopped:
+            self._saver.stop_confirmed()
+        await self._saver.flush(_SAVE_STOP_S)
+        if confirmed:
+            return Stopped("stopped")
+        detail = "Control did not confirm the stop, so it falls to the guardian. Cut power if anything moves."
+        return Stopped("stopped", detail)
+
+    async def _enable(self, seen: Snapshot) -> State:
+        with self._saver.enabling():
+            if seen.state == "disabled" and not await self._saver.flush(_SAVE_S):
+                why = self._saver.failure or "the disk is not answering"
+                raise Rejected(
+                    409,
+                    "state.unsaved",
+                    f"The state folder cannot be written ({why}), so a crash could go unnoticed. "
+                    "The robot stays disabled. Free some space or mend the disk, then enable again.",
+                )
+            self._present()
+            return (await self._ask(Enable(self._link.next_id(), seen.epoch))).state
+
+    def _present(self) -> Snapshot:
+        if self._closed:
+            raise Rejected(409, "daemon.stopping", "robotd is shutting down.")
+        snapshot = self._link.fresh()
+        if snapshot is None:
+            raise Rejected(409, NO_CONTROL.code, NO_CONTROL.detail)
+        return snapshot
+
+    async def _ask(self, intent: Request) -> Snapshot:
+        answer = self._link.request(intent)
+        await asyncio.wait([answer], timeout=_ANSWER_S)
+        snapshot = self._link.latest
+        if not answer.done() or snapshot is None:
+            raise Rejected(409, NO_CONTROL.code, NO_CONTROL.detail)
+        result = answer.result()
+        if result.outcome != "reached":
+            raise Rejected(409, result.code or "control.refused", result.detail)
+        await self._saver.flush(_SAVE_S)
+        return snapshot

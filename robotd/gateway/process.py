@@ -1,0 +1,137 @@
+"""The gateway's life: wire the parts together, serve, and leave the robot at rest and on record."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+
+from firmware_limits.latch import Cause
+from robotd import saved_state
+from robotd.authority.identity import Identities, operator_token
+from robotd.config import Config
+from robotd.control.messages import Disable, Snapshot
+from robotd.doors.exchange import Services
+from robotd.doors.http import HttpDoor
+from robotd.errors import SetupError
+from robotd.gateway.journal import Journal, Narrator
+from robotd.gateway.link import Link
+from robotd.gateway.panel import Panel
+from robotd.gateway.saver import Saver
+from robotd.planning import Planner
+from robotd.skills.catalogue import REGISTRY
+from robotd.skills.dispatch import Dispatch
+from robotd.skills.mover import Mover
+from robotd.wiring import GatewayWiring, read_all
+
+_SURVEY_S = 3.0
+_SETTLE_S = 1.5
+_LAST_SAVE_S = 1.0
+_LAST_REPLIES_S = 0.2
+
+_LEAVING = Cause("daemon.stopping", "robotd is shutting down.")
+_ORPHANED = Cause("guardian.lost", "The guardian process ended without warning. Check the robot, then reset.")
+
+_log = logging.getLogger(__name__)
+
+
+def run(wiring: GatewayWiring) -> NoReturn:
+    journal = Journal()
+    logging.basicConfig(level=logging.INFO, handlers=[journal])
+    # The planner's thread must hand the interpreter back quickly when a stop arrives.
+    sys.setswitchinterval(0.001)
+    status = 0
+    try:
+        config = msgspec.msgpack.decode(read_all(wiring.config_fd), type=Config)
+        asyncio.new_event_loop().run_until_complete(_serve(wiring, config))
+    except Exception:
+        _log.exception("The gateway failed. Control stops the robot without it.")
+        status = 1
+    journal.finish(0.2)
+    # An ordinary exit would wait for a thread that is stuck on a dead disk.
+    os._exit(status)
+
+
+async def _serve(wiring: GatewayWiring, config: Config) -> None:
+    leaving = _when_told_to_leave(wiring.lifeline_fd)
+    state_dir = Path(config.state_dir)
+    for warning in REGISTRY.warnings(config.grant, config.local_grant):
+        _log.warning("Warning: %s", warning)
+    identities = _identities(config)
+    saver = Saver(partial(saved_state.save, state_dir), *saved_state.recall(state_dir, config.start_pose))
+    link = Link(_adopt(wiring.link_fd), _adopt(wiring.stop_fd))
+    link.watch(saver.observe)
+    link.watch(Narrator().observe)
+    panel = Panel(link, saver)
+    mover = Mover(link, Planner(config))
+    dispatch = Dispatch(REGISTRY, mover, link.fresh)
+    door = HttpDoor(Services(identities, dispatch, panel, config.allowed_hosts, wiring.guardian_pid))
+    # A full collection would otherwise walk every imported module while a stop waits.
+    gc.freeze()
+
+    link.open()
+    surveyed = asyncio.create_task(link.until(lambda snapshot: snapshot.surveyed, _SURVEY_S))
+    first: list[asyncio.Future[Any]] = [surveyed, leaving]
+    await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
+    if not leaving.done():
+        await door.open(_adopt(wiring.listen_fd))
+    await leaving
+
+    panel.close()
+    mover.close(_LEAVING)
+    link.request(Disable(link.next_id(), release=False))
+    if link.latest is not None:
+        await link.until(_at_rest, _SETTLE_S)
+    # Our Disable can reach control before it notices the loss, which must not pass for a clean exit.
+    if os.getppid() != wiring.guardian_pid:
+        link.stop(_ORPHANED.code, _ORPHANED.detail)
+        saver.stop_requested(_ORPHANED)
+    await saver.flush(_LAST_SAVE_S)
+    link.abandon(_LEAVING.code, _LEAVING.detail)
+    await door.close(_LAST_REPLIES_S)
+    # /estop was answered to the last, and control may have had more to say.
+    link.read()
+    await saver.flush(_LAST_REPLIES_S)
+    link.close()
+
+
+def _identities(config: Config) -> Identities:
+    try:
+        token = operator_token(Path(config.state_dir))
+    except SetupError as error:
+        _log.error("%s Until then nobody can enable the robot.", error)
+        token = None
+    local = config.local_grant and REGISTRY.canonical(config.local_grant)
+    return Identities(token, REGISTRY.canonical(config.grant), local)
+
+
+def _when_told_to_leave(lifeline_fd: int) -> asyncio.Future[None]:
+    loop = asyncio.get_running_loop()
+    leaving: asyncio.Future[None] = loop.create_future()
+
+    def leave() -> None:
+        loop.remove_reader(lifeline_fd)
+        if not leaving.done():
+            leaving.set_result(None)
+
+    os.set_inheritable(lifeline_fd, False)
+    loop.add_reader(lifeline_fd, leave)
+    loop.add_signal_handler(signal.SIGTERM, leave)
+    return leaving
+
+
+def _adopt(fd: int) -> socket.socket:
+    """No program that the gateway starts may inherit its way to control."""
+    os.set_inheritable(fd, False)
+    return socket.socket(fileno=fd)
+
+
+def _at_rest(snapshot: Snapshot) -> bool:
+    return snapshot.state != "enabled" and not (snapshot.base and snapshot.base.moving)

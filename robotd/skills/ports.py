@@ -1,0 +1,67 @@
+"""What skills and doors need from the gateway process, and how they turn a request away."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Protocol
+
+from msgspec import Struct
+
+from firmware_limits.latch import Cause, State
+from robotd.control.messages import Disable, Enable, Pose, Reset, Result, SetPose, Snapshot, Start
+
+Request = Start | Enable | Disable | Reset | SetPose
+
+NO_CONTROL = Cause(
+    "control.unavailable",
+    "The control process is not answering. The guardian restarts it, stopped; see `robotd status`.",
+)
+
+
+class Rejected(Exception):
+    """A request that got no outcome. `status` is HTTP's; other doors translate it."""
+
+    def __init__(self, status: int, code: str, detail: str, retry_after_s: float | None = None) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.code = code
+        self.detail = detail
+        self.retry_after_s = retry_after_s
+
+
+class Stopped(Struct, frozen=True, omit_defaults=True):
+    """`detail` is present only when control did not confirm the stop."""
+
+    state: State
+    detail: str | None = None
+
+
+class ControlLink(Protocol):
+    """The way to the motors. Only the mover holds one."""
+
+    def fresh(self) -> Snapshot | None: ...
+
+    def next_id(self) -> int: ...
+
+    def request(self, intent: Request) -> asyncio.Future[Result]: ...
+
+    def cancel(self, owner: str, motion: int | None, code: str, detail: str) -> asyncio.Future[Result]: ...
+
+
+class Switches(Protocol):
+    """What a door may do other than call a skill. None of it starts a motion."""
+
+    def beat(self) -> None: ...
+
+    def snapshot(self) -> Snapshot | None: ...
+
+    def saving_failure(self) -> str | None: ...
+
+    def estop(self, detail: str) -> Awaitable[Stopped]: ...
+
+    async def reset(self) -> State: ...
+
+    async def enable(self) -> State: ...
+
+    async def disable(self, release: bool) -> State: ...
+
+    async def set_pose(self, x: float, y: float, heading: float) -> Pose: ...

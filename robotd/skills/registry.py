@@ -1,0 +1,134 @@
+"""A skill is declared once. Validation, OpenAPI, `/skills` and the CLI's help derive from that."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_type_hints
+
+import msgspec
+from msgspec import Meta, Struct
+
+from robotd.authority.grant import EVERY_SKILL, Grant
+from robotd.schema import suggest
+from robotd.skills.handles import Brakes, Hands, Senses
+from robotd.skills.ports import Rejected
+from robotd.skills.replies import Report
+from robotd.skills.validation import quoted
+
+Effect = Literal["sense", "actuate", "inform"]
+Side = Annotated[str, Meta(pattern=r"^\w{1,48}$", description="left or right. A lone arm is called left.")]
+
+
+class Arguments(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Waitable(Arguments, frozen=True, kw_only=True):
+    """The arguments of a skill that takes a while."""
+
+    wait: Annotated[bool, Meta(description="False answers at once, with a job to poll or cancel.")] = True
+
+
+A = TypeVar("A", bound=Arguments)
+
+
+@dataclass(frozen=True)
+class _Declared:
+    effect: ClassVar[Effect]
+    name: str
+    summary: str
+    arguments: type[Arguments]
+    reply: type[Struct]
+    aliases: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SenseSkill(_Declared):
+    effect = "sense"
+    handler: Callable[[Senses, Any], Awaitable[Struct]]
+
+
+@dataclass(frozen=True)
+class ActuateSkill(_Declared):
+    effect = "actuate"
+    handler: Callable[[Hands, Any], Awaitable[Report]]
+
+
+@dataclass(frozen=True)
+class BrakeSkill(_Declared):
+    """Only ever ends motion, so it needs no grant, works in any state and is never limited."""
+
+    effect = "actuate"
+    handler: Callable[[Brakes, Any], Awaitable[Report]]
+
+
+Skill = SenseSkill | ActuateSkill | BrakeSkill
+
+
+def sense(handler: Callable[[Senses, A], Awaitable[Struct]]) -> SenseSkill:
+    """Declare a skill from its handler's name, docstring and annotations."""
+    return SenseSkill(*_describe(handler), (), handler)
+
+
+def actuate(*aliases: str) -> Callable[[Callable[[Hands, A], Awaitable[Report]]], ActuateSkill]:
+    return lambda handler: ActuateSkill(*_describe(handler), aliases, handler)
+
+
+def brake(handler: Callable[[Brakes, A], Awaitable[Report]]) -> BrakeSkill:
+    return BrakeSkill(*_describe(handler), (), handler)
+
+
+def _describe(handler: Callable[..., object]) -> tuple[str, str, type[Arguments], type[Struct]]:
+    _, arguments, reply = get_type_hints(handler).values()
+    return handler.__name__, " ".join((inspect.getdoc(handler) or "").split()), arguments, reply
+
+
+class Registry:
+    def __init__(self, skills: Iterable[Skill]) -> None:
+        self._skills = tuple(skills)
+        self._by_name: dict[str, Skill] = {}
+        for skill in self._skills:
+            for name in (skill.name, *skill.aliases):
+                if self._by_name.setdefault(name, skill) is not skill:
+                    raise ValueError(f"two skills are called {name}")
+
+    def __iter__(self) -> Iterator[Skill]:
+        return iter(self._skills)
+
+    def get(self, name: str) -> Skill | None:
+        return self._by_name.get(name)
+
+    def find(self, name: str) -> Skill:
+        skill = self.get(name)
+        if skill is None:
+            raise Rejected(
+                404, "skill.unknown", f"unknown skill: {quoted(name)}. {suggest(name, self._by_name)}"
+            )
+        return skill
+
+    def granted(self, grant: Grant) -> list[Skill]:
+        return [skill for skill in self._skills if permits(grant, skill)]
+
+    def canonical(self, grant: Grant) -> Grant:
+        """The grant with each alias as its skill's own name. Do this before intersecting two grants."""
+
+        def rename(names: frozenset[str]) -> frozenset[str]:
+            return frozenset(skill.name if (skill := self.get(name)) else name for name in names)
+
+        return msgspec.structs.replace(grant, skills=rename(grant.skills), approval=rename(grant.approval))
+
+    def warnings(self, *grants: Grant | None) -> list[str]:
+        """A line for each skill that a grant names and robotd lacks."""
+        lines = []
+        for grant in filter(None, grants):
+            for name in sorted((grant.skills | grant.approval) - self._by_name.keys() - {EVERY_SKILL}):
+                hint = suggest(name, self._by_name)
+                hint = f" {hint}" if hint.endswith("?") else ""
+                lines.append(
+                    f'grant "{grant.name}" names the skill {quoted(name)}, which robotd lacks.{hint}'
+                )
+        return list(dict.fromkeys(lines))
+
+
+def permits(grant: Grant, skill: Skill) -> bool:
+    return isinstance(skill, BrakeSkill) or any(map(grant.allows, (skill.name, *skill.aliases)))

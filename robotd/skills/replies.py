@@ -1,0 +1,73 @@
+"""What skills answer, and how an answer becomes bytes."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from robotd.control.messages import Grip, Outcome
+
+Reply = dict[str, Any]
+
+
+class Clamped(Struct, frozen=True):
+    """An amount that was reduced, and the limit that reduced it."""
+
+    requested: float
+    applied: float
+    limit: str
+
+
+class Report(Struct, frozen=True, omit_defaults=True):
+    """How an action ended, or that it has begun."""
+
+    outcome: Outcome
+    detail: str
+    code: str | None = None
+    clamped: dict[str, Clamped] | None = None
+    grip: Grip | None = None
+    job: str | None = None
+
+
+class NoReading(Struct, frozen=True, omit_defaults=True):
+    """Why there is no reading. Lex clients look for `error` or for `ok`, depending on the skill."""
+
+    ok: bool
+    error: str
+    code: str
+    detail: str
+    outcome: Outcome | None = None
+
+
+class Problem(Struct, frozen=True):
+    """A request that was turned away. `error` and `detail` hold the same sentence."""
+
+    error: str
+    code: str
+    detail: str
+
+
+def no_reading(code: str, detail: str, outcome: Outcome | None = None) -> NoReading:
+    return NoReading(False, detail, code, detail, outcome)
+
+
+def as_reply(answer: Struct) -> Reply:
+    reply: Reply = msgspec.to_builtins(answer)
+    return reply
+
+
+def encode(reply: Reply) -> bytes:
+    """Compact JSON in which `"reached"`, `"found"` and `"error"` occur only where they are meant.
+
+    Lex clients search a reply for those substrings. Elsewhere, as in a keep-out's name or an echoed
+    argument, the first letter is written as an escape: the same JSON to a parser, no match to a search.
+    """
+    body = msgspec.json.encode(reply)
+    outcome = reply.get("outcome")
+    if outcome != "reached":
+        body = body.replace(b'"reached"', rb'"\u0072eached"')
+    if outcome != "found" and reply.get("found") is not True:
+        body = body.replace(b'"found"', rb'"\u0066ound"')
+    if "error" not in reply:
+        body = body.replace(b'"error"', rb'"\u0065rror"')
+    return body

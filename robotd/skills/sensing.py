@@ -1,0 +1,100 @@
+"""Skills that read the robot's own body and the caller's own grant."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from firmware_limits.latch import Cause, State
+from robotd.control.messages import Snapshot
+from robotd.skills import readings
+from robotd.skills.handles import Senses
+from robotd.skills.readings import ArmPose, BasePose, HeadPose, Joints, LostBase
+from robotd.skills.registry import Arguments, Side, sense
+from robotd.skills.replies import NoReading
+
+
+class OneArm(Arguments, frozen=True, kw_only=True):
+    arm: Side = "left"
+
+
+class GrantReading(Struct, frozen=True):
+    """The caller's grant, already within the owner's ceiling, in the terms of a grant file."""
+
+    ok: bool
+    arms: dict[str, Any]
+    grippers: dict[str, float]
+    bases: dict[str, Any]
+    head: dict[str, Any] | None
+    keep_out: list[dict[str, Any]]
+    skills: list[str]
+    name: str
+
+
+class Observation(Struct, frozen=True):
+    """Every limb at one instant. `base` and `head` are null on a robot without them."""
+
+    ok: bool
+    state: State
+    cause: Cause | None
+    joints: dict[str, Joints | NoReading]
+    arms: dict[str, ArmPose | NoReading]
+    base: BasePose | LostBase | NoReading | None
+    head: HeadPose | NoReading | None
+    busy: dict[str, str]
+
+
+def observation(snapshot: Snapshot) -> Observation:
+    return Observation(
+        ok=True,
+        state=snapshot.state,
+        cause=snapshot.cause,
+        joints=readings.every_arm(snapshot, readings.joints),
+        arms=readings.every_arm(snapshot, readings.arm_pose),
+        base=readings.attempt(lambda: readings.base(snapshot)) if snapshot.base else None,
+        head=readings.attempt(lambda: readings.head(snapshot)) if snapshot.head else None,
+        busy=snapshot.busy,
+    )
+
+
+@sense
+async def read_joints(senses: Senses, args: OneArm) -> Joints:
+    """An arm's six joints: measured angles in degrees, and the gripper from 0 to 100."""
+    return readings.joints(senses.snapshot(), args.arm)
+
+
+@sense
+async def read_arm_pose(senses: Senses, args: OneArm) -> ArmPose:
+    """Where an arm's gripper is, in metres in that arm's own base frame."""
+    return readings.arm_pose(senses.snapshot(), args.arm)
+
+
+@sense
+async def read_base(senses: Senses, args: Arguments) -> BasePose | LostBase:
+    """Where the base is on the floor, by its wheel encoders, and how sure that is."""
+    return readings.base(senses.snapshot())
+
+
+@sense
+async def read_grant(senses: Senses, args: Arguments) -> GrantReading:
+    """What this caller may do: skills, boxes, keep-outs, speeds and forces."""
+    grant = senses.caller.grant
+    given = grant.to_capsule()["actuation"]
+    return GrantReading(
+        ok=True,
+        arms=given["arms"],
+        grippers=grant.grippers,
+        bases=given["bases"],
+        head=given.get("head"),
+        keep_out=given["keep_out"],
+        skills=given["skills"],
+        name=grant.name,
+    )
+
+
+@sense
+async def observe(senses: Senses, args: Arguments) -> Observation:
+    """The robot's state and every limb, at one instant."""
+    return observation(senses.snapshot())
+
+
+SKILLS = (read_joints, read_arm_pose, read_base, read_grant, observe)
