@@ -1,0 +1,98 @@
+"""One declaration per skill, and what derives from it."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from robotd.authority.grant import Grant, intersect
+from robotd.client import Client
+from robotd.doors.openapi import document
+from robotd.doors.routes import ROUTES
+from robotd.skills.catalogue import REGISTRY
+from robotd.skills.registry import Registry
+
+ROOT = Path(__file__).parents[2]
+
+READER_THAT_MOVES = """
+from robotd.skills.handles import Hands, Senses
+from robotd.skills.registry import Arguments, actuate, sense
+from robotd.skills.replies import Report
+
+@actuate()
+async def honest(hands: Hands, args: Arguments) -> Report:
+    return await hands.move(lambda planner, grant, now: planner.head_to(grant, now, 0, 0))
+
+@sense
+async def tries(senses: Senses, args: Arguments) -> Report:
+    await senses.move(lambda planner, grant, now: planner.head_to(grant, now, 0, 0))  # rejected
+    return Report("reached", "")
+
+@sense  # rejected
+async def asks_for_hands(hands: Hands, args: Arguments) -> Report:
+    return Report("reached", "")
+"""
+
+
+def grant(*skills):
+    return Grant("test", frozenset(skills))
+
+
+def test_mypy_rejects_a_sense_skill_that_moves(tmp_path):
+    source = tmp_path / "reader.py"
+    source.write_text(READER_THAT_MOVES)
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--follow-imports=silent",
+        f"--cache-dir={tmp_path}",
+        str(source),
+    ]
+    output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    marked = [number for number, line in enumerate(READER_THAT_MOVES.split("\n"), 1) if "# rejected" in line]
+    assert [int(number) for number in re.findall(r"reader\.py:(\d+): error", output)] == marked, output
+
+
+def test_an_alias_and_its_skill_are_one_permission():
+    both = intersect(REGISTRY.canonical(grant("move_to", "grasp")), REGISTRY.canonical(grant("move_arm_ee")))
+    assert [skill.name for skill in REGISTRY.granted(both)] == ["move_arm", "stop_motion"]
+
+
+def test_a_skill_that_robotd_lacks_is_a_warning_with_a_guess():
+    first, second = REGISTRY.warnings(grant("*", "grasp", "move_arn", "listen"), None)
+    assert first.endswith("`listen`, which robotd lacks.")
+    assert second.endswith("Did you mean `move_arm`?")
+
+
+def test_two_skills_cannot_share_a_name():
+    with pytest.raises(ValueError, match="move_arm"):
+        Registry(
+            [REGISTRY.find("move_arm"), type(REGISTRY.find("grasp"))("move_arm", "", dict, dict, (), None)]
+        )
+
+
+def test_openapi_describes_every_route_and_skill():
+    api = document(ROUTES, tuple(REGISTRY))
+    paths = {route.path for route in ROUTES} - {"/skill/{name}"}
+    paths |= {f"/skill/{name}" for skill in REGISTRY for name in (skill.name, *skill.aliases)}
+    assert set(api["paths"]) == paths
+    assert set(re.findall(r'"\$ref": "([^"]+)"', json.dumps(api))) == {"#/components/responses/Problem"}
+    names = [operation["operationId"] for path in api["paths"].values() for operation in path.values()]
+    assert len(set(names)) == len(names)
+    arguments = api["paths"]["/skill/move_arm"]["post"]["requestBody"]["content"]["application/json"][
+        "schema"
+    ]
+    assert (arguments["required"], arguments["additionalProperties"]) == (["x", "y", "z"], False)
+
+
+def test_the_client_and_the_docs_keep_up_with_the_daemon():
+    page = (ROOT / "docs" / "api.md").read_text()
+    for skill in REGISTRY:
+        assert callable(getattr(Client, skill.name))
+        assert all(f"`{name}`" in page for name in (skill.name, *skill.aliases))
+    for route in ROUTES:
+        assert f"`{route.method} {route.path.partition('{')[0]}" in page
