@@ -41,11 +41,14 @@ class Config(Struct, frozen=True):
     warnings: tuple[str, ...]
 
 
-class _File(Struct):
+class _Wiring(Struct):
     robot: str
+    buses: dict[str, str]
+
+
+class _File(_Wiring):
     grant: str
     calibration: str | dict[str, str]
-    buses: dict[str, str]
     version: Literal[1] = 1
     state_dir: str = "state"
     listen: str = "127.0.0.1:8900"
@@ -68,8 +71,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         return files.resolve(text, path.parent, f"{label}: `{printable(key)}`")
 
     robot = load_description(file.robot, file.body, path.parent, source=label)
-    buses = {name: str(locate(f"buses.{name}", device)) for name, device in file.buses.items()}
-    _check_buses(buses, robot, label)
+    buses = _buses(file.buses, robot, path, label)
     host, port = _listen(file.listen, label)
     state_dir = locate("state_dir", file.state_dir)
     # Not Path's methods: they raise where a parent folder is closed to the user who runs the check.
@@ -101,7 +103,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         path=str(path),
         description=robot,
         calibration=calibration,
-        buses={name: buses[name] for name in robot.buses},
+        buses=buses,
         state_dir=str(state_dir),
         host=host,
         port=port,
@@ -115,6 +117,27 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         allowed_hosts=tuple(_allowed_host(text, label) for text in file.allowed_hosts),
         warnings=tuple(dict.fromkeys(warnings)),
     )
+
+
+def load_wiring(path: str | os.PathLike[str]) -> tuple[Description, dict[str, str]]:
+    """Only the robot and its buses' devices: all that a halt needs, whatever else in the file is wrong."""
+    path = files.resolve(os.fspath(path), ".", "the config's path")
+    label = files.describe("config", path)
+    document = files.load(path, dict[str, Any], "config")
+    file = files.convert(
+        {key: document[key] for key in ("robot", "buses") if key in document}, _Wiring, label
+    )
+    robot = load_description(file.robot, {}, path.parent, source=label)
+    return robot, _buses(file.buses, robot, path, label)
+
+
+def _buses(named: dict[str, str], robot: Description, path: Path, label: str) -> dict[str, str]:
+    buses = {
+        name: str(files.resolve(device, path.parent, f"{label}: `{printable(f'buses.{name}')}`"))
+        for name, device in named.items()
+    }
+    _check_buses(buses, robot, label)
+    return {name: buses[name] for name in robot.buses}
 
 
 def _check_buses(buses: dict[str, str], robot: Description, label: str) -> None:

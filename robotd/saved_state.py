@@ -44,7 +44,9 @@ def recall(state_dir: Path, start_pose: tuple[float, float, float] | None) -> tu
     except FileNotFoundError:
         return None, at_boot
     except (OSError, msgspec.DecodeError) as error:
-        detail = f"{path} cannot be read ({error}), so an earlier stop may be lost. Check the robot, then reset."
+        detail = (
+            f"{path} cannot be read ({error}), so an earlier stop may be lost. Check the robot, then reset."
+        )
         return Cause("daemon.state_lost", detail), Pose()
 
     cause = saved.cause

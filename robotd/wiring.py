@@ -8,11 +8,17 @@ import json
 import os
 import signal
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+# Each process starts here, so that `-m` finds this very robotd and nothing from the owner's folder.
+IMPORT_ROOT = Path(__file__).resolve().parent.parent
+SHUTDOWN = "daemon.shutdown"  # the one stop that does not latch: control holds the robot and exits
 PING_PERIOD_S = 0.05
 # Control stops the robot when the gateway has been silent this long: /estop could not be heard.
 GATEWAY_DEADLINE_S = 0.4
+# Below the kernel's interrupt threads (50), which carry USB. A spinning loop cannot starve its guardian.
+CONTROL_PRIORITY, GUARDIAN_PRIORITY = 40, 45
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,8 @@ class ControlWiring:
     guardian_fd: int  # SOCK_SEQPACKET: a heartbeat out on every tick, a byte back for each
     ports: dict[str, int]  # bus name to descriptor; a bus that is unplugged has none
     cause: dict[str, str] | None  # start stopped, for this reason
-    pose: dict[str, Any] | None  # the last known `Pose`
+    pose: dict[str, Any]  # the last known `Pose`
+    pose_slack_ticks: int  # how far a wheel may have turned since, with the pose still good
 
 
 def stop_message(code: str, detail: str, request_id: int = 0) -> bytes:

@@ -1,0 +1,190 @@
+"""The last gate: every goal, speed and effort that control writes is made here.
+
+Callers say what they want and get back what the floors allow, or None for "send nothing".
+Slowing down is never refused. All values are in the servo's own units.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from firmware_limits.floors import MAX_LEAD_TICKS, TICKS_PER_DEGREE, Floors, derating
+from firmware_limits.latch import Latch
+from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant
+
+JAW_LEVER_M = 0.079  # hinge to pad centre, from the SO-101 drawings
+SPEED_STEP = 50  # the servo's speed register counts in these, tick/s
+# Rounding two successive goals to whole ticks can change a step by this much.
+_ROUNDING_TICKS = 2
+# A joint taking torque may be this far past its travel (5 degrees), and creeps back this gently.
+ARMING_SLACK_TICKS, _ARMING_SPEED, _ARMING_EFFORT = 57, 100, 150
+
+
+class Command(NamedTuple):
+    goal: int
+    speed: int
+    effort: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Axis:
+    """One servo as the gate sees it: its ranges, its latest reading and what it was last sent."""
+
+    travel: tuple[int, int] = (0, 4095)  # calibrated; the servo itself enforces it
+    allowed: tuple[int, int] = (0, 4095)  # inside the travel; a goal outside may only come closer
+    variant: Variant = TWELVE_VOLT
+    power_up_effort: int = FULL_DUTY
+    live: bool = False  # read on this tick, holding torque, and not restarted since it was set up
+    position: int = 0
+    speed: int = 0
+    voltage_v: float = 12.0
+    temperature_c: int = 0
+    goal: int = 0
+    step: int = 0  # how far the goal moved at the last write
+    goal_speed: int = 0
+    effort: int = 0
+
+
+class Wheelbase(NamedTuple):
+    """The base's forward, sideways (m/s) and turning (rad/s) speed per tick/s of each wheel."""
+
+    radius_m: float
+    twist_per_wheel: tuple[tuple[float, float, float], ...]
+
+
+def _clamp(value: float, low: float, high: float) -> float:
+    """NaN fails every comparison, and so gives `low`."""
+    return high if value > high else value if value > low else low
+
+
+class Gate:
+    def __init__(self, floors: Floors, rate_hz: int, wheelbase: Wheelbase | None) -> None:
+        self._floors = floors
+        self._rate_hz = rate_hz
+        self._wheelbase = wheelbase
+        ticks_per_s = floors.max_joint_speed_dps * TICKS_PER_DEGREE
+        self._joint_speed = int(ticks_per_s / SPEED_STEP) * SPEED_STEP  # never 0, which is unlimited
+        self._max_step = max(1, int(ticks_per_s / rate_hz))
+        self._max_rise = int(floors.max_joint_accel_dps2 * TICKS_PER_DEGREE / rate_hz**2) + _ROUNDING_TICKS
+        self._max_effort = floors.max_effort_pct * 10
+
+    def next_goal(self, axis: Axis, wanted: int) -> int:
+        """The goal nearest `wanted` within the range, speed, acceleration and lead floors."""
+        last, step = axis.goal, axis.step
+        if wanted > last:
+            reach = min(self._max_step, max(step, 0) + self._max_rise)
+            return max(last, min(wanted, last + reach, axis.allowed[1], axis.position + MAX_LEAD_TICKS))
+        reach = min(self._max_step, max(-step, 0) + self._max_rise)
+        return min(last, max(wanted, last - reach, axis.allowed[0], axis.position - MAX_LEAD_TICKS))
+
+    def joint(self, latch: Latch, axis: Axis, wanted: int, effort: float) -> Command | None:
+        if latch.state != "enabled" or not axis.live:
+            return None
+        effort = _clamp(effort, 0, self.joint_effort_limit(axis))
+        return self._send(axis, self.next_goal(axis, wanted), self._joint_speed, effort)
+
+    def gripper(self, latch: Latch, axis: Axis, wanted: int, effort: float) -> Command | None:
+        if latch.state != "enabled" or not axis.live:
+            return None
+        effort = _clamp(effort, 0, self.grip_effort_limit(axis))
+        return self._send(axis, self.next_goal(axis, wanted), self._joint_speed, effort)
+
+    def hold(self, axis: Axis, sag_ticks: int) -> Command | None:
+        """Keep a joint where it is, leading it by the sag that its load causes. Allowed in any state."""
+        low, high = axis.travel
+        if not axis.live or not low - ARMING_SLACK_TICKS <= axis.position <= high + ARMING_SLACK_TICKS:
+            return None  # further out, any goal would drive it to a limit
+        goal = _clamp(axis.position + _clamp(sag_ticks, -MAX_LEAD_TICKS, MAX_LEAD_TICKS), low, high)
+        command = self._send(axis, int(goal), self._joint_speed, axis.effort)
+        axis.step = 0
+        return command
+
+    def ease(self, axis: Axis, effort: float) -> int:
+        """An effort to write by itself, which gives no torque to a limp servo. It can only fall."""
+        axis.effort = self._unlike_power_up(axis, _clamp(effort, 0, axis.effort))
+        return axis.effort
+
+    def energise(self, axis: Axis) -> Command | None:
+        """The first goal for a limp joint: where it is, slowly and weakly in case that is wrong."""
+        low, high = axis.travel
+        if not low - ARMING_SLACK_TICKS <= axis.position <= high + ARMING_SLACK_TICKS:
+            return None
+        axis.goal = int(_clamp(axis.position, low, high))
+        effort = min(_ARMING_EFFORT, self.grip_effort_limit(axis))
+        return self._send(axis, axis.goal, min(_ARMING_SPEED, self._joint_speed), effort)
+
+    def wheels(
+        self, latch: Latch, axes: Sequence[Axis], speeds: Sequence[float], force_n: float
+    ) -> list[Command | None]:
+        """Wheel speeds, scaled down together so that the base keeps its course."""
+        if latch.state != "enabled" or not all(map(math.isfinite, speeds)):
+            speeds = [0.0] * len(axes)
+        share = self._speed_share(speeds)
+        rise = self._rim_ticks(self._floors.max_base_accel_mps2) / self._rate_hz + SPEED_STEP
+        for axis, speed in zip(axes, speeds, strict=True):
+            carried = abs(axis.goal_speed) if axis.goal_speed * speed > 0 else 0
+            share = min(share, (carried + (rise if axis.live else 0)) / max(abs(speed), 1))
+        return [
+            self._wheel(axis, int(speed * share / SPEED_STEP) * SPEED_STEP, force_n, len(axes))
+            if axis.live
+            else None
+            for axis, speed in zip(axes, speeds, strict=True)
+        ]
+
+    def brake(self, axis: Axis, wheel_count: int) -> Command:
+        """Zero for a servo known to be in wheel mode. Allowed in any state, even unread."""
+        return self._wheel(axis, 0, self._floors.max_base_force_n, wheel_count)
+
+    def _wheel(self, axis: Axis, speed: int, force_n: float, wheel_count: int) -> Command:
+        """Effort follows the measured speed, so a wheel that is held back loses its push at once.
+
+        The goal is ignored in wheel mode; should the servo have just restarted in position mode,
+        it keeps the wheel where it is.
+        """
+        assert self._wheelbase is not None
+        force_n = _clamp(force_n, 0, self._floors.max_base_force_n)
+        torque_nm = force_n / wheel_count * self._wheelbase.radius_m
+        effort = axis.variant.duty_for_torque(torque_nm, axis.voltage_v)
+        effort *= derating(self._floors, axis.temperature_c)
+        effort += axis.variant.duty_for_speed(abs(axis.speed), axis.voltage_v)
+        return self._send(axis, axis.position, speed, min(effort, FULL_DUTY))
+
+    def joint_effort_limit(self, axis: Axis) -> float:
+        """Derates by less than a gripper does, since a joint that is cut too far drops the arm."""
+        return self._max_effort * (1 + derating(self._floors, axis.temperature_c)) / 2
+
+    def grip_effort_limit(self, axis: Axis) -> float:
+        force_n = self._floors.max_grip_force_n * derating(self._floors, axis.temperature_c)
+        effort = axis.variant.duty_for_torque(force_n * JAW_LEVER_M, axis.voltage_v)
+        return min(self._max_effort, effort + axis.variant.duty_for_speed(abs(axis.speed), axis.voltage_v))
+
+    def _speed_share(self, speeds: Sequence[float]) -> float:
+        assert self._wheelbase is not None
+        vx = vy = omega = 0.0
+        for speed, (forward, sideways, turning) in zip(speeds, self._wheelbase.twist_per_wheel, strict=True):
+            vx, vy, omega = vx + speed * forward, vy + speed * sideways, omega + speed * turning
+        top_mps = self._floors.max_base_speed_mps
+        return 1 / max(
+            1,
+            math.hypot(vx, vy) / top_mps,
+            abs(omega) / self._floors.max_base_turn_radps,
+            max(map(abs, speeds)) / self._rim_ticks(top_mps),
+        )
+
+    def _rim_ticks(self, metres: float) -> float:
+        assert self._wheelbase is not None
+        return metres / self._wheelbase.radius_m * 4096 / math.tau
+
+    def _send(self, axis: Axis, goal: int, speed: int, effort: float) -> Command:
+        axis.step = goal - axis.goal
+        axis.goal = goal
+        axis.goal_speed = speed
+        axis.effort = self._unlike_power_up(axis, effort)
+        return Command(goal, speed, axis.effort)
+
+    @staticmethod
+    def _unlike_power_up(axis: Axis, effort: float) -> int:
+        """A restart reloads the power-up effort, so ours must differ for a restart to show."""
+        whole = int(effort)
+        return whole - 1 if whole == axis.power_up_effort and whole > 0 else whole

@@ -1,0 +1,1 @@
+"""Feetech STS3215 packets, registers and serial ports."""

@@ -1,0 +1,85 @@
+"""Feetech packets: `FF FF id length op params checksum`, with little-endian words.
+
+The loop uses only sync-read and sync-write. Both go to the broadcast id, which no servo replies
+from, so an adapter's echo of them can never pass for a reply.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+BROADCAST = 0xFE
+PING, READ, WRITE, RESET_TURNS, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x0A, 0x82, 0x83
+BYTE_S = 10e-6  # ten bits at 1 Mbaud
+_HEADER = b"\xff\xff"
+
+
+def packet(servo_id: int, op: int, params: bytes = b"") -> bytes:
+    body = bytes((servo_id, len(params) + 2, op)) + params
+    return _HEADER + body + bytes((~sum(body) & 0xFF,))
+
+
+def sync_read(ids: Iterable[int], address: int, length: int) -> bytes:
+    return packet(BROADCAST, SYNC_READ, bytes((address, length, *ids)))
+
+
+def sync_write(address: int, rows: Mapping[int, bytes]) -> bytes:
+    """Rows of equal length, by servo id."""
+    length = len(next(iter(rows.values())))
+    params = b"".join([bytes((servo_id,)) + row for servo_id, row in rows.items()])
+    return packet(BROADCAST, SYNC_WRITE, bytes((address, length)) + params)
+
+
+def sync_read_s(count: int, length: int) -> float:
+    """Wire time of a sync-read: the request, then a timed slot for each servo, mute or not."""
+    return (8 + count + count * (length + 9)) * BYTE_S
+
+
+def to_signed(word: int, sign_bit: int) -> int:
+    """Negatives carry a sign bit; they are not two's complement."""
+    return -(word & ((1 << sign_bit) - 1)) if word >> sign_bit & 1 else word
+
+
+def from_signed(value: int, sign_bit: int) -> int:
+    if abs(value) >> sign_bit:
+        raise ValueError(f"{value} does not fit in {sign_bit} bits and a sign")
+    return value if value >= 0 else -value | 1 << sign_bit
+
+
+@dataclass(slots=True)
+class Noise:
+    corrupt_replies: int = 0
+    stray_bytes: int = 0
+    echoes: int = 0
+
+
+def take_replies(data: bytes, length: int, replies: dict[int, bytes], noise: Noise) -> bytes:
+    """Put each sound reply of this data length into `replies`, as its status byte and data.
+
+    Returns the unfinished tail. A damaged packet is left one byte at a time, since its length
+    cannot be trusted and a sound reply may begin inside it.
+    """
+    at, size = 0, len(data)
+    while at < size:
+        start = data.find(_HEADER, at)
+        if start < 0:
+            start = size - 1 if data[-1] == 0xFF else size
+        noise.stray_bytes += start - at
+        if start + 4 > size:
+            return data[start:]
+        servo_id, declared = data[start + 2], data[start + 3]
+        end = start + 4 + declared
+        sound = declared >= 2 and end <= size and sum(data[start + 2 : end]) & 0xFF == 0xFF
+        expected = servo_id < BROADCAST and declared == length + 2
+        if expected and end > size:
+            return data[start:]
+        if sound and expected:
+            replies[servo_id] = data[start + 4 : end - 1]
+            at = end
+        elif sound and servo_id == BROADCAST and data[start + 4] in (SYNC_READ, SYNC_WRITE):
+            noise.echoes += 1
+            at = end
+        else:
+            noise.corrupt_replies += expected
+            noise.stray_bytes += 1
+            at = start + 1
+    return b""

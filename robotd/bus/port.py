@@ -1,0 +1,75 @@
+"""Opening a serial port so that robotd is its only user."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import termios
+from pathlib import Path
+
+import serial
+
+from robotd.errors import SetupError
+
+BAUD = 1_000_000
+
+
+class PortBusyError(SetupError):
+    pass
+
+
+def open_port(bus: str, path: str, *, share: bool = False) -> int:
+    """A locked, non-blocking descriptor at 1 Mbaud.
+
+    With `share`, a program that holds the port without a lock is no obstacle: a stop must get through.
+    """
+    device = os.path.realpath(path)
+    if not share and (holder := _holder(device)):
+        raise _busy(bus, path, holder)
+    try:
+        port = serial.Serial(path, BAUD, timeout=0, exclusive=True)
+    except (serial.SerialException, termios.error, OSError) as error:
+        raise _explain(bus, path, error, _holder(device)) from None
+    with port:
+        with contextlib.suppress(ValueError):  # only some adapters have a latency timer to shorten
+            port.set_low_latency_mode(True)
+        # This keeps out programs that ignore locks. On a pseudo-terminal the flag would outlive
+        # us, and lock out our own next start.
+        if not device.startswith("/dev/pts/"):
+            fcntl.ioctl(port.fileno(), termios.TIOCEXCL)
+        return os.dup(port.fileno())
+
+
+def _holder(device: str) -> str | None:
+    """Another process with the device open, among those that this user may look into."""
+    for process in Path("/proc").glob("[0-9]*"):
+        links = set()
+        with contextlib.suppress(OSError):
+            for fd in (process / "fd").iterdir():
+                with contextlib.suppress(OSError):
+                    links.add(str(fd.readlink()))
+            # Whoever holds a pseudo-terminal's master is the far end of the wire, not a rival.
+            far_end = device.startswith("/dev/pts/") and any(link.endswith("/ptmx") for link in links)
+            if device in links and not far_end and int(process.name) != os.getpid():
+                return f"process {process.name} ({(process / 'comm').read_text().strip()!r})"
+    return None
+
+
+def _busy(bus: str, path: str, holder: str | None) -> SetupError:
+    return PortBusyError(
+        f"buses.{bus}: {path} is already in use by {holder or 'another program'}. "
+        "End that program first; if it is robotd, `robotd stop` stops the robot."
+    )
+
+
+def _explain(bus: str, path: str, error: Exception, holder: str | None) -> SetupError:
+    number = getattr(error, "errno", None)
+    if number in (errno.EAGAIN, errno.EBUSY):
+        return _busy(bus, path, holder)
+    if number == errno.ENOENT:
+        advice = "does not exist. Plug the adapter in, or correct the path (see `ls /dev/serial/by-id`)."
+    elif number == errno.EACCES:
+        advice = "may not be opened by this user. Add the user to the dialout group, and log in again."
+    else:
+        advice = f"cannot be used as a serial port ({error}). Check the path and the adapter."
+    return SetupError(f"buses.{bus}: {path} {advice}")

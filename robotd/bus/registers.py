@@ -1,0 +1,79 @@
+"""The STS3215 registers that robotd reads on every tick, and those it moves a servo with."""
+
+import struct
+from typing import NamedTuple
+
+from robotd.bus.packets import from_signed, to_signed
+
+SETTINGS_LENGTH = 40  # registers 0 to 39 are EEPROM
+MODEL, MAX_VOLTAGE, MIN_VOLTAGE, POWER_UP_EFFORT, PHASE, OFFSET, MODE = 3, 14, 15, 16, 18, 31, 33
+TRAVEL = (9, 11)
+TORQUE, ACCELERATION, GOAL, GOAL_SPEED, EFFORT, LOCK = 40, 41, 42, 46, 48, 55
+FEEDBACK_LENGTH = 31  # registers 40 to 70
+
+_FEEDBACK = struct.Struct("<BBH2xHH6xHHHBBxBxHH")
+_COMMAND = struct.Struct("<HHHH")
+_FAULTS = {1: "voltage", 2: "encoder", 4: "heat", 8: "current", 32: "overload"}
+AMPS_PER_UNIT = 0.0065
+
+
+class Feedback(NamedTuple):
+    torque: int
+    acceleration: int
+    goal: int
+    goal_speed: int
+    effort: int
+    position: int
+    speed: int
+    load: int  # size of the duty, in 0.1%; nobody has confirmed what its sign bit means
+    voltage_dv: int
+    temperature_c: int
+    status: int
+    target: int  # where the servo's own ramp has got to
+    current: int
+
+
+def decode_feedback(reply: bytes) -> Feedback:
+    """From a reply's status byte and data, which ends with registers 40 to 70."""
+    torque, accel, goal, goal_speed, effort, position, speed, load, volts, heat, status, target, current = (
+        _FEEDBACK.unpack_from(reply, len(reply) - FEEDBACK_LENGTH)
+    )
+    return Feedback(
+        torque,
+        accel,
+        goal if goal < 0x8000 else 0x8000 - goal,
+        goal_speed if goal_speed < 0x8000 else 0x8000 - goal_speed,
+        effort,
+        position if position < 0x8000 else 0x8000 - position,
+        speed if speed < 0x8000 else 0x8000 - speed,
+        load & 0x3FF,
+        volts,
+        heat,
+        status | reply[0],
+        target if target < 0x8000 else 0x8000 - target,
+        current & 0x7FFF,
+    )
+
+
+def encode_command(goal: int, speed: int, effort: int) -> bytes:
+    """Registers 42 to 49 in one write: a second one could cancel it, and no goal lacks its effort.
+
+    Register 41 is left out on purpose. It is set once, so finding it cleared reveals a restart.
+    """
+    return _COMMAND.pack(goal, 0, from_signed(speed, 15), effort)
+
+
+def word(value: int) -> bytes:
+    return value.to_bytes(2, "little")
+
+
+def word_at(settings: bytes, address: int) -> int:
+    return settings[address] | settings[address + 1] << 8
+
+
+def homing_offset(settings: bytes) -> int:
+    return to_signed(word_at(settings, OFFSET), 11)
+
+
+def fault_names(status: int) -> tuple[str, ...]:
+    return tuple(_FAULTS.get(1 << bit, f"bit {bit}") for bit in range(8) if status >> bit & 1)

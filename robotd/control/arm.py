@@ -1,0 +1,331 @@
+"""One arm on one tick: follow the path, make up for sag, stay inside the grant, give way to contact.
+
+The reference is where the arm should be. A servo only pushes in proportion to its error, so the
+goal on the wire leads the reference by the sag that the load causes. Both are checked against the
+grant: the arm is at the reference now, and would go to the goal if its load fell away.
+"""
+
+import math
+from bisect import bisect_right
+
+from robotd.body.kinematics import JOINTS, tip
+from robotd.control import force
+from robotd.control.envelope import Envelope, allowance_for, no_way_back, worsened
+from robotd.control.frame import Frame, end, next_rate
+from robotd.control.messages import ArmPath, Pose
+from robotd.control.state import ArmState, Job, Joints, Servo
+from robotd.errors import Refusal
+
+RECOVERY_SPEED_MPS = 0.05  # outside the envelope
+RECOVERY_RATE = 0.4
+UNGRANTED_FORCE_N = 10.0  # for an arm that the ceiling does not name, which can only ever hold still
+_LAG_S = 0.06  # how far a healthy joint trails its reference; measured on the simulator
+_LEARNING_PER_S = 3.0  # faster than about 6 rings with a loaded arm's own resonance
+_LEAD_SPEED_RADPS = 0.25
+_MAX_LEARNED_RAD = 0.2
+_TICK_RAD = math.tau / 4096
+# The path slows as the gripper or a joint falls behind by the first figure, and waits at the second.
+_STRAY_M, _STRAY_RAD = (0.012, 0.024), (math.radians(3), math.radians(6))
+_STALL_S = 0.6
+_YIELD_S = 0.4
+_SETTLE_S = 1.5
+_ARRIVED_M, _ARRIVED_RAD = 0.003, math.radians(0.7)
+_CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
+
+
+def adopt(frame: Frame, name: str) -> None:
+    """Take the arm as it is found, keeping whatever lead its goals have, so that nothing moves."""
+    motors = frame.robot.body.arms[name].motors[:5]
+    limits = frame.robot.config.grant.arms.get(name)
+    arm = frame.state.arms[name] = ArmState(max_force_n=limits.max_force_n if limits else UNGRANTED_FORCE_N)
+    _rebase(frame, arm, frame.servos(motors))
+    arm.unloaded = list(arm.learned)
+
+
+def _rebase(frame: Frame, arm: ArmState, servos: list[Servo]) -> None:
+    scales = frame.robot.scales
+    arm.reference = arm.ahead = tuple(frame.angle(servo.name) for servo in servos)
+    arm.recent = [arm.reference] * round(_LAG_S / frame.robot.period_s)
+    force.refresh_model(arm, arm.reference)
+    arm.lead = [scales[s.name].to_rad(s.goal) - q for s, q in zip(servos, arm.reference, strict=True)]
+    _forget_unused_lead(arm, servos)
+
+
+def begin(frame: Frame, job: Job, path: ArmPath) -> None:
+    """Raises Refusal, having changed nothing."""
+    name, arm, envelope = path.arm, frame.state.arms[path.arm], frame.envelope(job)
+    limits = envelope.grant.arms.get(name)
+    if limits is None:
+        raise Refusal("grant.limb", f"The grant does not cover the {name} arm.")
+    if arm.job or arm.yielding_s:
+        raise Refusal("limb.busy", f"The {name} arm is still moving. Wait for it, or end its motion.")
+    times = path.times_s
+    if (
+        not 2 <= len(times) == len(path.waypoints)
+        or not math.isfinite(sum(times) + sum(map(sum, path.waypoints)))
+        or times[0] != 0
+        or any(map(float.__ge__, times, times[1:]))
+    ):
+        raise Refusal("motion.malformed", "The path has no usable waypoints and times.")
+    if max(abs(a - b) for a, b in zip(path.waypoints[0], arm.reference, strict=True)) > _TICK_RAD:
+        raise Refusal("motion.stale", f"The {name} arm moved while this was planned. Send the command again.")
+    require_pose(envelope, frame.state.pose)
+
+    world, jaw = frame.world(ahead=True), frame.jaw(name)
+    breaches = envelope.arm_breaches(name, (*arm.reference, jaw), world, "ahead")
+    finish = envelope.arm_breaches(name, (*path.waypoints[-1], jaw), world, "finish")
+    if key := no_way_back(breaches, finish):
+        raise envelope.refusal(key, f"The {name} arm would")
+    motors = frame.robot.body.arms[name].motors[:5]
+    goal = (*(frame.robot.scales[motor].to_rad(frame.state.servos[motor].goal) for motor in motors), jaw)
+    arm.goal_allowance = allowance_for(envelope.arm_breaches(name, goal, world, "goal", 0.0))
+    arm.allowance = allowance_for(breaches)
+    arm.grant, arm.max_force_n, arm.job = job.start.grant, limits.max_force_n, job
+
+
+def require_pose(envelope: Envelope, pose: Pose) -> None:
+    if envelope.needs_pose and not pose.known:
+        raise Refusal(
+            "pose.unknown",
+            "The grant has keep-outs on the floor, and the robot does not know where it stands. "
+            "The operator can tell it with `robotd pose X Y HEADING`.",
+        )
+
+
+def advance(frame: Frame, name: str) -> None:
+    robot, arm = frame.robot, frame.state.arms[name]
+    servos = frame.servos(robot.body.arms[name].motors[:5])
+    job = arm.job
+    if job:
+        frame.check_time(job)
+    if not all([servo.live for servo in servos]):
+        # Moving the other joints alone would take the arm off its checked path.
+        arm.skipped += 1
+        if arm.skipped > 2:
+            for servo in servos:
+                servo.step = 0
+            if job:
+                job.rate = 0.0
+        return
+    arm.skipped = 0
+    scales = [robot.scales[servo.name] for servo in servos]
+    measured = tuple(
+        [(s.position - k.zero_tick) * k.rad_per_tick for s, k in zip(servos, scales, strict=True)]
+    )
+    arm.model_age += 1
+    if arm.model_age >= 5:
+        arm.model_age = 0
+        force.refresh_model(arm, measured)
+    force.estimate(arm, servos, [1 if k.rad_per_tick > 0 else -1 for k in scales], robot.period_s)
+    errors = [a - b for a, b in zip(arm.recent[0], measured, strict=True)]
+
+    before = arm.reference
+    if arm.yielding_s:
+        arm.yielding_s = max(0.0, arm.yielding_s - robot.period_s)
+        if not arm.yielding_s:
+            _rebase(frame, arm, servos)
+    elif job:
+        _follow(frame, name, job, measured, errors)
+    if arm.grant is not None and not arm.yielding_s:
+        _learn(frame, arm, servos, errors)
+    arm.recent.append(arm.reference)
+    oldest = arm.recent.pop(0)
+
+    goals = _goals(frame, name, servos, moved=arm.reference != before)
+    gate, latch, rate_hz = robot.gate, frame.state.latch, robot.config.rate_hz
+    for joint, servo in enumerate(servos):
+        now = arm.reference[joint]
+        speed = max(abs(now - before[joint]), abs(now - oldest[joint]) / len(arm.recent)) * rate_hz
+        frame.send(
+            servo, gate.joint(latch, servo, goals[joint], force.effort(robot, arm, servo, joint, speed))
+        )
+
+    if job and job.ending and not job.rate and not arm.yielding_s and arm.recent[0] == arm.reference:
+        frame.answer(job.start.id, *job.ending)
+        arm.job, arm.ahead = None, arm.reference
+
+
+def give_way(frame: Frame, name: str, code: str, detail: str) -> None:
+    """Stop pushing: stay where the arm has got to, with only the lead that it needed in free air."""
+    arm = frame.state.arms[name]
+    arm.reference = arm.ahead = tuple(map(frame.angle, frame.robot.body.arms[name].motors[:5]))
+    arm.recent = [arm.reference] * len(arm.recent)
+    arm.learned = list(arm.unloaded)
+    arm.yielding_s = _YIELD_S
+    if arm.job:
+        arm.job.rate = 0.0
+        end(arm.job, "stalled", code, detail)
+
+
+def resting_lead(arm: ArmState, servo: Servo, joint: int) -> float:
+    """The lead that holds this joint's load, without what it has built up against an obstacle."""
+    if arm.grant is None:
+        return arm.lead[joint]
+    return force.sag_rad(servo, arm.gravity_nm[joint]) + arm.unloaded[joint]
+
+
+def _at(path: ArmPath, progress_s: float) -> Joints:
+    times = path.times_s
+    after = bisect_right(times, progress_s)
+    if after >= len(times):
+        return path.waypoints[-1]
+    share = (progress_s - times[after - 1]) / (times[after] - times[after - 1])
+    a0, a1, a2, a3, a4 = path.waypoints[after - 1]
+    b0, b1, b2, b3, b4 = path.waypoints[after]
+    return (
+        a0 + share * (b0 - a0),
+        a1 + share * (b1 - a1),
+        a2 + share * (b2 - a2),
+        a3 + share * (b3 - a3),
+        a4 + share * (b4 - a4),
+    )
+
+
+def _pace(arm: ArmState, errors: list[float]) -> float:
+    """1 while the arm keeps up with its path, falling to 0 as it strays."""
+    x = y = z = 0.0
+    for error, column in zip(errors, arm.columns, strict=True):
+        x, y, z = x + error * column[0], y + error * column[1], z + error * column[2]
+    by_gripper = (_STRAY_M[1] - math.hypot(x, y, z)) / (_STRAY_M[1] - _STRAY_M[0])
+    by_joint = (_STRAY_RAD[1] - max(map(abs, errors))) / (_STRAY_RAD[1] - _STRAY_RAD[0])
+    return max(0.0, min(1.0, by_gripper, by_joint))
+
+
+def _follow(frame: Frame, name: str, job: Job, measured: Joints, errors: list[float]) -> None:
+    robot, arm, path = frame.robot, frame.state.arms[name], job.start.motion
+    assert isinstance(path, ArmPath)
+    dt_s, length_s = robot.period_s, path.times_s[-1]
+    if arm.force_n > force.contact_threshold_n(arm.max_force_n, moving=job.rate > 0):
+        detail = (
+            f"The {name} arm met about {arm.force_n:.0f} N (estimated; the grant allows {arm.max_force_n:g} N) "
+            "and gave way. Clear what it touched, or move it away from it."
+        )
+        give_way(frame, name, "arm.contact", detail)
+        return
+    pace = _pace(arm, errors)
+    job.lagging_s = job.lagging_s + dt_s if pace < 0.3 else 0.0
+    if job.lagging_s > _STALL_S:
+        give_way(frame, name, "arm.stalled", _behind(name, errors))
+        return
+    if job.progress_s >= length_s:
+        job.rate = 0.0
+        _settle(frame, name, job, measured, errors)
+        return
+
+    envelope = frame.envelope(job)
+    top_mps = envelope.grant.arms[name].max_velocity_mps
+    if arm.allowance:
+        top_mps, pace = min(top_mps, RECOVERY_SPEED_MPS), min(pace, RECOVERY_RATE)
+    if envelope.needs_pose and not frame.state.pose.known:
+        end(job, "killed", "pose.unknown", "The robot lost its pose, so its keep-outs cannot be placed.")
+    rate = next_rate(job, length_s, robot.ramp_s, dt_s, pace)
+    wanted = _at(path, job.progress_s + rate * dt_s)
+    excess = math.dist(tip(wanted), tip(arm.reference)) / dt_s / max(top_mps, 1e-9)
+    if excess > 1:
+        rate /= excess
+    if not job.ending:
+        # Look at where braking from here would end, so that a bound is seen while there is time.
+        ahead = _at(path, job.progress_s + rate * dt_s + rate * rate * robot.ramp_s / 4)
+        breaches = envelope.arm_breaches(name, (*ahead, frame.jaw(name)), frame.world(ahead=True), "ahead")
+        if key := worsened(breaches, arm.allowance):
+            refusal = envelope.refusal(key, f"The {name} arm was braked, or it would")
+            end(job, "killed", refusal.code, refusal.detail)
+            rate = min(rate, next_rate(job, length_s, robot.ramp_s, dt_s))
+        else:
+            arm.ahead, arm.allowance = ahead, allowance_for(breaches, arm.allowance)
+    job.rate = rate
+    job.progress_s = min(length_s, job.progress_s + rate * dt_s)
+    arm.reference = _at(path, job.progress_s)
+
+
+def _behind(name: str, errors: list[float]) -> str:
+    error, joint = max((abs(error), joint) for joint, error in enumerate(errors))
+    return (
+        f"The {name} arm's {JOINTS[joint]} stopped following, {math.degrees(error):.1f} degrees behind, "
+        "so the arm stopped pushing. Free it, or lighten its load."
+    )
+
+
+def _settle(frame: Frame, name: str, job: Job, measured: Joints, errors: list[float]) -> None:
+    """The path has been played. Only feedback can say whether the arm is there."""
+    arm = frame.state.arms[name]
+    job.settling_s += frame.robot.period_s
+    if job.ending or arm.recent[0] != arm.reference:
+        return
+    off_m, off_rad = math.dist(tip(measured), tip(arm.reference)), max(map(abs, errors))
+    still = all(abs(servo.speed) <= 50 for servo in frame.servos(frame.robot.body.arms[name].motors[:5]))
+    out_of_time = job.settling_s > _SETTLE_S
+    if (still and off_m <= _ARRIVED_M and off_rad <= _ARRIVED_RAD) or (
+        out_of_time and off_m <= _CLOSE_ENOUGH_M and off_rad <= _CLOSE_ENOUGH_RAD
+    ):
+        end(job, "reached", None, f"The {name} gripper is {off_m * 1000:.0f} mm from its target.")
+    elif out_of_time:
+        detail = (
+            f"The {name} gripper came to rest {off_m * 1000:.0f} mm from its target. Something holds it back, "
+            "or its load needs a goal beyond the grant's edge. Try a point further inside."
+        )
+        give_way(frame, name, "arm.stalled", detail)
+
+
+def _learn(frame: Frame, arm: ArmState, servos: list[Servo], errors: list[float]) -> None:
+    """Lean on each joint until its error is gone, but never wind up against an obstacle."""
+    dt_s = frame.robot.period_s
+    threshold_n = force.contact_threshold_n(arm.max_force_n, moving=False)
+    if arm.job is None and arm.force_n > 0.6 * threshold_n:
+        return
+    deadband = (1.5 if arm.job else 3.5) * _TICK_RAD
+    free = arm.force_n < max(3.0, 0.35 * threshold_n) and max(map(abs, errors)) < _STRAY_RAD[0] / 2
+    learned, unloaded = arm.learned, arm.unloaded
+    for joint, error in enumerate(errors):
+        servo = servos[joint]
+        if abs(error) > deadband:
+            assert servo.feedback is not None
+            if servo.feedback.load < servo.effort - 5 or error * arm.lead[joint] < 0:
+                grown = learned[joint] + _LEARNING_PER_S * dt_s * error
+                learned[joint] = max(-_MAX_LEARNED_RAD, min(_MAX_LEARNED_RAD, grown))
+        if free:
+            unloaded[joint] += (learned[joint] - unloaded[joint]) * dt_s / 0.3
+
+
+def _goals(frame: Frame, name: str, servos: list[Servo], moved: bool) -> list[int]:
+    """Reference plus lead, in ticks, exactly as the gate will let it out and inside the grant."""
+    robot, arm = frame.robot, frame.state.arms[name]
+    last = [servo.goal for servo in servos]
+    if arm.grant is None and not arm.yielding_s:
+        return last
+    step = math.inf if arm.yielding_s else _LEAD_SPEED_RADPS * robot.period_s
+    leads = [
+        lead + max(-step, min(step, force.sag_rad(servo, torque_nm) + learned - lead))
+        for servo, lead, torque_nm, learned in zip(servos, arm.lead, arm.gravity_nm, arm.learned, strict=True)
+    ]
+    scales, next_goal = [robot.scales[servo.name] for servo in servos], robot.gate.next_goal
+    for share in (1.0, 0.9, 0.6, 0.0) if moved else (1.0,):
+        goals = [
+            next_goal(servo, round(scale.zero_tick + (q + share * lead) / scale.rad_per_tick))
+            for servo, scale, q, lead in zip(servos, scales, arm.reference, leads, strict=True)
+        ]
+        if goals != last and not arm.yielding_s:
+            assert arm.grant is not None
+            q = [(goal - k.zero_tick) * k.rad_per_tick for goal, k in zip(goals, scales, strict=True)]
+            q.append(frame.jaw(name))
+            breaches = frame.envelopes.get(arm.grant).arm_breaches(
+                name, q, frame.world(ahead=False), "goal", 0.0
+            )
+            if worsened(breaches, arm.goal_allowance):
+                continue
+            arm.goal_allowance = allowance_for(breaches, arm.goal_allowance)
+        arm.lead = leads if share == 1 else [share * lead for lead in leads]
+        if share < 1:
+            _forget_unused_lead(arm, servos)
+        return goals
+    # No new goal is inside the grant. The last one stands, and a path that outruns it will stall.
+    arm.lead = [k.to_rad(goal) - q for goal, k, q in zip(last, scales, arm.reference, strict=True)]
+    _forget_unused_lead(arm, servos)
+    return last
+
+
+def _forget_unused_lead(arm: ArmState, servos: list[Servo]) -> None:
+    arm.learned = [
+        lead - force.sag_rad(servo, torque_nm)
+        for servo, lead, torque_nm in zip(servos, arm.lead, arm.gravity_nm, strict=True)
+    ]

@@ -1,0 +1,305 @@
+"""The base on one tick: ramp the wheels together, brake in time, and stop pushing when held back."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from robotd.body.kinematics import tip
+from robotd.control import arm as arms
+from robotd.control import force, route
+from robotd.control.envelope import World, travel_m
+from robotd.control.frame import Frame, end
+from robotd.control.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity
+from robotd.control.state import BaseState, Job, Servo
+from robotd.errors import Refusal
+
+# Above this share of its free speed a wheel has no torque left to keep pace with its partner.
+_USABLE_SPEED = 0.82
+# The base slows from full speed to this share as a gripper goes from the first reach to the second.
+_REACHING_SHARE, _REACH_M = 0.6, (0.33, 0.42)
+_ROLLING_N = 6.0  # floor and gearboxes; measured on the simulator
+_SPEEDING_UP_N = 12.0  # the robot's mass and the gearboxes' inertia at the planned acceleration
+_SLIP_N, _SLIP_S = 14.0, 0.6  # pushing this hard for this long, with wheels turning, is no rolling
+_BLOCKED_S = 0.25
+_RELAX_S = 0.4
+_LOCKOUT_S = 1.0  # a stream may not push the same way again until it has let go for this long
+
+
+def _metres_per_tick(frame: Frame) -> float:
+    assert frame.robot.body.base is not None
+    return frame.robot.body.base.wheel_radius_m * math.tau / 4096
+
+
+def _reaching(frame: Frame) -> float:
+    """0 with the arms folded, rising to 1 as either is held out."""
+    reach_m = max([math.hypot(*tip(arm.ahead)[:2]) for arm in frame.state.arms.values()], default=0.0)
+    return max(0.0, min(1.0, (reach_m - _REACH_M[0]) / (_REACH_M[1] - _REACH_M[0])))
+
+
+def _top_ticks(wheels: Sequence[Servo]) -> float:
+    return _USABLE_SPEED * min([w.variant.free_ticks_per_s_per_v * w.voltage_v for w in wheels])
+
+
+def top_speeds(frame: Frame, reaching: float | None = None) -> tuple[float, float]:
+    """In m/s and rad/s: the floors, less what a weak supply or an extended arm takes away."""
+    floors = frame.robot.floors
+    share = 1 - (1 - _REACHING_SHARE) * (_reaching(frame) if reaching is None else reaching)
+    rim_mps = _top_ticks(frame.servos(frame.robot.wheels)) * _metres_per_tick(frame)
+    return min(floors.max_base_speed_mps, rim_mps) * share, floors.max_base_turn_radps * share
+
+
+def begin(frame: Frame, job: Job, motion: DriveTo | DriveVelocity) -> None:
+    """Raises Refusal. A refused stream also ends the one before it, which its sender has withdrawn."""
+    state, base = frame.state, frame.state.base
+    if frame.envelope(job).grant.base is None or frame.robot.drive is None:
+        raise Refusal("grant.limb", "The grant does not cover the base.")
+    streamed = isinstance(motion, DriveVelocity)
+    if isinstance(motion, DriveVelocity):
+        numbers = [motion.vx, motion.vy, motion.omega]
+        job.start = replace(job.start, deadline_s=min(job.start.deadline_s, state.now_s + STREAM_LIFETIME_S))
+    else:
+        numbers = [motion.x, motion.y, motion.heading or 0.0, motion.speed_mps]
+    if not all(map(math.isfinite, numbers)):
+        raise Refusal("motion.malformed", "The base needs finite numbers.")
+    if not state.pose.known and not (streamed and job.start.operator):
+        raise unknown_pose()
+    try:
+        if streamed and not _admit_stream(frame, job):
+            return
+    except Refusal:
+        if base.job and base.job.start.owner == job.start.owner and _is_stream(base.job):
+            end(base.job, "killed", None, "")
+        raise
+    if base.job and not base.job.answered:
+        ending = base.job.ending or ("killed", "motion.replaced", "A newer command took the base.")
+        frame.answer(base.job.start.id, *ending)
+    base.job, base.phase = job, route.FACE
+    if streamed:
+        job.answered = True
+        frame.answer(
+            job.start.id, "accepted", None, "Driving until this command lapses; send it again to go on."
+        )
+
+
+def unknown_pose() -> Refusal:
+    return Refusal(
+        "pose.unknown",
+        "The robot does not know where it stands, so only the operator may drive it, at a creep. "
+        "The operator can tell it with `robotd pose X Y HEADING`.",
+    )
+
+
+def _is_stream(job: Job) -> bool:
+    return isinstance(job.start.motion, DriveVelocity)
+
+
+def _admit_stream(frame: Frame, job: Job) -> bool:
+    base, now_s = frame.state.base, frame.state.now_s
+    wanted = _wanted(frame, job, _reaching(frame))
+    same_way = sum(a * b for a, b in zip(wanted, base.stalled_along, strict=False)) > 0
+    if now_s < base.stalled_until_s and same_way:
+        base.stalled_until_s = now_s + _LOCKOUT_S
+        detail = "The base is held back in that direction. Drive another way, or pause for a second first."
+        frame.answer(job.start.id, "stalled", "base.blocked", detail)
+        return False
+    if key := _forbidden(frame, job, wanted):
+        refusal = frame.envelope(job).refusal(key, "At this speed the base would")
+        raise Refusal(refusal.code, f"{refusal.detail} Slow down, or drive another way.")
+    return True
+
+
+def _world(frame: Frame) -> World:
+    """The arms as they are, with room for as far as they may yet move before they could rest."""
+    now, ahead = frame.world(ahead=False), frame.world(ahead=True)
+    swing_m = max([travel_m(q, ahead.arms[name]) for name, q in now.arms.items()], default=0.0)
+    return World(now.arms, now.pose, swing_m)
+
+
+def _forbidden(frame: Frame, job: Job, wheels: Sequence[float]) -> str | None:
+    assert frame.robot.drive is not None
+    if not frame.state.pose.known or not any(wheels):
+        return None
+    rim_mps = max(map(abs, wheels)) * _metres_per_tick(frame)
+    envelope = frame.envelope(job)
+    world = _world(frame) if envelope.needs_pose else World({}, frame.state.pose)
+    return route.forbidden_twist(envelope, world, frame.robot.drive.to_twist(wheels), rim_mps)
+
+
+def _wanted(frame: Frame, job: Job, reaching: float) -> tuple[float, ...]:
+    """The wheel speeds that this motion asks for, scaled together to fit every limit."""
+    robot, state, motion, envelope = frame.robot, frame.state, job.start.motion, frame.envelope(job)
+    assert robot.drive and robot.body.base and envelope.grant.base
+    if isinstance(motion, DriveTo):
+        state.base.phase, twist = route.steer(motion, state.base.phase, state.pose, robot.body.base.axle_x_m)
+    else:
+        assert isinstance(motion, DriveVelocity)
+        twist = (motion.vx, motion.vy, motion.omega)
+    wheels = robot.drive.to_wheels(*twist)
+    vx, vy, omega = robot.drive.to_twist(wheels)
+    top_mps, top_radps = top_speeds(frame, reaching)
+    # The grant's speed also bounds a turn on the spot, as the speed of the cart's corners.
+    top_mps = min(top_mps, envelope.grant.base.max_speed_mps)
+    top_radps = min(top_radps, envelope.grant.base.max_speed_mps / route.TURNING_RADIUS_M)
+    world = frame.world(ahead=False) if envelope.needs_pose else World({}, state.pose)
+    if not state.pose.known or route.is_outside(envelope, world):
+        top_mps, top_radps = min(top_mps, route.CREEP_MPS), min(top_radps, route.CREEP_RADPS)
+    excess = max(
+        1.0,
+        math.hypot(vx, vy) / max(top_mps, 1e-12),
+        abs(omega) / max(top_radps, 1e-12),
+        max(map(abs, wheels)) / _top_ticks(frame.servos(robot.wheels)),
+    )
+    return tuple([speed / excess for speed in wheels])
+
+
+def _ramp(frame: Frame, wanted: Sequence[float]) -> tuple[float, ...]:
+    now = frame.state.base.wheels
+    slowing = all([abs(b) <= abs(a) and a * b >= 0 for a, b in zip(now, wanted, strict=True)])
+    rate_mps2 = route.BRAKING_MPS2 if slowing else 0.75 * frame.robot.floors.max_base_accel_mps2
+    step = rate_mps2 * frame.robot.period_s / _metres_per_tick(frame)
+    furthest = max([abs(b - a) for a, b in zip(now, wanted, strict=True)])
+    if furthest <= step:
+        return tuple(wanted)
+    return tuple([a + (b - a) * step / furthest for a, b in zip(now, wanted, strict=True)])
+
+
+def advance(frame: Frame) -> None:
+    robot, state, base = frame.robot, frame.state, frame.state.base
+    assert robot.drive is not None
+    wheels, job, rest = frame.servos(robot.wheels), base.job, (0.0,) * len(robot.wheels)
+    if job:
+        frame.check_time(job)
+        if not state.pose.known and not (_is_stream(job) and job.start.operator):
+            end(job, "killed", "pose.unknown", unknown_pose().detail)
+    if not all([wheel.live for wheel in wheels]):
+        base.skipped += 1
+        if base.skipped > 3 and any(base.wheels):  # no odometry, so no idea how near a bound is
+            base.wheels = rest
+            for wheel in wheels:
+                frame.commands[wheel.name] = robot.gate.brake(wheel, len(wheels))
+        return
+    base.skipped = 0
+    reaching = _reaching(frame)
+    if job or any(base.wheels):
+        _watch(frame, wheels)
+    speeds = _ramp(frame, rest)
+    if job and not job.ending and not base.relax_s:
+        faster = _ramp(frame, _wanted(frame, job, reaching))
+        if key := _forbidden(frame, job, faster):
+            refusal = frame.envelope(job).refusal(key, "The base was braked, or it would")
+            end(job, "killed", refusal.code, refusal.detail)
+        else:
+            speeds = faster
+    speeding_up = max(map(abs, speeds)) > max(map(abs, base.wheels))
+    base.wheels = speeds
+    base.relax_s = max(0.0, base.relax_s - robot.period_s)
+
+    force_n = _force_limit_n(frame, reaching, speeding_up)
+    for wheel, command in zip(wheels, robot.gate.wheels(state.latch, wheels, speeds, force_n), strict=True):
+        frame.send(wheel, command)
+    if job and not any(speeds):
+        _finish(frame, job, wheels)
+
+
+def sweep_m(frame: Frame) -> float:
+    """How far any part of the robot could be carried before the base came to rest."""
+    wheels, drive = frame.state.base.wheels, frame.robot.drive
+    if drive is None or not any(wheels):
+        return 0.0
+    vx, vy, omega = drive.to_twist(wheels)
+    time_s = route.braking_time_s(max(map(abs, wheels)) * _metres_per_tick(frame))
+    return (math.hypot(vx, vy) + 0.7 * abs(omega)) * time_s
+
+
+def _force_limit_n(frame: Frame, reaching: float, speeding_up: bool) -> float:
+    """An arm held straight out cannot feel a push along itself, so then the wheels must not give one."""
+    base, limit_n = frame.state.base, 0.85 * frame.robot.floors.max_base_force_n
+    if base.relax_s:
+        return 0.0
+    gentlest_n = min([_arm_force_n(frame, name) for name in frame.state.arms], default=limit_n)
+    if not any(base.wheels):
+        return min(limit_n, gentlest_n)
+    if reaching:
+        return min(limit_n, gentlest_n + _ROLLING_N + (_SPEEDING_UP_N if speeding_up else 0.0))
+    return limit_n
+
+
+def _arm_force_n(frame: Frame, name: str) -> float:
+    """Whoever drives answers for the arms too, if their grant names them."""
+    job, force_n = frame.state.base.job, frame.state.arms[name].max_force_n
+    limits = frame.envelope(job).grant.arms.get(name) if job else None
+    return min(force_n, limits.max_force_n) if limits else force_n
+
+
+def _watch(frame: Frame, wheels: list[Servo]) -> None:
+    """Stall on an arm that is pressed into something, or a wheel that is blocked or spinning."""
+    state, base, dt_s = frame.state, frame.state.base, frame.robot.period_s
+    assert frame.robot.body.base is not None
+    if not any(base.wheels):
+        base.blocked_s = base.slipping_s = base.push_n = 0.0
+        return
+    for name, arm in state.arms.items():
+        if arm.force_n > force.contact_threshold_n(_arm_force_n(frame, name), moving=True):
+            detail = f"Driving pressed the {name} arm into something (about {arm.force_n:.0f} N, estimated)."
+            arms.give_way(frame, name, "arm.contact", detail)
+            _stall(frame, base, "arm.contact", f"{detail} Drive away from it.")
+            return
+    push_n, held = 0.0, None
+    for wheel in wheels:
+        assert wheel.feedback is not None
+        along = math.copysign(1, wheel.goal_speed) * wheel.speed
+        behind = abs(wheel.goal_speed) - along
+        if wheel.goal_speed and (
+            behind > 0.5 * abs(wheel.goal_speed) + 50
+            or (behind >= 50 and wheel.feedback.load >= wheel.effort - 5)
+        ):
+            held = wheel
+        duty = wheel.feedback.load - wheel.variant.duty_for_speed(abs(wheel.speed), wheel.voltage_v)
+        push_n += duty / wheel.variant.duty_for_torque(frame.robot.body.base.wheel_radius_m, wheel.voltage_v)
+    base.push_n += (push_n - base.push_n) * dt_s / 0.1
+    base.blocked_s = base.blocked_s + dt_s if held else 0.0
+    steady = all([abs(wheel.goal_speed - wheel.speed) <= 100 for wheel in wheels]) and not held
+    cruising = steady and base.wheels == base.previous
+    base.slipping_s = base.slipping_s + dt_s if cruising and base.push_n > _SLIP_N else 0.0
+    base.previous = base.wheels
+    if held and base.blocked_s > _BLOCKED_S:
+        _stall(
+            frame, base, "base.blocked", f"{held.name} is held back. Clear the way, or drive away from it."
+        )
+    elif base.slipping_s > _SLIP_S:
+        state.pose = replace(state.pose, known=False)
+        detail = (
+            f"The wheels turn against about {base.push_n:.0f} N (estimated), so they slip or push something "
+            "along, and the pose is lost. Clear the way; the operator must then set the pose."
+        )
+        _stall(frame, base, "base.slipping", detail)
+
+
+def _stall(frame: Frame, base: BaseState, code: str, detail: str) -> None:
+    """Drop the wheels' effort for a moment, so that whatever they have compressed can push them back."""
+    base.stalled_along, base.stalled_until_s = base.wheels, frame.state.now_s + _LOCKOUT_S
+    base.wheels, base.relax_s = (0.0,) * len(base.wheels), _RELAX_S
+    if base.job:
+        end(base.job, "stalled", code, detail)
+
+
+def _finish(frame: Frame, job: Job, wheels: list[Servo]) -> None:
+    base, pose, move = frame.state.base, frame.state.pose, job.start.motion
+    if not isinstance(move, DriveTo):
+        base.job = None if job.ending else job
+        return
+    if not job.ending and base.phase != route.DONE:
+        return
+    job.settling_s += frame.robot.period_s
+    if base.relax_s or (any(wheel.speed for wheel in wheels) and job.settling_s < 1.0):
+        return
+    off_m = math.hypot(move.x - pose.x, move.y - pose.y)
+    off_rad = 0.0 if move.heading is None else abs(math.remainder(move.heading - pose.heading, math.tau))
+    there = pose.known and off_m <= route.ARRIVED_M and off_rad <= route.ARRIVED_RAD
+    detail = f"By its wheels the base is {off_m * 1000:.0f} mm from its target."
+    # A target on the edge of the area is braked for just short of it, which is still arriving.
+    if there and (not job.ending or job.ending[1] == "grant.floor_area"):
+        job.ending = ("reached", None, detail)
+    frame.answer(job.start.id, *(job.ending or ("stalled", "base.missed", f"{detail} Send it again.")))
+    base.job = None

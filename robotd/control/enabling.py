@@ -1,0 +1,263 @@
+"""From `disabled` to `enabled`, a step on each tick: survey, write the profile, read it back, give torque.
+
+Nothing is written until the servos have proved to be the ones that the calibration describes.
+"""
+
+from firmware_limits.floors import MAX_LEAD_TICKS, TICKS_PER_DEGREE
+from firmware_limits.gate import ARMING_SLACK_TICKS
+from firmware_limits.latch import Cause
+from firmware_limits.profile import MODEL, Setting, acceleration_register, profile
+from robotd.bus import packets, registers
+from robotd.control import arm, gripper, health
+from robotd.control.frame import Frame
+from robotd.control.health import label
+from robotd.control.state import BaseState, Enabling, Servo
+
+_STEP_TIMEOUT_S = 1.0
+_WATCH_S = 0.2
+_LURCH_TICKS = 35  # 3 degrees
+
+
+def problem(frame: Frame) -> Cause | None:
+    """Why the robot could not be enabled just now."""
+    return health.lost_bus(frame) or _swapped(frame) or health.trouble(frame) or _stranger(frame)
+
+
+def _offsets_match(frame: Frame, bus: str, calibrated_as: str) -> bool:
+    """Whether the joints that answer on one bus carry the offsets calibrated for another."""
+    calibration, robot = frame.robot.config.calibration, frame.robot
+    wanted = {
+        m.id: calibration[m.name].homing_offset
+        for m in robot.bus_motors[calibrated_as]
+        if m.name in robot.scales
+    }
+    found = [
+        registers.homing_offset(servo.settings) == wanted[servo.id]
+        for servo in frame.state.servos.values()
+        if servo.bus == bus and servo.settings and servo.id in wanted
+    ]
+    return bool(found) and all(found)
+
+
+def _swapped(frame: Frame) -> Cause | None:
+    if len(frame.robot.bus_motors) != 2:
+        return None
+    (one, ones), (two, twos) = frame.robot.bus_motors.items()
+    if not (_offsets_match(frame, one, two) and _offsets_match(frame, two, one)):
+        return None
+    unshared = {motor.id for motor in ones} ^ {motor.id for motor in twos}
+    mute = {servo.id for servo in frame.state.servos.values() if servo.silent_s >= health.MUTE_S / 2}
+    if (
+        _offsets_match(frame, one, one)
+        and _offsets_match(frame, two, two)
+        and not (unshared and mute == unshared)
+    ):
+        return None  # both arms happen to have the same offsets, and nothing else points to a swap
+    missing = f" (no answer from ids {', '.join(map(str, sorted(mute)))})" if mute else ""
+    return Cause(
+        "bus.swapped",
+        f"The ports are swapped: the {one} bus's servos answer on the {two} bus's port, and the reverse"
+        f"{missing}. Exchange buses.{one} and buses.{two} in {frame.robot.config.path}, and start robotd again.",
+    )
+
+
+def _stranger(frame: Frame) -> Cause | None:
+    for servo in frame.state.servos.values():
+        if servo.settings is None or servo.feedback is None:
+            continue
+        if (model := registers.word_at(servo.settings, registers.MODEL)) != MODEL:
+            return Cause(
+                "servo.model", f"{label(servo)} is model {model}. robotd drives only the STS3215 ({MODEL})."
+            )
+        if servo.wheel:
+            continue
+        found = registers.homing_offset(servo.settings)
+        if found != (calibrated := frame.robot.config.calibration[servo.name].homing_offset):
+            return Cause(
+                "calibration.mismatch",
+                f"{label(servo)} has homing offset {found}, but the calibration file named in "
+                f"{frame.robot.config.path} has {calibrated}. Use this robot's latest file, or calibrate again.",
+            )
+        beyond = max(servo.travel[0] - servo.position, servo.position - servo.travel[1])
+        if beyond > ARMING_SLACK_TICKS:
+            return Cause(
+                "joint.out_of_range",
+                f"{label(servo)} is {beyond / TICKS_PER_DEGREE:.0f} degrees outside its calibrated range, and "
+                "would slam to its limit. Move it back by hand, or calibrate again.",
+            )
+    return None
+
+
+def begin(frame: Frame, request_id: int, epoch: int) -> None:
+    frame.state.enabling = Enabling(request_id, epoch, unaudited=list(frame.state.servos))
+
+
+def refuse(frame: Frame, cause: Cause) -> None:
+    if enabling := frame.state.enabling:
+        frame.answer(enabling.id, "denied", cause.code, cause.detail)
+        frame.state.enabling = None
+
+
+def advance(frame: Frame, enabling: Enabling) -> None:
+    enabling.elapsed_s += frame.dt_s
+    step = enabling.step
+    cause = problem(frame) or _STEPS[step](frame, enabling)
+    if enabling.step != step:
+        enabling.elapsed_s = 0.0
+    elif cause is None and enabling.elapsed_s > _STEP_TIMEOUT_S:
+        late = enabling.unaudited or [name for name, servo in frame.state.servos.items() if not servo.live]
+        detail = f"{', '.join(late)} did not get through the {step} step. Check the cables, and enable again."
+        cause = Cause("servo.unresponsive", detail)
+    if cause:
+        refuse(frame, cause)
+
+
+def _profile(frame: Frame, servo: Servo) -> list[Setting]:
+    assert servo.settings is not None
+    return profile(frame.robot.floors, None if servo.wheel else servo.travel, servo.settings[registers.PHASE])
+
+
+def _surveyed(frame: Frame, enabling: Enabling) -> bool:
+    return not enabling.unaudited and all(s.settings and s.fresh for s in frame.state.servos.values())
+
+
+def _survey(frame: Frame, enabling: Enabling) -> None:
+    if not _surveyed(frame, enabling):
+        return
+    for bus, motors in frame.robot.bus_motors.items():
+        servos = frame.servos(tuple(motor.name for motor in motors))
+        # Locked first, so that nothing after it is saved. A mode change clears the acceleration, so that is last.
+        rows: dict[int, dict[int, bytes]] = {registers.LOCK: {servo.id: b"\x01" for servo in servos}}
+        for servo in servos:
+            assert servo.settings is not None
+            servo.profiled = None
+            for setting in _profile(frame, servo):
+                if setting.found_in(servo.settings) != setting.value:
+                    rows.setdefault(setting.address, {})[servo.id] = setting.value.to_bytes(
+                        setting.size, "little"
+                    )
+        rows[registers.ACCELERATION] = {
+            servo.id: bytes([acceleration_register(frame.robot.floors, servo.wheel)]) for servo in servos
+        }
+        enabling.writes[bus] = [packets.sync_write(address, row) for address, row in rows.items()]
+    enabling.step = "write"
+
+
+def _write(frame: Frame, enabling: Enabling) -> None:
+    if not any(enabling.writes.values()):
+        enabling.step, enabling.unaudited = "verify", list(frame.state.servos)
+    for bus, waiting in enabling.writes.items():
+        if waiting:
+            frame.packets[bus] = waiting.pop(0)
+
+
+def _verify(frame: Frame, enabling: Enabling) -> Cause | None:
+    if not _surveyed(frame, enabling):
+        return None
+    for servo in frame.state.servos.values():
+        assert servo.settings is not None and servo.feedback is not None
+        # A servo may cap the acceleration that it is given, which is only gentler.
+        wrong = (
+            []
+            if 0 < servo.feedback.acceleration <= acceleration_register(frame.robot.floors, servo.wheel)
+            else ["acceleration (register 41)"]
+        )
+        wrong += [
+            f"{setting.name} (register {setting.address})"
+            for setting in _profile(frame, servo)
+            if setting.found_in(servo.settings) != setting.value
+        ]
+        if wrong:
+            detail = (
+                f"{label(servo)} did not take its {wrong[0]}. Enable again; if it repeats, replace the servo."
+            )
+            return Cause("servo.profile", detail)
+    for servo in frame.state.servos.values():
+        assert servo.feedback is not None
+        servo.profiled, servo.acceleration = servo.settings, servo.feedback.acceleration
+        servo.hold_sag = servo.hold_effort = None
+        _first_command(frame, enabling, servo)
+    enabling.step = "torque"
+    return None
+
+
+def _first_command(frame: Frame, enabling: Enabling, servo: Servo) -> None:
+    gate, seen = frame.robot.gate, servo.feedback
+    assert seen is not None
+    servo.step = 0
+    if servo.wheel:
+        command = gate.brake(servo, len(frame.robot.wheels))  # a wheel would resume its old speed
+        frame.commands[servo.name] = command
+        return
+    if not seen.torque:
+        enabling.energised_at[servo.name] = servo.position
+        first = gate.energise(servo)
+    else:
+        # A joint that already holds keeps its goal, and with it its load, unless that goal is stale.
+        is_gripper = frame.robot.motors[servo.name].role == "gripper"
+        in_use = not seen.target or abs(seen.target - seen.goal) <= _LURCH_TICKS
+        near = is_gripper or abs(seen.goal - seen.position) <= MAX_LEAD_TICKS
+        if in_use and near and servo.travel[0] <= seen.goal <= servo.travel[1]:
+            return
+        servo.live = True
+        gate.ease(servo, gate.grip_effort_limit(servo) if is_gripper else gate.joint_effort_limit(servo))
+        first = gate.hold(servo, 0)
+    assert first is not None  # `problem` has found it inside its range on this very tick
+    frame.commands[servo.name] = first
+
+
+def _torque(frame: Frame, enabling: Enabling) -> Cause | None:
+    """Most servos take torque from the goal. Any that does not gets it only once its goal reads back."""
+    for bus, motors in frame.robot.bus_motors.items():
+        limp = {
+            servo.id: b"\x01"
+            for servo in frame.servos(tuple(motor.name for motor in motors))
+            if servo.fresh and servo.feedback and not servo.live and servo.profiled
+            if (servo.feedback.goal, servo.feedback.goal_speed) == (servo.goal, servo.goal_speed)
+        }
+        if limp:
+            frame.packets[bus] = packets.sync_write(registers.TORQUE, limp)
+    if all(servo.live for servo in frame.state.servos.values()):
+        enabling.step = "watch"
+    return _lurch(frame, enabling, settled=False)
+
+
+def _lurch(frame: Frame, enabling: Enabling, settled: bool) -> Cause | None:
+    """A joint pushed across the encoder's seam while limp believes its goal to be a whole turn away."""
+    for name, was_at in enabling.energised_at.items():
+        servo = frame.state.servos[name]
+        assert servo.feedback is not None
+        expected = abs(servo.goal - was_at) + _LURCH_TICKS
+        target = servo.feedback.target
+        astray = settled and target and abs(target - servo.goal) > abs(servo.goal - was_at) + 5
+        if servo.live and (abs(servo.position - servo.goal) > expected or astray):
+            frame.limp.append(name)
+            return Cause(
+                "servo.lurched",
+                f"{label(servo)} set off by itself when given torque, and was released. It has probably been "
+                "turned past its encoder's seam. Switch the servos off and on, and enable again.",
+            )
+    return None
+
+
+def _watch(frame: Frame, enabling: Enabling) -> Cause | None:
+    state = frame.state
+    if cause := _lurch(frame, enabling, settled=True):
+        return cause
+    servos = state.servos.values()
+    if not all(servo.live for servo in servos) or enabling.elapsed_s < _WATCH_S:
+        return None
+    if any(abs(state.servos[name].speed) > 50 for name in enabling.energised_at):
+        return None  # still creeping back into its range
+    if not state.latch.enable(enabling.epoch):
+        return Cause("state.changed", "The robot's state changed while it was being enabled. Enable again.")
+    for name in state.arms:
+        arm.adopt(frame, name)
+        gripper.adopt(frame, name)
+    state.base = BaseState(wheels=(0.0,) * len(frame.robot.wheels))
+    state.enabling, state.late_debt_s = None, 0.0
+    frame.answer(enabling.id, "reached", None, "Enabled.")
+    return None
+
+
+_STEPS = {"survey": _survey, "write": _write, "verify": _verify, "torque": _torque, "watch": _watch}

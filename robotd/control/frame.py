@@ -1,0 +1,80 @@
+"""The working context of one tick, and the bookkeeping that every limb's motion shares."""
+
+import math
+
+from firmware_limits.gate import Command
+from robotd.control.envelope import Envelope, Envelopes, World
+from robotd.control.messages import Grip, Outcome, Result
+from robotd.control.robot import Robot
+from robotd.control.state import Job, Joints, Servo, State
+
+
+class Frame:
+    """Collects the tick's decisions, by servo name, until they are packed for the wire."""
+
+    def __init__(self, robot: Robot, envelopes: Envelopes, state: State, dt_s: float) -> None:
+        self.robot = robot
+        self.envelopes = envelopes
+        self.state = state
+        self.dt_s = dt_s  # time since the last tick, leaving out any pause of the machine
+        self.commands: dict[str, Command] = {}
+        self.efforts: dict[str, int] = {}
+        self.limp: list[str] = []
+        self.packets: dict[str, bytes] = {}  # by bus, ready-made
+        self.results: list[Result] = []
+        self.sweep_m = 0.0  # how far any part of the robot may yet be carried by the base
+
+    def servos(self, names: tuple[str, ...]) -> list[Servo]:
+        return [self.state.servos[name] for name in names]
+
+    def angle(self, motor: str) -> float:
+        return self.robot.scales[motor].to_rad(self.state.servos[motor].position)
+
+    def jaw(self, arm: str) -> float:
+        """The jaw's angle for collision checks: a grasp's reference lies inside the object."""
+        return max(self.state.grippers[arm].reference, self.angle(self.robot.body.arms[arm].motors[5]))
+
+    def world(self, ahead: bool) -> World:
+        poses: dict[str, Joints] = {
+            name: (*(arm.ahead if ahead else arm.reference), self.jaw(name))
+            for name, arm in self.state.arms.items()
+        }
+        return World(poses, self.state.pose, self.sweep_m)
+
+    def envelope(self, job: Job) -> Envelope:
+        return self.envelopes.get(job.start.grant)
+
+    def send(self, servo: Servo, command: Command | None) -> None:
+        """Queue a command unless the servo's registers already hold it."""
+        seen = servo.feedback
+        if command is None or seen is None:
+            return
+        same_goal = servo.wheel or command.goal == seen.goal
+        if not (same_goal and command.speed == seen.goal_speed and command.effort == seen.effort):
+            self.commands[servo.name] = command
+
+    def answer(
+        self, request_id: int, outcome: Outcome, code: str | None, detail: str, grip: Grip | None = None
+    ) -> None:
+        self.results.append(Result(request_id, outcome, detail, code, grip))
+
+    def check_time(self, job: Job) -> None:
+        start, now_s = job.start, self.state.now_s
+        if start.expires_s is not None and now_s >= start.expires_s:
+            end(job, "killed", "token.expired", "The caller's authority expired during the motion.")
+        elif now_s >= start.deadline_s:
+            end(job, "timeout", "motion.deadline", "The motion did not finish in time, and was braked.")
+
+
+def end(job: Job, outcome: Outcome, code: str | None, detail: str) -> None:
+    """The first reason to end a motion is the one that its caller hears."""
+    job.ending = job.ending or (outcome, code, detail)
+
+
+def next_rate(job: Job, length_s: float, ramp_s: float, dt_s: float, limit: float = 1.0) -> float:
+    """The share of full speed for this tick: a trapezoid that comes to rest at the path's end."""
+    if job.ending:
+        limit = 0.0
+    change = dt_s / ramp_s
+    landing = math.sqrt(2 * max(0.0, length_s - job.progress_s) / ramp_s)
+    return min(job.rate + change, landing, max(limit, job.rate - 2 * change), 1.0)

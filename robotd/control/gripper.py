@@ -1,0 +1,137 @@
+"""One gripper on one tick. Its effort limit is its force limit, so a blocked jaw simply holds."""
+
+import math
+
+from firmware_limits.gate import JAW_LEVER_M
+from robotd.control.arm import require_pose
+from robotd.control.envelope import allowance_for, worsened
+from robotd.control.force import FRICTION_NM, TICKS_PER_RAD
+from robotd.control.frame import Frame, end
+from robotd.control.messages import GripperMove
+from robotd.control.state import GripperState, Job, Servo
+from robotd.errors import Refusal
+
+_ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner counts as a miss
+_SLIPPED_RAD = math.radians(6)
+_STILL_S = 0.25
+_RAMP_S = 0.15
+_LEAD_RAD = 0.2  # enough for any force that the floors allow
+
+
+def adopt(frame: Frame, name: str) -> None:
+    motor = frame.robot.body.arms[name].motors[5]
+    servo, gripper = frame.state.servos[motor], frame.state.grippers[name]
+    gripper.reference, gripper.force_n = frame.robot.scales[motor].to_rad(servo.goal), None
+    squeezing = frame.angle(motor) - gripper.reference > 2 * _ARRIVED_RAD
+    gripper.grip, gripper.held_at = ("held" if squeezing else "empty"), frame.angle(motor)
+
+
+def begin(frame: Frame, job: Job, move: GripperMove) -> None:
+    """Raises Refusal, having changed nothing."""
+    name, gripper, envelope = move.arm, frame.state.grippers[move.arm], frame.envelope(job)
+    if name not in envelope.grant.grippers:
+        raise Refusal("grant.limb", f"The grant does not cover the {name} gripper.")
+    if not math.isfinite(move.jaw_rad + move.force_n) or move.force_n < 0:
+        raise Refusal("motion.malformed", "The jaw's angle and force must be finite numbers.")
+    require_pose(envelope, frame.state.pose)
+    world = frame.world(ahead=True)
+    if gripper.job:
+        frame.answer(gripper.job.start.id, "killed", "motion.replaced", "A newer command took the gripper.")
+    gripper.allowance = allowance_for(envelope.arm_breaches(name, world.arms[name], world, "jaw"))
+    gripper.force_n, gripper.job = min(move.force_n, envelope.grant.grippers[name]), job
+    if move.jaw_rad > frame.jaw(name):
+        gripper.grip = "empty"
+
+
+def estimated_force_n(servo: Servo) -> float:
+    if servo.feedback is None or not servo.feedback.torque:
+        return 0.0
+    variant, volts = servo.variant, servo.voltage_v
+    duty = servo.feedback.load - variant.duty_for_speed(abs(servo.speed), volts)
+    return max(0.0, duty / variant.duty_for_torque(JAW_LEVER_M, volts))
+
+
+def advance(frame: Frame, name: str) -> None:
+    robot, gripper = frame.robot, frame.state.grippers[name]
+    motor = robot.body.arms[name].motors[5]
+    servo, job = frame.state.servos[motor], gripper.job
+    if job:
+        frame.check_time(job)
+    if not servo.live:
+        return
+    jaw, before = frame.angle(motor), gripper.reference
+    if job:
+        _follow(frame, name, job, servo, jaw)
+    elif gripper.grip == "held" and (gripper.held_at - jaw > _SLIPPED_RAD or jaw - before < _ARRIVED_RAD):
+        gripper.grip = "slipped"
+
+    effort = float(servo.effort)
+    if gripper.force_n is not None:
+        variant, volts = servo.variant, servo.voltage_v
+        effort = variant.duty_for_torque(gripper.force_n * JAW_LEVER_M + FRICTION_NM / 2, volts)
+        if job:
+            # Only as much as the jaw is really turning: at contact the allowance goes with the speed.
+            speed = min(abs(servo.speed), robot.joint_speed_radps * TICKS_PER_RAD)
+            effort += variant.duty_for_speed(speed, volts)
+    goal = robot.scales[motor].to_tick(gripper.reference)
+    frame.send(servo, robot.gate.gripper(frame.state.latch, servo, goal, effort))
+
+
+def _follow(frame: Frame, name: str, job: Job, servo: Servo, jaw: float) -> None:
+    robot, gripper, move = frame.robot, frame.state.grippers[name], job.start.motion
+    assert isinstance(move, GripperMove)
+    dt_s, before = robot.period_s, gripper.reference
+    if not job.ending:
+        job.rate = min(1.0, job.rate + dt_s / _RAMP_S)
+        step = job.rate * robot.joint_speed_radps * dt_s
+        wanted = before + max(-step, min(step, move.jaw_rad - before))
+        wanted = max(min(before, jaw - _LEAD_RAD), min(max(before, jaw + _LEAD_RAD), wanted))
+        world, envelope = frame.world(ahead=True), frame.envelope(job)
+        q = (*world.arms[name][:5], max(wanted, jaw))
+        if key := worsened(envelope.arm_breaches(name, q, world, "jaw"), gripper.allowance):
+            refusal = envelope.refusal(key, f"The {name} jaw was halted, or it would")
+            end(job, "killed", refusal.code, refusal.detail)
+        else:
+            gripper.reference = wanted
+    # A jaw that turns slowly reads no speed at all, so stillness is judged by where it is.
+    if gripper.reference != before or abs(jaw - job.progress_s) > 3 / TICKS_PER_RAD:
+        job.progress_s, job.settling_s = jaw, 0.0
+    job.settling_s += dt_s
+    arrived = abs(jaw - move.jaw_rad) <= _ARRIVED_RAD
+    if job.settling_s >= (0.05 if arrived else _STILL_S):
+        _judge(frame, gripper, job, servo, jaw, arrived)
+    if job.ending:
+        frame.answer(job.start.id, *job.ending, grip=gripper.grip)
+        gripper.job = None
+
+
+def _judge(frame: Frame, gripper: GripperState, job: Job, servo: Servo, jaw: float, arrived: bool) -> None:
+    move = job.start.motion
+    assert isinstance(move, GripperMove)
+    at = f"{frame.robot.scales[servo.name].to_percent(jaw):.0f}% open"
+    if move.grasp and arrived:
+        gripper.grip = "missed"
+        end(job, "reached", None, f"The {move.arm} gripper closed on nothing.")
+    elif move.grasp:
+        gripper.grip, gripper.held_at = "held", jaw
+        force_n = estimated_force_n(servo)
+        end(
+            job,
+            "reached",
+            None,
+            f"The {move.arm} gripper holds at {at} with about {force_n:.0f} N (estimated).",
+        )
+    elif arrived:
+        gripper.grip = "empty"
+        end(job, "reached", None, f"The {move.arm} gripper is {at}.")
+    else:
+        if move.jaw_rad < jaw and gripper.grip == "held":
+            gripper.held_at = jaw  # letting go now would drop what it holds
+        else:
+            gripper.reference = jaw
+        end(
+            job,
+            "stalled",
+            "gripper.blocked",
+            f"The {move.arm} jaw is blocked at {at}. To grip, use grasp_arm.",
+        )

@@ -1,0 +1,91 @@
+"""The head on one tick: a straight line in pan and tilt, inside the grant's ranges."""
+
+import math
+
+from robotd.authority.grant import HeadGrant
+from robotd.control.force import TICKS_PER_RAD
+from robotd.control.frame import Frame, end, next_rate
+from robotd.control.messages import HeadMove
+from robotd.control.state import Job
+from robotd.errors import Refusal
+
+_TORQUE_NM = 0.45  # a camera on a bracket needs about a third of this (guess)
+_ARRIVED_RAD = math.radians(1.5)
+_BEHIND_RAD = math.radians(10)
+_SETTLE_S = 1.0
+RECOVERY_SPEED_RADPS = math.radians(20)
+
+
+def _outside_rad(limits: HeadGrant, angles: tuple[float, ...]) -> list[float]:
+    return [
+        max(0.0, math.radians(low) - angle, angle - math.radians(high))
+        for angle, (low, high) in zip(angles, (limits.pan_deg, limits.tilt_deg), strict=True)
+    ]
+
+
+def begin(frame: Frame, job: Job, move: HeadMove) -> None:
+    """Ranges are convex, so a line that ends inside them only ever comes closer. Raises Refusal."""
+    limits, head, body = frame.envelope(job).grant.head, frame.state.head, frame.robot.body.head
+    if limits is None or body is None:
+        raise Refusal("grant.limb", "The grant does not cover the head.")
+    if head.job:
+        raise Refusal("limb.busy", "The head is still moving. Wait for it, or end its motion.")
+    if not math.isfinite(move.pan_rad + move.tilt_rad) or not move.speed_radps > 0 < limits.max_speed_dps:
+        raise Refusal("motion.malformed", "The head needs finite angles and a speed above zero.")
+    if max(_outside_rad(limits, (move.pan_rad, move.tilt_rad))) > 1e-9:
+        raise Refusal("grant.head", "That is outside the head's granted range.")
+    head.origin = tuple(frame.robot.scales[s.name].to_rad(s.goal) for s in frame.servos(body.motors))
+    head.job = job
+
+
+def advance(frame: Frame) -> None:
+    robot, head = frame.robot, frame.state.head
+    assert robot.body.head is not None
+    servos, job = frame.servos(robot.body.head.motors), head.job
+    if job:
+        frame.check_time(job)
+    if not (servos[0].live and servos[1].live):
+        return
+    goals = _follow(frame, job) if job else [servo.goal for servo in servos]
+    for servo, goal in zip(servos, goals, strict=True):
+        effort = servo.variant.duty_for_torque(_TORQUE_NM, servo.voltage_v)
+        if job:
+            effort += servo.variant.duty_for_speed(robot.joint_speed_radps * TICKS_PER_RAD, servo.voltage_v)
+        frame.send(servo, robot.gate.joint(frame.state.latch, servo, goal, effort))
+
+
+def _follow(frame: Frame, job: Job) -> list[int]:
+    robot, head, move, limits = (
+        frame.robot,
+        frame.state.head,
+        job.start.motion,
+        frame.envelope(job).grant.head,
+    )
+    assert isinstance(move, HeadMove) and limits and robot.body.head
+    motors, target = robot.body.head.motors, (move.pan_rad, move.tilt_rad)
+    speed = min(move.speed_radps, math.radians(limits.max_speed_dps), robot.joint_speed_radps)
+    if max(_outside_rad(limits, head.origin)) > 1 / TICKS_PER_RAD:
+        speed = min(speed, RECOVERY_SPEED_RADPS)
+    length_s = max(1e-6, math.dist(head.origin, target) / speed)
+    job.rate = next_rate(job, length_s, robot.ramp_s, robot.period_s)
+    job.progress_s = min(length_s, job.progress_s + job.rate * robot.period_s)
+    wanted = [a + (b - a) * job.progress_s / length_s for a, b in zip(head.origin, target, strict=True)]
+    measured = [frame.angle(motor) for motor in motors]
+    off_rad = math.dist(wanted, measured)
+
+    if job.progress_s >= length_s:
+        job.settling_s += robot.period_s
+        if off_rad <= _ARRIVED_RAD and all(abs(servo.speed) <= 50 for servo in frame.servos(motors)):
+            pan, tilt = map(math.degrees, measured)
+            end(job, "reached", None, f"The head is at pan {pan:.1f}, tilt {tilt:.1f} degrees.")
+    if off_rad > _BEHIND_RAD or job.settling_s > _SETTLE_S:
+        behind = f"The head stopped following, {math.degrees(off_rad):.0f} degrees behind. Free it."
+        end(job, "stalled", "head.stalled", behind)
+        for servo in frame.servos(motors):
+            if command := robot.gate.hold(servo, 0):
+                frame.send(servo, command)
+        job.rate, wanted = 0.0, measured
+    if job.ending and not job.rate:
+        frame.answer(job.start.id, *job.ending)
+        head.job = None
+    return [robot.scales[motor].to_tick(angle) for motor, angle in zip(motors, wanted, strict=True)]

@@ -1,0 +1,208 @@
+"""Judging feedback: which readings to believe, and what about a servo is a reason to stop."""
+
+from msgspec.structs import replace
+
+from firmware_limits.latch import Cause
+from firmware_limits.motor import variant_of
+from firmware_limits.profile import profile
+from robotd.bus import registers
+from robotd.bus.registers import Feedback
+from robotd.control.frame import Frame
+from robotd.control.state import Inputs, Servo
+
+MUTE_S = 0.1
+STRIKES = 3  # readings in a row before heat or supply is believed
+_COOL_BY_C = 5  # below the heat floor, before a reset
+_FASTEST_TICKS_PER_S = 4000  # above any STS3215's free speed (datasheet)
+_JITTER_TICKS = 30
+_REBASE_S = 0.5  # once halted, a position that stays jumped for this long is taken as the truth
+_MULTI_TURN = 0x10
+
+
+def label(servo: Servo) -> str:
+    return f"{servo.name} (id {servo.id} on the {servo.bus} bus)"
+
+
+def take_readings(frame: Frame, inputs: Inputs) -> Cause | None:
+    """Bring every servo up to date. Returns the first fault that this tick's readings show."""
+    state, enabled = frame.state, frame.state.latch.state == "enabled"
+    assert inputs.feedback is not None
+    fault = None
+    for servo in state.servos.values():
+        seen = inputs.feedback[servo.bus].get(servo.id)
+        servo.fresh = servo.live = False
+        if seen is not None:
+            seen = _believed(frame, servo, seen, enabled)
+        if seen is None:
+            servo.silent_s += frame.dt_s
+            if servo.silent_s >= MUTE_S - 1e-9:
+                fault = fault or _silence(frame)
+        else:
+            found = _accept(frame, servo, seen)
+            fault = fault or found
+    for bus, audited in inputs.settings.items():
+        for motor in frame.robot.bus_motors[bus]:
+            if motor.id in audited:
+                found = _take_settings(frame, state.servos[motor.name], audited[motor.id])
+                fault = fault or found
+    return fault
+
+
+def _believed(frame: Frame, servo: Servo, seen: Feedback, enabled: bool) -> Feedback | None:
+    state = frame.state
+    window_s, servo.heard_after_s = state.now_s - servo.heard_after_s, state.read_at_s
+    if servo.profiled is None and servo.settings and servo.settings[registers.PHASE] & _MULTI_TURN:
+        seen = seen._replace(position=seen.position % 4096)  # until the profile clears that bit
+    jump = abs((seen.position - servo.position + 2048) % 4096 - 2048)
+    if jump > _JITTER_TICKS + _FASTEST_TICKS_PER_S * window_s + abs(servo.speed) * servo.silent_s:
+        if enabled or (servo.profiled and servo.silent_s < _REBASE_S and not state.enabling):
+            jump = -1
+        elif servo.wheel and servo.feedback and not state.enabling:
+            state.pose = replace(state.pose, known=False)
+    if jump < 0 or not 0 <= seen.position <= 4095:
+        servo.refused_position = seen.position
+        state.rejected_readings += 1
+        return None
+    servo.refused_position = None
+    return seen
+
+
+def _accept(frame: Frame, servo: Servo, seen: Feedback) -> Cause | None:
+    floors, volts = frame.robot.floors, seen.voltage_dv / 10
+    servo.feedback, servo.fresh, servo.silent_s, servo.read_at_s = seen, True, 0.0, frame.state.now_s
+    servo.position, servo.speed, servo.temperature_c = seen.position, seen.speed, seen.temperature_c
+    low, high = servo.supply_v
+    if low <= volts <= high:
+        servo.voltage_v, servo.bad_supply_readings = volts, 0
+    else:
+        servo.bad_supply_readings += 1
+    servo.hot_readings = servo.hot_readings + 1 if seen.temperature_c >= floors.max_temperature_c else 0
+    written, servo.recent_efforts = servo.recent_efforts, (seen.effort,)
+
+    if servo.profiled is None:
+        # Not ours yet: whatever its registers hold is what it was last told.
+        servo.goal, servo.goal_speed, servo.effort = seen.goal, seen.goal_speed, seen.effort
+        return condition(frame, servo)
+    if not seen.acceleration or (not seen.torque and seen.effort == servo.power_up_effort):
+        servo.profiled = servo.settings = None
+        if servo.wheel and seen.torque:
+            frame.limp.append(servo.name)  # it may be in position mode, chasing a wheel's meaningless goal
+        return Cause(
+            "servo.restarted",
+            f"{label(servo)} restarted, most likely from a dip in its supply. "
+            "Check the power supply and its cables, then reset.",
+        )
+    servo.live = seen.torque == 1 and not servo.bad_supply_readings
+    if seen.status or servo.hot_readings or servo.bad_supply_readings:
+        return condition(frame, servo)
+    if seen.torque != 1:
+        return _drift(servo, "torque", registers.TORQUE, 1, seen.torque)
+    if seen.acceleration != servo.acceleration:
+        return _drift(servo, "acceleration", registers.ACCELERATION, servo.acceleration, seen.acceleration)
+    if seen.effort not in written:
+        return _drift(servo, "torque limit", registers.EFFORT, servo.effort, seen.effort)
+    return None
+
+
+def _take_settings(frame: Frame, servo: Servo, settings: bytes) -> Cause | None:
+    floors = frame.robot.floors
+    servo.settings = settings
+    servo.power_up_effort = registers.word_at(settings, registers.POWER_UP_EFFORT)
+    servo.variant = variant = variant_of(settings[registers.MAX_VOLTAGE])
+    servo.supply_v = (
+        max(floors.min_voltage_v, variant.min_voltage_v, settings[registers.MIN_VOLTAGE] / 10),
+        min(floors.max_voltage_v, variant.max_voltage_v, settings[registers.MAX_VOLTAGE] / 10),
+    )
+    if frame.state.enabling and servo.name in frame.state.enabling.unaudited:
+        frame.state.enabling.unaudited.remove(servo.name)
+    expected = servo.profiled
+    if expected is None or settings == expected:
+        return None
+    address = next(at for at in range(len(settings)) if settings[at] != expected[at])
+    for setting in profile(floors, None if servo.wheel else servo.travel, 0):
+        if setting.address <= address < setting.address + setting.size:
+            return _drift(
+                servo, setting.name, setting.address, setting.found_in(expected), setting.found_in(settings)
+            )
+    return _drift(servo, "setting", address, expected[address], settings[address])
+
+
+def _drift(servo: Servo, what: str, address: int, expected: int, found: int) -> Cause:
+    return Cause(
+        "servo.drift",
+        f"{label(servo)} has its {what} (register {address}) at {found}, not the {expected} that robotd set. "
+        "End any other program that uses the bus, then reset.",
+    )
+
+
+def condition(frame: Frame, servo: Servo, cool_by_c: float = 0) -> Cause | None:
+    """What is wrong with a servo that answers."""
+    seen, floors = servo.feedback, frame.robot.floors
+    assert seen is not None
+    if servo.bad_supply_readings >= STRIKES or (servo.bad_supply_readings and seen.status & 1):
+        low, high = servo.supply_v
+        return Cause(
+            "servo.voltage",
+            f"{label(servo)} has a supply of {seen.voltage_dv / 10:.1f} V; this {servo.variant.name} servo "
+            f"is limited to {low:.1f} to {high:.1f} V. Charge the battery or use the right supply.",
+        )
+    if servo.hot_readings >= STRIKES or (
+        cool_by_c and seen.temperature_c > floors.max_temperature_c - cool_by_c
+    ):
+        return Cause(
+            "servo.hot",
+            f"{label(servo)} is at {seen.temperature_c} C, and the limit is {floors.max_temperature_c:g} C, at "
+            f"which it is eased down and released. Let it cool to {floors.max_temperature_c - _COOL_BY_C:g} C.",
+        )
+    if seen.status:
+        return Cause(
+            "servo.faulted",
+            f"{label(servo)} answers, but reports a fault: {', '.join(registers.fault_names(seen.status))}. "
+            "Remove the cause; if the fault stays, switch the servos off and on.",
+        )
+    return None
+
+
+def _silence(frame: Frame) -> Cause:
+    silent = [servo for servo in frame.state.servos.values() if servo.silent_s >= MUTE_S / 2]
+    for servo in silent:
+        if servo.refused_position is not None and servo.heard_after_s > frame.state.now_s - MUTE_S:
+            return Cause(
+                "servo.implausible",
+                f"{label(servo)} reports position {servo.refused_position} where it was at {servo.position}, "
+                "which cannot be true. Check its encoder and cable, then reset.",
+            )
+    parts = []
+    for bus, motors in frame.robot.bus_motors.items():
+        if mute := [servo for servo in silent if servo.bus == bus]:
+            ids = ", ".join(f"id {servo.id} ({servo.name})" for servo in mute)
+            if len(mute) == len(motors):
+                parts.append(
+                    f"Nothing answers on the {bus} bus: {ids}. Check its servo power and first cable."
+                )
+            else:
+                parts.append(f"No answer on the {bus} bus from {ids}. Check the cable into id {mute[0].id}.")
+    return Cause("servo.mute", " ".join(parts))
+
+
+def lost_bus(frame: Frame) -> Cause | None:
+    for bus in frame.state.lost_buses:
+        return Cause(
+            "bus.lost",
+            f"The adapter of the {bus} bus ({frame.robot.config.buses[bus]}) is gone, so its servos can be "
+            "neither stopped nor read. Cut their power if they move. Plug it in again, then reset.",
+        )
+    return None
+
+
+def trouble(frame: Frame) -> Cause | None:
+    """What is still wrong now. While there is any, a stop cannot be reset."""
+    if cause := lost_bus(frame):
+        return cause
+    servos = frame.state.servos.values()
+    if any(servo.silent_s >= MUTE_S / 2 for servo in servos):
+        return _silence(frame)
+    for servo in servos:
+        if servo.feedback and (cause := condition(frame, servo, _COOL_BY_C)):
+            return cause
+    return None

@@ -1,0 +1,134 @@
+"""What the robot does whenever it is not enabled: wheels at zero, joints holding, grips kept.
+
+Stopping must not itself cause motion. So only known wheels are zeroed, no goal goes to a limp,
+restarted or unread joint, and grippers get nothing but a lower effort when they run hot.
+"""
+
+from firmware_limits.profile import WHEEL_MODE
+from robotd.bus import registers
+from robotd.control import force
+from robotd.control.arm import resting_lead
+from robotd.control.frame import Frame
+from robotd.control.health import MUTE_S, STRIKES
+from robotd.control.state import Servo
+
+_BLIND_S = 0.3  # a mute wheel may still hear; later, it may have restarted in position mode
+_SETTLE_S = 0.3
+_SPARE_NM = 0.18  # held above the load: about half a newton at the gripper for each joint
+_PARKED_N = 10.0  # holds the robot on a 5 degree slope, and yields to a hand
+RELEASE_S = 2.5
+
+
+def is_driven_wheel(servo: Servo) -> bool:
+    """Known to be in wheel mode and to have torque. To any other servo, speed 0 is no stop."""
+    return bool(
+        servo.wheel
+        and servo.settings
+        and servo.settings[registers.MODE] == WHEEL_MODE
+        and servo.feedback
+        and servo.feedback.torque
+    )
+
+
+def begin(frame: Frame, code: str, detail: str) -> None:
+    """Leave `enabled`: end every motion, and note how each joint is to be held."""
+    state = frame.state
+    for limb in (*state.arms.values(), *state.grippers.values(), state.head, state.base):
+        if limb.job and not limb.job.answered:
+            frame.answer(limb.job.start.id, "killed", code, detail)
+        limb.job = None
+    state.base.wheels = (0.0,) * len(frame.robot.wheels)
+    state.halted_s = 0.0
+    for name, arm in state.arms.items():
+        for joint, servo in enumerate(frame.servos(frame.robot.body.arms[name].motors[:5])):
+            lead_rad = resting_lead(arm, servo, joint)
+            weight_nm = force.GRAVITY_RESERVE * abs(arm.gravity_nm[joint])
+            _hold(servo, round(lead_rad / frame.robot.scales[servo.name].rad_per_tick), weight_nm)
+    for servo in frame.servos(frame.robot.body.head.motors if frame.robot.body.head else ()):
+        _hold(servo, 0, 0.0)
+
+
+def _hold(servo: Servo, sag_ticks: int, weight_nm: float) -> None:
+    servo.hold_sag, servo.hold_sent = sag_ticks, False
+    servo.hold_effort = servo.variant.duty_for_torque(weight_nm, servo.voltage_v)
+
+
+def release(frame: Frame) -> None:
+    for servo in frame.state.servos.values():
+        if servo.release_s is None:
+            servo.release_s = RELEASE_S
+
+
+def advance(frame: Frame) -> None:
+    frame.state.halted_s += frame.dt_s
+    for servo in frame.state.servos.values():
+        seen = servo.feedback
+        if is_driven_wheel(servo):
+            _zero(frame, servo)
+        if seen is None or not servo.fresh:
+            continue
+        if not seen.torque:
+            servo.release_s = servo.hold_sag = servo.hold_effort = None
+            continue
+        if servo.hot_readings >= STRIKES and servo.release_s is None:
+            servo.release_s = RELEASE_S
+        if servo.release_s is not None:
+            _let_go(frame, servo)
+        elif frame.robot.motors[servo.name].role == "gripper":
+            if servo.settings:
+                frame.robot.gate.ease(servo, frame.robot.gate.grip_effort_limit(servo))
+        elif not servo.wheel:
+            _hold_still(frame, servo)
+        if servo.effort != seen.effort:
+            frame.efforts[servo.name] = servo.effort
+
+
+def _zero(frame: Frame, wheel: Servo) -> None:
+    robot, state, seen = frame.robot, frame.state, wheel.feedback
+    assert seen is not None and robot.body.base is not None
+    if wheel.fresh:
+        # A write can be cancelled and still read back right, so only measured speed confirms it.
+        needed = bool(wheel.goal_speed or seen.goal_speed) or (abs(seen.speed) > 50 and not state.ticks % 4)
+    else:
+        needed = state.halted_s < _BLIND_S and bool(wheel.goal_speed or seen.goal_speed or seen.speed)
+    if needed:
+        frame.commands[wheel.name] = robot.gate.brake(wheel, len(robot.wheels))
+    elif wheel.fresh and not seen.speed:
+        torque_nm = _PARKED_N / len(robot.wheels) * robot.body.base.wheel_radius_m
+        robot.gate.ease(wheel, wheel.variant.duty_for_torque(torque_nm, wheel.voltage_v))
+
+
+def _hold_still(frame: Frame, servo: Servo) -> None:
+    seen = servo.feedback
+    assert seen is not None
+    if servo.hold_sag is not None:
+        if servo.hold_sent and (seen.goal == servo.goal or not frame.dt_s):
+            servo.hold_sag = None if frame.dt_s else servo.hold_sag
+        elif command := frame.robot.gate.hold(servo, servo.hold_sag):
+            frame.commands[servo.name] = command
+            servo.hold_sent = True
+    if servo.hold_effort is not None and frame.state.halted_s >= _SETTLE_S and not seen.speed:
+        # Little more than the load needs, so that a trapped hand can push free.
+        spare = servo.variant.duty_for_torque(_SPARE_NM, servo.voltage_v)
+        frame.robot.gate.ease(servo, max(seen.load, servo.hold_effort) + spare)
+        servo.hold_effort = None
+
+
+def _let_go(frame: Frame, servo: Servo) -> None:
+    """Take the effort away gradually, so that the joint settles on its gearbox instead of falling."""
+    assert servo.release_s is not None
+    servo.hold_sag = None
+    if servo.release_s > frame.dt_s:
+        frame.robot.gate.ease(servo, servo.effort * (1 - frame.dt_s / servo.release_s))
+    elif not (servo.wheel and servo.feedback and servo.feedback.goal_speed):
+        frame.limp.append(servo.name)
+    servo.release_s = max(0.0, servo.release_s - frame.dt_s)
+
+
+def unconfirmed(frame: Frame) -> tuple[str, ...]:
+    """Servos that feedback does not show to be at rest."""
+    return tuple(
+        servo.name
+        for servo in frame.state.servos.values()
+        if servo.silent_s >= MUTE_S / 2 or (is_driven_wheel(servo) and abs(servo.speed) > 50)
+    )

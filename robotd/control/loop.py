@@ -1,0 +1,225 @@
+"""The fixed-rate loop around the tick. It touches nothing but the buses and its three sockets."""
+
+import os
+import select
+import socket
+import time
+from bisect import bisect_left
+from collections import deque
+
+import msgspec
+
+from robotd.bus import registers
+from robotd.bus.wire import Bus, read_feedback, read_registers
+from robotd.control import hold, view
+from robotd.control import messages as m
+from robotd.control.state import Inputs, Outputs, State, Stop
+from robotd.control.tick import Tick
+from robotd.wiring import SHUTDOWN, ControlWiring
+
+_SNAPSHOT_PERIOD_S = 0.05
+_INTENTS_PER_TICK = 8  # a flood waits in the socket, and cannot lengthen a tick
+_WRITE_TIME_S = 0.0015  # kept free at the end of a tick, even when a servo is mute
+_LAST_HOLD_S = (0.45, 1.0)  # before exiting, hold for at least the first and at most the second
+_GUARDIAN_DIED = "guardian.died"
+_FINAL = (SHUTDOWN, _GUARDIAN_DIED)
+
+
+class Loop:
+    def __init__(self, tick: Tick, state: State, wiring: ControlWiring, realtime: bool) -> None:
+        self._tick, self._state, self._realtime = tick, state, realtime
+        self._period_s = tick.robot.period_s
+        self._buses = {
+            name: Bus(wiring.ports.get(name), [motor.id for motor in motors])
+            for name, motors in tick.robot.bus_motors.items()
+        }
+        self._link, self._stops, self._guardian = (
+            socket.socket(fileno=fd) for fd in (wiring.link_fd, wiring.stop_fd, wiring.guardian_fd)
+        )
+        for channel in (self._link, self._stops, self._guardian):
+            channel.setblocking(False)
+        self._waiting = select.poll()
+        for channel in (self._link, self._stops, self._guardian):
+            self._waiting.register(channel, select.POLLIN)
+        self._encode = msgspec.msgpack.Encoder().encode
+        self._decode_intent = msgspec.msgpack.Decoder(m.Intent).decode
+        self._unsent: deque[m.Result] = deque(maxlen=1024)
+        self._audit: dict[str, int] = {}
+        self._published = (0.0, 0)
+        self._local_stops: list[Stop] = []
+        self._stops_closed = False
+        self._closing_at_s: float | None = None
+        self._late_ticks = 0
+        self._lateness_s = 0.0
+        self._lateness_counts = [0] * (len(m.LATENESS_BUCKETS_S) + 1)
+        self._cpu_at_start_s = time.process_time()
+
+    def shut_down(self) -> None:
+        """Hold the robot and end the loop. Safe to call from a signal handler."""
+        self._local_stops.append(Stop(SHUTDOWN, "robotd is shutting down."))
+
+    def run(self) -> None:
+        due_s = time.monotonic()
+        while not self._finished():
+            started_s = time.monotonic()
+            self._note_lateness(started_s - due_s)
+            # Ticks that were missed are not made up for: a burst of them would move the robot faster.
+            due_s = max(due_s, started_s - self._period_s / 4) + self._period_s
+            self._full_tick(due_s - _WRITE_TIME_S)
+            self._sleep_until(due_s)
+        self._publish()
+
+    def _full_tick(self, read_by_s: float) -> None:
+        buses, settings = self._buses, {}
+        if self._audit:
+            asked = {buses[name]: (servo_id,) for name, servo_id in self._audit.items()}
+            settings = dict(
+                zip(self._audit, read_registers(asked, 0, registers.SETTINGS_LENGTH), strict=True)
+            )
+        feedback = dict(zip(buses, read_feedback(list(buses.values()), read_by_s), strict=True))
+        ready = {fd for fd, _ in self._waiting.poll(0)}
+        heard = self._guardian.fileno() in ready and self._hear_guardian()
+        stops = self._take_stops(self._stops.fileno() in ready)
+        intents = self._take_intents() if self._link.fileno() in ready else []
+        outputs = self._step(
+            Inputs(time.monotonic(), feedback, settings, stops, intents, heard, self._lost())
+        )
+        self._audit = outputs.audit
+
+    def _sleep_until(self, due_s: float) -> None:
+        """A stop does not wait for the next tick."""
+        while (left_s := due_s - time.monotonic()) > 0:
+            if not select.select([] if self._stops_closed else [self._stops], (), (), left_s)[0]:
+                return
+            if stops := self._take_stops(readable=True):
+                self._step(Inputs(time.monotonic(), stops=stops, lost_buses=self._lost()))
+
+    def _step(self, inputs: Inputs) -> Outputs:
+        state = self._state
+        outputs = self._tick.step(state, inputs)
+        for name, packet in outputs.packets.items():
+            self._buses[name].write(packet)
+        self._beat()
+        self._unsent += outputs.results
+        published_s, epoch = self._published
+        if (
+            self._unsent
+            or epoch != state.latch.epoch
+            or inputs.now_s - published_s > _SNAPSHOT_PERIOD_S - 0.004
+        ):
+            self._publish()
+        if self._closing_at_s is None and any(stop.code in _FINAL for stop in inputs.stops):
+            self._closing_at_s = inputs.now_s
+        return outputs
+
+    def _lost(self) -> tuple[str, ...]:
+        return tuple([name for name, bus in self._buses.items() if bus.lost])
+
+    def _hear_guardian(self) -> bool:
+        if _drain(self._guardian, 64)[-1:] != [b""]:
+            return True
+        self._waiting.unregister(self._guardian)
+        detail = "The guardian process died, so nothing watched the control loop. Restart robotd, then reset."
+        self._local_stops.append(Stop(_GUARDIAN_DIED, detail))
+        return False
+
+    def _take_stops(self, readable: bool) -> list[Stop]:
+        stops, self._local_stops = self._local_stops, []
+        for message in _drain(self._stops, 64) if readable else ():
+            if not message:
+                self._stops_closed = True
+                break
+            try:
+                stops.append(msgspec.json.decode(message, type=Stop))
+            except msgspec.DecodeError:
+                stops.append(Stop("estop", "An unreadable stop request was obeyed."))
+        return stops
+
+    def _take_intents(self) -> list[m.Intent]:
+        intents = []
+        for message in _drain(self._link, _INTENTS_PER_TICK):
+            try:
+                intents.append(self._decode_intent(message))
+            except msgspec.DecodeError:
+                if message:
+                    self._local_stops.append(
+                        Stop("gateway.garbled", "The gateway sent an unreadable message.")
+                    )
+        return [] if self._closing_at_s else intents
+
+    def _beat(self) -> None:
+        """Tell the guardian that the loop advances, and all that it would need to take over."""
+        state = self._state
+        beat = {
+            "cause": state.latch.cause,
+            "pose": state.pose,
+            "wheels": [name for name in self._tick.robot.wheels if hold.is_driven_wheel(state.servos[name])],
+            "lost": state.lost_buses,
+            "gateway": (state.gateway_pid, state.gateway_quiet_s),
+        }
+        _offer(self._guardian, msgspec.json.encode(beat))
+
+    def _publish(self) -> None:
+        state = self._state
+        self._published = (state.now_s, state.latch.epoch)
+        loop = m.LoopView(
+            self._tick.robot.config.rate_hz,
+            state.ticks,
+            self._late_ticks,
+            self._realtime,
+            time.process_time() - self._cpu_at_start_s,
+            self._lateness_s,
+            tuple(self._lateness_counts),
+        )
+        buses = {
+            name: m.BusView(
+                not bus.lost,
+                bus.reads,
+                bus.missed_replies,
+                bus.noise.corrupt_replies,
+                bus.noise.stray_bytes,
+                bus.noise.echoes,
+            )
+            for name, bus in self._buses.items()
+        }
+        snapshot = view.snapshot(self._tick.frame(state))
+        if _offer(
+            self._link,
+            self._encode(msgspec.structs.replace(snapshot, pid=os.getpid(), loop=loop, buses=buses)),
+        ):
+            while self._unsent and _offer(self._link, self._encode(self._unsent[0])):
+                self._unsent.popleft()
+
+    def _note_lateness(self, late_s: float) -> None:
+        self._late_ticks += late_s > self._period_s / 2
+        self._lateness_s += max(0.0, late_s)
+        self._lateness_counts[bisect_left(m.LATENESS_BUCKETS_S, late_s)] += 1
+
+    def _finished(self) -> bool:
+        if self._closing_at_s is None:
+            return False
+        least_s, most_s = _LAST_HOLD_S
+        settled = self._state.halted_s > least_s and not hold.unconfirmed(self._tick.frame(self._state))
+        return settled or self._state.now_s - self._closing_at_s > most_s
+
+
+def _drain(channel: socket.socket, most: int) -> list[bytes]:
+    """Waiting datagrams. An empty one at the end means that the far side has closed."""
+    messages: list[bytes] = []
+    while len(messages) < most and (not messages or messages[-1]):
+        try:
+            messages.append(channel.recv(m.MAX_DATAGRAM_BYTES))
+        except BlockingIOError:
+            break
+        except OSError:
+            messages.append(b"")
+    return messages
+
+
+def _offer(channel: socket.socket, message: bytes) -> bool:
+    """Control never waits for another process."""
+    try:
+        channel.send(message)
+    except OSError:
+        return False
+    return True

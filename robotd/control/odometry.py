@@ -1,0 +1,48 @@
+"""Where the base stands, from the wheels' encoders alone, and how wrong that may be."""
+
+import math
+
+from msgspec.structs import replace
+
+from robotd.body.wheels import advance
+from robotd.control.frame import Frame
+from robotd.control.messages import Pose
+
+# Guesses for rubber wheels on a hard floor: error per metre driven, and heading error per metre
+# driven and per radian turned.
+_DRIFT, _VEER_RAD_PER_M, _TURN_DRIFT = 0.01, 0.002, 0.003
+# An encoder counts within one turn. Nearer than this to half a turn, the direction is a guess.
+AMBIGUOUS_TICKS = 1800
+_DITHER_TICKS = 3  # a parked encoder flickers; waiting for more than this loses nothing
+
+
+def update(frame: Frame) -> None:
+    state, drive = frame.state, frame.robot.drive
+    wheels = frame.servos(frame.robot.wheels)
+    if drive is None or not all([wheel.fresh for wheel in wheels]):
+        return
+    pose, ticks = state.pose, tuple([wheel.position for wheel in wheels])
+    last_s, state.odometry_at_s = state.odometry_at_s, state.now_s
+    # Changing a servo's mode may shift what its encoder reports.
+    if len(pose.wheel_ticks) != len(ticks) or (state.enabling and state.enabling.step != "survey"):
+        state.pose = replace(pose, wheel_ticks=ticks)
+        return
+    turned = [(now - then + 2048) % 4096 - 2048 for now, then in zip(ticks, pose.wheel_ticks, strict=True)]
+    furthest = max(map(abs, turned))
+    if last_s is None:
+        unseen = furthest > state.pose_slack_ticks
+    else:
+        fastest = max([max(abs(wheel.speed), abs(wheel.goal_speed)) for wheel in wheels])
+        unseen = max(furthest, fastest * (state.now_s - last_s)) > AMBIGUOUS_TICKS
+    if unseen:
+        state.pose = replace(pose, known=False, wheel_ticks=ticks)
+    elif furthest > _DITHER_TICKS:
+        dx, dy, turn = drive.to_twist(turned)
+        driven_m = math.hypot(dx, dy)
+        state.pose = Pose(
+            *advance(pose.x, pose.y, pose.heading, dx, dy, turn),
+            known=pose.known,
+            uncertainty_m=pose.uncertainty_m + driven_m * (_DRIFT + pose.uncertainty_rad),
+            uncertainty_rad=pose.uncertainty_rad + driven_m * _VEER_RAD_PER_M + abs(turn) * _TURN_DRIFT,
+            wheel_ticks=ticks,
+        )

@@ -1,0 +1,195 @@
+"""Everything that the tick remembers, is told and decides. All of it can be encoded with msgspec."""
+
+from dataclasses import dataclass
+
+from msgspec import Struct, field
+
+from firmware_limits.gate import Axis
+from firmware_limits.latch import Cause, Latch
+from robotd.bus.registers import Feedback
+from robotd.control.messages import Grip, Intent, Outcome, Pose, Result, Start, limb_of
+from robotd.control.robot import Robot
+
+Joints = tuple[float, ...]
+
+
+@dataclass(slots=True, kw_only=True)
+class Servo(Axis):
+    name: str
+    bus: str
+    id: int
+    wheel: bool
+    feedback: Feedback | None = None  # the last accepted
+    read_at_s: float = 0.0
+    heard_after_s: float = 0.0  # the last reply, accepted or not, was sampled after this
+    fresh: bool = False  # accepted on this tick
+    silent_s: float = 0.0  # time that the loop has run since then; a pause of the machine is not counted
+    refused_position: int | None = None  # of the last reply, if that could not be true
+    settings: bytes | None = None  # registers 0 to 39
+    profiled: bytes | None = None  # the same, as verified when the servo was set up
+    acceleration: int = 0  # register 41, likewise
+    recent_efforts: tuple[int, ...] = ()  # what register 48 may hold if nobody else has written it
+    supply_v: tuple[float, float] = (4.0, 14.0)  # the widest, until its settings have been read
+    hot_readings: int = 0  # in a row; one could be a glitch
+    bad_supply_readings: int = 0
+    hold_sag: int | None = None  # a hold is still to be written, with this lead
+    hold_sent: bool = False
+    hold_effort: float | None = None  # the effort is still to be eased, to no less than this
+    release_s: float | None = None  # time left in which to let go
+
+
+class Job(Struct):
+    """A motion under way. Once it has an `ending` it brakes, and reports when it is at rest."""
+
+    start: Start
+    ending: tuple[Outcome, str | None, str] | None = None
+    answered: bool = False  # a stream is answered when it begins
+    progress_s: float = 0.0
+    rate: float = 0.0
+    settling_s: float = 0.0
+    lagging_s: float = 0.0
+
+
+class ArmState(Struct):
+    reference: Joints = (0.0,) * 5
+    ahead: Joints = (0.0,) * 5  # where the reference would come to rest if it braked now
+    recent: list[Joints] = []  # the last few references, oldest first
+    learned: list[float] = []  # lead that gravity's model does not explain: a payload, model error
+    unloaded: list[float] = []  # `learned` as it was before any contact
+    lead: list[float] = []  # goal minus reference
+    gravity_nm: Joints = (0.0,) * 5
+    columns: tuple[tuple[float, float, float], ...] = ()  # of the gripper's Jacobian
+    levers_m: Joints = ()
+    force_rows: tuple[tuple[float, float, float], ...] = ()  # force per N.m of each joint
+    model_age: int = 0
+    force: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    force_n: float = 0.0
+    max_force_n: float = 0.0
+    grant: bytes | None = None  # of the latest motion; it bounds the arm's goals while it rests, too
+    allowance: dict[str, float] = {}  # how far outside each bound the motion began
+    goal_allowance: dict[str, float] = {}
+    yielding_s: float = 0.0
+    skipped: int = 0
+    job: Job | None = None
+
+
+class GripperState(Struct):
+    reference: float = 0.0
+    force_n: float | None = None  # None until first commanded: the grip that was found is kept
+    grip: Grip = "empty"
+    held_at: float = 0.0
+    allowance: dict[str, float] = {}
+    job: Job | None = None
+
+
+class HeadState(Struct):
+    origin: Joints = (0.0, 0.0)
+    job: Job | None = None
+
+
+class BaseState(Struct):
+    wheels: tuple[float, ...] = ()  # commanded, tick/s
+    previous: tuple[float, ...] = ()
+    phase: int = 0
+    push_n: float = 0.0
+    blocked_s: float = 0.0
+    slipping_s: float = 0.0
+    relax_s: float = 0.0
+    stalled_along: tuple[float, ...] = ()  # the wheel speeds that last stalled
+    stalled_until_s: float = 0.0
+    skipped: int = 0
+    job: Job | None = None
+
+
+class Enabling(Struct):
+    id: int
+    epoch: int
+    step: str = "survey"
+    elapsed_s: float = 0.0
+    unaudited: list[str] = []
+    writes: dict[str, list[bytes]] = {}  # packets still to send, one per tick
+    energised_at: dict[str, int] = {}
+
+
+class State(Struct):
+    latch: Latch
+    now_s: float
+    servos: dict[str, Servo]
+    arms: dict[str, ArmState]
+    grippers: dict[str, GripperState]
+    pose: Pose
+    pose_slack_ticks: int  # how far a wheel may have turned unseen before the first reading
+    head: HeadState = field(default_factory=HeadState)
+    base: BaseState = field(default_factory=BaseState)
+    ticks: int = 0
+    read_at_s: float = 0.0  # of the last full tick
+    odometry_at_s: float | None = None
+    halted_s: float = 0.0  # time since the robot was last enabled
+    late_debt_s: float = 0.0
+    gateway_pid: int = 0
+    gateway_quiet_s: float = 0.0
+    guardian_quiet_s: float = 0.0
+    lost_buses: tuple[str, ...] = ()
+    rejected_readings: int = 0
+    enabling: Enabling | None = None
+    releasing: list[int] = []  # ids of the requests that wait for it
+
+    @property
+    def surveyed(self) -> bool:
+        """Whether every servo has had its chance to answer."""
+        return all(servo.settings or servo.silent_s >= 0.1 for servo in self.servos.values())
+
+    def jobs(self) -> dict[str, Job]:
+        """Every motion under way, by limb."""
+        limbs = (*self.arms.values(), *self.grippers.values(), self.head, self.base)
+        return {limb_of(limb.job.start.motion): limb.job for limb in limbs if limb.job}
+
+
+class Stop(Struct, frozen=True):
+    code: str
+    detail: str
+    id: int = 0
+
+
+class Inputs(Struct, frozen=True):
+    """Without `feedback` this is no full tick: a stop has woken the loop between two of them."""
+
+    now_s: float
+    feedback: dict[str, dict[int, Feedback]] | None = None
+    settings: dict[str, dict[int, bytes]] = {}
+    stops: list[Stop] = []
+    intents: list[Intent] = []
+    guardian_heard: bool = True
+    lost_buses: tuple[str, ...] = ()
+
+
+class Outputs(Struct, frozen=True):
+    packets: dict[str, bytes]  # at most one write per bus
+    audit: dict[str, int]  # per bus, the servo whose settings to read before the next tick
+    results: list[Result]
+
+
+def initial_state(robot: Robot, now_s: float, cause: Cause | None, pose: Pose, slack_ticks: int) -> State:
+    # Starting the epoch from the clock voids whatever was sent to an earlier control process.
+    latch = Latch(epoch=int(now_s * 1e6))
+    if cause:
+        latch.stop(cause)
+    servos = {
+        name: Servo(name=name, bus=motor.bus, id=motor.id, wheel=motor.role == "wheel")
+        for name, motor in robot.motors.items()
+    }
+    for name, scale in robot.scales.items():
+        servos[name].travel = (scale.min_tick, scale.max_tick)
+        servos[name].allowed = robot.allowed_ticks[name]
+    if robot.drive is None and not pose.known:
+        pose = Pose(known=True)  # a robot that cannot drive stands at the origin of its own floor
+    return State(
+        latch=latch,
+        now_s=now_s,
+        read_at_s=now_s,
+        servos=servos,
+        arms={name: ArmState() for name in robot.body.arms},
+        grippers={name: GripperState() for name in robot.body.arms},
+        pose=pose,
+        pose_slack_ticks=slack_ticks,
+    )

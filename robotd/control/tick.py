@@ -1,0 +1,304 @@
+"""One tick: judge health, obey stops and intents, advance motions, and say what to write.
+
+`Tick.step` depends on nothing but its state and inputs. It reads no clock and does no I/O, so
+tests run it faster than real time and a recording replays through it.
+"""
+
+import math
+
+import msgspec
+
+from firmware_limits.latch import Cause
+from robotd.bus import packets, registers
+from robotd.control import arm, base, enabling, gripper, head, health, hold, odometry
+from robotd.control import messages as m
+from robotd.control.envelope import Envelopes
+from robotd.control.frame import Frame, end
+from robotd.control.robot import Robot
+from robotd.control.state import Inputs, Job, Outputs, State
+from robotd.errors import Refusal
+from robotd.wiring import GATEWAY_DEADLINE_S, SHUTDOWN
+
+_AUDIT_EVERY = 5  # ticks; every servo's settings are then re-read about twice a second
+_LATE_DEBT_S = 0.4  # a second at half the rate, or longer at a little under it
+_LONGEST_BLIND_S = 0.5  # the longest watchdog deadline
+
+
+class Tick:
+    def __init__(self, robot: Robot) -> None:
+        self.robot = robot
+        self._envelopes = Envelopes(robot)
+
+    def frame(self, state: State, dt_s: float = 0.0) -> Frame:
+        return Frame(self.robot, self._envelopes, state, dt_s)
+
+    def step(self, state: State, inputs: Inputs) -> Outputs:
+        state.now_s, state.lost_buses = inputs.now_s, inputs.lost_buses
+        full = inputs.feedback is not None
+        gap_s = inputs.now_s - state.read_at_s
+        # When the whole machine pauses, nobody had the chance to speak. Only time that we ran counts.
+        frame = self.frame(state, min(gap_s, 2 * self.robot.period_s) if full else 0.0)
+        fault = None
+        if full:
+            fault = _judge(frame, inputs, gap_s)
+            state.ticks, state.read_at_s = state.ticks + 1, inputs.now_s
+        for stop in inputs.stops:
+            _obey_stop(frame, stop.code, stop.detail)
+        if fault and state.latch.state != "stopped":
+            _obey_stop(frame, fault.code, fault.detail)
+        for stop in inputs.stops:
+            if stop.id:
+                frame.answer(stop.id, "reached", None, "Stopped.")
+        frame.sweep_m = base.sweep_m(frame)
+        for intent in inputs.intents:
+            _obey(frame, intent)
+
+        if state.latch.state == "enabled":
+            if full:
+                _move(frame)
+        elif state.enabling:
+            if full:
+                enabling.advance(frame, state.enabling)
+        else:
+            hold.advance(frame)
+            _report_release(frame)
+        return Outputs(_pack(frame), _audit(frame) if full else {}, frame.results)
+
+
+def _judge(frame: Frame, inputs: Inputs, gap_s: float) -> Cause | None:
+    """The fault, if any, that must latch. Before it is enabled, a robot may be unpowered or unplugged."""
+    state, robot = frame.state, frame.robot
+    fault = health.take_readings(frame, inputs)
+    odometry.update(frame)
+    state.guardian_quiet_s = 0.0 if inputs.guardian_heard else state.guardian_quiet_s + frame.dt_s
+    state.gateway_quiet_s += frame.dt_s
+    for intent in inputs.intents:
+        if isinstance(intent, m.Ping):
+            state.gateway_pid, state.gateway_quiet_s = intent.pid, 0.0
+    if state.guardian_quiet_s > max(0.15, robot.config.watchdog_ms / 1000):
+        return Cause("guardian.frozen", "The guardian process stopped answering. Restart robotd, then reset.")
+    if state.gateway_quiet_s > GATEWAY_DEADLINE_S and (state.gateway_pid or state.latch.state == "enabled"):
+        detail = "The gateway process stopped answering, so a stop could not have been heard. Reset to go on."
+        return Cause("gateway.frozen", detail)
+    if state.latch.state != "enabled":
+        holding = any(servo.hot_readings >= health.STRIKES and servo.live for servo in state.servos.values())
+        return health.trouble(frame) if holding else None
+
+    state.late_debt_s = max(0.0, state.late_debt_s + min(gap_s, 4 * robot.period_s) - 1.25 * robot.period_s)
+    if state.late_debt_s > _LATE_DEBT_S:
+        detail = (
+            f"The loop cannot keep {robot.config.rate_hz} Hz. Lighten the computer's load or lower rate_hz."
+        )
+        fault = fault or Cause("loop.late", detail)
+    if gap_s > _LONGEST_BLIND_S and any(state.base.wheels):
+        detail = (
+            f"The computer paused for {gap_s:.1f} s while the base drove on. Check where it is, then reset."
+        )
+        fault = fault or Cause("loop.paused", detail)
+    return health.lost_bus(frame) or fault
+
+
+def _obey_stop(frame: Frame, code: str, detail: str) -> None:
+    _halt(frame, code, detail)
+    if code != SHUTDOWN:
+        frame.state.latch.stop(Cause(code, detail))
+
+
+def _halt(frame: Frame, code: str, detail: str) -> None:
+    enabling.refuse(frame, Cause(code, detail))
+    if frame.state.latch.state == "enabled":
+        hold.begin(frame, code, detail)
+    frame.state.latch.disable()
+
+
+def _move(frame: Frame) -> None:
+    body = frame.robot.body
+    if body.base:
+        base.advance(frame)
+    for name in body.arms:
+        arm.advance(frame, name)
+        gripper.advance(frame, name)
+    if body.head:
+        head.advance(frame)
+
+
+def _obey(frame: Frame, intent: m.Intent) -> None:
+    if isinstance(intent, m.Ping):
+        return
+    try:
+        if isinstance(intent, m.Start):
+            _start(frame, intent)
+        elif isinstance(intent, m.Enable):
+            _enable(frame, intent)
+        elif isinstance(intent, m.Disable):
+            _disable(frame, intent)
+        else:
+            if isinstance(intent, m.Cancel):
+                _cancel(frame, intent)
+            elif isinstance(intent, m.Reset):
+                _reset(frame, intent)
+            else:
+                _set_pose(frame, intent)
+            frame.answer(intent.id, "reached", None, "Done.")
+    except Refusal as refusal:
+        frame.answer(intent.id, "denied", refusal.code, refusal.detail)
+
+
+def state_refusal(state: str, cause: Cause | None) -> Refusal:
+    """Why a request that needs `enabled`, or was made under another epoch, cannot be carried out."""
+    if cause:
+        return Refusal(
+            "state.stopped", f"The robot is stopped ({cause.code}). The operator must reset, then enable."
+        )
+    if state == "disabled":
+        return Refusal("state.disabled", "The robot is disabled. The operator must enable it.")
+    return _changed()
+
+
+def _changed() -> Refusal:
+    return Refusal("state.changed", "The robot was stopped or disabled after this was sent. Send it again.")
+
+
+def _start(frame: Frame, start: m.Start) -> None:
+    state, motion, job = frame.state, start.motion, Job(start)
+    if not state.latch.permits(start.epoch):
+        raise state_refusal(state.latch.state, state.latch.cause)
+    frame.check_time(job)
+    if job.ending or math.isnan(start.deadline_s):
+        raise Refusal("motion.expired", "The command ran out of time before it could start. Send it again.")
+    try:
+        frame.envelope(job)
+    except msgspec.DecodeError:
+        raise Refusal("motion.malformed", "The command came without a readable grant.") from None
+    if isinstance(motion, m.ArmPath | m.GripperMove) and motion.arm not in state.arms:
+        raise Refusal("limb.unknown", "This robot has no such arm.")
+    if isinstance(motion, m.ArmPath):
+        arm.begin(frame, job, motion)
+    elif isinstance(motion, m.GripperMove):
+        gripper.begin(frame, job, motion)
+    elif isinstance(motion, m.HeadMove):
+        head.begin(frame, job, motion)
+    else:
+        base.begin(frame, job, motion)
+
+
+def _cancel(frame: Frame, cancel: m.Cancel) -> None:
+    for job in frame.state.jobs().values():
+        if job.start.owner == cancel.owner and cancel.motion in (None, job.start.id):
+            end(job, "killed", cancel.code, cancel.detail)
+
+
+def _enable(frame: Frame, request: m.Enable) -> None:
+    state, latch = frame.state, frame.state.latch
+    if latch.state == "enabled":
+        frame.answer(request.id, "reached", None, "Already enabled.")
+    elif latch.cause:
+        raise Refusal(
+            "state.stopped", f"The robot is stopped: {latch.cause.detail} Reset it before enabling."
+        )
+    elif request.epoch != latch.epoch:
+        raise _changed()
+    elif state.enabling or any(
+        servo.release_s is not None and servo.fresh for servo in state.servos.values()
+    ):
+        raise Refusal("state.busy", "The robot is still being enabled or released. Try again in a moment.")
+    else:
+        enabling.begin(frame, request.id, request.epoch)
+
+
+def _disable(frame: Frame, request: m.Disable) -> None:
+    _halt(frame, "state.disabled", "The robot was disabled.")
+    if request.release:
+        hold.release(frame)
+        frame.state.releasing.append(request.id)
+    else:
+        frame.answer(request.id, "reached", None, "Holding still.")
+
+
+def _report_release(frame: Frame) -> None:
+    state = frame.state
+    if not state.releasing:
+        return
+    holding = [servo for servo in state.servos.values() if servo.release_s is not None]
+    if any(servo.silent_s < health.MUTE_S for servo in holding):
+        return
+    for request_id in state.releasing:
+        if holding:
+            names = ", ".join(servo.name for servo in holding)
+            frame.answer(request_id, "denied", "servo.mute", f"{names} did not answer, and may still hold.")
+        else:
+            frame.answer(request_id, "reached", None, "Released.")
+    for servo in holding:
+        servo.release_s = None  # it must not go limp unasked when it comes back
+    state.releasing = []
+
+
+def _reset(frame: Frame, request: m.Reset) -> None:
+    state = frame.state
+    if state.latch.state != "stopped":
+        return
+    if not state.surveyed:
+        raise Refusal("state.busy", "The servos are still being read. Try again in a moment.")
+    if cause := health.trouble(frame):
+        raise Refusal(cause.code, f"The robot cannot be reset yet. {cause.detail}")
+    if state.guardian_quiet_s > 0.1:
+        raise Refusal("guardian.frozen", "The guardian process is not answering. Restart robotd.")
+    if not state.latch.reset(request.epoch):
+        raise _changed()
+
+
+def _set_pose(frame: Frame, request: m.SetPose) -> None:
+    state = frame.state
+    if not math.isfinite(request.x + request.y + request.heading):
+        raise Refusal("pose.malformed", "A pose needs finite numbers.")
+    if state.jobs() or any(state.base.wheels):
+        raise Refusal("limb.busy", "The robot is moving. Set its pose once it is at rest.")
+    heading = math.remainder(request.heading, math.tau)
+    state.pose = m.Pose(request.x, request.y, heading, known=True, wheel_ticks=state.pose.wheel_ticks)
+
+
+def _pack(frame: Frame) -> dict[str, bytes]:
+    """One write per bus, the most urgent: a second could cancel it, and torque-off must go alone.
+
+    What is left out is decided again on the next tick.
+    """
+    servos, result = frame.state.servos, frame.packets
+    rows: dict[str, dict[int, bytes]] = {}
+    for name, command in frame.commands.items():
+        servo = servos[name]
+        servo.recent_efforts += (command.effort,)
+        rows.setdefault(servo.bus, {})[servo.id] = registers.encode_command(*command)
+    for bus, row in rows.items():
+        result[bus] = packets.sync_write(registers.GOAL, row)
+    for address, values in (
+        (registers.TORQUE, dict.fromkeys(frame.limp, b"\x00")),
+        (registers.EFFORT, {name: registers.word(effort) for name, effort in frame.efforts.items()}),
+    ):
+        for bus in {servos[name].bus for name in values} - result.keys():
+            result[bus] = packets.sync_write(
+                address, {servos[name].id: value for name, value in values.items() if servos[name].bus == bus}
+            )
+    for name, effort in frame.efforts.items():
+        servos[name].recent_efforts += (effort,)
+    return result
+
+
+def _audit(frame: Frame) -> dict[str, int]:
+    """Whose settings to read next: any that are missing, or else each servo in turn."""
+    state, chosen = frame.state, {}
+    waiting = state.enabling.unaudited if state.enabling else ()
+    routine = not state.ticks % _AUDIT_EVERY
+    if state.latch.state == "enabled" and not routine:
+        return {}
+    for bus, motors in frame.robot.bus_motors.items():
+        servos = [
+            servo
+            for servo in frame.servos(tuple(m.name for m in motors))
+            if servo.silent_s < health.MUTE_S / 2 or servo.refused_position is not None
+        ]
+        urgent = [servo for servo in servos if servo.settings is None or servo.name in waiting]
+        if urgent:
+            chosen[bus] = urgent[-1].id  # wheels come last on a bus, and may need stopping
+        elif routine and servos:
+            chosen[bus] = servos[state.ticks // _AUDIT_EVERY % len(servos)].id
+    return chosen

@@ -1,0 +1,84 @@
+"""The tick's state as the gateway sees it."""
+
+from robotd.bus import registers
+from robotd.control import base, enabling, gripper, health, hold
+from robotd.control.force import TICKS_PER_RAD
+from robotd.control.frame import Frame
+from robotd.control.messages import ArmView, BaseView, HeadView, ServoView, Snapshot
+from robotd.control.state import Servo
+
+
+def snapshot(frame: Frame) -> Snapshot:
+    state, body = frame.state, frame.robot.body
+    enabled = state.latch.state == "enabled"
+    head = None
+    if body.head:
+        head = HeadView(_fresh(frame.servos(body.head.motors)), *map(frame.angle, body.head.motors))
+    return Snapshot(
+        time_s=state.now_s,
+        state=state.latch.state,
+        cause=state.latch.cause,
+        epoch=state.latch.epoch,
+        surveyed=state.surveyed,
+        problem=None if enabled else enabling.problem(frame),
+        unconfirmed=() if enabled else hold.unconfirmed(frame),
+        busy={limb: job.start.owner for limb, job in state.jobs().items()},
+        servos={name: _servo(servo, state.now_s) for name, servo in state.servos.items()},
+        rejected_readings=state.rejected_readings,
+        arms={name: _arm(frame, name, enabled) for name in body.arms},
+        head=head,
+        base=_base(frame) if body.base else None,
+        pose=state.pose,
+    )
+
+
+def _fresh(servos: list[Servo]) -> bool:
+    """One lost packet does not make a reading stale; half the time that would stop the robot does."""
+    return all([servo.feedback and servo.silent_s < health.MUTE_S / 2 for servo in servos])
+
+
+def _servo(servo: Servo, now_s: float) -> ServoView:
+    seen = servo.feedback
+    if seen is None:
+        return ServoView(servo.bus, servo.id, None, 0, 0, 0.0, 0.0, 0, 0.0, False, 0.0, ())
+    return ServoView(
+        servo.bus,
+        servo.id,
+        now_s - servo.read_at_s,
+        seen.position,
+        seen.speed,
+        seen.load / 10,
+        seen.voltage_dv / 10,
+        seen.temperature_c,
+        seen.current * registers.AMPS_PER_UNIT,
+        seen.torque == 1,
+        seen.effort / 10,
+        registers.fault_names(seen.status) if seen.status else (),
+    )
+
+
+def _arm(frame: Frame, name: str, enabled: bool) -> ArmView:
+    motors, arm = frame.robot.body.arms[name].motors, frame.state.arms[name]
+    servos, scales = frame.servos(motors), [frame.robot.scales[motor] for motor in motors]
+    joints = tuple(map(frame.angle, motors))
+    speeds = tuple([servo.speed * scale.rad_per_tick for servo, scale in zip(servos, scales, strict=True)])
+    jaw = scales[5]
+    return ArmView(
+        fresh=_fresh(servos),
+        joints_rad=joints,
+        speeds_radps=speeds,
+        reference_rad=(*arm.reference, frame.jaw(name)) if enabled else joints,
+        gripper_percent=jaw.to_percent(joints[5]),
+        gripper_percent_per_s=100 * speeds[5] * TICKS_PER_RAD / (jaw.max_tick - jaw.min_tick),
+        grip=frame.state.grippers[name].grip,
+        estimated_force_n=arm.force_n if enabled else 0.0,
+        estimated_grip_force_n=gripper.estimated_force_n(servos[5]),
+    )
+
+
+def _base(frame: Frame) -> BaseView:
+    assert frame.robot.drive is not None
+    wheels = frame.servos(frame.robot.wheels)
+    moving = any(frame.state.base.wheels) or any([abs(wheel.speed) > 50 for wheel in wheels])
+    twist = frame.robot.drive.to_twist([wheel.speed for wheel in wheels])
+    return BaseView(_fresh(wheels), *twist, moving, *base.top_speeds(frame))

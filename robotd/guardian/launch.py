@@ -1,0 +1,71 @@
+"""The command line's way in: become the guardian, or halt a robot that has no daemon."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from robotd import saved_state
+from robotd.bus.port import open_port
+from robotd.config import Config, load_wiring
+from robotd.errors import SetupError
+from robotd.guardian import halt as halting
+from robotd.guardian.plan import Plan
+from robotd.wiring import IMPORT_ROOT
+
+
+def run(config: Config) -> NoReturn:
+    """Replace this process with the guardian, which then carries none of the command line's libraries."""
+    state_dir = Path(config.state_dir)
+    try:
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise SetupError(f"state_dir {state_dir} cannot be made: {error.strerror}. Choose another.") from None
+    cause, pose = saved_state.recall(state_dir, config.start_pose)
+    config_fd = os.memfd_create("robotd-config", 0)
+    with os.fdopen(config_fd, "wb", closefd=False) as file:
+        file.write(msgspec.msgpack.encode(config))
+    plan = Plan(
+        config_fd=config_fd,
+        buses=config.buses,
+        servos=[(motor.name, motor.bus, motor.id, motor.role) for motor in config.description.motors],
+        host=config.host,
+        port=config.port,
+        watchdog_s=config.watchdog_ms / 1000,
+        cause=msgspec.to_builtins(cause),
+        pose=msgspec.to_builtins(pose),
+    )
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.chdir(IMPORT_ROOT)
+    os.execv(sys.executable, [sys.executable, "-m", "robotd.guardian", json.dumps(dataclasses.asdict(plan))])
+
+
+def halt(config_path: Path) -> tuple[bool, list[str]]:
+    """Whether every servo is confirmed at rest, and what to tell the owner.
+
+    Only the robot and its buses are read from the config, so a broken grant cannot prevent a stop.
+    """
+    description, devices = load_wiring(config_path)
+    servos = [halting.Servo(motor.name, motor.bus, motor.id, motor.role) for motor in description.motors]
+    lines, ports = [], {}
+    with contextlib.ExitStack() as opened:
+        for name, device in devices.items():
+            try:
+                ports[name] = open_port(name, device, share=True)
+                opened.callback(os.close, ports[name])
+            except SetupError as error:
+                lines.append(str(error))
+        unconfirmed = halting.halt(halting.open_buses(ports, servos), servos)
+    if unconfirmed:
+        lines.append(
+            f"Not confirmed at rest: {', '.join(unconfirmed)}. If anything moves, cut the servos' power."
+        )
+    else:
+        lines.append("Halted: every wheel is at rest, and every joint that had torque holds.")
+    return not unconfirmed, lines
