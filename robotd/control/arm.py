@@ -197,8 +197,8 @@ def _follow(frame: Frame, name: str, job: Job, measured: Joints, errors: list[fl
     dt_s, length_s = robot.period_s, path.times_s[-1]
     if arm.force_n > force.contact_threshold_n(arm.max_force_n, moving=job.rate > 0):
         detail = (
-            f"The {name} arm met about {arm.force_n:.0f} N (estimated; the grant allows {arm.max_force_n:g} N) "
-            "and gave way. Clear what it touched, or move it away from it."
+            f"The {name} arm met about {arm.force_n:.0f} N (estimated; the grant allows "
+            f"{arm.max_force_n:g} N) and gave way. Clear what it touched, or move it away from it."
         )
         give_way(frame, name, "arm.contact", detail)
         return
@@ -261,8 +261,8 @@ def _settle(frame: Frame, name: str, job: Job, measured: Joints, errors: list[fl
         end(job, "reached", None, f"The {name} gripper is {off_m * 1000:.0f} mm from its target.")
     elif out_of_time:
         detail = (
-            f"The {name} gripper came to rest {off_m * 1000:.0f} mm from its target. Something holds it back, "
-            "or its load needs a goal beyond the grant's edge. Try a point further inside."
+            f"The {name} gripper came to rest {off_m * 1000:.0f} mm from its target. Something holds it "
+            "back, or its load needs a goal beyond the grant's edge. Try a point further inside."
         )
         give_way(frame, name, "arm.stalled", detail)
 

@@ -57,7 +57,8 @@ def _swapped(frame: Frame) -> Cause | None:
     return Cause(
         "bus.swapped",
         f"The ports are swapped: the {one} bus's servos answer on the {two} bus's port, and the reverse"
-        f"{missing}. Exchange buses.{one} and buses.{two} in {frame.robot.config.path}, and start robotd again.",
+        f"{missing}. Exchange buses.{one} and buses.{two} in {frame.robot.config.path}, "
+        "and start robotd again.",
     )
 
 
@@ -76,14 +77,15 @@ def _stranger(frame: Frame) -> Cause | None:
             return Cause(
                 "calibration.mismatch",
                 f"{label(servo)} has homing offset {found}, but the calibration file named in "
-                f"{frame.robot.config.path} has {calibrated}. Use this robot's latest file, or calibrate again.",
+                f"{frame.robot.config.path} has {calibrated}. Use this robot's latest file, "
+                "or calibrate again.",
             )
         beyond = max(servo.travel[0] - servo.position, servo.position - servo.travel[1])
         if beyond > ARMING_SLACK_TICKS:
             return Cause(
                 "joint.out_of_range",
-                f"{label(servo)} is {beyond / TICKS_PER_DEGREE:.0f} degrees outside its calibrated range, and "
-                "would slam to its limit. Move it back by hand, or calibrate again.",
+                f"{label(servo)} is {beyond / TICKS_PER_DEGREE:.0f} degrees outside its calibrated range, "
+                "and would slam to its limit. Move it back by hand, or calibrate again.",
             )
     return None
 

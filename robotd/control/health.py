@@ -151,8 +151,9 @@ def condition(frame: Frame, servo: Servo, cool_by_c: float = 0) -> Cause | None:
     ):
         return Cause(
             "servo.hot",
-            f"{label(servo)} is at {seen.temperature_c} C, and the limit is {floors.max_temperature_c:g} C, at "
-            f"which it is eased down and released. Let it cool to {floors.max_temperature_c - _COOL_BY_C:g} C.",
+            f"{label(servo)} is at {seen.temperature_c} C, and the limit is {floors.max_temperature_c:g} C, "
+            "at which it is eased down and released. "
+            f"Let it cool to {floors.max_temperature_c - _COOL_BY_C:g} C.",
         )
     if seen.status:
         return Cause(

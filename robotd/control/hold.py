@@ -33,7 +33,7 @@ def is_driven_wheel(servo: Servo) -> bool:
 def begin(frame: Frame, code: str, detail: str) -> None:
     """Leave `enabled`: end every motion, and note how each joint is to be held."""
     state = frame.state
-    for limb in (*state.arms.values(), *state.grippers.values(), state.head, state.base):
+    for limb in state.limbs():
         if limb.job and not limb.job.answered:
             frame.answer(limb.job.start.id, "killed", code, detail)
         limb.job = None

@@ -145,7 +145,7 @@ class Loop:
                     self._local_stops.append(
                         Stop("gateway.garbled", "The gateway sent an unreadable message.")
                     )
-        return [] if self._closing_at_s else intents
+        return [one for one in intents if isinstance(one, m.Ping)] if self._closing_at_s else intents
 
     def _beat(self) -> None:
         """Tell the guardian that the loop advances, and all that it would need to take over."""

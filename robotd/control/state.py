@@ -139,10 +139,12 @@ class State(Struct):
         """Whether every servo has had its chance to answer."""
         return all(servo.settings or servo.silent_s >= 0.1 for servo in self.servos.values())
 
+    def limbs(self) -> list[ArmState | GripperState | HeadState | BaseState]:
+        return [*self.arms.values(), *self.grippers.values(), self.head, self.base]
+
     def jobs(self) -> dict[str, Job]:
         """Every motion under way, by limb."""
-        limbs = (*self.arms.values(), *self.grippers.values(), self.head, self.base)
-        return {limb_of(limb.job.start.motion): limb.job for limb in limbs if limb.job}
+        return {limb_of(limb.job.start.motion): limb.job for limb in self.limbs() if limb.job}
 
 
 class Stop(Struct, frozen=True):

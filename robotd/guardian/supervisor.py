@@ -112,7 +112,7 @@ class Supervisor:
     def _wait(self) -> list[Any]:
         """Sleep until something happens, take in heartbeats, and count the time that there was none."""
         timeout_s = min(_POLL_S, max(0.001, self._deadline_s - self._quiet_s))
-        watched = [self._heart, self._control.fd] + ([] if self._leaving else [self._gateway.fd])
+        watched: list[Any] = [self._heart, self._control.fd, *([] if self._leaving else [self._gateway.fd])]
         before_s = time.monotonic()
         ready: list[Any] = select.select(watched, (), (), timeout_s)[0]
         # If the guardian itself overslept, the machine paused, and control had no chance to run.

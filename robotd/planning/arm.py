@@ -75,7 +75,8 @@ class ArmPlanner:
                 raise Refusal(
                     "floor.joint_range",
                     f"{name} at {math.degrees(angle):.4g} degrees is outside its range of "
-                    f"{math.degrees(low):.1f} to {math.degrees(high):.1f}. Nothing moved. Choose an angle in it.",
+                    f"{math.degrees(low):.1f} to {math.degrees(high):.1f}. Nothing moved. "
+                    "Choose an angle in it.",
                 )
             target[joint] = min(high, max(low, angle))
         path = self._joint_line(tuple(target))
@@ -112,7 +113,7 @@ class ArmPlanner:
         ends = [(*kinematics.tip(q), kinematics.pitch(q), q[4]) for q in (self._start, target)]
         steps, path = self._steps(target), [self._start]
         for step in range(1, steps + 1):
-            x, y, z, pitch, roll = _between(*ends, step / steps)
+            x, y, z, pitch, roll = _between(ends[0], ends[1], step / steps)
             try:
                 q = kinematics.solve(x, y, z, seed=path[-1], limits=limits, pitch_rad=pitch, roll_rad=roll)
             except Refusal:

@@ -40,8 +40,9 @@ class BasePlanner:
         if not (area[0] <= x <= area[2] and area[1] <= y <= area[3]):
             raise Refusal(
                 "grant.floor_area",
-                f"({x:g}, {y:g}) is outside the floor area of {by_grant(self._envelope.grant)}: x {area[0]:g} to "
-                f"{area[2]:g}, y {area[1]:g} to {area[3]:g}. Nothing moved. Choose a point inside it.",
+                f"({x:g}, {y:g}) is outside the floor area of {by_grant(self._envelope.grant)}: "
+                f"x {area[0]:g} to {area[2]:g}, y {area[1]:g} to {area[3]:g}. Nothing moved. "
+                "Choose a point inside it.",
             )
         if math.hypot(x - pose.x, y - pose.y) > _LONGEST_M:
             raise Refusal("motion.too_long", f"One drive may cover {_LONGEST_M:g} m. Split it into legs.")

@@ -72,8 +72,8 @@ class Planner:
                 if not low <= angle <= high:
                     raise Refusal(
                         code,
-                        f"A {name} of {angle:g} degrees is outside the range of {whose}, {low:.1f} to {high:.1f}. "
-                        "Nothing moved. Choose an angle in it.",
+                        f"A {name} of {angle:g} degrees is outside the range of {whose}, "
+                        f"{low:.1f} to {high:.1f}. Nothing moved. Choose an angle in it.",
                     )
         positive("speed", speed_dps)
         clamped: dict[str, Clamp] = {}

@@ -16,7 +16,9 @@ from robotd.skills.replies import Report
 from robotd.skills.validation import quoted
 
 Effect = Literal["sense", "actuate", "inform"]
-Side = Annotated[str, Meta(pattern=r"^\w{1,48}$(?!\n)", description="left or right. A lone arm is called left.")]
+Side = Annotated[
+    str, Meta(pattern=r"^\w{1,48}$(?!\n)", description="left or right. A lone arm is called left.")
+]
 
 
 class Arguments(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

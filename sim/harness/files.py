@@ -1,0 +1,82 @@
+"""The config and grants that put robotd in the simulator's room."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+Capsule = dict[str, Any]
+
+START_POSE = (1.0, 1.0, 0.0)
+
+
+def capsule(
+    skills: Sequence[str] = ("*",),
+    *,
+    force_n: float = 15,
+    grip_n: float = 15,
+    arm_mps: float = 0.25,
+    base_mps: float = 0.5,
+    workspace_m: Sequence[Sequence[float]] = ((0.05, 0.47), (-0.35, 0.35), (0, 0.5)),
+    keep_out: Sequence[Mapping[str, Any]] = (),
+) -> Capsule:
+    """A grant for every limb, over the room's whole floor."""
+    arm = {"workspace_m": workspace_m, "max_velocity_mps": arm_mps, "max_force_n": force_n}
+    actuation = {
+        "skills": skills,
+        "arms": dict.fromkeys(("left", "right"), arm),
+        "grippers": {side: {"max_grip_force_n": grip_n} for side in ("left", "right")},
+        "bases": {"base": {"floor_area_m": [[0, 4], [0, 3]], "max_speed_mps": base_mps}},
+        "head": {"pan_deg": [-80, 80], "tilt_deg": [-25, 70], "max_speed_dps": 60},
+        "keep_out": keep_out,
+    }
+    plain: Capsule = json.loads(json.dumps({"version": 1, "actuation": actuation}))
+    return plain
+
+
+def _fit(grant: Capsule, robot: str) -> Capsule:
+    """Leave out the limbs that this robot lacks, each of which would be a warning."""
+    actuation = dict(grant.get("actuation", {}))
+    if not robot.startswith("xlerobot"):
+        actuation.pop("head", None)
+    if robot.startswith("so101"):
+        actuation.pop("bases", None)
+    if robot in ("so101", "lekiwi"):
+        for key in {"arms", "grippers"} & actuation.keys():
+            actuation[key] = {side: limb for side, limb in actuation[key].items() if side == "left"}
+    return grant | {"actuation": actuation}
+
+
+def write_config(
+    folder: Path,
+    ports: Mapping[str, Path | str],
+    calibration: Path,
+    *,
+    robot: str = "xlerobot",
+    port: int = 8900,
+    state_dir: Path | None = None,
+    start_pose: Sequence[float] | None = START_POSE,
+    ceiling: Capsule | None = None,
+    local: Capsule | None = None,
+    extra: str = "",
+) -> Path:
+    """Write robotd.toml and its grants. `extra` is more TOML: top-level keys, then tables."""
+    folder.mkdir(parents=True, exist_ok=True)
+    settings: dict[str, object] = {
+        "robot": robot,
+        "listen": f"127.0.0.1:{port}",
+        "state_dir": str(state_dir or "state"),
+        "calibration": str(calibration),
+    }
+    for key, name, grant in (("grant", "ceiling", ceiling or capsule()), ("local_grant", "local", local)):
+        if grant is not None:
+            (folder / f"{name}.json").write_text(json.dumps(_fit(grant, robot), indent=1) + "\n")
+            settings[key] = f"{name}.json"
+    if start_pose and not robot.startswith("so101"):
+        settings["start_pose"] = list(start_pose)
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+    lines += [extra, "[buses]"]
+    lines += [f"{bus} = {json.dumps(str(path), ensure_ascii=False)}" for bus, path in ports.items()]
+    path = folder / "robotd.toml"
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return path
