@@ -128,7 +128,7 @@ def _survey(frame: Frame, enabling: Enabling) -> None:
         return
     for bus, motors in frame.robot.bus_motors.items():
         servos = frame.servos(tuple(motor.name for motor in motors))
-        # Locked first, so that nothing after it is saved. A mode change clears the acceleration, so that is last.
+        # Locked first, so that nothing is saved. A mode change clears the acceleration, so that is last.
         rows: dict[int, dict[int, bytes]] = {registers.LOCK: {servo.id: b"\x01" for servo in servos}}
         for servo in servos:
             assert servo.settings is not None

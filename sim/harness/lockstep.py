@@ -15,7 +15,7 @@ from robotd.config import load_config
 from robotd.control import messages as m
 from robotd.control import view
 from robotd.control.robot import Robot
-from robotd.control.state import Inputs, Outputs, Stop, initial_state
+from robotd.control.state import Inputs, Outputs, State, Stop, initial_state
 from robotd.control.tick import Tick
 from robotd.errors import Refusal
 from robotd.planning import Plan, Planner
@@ -64,12 +64,13 @@ class Lockstep:
         self.noise = packets.Noise()
         self.gateway_alive = self.guardian_alive = True
         self._ids = itertools.count(1)
-        self.restart(pose=m.Pose(*start_pose, known=True) if self.robot.drive else m.Pose())
+        x, y, heading = start_pose
+        self.restart(m.Pose(x, y, heading, known=True) if self.robot.drive else m.Pose())
 
     def restart(self, pose: m.Pose | None = None) -> None:
         """A new control process on the same servos."""
         self.tick = Tick(self.robot)
-        self.state = initial_state(self.robot, self.now_s, None, pose or self.state.pose, 1800)
+        self.state: State = initial_state(self.robot, self.now_s, None, pose or self.state.pose, 1800)
         self._audit: dict[str, int] = {}
         self._intents: list[m.Intent] = []
 
