@@ -1,0 +1,85 @@
+"""The robot's own Ed25519 key, which signs its tokens and its trail."""
+
+import base64
+import hashlib
+import os
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from robotd.errors import SetupError
+from robotd.files import write_atomic
+
+PRIVATE_NAME = "robot.key"
+PUBLIC_NAME = "robot.pub"
+_MAX_KEY_BYTES = 4096  # an Ed25519 key in PEM takes about 120
+
+
+def robot_key(state_dir: Path) -> Ed25519PrivateKey:
+    """Made on first use. Raises SetupError rather than replace a key that is damaged or lost."""
+    path, public = state_dir / PRIVATE_NAME, state_dir / PUBLIC_NAME
+    remedy = (
+        f"Restore it from a backup. Or delete both it and {PUBLIC_NAME} to make a new one, "
+        "which voids every token and starts a new trail."
+    )
+    try:
+        if not os.path.lexists(path):
+            if public.exists():
+                raise SetupError(f"{path} is missing, though this robot has had a key. {remedy}")
+            state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            fresh = Ed25519PrivateKey.generate().private_bytes(
+                serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+            )
+            write_atomic(path, fresh, 0o600)
+        try:
+            key = serialization.load_pem_private_key(_read(path), None)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, Ed25519PrivateKey):
+            raise SetupError(f"{path} is not an unencrypted Ed25519 private key in PEM. {remedy}")
+        if path.stat().st_mode & 0o077:
+            path.chmod(0o600)
+        if not public.exists():
+            write_atomic(public, public_pem(key.public_key()), 0o644)
+    except OSError as error:
+        raise SetupError(f"Cannot use the robot's key {path}: {error.strerror}. Check the folder.") from None
+    # A flipped bit in a private key leaves a valid key, but another robot's.
+    if load_public_key(public) != key.public_key():
+        raise SetupError(f"{path} does not match {PUBLIC_NAME}, so one of them is damaged. {remedy}")
+    return key
+
+
+def load_public_key(path: str | os.PathLike[str]) -> Ed25519PublicKey:
+    """Raises SetupError."""
+    try:
+        key = serialization.load_pem_public_key(_read(Path(path)))
+    except OSError as error:
+        raise SetupError(f"Cannot read the public key {path}: {error.strerror}.") from None
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise SetupError(f"{path} is not an Ed25519 public key in PEM. A robot's is its {PUBLIC_NAME}.")
+    return key
+
+
+def public_pem(public_key: Ed25519PublicKey) -> bytes:
+    return public_key.public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+
+
+def fingerprint(public_key: Ed25519PublicKey) -> str:
+    """The key's RFC 7638 thumbprint, which is the robot's id."""
+    jwk = f'{{"crv":"Ed25519","kty":"OKP","x":"{_base64url(public_key.public_bytes_raw())}"}}'
+    return _base64url(hashlib.sha256(jwk.encode()).digest())
+
+
+def _base64url(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_MAX_KEY_BYTES)
