@@ -1,0 +1,45 @@
+# Every target does its own set-up, into .venv. Choose the interpreter with PYTHON=python3.12.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo sim test lint bench faults soak force keep-out mutate fuzz package clean
+
+demo: $(READY)
+	$(BIN)/robotd demo $(NAME)
+
+sim: $(READY)
+	$(BIN)/robotd sim $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY).dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+faults soak force: $(READY).dev
+	$(BIN)/python -m campaigns.$@ $(ARGS)
+
+keep-out: $(READY).dev
+	$(BIN)/python -m campaigns.keep_out $(ARGS)
+
+package: $(READY).dev
+	$(BIN)/python -m campaigns.package
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("robotd needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+$(READY): pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[sim]'
+	@touch $@
+
+$(READY).%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@ $(READY)
+
+clean:
+	rm -rf .venv build dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .coverage

@@ -1,0 +1,88 @@
+"""`robotd sim`: the simulator and the unchanged daemon, until either ends."""
+
+import signal
+import socket
+from pathlib import Path
+
+from robotd.client import RobotError
+from robotd.errors import SetupError
+from robotd.schema import printable, suggest
+from robotd.skills.catalogue import REGISTRY
+from sim.errors import SimError
+from sim.harness.daemon import Daemon
+from sim.harness.files import START_POSE, capsule
+from sim.layouts import LAYOUTS
+from sim.process import SimProcess
+
+_DEFAULT_PORT = 8900
+
+
+def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool) -> int:
+    """The exit status. The config and grants in `state_dir` are written afresh each time."""
+    if robot not in LAYOUTS:
+        raise SetupError(f'The simulator has no robot "{printable(robot)}". {suggest(robot, LAYOUTS)}')
+    if physics and len(LAYOUTS[robot].wheels) == 3:
+        raise SetupError(f"The simulator's room has no omniwheels. Add --no-physics to run {robot}.")
+    _require_free(port)
+    state_dir = state_dir.expanduser().absolute()
+    folder = state_dir / "simulator"
+    grant = capsule([skill.name for skill in REGISTRY])
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _leave)
+    try:
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with SimProcess(folder, robot, physics, view=view) as sim:
+            daemon = Daemon(
+                folder,
+                sim,
+                robot=robot,
+                port=port,
+                state_dir=state_dir,
+                ceiling=grant,
+                local=grant,
+                quiet=False,
+            )
+            with daemon:
+                _welcome(daemon, drives=bool(LAYOUTS[robot].wheels))
+                assert daemon.process is not None
+                return 1 if daemon.process.wait() else 0
+    except KeyboardInterrupt:
+        return 0
+    except OSError as error:
+        raise SetupError(f"{state_dir} cannot be used: {error.strerror}. Give another --state-dir.") from None
+    except (SimError, RobotError) as error:
+        raise SetupError(str(error)) from None
+
+
+def _leave(*_: object) -> None:
+    """Only once: a second Ctrl-C must not cut short the daemon's own stop."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        why = (error.strerror or "").partition(" (")[0]
+        raise SetupError(f"Cannot listen on port {port}: {why}. Choose another with --port.") from None
+
+
+def _welcome(daemon: Daemon, drives: bool) -> None:
+    operator = daemon.client
+    if drives:
+        operator.set_pose(*START_POSE)  # the room is new, wherever the last robot was left
+    where = "" if daemon.port == _DEFAULT_PORT else f" --url {daemon.url}"
+    if operator.health().state == "stopped":
+        lines = [f"The simulated robot at {daemon.url} is still stopped from its last run. To go on:"]
+        lines.append(f"  robotd reset{where} && robotd enable{where}")
+    else:
+        operator.enable()
+        lines = [f"The simulated robot is enabled at {daemon.url}. In another terminal, try:"]
+        lines.append(
+            f"""  curl -s {daemon.url}/skill/move_arm -d '{{"arm":"left","x":0.25,"y":0.1,"z":0.15}}'"""
+        )
+        lines.append(f"  robotd status{where}")
+    lines.append(f"The operator's token is in {daemon.state_dir / 'operator.token'}. Ctrl-C ends it.")
+    print("\n".join(lines), flush=True)
