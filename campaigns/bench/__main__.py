@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from campaigns.bench import bus, loop, tick
-from campaigns.bench.peers import DEFAULT_ENVIRONMENT, Peers
+from campaigns.bench.peers import DEFAULT_ENVIRONMENT, Peers, start_peers
 from campaigns.bench.report import BenchError, Row, hardware, table
 from robotd.client import RobotError
 from sim.errors import SimError
@@ -45,9 +45,9 @@ def _run(arguments: argparse.Namespace) -> bool:
     sections: dict[str, list[Row]] = {}
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="robotd-bench-")))
-        peers = Peers(arguments.peers)
         if names.keys() & _BESIDE_PEERS.keys():
-            setting["peers"] = stack.enter_context(peers).versions
+            peers = stack.enter_context(start_peers(arguments.peers))
+            setting["peers"] = peers.versions
         if not arguments.json:
             print("\n".join(f"{key.capitalize()}: {value}" for key, value in setting.items()), flush=True)
         for name in names:

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import mean, median
 
 from campaigns.bench.loop import HELD_RATE_HZ
-from campaigns.bench.peers import Peers, Run
-from campaigns.bench.report import BenchError, Row, ratio
+from campaigns.bench.peers import LEROBOT, NEWER_LEROBOT, Peers, Run, require_readings
+from campaigns.bench.report import Row, ratio
 from campaigns.bench.workload import PERIOD_S, WORLD, watch
 from robotd.bus import packets, registers
 from sim.harness.daemon import running
@@ -15,7 +15,7 @@ from sim.process import SimProcess
 
 SERVOS = 8
 _ROUNDS = 15
-_CYCLES = {"robotd": 80, "rustypot": 80, "feetech-servo-sdk": 30, "LeRobot": 10}
+_CYCLES = {"robotd": 80, "rustypot": 80, "feetech-servo-sdk": 30, LEROBOT: 10, NEWER_LEROBOT: 10}
 # The last on its bus is the worst to lose: no later reply shows that its turn has passed.
 _MUTE = "head_motor_2"
 _FRESH_PCT = 99.0
@@ -32,10 +32,9 @@ def _interleave(peers: Peers, sim: SimProcess, drivers: Sequence[str]) -> dict[s
     runs: dict[str, list[Run]] = {driver: [] for driver in drivers}
     for number in range(_ROUNDS):
         for driver in reversed(drivers) if number % 2 else drivers:
-            runs[driver].append(peers.run(driver, sim, ["left"], _CYCLES[driver]))
+            runs[driver].append(peers.full_cycles(driver, sim, _CYCLES[driver]))
     for driver, own in runs.items():
-        if (share := mean(count == SERVOS for run in own for count in run.readings)) < 0.8:
-            raise BenchError(f"{driver} read every servo in only {share:.0%} of its cycles. Run again.")
+        require_readings(driver, own, SERVOS)
     return runs
 
 
@@ -59,7 +58,8 @@ def _healthy(peers: Peers, sim: SimProcess) -> list[Row]:
             1.15,
         ),
         *(Row(f"CPU per cycle of {driver}", median(_cpu(runs, driver)) * 1e3, "ms") for driver in runs),
-        Row.at_most("robotd's CPU against LeRobot's", ratio(ours, _cpu(runs, "LeRobot")), "x", 0.1),
+        Row.at_most(f"robotd's CPU against {LEROBOT}'s", ratio(ours, _cpu(runs, LEROBOT)), "x", 0.1),
+        Row(f"robotd's CPU against {NEWER_LEROBOT}'s", ratio(ours, _cpu(runs, NEWER_LEROBOT)), "x"),
         Row.at_most("robotd's CPU against rustypot's", ratio(ours, _cpu(runs, "rustypot")), "x", 1.2),
     ]
 
@@ -86,7 +86,7 @@ def _one_mute(peers: Peers, sim: SimProcess) -> list[Row]:
     rows = []
     for driver in _CYCLES:
         ours = driver == "robotd"
-        run = peers.run(driver, sim, ["left"], 500 if ours else 20, PERIOD_S)
+        run = peers.full_cycles(driver, sim, 500 if ours else 20, PERIOD_S)
         fresh = mean(run.readings) / (SERVOS - 1)
         rows += _held(f"One servo mute, {driver}", 1 / mean(run.cycles_s), fresh, ours)
     return rows

@@ -157,6 +157,6 @@ DRIVERS = {
     "robotd": robotd,
     "feetech-servo-sdk": feetech_sdk,
     "rustypot": rusty,
-    "LeRobot": lerobot,
-    "LeRobot positions": lerobot_positions,
+    "lerobot": lerobot,
+    "positions": lerobot_positions,
 }

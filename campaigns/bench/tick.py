@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from campaigns.bench import bus
-from campaigns.bench.peers import Peers
+from campaigns.bench.peers import LEROBOT, NEWER_LEROBOT, Peers
 from campaigns.bench.report import Row, ratio
 from campaigns.bench.workload import PERIOD_S, WORLD, moving, unfold, watch_moving
 from robotd.client import Client
@@ -58,7 +58,9 @@ def measure(folder: Path, peers: Peers) -> list[Row]:
     # The operator has the ceiling's 8 and the local caller 72 more, so one daemon serves both in turn.
     zones = keep_outs(80)
     grants = {"ceiling": capsule(keep_out=zones[:8]), "local": capsule(keep_out=zones[8:])}
-    few, many, bare = [], [], []
+    few: list[float] = []
+    many: list[float] = []
+    bare: dict[str, list[float]] = {LEROBOT: [], NEWER_LEROBOT: []}
     with (
         running(folder, WORLD, **grants) as daemon,
         Client(daemon.url) as local,
@@ -69,13 +71,18 @@ def measure(folder: Path, peers: Peers) -> list[Row]:
             for client, costs_s in (daemon.client, few), (local, many):
                 with moving(client, base=False):
                     costs_s.append(watch_moving(daemon, _ROUND_S, base=False).cpu_per_tick_s)
-            bare.append(peers.run("LeRobot positions", sim, ("left", "right"), 100, PERIOD_S).cpu_s)
+            for lerobot, costs_s in bare.items():
+                costs_s.append(peers.position_cycles(lerobot, sim, 100, PERIOD_S).cpu_s)
     wire_s = bus.wire_s()  # the two buses run side by side
     return [
         Row("CPU of a governed tick: 16 servos, both arms moving, 8 keep-outs", median(few) * 1e3, "ms"),
         Row("CPU of the same with 80 keep-outs", median(many) * 1e3, "ms"),
-        Row("CPU of LeRobot's position-only cycle on two buses, at 100 Hz", median(bare) * 1e3, "ms"),
-        Row.at_most("Governed tick against LeRobot's cycle", ratio(few, bare), "x", 1 / 3),
+        *(
+            Row(f"CPU of {name}'s position-only cycle on two buses, at 100 Hz", median(costs_s) * 1e3, "ms")
+            for name, costs_s in bare.items()
+        ),
+        Row.at_most(f"Governed tick against {LEROBOT}'s cycle", ratio(few, bare[LEROBOT]), "x", 1 / 3),
+        Row(f"Governed tick against {NEWER_LEROBOT}'s cycle", ratio(few, bare[NEWER_LEROBOT]), "x"),
         Row.at_most("80 keep-outs against 8", ratio(many, few), "x", 2),
         Row.at_most(
             f"{_PI_SLOWDOWN} times the tick, as on a Pi 4, plus {wire_s * 1e3:.2f} ms of wire",

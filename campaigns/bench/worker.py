@@ -1,9 +1,11 @@
 """Times drivers in the peers' environment: one JSON request a line in, one JSON answer a line out."""
 
 import contextlib
+import importlib.util
 import json
 import sys
 import time
+import warnings
 from importlib.metadata import version
 from typing import Any
 
@@ -40,14 +42,23 @@ def _run(driver: str, buses: dict[str, Any], cycles: int, period_s: float) -> di
     }
 
 
+def _spare_pytorch() -> None:
+    """LeRobot's `utils/__init__.py` imports PyTorch, which its bus never uses. Leave that file unrun."""
+    spec = importlib.util.find_spec("lerobot.utils")
+    if spec and not importlib.util.find_spec("torch"):
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+
+
 def main() -> None:
+    warnings.filterwarnings("ignore", "`FeetechMotorsBus` is deprecated")
     try:
+        _spare_pytorch()
         import campaigns.bench.drivers  # noqa: F401
     except ImportError as error:
         print(json.dumps({"error": str(error)}), flush=True)
         return
-    versions = [f"{name} {version(name)}" for name in ("feetech-servo-sdk", "rustypot", "lerobot")]
-    print(json.dumps({"versions": f"{', '.join(versions)} on Python {sys.version.split()[0]}"}), flush=True)
+    versions = {name: version(name) for name in ("feetech-servo-sdk", "rustypot", "lerobot")}
+    print(json.dumps(versions | {"Python": sys.version.split()[0]}), flush=True)
     for line in sys.stdin:
         print(json.dumps(_run(**json.loads(line))), flush=True)
 
