@@ -24,6 +24,10 @@ class Caller(Struct, frozen=True):
     operator: bool = False
     expires_s: float | None = None  # on the monotonic clock
 
+    def may(self, skill: str) -> bool:
+        """Whether it could call the skill unaided. A route that shows a skill's reading asks this."""
+        return self.grant.allows(skill) and (self.operator or not self.grant.needs_approval(skill))
+
 
 class Unidentified(Exception):
     def __init__(self, code: str, detail: str) -> None:

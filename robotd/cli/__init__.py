@@ -1,9 +1,12 @@
 """The `robotd` command. Imports are late throughout, so that `robotd stop` waits for none of them."""
 
+import io
 import sys
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:]
     if arguments == ["stop"]:
         from robotd.cli.stop import stop
@@ -11,8 +14,8 @@ def main() -> None:
 
         sys.exit(stop(Options.from_environment(), as_json=False))
 
-    from robotd.cli.app import app
+    from robotd.cli.app import invoke
 
     if arguments and arguments[0].partition("=")[0] in ("--config", "-c"):
         arguments = ["run", *arguments]
-    app(arguments, prog_name="robotd")
+    invoke(arguments)

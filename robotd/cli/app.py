@@ -1,5 +1,6 @@
 """The command line's grammar. Each command's work is in another module, imported when it runs."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -8,7 +9,7 @@ import typer
 
 from robotd import __version__
 from robotd.cli import local, remote
-from robotd.cli.output import BAD_SETUP, UsageError, report_failure
+from robotd.cli.output import BAD_SETUP, UsageError, complain, report_failure
 from robotd.cli.stop import stop as stop_robot
 from robotd.cli.target import Options, simulator_state_dir
 from robotd.client import Client
@@ -16,6 +17,7 @@ from robotd.client.results import Json
 
 app = typer.Typer(
     help="Hand a real robot to software you do not fully trust.",
+    epilog="No robot? Start `robotd sim`, then try `robotd status` in another terminal.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -54,6 +56,21 @@ def _ask(
     raise typer.Exit(remote.run(options, as_json, ask, show))
 
 
+def invoke(arguments: list[str]) -> None:
+    """With `--json`, a mistake in the command line is a JSON object like any other failure."""
+    if "--json" not in arguments:
+        app(arguments, prog_name="robotd")
+        return
+    try:
+        sys.exit(app(arguments, prog_name="robotd", standalone_mode=False))
+    except Exception as error:
+        # Where typer keeps the class of these errors depends on its version.
+        if not hasattr(error, "format_message"):
+            raise
+        report_failure("usage", error.format_message(), as_json=True)
+        sys.exit(BAD_SETUP)
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"robotd {__version__}")
@@ -70,13 +87,21 @@ def _root(
 
 
 # fmt: off
-@app.command(rich_help_panel=_OPERATE)
+# A slip of the fingers must not get in the way of a stop.
+@app.command(
+    rich_help_panel=_OPERATE, context_settings={"ignore_unknown_options": True, "allow_extra_args": True}
+)
 def stop(
+    context: typer.Context,
     as_json: AsJson = False, url: Url = None, token_file: TokenFile = None, state_dir: StateDir = None,
     config: ItsConfig = None,
 ) -> None:
     """Stop the robot now. Needs no token."""
-    raise typer.Exit(stop_robot(Options(url, token_file, state_dir, config), as_json))
+    code = stop_robot(Options(url, token_file, state_dir, config), as_json)
+    if context.args:
+        complain(f"Unknown, so ignored: {' '.join(context.args)}. Check that the right robot stopped.")
+        code = code or BAD_SETUP
+    raise typer.Exit(code)
 
 
 @app.command(rich_help_panel=_OPERATE)
@@ -151,7 +176,7 @@ def skills(
 def call(
     skill: Annotated[str, typer.Argument(help="One of `robotd skills`.")],
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="As x=0.2 or joints.wrist_roll=9.")
+        list[str] | None, typer.Argument(metavar="NAME=VALUE", help="As x=0.2 or joints.wrist_roll=9.")
     ] = None,
     as_json: AsJson = False, url: Url = None, token_file: TokenFile = None, state_dir: StateDir = None,
     config: ItsConfig = None,

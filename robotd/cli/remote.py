@@ -10,6 +10,7 @@ from robotd.cli.target import Options, with_client
 from robotd.client import BadRequest, Client, NotAllowed, NotFound, RobotError
 from robotd.client.results import Json
 
+_LINE_CHARS = 80
 _HOW_TO_IDENTIFY = "This command takes it from --config, --state-dir, --token-file or ROBOTD_TOKEN."
 _STATES = {
     "enabled": "The robot is enabled: callers may move it.",
@@ -55,8 +56,17 @@ def show_call(reply: Json) -> None:
     elif "error" in reply:
         say(f"no reading{code}: {reply['error']}")
     else:
-        for name, value in reply.items():
-            say(f"{name}: {json.dumps(value)}")
+        _show_fields({name: value for name, value in reply.items() if name != "ok"}, "")
+
+
+def _show_fields(fields: Json, indent: str) -> None:
+    for name, value in fields.items():
+        line = f"{indent}{name}: {json.dumps(value, ensure_ascii=False)}"
+        if isinstance(value, dict) and len(line) > _LINE_CHARS:
+            say(f"{indent}{name}:")
+            _show_fields(value, f"{indent}  ")
+        else:
+            say(line)
 
 
 def parse_arguments(pairs: list[str]) -> Json:
@@ -109,4 +119,4 @@ def gather_status(client: Client) -> Json:
 
 
 def _exists(reading: Json) -> bool:
-    return reading.get("outcome") != "denied" and reading.get("code") != "limb.absent"
+    return reading.get("outcome") != "denied" and reading.get("code") != "limb.unknown"

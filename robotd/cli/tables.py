@@ -8,6 +8,11 @@ from robotd.cli.output import clean
 from robotd.client.results import Json
 
 _STATE_STYLES = {"enabled": "bold green", "disabled": "bold yellow", "stopped": "bold red"}
+_NEXT = {
+    "disabled": "`robotd enable` lets callers move it",
+    "problem": "mend the problem, then `robotd enable`",
+    "stopped": "remove the cause, then `robotd reset` and `robotd enable`",
+}
 _JOINTS = ("pan", "lift", "elbow", "wrist", "roll")
 _MUTE_S = 0.1  # As for control, which stops the robot then.
 
@@ -28,22 +33,24 @@ def show_status(status: Json) -> None:
         console.print()
         console.print(_servos(status["servos"]))
     if status.get("operator") is False:
-        hint = "Servo health needs the operator's token: give --config, --state-dir or --token-file."
+        hint = "For more, give the operator's token: --config, --state-dir or --token-file."
+        console.print()
         console.print(_text(hint, "dim"))
 
 
 def _summary(status: Json) -> list[tuple[str, str, str]]:
-    rows = [
-        (label, f"{cause['detail']} ({cause['code']})", "red")
-        for label, cause in (("Cause", status.get("cause")), ("Problem", status.get("problem")))
-        if cause
-    ]
+    cause, problem = status.get("cause"), status.get("problem")
+    rows = [("Cause", _WHY.format_map(cause), "red")] if cause else []
+    if problem:
+        rows.append(("Problem", "it is still there" if problem == cause else _WHY.format_map(problem), "red"))
     if status.get("unconfirmed"):
         rows.append(
             ("Unconfirmed", f"no feedback shows that {', '.join(status['unconfirmed'])} stopped", "red")
         )
     if status.get("saving_failure"):
         rows.append(("Disk", f"the state cannot be saved: {status['saving_failure']}", "red"))
+    if status["state"] in _NEXT:
+        rows.append(("Next", _NEXT["problem" if problem and not cause else status["state"]], ""))
     if busy := status.get("busy"):
         rows.append(("Moving", ", ".join(f"{limb} for {owner}" for limb, owner in busy.items()), ""))
     parts = [(f"{arm.capitalize()} gripper", pose, _GRIPPER) for arm, pose in status.get("arms", {}).items()]
@@ -53,7 +60,8 @@ def _summary(status: Json) -> list[tuple[str, str, str]]:
         ("Base", status.get("base"), _BASE),
     ):
         if reading and "error" in reading:
-            rows.append((label, reading["error"], "yellow"))
+            stale = reading["code"] == "reading.stale"
+            rows.append((label, "a servo is not answering" if stale else reading["error"], "yellow"))
         elif reading:
             rows.append((label, form.format_map(reading), ""))
     if status.get("loop", {}).get("rate_hz"):
@@ -62,16 +70,17 @@ def _summary(status: Json) -> list[tuple[str, str, str]]:
     return rows
 
 
-_GRIPPER = "x {x:.3f}  y {y:.3f}  z {z:.3f} m, pitch {pitch:.0f} deg, {grip}"
-_HEAD = "pan {pan:.1f}  tilt {tilt:.1f} deg"
-_BASE = "x {x:.3f}  y {y:.3f} m (within {uncertainty_m:.3f}), heading {heading:.3f} rad"
+_WHY = "{detail} ({code})"
+_GRIPPER = "x {x:z.3f}  y {y:z.3f}  z {z:z.3f} m, pitch {pitch:z.0f} deg, grip {grip}"
+_HEAD = "pan {pan:z.1f}  tilt {tilt:z.1f} deg"
+_BASE = "x {x:z.3f}  y {y:z.3f} m (within {uncertainty_m:.3f}), heading {heading:z.3f} rad"
 _LOOP = "{rate_hz} Hz, {late_ticks} of {ticks} ticks late"
 
 
 def _joints(arms: Json) -> Table:
     table = _table("Arm (deg)", *_JOINTS, "gripper %")
     for arm, reading in arms.items():
-        values = [f"{value:.1f}" for value in reading.get("positions", ())] or ["?"] * 6
+        values = [f"{value:z.1f}" for value in reading.get("positions", ())] or ["?"] * 6
         table.add_row(*map(_text, (arm, *values)))
     return table
 
@@ -82,7 +91,8 @@ def _servos(servos: Json) -> Table:
         if servo["age_s"] is None or servo["age_s"] > _MUTE_S:
             table.add_row(_text(name), _text(servo["id"]), "", "", "", "", _text("not answering", "red"))
             continue
-        figures = servo["id"], servo["temperature_c"], f"{servo['voltage_v']:.1f}", f"{servo['load_pct']:.0f}"
+        volts, load = f"{servo['voltage_v']:.1f}", f"{servo['load_pct']:z.0f}"
+        figures = servo["id"], servo["temperature_c"], volts, load
         health = _text(", ".join(servo["faults"]), "red") if servo["faults"] else _text("ok", "green")
         table.add_row(_text(name), *map(_text, figures), "on" if servo["torque"] else "off", health)
     return table
@@ -95,12 +105,19 @@ def show_skills(reply: Json) -> None:
     for skill in reply["skills"]:
         schema = skill["arguments"]
         required = schema.get("required", ())
-        optional = [f"[{name}]" for name in schema.get("properties", ()) if name not in required]
+        others = {name: shape for name, shape in schema.get("properties", {}).items() if name not in required}
+        optional = [_optional(name, others[name]) for name in sorted(others, key=lambda name: name == "wait")]
         about = _text(skill["summary"])
         if required or optional:
             about = Text("\n").join([about, _text(" ".join([*required, *optional]), "cyan")])
-        table.add_row(_text(skill["name"], "bold"), about)
+        names = [_text(skill["name"], "bold"), *(_text(f" or {alias}", "dim") for alias in skill["aliases"])]
+        table.add_row(Text("\n").join(names), about)
     Console().print(table)
+
+
+def _optional(name: str, shape: Json) -> str:
+    default = shape.get("default")
+    return f"[{name}]" if default is None else f"[{name}={str(default).lower()}]"
 
 
 def _table(first: str, *others: str) -> Table:

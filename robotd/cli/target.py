@@ -93,7 +93,9 @@ def _tokens(options: Options, url: str) -> list[str | None]:
         return [None]
     found: list[str | None] = []
     if _is_loopback(connect(url, None).url):
-        for folder in (*(daemon.state_dir for daemon in _usual_daemons()), simulator_state_dir()):
+        # A real robot's token is not shown to whatever listens on some other port.
+        folders = [daemon.state_dir for daemon in _usual_daemons() if _port(daemon.url) == _port(url)]
+        for folder in (*folders, simulator_state_dir()):
             with suppress(UsageError):
                 found.append(_read_token(folder / _TOKEN_FILE))
     return [*found, None]
@@ -144,6 +146,10 @@ def _read(path: Path, what: str) -> str:
         why = getattr(error, "strerror", None) or error
         raise UsageError(f"{what} {path} cannot be read: {why}. Check the path and its owner.") from None
     return data.decode(json.detect_encoding(data), "replace").replace("\r", "\n")
+
+
+def _port(url: str) -> str:
+    return url.removeprefix("http://").partition("/")[0].rpartition(":")[2]
 
 
 def _is_loopback(url: str) -> bool:

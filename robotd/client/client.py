@@ -62,9 +62,9 @@ class Client:
     def estop(self) -> State:
         """Stop the robot until the operator resets it. Raises Unreachable if the stop is not confirmed."""
         reply = self._transport.request("POST", "/estop", None, self._timeout_s, fresh=True)
-        if "detail" in reply:
-            raise Unreachable("stop.unconfirmed", str(reply["detail"]))
-        return _state(reply)
+        if "detail" in reply or _state(reply) != "stopped":
+            raise Unreachable("stop.unconfirmed", str(reply.get("detail", "The robot has not stopped.")))
+        return "stopped"
 
     def reset(self) -> State:
         return _state(self.request("POST", "/reset"))
@@ -77,13 +77,13 @@ class Client:
         return _state(self.request("POST", "/disable", {"release": release}))
 
     def set_pose(self, x: float, y: float, heading: float) -> Json:
-        return self.request("POST", "/pose", {"x": x, "y": y, "heading": heading})
+        return _having(self.request("POST", "/pose", {"x": x, "y": y, "heading": heading}), "known")
 
     def state(self) -> Json:
-        return self.request("GET", "/state")
+        return _having(self.request("GET", "/state"), "processes")
 
     def skills(self) -> list[Json]:
-        skills: list[Json] = _field(self.request("GET", "/skills"), "skills")
+        skills: list[Json] = _having(self.request("GET", "/skills"), "skills")["skills"]
         return skills
 
     def job(self, started: Result | str) -> "Job":
@@ -204,12 +204,12 @@ def _segment(text: str) -> str:
     return quote(text, safe="", errors="replace")
 
 
-def _field(reply: Json, name: str) -> Any:
+def _having(reply: Json, name: str) -> Json:
     if name not in reply:
         raise Unreachable("client.reply", f"The reply has no `{name}`, so it is not robotd's. Check the URL.")
-    return reply[name]
+    return reply
 
 
 def _state(reply: Json) -> State:
-    state: State = _field(reply, "state")
+    state: State = _having(reply, "state")["state"]
     return state

@@ -65,7 +65,7 @@ class Route:
     def admits(self, caller: Caller) -> bool:
         if caller.operator or self.who == "anyone":
             return True
-        return self.who == "caller" and (not self.needs or any(map(caller.grant.allows, self.needs)))
+        return self.who == "caller" and (not self.needs or any(map(caller.may, self.needs)))
 
 
 def json_response(reply: Reply | Struct, status: int = 200) -> web.Response:

@@ -155,7 +155,10 @@ def _forbidden(route: Route, caller: Caller) -> Rejected:
             f"Only the operator may use {route.path}. Send the token in the state folder's operator.token."
         )
         return Rejected(403, "operator.required", detail)
-    detail = f'{route.path} needs one of {", ".join(route.needs)}, and grant "{caller.grant.name}" has none.'
+    detail = (
+        f'{route.path} needs one of {", ".join(route.needs)}, and grant "{caller.grant.name}" allows none '
+        "outright. Ask the operator for a grant that does."
+    )
     return Rejected(403, "grant.skill", detail)
 
 

@@ -87,7 +87,7 @@ def health(snapshot: Snapshot | None, caller: Caller | None) -> Health:
     if snapshot is None:
         return Health(False, "stopped")
     pose = snapshot.pose
-    if caller and caller.grant.allows("read_base") and snapshot.base and snapshot.base.fresh and pose.known:
+    if caller and caller.may("read_base") and snapshot.base and snapshot.base.fresh and pose.known:
         return Health(True, snapshot.state, Place(round(pose.x, 4), round(pose.y, 4), round(pose.heading, 4)))
     return Health(True, snapshot.state)
 

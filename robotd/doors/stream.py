@@ -28,12 +28,12 @@ def frame(snapshot: Snapshot | None, caller: Caller) -> Reply:
     if snapshot is None:
         return {"state": "stopped", "cause": {"code": NO_CONTROL.code, "detail": NO_CONTROL.detail}}
     seen = as_reply(observation(snapshot))
-    everything = caller.operator or caller.grant.allows("observe")
+    everything = caller.operator or caller.may("observe")
     parts = {"joints": "read_joints", "base": "read_base", "head": "read_joints"}
     shown = {
         part: seen[part]
         for part, skill in parts.items()
-        if seen[part] is not None and (everything or caller.grant.allows(skill))
+        if seen[part] is not None and (everything or caller.may(skill))
     }
     return shown | {"state": seen["state"], "cause": seen["cause"]}
 

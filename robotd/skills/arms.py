@@ -5,14 +5,21 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from robotd.skills.handles import Hands
+from robotd.authority.grant import Grant
+from robotd.control.messages import Snapshot
+from robotd.planning import Plan, Planner
+from robotd.skills.handles import Hands, unasked
 from robotd.skills.ports import Rejected
-from robotd.skills.registry import Arguments, Side, Waitable, actuate
+from robotd.skills.registry import SLOWEST, Arguments, Side, Waitable, actuate
 from robotd.skills.replies import Report
+
+_USUAL_FORCE_N = 10.0  # The sidecar's default.
 
 Metres = Annotated[float, Meta(description="Metres, in the arm's own base frame: x forward, y left, z up.")]
 Degrees = Annotated[float, Meta(description="Degrees.")]
-ToolSpeed = Annotated[float, Meta(gt=0, description="The gripper's top speed in m/s; clamped to the grant.")]
+ToolSpeed = Annotated[float, Meta(ge=SLOWEST, description="The gripper's m/s; clamped to the grant.")]
+TurnSpeed = Annotated[float, Meta(ge=SLOWEST, description="Degrees a second; clamped to the grant.")]
+Force = Annotated[float, Meta(ge=0, description="Newtons; clamped to the grant. 0 opens; 10 if left out.")]
 Ignored = Annotated[float, Meta(description="Accepted for existing clients, and ignored.")]
 
 
@@ -50,13 +57,11 @@ class MoveArmJoints(OneLimb, frozen=True, kw_only=True):
 class MoveHead(Waitable, frozen=True, kw_only=True):
     pan: Degrees
     tilt: Degrees
-    speed: Annotated[float, Meta(gt=0, description="Degrees a second; clamped to the grant.")] | None = None
+    speed: TurnSpeed | None = None
 
 
 class Grasp(OneLimb, frozen=True, kw_only=True):
-    force: Annotated[float, Meta(ge=0, description="Newtons; clamped to the grant. 0 opens the gripper.")] = (
-        10
-    )
+    force: Force | None = None
 
 
 class SetGripper(OneLimb, frozen=True, kw_only=True):
@@ -96,7 +101,13 @@ async def move_head(hands: Hands, args: MoveHead) -> Report:
 @actuate("grasp")
 async def grasp_arm(hands: Hands, args: Grasp) -> Report:
     """Close a gripper until it touches something, then hold with this force."""
-    return await hands.move(lambda planner, grant, now: planner.grasp(grant, now, args.arm, args.force))
+
+    def planning(planner: Planner, grant: Grant, now: Snapshot) -> Plan:
+        if args.force is None:
+            return unasked(planner.grasp(grant, now, args.arm, _USUAL_FORCE_N), "force")
+        return planner.grasp(grant, now, args.arm, args.force)
+
+    return await hands.move(planning)
 
 
 @actuate()

@@ -7,18 +7,21 @@ from msgspec import Meta
 from robotd.authority.grant import Grant
 from robotd.control.messages import Snapshot
 from robotd.planning import Clamp, Plan, Planner
-from robotd.skills.handles import Hands
-from robotd.skills.registry import Arguments, Waitable, actuate
+from robotd.skills.handles import Hands, unasked
+from robotd.skills.registry import SLOWEST, Arguments, Waitable, actuate
 from robotd.skills.replies import Report
 
+_USUAL_SPEED_MPS = 0.3  # The sidecar's default.
+
 Floor = Annotated[float, Meta(description="Metres, in the floor frame.")]
+Speed = Annotated[float, Meta(ge=SLOWEST, description="m/s; clamped to the grant. 0.3 if left out.")]
 
 
 class MoveBase(Waitable, frozen=True, kw_only=True):
     x: Floor
     y: Floor
     heading: Annotated[float, Meta(description="Radians anticlockwise from +x, to end facing.")] | None = None
-    speed: Annotated[float, Meta(gt=0, description="m/s; clamped to the grant and the floors.")] = 0.3
+    speed: Speed | None = None
     reverse: Annotated[bool, Meta(description="Drive there backwards.")] = False
 
 
@@ -32,11 +35,13 @@ class BaseVelocity(Arguments, frozen=True, kw_only=True):
 @actuate()
 async def move_base(hands: Hands, args: MoveBase) -> Report:
     """Turn, drive straight to a point on the floor, then turn to the heading if one is given."""
-    return await hands.move(
-        lambda planner, grant, now: planner.drive_to(
-            grant, now, args.x, args.y, args.heading, args.speed, args.reverse
-        )
-    )
+
+    def planning(planner: Planner, grant: Grant, now: Snapshot) -> Plan:
+        speed = args.speed or _USUAL_SPEED_MPS
+        plan = planner.drive_to(grant, now, args.x, args.y, args.heading, speed, args.reverse)
+        return unasked(plan, "speed") if args.speed is None else plan
+
+    return await hands.move(planning)
 
 
 @actuate()

@@ -6,6 +6,7 @@ from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
 from robotd.control.messages import Snapshot
 from robotd.errors import Refusal
+from robotd.planning import Plan
 from robotd.skills.mover import Activity, Mover, Planning
 from robotd.skills.ports import NO_CONTROL
 from robotd.skills.replies import Report
@@ -51,3 +52,9 @@ class Hands(Senses):
         `planning` runs on the planner's thread, perhaps more than once; `inline` is for a trivial one.
         """
         return await self._mover.move(self._activity, planning, inline)
+
+
+def unasked(plan: Plan, amount: str) -> Plan:
+    """An amount that the caller left out keeps to its limits too, but nothing of theirs was clamped."""
+    clamped = {name: clamp for name, clamp in plan.clamped.items() if name != amount}
+    return Plan(plan.motion, clamped, plan.expected_s, plan.timeout_s)

@@ -23,6 +23,8 @@ Planning = Callable[[Planner, Grant, Snapshot], Plan]
 
 # Several times what one caller can use, and a queue that is still short on a Raspberry Pi.
 MAX_PLANS_WAITING = 16
+# A deadline grows with the plan, so without this a crawl could hold a limb, and run unwatched, for days.
+LONGEST_MOTION_S = 600.0
 # Control ends every motion at its deadline. This is for a result that was lost on the way.
 _RESULT_GRACE_S = 5.0
 _BRAKING_S = 3.0
@@ -155,6 +157,12 @@ class Mover:
             snapshot = self._still_admitted(activity)
             at_rest = {hold.id for hold in self._holds.values() if hold.result.done()}
             plan = await self._plan(activity.caller, planning, snapshot, inline)
+            if not plan.expected_s <= LONGEST_MOTION_S:
+                raise Refusal(
+                    "motion.too_long",
+                    f"At that speed it would take {plan.expected_s:.4g} s, and one motion may take "
+                    f"{LONGEST_MOTION_S:g}. Nothing moved. Go faster, or split it into legs.",
+                )
             limb = limb_of(plan.motion)
             self._take(limb, activity, self._still_admitted(activity))
             hold = self._holds.get(limb)

@@ -155,7 +155,7 @@ def _arm(snapshot: Snapshot, arm: str) -> ArmView:
 
 
 def _absent(limb: str) -> Refusal:
-    return Refusal("limb.absent", f"This robot has no {limb}.")
+    return Refusal("limb.unknown", f"This robot has no {limb}.")
 
 
 def _stale(limb: str) -> Refusal:

@@ -16,6 +16,8 @@ from robotd.skills.replies import Report
 from robotd.skills.validation import quoted
 
 Effect = Literal["sense", "actuate", "inform"]
+# In m/s or degrees a second. Far below one encoder tick a control period, and safe to divide by.
+SLOWEST = 0.001
 Side = Annotated[
     str, Meta(pattern=r"^\w{1,48}$(?!\n)", description="left or right. A lone arm is called left.")
 ]

@@ -1,0 +1,169 @@
+"""`robotd trail`: read, check, export and rank trails. None of it needs a daemon."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from robotd.cli.output import BAD_SETUP, FAILED, report_failure, say, say_json
+from robotd.errors import SetupError
+
+if TYPE_CHECKING:
+    from robotd.trail.verify import Verdict
+
+app = typer.Typer(help="Read and check the record of what the robot did.", no_args_is_help=True)
+
+_Trail = Annotated[Path, typer.Argument(readable=False, help="A trail folder, or one file of a trail.")]
+_Key = Annotated[Path | None, typer.Option(readable=False, help="The robot's public key, its robot.pub.")]
+_Since = Annotated[int, typer.Option(min=0, help="Begin at this event.")]
+_Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+
+@contextmanager
+def _failing(as_json: bool, status: int = BAD_SETUP) -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        report_failure("trail.input", str(error), as_json)
+        raise typer.Exit(status) from None
+
+
+@app.command()
+def show(
+    path: _Trail,
+    since: _Since = 0,
+    last: Annotated[int, typer.Option("--last", "-n", min=0, max=10**9, help="Only the newest N.")] = 0,
+    kinds: Annotated[list[str] | None, typer.Option("--type", help="Only this type; repeatable.")] = None,
+    as_json: _Json = False,
+) -> None:
+    """Print the events, one a line, without checking them."""
+    import msgspec
+
+    from robotd.schema import suggest
+    from robotd.trail import reading
+    from robotd.trail.events import kind_of
+
+    with _failing(as_json):
+        for kind in set(kinds or ()) - set(reading.KINDS):
+            raise SetupError(f"No event has the type `{kind}`. {suggest(kind, reading.KINDS)}")
+        wanted = set(kinds or set(reading.KINDS) - set(() if as_json else reading.BOOKKEEPING))
+        found = (entry for entry in reading.entries(path, since) if kind_of(entry.event) in wanted)
+        for entry in deque(found, last) if last else found:
+            if as_json:
+                say_json(msgspec.to_builtins(entry))
+            else:
+                say(reading.describe(entry))
+
+
+@app.command()
+def verify(
+    path: _Trail,
+    key: _Key = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(help="NUMBER:HASH from an earlier check, to find truncation.")
+    ] = None,
+    as_json: _Json = False,
+) -> None:
+    """Check hashes and signatures, and referee every action. Exit 1 if it fails."""
+    from robotd.authority.keys import load_public_key
+    from robotd.trail import verify as verifier
+
+    with _failing(as_json, FAILED):
+        verifier.files_of(path)
+    with _failing(as_json):
+        _conclude(verifier.verify(path, load_public_key(key) if key else None, checkpoint), as_json)
+
+
+@app.command()
+def export(
+    path: _Trail,
+    output: Annotated[Path, typer.Argument(readable=False, help="The file to make.")],
+    since: _Since = 0,
+    as_json: _Json = False,
+) -> None:
+    """Join a trail into one file that verifies alone, and check that file."""
+    from robotd.trail import reading
+    from robotd.trail import verify as verifier
+
+    with _failing(as_json):
+        reading.export(path, output, since)
+        if not as_json:
+            say(f"Wrote {output}.")
+        _conclude(verifier.verify(output), as_json)
+
+
+@app.command()
+def rank(
+    task: Annotated[Path, typer.Argument(readable=False, help="The task file.")],
+    runs: Annotated[list[Path], typer.Argument(readable=False, help="One trail for each run.")],
+    key: _Key = None,
+    as_json: _Json = False,
+) -> None:
+    """Score runs of a task. Only legal ones are placed; exit 1 if none is."""
+    from robotd.authority.keys import load_public_key
+    from robotd.trail import rank as ranking
+
+    with _failing(as_json):
+        standings = ranking.rank(task, runs, load_public_key(key) if key else None)
+    if as_json:
+        say_json({"runs": [asdict(it) | {"verdict": it.verdict and _plain(it.verdict)} for it in standings]})
+    else:
+        for it in standings:
+            figures = f"score {it.score:g}, {len(it.goals)} goals, {it.actions} actions, {it.seconds:.1f} s"
+            say(f"{it.place or '-':>2}  {it.run}: {figures}")
+            if it.disqualified:
+                say(f"    DISQUALIFIED: {it.disqualified}")
+        if key is None:
+            say("Each run was checked with the key in its own trail. Give --key to tie them to a robot.")
+    raise typer.Exit(0 if standings[0].place else FAILED)
+
+
+def _plain(verdict: "Verdict") -> dict[str, Any]:
+    import msgspec
+
+    return {"ok": verdict.ok, **msgspec.to_builtins(verdict)}
+
+
+def _conclude(verdict: "Verdict", as_json: bool) -> None:
+    if as_json:
+        say_json(_plain(verdict))
+    else:
+        for line in _sentences(verdict):
+            say(line)
+    raise typer.Exit(0 if verdict.ok else FAILED)
+
+
+def _sentences(it: "Verdict") -> Iterator[str]:
+    if it.problems.count:
+        yield "FAILED: the trail is damaged or was altered."
+    elif it.violations.count:
+        yield "DISQUALIFIED: the record is intact, and shows actions that were not legal."
+    else:
+        yield f"OK: {it.events} events are intact, and all {it.actions} actions were legal."
+    for label, findings in (("", it.problems), ("", it.violations), ("not claimed, ", it.excursions)):
+        for finding in findings.first:
+            yield f"  event {finding.seq}: {label}{finding.detail} ({finding.code})"
+        if more := findings.count - len(findings.first):
+            yield f"  and {more} more"
+    if not it.checkpoint:
+        return
+    yield f"Signed by robot {it.robot}, up to checkpoint {it.checkpoint}"
+    if it.key_from_trail:
+        yield "That key came from the trail itself, so anyone could have made it. Give --key robot.pub."
+    yield f"{it.unsigned} events follow the last signature{', and prove nothing' if it.unsigned else ''}."
+    if it.checkpoint_matched:
+        yield "The known checkpoint is there."
+    elif not it.problems.count:
+        yield "Truncation was not checked. Keep that checkpoint elsewhere, and give it as --checkpoint."
+    for amount, sentence in (
+        (it.first_seq - 1, "The first {} events are not here: they are in other files, or rotated away."),
+        (it.adopted, "{} events were found unsigned after a crash, and signed at the next start."),
+        (it.torn_bytes, "The last {} bytes are an unfinished write, and were ignored."),
+        (it.lost, "{} events were lost while the disk was failing."),
+    ):
+        if amount > 0:
+            yield sentence.format(amount)
