@@ -96,3 +96,14 @@ def test_the_client_and_the_docs_keep_up_with_the_daemon():
         assert all(f"`{name}`" in page for name in (skill.name, *skill.aliases))
     for route in ROUTES:
         assert f"`{route.method} {route.path.partition('{')[0]}" in page
+
+
+def test_every_code_in_the_source_is_in_the_docs():
+    page = (ROOT / "docs" / "api.md").read_text()
+    folders = ("control", "planning", "guardian", "gateway", "skills", "doors", "client")
+    sources = [path for folder in folders for path in (ROOT / "robotd" / folder).rglob("*.py")]
+    sources += [ROOT / "robotd" / name for name in ("saved_state.py", "wiring.py", "authority/identity.py")]
+    named = {name for path in sources for name in re.findall(r'"([a-z]+\.[a-z_]+)"', path.read_text())}
+    codes = {name for name in named if not re.search(r"^robotd\.|\.(json|toml|token)$", name)}
+    assert "grant.workspace" in codes
+    assert sorted(code for code in codes if f"`{code}`" not in page) == []
