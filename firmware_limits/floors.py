@@ -51,6 +51,11 @@ class Floors:
                     f"floors.{field.name} is {value!r}; it must be a number from {low:g} to {high:g}. "
                     f"A config can tighten this floor ({floor:g}) but never loosen it."
                 )
+        if self.min_voltage_v >= self.max_voltage_v:
+            raise ValueError(
+                f"floors.min_voltage_v ({self.min_voltage_v:g}) is not below floors.max_voltage_v "
+                f"({self.max_voltage_v:g}), so no supply would do. Widen the range."
+            )
 
 
 def tightened(values: Mapping[str, float]) -> Floors:

@@ -43,6 +43,7 @@ class Axis:
     goal: int = 0
     step: int = 0  # how far the goal moved at the last write
     goal_speed: int = 0
+    rounded_off: float = 0.0  # the part of a wheel's last speed that its register was too coarse for
     effort: int = 0
 
 
@@ -58,6 +59,16 @@ def _clamp(value: float, low: float, high: float) -> float:
     return high if value > high else value if value > low else low
 
 
+def _effort(axis: Axis, wanted: float, limit: float) -> float:
+    """NaN keeps the present effort, since none at all would drop the arm."""
+    return _clamp(axis.effort if math.isnan(wanted) else wanted, 0, limit)
+
+
+def _running_duty(axis: Axis, direction: float) -> float:
+    """The duty that turning uses up. A servo that is forced backwards gets none: it would push harder."""
+    return axis.variant.duty_for_speed(abs(axis.speed), axis.voltage_v) if direction * axis.speed >= 0 else 0
+
+
 class Gate:
     def __init__(self, floors: Floors, rate_hz: int, wheelbase: Wheelbase | None) -> None:
         self._floors = floors
@@ -66,6 +77,7 @@ class Gate:
         ticks_per_s = floors.max_joint_speed_dps * TICKS_PER_DEGREE
         self._joint_speed = int(ticks_per_s / SPEED_STEP) * SPEED_STEP  # never 0, which is unlimited
         self._max_step = max(1, int(ticks_per_s / rate_hz))
+        # Coarse, as goals are whole ticks. The servo's own ramp (`profile`) holds the exact floor.
         self._max_rise = int(floors.max_joint_accel_dps2 * TICKS_PER_DEGREE / rate_hz**2) + _ROUNDING_TICKS
         self._max_effort = floors.max_effort_pct * 10
 
@@ -81,13 +93,13 @@ class Gate:
     def joint(self, latch: Latch, axis: Axis, wanted: int, effort: float) -> Command | None:
         if latch.state != "enabled" or not axis.live:
             return None
-        effort = _clamp(effort, 0, self.joint_effort_limit(axis))
+        effort = _effort(axis, effort, self.joint_effort_limit(axis))
         return self._send(axis, self.next_goal(axis, wanted), self._joint_speed, effort)
 
     def gripper(self, latch: Latch, axis: Axis, wanted: int, effort: float) -> Command | None:
         if latch.state != "enabled" or not axis.live:
             return None
-        effort = _clamp(effort, 0, self.grip_effort_limit(axis))
+        effort = _effort(axis, effort, self.grip_effort_limit(axis))
         return self._send(axis, self.next_goal(axis, wanted), self._joint_speed, effort)
 
     def hold(self, axis: Axis, sag_ticks: int) -> Command | None:
@@ -95,14 +107,16 @@ class Gate:
         low, high = axis.travel
         if not axis.live or not low - ARMING_SLACK_TICKS <= axis.position <= high + ARMING_SLACK_TICKS:
             return None  # further out, any goal would drive it to a limit
-        goal = _clamp(axis.position + _clamp(sag_ticks, -MAX_LEAD_TICKS, MAX_LEAD_TICKS), low, high)
-        command = self._send(axis, int(goal), self._joint_speed, axis.effort)
+        goal = axis.position + _clamp(sag_ticks, -MAX_LEAD_TICKS, MAX_LEAD_TICKS)
+        reached = (*axis.allowed, axis.position, axis.goal)  # the lead takes it no further out than these
+        goal = _clamp(_clamp(goal, min(reached), max(reached)), low, high)
+        command = self._send(axis, int(goal), self._joint_speed, min(axis.effort, self._max_effort))
         axis.step = 0
         return command
 
     def ease(self, axis: Axis, effort: float) -> int:
         """An effort to write by itself, which gives no torque to a limp servo. It can only fall."""
-        axis.effort = self._unlike_power_up(axis, _clamp(effort, 0, axis.effort))
+        axis.effort = self._unlike_power_up(axis, _effort(axis, effort, axis.effort))
         return axis.effort
 
     def energise(self, axis: Axis) -> Command | None:
@@ -117,26 +131,26 @@ class Gate:
     def wheels(
         self, latch: Latch, axes: Sequence[Axis], speeds: Sequence[float], force_n: float
     ) -> list[Command | None]:
-        """Wheel speeds, scaled down together so that the base keeps its course."""
-        if latch.state != "enabled" or not all(map(math.isfinite, speeds)):
-            speeds = [0.0] * len(axes)
+        """Wheel speeds, scaled down together so that the base keeps its course.
+
+        Each is then rounded toward zero, so the base's speed and turn are right to one `SPEED_STEP`.
+        """
+        if latch.state != "enabled" or not all(map(math.isfinite, speeds)) or not all(a.live for a in axes):
+            return [self._wheel(axis, 0, force_n, len(axes)) if axis.live else None for axis in axes]
+        wheels = list(zip(axes, speeds, strict=True))
         share = self._speed_share(speeds)
-        rise = self._rim_ticks(self._floors.max_base_accel_mps2) / self._rate_hz + SPEED_STEP
-        for axis, speed in zip(axes, speeds, strict=True):
-            carried = abs(axis.goal_speed) if axis.goal_speed * speed > 0 else 0
-            share = min(share, (carried + (rise if axis.live else 0)) / max(abs(speed), 1))
-        return [
-            self._wheel(axis, int(speed * share / SPEED_STEP) * SPEED_STEP, force_n, len(axes))
-            if axis.live
-            else None
-            for axis, speed in zip(axes, speeds, strict=True)
-        ]
+        rise = self._rim_ticks(self._floors.max_base_accel_mps2) / self._rate_hz
+        for axis, speed in wheels:
+            if speed:
+                carried = max(0, (axis.goal_speed + axis.rounded_off) * math.copysign(1, speed))
+                share = min(share, (carried + rise) / abs(speed))
+        return [self._wheel(axis, speed * share, force_n, len(axes)) for axis, speed in wheels]
 
     def brake(self, axis: Axis, wheel_count: int) -> Command:
         """Zero for a servo known to be in wheel mode. Allowed in any state, even unread."""
         return self._wheel(axis, 0, self._floors.max_base_force_n, wheel_count)
 
-    def _wheel(self, axis: Axis, speed: int, force_n: float, wheel_count: int) -> Command:
+    def _wheel(self, axis: Axis, speed: float, force_n: float, wheel_count: int) -> Command:
         """Effort follows the measured speed, so a wheel that is held back loses its push at once.
 
         The goal is ignored in wheel mode; should the servo have just restarted in position mode,
@@ -145,10 +159,11 @@ class Gate:
         assert self._wheelbase is not None
         force_n = _clamp(force_n, 0, self._floors.max_base_force_n)
         torque_nm = force_n / wheel_count * self._wheelbase.radius_m
-        effort = axis.variant.duty_for_torque(torque_nm, axis.voltage_v)
-        effort *= derating(self._floors, axis.temperature_c)
-        effort += axis.variant.duty_for_speed(abs(axis.speed), axis.voltage_v)
-        return self._send(axis, axis.position, speed, min(effort, FULL_DUTY))
+        effort = min(axis.variant.duty_for_torque(torque_nm, axis.voltage_v), self._max_effort)
+        effort = effort * derating(self._floors, axis.temperature_c) + _running_duty(axis, speed)
+        stepped = int(speed / SPEED_STEP) * SPEED_STEP
+        axis.rounded_off = speed - stepped
+        return self._send(axis, axis.position, stepped, min(effort, FULL_DUTY))
 
     def joint_effort_limit(self, axis: Axis) -> float:
         """Derates by less than a gripper does, since a joint that is cut too far drops the arm."""
@@ -157,7 +172,7 @@ class Gate:
     def grip_effort_limit(self, axis: Axis) -> float:
         force_n = self._floors.max_grip_force_n * derating(self._floors, axis.temperature_c)
         effort = axis.variant.duty_for_torque(force_n * JAW_LEVER_M, axis.voltage_v)
-        return min(self._max_effort, effort + axis.variant.duty_for_speed(abs(axis.speed), axis.voltage_v))
+        return min(self._max_effort, effort + _running_duty(axis, axis.goal - axis.position))
 
     def _speed_share(self, speeds: Sequence[float]) -> float:
         assert self._wheelbase is not None
