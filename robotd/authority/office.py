@@ -1,0 +1,110 @@
+"""Tokens, budgets, leases and approvals, joined up. The gateway has one, and uses it from its event loop."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from robotd.authority.approvals import WAIT_S, Approvals
+from robotd.authority.budgets import Budgets
+from robotd.authority.clock import Clocks
+from robotd.authority.grant import Grant
+from robotd.authority.identity import OPERATOR_TOKEN_FILE, Caller, Identities, Unidentified
+from robotd.authority.leases import Leases
+from robotd.authority.proofs import Proofs, Signed
+from robotd.authority.records import TokenChange
+from robotd.authority.signing import Signer
+from robotd.authority.store import Store
+from robotd.authority.tokens import Tokens
+from robotd.errors import Refusal
+from robotd.files import write_atomic
+
+TICK_S = 0.1
+
+
+class Authority:
+    """Both grants have been through `canonical`, which resolves skill aliases. Raises SetupError."""
+
+    def __init__(
+        self,
+        state_dir: Path,
+        key: Ed25519PrivateKey,
+        operator_token: str | None,
+        ceiling: Grant,
+        local_grant: Grant | None,
+        canonical: Callable[[Grant], Grant],
+        clocks: Clocks | None = None,
+        approval_wait_s: float = WAIT_S,
+    ) -> None:
+        clocks = clocks or Clocks()
+        self._state_dir = state_dir
+        self._grants = ceiling, local_grant
+        self._identities = Identities(operator_token, *self._grants)
+        self._rotating = asyncio.Lock()
+        signer = Signer(key)
+        self.robot = signer.robot
+        self.store = Store(state_dir)
+        self.tokens = Tokens(signer, self.store, clocks, ceiling, canonical)
+        self.budgets = Budgets(self.store, self.tokens, clocks.monotonic)
+        self.leases = Leases(self.tokens.rank, clocks.monotonic)
+        self.approvals = Approvals(clocks.monotonic, approval_wait_s)
+        self.proofs = Proofs(clocks.monotonic)
+        self.tokens.listeners.add(self._token_changed)
+
+    def identify(self, token: str | None, not_local: str | None, signed: Signed | None = None) -> Caller:
+        """As `Identities.identify`, with issued tokens too. Raises Unidentified."""
+        try:
+            caller, holder = self._identities.identify(token, not_local), None
+        except Unidentified:
+            if token is None:
+                raise
+            caller, holder = self.tokens.identify(token)
+        self.proofs.check(caller.id, token or "", holder, signed)
+        return caller
+
+    async def rotate_operator(self) -> str:
+        """Replace the operator's token and give the new one. Issued tokens stay. Raises Refusal."""
+        # Shielded, or a hang-up could leave one token in the file and another in force.
+        return await asyncio.shield(self._rotate())
+
+    async def _rotate(self) -> str:
+        token = f"robotd_{secrets.token_urlsafe(32)}"
+        async with self._rotating:
+            try:
+                await asyncio.to_thread(
+                    write_atomic, self._state_dir / OPERATOR_TOKEN_FILE, f"{token}\n".encode()
+                )
+            except OSError as error:
+                raise Refusal(
+                    "authority.unsaved",
+                    f"{OPERATOR_TOKEN_FILE} cannot be written: {error.strerror}. The old token still works. "
+                    "Mend the state folder and try again.",
+                ) from None
+            self._identities = Identities(token, *self._grants)
+        return token
+
+    def halted(self, code: str, detail: str) -> None:
+        """The robot has left `enabled`. No call from before may run after, and no stream is left."""
+        self.approvals.withdraw(None, code, detail)
+        self.leases.end_streams(None)
+
+    def tick(self) -> None:
+        """Call every `TICK_S`."""
+        for part in (self.tokens, self.budgets, self.leases, self.approvals, self.proofs):
+            part.tick()
+
+    def close(self) -> None:
+        """Waits for the last write."""
+        self.tokens.tick(closing=True)
+        self.budgets.tick(closing=True)
+        self.store.close()
+
+    def _token_changed(self, change: TokenChange) -> None:
+        if change.kind != "issued":
+            caller_id = change.token.caller
+            detail = f"The token was {change.kind} while this call waited. Nothing was done."
+            self.approvals.withdraw(caller_id, f"token.{change.kind}", detail)
+            self.leases.release(caller_id)
+            self.proofs.forget(caller_id)
