@@ -54,7 +54,9 @@ def test_a_modest_command_passes_with_the_wheels_own_position_as_its_goal():
 
 def test_wheels_get_zero_unless_enabled_with_finite_speeds():
     for state, speed in (("disabled", 1), ("stopped", 1), ("enabled", math.nan), ("enabled", -math.inf)):
-        assert gate().wheels(Latch(0, state), rolling(900, 900), [900, speed], 20) == [(77, 0, 170)] * 2
+        axes = rolling(900, 900)
+        assert gate().wheels(Latch(0, state), axes, [900, speed], 20) == [(77, 0, 170)] * 2
+        assert [axis.rounded_off for axis in axes] == [0, 0]
 
 
 def test_with_one_wheel_unread_the_other_cannot_spin_the_base_round_it():

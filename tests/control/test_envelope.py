@@ -1,0 +1,284 @@
+"""The envelope's shortcuts and its memory never change an answer."""
+
+import math
+import random
+
+import msgspec
+import pytest
+from pytest import approx
+
+from robotd.authority.grant import ArmGrant, Grant, KeepOut
+from robotd.body import kinematics
+from robotd.control.envelope import (
+    Envelope,
+    Envelopes,
+    World,
+    allowance_for,
+    no_way_back,
+    travel_m,
+    worsened,
+)
+from robotd.control.messages import Pose
+from tests.control import envelope_oracle as oracle
+from tests.control.envelope_oracle import ROBOTS
+
+XLEROBOT = ROBOTS["xlerobot"]
+AHEAD, RAISED = (0.0,) * 6, (0.0, 0.0, -1.5, 0.0, 0.0, 0.0)
+PARKED = World({"left": AHEAD, "right": AHEAD}, Pose())
+POSE, DOUBT = range(12, 15), range(15, 18)  # places in a scene, after two arms' joints
+
+
+def grant_with(*boxes, frame="robot", **more):
+    return Grant("g", keep_out=tuple(KeepOut(f"zone {i}", frame, box) for i, box in enumerate(boxes)), **more)
+
+
+def random_joints(rng):
+    return [rng.uniform(low, high) for low, high in kinematics.JOINT_LIMITS_RAD]
+
+
+def random_scene(rng):
+    """Both arms' joints, the base's place, and three kinds of doubt about it."""
+    place = [rng.uniform(-5, 5), rng.uniform(-5, 5), rng.uniform(-3, 3)]
+    doubt = [rng.choice([0, 0, 0.03, 0.3]) * rng.random() for _ in DOUBT]
+    return [*random_joints(rng), *random_joints(rng), *place, *doubt]
+
+
+def world_of(body, scene):
+    arms = dict(zip(body.arms, (tuple(scene[:6]), tuple(scene[6:12])), strict=False))
+    return World(arms, Pose(*scene[12:15], True, *scene[15:17]), scene[17])
+
+
+def random_grant(rng, body, scene, frames, count):
+    zones, reach = [], oracle.radius_m(body) + 0.2
+    x, y, z = body.arms["left"].mount_m if body.arms else (0, 0, 0)
+    for _ in range(count):
+        frame = rng.choice(frames)
+        around, span = ((x, y), 0.5) if frame == "robot" else (scene[12:14], reach)
+        centre = [at + rng.uniform(-span, span) for at in around] + [z + rng.uniform(-0.2, 0.5)]
+        halves = [rng.choice([0, 0.02, 0.1, 0.3]) for _ in centre]
+        box = [at + sign * half for sign in (-1, 1) for at, half in zip(centre, halves, strict=True)]
+        zones.append(KeepOut("zone", frame, tuple(box)))
+    return Grant("g", keep_out=tuple(zones))
+
+
+def questions(body, grant, arm, margin_m=0.02):
+    """How to ask an envelope about a scene, and how to ask the oracle. With no arm, about the base."""
+
+    def ask(envelope, scene):
+        world = world_of(body, scene)
+        if arm:
+            # The arm's own entry in the world is where it is, not where it is asked about.
+            elsewhere = world._replace(arms=world.arms | {arm: RAISED})
+            return envelope.arm_breaches(arm, world.arms[arm], elsewhere, "probe", margin_m)
+        elsewhere = world._replace(pose=msgspec.structs.replace(world.pose, x=99.0, y=99.0, heading=1.0))
+        return envelope.base_breaches(tuple(scene[12:15]), elsewhere)
+
+    def truth(scene):
+        world = world_of(body, scene)
+        if arm:
+            return oracle.arm_breaches(body, grant, arm, world.arms[arm], world, margin_m)
+        return oracle.base_breaches(body, grant, tuple(scene[12:15]), world)
+
+    return ask, truth
+
+
+def same(found, expected):
+    return found.keys() == expected.keys() and all(abs(found[key] - expected[key]) < 1e-9 for key in found)
+
+
+def test_a_fresh_envelope_finds_what_measuring_every_pair_finds():
+    rng, kinds = random.Random(1), set()
+    for robot in list(ROBOTS.values()) * 20:
+        scene = random_scene(rng)
+        grant = random_grant(rng, robot.body, scene, ["robot", "floor"], rng.choice([0, 8, 8]))
+        grant.arms["left"] = ArmGrant((0.05, -0.2, 0, 0.4, 0.3, 0.35), 1, 1)
+        for arm in (None, *robot.body.arms):
+            ask, truth = questions(robot.body, grant, arm, rng.choice([0.0, 0.02]))
+            found = ask(Envelope(robot, grant), scene)
+            assert same(found, truth(scene))
+            kinds |= {(bool(arm), key.partition(":")[0]) for key in found}
+    assert len(kinds) == 5
+
+
+def test_along_a_walk_the_remembered_answers_equal_a_fresh_envelopes_and_the_oracles():
+    rng, verdicts = random.Random(2), []
+    for robot in [XLEROBOT, ROBOTS["lekiwi"], ROBOTS["tail"]] * 4:
+        scene = random_scene(rng)
+        grant = random_grant(rng, robot.body, scene, ["robot", "floor"], 3)
+        envelope = Envelope(robot, grant)
+        for step in range(40):
+            if not step % 10:
+                speeds = [rng.choice([0, 0.01, 0.05]) * rng.uniform(-1, 1) for _ in range(15)]
+            scene = [at + speed for at, speed in zip(scene, speeds, strict=False)] + scene[15:]
+            ask, truth = questions(
+                robot.body, grant, rng.choice([None, *robot.body.arms]), rng.choice([0.0, 0.02])
+            )
+            found = ask(envelope, scene)
+            assert found == ask(Envelope(robot, grant), scene)
+            assert same(found, truth(scene))
+            verdicts.append(bool(found))
+    assert 0.2 < sum(verdicts) / len(verdicts) < 0.8
+
+
+def edge(truth, scene, moves):
+    """A function of how far back from a bound's edge the scene is, or None if this line meets no bound."""
+
+    def at(share):
+        return [value + share * moves.get(place, 0) for place, value in enumerate(scene)]
+
+    clear, broken = 0.0, next((share for share in (0.3, 1.0) if truth(at(share))), None)
+    if broken is None:
+        return None
+    for _ in range(9):
+        middle = (clear + broken) / 2
+        clear, broken = (clear, middle) if truth(at(middle)) else (middle, broken)
+    return lambda back: at(broken - back)
+
+
+@pytest.mark.parametrize(
+    ("names", "arm", "frames", "places"),
+    [
+        (("so101", "lekiwi", "boom"), "left", ["robot"], range(6)),
+        (("xlerobot", "boom", "stay"), "left", [], range(4)),
+        (("so101-dual", "xlerobot"), "left", [], (0, 1, 6, 7, 8)),
+        (("lekiwi",), "left", ["floor"], (0, 1, 2, *POSE, *DOUBT)),
+        (("lekiwi", "cart", "tail", "boom"), None, ["floor"], (0, 1, 2, *POSE, *DOUBT)),
+    ],
+    ids=["keep-outs", "own body", "other arm", "arm carried", "base"],
+)
+def test_no_remembered_room_reaches_past_a_bound(names, arm, frames, places):
+    """Remember the room at some distance, then ask about the first pose that is a hair over the line."""
+    rng, met = random.Random(3), 0
+    while met < 40:
+        robot, scene = ROBOTS[rng.choice(names)], random_scene(rng)
+        grant = random_grant(rng, robot.body, scene, frames, 2 * len(frames))
+        ask, truth = questions(robot.body, grant, arm)
+        moves = {place: rng.choice([-1, 1]) for place in rng.sample(places, rng.choice([1, 1, 2]))}
+        moves = {place: 0.3 if place in DOUBT else move for place, move in moves.items()}
+        if truth(scene) or not (back := edge(truth, scene, moves)):
+            continue
+        met, expected = met + 1, truth(back(0))
+        for distance in (0.003, 0.02, 0.05, 0.08, 0.12, 0.17, 0.25, 0.4, 0.7):
+            if min(back(distance)[15:]) >= 0:
+                envelope = Envelope(robot, grant)
+                ask(envelope, back(distance))
+                assert same(ask(envelope, back(0)), expected)
+
+
+def test_a_link_is_found_from_every_side_and_at_full_stretch():
+    robot, world = ROBOTS["bare"], World({}, Pose())
+    assert (
+        Envelope(robot, grant_with((-1, -1, 0, 1, 1, 1), frame="floor")).base_breaches((0, 0, 0), world) == {}
+    )
+    robot = ROBOTS["boom"]
+    for q in (AHEAD, RAISED, (0.0, 1.3, -1.5, 0.0, 0.0, 0.0), (1.57, 1.3, -1.5, 0.0, 0.0, 0.0)):
+        capsules, world = oracle.links(robot.body, "left", q), World({"left": q}, Pose())
+        for axis in range(3):
+            for sign in (-1, 1):
+                end = max(sign * c[axis + i] + c[6] for c in capsules for i in (0, 3))
+                for gap_m, expected in ((0.019, {"keep_out:0": approx(0.001)}), (0.021, {})):
+                    wall = [-9.0] * 3 + [9.0] * 3
+                    wall[axis + (0 if sign > 0 else 3)] = sign * (end + gap_m)
+                    envelope = Envelope(robot, grant_with(tuple(wall)))
+                    assert envelope.arm_breaches("left", q, world, "probe") == expected
+
+
+def test_a_keep_out_on_the_floor_counts_at_any_height():
+    for low, high in ((-1, 0), (1.3, 2)):
+        grant = grant_with((-1, -1, low, 1, 1, high), frame="floor")
+        assert Envelope(XLEROBOT, grant).base_breaches((0, 0, 0), PARKED).keys() == {"keep_out:0"}
+
+
+def test_small_moves_in_the_clear_are_not_measured_again(monkeypatch):
+    measured, capsules = [], kinematics.capsules
+    monkeypatch.setattr(kinematics, "capsules", lambda *args: measured.append(args) or capsules(*args))
+    envelope = Envelope(XLEROBOT, grant_with((0.7, -1, 0, 1, 1, 1), frame="floor"))
+    indoors = Envelope(XLEROBOT, Grant("g"))
+    for step in range(5):
+        q = (0.0, step * 1e-4, *AHEAD[2:])
+        heading = math.remainder(math.tau + (step - 2) * 1e-4, math.tau) + math.tau * (step % 2)
+        world = World({"left": q, "right": q}, Pose(step * 1e-4, 0.1, heading, True, 0.01, 0.01), 0.01)
+        assert not envelope.arm_breaches("left", q, world, "near")
+        assert not envelope.arm_breaches("left", RAISED, world, "far")
+        assert not indoors.arm_breaches("left", q, world, "near")
+        assert not envelope.base_breaches((world.pose.x, 0.1, heading), world)
+        assert bool(measured) == (step == 0)
+        measured.clear()
+
+
+def test_no_link_moves_further_than_its_travel_or_leaves_the_robots_radius():
+    rng, body = random.Random(4), XLEROBOT.body
+    for trial in range(300):
+        a = random_joints(rng)
+        b = [angle + rng.uniform(-0.2, 0.2) * (joint == trial % 6) for joint, angle in enumerate(a)]
+        pairs = list(zip(oracle.links(body, "left", a), oracle.links(body, "left", b), strict=True))
+        moved_m = max(math.dist(p[i : i + 3], q[i : i + 3]) for p, q in pairs for i in (0, 3))
+        assert moved_m <= travel_m(a, b) == travel_m(b, a) <= 0.5 * math.dist(a, b)
+        mount = body.arms["left"].mount_m
+        for end, radius_m in ((p[i : i + 3], p[6]) for p, _ in pairs for i in (0, 3)):
+            assert max(math.dist(end[:2], mount[:2]), abs(end[2] - mount[2])) + radius_m < 0.55
+    for robot in ROBOTS.values():
+        assert Envelope(robot, Grant("g")).radius_m == approx(oracle.radius_m(robot.body))
+
+
+def test_the_gripper_may_be_a_millimetre_outside_its_box():
+    x = kinematics.tip(AHEAD)[0]
+    for outside_m, expected in ((0.0009, {}), (0.0015, {"workspace:": approx(0.0005)})):
+        grant = Grant("g", arms={"left": ArmGrant((0, -1, 0, x - outside_m, 1, 1), 1, 1)})
+        assert Envelope(XLEROBOT, grant).arm_breaches("left", AHEAD, PARKED, "probe") == expected
+
+
+def test_only_a_keep_out_on_the_floor_needs_the_pose():
+    box = (5, 5, 5, 6, 6, 6)
+    assert [Envelope(XLEROBOT, grant_with(box, frame=f)).needs_pose for f in ("robot", "floor")] == [
+        False,
+        True,
+    ]
+
+
+def test_each_refusal_names_its_bound():
+    envelope = Envelope(XLEROBOT, grant_with((0,) * 6, (1,) * 6))
+    for key, text in (
+        ("workspace:", 'grant.workspace: It would take its gripper outside the workspace box of grant "g".'),
+        ("keep_out:1", 'grant.keep_out: It would come too close to keep-out [zone 1] of grant "g".'),
+        ("area:", 'grant.floor_area: It would leave the floor area of grant "g".'),
+        ("arm:right", "collision.arm: It would hit the right arm."),
+        ("body:mast: top", "collision.body: It would hit the mast: top."),
+    ):
+        assert str(envelope.refusal(key, "It would")) == text
+
+
+def test_a_callers_grant_is_always_cut_to_the_ceiling():
+    greedy = grant_with((0,) * 6, skills=frozenset("*"), grippers={"left": 99.0})
+    grant = Envelopes(XLEROBOT).get(msgspec.msgpack.encode(greedy)).grant
+    assert (grant.skills, grant.grippers, grant.keep_out) == ({"move_arm"}, {}, greedy.keep_out)
+    with pytest.raises(msgspec.DecodeError):
+        Envelopes(XLEROBOT).get(b"\x01")
+
+
+def test_only_the_latest_grants_are_kept():
+    envelopes, packed = Envelopes(XLEROBOT), [msgspec.msgpack.encode(Grant(str(i))) for i in range(33)]
+    first = [envelopes.get(grant) for grant in packed]
+    assert [envelopes.get(grant) for grant in packed[1:]] == first[1:]
+    assert envelopes.get(packed[0]) is not first[0]
+
+
+def test_a_motion_that_began_outside_may_go_two_millimetres_deeper_and_never_regains_ground():
+    allowance = allowance_for({"a": 0.05, "b": 0.01})
+    assert allowance == approx({"a": 0.052, "b": 0.012})
+    assert worsened(allowance, allowance) is None
+    assert worsened({"a": 0.05, "b": 0.0121}, allowance) == "b"
+    assert worsened({"c": 1e-9}, allowance) == "c"
+    assert allowance_for({"a": 0.051}, allowance) == approx({"a": 0.052})
+    assert allowance_for({"a": 0.02}, allowance) == approx({"a": 0.022})
+
+
+def test_a_motion_that_ends_outside_must_have_come_closer():
+    start = {"a": 0.01, "b": 0.05}
+    assert no_way_back({}, {}) is no_way_back(start, {}) is None
+    assert no_way_back(start, {"a": 0.01, "b": 0.0494}) is None
+    assert no_way_back(start, {"a": 0.01, "b": 0.0496}) == "b"
+    assert no_way_back({"a": 0.05, "b": 0.01}, {"a": 0.05, "b": 0.01}) == "a"
+    assert no_way_back(start, {"a": 0.011}) == "a"
+    assert no_way_back(start, {"c": 0.001}) == "c"
+    assert no_way_back({"a": 0.001}, {"a": 0.0005}) is None
