@@ -1,0 +1,112 @@
+"""The bytes of a trail: how a line is hashed and signed, and what an unfinished write looks like."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from robotd.trail.events import Entry
+
+GENESIS = b"0" * 64
+MAX_LINE_BYTES = 4 << 20
+BATCH_BYTES = 64 << 10  # a write ends with the event that passes this
+MAX_UNSIGNED = 1000  # events between two checkpoints
+
+# The robot's key also signs tokens, and no token can begin like this.
+_DOMAIN = b"robotd trail checkpoint v1\0"
+_OPENING = b'{"hash":"'
+_HASH, _BODY = slice(9, 73), slice(75, None)
+_SIGNATURE_BYTES = 128 + len(b'"}}\n')
+_SECTOR_BYTES = 512
+_NAME = re.compile(r"[0-9]{10}\.jsonl")
+
+_decode = msgspec.json.Decoder(Entry).decode
+
+Stamp = tuple[float, float]  # Unix time and monotonic time
+
+
+@dataclass
+class Chain:
+    """The last line's number and hash."""
+
+    seq: int = 0
+    hash: bytes = GENESIS
+
+    def line(self, stamp: Stamp, event: bytes) -> bytes:
+        return self._link(self._begin(stamp) + event + b"}\n")
+
+    def checkpoint(self, stamp: Stamp, reason: str, key: Ed25519PrivateKey) -> bytes:
+        body = self._begin(stamp) + b'{"type":"checkpoint","reason":"%b","signature":"' % reason.encode()
+        return self._link(body + key.sign(_DOMAIN + self.hash + body).hex().encode() + b'"}}\n')
+
+    def _begin(self, stamp: Stamp) -> bytes:
+        return b'"seq":%d,"at":%.3f,"t":%.3f,"event":' % (self.seq + 1, *stamp)
+
+    def _link(self, body: bytes) -> bytes:
+        self.seq, self.hash = self.seq + 1, sha256(self.hash + body).hexdigest().encode()
+        return b'%b%b",%b' % (_OPENING, self.hash, body)
+
+    def __str__(self) -> str:
+        return f"{self.seq}:{self.hash.decode()}"
+
+
+def parse(line: bytes) -> Entry | None:
+    try:
+        return _decode(line) if line.endswith(b"\n") else None
+    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def hash_of(line: bytes) -> bytes:
+    return line[_HASH]
+
+
+def follows(line: bytes, previous: bytes) -> bool:
+    return line.startswith(b'%b%b",' % (_OPENING, sha256(previous + line[_BODY]).hexdigest().encode()))
+
+
+def is_signed(line: bytes, previous: bytes, key: Ed25519PublicKey) -> bool:
+    body = line[_BODY]
+    signed, written = body[:-_SIGNATURE_BYTES], body[-_SIGNATURE_BYTES:]
+    try:
+        signature = bytes.fromhex(written[:128].decode())
+        key.verify(signature, _DOMAIN + previous + signed)
+    except (InvalidSignature, ValueError):
+        return False
+    return written == signature.hex().encode() + b'"}}\n'
+
+
+def read_lines(file: BinaryIO) -> Iterator[bytes]:
+    """A line past the limit comes in pieces, none of which parses."""
+    return iter(lambda: file.readline(MAX_LINE_BYTES), b"")
+
+
+def torn_bytes(line: bytes, file: BinaryIO) -> int:
+    """How much a power cut left unfinished, from this unreadable line on; 0 if it is no such thing.
+
+    A cut leaves the start of a line, or zeros where sectors of the last write never landed.
+    """
+    start = file.tell() - len(line)
+    if not line.endswith(b"\n"):
+        overwritten = parse(line[:-1] + b"\n") is not None and not line.endswith(b"\0")
+        return 0 if overwritten or len(line) == MAX_LINE_BYTES else len(line)
+    hole_ends = start + line.rfind(b"\0") + 1
+    if hole_ends == start or hole_ends % _SECTOR_BYTES:
+        return 0
+    rest = file.read(2 * BATCH_BYTES)
+    file.seek(start + len(line))
+    return len(line) + len(rest) if len(rest) < 2 * BATCH_BYTES else 0
+
+
+def file_name(number: int) -> str:
+    return f"{number:010}.jsonl"
+
+
+def segments(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if _NAME.fullmatch(path.name))

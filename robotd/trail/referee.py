@@ -1,0 +1,309 @@
+"""Derives again, from grants, requests and measurements, whether each action was legal.
+
+The recorded verdict is never consulted.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from robotd.authority.grant import Budget, Grant, intersect
+from robotd.body.description import Description
+from robotd.trail import events as ev
+from robotd.trail.bounds import Bounds, Fault
+from robotd.trail.recent import Recent
+
+MAX_LISTED = 100
+GRACE_S = 2.0  # from the end of a caller's authority to its limb at rest, on a loaded machine
+_REMEMBERED = 4096  # of tokens, approvals and open actions each; forgetting one can only acquit
+_HANDOVER_S = 0.25  # from checking a token to recording its call
+_MAX_DEPTH = 64
+_ALIASES = {"move_to": "move_arm", "move_arm_ee": "move_arm", "grasp": "grasp_arm"}
+# What each skill may move. One that is not listed may move whatever its grant covers.
+_MOVES = {
+    **dict.fromkeys(("move_arm", "move_arm_joints"), "arm"),
+    **dict.fromkeys(("grasp_arm", "release_arm", "set_gripper"), "gripper"),
+    **dict.fromkeys(("read_joints", "read_arm_pose", "read_base", "read_grant", "observe"), ""),
+    "move_head": "head",
+    "move_base": "base",
+    "set_base_velocity": "stream",
+}
+
+
+class Finding(Struct, frozen=True):
+    seq: int
+    code: str
+    detail: str
+
+
+@dataclass
+class Findings:
+    """All are counted, and the first are kept."""
+
+    count: int = 0
+    first: list[Finding] = field(default_factory=list)
+
+    def add(self, seq: int, code: str, detail: str) -> None:
+        self.count += 1
+        if len(self.first) < MAX_LISTED:
+            self.first.append(Finding(seq, code, detail))
+
+
+@dataclass
+class _Account:
+    parent: str | None = None
+    grant: Grant | None = None
+    ended: tuple[str, float] | None = None
+    commands: int = 0
+
+
+@dataclass
+class _Open:
+    """`unless_void` holds faults that a race can cause: they are excused if nothing then moved."""
+
+    seq: int
+    decision: ev.Decision
+    grant: Grant
+    bounds: Bounds
+    unless_void: list[Fault]
+    halted_t: float = math.inf
+
+
+class Referee:
+    """Takes entries in order. With `rules`, every action must keep to that grant as well as its own."""
+
+    def __init__(self, rules: Grant | None = None) -> None:
+        self.violations, self.excursions = Findings(), Findings()
+        self.actions = 0
+        self._rules = rules
+        self._robot: Description | None = None
+        self._ceiling = Grant("none")
+        self._state: str | None = None
+        self._grants: dict[str, Grant] = {}
+        self._effective: Recent[tuple[str, str], Grant] = Recent(_REMEMBERED)
+        self._accounts: Recent[str, _Account] = Recent(_REMEMBERED)
+        self._approved: Recent[str, tuple[ev.ApprovalChanged, bool]] = Recent(_REMEMBERED)
+        self._open: dict[int, _Open] = {}
+        self._gap = False
+        self._partial = True  # the present run of the daemon began before these entries
+
+    def take(self, entry: ev.Entry) -> None:
+        try:
+            self._take(entry.seq, entry.t, entry.event)
+        except (LookupError, ValueError, TypeError, ArithmeticError):
+            detail = f"this {ev.kind_of(entry.event)} is incomplete, or refers to something never recorded"
+            self.violations.add(entry.seq, "record.malformed", detail)
+
+    def finish(self) -> None:
+        """What never got an outcome cannot show that nothing moved."""
+        for action in self._open.values():
+            self._report(action.seq, action.decision, action.unless_void)
+        self._open.clear()
+
+    def _take(self, seq: int, t: float, event: ev.Event) -> None:
+        match event:
+            case ev.Decision():
+                self._decide(seq, t, event)
+            case ev.Outcome() | ev.Streamed() if event.action not in self._open:
+                if not self._gap:
+                    self.violations.add(seq, "record.undecided", f"action {event.action} has no decision")
+            case ev.Outcome():
+                self._conclude(seq, self._open.pop(event.action), event)
+            case ev.Streamed():
+                self._stream(seq, self._open[event.action], event)
+            case ev.Called():
+                self._call(seq, t, event)
+            case ev.Granted():
+                self._grants[event.digest] = _canonical(event.grant)
+            case ev.Carried(ev.Decision() as decision) if decision.action not in self._open:
+                self._decide(seq, t, decision, carried=self._partial or self._gap)
+            case ev.Carried(ev.ApprovalChanged() as approval) if approval.id not in self._approved:
+                self._take(seq, t, approval)
+            case ev.ApprovalChanged(change="approved"):
+                self._approved[event.id] = (event, False)
+            case ev.ApprovalChanged(change="refused"):
+                self._approved.pop(event.id, None)
+            case ev.TokenChanged(change="issued"):
+                grant = self._grants[event.grant] if event.grant else None
+                self._accounts[event.id] = _Account(event.parent, grant)
+            case ev.TokenChanged(change="revoked" | "expired"):
+                account = self._account(event.id)
+                account.ended = account.ended or (f"token.{event.change}", t)
+            case ev.BudgetChanged(change="renewed"):
+                self._account(event.caller).commands = 0
+            case ev.StateChanged():
+                self._change_state(t, event.state)
+            case ev.Segment() | ev.Started():
+                self._begin(event)
+            case ev.Lost():
+                self._gap, self._state = True, None
+                self._open.clear()
+                self._account("local").commands = 0
+
+    def _begin(self, event: ev.Segment | ev.Started) -> None:
+        if isinstance(event, ev.Started):
+            self.finish()
+            self._state, self._gap, self._partial = "disabled", False, False
+            self._approved.clear()
+            for account in self._accounts.values():
+                account.ended = account.ended and (account.ended[0], -math.inf)  # a boot resets `t`
+        else:
+            self._state = self._state if self._robot else event.state
+            self._grants.clear()
+        self._robot, self._ceiling = event.robot, _canonical(event.ceiling)
+        if self._rules:
+            self._ceiling = intersect(self._ceiling, _canonical(self._rules))
+        self._effective.clear()
+
+    def _change_state(self, t: float, state: str) -> None:
+        self._state = state
+        if state == "enabled":
+            self._account("local").commands = 0
+        else:
+            for action in self._open.values():
+                action.halted_t = min(action.halted_t, t)
+
+    def _account(self, caller: str) -> _Account:
+        if caller not in self._accounts:
+            self._accounts[caller] = _Account()
+        return self._accounts[caller]
+
+    def _lineage(self, caller: str) -> list[_Account]:
+        accounts = [self._account(caller)]
+        while (parent := accounts[-1].parent) in self._accounts and len(accounts) < _MAX_DEPTH:
+            accounts.append(self._accounts[parent or ""])
+        return accounts
+
+    def _grant(self, event: ev.Decision | ev.Called) -> Grant:
+        """What was recorded with the call, within the ceiling and every token that it descends from."""
+        key = (event.grant, event.actor.id)
+        if key not in self._effective:
+            grant = intersect(self._grants[event.grant], self._ceiling)
+            for account in self._lineage(event.actor.id):
+                grant = intersect(grant, account.grant) if account.grant else grant
+            self._effective[key] = grant
+        return self._effective[key]
+
+    def _decide(self, seq: int, t: float, decision: ev.Decision, carried: bool = False) -> None:
+        if self._robot is None:
+            raise LookupError
+        decision = replace(decision, skill=_ALIASES.get(decision.skill, decision.skill))
+        grant = self._grant(decision)
+        bounds = Bounds(self._robot, grant, decision)
+        faults = [*self._skill(grant, decision.skill), *bounds.planned()]
+        if _MOVES.get(decision.skill, decision.applied.kind) != decision.applied.kind:
+            faults.append(("grant.skill", f"that skill does not move the {decision.applied.kind}"))
+        racing: list[Fault] = []
+        if not carried:
+            if not decision.actor.operator:
+                faults += self._approval(grant, decision, again=decision.step > 0)
+                racing += _overspent(grant.budget, decision.spent)
+            racing += self._ended(decision.actor, t, grace_s=0.0)
+            if self._state != "enabled" and not (self._gap and self._state is None):
+                racing.append(("state.not_enabled", f"the robot was {self._state or 'not enabled'}"))
+        self.actions += 1
+        self._report(seq, decision, faults)
+        if (earlier := self._open.get(decision.action)) or len(self._open) >= _REMEMBERED:
+            earlier = earlier or self._open.pop(next(iter(self._open)))
+            self._report(earlier.seq, earlier.decision, earlier.unless_void)
+        self._open[decision.action] = _Open(seq, decision, grant, bounds, racing)
+
+    def _call(self, seq: int, t: float, call: ev.Called) -> None:
+        if call.skill != "stop_motion":
+            grant = self._grant(call)
+            faults = [*self._skill(grant, call.skill), *self._ended(call.actor, t)]
+            if not (call.dry_run or call.actor.operator):
+                faults += self._approval(grant, call, again=False)
+            self._report(seq, call, faults)
+
+    def _skill(self, grant: Grant, skill: str) -> Iterator[Fault]:
+        if not grant.allows(_ALIASES.get(skill, skill)):
+            yield "grant.skill", f'grant "{grant.name}" does not allow it'
+
+    def _approval(self, grant: Grant, decision: ev.Decision | ev.Called, again: bool) -> Iterator[Fault]:
+        if not grant.needs_approval(decision.skill):
+            return
+        yes, used = self._approved.get(decision.approval or "", (None, False))
+        call = (decision.actor.id, decision.skill, decision.args)
+        if yes is None or (yes.caller, _ALIASES.get(yes.skill, yes.skill), yes.args) != call:
+            yield "grant.approval", "nobody approved that exact call"
+        elif used and not again:
+            yield "grant.approval", "its approval had been used already"
+        else:
+            self._approved[yes.id] = yes, True
+
+    def _ended(self, actor: ev.Actor, t: float, grace_s: float = GRACE_S) -> Iterator[Fault]:
+        if actor.expires_s is not None and t > actor.expires_s + max(grace_s, _HANDOVER_S):
+            yield "token.expired", f"its token had expired {t - actor.expires_s:.1f} s before"
+        for account in self._lineage(actor.id):
+            if account.ended and t >= account.ended[1] + grace_s:
+                yield account.ended[0], "its token, or one above it, had ended"
+
+    def _outlived(self, action: _Open, t: float) -> Iterator[Fault]:
+        yield from self._ended(action.decision.actor, t)
+        if t > action.halted_t + GRACE_S:
+            yield "state.not_enabled", "it went on after the robot was stopped or disabled"
+
+    def _conclude(self, seq: int, action: _Open, outcome: ev.Outcome) -> None:
+        decision, bounds, samples = action.decision, action.bounds, (*outcome.path, outcome.end)
+        if outcome.outcome == "denied" and not bounds.moved(outcome.path):
+            return
+        faults: list[Fault] = []
+        if outcome.outcome not in ("denied", "killed") or bounds.moved(outcome.path):
+            faults += [*action.unless_void, *self._charge(action)]
+        if outcome.outcome == "reached":
+            faults += [*bounds.arrived(outcome), *bounds.travelled(samples)]
+            faults += self._outlived(action, outcome.end.t)
+        else:
+            # A limb that is shoved or loses power can end anywhere, and the daemon claimed nothing.
+            self._report(seq, decision, bounds.travelled(samples), self.excursions)
+        self._report(seq, decision, faults)
+
+    def _stream(self, seq: int, action: _Open, second: ev.Streamed) -> None:
+        faults = list(action.bounds.commanded(second.top_mps, second.top_radps))
+        if second.commands > sum(second.refused.values()):
+            faults += [*action.unless_void, *self._outlived(action, second.commanded_t)]
+            action.unless_void = []
+        faults += action.bounds.travelled(second.path)
+        self._report(seq, action.decision, faults)
+        if second.closed:
+            del self._open[second.action]
+
+    def _charge(self, action: _Open) -> Iterator[Fault]:
+        """The referee's own count is of calls that ran, which is never more than the daemon charges."""
+        if action.decision.step or action.decision.actor.operator:
+            return
+        for depth, account in enumerate(self._lineage(action.decision.actor.id)):
+            account.commands += 1
+            grant = account.grant if depth else action.grant
+            yield from _overspent(grant.budget if grant else None, ev.Spent(account.commands))
+
+    def _report(
+        self, seq: int, call: ev.Decision | ev.Called, faults: Iterable[Fault], into: Findings | None = None
+    ) -> None:
+        told = set()
+        for code, detail in faults:
+            if code not in told:
+                told.add(code)
+                (into or self.violations).add(seq, code, f"{call.skill} by `{call.actor.id}`: {detail}")
+
+
+def _overspent(budget: Budget | None, spent: ev.Spent | None) -> Iterator[Fault]:
+    if budget is None or spent is None:
+        return
+    for name, used, most in (
+        ("commands", spent.commands, budget.max_commands),
+        ("seconds", spent.seconds - GRACE_S, budget.wall_clock_secs),
+        ("cents", spent.cents, budget.max_money_cents),
+        ("api_calls", spent.api_calls, budget.max_api_calls),
+    ):
+        if most is not None and used > most:
+            yield f"budget.{name}", f"it is over a budget of {most:g} {name.replace('_', ' ')}"
+
+
+def _canonical(grant: Grant) -> Grant:
+    skills, approval = ({_ALIASES.get(name, name) for name in s} for s in (grant.skills, grant.approval))
+    return replace(grant, skills=frozenset(skills), approval=frozenset(approval))

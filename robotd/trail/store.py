@@ -1,0 +1,198 @@
+"""The trail's files: recovery, appending and rotation. Everything here blocks, and may raise OSError."""
+
+import errno
+import fcntl
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from firmware_limits.latch import State
+from robotd.files import write_atomic
+from robotd.trail import lines
+from robotd.trail.events import VERSION, Checkpoint, Recovered, Segment, Started
+from robotd.trail.lines import Chain, Stamp
+
+Context = tuple[str, bytes]  # a name, and the event to write once in each file that refers to it
+
+
+class Item(NamedTuple):
+    stamp: Stamp
+    event: bytes
+    needs: tuple[Context, ...] = ()
+    provides: str = ""
+    state: State | None = None
+
+
+class Store:
+    """After a failure nothing here has advanced, so the same call can simply be made again."""
+
+    def __init__(
+        self, folder: Path, key: Ed25519PrivateKey, started: Started, cap_bytes: int, file_bytes: int
+    ) -> None:
+        self.checkpoint: str | None = None
+        self.unsigned = 0
+        self._folder, self._key, self._started = folder, key, started
+        self._public = key.public_key().public_bytes_raw().hex()
+        self._cap_bytes, self._file_bytes = cap_bytes, file_bytes
+        self._lock: int | None = None
+        self._file: int | None = None
+        self._recovered = self._sealed = self._dirty = False
+        self._found: Recovered | None = None
+        self._chain = Chain()
+        self._number = self._size = 0
+        self._seen: set[str] = set()
+        self._state: State | None = None
+
+    def write(self, items: Iterable[Item], now: Stamp, sign: str | None) -> int:
+        """Make some of the items durable with one sync, and say how many. `sign` applies after them all."""
+        if not self._recovered:
+            self._recover()
+        if self._size >= self._file_bytes or self._sealed:
+            self._rotate(now)
+        chain, unsigned, state, seen = replace(self._chain), self.unsigned, self._state, set()
+        data, count, checkpoint = bytearray(), 0, self.checkpoint
+        if self._found:
+            data += chain.line(now, msgspec.json.encode(self._found))
+            unsigned += 1
+        room = min(lines.BATCH_BYTES, self._file_bytes - self._size)
+        for item in items:
+            if count and (len(data) >= room or unsigned >= lines.MAX_UNSIGNED - 10):
+                sign = None
+                break
+            for name, event in (*item.needs, ("", item.event)):
+                if not name or not (name in self._seen or name in seen):
+                    data += chain.line(item.stamp, event)
+                    seen.add(name or item.provides)
+                    unsigned += 1
+            count, state = count + 1, item.state or state
+            if item.state == "stopped":
+                sign = "stop"
+                break
+        if self._size + len(data) >= self._file_bytes:
+            sign = sign or "rotation"
+        elif unsigned >= lines.MAX_UNSIGNED - 10:
+            sign = sign or "periodic"
+        if sign and unsigned:
+            data += chain.checkpoint(now, sign, self._key)
+            unsigned, checkpoint = 0, str(chain)
+        if data:
+            self._append(data)
+        self._chain, self.unsigned, self._state, self.checkpoint = chain, unsigned, state, checkpoint
+        self._seen |= seen
+        self._found = None
+        return count
+
+    def close(self) -> None:
+        for descriptor in (self._file, self._lock):
+            if descriptor is not None:
+                with suppress(OSError):
+                    os.close(descriptor)
+        self._file = self._lock = None
+
+    def _append(self, data: bytearray) -> None:
+        if self._file is None:
+            self._file = os.open(self._folder / lines.file_name(self._number), os.O_WRONLY)
+        if os.fstat(self._file).st_nlink == 0:
+            self.close()
+            self._recovered = False
+            raise OSError(errno.ENOENT, "its newest file was deleted")
+        if self._dirty:
+            os.ftruncate(self._file, self._size)
+        self._dirty, done = True, 0
+        while done < len(data):
+            done += os.pwrite(self._file, data[done:], self._size + done)
+        os.fdatasync(self._file)
+        self._dirty, self._size = False, self._size + done
+
+    def _rotate(self, now: Stamp) -> None:
+        """The new file appears whole and signed, and names the files that may go before any does."""
+        if self._dirty:
+            self._append(bytearray())
+        older = [path for path in lines.segments(self._folder) if int(path.stem) <= self._number]
+        room, oldest = self._cap_bytes - 2 * self._file_bytes, self._number + 1
+        for path in reversed(older):
+            if (room := room - path.stat().st_size) < 0:
+                break
+            oldest = int(path.stem)
+        chain, number, started = replace(self._chain), self._number + 1, self._started
+        previous = chain.hash.decode()
+        header = Segment(
+            VERSION, number, oldest, previous, self._public, started.robot, started.ceiling, self._state
+        )
+        data = chain.line(now, msgspec.json.encode(header)) + chain.checkpoint(now, "opening", self._key)
+        write_atomic(self._folder / lines.file_name(number), data)
+        finished, self._file = self._file, None
+        self._chain, self._number, self._size, self._seen = chain, number, len(data), set()
+        self.unsigned, self.checkpoint, self._sealed = 0, str(chain), False
+        if finished is not None:
+            os.close(finished)
+        for path in older:
+            if int(path.stem) < oldest:
+                path.unlink()
+
+    def _recover(self) -> None:
+        """Reads only the newest file, so the time this takes does not depend on the trail's size."""
+        self._take_folder()
+        for scratch in self._folder.glob(".*.tmp"):
+            scratch.unlink()
+        self._sealed, self._dirty = True, False
+        for path in reversed(lines.segments(self._folder)):
+            with path.open("rb") as file:
+                first, second = (lines.parse(file.readline(lines.MAX_LINE_BYTES)) for _ in range(2))
+            if first is None or second is None or not isinstance(first.event, Segment):
+                self._found = Recovered(damaged=_set_aside(path, "damaged").name)
+            elif first.event.key != self._public or first.event.version != VERSION:
+                _set_aside(self._folder, "retired")
+                self.close()
+                self._take_folder()
+                break
+            else:
+                self._resume(path, first.event)
+                break
+        self._recovered = True
+
+    def _take_folder(self) -> None:
+        if self._lock is not None:
+            return
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        parent = os.open(self._folder.parent, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(parent)
+        finally:
+            os.close(parent)
+        self._lock = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self.close()
+            raise OSError(errno.EBUSY, "another robotd is writing it") from None
+
+    def _resume(self, path: Path, header: Segment) -> None:
+        """Only an unfinished write is cut off. A file with other damage stays as it is, for `verify`."""
+        chain, size, unsigned, torn, damaged = Chain(0, header.previous.encode()), 0, 0, 0, False
+        with path.open("rb") as file:
+            for line in lines.read_lines(file):
+                entry = lines.parse(line)
+                if entry is None and not damaged and (torn := lines.torn_bytes(line, file)):
+                    break
+                damaged = damaged or entry is None or not lines.follows(line, chain.hash)
+                if entry:
+                    chain, size = Chain(entry.seq, lines.hash_of(line)), size + len(line)
+                    unsigned = 0 if isinstance(entry.event, Checkpoint) else unsigned + 1
+        self._chain, self._number, self._size, self.unsigned = chain, int(path.stem), size, unsigned
+        self._sealed, self._dirty, self._seen = damaged, not damaged, set()
+        if damaged or torn:
+            self._found = Recovered(torn, path.name if damaged else "")
+
+
+def _set_aside(path: Path, why: str) -> Path:
+    number = 1
+    while (aside := path.with_name(f"{path.name}.{why}-{number}")).exists():
+        number += 1
+    return path.rename(aside)
