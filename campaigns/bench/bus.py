@@ -88,7 +88,7 @@ def _one_mute(peers: Peers, sim: SimProcess) -> list[Row]:
         ours = driver == "robotd"
         run = peers.full_cycles(driver, sim, 500 if ours else 20, PERIOD_S)
         fresh = mean(run.readings) / (SERVOS - 1)
-        rows += _held(f"One servo mute, {driver}", 1 / mean(run.cycles_s), fresh, ours)
+        rows += _held(f"One servo mute, {driver}", 1 / median(run.cycles_s), fresh, ours)
     return rows
 
 

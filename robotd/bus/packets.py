@@ -4,12 +4,14 @@ The loop uses only sync-read and sync-write. Both go to the broadcast id, which 
 from, so an adapter's echo of them can never pass for a reply.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from zlib import adler32
 
 BROADCAST = 0xFE
 PING, READ, WRITE, RESET_TURNS, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x0A, 0x82, 0x83
 BYTE_S = 10e-6  # ten bits at 1 Mbaud
+REPLY_FRAME_BYTES = 6
 _HEADER = b"\xff\xff"
 
 
@@ -24,9 +26,19 @@ def sync_read(ids: Iterable[int], address: int, length: int) -> bytes:
 
 def sync_write(address: int, rows: Mapping[int, bytes]) -> bytes:
     """Rows of equal length, by servo id."""
-    length = len(next(iter(rows.values())))
-    params = b"".join([bytes((servo_id,)) + row for servo_id, row in rows.items()])
-    return packet(BROADCAST, SYNC_WRITE, bytes((address, length)) + params)
+    out = bytearray((0xFF, 0xFF, BROADCAST, 0, SYNC_WRITE, address, 0))
+    length = -1
+    for servo_id, row in rows.items():
+        # One short row would shift the rest, and send their bytes to the wrong servos and registers.
+        if len(row) != length:
+            if length >= 0:
+                raise ValueError("the rows of a sync-write must be of equal length")
+            length = len(row)
+        out.append(servo_id)
+        out += row
+    out[3], out[6] = len(out) - 3, length
+    out.append(~(sum(out) - 0x1FE) & 0xFF)
+    return bytes(out)
 
 
 def sync_read_s(count: int, length: int) -> float:
@@ -52,6 +64,24 @@ class Noise:
     echoes: int = 0
 
 
+def reply_header(servo_id: int, length: int) -> bytes:
+    return bytes((0xFF, 0xFF, servo_id, length + 2))
+
+
+def all_sound(data: bytes, headers: Sequence[bytes], size: int) -> bool:
+    """Whether this is exactly one sound reply of this size under each header, as it nearly always is."""
+    if len(data) != size * len(headers):
+        return False
+    at = 0
+    for header in headers:
+        reply = data[at : at + size]
+        # Adler-32 starts with one more than the sum of the bytes, and is quicker than `sum`.
+        if adler32(reply) & 0xFF != 0xFE or reply[:4] != header:
+            return False
+        at += size
+    return True
+
+
 def take_replies(data: bytes, length: int, replies: dict[int, bytes], noise: Noise) -> bytes:
     """Put each sound reply of this data length into `replies`, as its status byte and data.
 
@@ -72,6 +102,9 @@ def take_replies(data: bytes, length: int, replies: dict[int, bytes], noise: Noi
         expected = servo_id < BROADCAST and declared == length + 2
         if expected and end > size:
             return data[start:]
+        # A reply that lost bytes runs on into the next, and one in 256 of those passes the checksum.
+        if not _HEADER.startswith(data[end : end + 2]) and _HEADER in data[start + 4 : end + 1]:
+            sound = sound and not expected
         if sound and expected:
             replies[servo_id] = data[start + 4 : end - 1]
             at = end

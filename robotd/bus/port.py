@@ -24,12 +24,18 @@ def open_port(bus: str, path: str, *, share: bool = False) -> int:
     With `share`, a program that holds the port without a lock is no obstacle: a stop must get through.
     """
     device = os.path.realpath(path)
-    if not share and (holder := _holder(device)):
-        raise _busy(bus, path, holder)
     try:
+        # Opened plainly at first, as pyserial would change the settings under whoever is using it.
+        probe = os.open(path, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+        is_terminal = os.isatty(probe)
+        os.close(probe)
+        if not is_terminal:
+            raise OSError(errno.ENOTTY, "not a terminal")
+        if not share and (holder := _holder(device)):
+            raise _busy(bus, path, holder)
         port = serial.Serial(path, BAUD, timeout=0, exclusive=True)
     except (serial.SerialException, termios.error, OSError) as error:
-        raise _explain(bus, path, error, _holder(device)) from None
+        raise _explain(bus, path, error, device) from None
     with port:
         with contextlib.suppress(ValueError):  # only some adapters have a latency timer to shorten
             port.set_low_latency_mode(True)
@@ -62,12 +68,14 @@ def _busy(bus: str, path: str, holder: str | None) -> SetupError:
     )
 
 
-def _explain(bus: str, path: str, error: Exception, holder: str | None) -> SetupError:
+def _explain(bus: str, path: str, error: Exception, device: str) -> SetupError:
     number = getattr(error, "errno", None)
     if number in (errno.EAGAIN, errno.EBUSY):
-        return _busy(bus, path, holder)
-    if number == errno.ENOENT:
+        return _busy(bus, path, _holder(device))
+    if number in (errno.ENOENT, errno.ENOTDIR):
         advice = "does not exist. Plug the adapter in, or correct the path (see `ls /dev/serial/by-id`)."
+    elif number in (errno.ENOTTY, errno.EISDIR):
+        advice = "is not a serial port. Correct the path (see `ls /dev/serial/by-id`)."
     elif number == errno.EACCES:
         advice = "may not be opened by this user. Add the user to the dialout group, and log in again."
     else:

@@ -11,7 +11,7 @@ TRAVEL = (9, 11)
 TORQUE, ACCELERATION, GOAL, GOAL_SPEED, EFFORT, LOCK = 40, 41, 42, 46, 48, 55
 FEEDBACK_LENGTH = 31  # registers 40 to 70
 
-_FEEDBACK = struct.Struct("<BBH2xHH6xHHHBBxBxHH")
+_REPLY = struct.Struct("<2xBxB BBH2xHH6xHHHBBxBxHH x")  # id and status byte, registers, checksum
 _COMMAND = struct.Struct("<HHHH")
 _FAULTS = {1: "voltage", 2: "encoder", 4: "heat", 8: "current", 32: "overload"}
 AMPS_PER_UNIT = 0.0065
@@ -35,24 +35,26 @@ class Feedback(NamedTuple):
 
 def decode_feedback(reply: bytes) -> Feedback:
     """From a reply's status byte and data, which ends with registers 40 to 70."""
-    torque, accel, goal, goal_speed, effort, position, speed, load, volts, heat, status, target, current = (
-        _FEEDBACK.unpack_from(reply, len(reply) - FEEDBACK_LENGTH)
-    )
-    return Feedback(
-        torque,
-        accel,
-        goal if goal < 0x8000 else 0x8000 - goal,
-        goal_speed if goal_speed < 0x8000 else 0x8000 - goal_speed,
-        effort,
-        position if position < 0x8000 else 0x8000 - position,
-        speed if speed < 0x8000 else 0x8000 - speed,
-        load & 0x3FF,
-        volts,
-        heat,
-        status | reply[0],
-        target if target < 0x8000 else 0x8000 - target,
-        current & 0x7FFF,
-    )
+    return decode_replies(bytes(4) + reply[:1] + reply[-FEEDBACK_LENGTH:] + bytes(1))[0]
+
+
+def decode_replies(data: bytes) -> dict[int, Feedback]:
+    """By id, from whole and sound replies of registers 40 to 70."""
+    readings = {}
+    new = tuple.__new__  # half the cost of the class's own constructor
+    for row in _REPLY.iter_unpack(data):
+        i, flags, torque, accel, goal, aim, effort, at, speed, load, volts, heat, status, target, amps = row
+        if (goal | aim | at | speed | target) > 0x7FFF:
+            goal = goal if goal < 0x8000 else 0x8000 - goal
+            aim = aim if aim < 0x8000 else 0x8000 - aim
+            at = at if at < 0x8000 else 0x8000 - at
+            speed = speed if speed < 0x8000 else 0x8000 - speed
+            target = target if target < 0x8000 else 0x8000 - target
+        load, status, amps = load & 0x3FF, status | flags, amps & 0x7FFF
+        readings[i] = new(
+            Feedback, (torque, accel, goal, aim, effort, at, speed, load, volts, heat, status, target, amps)
+        )
+    return readings
 
 
 def encode_command(goal: int, speed: int, effort: int) -> bytes:
@@ -60,7 +62,7 @@ def encode_command(goal: int, speed: int, effort: int) -> bytes:
 
     Register 41 is left out on purpose. It is set once, so finding it cleared reveals a restart.
     """
-    return _COMMAND.pack(goal, 0, from_signed(speed, 15), effort)
+    return _COMMAND.pack(goal, 0, speed if 0 <= speed < 0x8000 else from_signed(speed, 15), effort)
 
 
 def word(value: int) -> bytes:

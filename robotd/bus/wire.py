@@ -1,18 +1,47 @@
-"""Traffic on open buses. Every bus is served at once, and all waiting is done asleep."""
+"""Traffic on open buses. Every bus is served at once, and all waiting is done asleep.
 
+A reply does not say which request it answers, but it has that request's length. So while a request
+may yet be answered, the next ones ask for a few registers more, and its late replies are refused.
+"""
+
+import functools
 import os
 import select
+import termios
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from robotd.bus import packets
-from robotd.bus.registers import FEEDBACK_LENGTH, TORQUE, Feedback, decode_feedback
+from robotd.bus.registers import FEEDBACK_LENGTH, TORQUE, Feedback, decode_feedback, decode_replies
 
 # A second write within about 1 ms can cancel a goal or a speed (reported); this leaves twice that.
 WRITE_GAP_S = 0.002
 # The least time allowed for USB on top of the wire's own. Reported round trips add 1 to 3 ms.
 USB_ALLOWANCE_S = 0.003
 _READ_WIDTHS = 8
+_MOST_BYTES = 4096  # a terminal's input buffer; more than this in answer to one request is noise
+
+
+class _Request(NamedTuple):
+    packet: bytes
+    ids: tuple[int, ...]
+    length: int
+    headers: tuple[bytes, ...]
+    reply_size: int
+    wire_s: float
+
+
+@functools.lru_cache(maxsize=256)
+def _request(ids: tuple[int, ...], address: int, length: int) -> _Request:
+    return _Request(
+        packets.sync_read(ids, address, length),
+        ids,
+        length,
+        tuple(packets.reply_header(servo_id, length) for servo_id in ids),
+        length + packets.REPLY_FRAME_BYTES,
+        packets.sync_read_s(len(ids), length),
+    )
 
 
 class Bus:
@@ -25,103 +54,132 @@ class Bus:
         self.noise = packets.Noise()
         self.reads = 0
         self.missed_replies = 0
-        self._may_write_at = 0.0
-        self._length = 0
-        self._asked: Sequence[int] = ()
-        self._replies: dict[int, bytes] = {}
-        self._tail = b""
-        self._widen = 0
-        self._feedback_requests = [
-            packets.sync_read(ids, TORQUE - extra, FEEDBACK_LENGTH + extra) for extra in range(_READ_WIDTHS)
-        ]
+        self._idle_at_s = 0.0  # when the last write will have left the wire
+        self._answered_at_s = 0.0  # the soonest that every reply can have arrived
+        self._asked = self._feedback = _request(self.ids, TORQUE, FEEDBACK_LENGTH)
+        # Lengths that may yet be answered, oldest first. Whoever had the port before us was reading too.
+        self._unanswered = [FEEDBACK_LENGTH]
 
     def write(self, packet: bytes) -> None:
         """Send a write, first sleeping out the gap after the last one."""
-        now = time.monotonic()
-        if now < self._may_write_at:
-            time.sleep(self._may_write_at - now)
-            now = self._may_write_at
+        now_s = time.monotonic()
+        if (early_s := self._idle_at_s + WRITE_GAP_S - now_s) > 0:
+            time.sleep(early_s)
         self._send(packet)
-        self._may_write_at = now + len(packet) * packets.BYTE_S + WRITE_GAP_S
+        # Timed after the call, as the process may have been held up just before it.
+        self._idle_at_s = time.monotonic() + len(packet) * packets.BYTE_S
 
     def _send(self, packet: bytes) -> None:
         if self.lost:
             return
         try:
-            os.write(self.fd, packet)
-        except BlockingIOError:
-            pass  # the adapter has stopped draining, which shows as mute servos
-        except OSError:
+            if not _offer(self.fd, packet):
+                # The adapter has stopped draining. Should it resume, a stop must not queue behind old goals.
+                termios.tcflush(self.fd, termios.TCOFLUSH)
+                _offer(self.fd, packet)
+        except (OSError, termios.error):
             self.lost = True
 
-    def _take(self, expect_data: bool) -> None:
+    def _read(self) -> bytes:
         try:
-            data = os.read(self.fd, 4096)
+            return b"" if self.lost else os.read(self.fd, _MOST_BYTES)
         except BlockingIOError:
-            return
+            return b""
         except OSError:
-            data, expect_data = b"", True
-        if data:
-            self._tail = packets.take_replies(self._tail + data, self._length, self._replies, self.noise)
-        elif expect_data:
-            self.lost = True  # readable yet empty is how a tty reports that it was unplugged
+            self.lost = True
+            return b""
 
-    def _ask(self, request: bytes, ids: Sequence[int], length: int) -> float:
-        """Discard whatever came too late for the last read, and ask. Returns the wire time."""
-        if not self.lost:
-            self._take(expect_data=False)
-        self._tail, self._replies, self._asked, self._length = b"", {}, ids, length
-        self._send(request)
-        return packets.sync_read_s(len(ids), length)
+    def _free_length(self, least: int) -> int:
+        """A length that no late reply can have; failing that, the last one asked."""
+        widths = range(least, least + _READ_WIDTHS)
+        for length in widths:
+            if length not in self._unanswered:
+                return length
+        return max(widths, key=self._unanswered.index)
 
-    def _finished(self) -> bool:
-        """Servos answer in the order asked, so once the last has, the others never will."""
-        return self.lost or self._asked[-1] in self._replies
+    def _ask(self, request: _Request) -> None:
+        if late := self._read():
+            packets.take_replies(late, self._asked.length, {}, self.noise)
+        self._asked = request
+        self._send(request.packet)
+        now_s = time.monotonic()
+        self._answered_at_s = (now_s if now_s > self._idle_at_s else self._idle_at_s) + request.wire_s
 
-
-def _await_replies(buses: Sequence[Bus], wire_s: float, deadline_s: float) -> None:
-    deadline_s = max(deadline_s, time.monotonic() + wire_s + USB_ALLOWANCE_S)
-    waiting = {bus.fd: bus for bus in buses if not bus._finished()}
-    nap_s = wire_s - 0.0005
-    while waiting:
-        left_s = deadline_s - time.monotonic()
-        for fd in select.select(waiting, (), (), max(left_s, 0))[0]:
-            bus = waiting[fd]
-            bus._take(expect_data=True)
-            if bus._finished():
-                del waiting[fd]
-            elif nap_s > 0:
+    def _listen(self, deadline_s: float, waited: bool) -> bytes:
+        """What arrives until the last servo has had its turn. After a wait, it has most likely come."""
+        last, size = self._asked.headers[-1], self._asked.reply_size
+        data = self._read() if waited else b""
+        while not (0 <= data.rfind(last) <= len(data) - size or self.lost or len(data) >= _MOST_BYTES):
+            now_s = time.monotonic()
+            if data and now_s < self._answered_at_s:
                 # USB hands replies over piecemeal. Sleep through the rest instead of waking for each.
-                answered = len(bus._replies) + 1
-                time.sleep(max(0, min(left_s, nap_s * (1 - answered / len(bus._asked)))))
-                nap_s = 0
-        if left_s <= 0:
-            break
+                time.sleep(self._answered_at_s - now_s)
+            left_s = max(deadline_s, self._answered_at_s + USB_ALLOWANCE_S) - time.monotonic()
+            if not select.select((self.fd,), (), (), max(left_s, 0))[0]:
+                break
+            if not (more := self._read()):
+                # Readable yet empty: it was unplugged, and is no terminal any more, or another reader won.
+                self.lost |= not os.isatty(self.fd)
+                break
+            data += more
+            if left_s <= 0:
+                break
+        return data
+
+    def _sift(self, data: bytes) -> dict[int, bytes]:
+        """The status byte and data of each sound reply that can only be to the last request."""
+        request, unanswered = self._asked, self._unanswered
+        found: dict[int, bytes] = {}
+        packets.take_replies(data, request.length, found, self.noise)
+        replies = {i: found[i] for i in request.ids if i in found}
+        doubtful = request.length in unanswered
+        if not doubtful:
+            unanswered.append(request.length)
+        if replies:
+            # The wire keeps order, so nothing that was asked before can still be on its way.
+            del unanswered[: unanswered.index(request.length)]
+        if doubtful:
+            return {}
+        if request.ids[-1] in replies:
+            unanswered.clear()
+        return replies
+
+
+def _offer(fd: int, packet: bytes) -> bool:
+    try:
+        return os.write(fd, packet) == len(packet)
+    except BlockingIOError:
+        return False
 
 
 def read_registers(asked: Mapping[Bus, Sequence[int]], address: int, length: int) -> list[dict[int, bytes]]:
-    """For each bus, these registers of those of its servos that answered."""
-    wire_s = max(bus._ask(packets.sync_read(ids, address, length), ids, length) for bus, ids in asked.items())
-    _await_replies(list(asked), wire_s, 0.0)
-    return [{i: bus._replies[i][1:] for i in ids if i in bus._replies} for bus, ids in asked.items()]
+    """For each bus, these registers of those of its servos that answered this very request."""
+    for bus, ids in asked.items():
+        bus._ask(_request(tuple(ids), address, bus._free_length(length)))
+    found = []
+    for bus in reversed(list(asked)):
+        replies = bus._sift(bus._listen(0.0, waited=bool(found)))
+        found.append({i: reply[1 : 1 + length] for i, reply in replies.items()})
+    return found[::-1]
 
 
 def read_feedback(buses: Sequence[Bus], deadline_s: float = 0.0) -> list[dict[int, Feedback]]:
-    """For each bus, the feedback of those of its servos that answered this very request.
-
-    A reply does not say which request it answers. So after a read that timed out, the next one
-    asks for one register more, and a late reply to the old read has the wrong length.
-    """
-    wire_s = 0.0
+    """For each bus, the feedback of those of its servos that answered this very request."""
     for bus in buses:
-        extra = bus._widen
-        wire_s = max(wire_s, bus._ask(bus._feedback_requests[extra], bus.ids, FEEDBACK_LENGTH + extra))
-    _await_replies(buses, wire_s, deadline_s)
-    readings = []
-    for bus in buses:
-        replies = bus._replies
-        readings.append({i: decode_feedback(replies[i]) for i in bus.ids if i in replies})
-        bus._widen = 0 if bus._finished() else (bus._widen + 1) % _READ_WIDTHS
+        if bus._unanswered:
+            length = bus._free_length(FEEDBACK_LENGTH)
+            bus._ask(_request(bus.ids, TORQUE + FEEDBACK_LENGTH - length, length))
+        else:
+            bus._ask(bus._feedback)
+    found: list[dict[int, Feedback]] = []
+    # The bus asked last answers last, so waiting for it first costs one wake-up for all.
+    for bus in buses[::-1]:
+        data, request = bus._listen(deadline_s, bool(found)), bus._asked
+        if not bus._unanswered and packets.all_sound(data, request.headers, request.reply_size):
+            readings = decode_replies(data)
+        else:
+            readings = {i: decode_feedback(reply) for i, reply in bus._sift(data).items()}
+            bus.missed_replies += len(bus.ids) - len(readings)
         bus.reads += 1
-        bus.missed_replies += len(bus.ids) - len(readings[-1])
-    return readings
+        found.append(readings)
+    return found[::-1]
