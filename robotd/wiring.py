@@ -19,6 +19,7 @@ PING_PERIOD_S = 0.05
 GATEWAY_DEADLINE_S = 0.4
 # Below the kernel's interrupt threads (50), which carry USB. A spinning loop cannot starve its guardian.
 CONTROL_PRIORITY, GUARDIAN_PRIORITY = 40, 45
+CHILD_NICENESS = -10
 
 
 @dataclass(frozen=True)

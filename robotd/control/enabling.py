@@ -234,6 +234,8 @@ def _lurch(frame: Frame, enabling: Enabling, settled: bool) -> Cause | None:
         astray = settled and target and abs(target - servo.goal) > abs(servo.goal - was_at) + 5
         if servo.live and (abs(servo.position - servo.goal) > expected or astray):
             frame.limp.append(name)
+            frame.packets.pop(servo.bus, None)
+            servo.release_s = 0.0  # repeated until feedback shows it limp
             return Cause(
                 "servo.lurched",
                 f"{label(servo)} set off by itself when given torque, and was released. It has probably been "

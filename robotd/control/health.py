@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from firmware_limits.latch import Cause
 from firmware_limits.motor import variant_of
-from firmware_limits.profile import profile
+from firmware_limits.profile import Setting, profile
 from robotd.bus import registers
 from robotd.bus.registers import Feedback
 from robotd.control.frame import Frame
@@ -17,6 +17,13 @@ _FASTEST_TICKS_PER_S = 4000  # above any STS3215's free speed (datasheet)
 _JITTER_TICKS = 30
 _REBASE_S = 0.5  # once halted, a position that stays jumped for this long is taken as the truth
 _MULTI_TURN = 0x10
+# Left as they are found, and watched like the profile.
+_OWNERS_SETTINGS = (
+    Setting("max voltage", registers.MAX_VOLTAGE, 1, 0),
+    Setting("min voltage", registers.MIN_VOLTAGE, 1, 0),
+    Setting("power-up torque limit", registers.POWER_UP_EFFORT, 2, 0),
+    Setting("homing offset", registers.OFFSET, 2, 0),
+)
 
 
 def label(servo: Servo) -> str:
@@ -27,7 +34,7 @@ def take_readings(frame: Frame, inputs: Inputs) -> Cause | None:
     """Bring every servo up to date. Returns the first fault that this tick's readings show."""
     state, enabled = frame.state, frame.state.latch.state == "enabled"
     assert inputs.feedback is not None
-    fault = None
+    fault = state.doubted = None
     for servo in state.servos.values():
         seen = inputs.feedback[servo.bus].get(servo.id)
         servo.fresh = servo.live = False
@@ -51,20 +58,46 @@ def take_readings(frame: Frame, inputs: Inputs) -> Cause | None:
 def _believed(frame: Frame, servo: Servo, seen: Feedback, enabled: bool) -> Feedback | None:
     state = frame.state
     window_s, servo.heard_after_s = state.now_s - servo.heard_after_s, state.read_at_s
-    if servo.profiled is None and servo.settings and servo.settings[registers.PHASE] & _MULTI_TURN:
-        seen = seen._replace(position=seen.position % 4096)  # until the profile clears that bit
-    jump = abs((seen.position - servo.position + 2048) % 4096 - 2048)
-    if jump > _JITTER_TICKS + _FASTEST_TICKS_PER_S * window_s + abs(servo.speed) * servo.silent_s:
+    sound = 0 <= seen.position <= 4095
+    if not sound and servo.settings and servo.settings[registers.PHASE] & _MULTI_TURN:
+        seen, sound = seen._replace(position=seen.position % 4096), True  # until the profile clears that bit
+    reach = _JITTER_TICKS + _FASTEST_TICKS_PER_S * window_s
+    jumped = abs((seen.position - servo.position + 2048) % 4096 - 2048) > reach
+    if servo.refused_position is not None:
+        jumped = _still_jumped(servo, seen, reach, frame.dt_s)
+    if jumped and sound:
         if enabled or (servo.profiled and servo.silent_s < _REBASE_S and not state.enabling):
-            jump = -1
-        elif servo.wheel and servo.feedback and not state.enabling:
-            state.pose = replace(state.pose, known=False)
-    if jump < 0 or not 0 <= seen.position <= 4095:
+            sound = False
+        else:
+            # Should the reading be false after all, holding "where it is" would move the joint.
+            servo.hold_sag = None
+            if servo.wheel and servo.feedback and not state.enabling:
+                state.pose = replace(state.pose, known=False)
+    if not sound:
+        if servo.refused_position is None:
+            state.doubted = servo.name
         servo.refused_position = seen.position
         state.rejected_readings += 1
         return None
     servo.refused_position = None
     return seen
+
+
+def _apart(one: float, other: float) -> float:
+    return abs((one - other + 2048) % 4096 - 2048)
+
+
+def _still_jumped(servo: Servo, seen: Feedback, reach: float, dt_s: float) -> bool:
+    """Whether this follows on from the refused reading rather than from the last believed one."""
+    assert servo.refused_position is not None
+    travel = (servo.speed + seen.speed) / 2 * (servo.silent_s + dt_s)
+    off = _apart(seen.position, servo.position + travel)
+    if (
+        0 <= servo.refused_position <= 4095
+        and _apart(seen.position, servo.refused_position + seen.speed * dt_s) < off
+    ):
+        return off > _JITTER_TICKS
+    return off > reach + abs(travel)
 
 
 def _accept(frame: Frame, servo: Servo, seen: Feedback) -> Cause | None:
@@ -84,14 +117,7 @@ def _accept(frame: Frame, servo: Servo, seen: Feedback) -> Cause | None:
         servo.goal, servo.goal_speed, servo.effort = seen.goal, seen.goal_speed, seen.effort
         return condition(frame, servo)
     if not seen.acceleration or (not seen.torque and seen.effort == servo.power_up_effort):
-        servo.profiled = servo.settings = None
-        if servo.wheel and seen.torque:
-            frame.limp.append(servo.name)  # it may be in position mode, chasing a wheel's meaningless goal
-        return Cause(
-            "servo.restarted",
-            f"{label(servo)} restarted, most likely from a dip in its supply. "
-            "Check the power supply and its cables, then reset.",
-        )
+        return _restarted(servo, seen)
     servo.live = seen.torque == 1 and not servo.bad_supply_readings
     if seen.status or servo.hot_readings or servo.bad_supply_readings:
         return condition(frame, servo)
@@ -104,8 +130,30 @@ def _accept(frame: Frame, servo: Servo, seen: Feedback) -> Cause | None:
     return None
 
 
+def _restarted(servo: Servo, seen: Feedback) -> Cause:
+    servo.profiled = servo.settings = None
+    if servo.wheel and seen.torque:
+        servo.release_s = 0.0  # it may be in position mode, chasing a wheel's meaningless goal
+    # A command that crossed the restart has rewritten the effort, which is all that tells the two apart.
+    otherwise = (
+        ""
+        if seen.effort == servo.power_up_effort
+        else ", or another program changed its mode (register 33) or acceleration (register 41)"
+    )
+    return Cause(
+        "servo.restarted",
+        f"{label(servo)} restarted, most likely from a dip in its supply{otherwise}. "
+        "Check the power supply and its cables, then reset.",
+    )
+
+
 def _take_settings(frame: Frame, servo: Servo, settings: bytes) -> Cause | None:
     floors = frame.robot.floors
+    if servo.settings and servo.settings != settings:
+        # A new offset shifts every reading, and the joint sets off after its old goal until it is held.
+        shift = registers.homing_offset(servo.settings) - registers.homing_offset(settings)
+        if shift and servo.refused_position is not None:
+            servo.position, servo.refused_position = (servo.position + shift) % 4096, None
     servo.settings = settings
     servo.power_up_effort = registers.word_at(settings, registers.POWER_UP_EFFORT)
     servo.variant = variant = variant_of(settings[registers.MAX_VOLTAGE])
@@ -119,7 +167,7 @@ def _take_settings(frame: Frame, servo: Servo, settings: bytes) -> Cause | None:
     if expected is None or settings == expected:
         return None
     address = next(at for at in range(len(settings)) if settings[at] != expected[at])
-    for setting in profile(floors, None if servo.wheel else servo.travel, 0):
+    for setting in (*profile(floors, None if servo.wheel else servo.travel, 0), *_OWNERS_SETTINGS):
         if setting.address <= address < setting.address + setting.size:
             return _drift(
                 servo, setting.name, setting.address, setting.found_in(expected), setting.found_in(settings)
@@ -130,7 +178,7 @@ def _take_settings(frame: Frame, servo: Servo, settings: bytes) -> Cause | None:
 def _drift(servo: Servo, what: str, address: int, expected: int, found: int) -> Cause:
     return Cause(
         "servo.drift",
-        f"{label(servo)} has its {what} (register {address}) at {found}, not the {expected} that robotd set. "
+        f"{label(servo)} has its {what} (register {address}) at {found}, not {expected}. "
         "End any other program that uses the bus, then reset.",
     )
 

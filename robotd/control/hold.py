@@ -5,7 +5,7 @@ restarted or unread joint, and grippers get nothing but a lower effort when they
 """
 
 from firmware_limits.profile import WHEEL_MODE
-from robotd.bus import registers
+from robotd.bus import packets, registers
 from robotd.control import force
 from robotd.control.arm import resting_lead
 from robotd.control.frame import Frame
@@ -14,20 +14,19 @@ from robotd.control.state import Servo
 
 _BLIND_S = 0.3  # a mute wheel may still hear; later, it may have restarted in position mode
 _SETTLE_S = 0.3
+_LAG_S = 0.025  # from a reading to the servo's loop acting on the goal; measured on the simulator
 _SPARE_NM = 0.18  # held above the load: about half a newton at the gripper for each joint
 _PARKED_N = 10.0  # holds the robot on a 5 degree slope, and yields to a hand
 RELEASE_S = 2.5
 
 
+def _in_wheel_mode(servo: Servo) -> bool:
+    return servo.settings is not None and servo.settings[registers.MODE] == WHEEL_MODE
+
+
 def is_driven_wheel(servo: Servo) -> bool:
     """Known to be in wheel mode and to have torque. To any other servo, speed 0 is no stop."""
-    return bool(
-        servo.wheel
-        and servo.settings
-        and servo.settings[registers.MODE] == WHEEL_MODE
-        and servo.feedback
-        and servo.feedback.torque
-    )
+    return bool(servo.wheel and _in_wheel_mode(servo) and servo.feedback and servo.feedback.torque)
 
 
 def begin(frame: Frame, code: str, detail: str) -> None:
@@ -59,6 +58,17 @@ def release(frame: Frame) -> None:
             servo.release_s = RELEASE_S
 
 
+def call_off_release(frame: Frame, code: str, detail: str) -> None:
+    """A release is a command like any other, and a stop ends it. A hot joint starts its own again."""
+    state = frame.state
+    for request_id in state.releasing:
+        frame.answer(request_id, "killed", code, detail)
+    if state.releasing:
+        state.releasing = []
+        for servo in state.servos.values():
+            servo.release_s = None
+
+
 def advance(frame: Frame) -> None:
     frame.state.halted_s += frame.dt_s
     for servo in frame.state.servos.values():
@@ -70,6 +80,14 @@ def advance(frame: Frame) -> None:
         if not seen.torque:
             servo.release_s = servo.hold_sag = servo.hold_effort = None
             continue
+        if not servo.wheel and seen.goal_speed and _in_wheel_mode(servo):
+            # Another program made a wheel of this joint, and its speed limit has become a speed.
+            frame.packets[servo.bus] = packets.sync_write(registers.GOAL_SPEED, {servo.id: registers.word(0)})
+            continue
+        if servo.profiled and seen.acceleration != servo.acceleration:
+            # It is this ramp that brakes the servo, so another program's gentler one cannot stand.
+            ramp = {servo.id: bytes([servo.acceleration])}
+            frame.packets[servo.bus] = packets.sync_write(registers.ACCELERATION, ramp)
         if servo.hot_readings >= STRIKES and servo.release_s is None:
             servo.release_s = RELEASE_S
         if servo.release_s is not None:
@@ -98,13 +116,18 @@ def _zero(frame: Frame, wheel: Servo) -> None:
         robot.gate.ease(wheel, wheel.variant.duty_for_torque(torque_nm, wheel.voltage_v))
 
 
+def _braking_ticks(servo: Servo) -> int:
+    """How far a moving joint runs on. Held short of that, it would swing back: motion caused by a stop."""
+    return round(servo.speed * (_LAG_S + abs(servo.speed) / (200 * (servo.acceleration or 254))))
+
+
 def _hold_still(frame: Frame, servo: Servo) -> None:
     seen = servo.feedback
     assert seen is not None
     if servo.hold_sag is not None:
         if servo.hold_sent and (seen.goal == servo.goal or not frame.dt_s):
             servo.hold_sag = None if frame.dt_s else servo.hold_sag
-        elif command := frame.robot.gate.hold(servo, servo.hold_sag):
+        elif command := frame.robot.gate.hold(servo, servo.hold_sag + _braking_ticks(servo)):
             frame.commands[servo.name] = command
             servo.hold_sent = True
     if servo.hold_effort is not None and frame.state.halted_s >= _SETTLE_S and not seen.speed:
@@ -120,7 +143,7 @@ def _let_go(frame: Frame, servo: Servo) -> None:
     servo.hold_sag = None
     if servo.release_s > frame.dt_s:
         frame.robot.gate.ease(servo, servo.effort * (1 - frame.dt_s / servo.release_s))
-    elif not (servo.wheel and servo.feedback and servo.feedback.goal_speed):
+    elif not (is_driven_wheel(servo) and servo.feedback and servo.feedback.goal_speed):
         frame.limp.append(servo.name)
     servo.release_s = max(0.0, servo.release_s - frame.dt_s)
 

@@ -59,6 +59,7 @@ class Loop:
         self._local_stops.append(Stop(SHUTDOWN, "robotd is shutting down."))
 
     def run(self) -> None:
+        _drain(self._link, 1 << 12)  # meant for an earlier control; not every intent carries an epoch
         due_s = time.monotonic()
         while not self._finished():
             started_s = time.monotonic()

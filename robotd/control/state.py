@@ -92,9 +92,11 @@ class BaseState(Struct):
     previous: tuple[float, ...] = ()
     phase: int = 0
     push_n: float = 0.0
+    rolling_n: float | None = None  # what the floor has lately cost
     blocked_s: float = 0.0
     slipping_s: float = 0.0
     relax_s: float = 0.0
+    retreat: tuple[float, ...] = ()  # the wheel speeds that back off from a stall
     stalled_along: tuple[float, ...] = ()  # the wheel speeds that last stalled
     stalled_until_s: float = 0.0
     skipped: int = 0
@@ -131,6 +133,7 @@ class State(Struct):
     guardian_quiet_s: float = 0.0
     lost_buses: tuple[str, ...] = ()
     rejected_readings: int = 0
+    doubted: str | None = None  # its position jumped on this tick, so its offset is read next
     enabling: Enabling | None = None
     releasing: list[int] = []  # ids of the requests that wait for it
 

@@ -81,8 +81,10 @@ def _judge(frame: Frame, inputs: Inputs, gap_s: float) -> Cause | None:
         detail = "The gateway process stopped answering, so a stop could not have been heard. Reset to go on."
         return Cause("gateway.frozen", detail)
     if state.latch.state != "enabled":
-        holding = any(servo.hot_readings >= health.STRIKES and servo.live for servo in state.servos.values())
-        return health.trouble(frame) if holding else None
+        for servo in state.servos.values():
+            if servo.hot_readings >= health.STRIKES and servo.feedback and servo.feedback.torque:
+                return health.condition(frame, servo)
+        return None
 
     state.late_debt_s = max(0.0, state.late_debt_s + min(gap_s, 4 * robot.period_s) - 1.25 * robot.period_s)
     if state.late_debt_s > _LATE_DEBT_S:
@@ -100,6 +102,7 @@ def _judge(frame: Frame, inputs: Inputs, gap_s: float) -> Cause | None:
 
 def _obey_stop(frame: Frame, code: str, detail: str) -> None:
     _halt(frame, code, detail)
+    hold.call_off_release(frame, code, detail)
     if code != SHUTDOWN:
         frame.state.latch.stop(Cause(code, detail))
 
@@ -288,7 +291,7 @@ def _audit(frame: Frame) -> dict[str, int]:
     state, chosen = frame.state, {}
     waiting = state.enabling.unaudited if state.enabling else ()
     routine = not state.ticks % _AUDIT_EVERY
-    if state.latch.state == "enabled" and not routine:
+    if state.latch.state == "enabled" and not routine and not state.doubted:
         return {}
     for bus, motors in frame.robot.bus_motors.items():
         servos = [
@@ -297,6 +300,7 @@ def _audit(frame: Frame) -> dict[str, int]:
             if servo.silent_s < health.MUTE_S / 2 or servo.refused_position is not None
         ]
         urgent = [servo for servo in servos if servo.settings is None or servo.name in waiting]
+        urgent += [servo for servo in servos if servo.name == state.doubted]
         if urgent:
             chosen[bus] = urgent[-1].id  # wheels come last on a bus, and may need stopping
         elif routine and servos:

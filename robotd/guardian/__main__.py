@@ -1,31 +1,43 @@
 """The guardian process. `robotd run` becomes it, with a `Plan` as its one argument."""
 
 import json
+import signal
 import socket
 import sys
 import time
 
+from robotd import wiring
 from robotd.bus.port import PortBusyError, open_port
 from robotd.errors import SetupError
 from robotd.guardian import log
 from robotd.guardian.halt import Servo, halt, open_buses
 from robotd.guardian.plan import Plan
-from robotd.guardian.supervisor import Supervisor
+from robotd.guardian.supervisor import LEAVING_SIGNALS, Supervisor
 
 _HANDOVER_S = 2.5  # the children of a killed daemon hold its ports while they stop the robot
 
 
-def _open_ports(plan: Plan, patience_s: float) -> dict[str, int]:
-    ports, give_up_s = {}, time.monotonic() + patience_s
-    for name, path in plan.buses.items():
-        while name not in ports:
+def _take_ports(plan: Plan, servos: list[Servo], patience_s: float) -> dict[str, int]:
+    """Open and halt every bus. An earlier daemon may have died with the wheels turning, so each bus that
+    can be had is halted before one that cannot is waited for or reported."""
+    ports: dict[str, int] = {}
+    give_up_s = time.monotonic() + patience_s
+    while True:
+        opened, errors = {}, []
+        for name, path in plan.buses.items():
             try:
-                ports[name] = open_port(name, path)
-            except PortBusyError:
-                if time.monotonic() > give_up_s:
-                    raise
-                time.sleep(0.05)
-    return ports
+                if name not in ports:
+                    opened[name] = open_port(name, path)
+            except SetupError as error:
+                errors.append(error)
+        if reached := [servo for servo in servos if servo.bus in opened]:
+            halt(open_buses(opened, reached), reached)
+        ports |= opened
+        if not errors:
+            return ports
+        if time.monotonic() > give_up_s or not all(isinstance(error, PortBusyError) for error in errors):
+            raise SetupError(" ".join(map(str, errors)))
+        time.sleep(0.05)
 
 
 def _listen(plan: Plan, patience_s: float) -> socket.socket:
@@ -45,12 +57,12 @@ def _listen(plan: Plan, patience_s: float) -> socket.socket:
 
 
 def main() -> int:
+    wiring.ignore_terminal_signals()
+    signal.pthread_sigmask(signal.SIG_BLOCK, LEAVING_SIGNALS)  # they wait until the robot is halted
     plan = Plan(**json.loads(sys.argv[1]))
     try:
-        ports = _open_ports(plan, _HANDOVER_S)
-        # An earlier daemon may have died with the wheels turning, so this comes before anything can fail.
         servos = [Servo(*servo) for servo in plan.servos]
-        halt(open_buses(ports, servos), servos)
+        ports = _take_ports(plan, servos, _HANDOVER_S)
         listener = _listen(plan, _HANDOVER_S)
         return Supervisor(plan, servos, ports, listener).run()
     except SetupError as error:

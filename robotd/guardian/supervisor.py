@@ -9,8 +9,10 @@ import signal
 import socket
 import subprocess
 import sys
+import termios
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from robotd import wiring
@@ -20,10 +22,12 @@ from robotd.guardian import log
 from robotd.guardian.halt import Servo, halt, open_buses
 from robotd.guardian.plan import Plan
 
+LEAVING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _POLL_S = 0.02
 _START_S = 30.0  # for a first heartbeat: a Pi with a cold disk cache is slow, and the robot is still
 _GATEWAY_KILL_S = 2.0  # the robot is stopped long before; this only gives a busy gateway its chance
 _REPLUG_S = 0.25
+_REAP_S = 0.1
 _BUS_IDLE_S = 0.005  # the longest read that control may have left in flight
 _RESTARTS, _RESTART_WINDOW_S = 10, 2.0  # this many deaths in a row, each this soon, is a crash loop
 # Control's last pose is moments old, so the encoders can carry it on; a saved one, only if untouched.
@@ -41,16 +45,28 @@ class _Child:
         )
         self.fd = os.pidfd_open(self.process.pid)
         self.started_s = time.monotonic()
+        # The gateway is who hears a stop, so other programs on this computer must not starve it.
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self.process.pid, wiring.CHILD_NICENESS)
 
     def wait(self, timeout_s: float) -> bool:
         return bool(select.select([self.fd], (), (), timeout_s)[0])
 
     def reap(self) -> str:
+        """One that is stuck on a dead disk is not waited for: the watchdog must go on."""
         self.process.kill()
-        self.wait(1.0)
+        self.wait(_REAP_S)
         os.close(self.fd)
         status = self.process.poll()
         return f"signal {-status}" if status and status < 0 else f"exit status {status}"
+
+
+def _is_connected(port: int) -> bool:
+    try:
+        termios.tcgetattr(port)
+    except termios.error:
+        return False
+    return True
 
 
 def _pair() -> tuple[socket.socket, socket.socket]:
@@ -75,9 +91,9 @@ class Supervisor:
 
     def run(self) -> int:
         """The exit status."""
-        wiring.ignore_terminal_signals()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        for number in LEAVING_SIGNALS:
             signal.signal(number, self._leave)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, LEAVING_SIGNALS)
         wiring.take_realtime_priority(wiring.GUARDIAN_PRIORITY)
         self._start_control()
         self._start_gateway()
@@ -179,11 +195,13 @@ class Supervisor:
         """A replugged adapter is a new device. A new control takes it on, in the state that the old had."""
         self._next_replug_s = time.monotonic() + _REPLUG_S
         for name in self._beat["lost"]:
-            if name in self._ports:
+            # After a passing I/O error the device is the same, and our own lock would keep us out of it.
+            if name in self._ports and not _is_connected(self._ports[name]):
                 os.close(self._ports.pop(name))
-            with contextlib.suppress(SetupError):
-                self._ports[name] = open_port(name, self._plan.buses[name], share=True)
-                log.say(f"The adapter of the {name} bus is back.")
+            if name not in self._ports and Path(self._plan.buses[name]).exists():
+                with contextlib.suppress(SetupError):
+                    self._ports[name] = open_port(name, self._plan.buses[name], share=True)
+                    log.say(f"The adapter of the {name} bus is back.")
         if any(name in self._ports for name in self._beat["lost"]):
             self._beat["wheels"] = []  # they may have been without power, and be wheels no longer
             self._take_over()
