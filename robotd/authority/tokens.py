@@ -206,7 +206,7 @@ class Tokens:
 
     async def revoke_all(self, by: Caller) -> list[str]:
         """The same for every token that the caller can list."""
-        return await self._revoke(by, [self._visible(by, info.id) for info in self.listing(by)])
+        return await self._revoke(by, [r for r in self._live.values() if self._governs(by, r)])
 
     async def _revoke(self, by: Caller, records: list[Record]) -> list[str]:
         ids = self._end(records, "revoked", by.id)

@@ -53,7 +53,7 @@ def test_kills_during_writes_lose_nothing_that_was_acknowledged(tmp_path):
                 states = {info.id: info.state for info in desk.tokens.listing(desk.operator)}
                 assert all(id in states for what, id in heard if what == "issued")
                 assert all(states[id] == "revoked" for what, id in heard if what == "revoked")
-                for id in states.keys() - {spender.id}:
+                for id in {id for id in states if states[id] == "active"} - {spender.id}:
                     desk.revoke(id)
     assert spent > KILLS
 
