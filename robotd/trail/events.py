@@ -22,7 +22,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
 
 class Actor(Part, frozen=True):
-    """A caller. For one with a token, `id` is the `id` of that token's events."""
+    """A caller. Its token's events, and those of tokens below it, name it by this `id`."""
 
     id: str
     operator: bool = False
@@ -30,7 +30,7 @@ class Actor(Part, frozen=True):
 
 
 class Spent(Part, frozen=True):
-    """A caller's totals so far."""
+    """A caller's totals so far. A decision gives only those that its call adds to."""
 
     commands: int = 0
     seconds: float = 0.0
