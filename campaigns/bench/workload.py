@@ -18,6 +18,7 @@ WORLD = {"physics": False}  # physics would only take processor time from what i
 PERIOD_S = 0.01
 # For the left arm, in its own frame; the right arm mirrors them.
 WAYPOINTS_M = ((0.22, 0.15, 0.25), (0.33, -0.02, 0.12), (0.24, 0.15, 0.12), (0.32, -0.02, 0.25))
+_ARMS = ("left", "right")
 _ARM_SPEED_MPS = 0.15
 _LEAST_MOVING_SHARE = 0.6  # the rest is turning round at the waypoints
 
@@ -82,11 +83,10 @@ def watch_moving(daemon: Daemon, seconds: float, base: bool) -> Window:
         while time.monotonic() < until_s:
             truth = daemon.sim.truth()
             speeds = truth["joints_dps"].items()
-            fastest = [max(abs(dps) for name, dps in speeds if name.startswith(limb)) for limb in limbs]
-            seen.append(min(fastest) > 2)
+            arms = [any(abs(dps) > 2 for name, dps in speeds if name.startswith(arm)) for arm in _ARMS]
+            seen.append(all(arms) and (not base or truth["base"]["speed_mps"] > 0.02))
             time.sleep(0.1)
 
-    limbs = ("left_arm", "right_arm", "base") if base else ("left_arm", "right_arm")
     window = watch(daemon, sample)
     if (share := sum(seen) / len(seen)) < _LEAST_MOVING_SHARE:
         raise BenchError(f"The limbs moved for only {share:.0%} of the run. Cause: {window.after['cause']}.")
@@ -100,7 +100,7 @@ def _sweep(client: Client, arm: str, point: tuple[float, float, float]) -> Resul
 
 def unfold(client: Client) -> None:
     with ThreadPoolExecutor() as pool:
-        for result in pool.map(lambda arm: _sweep(client, arm, WAYPOINTS_M[-1]), ("left", "right")):
+        for result in pool.map(lambda arm: _sweep(client, arm, WAYPOINTS_M[-1]), _ARMS):
             result.check()
 
 
@@ -123,7 +123,7 @@ def moving(client: Client, base: bool) -> Iterator[None]:
                 result.check()
 
     with ThreadPoolExecutor() as pool:
-        limbs = [pool.submit(sweep, "left"), pool.submit(sweep, "right")]
+        limbs = [pool.submit(sweep, arm) for arm in _ARMS]
         if base:
             limbs.append(pool.submit(drive))
         try:

@@ -6,13 +6,13 @@ from, so an adapter's echo of them can never pass for a reply.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from zlib import adler32
 
 BROADCAST = 0xFE
 PING, READ, WRITE, RESET_TURNS, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x0A, 0x82, 0x83
 BYTE_S = 10e-6  # ten bits at 1 Mbaud
 REPLY_FRAME_BYTES = 6
 _HEADER = b"\xff\xff"
+_HEADER_SUM = sum(_HEADER)  # which checksums leave out
 
 
 def packet(servo_id: int, op: int, params: bytes = b"") -> bytes:
@@ -37,7 +37,7 @@ def sync_write(address: int, rows: Mapping[int, bytes]) -> bytes:
         out.append(servo_id)
         out += row
     out[3], out[6] = len(out) - 3, length
-    out.append(~(sum(out) - 0x1FE) & 0xFF)
+    out.append(~(sum(out) - _HEADER_SUM) & 0xFF)
     return bytes(out)
 
 
@@ -75,8 +75,7 @@ def all_sound(data: bytes, headers: Sequence[bytes], size: int) -> bool:
     at = 0
     for header in headers:
         reply = data[at : at + size]
-        # Adler-32 starts with one more than the sum of the bytes, and is quicker than `sum`.
-        if adler32(reply) & 0xFF != 0xFE or reply[:4] != header:
+        if (sum(reply) - _HEADER_SUM) & 0xFF != 0xFF or reply[:4] != header:
             return False
         at += size
     return True

@@ -156,7 +156,7 @@ def read_registers(asked: Mapping[Bus, Sequence[int]], address: int, length: int
     """For each bus, these registers of those of its servos that answered this very request."""
     for bus, ids in asked.items():
         bus._ask(_request(tuple(ids), address, bus._free_length(length)))
-    found = []
+    found: list[dict[int, bytes]] = []
     for bus in reversed(list(asked)):
         replies = bus._sift(bus._listen(0.0, waited=bool(found)))
         found.append({i: reply[1 : 1 + length] for i, reply in replies.items()})
