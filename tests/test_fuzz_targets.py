@@ -12,7 +12,7 @@ from robotd.bus import packets
 def test_seeds_are_accepted_and_their_stumps_are_not(name, tmp_path):
     target = getattr(wire if name == "replies" else documents, name)(tmp_path)
     assert target.seeds and all(map(target.check, target.seeds))
-    assert not any(target.check(seed[:9]) for seed in target.seeds)
+    assert not any(target.check(seed[:7]) for seed in target.seeds)
 
 
 def test_a_parser_that_trusts_a_bad_checksum_is_caught(tmp_path, monkeypatch):
