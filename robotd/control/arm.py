@@ -28,6 +28,7 @@ _TICK_RAD = math.tau / 4096
 _STRAY_M, _STRAY_RAD = (0.012, 0.024), (math.radians(3), math.radians(6))
 _STALL_S = 0.6
 _YIELD_S = 0.4
+_FIRM_S, _SLACK_RAD = 0.15, 2 * _TICK_RAD  # the end of a yield is left for the arm to settle in
 _SETTLE_S = 1.5
 _ARRIVED_M, _ARRIVED_RAD = 0.003, math.radians(0.7)
 _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
@@ -124,6 +125,8 @@ def advance(frame: Frame, name: str) -> None:
         arm.yielding_s = max(0.0, arm.yielding_s - robot.period_s)
         if not arm.yielding_s:
             _rebase(frame, arm, servos)
+        elif frame.state.base.relax_s > _FIRM_S:
+            _be_pushed(arm, measured)
     elif job:
         _follow(frame, name, job, measured, errors)
     if arm.grant is not None and not arm.yielding_s:
@@ -132,6 +135,8 @@ def advance(frame: Frame, name: str) -> None:
     oldest = arm.recent.pop(0)
 
     goals = _goals(frame, name, servos, moved=arm.reference != before)
+    if arm.yielding_s:
+        before = oldest = arm.reference  # being pushed earns no effort
     gate, latch, rate_hz = robot.gate, frame.state.latch, robot.config.rate_hz
     for joint, servo in enumerate(servos):
         now = arm.reference[joint]
@@ -155,6 +160,13 @@ def give_way(frame: Frame, name: str, code: str, detail: str) -> None:
     if arm.job:
         arm.job.rate = 0.0
         end(arm.job, "stalled", code, detail)
+
+
+def _be_pushed(arm: ArmState, measured: Joints) -> None:
+    """A cart that has run an arm into something rolls on a little, and must not wind it up like a spring."""
+    arm.reference = arm.ahead = tuple(
+        [max(q - _SLACK_RAD, min(q + _SLACK_RAD, at)) for at, q in zip(arm.reference, measured, strict=True)]
+    )
 
 
 def resting_lead(arm: ArmState, servo: Servo, joint: int) -> float:

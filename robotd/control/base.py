@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from robotd.body.kinematics import tip
 from robotd.control import arm as arms
 from robotd.control import force, route
 from robotd.control.envelope import World, travel_m
@@ -16,13 +15,15 @@ from robotd.errors import Refusal
 
 # Above this share of its free speed a wheel has no torque left to keep pace with its partner.
 _USABLE_SPEED = 0.82
-# The base slows from full speed to this share as a gripper goes from the first reach to the second.
-_REACHING_SHARE, _REACH_M = 0.6, (0.33, 0.42)
-_ROLLING_N = 6.0  # floor and gearboxes; measured on the simulator
-_SPEEDING_UP_N = 12.0  # the robot's mass and the gearboxes' inertia at the planned acceleration
-_SLIP_N, _SLIP_S = 14.0, 0.6  # pushing this hard for this long, with wheels turning, is no rolling
+# Rolling takes about 3 N on the simulator's hard floor, gearboxes included; the others are guesses.
+_HARD_FLOOR_N, _CARPET_N, _MOST_ROLLING_N = 3.0, 8.0, 14.0
+_GEARBOX_KG = 11.2  # one wheel's rotor as felt at its rim, from the SO-101's published model
+_SLIP_N, _SLIP_S = 6.0, 0.5  # pushing this much harder for this long, with wheels turning, is no rolling
+_STALL_DOUBT_M = 0.01  # wheels skid a little in any collision
 _BLOCKED_S = 0.25
+_ROLLING_TICKS = 400  # tick/s: a wheel told this much is past its own friction
 _RELAX_S = 0.4
+_RETREAT_MPS = 0.05  # for most of that time: about a centimetre
 _LOCKOUT_S = 1.0  # a stream may not push the same way again until it has let go for this long
 
 
@@ -31,22 +32,22 @@ def _metres_per_tick(frame: Frame) -> float:
     return frame.robot.body.base.wheel_radius_m * math.tau / 4096
 
 
-def _reaching(frame: Frame) -> float:
-    """0 with the arms folded, rising to 1 as either is held out."""
-    reach_m = max([math.hypot(*tip(arm.ahead)[:2]) for arm in frame.state.arms.values()], default=0.0)
-    return max(0.0, min(1.0, (reach_m - _REACH_M[0]) / (_REACH_M[1] - _REACH_M[0])))
+def _arm_budget_n(frame: Frame) -> float:
+    """The push that the arms allow. Whoever drives answers for them too, if their grant names them."""
+    arms = frame.state.arms
+    return force.carried_push_n([(arm.ahead, _arm_force_n(frame, name)) for name, arm in arms.items()])
 
 
 def _top_ticks(wheels: Sequence[Servo]) -> float:
     return _USABLE_SPEED * min([w.variant.free_ticks_per_s_per_v * w.voltage_v for w in wheels])
 
 
-def top_speeds(frame: Frame, reaching: float | None = None) -> tuple[float, float]:
+def top_speeds(frame: Frame, budget_n: float | None = None) -> tuple[float, float]:
     """In m/s and rad/s: the floors, less what a weak supply or an extended arm takes away."""
     floors = frame.robot.floors
-    share = 1 - (1 - _REACHING_SHARE) * (_reaching(frame) if reaching is None else reaching)
+    share = force.carrying_share(_arm_budget_n(frame) if budget_n is None else budget_n)
     rim_mps = _top_ticks(frame.servos(frame.robot.wheels)) * _metres_per_tick(frame)
-    return min(floors.max_base_speed_mps, rim_mps) * share, floors.max_base_turn_radps * share
+    return min(floors.max_base_speed_mps * share, rim_mps), floors.max_base_turn_radps * share
 
 
 def begin(frame: Frame, job: Job, motion: DriveTo | DriveVelocity) -> None:
@@ -96,7 +97,7 @@ def _is_stream(job: Job) -> bool:
 
 def _admit_stream(frame: Frame, job: Job) -> bool:
     base, now_s = frame.state.base, frame.state.now_s
-    wanted = _wanted(frame, job, _reaching(frame))
+    wanted = _wanted(frame, job, _arm_budget_n(frame))
     same_way = sum(a * b for a, b in zip(wanted, base.stalled_along, strict=False)) > 0
     if now_s < base.stalled_until_s and same_way:
         base.stalled_until_s = now_s + _LOCKOUT_S
@@ -126,7 +127,7 @@ def _forbidden(frame: Frame, job: Job, wheels: Sequence[float]) -> str | None:
     return route.forbidden_twist(envelope, world, frame.robot.drive.to_twist(wheels), rim_mps)
 
 
-def _wanted(frame: Frame, job: Job, reaching: float) -> tuple[float, ...]:
+def _wanted(frame: Frame, job: Job, budget_n: float) -> tuple[float, ...]:
     """The wheel speeds that this motion asks for, scaled together to fit every limit."""
     robot, state, motion, envelope = frame.robot, frame.state, job.start.motion, frame.envelope(job)
     assert robot.drive and robot.body.base and envelope.grant.base
@@ -137,7 +138,7 @@ def _wanted(frame: Frame, job: Job, reaching: float) -> tuple[float, ...]:
         twist = (motion.vx, motion.vy, motion.omega)
     wheels = robot.drive.to_wheels(*twist)
     vx, vy, omega = robot.drive.to_twist(wheels)
-    top_mps, top_radps = top_speeds(frame, reaching)
+    top_mps, top_radps = top_speeds(frame, budget_n)
     # The grant's speed also bounds a turn on the spot, as the speed of the cart's corners.
     top_mps = min(top_mps, envelope.grant.base.max_speed_mps)
     top_radps = min(top_radps, envelope.grant.base.max_speed_mps / route.TURNING_RADIUS_M)
@@ -153,10 +154,14 @@ def _wanted(frame: Frame, job: Job, reaching: float) -> tuple[float, ...]:
     return tuple([speed / excess for speed in wheels])
 
 
-def _ramp(frame: Frame, wanted: Sequence[float]) -> tuple[float, ...]:
-    now = frame.state.base.wheels
+def _ramp(frame: Frame, wanted: Sequence[float], budget_n: float) -> tuple[float, ...]:
+    now, body = frame.state.base.wheels, frame.robot.body.base
+    assert body is not None
     slowing = all([abs(b) <= abs(a) and a * b >= 0 for a, b in zip(now, wanted, strict=True)])
-    rate_mps2 = route.BRAKING_MPS2 if slowing else 0.75 * frame.robot.floors.max_base_accel_mps2
+    rate_mps2 = route.BRAKING_MPS2
+    if not slowing:
+        affordable = 0.7 * budget_n / (body.mass_kg + _GEARBOX_KG * len(now))
+        rate_mps2 = min(affordable, 0.75 * frame.robot.floors.max_base_accel_mps2)
     step = rate_mps2 * frame.robot.period_s / _metres_per_tick(frame)
     furthest = max([abs(b - a) for a, b in zip(now, wanted, strict=True)])
     if furthest <= step:
@@ -180,26 +185,35 @@ def advance(frame: Frame) -> None:
                 frame.commands[wheel.name] = robot.gate.brake(wheel, len(wheels))
         return
     base.skipped = 0
-    reaching = _reaching(frame)
-    if job or any(base.wheels):
+    if base.relax_s:
+        base.blocked_s = base.slipping_s = base.push_n = 0.0
+    elif job or any(base.wheels):
         _watch(frame, wheels)
-    speeds = _ramp(frame, rest)
-    if job and not job.ending and not base.relax_s:
-        faster = _ramp(frame, _wanted(frame, job, reaching))
+    elif state.ticks % 10 and not any(map(_turning, wheels)):
+        return
+    budget_n = _arm_budget_n(frame)
+    speeds = _ramp(frame, rest, budget_n)
+    if base.relax_s:
+        speeds = base.retreat if base.relax_s > _RELAX_S / 4 else rest
+    elif job and not job.ending:
+        faster = _ramp(frame, _wanted(frame, job, budget_n), budget_n)
         if key := _forbidden(frame, job, faster):
             refusal = frame.envelope(job).refusal(key, "The base was braked, or it would")
             end(job, "killed", refusal.code, refusal.detail)
         else:
             speeds = faster
-    speeding_up = max(map(abs, speeds)) > max(map(abs, base.wheels))
     base.wheels = speeds
     base.relax_s = max(0.0, base.relax_s - robot.period_s)
 
-    force_n = _force_limit_n(frame, reaching, speeding_up)
+    force_n = _force_limit_n(frame, budget_n)
     for wheel, command in zip(wheels, robot.gate.wheels(state.latch, wheels, speeds, force_n), strict=True):
         frame.send(wheel, command)
     if job and not any(speeds):
         _finish(frame, job, wheels)
+
+
+def _turning(wheel: Servo) -> bool:
+    return bool(wheel.speed or wheel.goal_speed or (wheel.feedback and wheel.feedback.goal_speed))
 
 
 def sweep_m(frame: Frame) -> float:
@@ -212,21 +226,26 @@ def sweep_m(frame: Frame) -> float:
     return (math.hypot(vx, vy) + 0.7 * abs(omega)) * time_s
 
 
-def _force_limit_n(frame: Frame, reaching: float, speeding_up: bool) -> float:
-    """An arm held straight out cannot feel a push along itself, so then the wheels must not give one."""
-    base, limit_n = frame.state.base, 0.85 * frame.robot.floors.max_base_force_n
-    if base.relax_s:
+def _force_limit_n(frame: Frame, budget_n: float) -> float:
+    base = frame.state.base
+    if base.relax_s and not any(base.wheels):
         return 0.0
-    gentlest_n = min([_arm_force_n(frame, name) for name in frame.state.arms], default=limit_n)
-    if not any(base.wheels):
-        return min(limit_n, gentlest_n)
-    if reaching:
-        return min(limit_n, gentlest_n + _ROLLING_N + (_SPEEDING_UP_N if speeding_up else 0.0))
-    return limit_n
+    if any(base.wheels):
+        # In a turn the casters scrub, and a gripper has about twice the wheels' lever.
+        budget_n += max(base.rolling_n or 0.0, _HARD_FLOOR_N)
+        budget_n *= 1 + _turning_share(frame)
+    return min(0.85 * frame.robot.floors.max_base_force_n, budget_n)
+
+
+def _turning_share(frame: Frame) -> float:
+    """0 when driving straight, 1 when turning on the spot."""
+    assert frame.robot.drive is not None
+    wheels = frame.state.base.wheels
+    vx, vy, _ = frame.robot.drive.to_twist(wheels)
+    return max(0.0, 1 - math.hypot(vx, vy) / (max(map(abs, wheels)) * _metres_per_tick(frame)))
 
 
 def _arm_force_n(frame: Frame, name: str) -> float:
-    """Whoever drives answers for the arms too, if their grant names them."""
     job, force_n = frame.state.base.job, frame.state.arms[name].max_force_n
     limits = frame.envelope(job).grant.arms.get(name) if job else None
     return min(force_n, limits.max_force_n) if limits else force_n
@@ -252,23 +271,25 @@ def _watch(frame: Frame, wheels: list[Servo]) -> None:
         behind = abs(wheel.goal_speed) - along
         if wheel.goal_speed and (
             behind > 0.5 * abs(wheel.goal_speed) + 50
-            or (behind >= 50 and wheel.feedback.load >= wheel.effort - 5)
+            or (behind >= 100 and wheel.feedback.load >= wheel.effort - 5)
         ):
             held = wheel
         duty = wheel.feedback.load - wheel.variant.duty_for_speed(abs(wheel.speed), wheel.voltage_v)
         push_n += duty / wheel.variant.duty_for_torque(frame.robot.body.base.wheel_radius_m, wheel.voltage_v)
     base.push_n += (push_n - base.push_n) * dt_s / 0.1
-    base.blocked_s = base.blocked_s + dt_s if held else 0.0
+    if held is None:
+        base.blocked_s = 0.0
+    else:
+        # With an arm out, the cart's momentum may be going into it, so there is less time to be sure.
+        rolling = abs(held.goal_speed) >= _ROLLING_TICKS and _turning_share(frame) < 0.5
+        base.blocked_s += dt_s * (3.5 if rolling and _arm_budget_n(frame) < math.inf else 1)
     steady = all([abs(wheel.goal_speed - wheel.speed) <= 100 for wheel in wheels]) and not held
-    cruising = steady and base.wheels == base.previous
-    base.slipping_s = base.slipping_s + dt_s if cruising and base.push_n > _SLIP_N else 0.0
-    base.previous = base.wheels
+    _judge_rolling(base, steady, dt_s)
     if held and base.blocked_s > _BLOCKED_S:
-        _stall(
-            frame, base, "base.blocked", f"{held.name} is held back. Clear the way, or drive away from it."
-        )
+        advice = "Clear the way or drive away from it. (An arm that sticks out limits the push to its force.)"
+        _stall(frame, base, "base.blocked", f"{held.name} is held back. {advice}")
     elif base.slipping_s > _SLIP_S:
-        state.pose = replace(state.pose, known=False)
+        state.pose, base.rolling_n = replace(state.pose, known=False), None
         detail = (
             f"The wheels turn against about {base.push_n:.0f} N (estimated), so they slip or push something "
             "along, and the pose is lost. Clear the way; the operator must then set the pose."
@@ -276,10 +297,37 @@ def _watch(frame: Frame, wheels: list[Servo]) -> None:
         _stall(frame, base, "base.slipping", detail)
 
 
+def _judge_rolling(base: BaseState, steady: bool, dt_s: float) -> None:
+    """Learn what this floor costs, quickly when it is less and slowly when it is more, and time any excess."""
+    change = max(map(abs, base.wheels)) - max(map(abs, base.previous), default=0.0)
+    base.previous = base.wheels
+    rolling_n = base.rolling_n or _CARPET_N
+    if base.push_n > rolling_n + _SLIP_N and change < 10:
+        base.slipping_s += dt_s
+        return
+    base.slipping_s = max(0.0, base.slipping_s - dt_s)
+    if steady and abs(change) < 10:
+        rolling_n += (base.push_n - rolling_n) * dt_s / (0.25 if base.push_n < rolling_n else 5.0)
+        base.rolling_n = max(2.0, min(_MOST_ROLLING_N, rolling_n))
+
+
 def _stall(frame: Frame, base: BaseState, code: str, detail: str) -> None:
-    """Drop the wheels' effort for a moment, so that whatever they have compressed can push them back."""
+    """Drop the wheels' effort for a moment, so that whatever they have compressed can push them back.
+
+    An arm cannot push that hard without harm, so with one out the base first backs off, if its grant lets it.
+    """
+    rest, rim_mps = (0.0,) * len(base.wheels), max(map(abs, base.wheels)) * _metres_per_tick(frame)
+    base.retreat = rest
+    if base.job and frame.state.pose.known and _arm_budget_n(frame) < math.inf:
+        limits = frame.envelope(base.job).grant.base
+        assert limits is not None
+        share = min(_RETREAT_MPS / rim_mps, max(1.0, limits.max_speed_mps / 2 / rim_mps))
+        back = tuple([-speed * share for speed in base.wheels])
+        base.retreat = rest if _forbidden(frame, base.job, back) else back
     base.stalled_along, base.stalled_until_s = base.wheels, frame.state.now_s + _LOCKOUT_S
-    base.wheels, base.relax_s = (0.0,) * len(base.wheels), _RELAX_S
+    base.wheels, base.relax_s = rest, _RELAX_S
+    pose = frame.state.pose
+    frame.state.pose = replace(pose, uncertainty_m=pose.uncertainty_m + _STALL_DOUBT_M)
     if base.job:
         end(base.job, "stalled", code, detail)
 

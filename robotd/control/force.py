@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from firmware_limits.floors import derating
 from firmware_limits.profile import POSITION_GAIN
-from robotd.body.kinematics import statics
+from robotd.body.kinematics import statics, tip
 from robotd.control.robot import Robot
 from robotd.control.state import ArmState, Joints, Servo
 
@@ -21,6 +21,8 @@ _DUTY_PER_RAD = POSITION_GAIN / 4 * TICKS_PER_RAD
 _INERTIA_NM = 0.3  # the most that a planned ramp asks of a joint
 _SHORTEST_LEVER_M = 0.03  # a force along the arm has no lever; do not read noise as one
 _SMOOTHING_S = 0.04
+_STICKS_OUT_M = 0.16  # a gripper further than this from its mount may be beyond the cart's edge
+LEAST_FORCE_N = 2.5  # anything less is lost in the gearboxes' friction
 
 
 def refresh_model(arm: ArmState, q: Joints) -> None:
@@ -70,7 +72,28 @@ def estimate(arm: ArmState, servos: Sequence[Servo], signs: Sequence[int], dt_s:
 
 def contact_threshold_n(max_force_n: float, moving: bool) -> float:
     """Below the grant by what the estimate may miss; inertia adds to the estimate while moving."""
-    return max(2.5, 0.65 * max_force_n) + (1.5 if moving else 0.0)
+    return max(LEAST_FORCE_N, 0.65 * max_force_n) + (1.5 if moving else 0.0)
+
+
+def carried_push_n(arms: Sequence[tuple[Sequence[float], float]]) -> float:
+    """The push that wheels may add, given each arm's joints and granted force. Infinite with all folded.
+
+    An arm cannot feel a push along itself, so while one sticks out the wheels must not give one.
+    """
+    least_n = math.inf
+    for q, max_force_n in arms:
+        if max_force_n < least_n:
+            x, y, _ = tip(q)
+            least_n = max_force_n if x * x + y * y > _STICKS_OUT_M**2 else least_n
+    return max(LEAST_FORCE_N, 0.85 * least_n)
+
+
+def carrying_share(push_n: float) -> float:
+    """The share of top speed at which a cart that runs an arm into something rocks on it only briefly.
+
+    Fitted on the simulator with `make force`.
+    """
+    return 1.0 if push_n == math.inf else min(0.7, 0.12 + 0.042 * push_n)
 
 
 def sag_rad(servo: Servo, torque_nm: float) -> float:

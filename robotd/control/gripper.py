@@ -15,6 +15,7 @@ _ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner cou
 _SLIPPED_RAD = math.radians(6)
 _STILL_S = 0.25
 _RAMP_S = 0.15
+_GRASP_SPEED_SHARE = 0.7  # on the simulator, a faster jaw strikes a rigid object with over 25 N
 _LEAD_RAD = 0.2  # enough for any force that the floors allow
 
 
@@ -68,7 +69,9 @@ def advance(frame: Frame, name: str) -> None:
     effort = float(servo.effort)
     if gripper.force_n is not None:
         variant, volts = servo.variant, servo.voltage_v
-        effort = variant.duty_for_torque(gripper.force_n * JAW_LEVER_M + FRICTION_NM / 2, volts)
+        # A closing jaw wedges itself in by its own momentum, and its gearbox's friction keeps it there.
+        torque_nm = max(gripper.force_n * JAW_LEVER_M - FRICTION_NM / 2, 1.6 * FRICTION_NM)
+        effort = variant.duty_for_torque(torque_nm, volts)
         if job:
             # Only as much as the jaw is really turning: at contact the allowance goes with the speed.
             speed = min(abs(servo.speed), robot.joint_speed_radps * TICKS_PER_RAD)
@@ -83,7 +86,7 @@ def _follow(frame: Frame, name: str, job: Job, servo: Servo, jaw: float) -> None
     dt_s, before = robot.period_s, gripper.reference
     if not job.ending:
         job.rate = min(1.0, job.rate + dt_s / _RAMP_S)
-        step = job.rate * robot.joint_speed_radps * dt_s
+        step = job.rate * robot.joint_speed_radps * dt_s * (_GRASP_SPEED_SHARE if move.grasp else 1.0)
         wanted = before + max(-step, min(step, move.jaw_rad - before))
         wanted = max(min(before, jaw - _LEAD_RAD), min(max(before, jaw + _LEAD_RAD), wanted))
         world, envelope = frame.world(ahead=True), frame.envelope(job)

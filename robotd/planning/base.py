@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
-from robotd.control import route
+from robotd.control import force, route
 from robotd.control.base import unknown_pose
 from robotd.control.envelope import Envelope
 from robotd.control.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Snapshot
@@ -27,10 +27,18 @@ class BasePlanner:
         self._robot, self._envelope, self._world = robot, envelope, world_of(snapshot)
         self._body, self._area = robot.body.base, envelope.grant.base.floor_area_m
         granted, own = envelope.grant.base.max_speed_mps, "the robot's floors, supply and arms' reach"
-        self._top_mps = {by_grant(envelope.grant): granted, own: snapshot.base.top_speed_mps}
+        forces = {name: limits.max_force_n for name, limits in envelope.grant.arms.items()}
+        push_n = force.carried_push_n(
+            [(q, forces.get(name, math.inf)) for name, q in self._world.arms.items()]
+        )
+        share, floors = force.carrying_share(push_n), robot.floors
+        self._top_mps = {
+            by_grant(envelope.grant): granted,
+            own: min(snapshot.base.top_speed_mps, share * floors.max_base_speed_mps),
+        }
         self._top_radps = {
             by_grant(envelope.grant): granted / route.TURNING_RADIUS_M,
-            own: snapshot.base.top_turn_radps,
+            own: min(snapshot.base.top_turn_radps, share * floors.max_base_turn_radps),
         }
 
     def to_place(self, x: float, y: float, heading: float | None, speed: float, reverse: bool) -> Plan:
@@ -65,9 +73,9 @@ class BasePlanner:
         turned_rad = sum(abs(b[2] - a[2]) for a, b in pairwise(places))
         turn_radps = min(self._top_radps.values())
         expected_s = driven_m / speed + turned_rad / turn_radps + 2.0
-        if route.is_outside(self._envelope, self._world):
-            speed, turn_radps = min(speed, route.CREEP_MPS), min(turn_radps, route.CREEP_RADPS)
-        return Plan(move, clamped, expected_s, 2 * (driven_m / speed + turned_rad / turn_radps) + 10)
+        # An arm that reaches out on the way slows the base, at worst to about a creep.
+        slowest_s = driven_m / min(speed, route.CREEP_MPS) + turned_rad / min(turn_radps, route.CREEP_RADPS)
+        return Plan(move, clamped, expected_s, 1.3 * slowest_s + 10)
 
     def _places(self, move: DriveTo) -> Iterator[route.Place]:
         """The poses that control will steer through: a turn about the axle, a line, another turn."""
