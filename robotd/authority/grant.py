@@ -122,7 +122,7 @@ def _common(a: _Bounds, b: _Bounds) -> _Bounds | None:
     axes = len(a) // 2
     lows = [max(a[i], b[i]) for i in range(axes)]
     highs = [min(a[axes + i], b[axes + i]) for i in range(axes)]
-    if any(low > high for low, high in zip(lows, highs, strict=True)):
+    if any(lows[i] > highs[i] for i in range(axes)):
         return None
     return cast(_Bounds, (*lows, *highs))
 

@@ -221,3 +221,4 @@ def test_intersecting_again_changes_nothing_and_the_result_is_a_valid_capsule():
 
 def test_an_intersection_names_both_grants():
     assert intersect(GRANT, Grant("guest")).name == "kitchen & guest"
+    assert intersect(Grant("tea & tea"), Grant("tea & tea")).name == "tea & tea"

@@ -37,11 +37,11 @@ _CUSTOM = {
 }
 
 
-def _build(name):
+def _build(name, text=None):
     with tempfile.TemporaryDirectory() as made:
         folder = Path(made)
-        if name in _CUSTOM:
-            (folder / "body.toml").write_text(_CUSTOM[name])
+        if text := text or _CUSTOM.get(name):
+            (folder / "body.toml").write_text(text)
             name = "body.toml"
         body = load_description(name, folder=folder)
         entry = {"drive_mode": 0, "homing_offset": 0, "range_min": 900, "range_max": 3200}
@@ -54,6 +54,7 @@ def _build(name):
 
 
 ROBOTS = {name: _build(name) for name in ("xlerobot", "lekiwi", "so101", "so101-dual", *_CUSTOM)}
+ON_A_POST = _build("post", _WHEELS + _ARM + _POST.format([0.1, 0, 0], [0.1, 0, 0.26]))
 
 
 def radius_m(body):

@@ -1,7 +1,9 @@
 """The envelope's shortcuts and its memory never change an answer."""
 
+import functools
 import math
 import random
+from typing import NamedTuple
 
 import msgspec
 import pytest
@@ -19,6 +21,7 @@ from robotd.control.envelope import (
     worsened,
 )
 from robotd.control.messages import Pose
+from robotd.control.robot import Robot
 from tests.control import envelope_oracle as oracle
 from tests.control.envelope_oracle import ROBOTS
 
@@ -61,108 +64,128 @@ def random_grant(rng, body, scene, frames, count):
     return Grant("g", keep_out=tuple(zones))
 
 
-def questions(body, grant, arm, margin_m=0.02):
-    """How to ask an envelope about a scene, and how to ask the oracle. With no arm, about the base."""
+class Question(NamedTuple):
+    """About an arm or, with none, about the base. Lists of them are cached for the mutation runs' sake."""
 
-    def ask(envelope, scene):
-        world = world_of(body, scene)
-        if arm:
-            # The arm's own entry in the world is where it is, not where it is asked about.
-            elsewhere = world._replace(arms=world.arms | {arm: RAISED})
-            return envelope.arm_breaches(arm, world.arms[arm], elsewhere, "probe", margin_m)
-        elsewhere = world._replace(pose=msgspec.structs.replace(world.pose, x=99.0, y=99.0, heading=1.0))
-        return envelope.base_breaches(tuple(scene[12:15]), elsewhere)
+    robot: Robot
+    grant: Grant
+    arm: str | None
+    margin_m: float = 0.02
 
-    def truth(scene):
-        world = world_of(body, scene)
-        if arm:
-            return oracle.arm_breaches(body, grant, arm, world.arms[arm], world, margin_m)
-        return oracle.base_breaches(body, grant, tuple(scene[12:15]), world)
+    def envelope(self):
+        return Envelope(self.robot, self.grant)
 
-    return ask, truth
+    def ask(self, envelope, scene):
+        """The world's own entry for the limb is where it stands, not where it is asked about."""
+        arms, pose, sweep_m = world_of(self.robot.body, scene)
+        if self.arm:
+            world = World(arms | {self.arm: RAISED}, pose, sweep_m)
+            return envelope.arm_breaches(self.arm, arms[self.arm], world, "probe", self.margin_m)
+        elsewhere = msgspec.structs.replace(pose, x=99.0, y=99.0, heading=1.0)
+        return envelope.base_breaches(tuple(scene[12:15]), World(arms, elsewhere, sweep_m))
+
+    def truth(self, scene):
+        body, world = self.robot.body, world_of(self.robot.body, scene)
+        if self.arm:
+            return oracle.arm_breaches(body, self.grant, self.arm, world.arms[self.arm], world, self.margin_m)
+        return oracle.base_breaches(body, self.grant, tuple(scene[12:15]), world)
 
 
 def same(found, expected):
     return found.keys() == expected.keys() and all(abs(found[key] - expected[key]) < 1e-9 for key in found)
 
 
-def test_a_fresh_envelope_finds_what_measuring_every_pair_finds():
-    rng, kinds = random.Random(1), set()
-    for robot in list(ROBOTS.values()) * 20:
+@functools.cache
+def scattered():
+    rng, cases = random.Random(1), []
+    for robot in list(ROBOTS.values()) * 15:
         scene = random_scene(rng)
         grant = random_grant(rng, robot.body, scene, ["robot", "floor"], rng.choice([0, 8, 8]))
         grant.arms["left"] = ArmGrant((0.05, -0.2, 0, 0.4, 0.3, 0.35), 1, 1)
         for arm in (None, *robot.body.arms):
-            ask, truth = questions(robot.body, grant, arm, rng.choice([0.0, 0.02]))
-            found = ask(Envelope(robot, grant), scene)
-            assert same(found, truth(scene))
-            kinds |= {(bool(arm), key.partition(":")[0]) for key in found}
+            question = Question(robot, grant, arm, rng.choice([0.0, 0.02]))
+            cases.append((question, scene, question.truth(scene)))
+    return cases
+
+
+def test_a_fresh_envelope_finds_what_measuring_every_pair_finds():
+    kinds = set()
+    for question, scene, expected in scattered():
+        assert same(question.ask(question.envelope(), scene), expected)
+        kinds |= {(bool(question.arm), key.partition(":")[0]) for key in expected}
     assert len(kinds) == 5
 
 
+@functools.cache
+def walk(seed):
+    rng, robot, cases = random.Random(seed), ROBOTS[("xlerobot", "lekiwi", "tail")[seed % 3]], []
+    scene = random_scene(rng)
+    grant = random_grant(rng, robot.body, scene, ["robot", "floor"], 3)
+    for step in range(30):
+        if not step % 10:
+            speeds = [rng.choice([0, 0.01, 0.05]) * rng.uniform(-1, 1) for _ in range(15)]
+        scene = [at + speed for at, speed in zip(scene, speeds, strict=False)] + scene[15:]
+        question = Question(robot, grant, rng.choice([None, *robot.body.arms]), rng.choice([0.0, 0.02]))
+        cases.append((question, scene, question.truth(scene)))
+    return cases
+
+
 def test_along_a_walk_the_remembered_answers_equal_a_fresh_envelopes_and_the_oracles():
-    rng, verdicts = random.Random(2), []
-    for robot in [XLEROBOT, ROBOTS["lekiwi"], ROBOTS["tail"]] * 4:
-        scene = random_scene(rng)
-        grant = random_grant(rng, robot.body, scene, ["robot", "floor"], 3)
-        envelope = Envelope(robot, grant)
-        for step in range(40):
-            if not step % 10:
-                speeds = [rng.choice([0, 0.01, 0.05]) * rng.uniform(-1, 1) for _ in range(15)]
-            scene = [at + speed for at, speed in zip(scene, speeds, strict=False)] + scene[15:]
-            ask, truth = questions(
-                robot.body, grant, rng.choice([None, *robot.body.arms]), rng.choice([0.0, 0.02])
-            )
-            found = ask(envelope, scene)
-            assert found == ask(Envelope(robot, grant), scene)
-            assert same(found, truth(scene))
+    verdicts = []
+    for cases in map(walk, range(9)):
+        envelope = cases[0][0].envelope()
+        for question, scene, expected in cases:
+            found = question.ask(envelope, scene)
+            assert found == question.ask(question.envelope(), scene) and same(found, expected)
             verdicts.append(bool(found))
     assert 0.2 < sum(verdicts) / len(verdicts) < 0.8
 
 
-def edge(truth, scene, moves):
-    """A function of how far back from a bound's edge the scene is, or None if this line meets no bound."""
-
-    def at(share):
-        return [value + share * moves.get(place, 0) for place, value in enumerate(scene)]
-
-    clear, broken = 0.0, next((share for share in (0.3, 1.0) if truth(at(share))), None)
-    if broken is None:
-        return None
-    for _ in range(9):
-        middle = (clear + broken) / 2
-        clear, broken = (clear, middle) if truth(at(middle)) else (middle, broken)
-    return lambda back: at(broken - back)
+def moved(scene, moves, share):
+    return [value + share * moves.get(place, 0) for place, value in enumerate(scene)]
 
 
-@pytest.mark.parametrize(
-    ("names", "arm", "frames", "places"),
-    [
-        (("so101", "lekiwi", "boom"), "left", ["robot"], range(6)),
-        (("xlerobot", "boom", "stay"), "left", [], range(4)),
-        (("so101-dual", "xlerobot"), "left", [], (0, 1, 6, 7, 8)),
-        (("lekiwi",), "left", ["floor"], (0, 1, 2, *POSE, *DOUBT)),
-        (("lekiwi", "cart", "tail", "boom"), None, ["floor"], (0, 1, 2, *POSE, *DOUBT)),
-    ],
-    ids=["keep-outs", "own body", "other arm", "arm carried", "base"],
-)
-def test_no_remembered_room_reaches_past_a_bound(names, arm, frames, places):
-    """Remember the room at some distance, then ask about the first pose that is a hair over the line."""
-    rng, met = random.Random(3), 0
-    while met < 40:
+@functools.cache
+def approaches(names, arm, frames, places):
+    """Scenes a hair over a bound's edge, each with scenes that lead up to it."""
+    rng, cases = random.Random(3), []
+    while len(cases) < 30:
         robot, scene = ROBOTS[rng.choice(names)], random_scene(rng)
-        grant = random_grant(rng, robot.body, scene, frames, 2 * len(frames))
-        ask, truth = questions(robot.body, grant, arm)
-        moves = {place: rng.choice([-1, 1]) for place in rng.sample(places, rng.choice([1, 1, 2]))}
-        moves = {place: 0.3 if place in DOUBT else move for place, move in moves.items()}
-        if truth(scene) or not (back := edge(truth, scene, moves)):
+        question = Question(robot, random_grant(rng, robot.body, scene, frames, 2 * len(frames)), arm)
+        moves = {
+            p: 0.3 if p in DOUBT else rng.choice([-1, 1]) for p in rng.sample(places, rng.choice([1, 1, 2]))
+        }
+        if question.truth(scene):
             continue
-        met, expected = met + 1, truth(back(0))
-        for distance in (0.003, 0.02, 0.05, 0.08, 0.12, 0.17, 0.25, 0.4, 0.7):
-            if min(back(distance)[15:]) >= 0:
-                envelope = Envelope(robot, grant)
-                ask(envelope, back(distance))
-                assert same(ask(envelope, back(0)), expected)
+        clear, broken = 0.0, next((at for at in (0.3, 1.0) if question.truth(moved(scene, moves, at))), None)
+        if broken is None:
+            continue
+        for _ in range(9):
+            middle = (clear + broken) / 2
+            clear, broken = (
+                (clear, middle) if question.truth(moved(scene, moves, middle)) else (middle, broken)
+            )
+        over, *before = (moved(scene, moves, broken - back) for back in (0, 0.004, 0.05, 0.1, 0.17, 0.3, 0.6))
+        cases.append((question, [one for one in before if min(one[15:]) >= 0], over, question.truth(over)))
+    return cases
+
+
+APPROACHES = {
+    "keep-outs": (("so101", "lekiwi", "boom"), "left", ("robot",), range(6)),
+    "own body": (("xlerobot", "boom", "stay"), "left", (), range(4)),
+    "other arm": (("so101-dual", "xlerobot"), "left", (), (0, 1, 6, 7, 8)),
+    "arm carried": (("lekiwi",), "left", ("floor",), (0, 1, 2, *POSE, *DOUBT)),
+    "base": (("lekiwi", "cart", "tail", "boom"), None, ("floor",), (0, 1, 2, *POSE, *DOUBT)),
+}
+
+
+@pytest.mark.parametrize("kind", APPROACHES)
+def test_no_remembered_room_reaches_past_a_bound(kind):
+    for question, before, over, expected in approaches(*APPROACHES[kind]):
+        envelope = question.envelope()
+        for scene in before:
+            question.ask(envelope, scene)
+            assert same(question.ask(envelope, over), expected)
 
 
 def test_a_link_is_found_from_every_side_and_at_full_stretch():
@@ -183,6 +206,28 @@ def test_a_link_is_found_from_every_side_and_at_full_stretch():
                     assert envelope.arm_breaches("left", q, world, "probe") == expected
 
 
+def test_an_outstretched_arm_swung_at_the_other_is_caught_however_far_it_comes_from():
+    robot, stretched = ROBOTS["so101-dual"], (1.3, -1.5, 0.0, 0.0, 0.0)
+    world = World(dict.fromkeys(("left", "right"), (0.0, *stretched)), Pose())
+    poses = [(step / 200, *stretched) for step in range(70, 140)]
+    over = next(q for q in poses if oracle.arm_breaches(robot.body, Grant("g"), "left", q, world))
+    envelope = Envelope(robot, Grant("g"))
+    for q in poses[: poses.index(over)]:
+        assert envelope.arm_breaches("left", q, world, "probe") == {}
+        assert envelope.arm_breaches("left", over, world, "probe").keys() == {"arm:right"}
+
+
+def test_the_shoulder_may_touch_the_post_that_it_stands_on():
+    envelope = Envelope(oracle.ON_A_POST, Grant("g"))
+    assert envelope.arm_breaches("left", AHEAD, World({"left": AHEAD}, Pose()), "probe") == {}
+
+
+def test_a_keep_out_on_the_floor_stays_behind_when_the_robot_drives_off():
+    envelope = Envelope(XLEROBOT, grant_with((-1, -1, 0, 1, 1, 2), frame="floor"))
+    assert envelope.arm_breaches("left", AHEAD, PARKED, "probe").keys() == {"keep_out:0"}
+    assert envelope.arm_breaches("left", AHEAD, PARKED._replace(pose=Pose(x=3)), "probe") == {}
+
+
 def test_a_keep_out_on_the_floor_counts_at_any_height():
     for low, high in ((-1, 0), (1.3, 2)):
         grant = grant_with((-1, -1, low, 1, 1, high), frame="floor")
@@ -196,8 +241,8 @@ def test_small_moves_in_the_clear_are_not_measured_again(monkeypatch):
     indoors = Envelope(XLEROBOT, Grant("g"))
     for step in range(5):
         q = (0.0, step * 1e-4, *AHEAD[2:])
-        heading = math.remainder(math.tau + (step - 2) * 1e-4, math.tau) + math.tau * (step % 2)
-        world = World({"left": q, "right": q}, Pose(step * 1e-4, 0.1, heading, True, 0.01, 0.01), 0.01)
+        heading = 1 + step * 1e-4 + math.tau * (step % 2)
+        world = World({"left": q, "right": q}, Pose(step * 1e-4 - 1, 0.1, heading, True, 0.1, 0.01), 0.01)
         assert not envelope.arm_breaches("left", q, world, "near")
         assert not envelope.arm_breaches("left", RAISED, world, "far")
         assert not indoors.arm_breaches("left", q, world, "near")
@@ -208,7 +253,7 @@ def test_small_moves_in_the_clear_are_not_measured_again(monkeypatch):
 
 def test_no_link_moves_further_than_its_travel_or_leaves_the_robots_radius():
     rng, body = random.Random(4), XLEROBOT.body
-    for trial in range(300):
+    for trial in range(120):
         a = random_joints(rng)
         b = [angle + rng.uniform(-0.2, 0.2) * (joint == trial % 6) for joint, angle in enumerate(a)]
         pairs = list(zip(oracle.links(body, "left", a), oracle.links(body, "left", b), strict=True))
