@@ -26,6 +26,18 @@ faults soak force: $(READY).dev
 keep-out: $(READY).dev
 	$(BIN)/python -m campaigns.keep_out $(ARGS)
 
+bench: $(READY).dev .venv-peers/.ready
+	$(BIN)/python -m campaigns.bench $(ARGS)
+
+# Only what each peer's bus imports. LeRobot needs Python 3.12 or later.
+PEER_PYTHON ?= python3.12
+.venv-peers/.ready:
+	$(PEER_PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet feetech-servo-sdk==1.0.0 rustypot==1.16.0 deepdiff draccus numpy tqdm
+	.venv-peers/bin/pip install --quiet --no-deps lerobot==0.6.1
+	.venv-peers/bin/pip install --quiet --no-deps --upgrade --target .venv-peers/lerobot-0.7 lerobot==0.7.1
+	@touch $@
+
 package: $(READY).dev
 	$(BIN)/python -m campaigns.package
 
