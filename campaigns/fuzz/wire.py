@@ -57,7 +57,13 @@ def _check_replies(data: bytes) -> bool:
     sound = [(start, end) for start, end in spans if end - start == length + 6 and (start, end) not in echoes]
     genuine = {(stream[start + 2], stream[start + 4 : end - 1]) for start, end in sound}
     assert replies.items() <= genuine, "a reply was accepted without a valid checksum"
-    for start, end in sound:
+    # With a header inside it and none after it, a reply may be two run together, and may be dropped.
+    doubtful = [
+        (start, end)
+        for start, end in sound
+        if b"\xff\xff" in stream[start + 4 : end + 1] and stream[end : end + 2].strip(b"\xff")
+    ]
+    for start, end in set(sound) - set(doubtful):
         alone = sum(a < end and start < b for a, b in spans) == 1
         assert stream[start + 2] in replies or not alone or end > len(stream) - len(tail), "a reply was lost"
 
@@ -66,7 +72,7 @@ def _check_replies(data: bytes) -> bool:
     for chunk in (1, 2 + data[1]):
         pieces, _ = _take(stream, length, chunk)
         assert pieces.items() <= genuine, "a reply was accepted without a valid checksum"
-        assert nested or pieces == replies, f"the result differs in chunks of {chunk}"
+        assert nested or doubtful or pieces == replies, f"the result differs in chunks of {chunk}"
     if length == registers.FEEDBACK_LENGTH:
         for reply in replies.values():
             _check_feedback(reply)
