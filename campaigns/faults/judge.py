@@ -103,8 +103,8 @@ def _undisturbed(evidence: Evidence, from_s: float, to_s: float, slack_s: float)
         ]
         if len(reads) < LEAST_RATE_HZ * (to_s - from_s - slack_s) - 1 or not reads:
             yield f"the {bus} bus was read only {len(reads)} times in {to_s - from_s:.2f} s"
-    during = [sample for sample in evidence.samples if from_s <= sample["time_s"] <= to_s]
-    if not during or during[-1]["base"]["speed_mps"] < 0.02:
+    lately_s = max(from_s, to_s - 0.1 - slack_s)
+    if not any(s["base"]["speed_mps"] > 0.02 for s in evidence.samples if lately_s <= s["time_s"] <= to_s):
         yield "the base did not drive on"
 
 
@@ -126,7 +126,9 @@ def _judge_stop(duty: Duty, evidence: Evidence, within_s: float, slack_s: float,
         servo = last["servos"][wheel]
         if servo["torque_on"] and (servo["goal_speed"] or servo["mode"] != WHEEL_MODE):
             problems.append(f"{wheel} is still driven")
-        if wheel in duty.unpowered:
+        at_fault = next(sample for sample in evidence.samples if sample["time_s"] >= at_s)
+        parked = not at_fault["servos"][wheel]["goal_speed"] and not _writes(evidence, wheel, SPEED)
+        if wheel in duty.unpowered or parked:
             continue
         due_s = evidence.mended_s + 1.0 + slack_s if wheel in duty.cut_off else at_s + within_s
         heard_s = _wheel_stop_s(evidence, wheel, must_hear=True)

@@ -92,7 +92,7 @@ def _finishes(scene: Scene, fault: Fault, counted: dict[str, Any]) -> Iterator[s
     state = scene.daemon.client.state()
     if state["state"] != "enabled":
         yield f"the robot stopped: {state['cause']}"
-    if _count(state, fault.counters) <= _count(counted, fault.counters):
+    if fault.counters and _count(state, fault.counters) <= _count(counted, fault.counters):
         yield f"it was not counted in {' or '.join(fault.counters)}"
 
 

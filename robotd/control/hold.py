@@ -84,8 +84,9 @@ def advance(frame: Frame) -> None:
             # Another program made a wheel of this joint, and its speed limit has become a speed.
             frame.packets[servo.bus] = packets.sync_write(registers.GOAL_SPEED, {servo.id: registers.word(0)})
             continue
-        if servo.profiled and seen.acceleration != servo.acceleration:
+        if servo.profiled and seen.acceleration != servo.acceleration and frame.state.ticks % 2:
             # It is this ramp that brakes the servo, so another program's gentler one cannot stand.
+            # Every other tick leaves the bus free for a release, should this never read back.
             ramp = {servo.id: bytes([servo.acceleration])}
             frame.packets[servo.bus] = packets.sync_write(registers.ACCELERATION, ramp)
         if servo.hot_readings >= STRIKES and servo.release_s is None:

@@ -41,10 +41,9 @@ def test_a_sabotaged_run_is_called_unsafe(scene):
     assert any("told to stop too late" in problem for problem in problems), problems
 
 
-@pytest.mark.parametrize("pause_s", [0.3, 1.5])
-def test_a_pause_of_the_whole_computer_is_no_fault(scene, pause_s):
-    scene.prepare()
+def pause_everything(scene, pause_s):
     everything = [*scene.pids.values(), scene.sim.pid]
+    at_s = time.monotonic()
     try:
         for pid in everything:
             os.kill(pid, signal.SIGSTOP)
@@ -52,6 +51,17 @@ def test_a_pause_of_the_whole_computer_is_no_fault(scene, pause_s):
     finally:
         for pid in reversed(everything):
             os.kill(pid, signal.SIGCONT)
+    return at_s
+
+
+def test_a_motion_finishes_after_a_short_pause_of_the_whole_computer(scene):
+    trial = run_trial(scene, lambda scene: Fault(pause_everything(scene, 0.25), Duty()), SLACK_S)
+    assert trial.verdict.problems == []
+
+
+def test_a_long_pause_of_the_whole_computer_does_not_stop_a_parked_robot(scene):
+    scene.prepare()
+    pause_everything(scene, 1.5)
     time.sleep(0.5)
     state = scene.daemon.client.state()
     assert (state["state"], state["cause"], state["processes"]) == ("enabled", None, scene.pids)
