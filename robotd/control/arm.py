@@ -1,17 +1,13 @@
-"""One arm on one tick: follow the path, make up for sag, stay inside the grant, give way to contact.
-
-The reference is where the arm should be. A servo only pushes in proportion to its error, so the
-goal on the wire leads the reference by the sag that the load causes. Both are checked against the
-grant: the arm is at the reference now, and would go to the goal if its load fell away.
-"""
+"""One arm on one tick: move its reference along the path, inside the grant, and give way to contact."""
 
 import math
 from bisect import bisect_right
 
-from robotd.body.kinematics import JOINTS, tip
-from robotd.control import force
+from robotd.body.kinematics import JOINTS, TIP_REACH_M, tip
+from robotd.control import force, lead
 from robotd.control.envelope import Envelope, allowance_for, no_way_back, worsened
 from robotd.control.frame import Frame, end, next_rate
+from robotd.control.lead import TICK_RAD
 from robotd.control.messages import ArmPath, Pose
 from robotd.control.state import ArmState, Job, Joints, Servo
 from robotd.errors import Refusal
@@ -19,37 +15,33 @@ from robotd.errors import Refusal
 RECOVERY_SPEED_MPS = 0.05  # outside the envelope
 RECOVERY_RATE = 0.4
 UNGRANTED_FORCE_N = 10.0  # for an arm that the ceiling does not name, which can only ever hold still
-_LAG_S = 0.06  # how far a healthy joint trails its reference; measured on the simulator
-_LEARNING_PER_S = 3.0  # faster than about 6 rings with a loaded arm's own resonance
-_LEAD_SPEED_RADPS = 0.25
-_MAX_LEARNED_RAD = 0.2
-_TICK_RAD = math.tau / 4096
+_LAG_S = 0.06  # how far a healthy joint trails its reference; chosen on the simulator
+_MODEL_TICKS = 6  # between refreshes of gravity and geometry
 # The path slows as the gripper or a joint falls behind by the first figure, and waits at the second.
 _STRAY_M, _STRAY_RAD = (0.012, 0.024), (math.radians(3), math.radians(6))
+_KEEPING_UP_RAD = _STRAY_M[0] / sum(TIP_REACH_M[:5])
 _STALL_S = 0.6
 _YIELD_S = 0.4
-_FIRM_S, _SLACK_RAD = 0.15, 2 * _TICK_RAD  # the end of a yield is left for the arm to settle in
+_FIRM_S, _SLACK_RAD = 0.15, 2 * TICK_RAD  # the end of a yield is left for the arm to settle in
 _SETTLE_S = 1.5
 _ARRIVED_M, _ARRIVED_RAD = 0.003, math.radians(0.7)
 _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
 
 
 def adopt(frame: Frame, name: str) -> None:
-    """Take the arm as it is found, keeping whatever lead its goals have, so that nothing moves."""
-    motors = frame.robot.body.arms[name].motors[:5]
+    """Take the arm as it is found, so that nothing moves."""
     limits = frame.robot.config.grant.arms.get(name)
     arm = frame.state.arms[name] = ArmState(max_force_n=limits.max_force_n if limits else UNGRANTED_FORCE_N)
-    _rebase(frame, arm, frame.servos(motors))
+    _rebase(frame, name, frame.servos(frame.robot.body.arms[name].motors[:5]))
     arm.unloaded = list(arm.learned)
 
 
-def _rebase(frame: Frame, arm: ArmState, servos: list[Servo]) -> None:
-    scales = frame.robot.scales
+def _rebase(frame: Frame, name: str, servos: list[Servo]) -> None:
+    arm = frame.state.arms[name]
     arm.reference = arm.ahead = tuple(frame.angle(servo.name) for servo in servos)
     arm.recent = [arm.reference] * round(_LAG_S / frame.robot.period_s)
-    force.refresh_model(arm, arm.reference)
-    arm.lead = [scales[s.name].to_rad(s.goal) - q for s, q in zip(servos, arm.reference, strict=True)]
-    _forget_unused_lead(arm, servos)
+    force.refresh_model(frame.robot, arm, servos, arm.reference)
+    lead.adopt(frame, name, servos)
 
 
 def begin(frame: Frame, job: Job, path: ArmPath) -> None:
@@ -68,7 +60,7 @@ def begin(frame: Frame, job: Job, path: ArmPath) -> None:
         or any(map(float.__ge__, times, times[1:]))
     ):
         raise Refusal("motion.malformed", "The path has no usable waypoints and times.")
-    if max(abs(a - b) for a, b in zip(path.waypoints[0], arm.reference, strict=True)) > _TICK_RAD:
+    if max(abs(a - b) for a, b in zip(path.waypoints[0], arm.reference, strict=True)) > TICK_RAD:
         raise Refusal("motion.stale", f"The {name} arm moved while this was planned. Send the command again.")
     require_pose(envelope, frame.state.pose)
 
@@ -82,6 +74,7 @@ def begin(frame: Frame, job: Job, path: ArmPath) -> None:
     arm.goal_allowance = allowance_for(envelope.arm_breaches(name, goal, world, "goal", 0.0))
     arm.allowance = allowance_for(breaches)
     arm.grant, arm.max_force_n, arm.job = job.start.grant, limits.max_force_n, job
+    arm.model_age = _MODEL_TICKS  # its efforts were for the last motion's force
 
 
 def require_pose(envelope: Envelope, pose: Pose) -> None:
@@ -95,59 +88,64 @@ def require_pose(envelope: Envelope, pose: Pose) -> None:
 
 def advance(frame: Frame, name: str) -> None:
     robot, arm = frame.robot, frame.state.arms[name]
-    servos = frame.servos(robot.body.arms[name].motors[:5])
-    job = arm.job
+    servos, job = frame.servos(robot.body.arms[name].motors[:5]), arm.job
     if job:
         frame.check_time(job)
-    if not all([servo.live for servo in servos]):
-        # Moving the other joints alone would take the arm off its checked path.
-        arm.skipped += 1
-        if arm.skipped > 2:
-            for servo in servos:
-                servo.step = 0
-            if job:
-                job.rate = 0.0
-        return
+    measured, errors, worst = [], [], 0.0
+    for servo, scale, expected in zip(servos, robot.arm_scales[name], arm.recent[0], strict=False):
+        if not servo.live:
+            _skip(arm, servos)
+            return
+        angle = (servo.position - scale.zero_tick) * scale.rad_per_tick
+        measured.append(angle)
+        errors.append(error := expected - angle)
+        worst = error if error > worst else -error if -error > worst else worst
     arm.skipped = 0
-    scales = [robot.scales[servo.name] for servo in servos]
-    measured = tuple(
-        [(s.position - k.zero_tick) * k.rad_per_tick for s, k in zip(servos, scales, strict=True)]
-    )
     arm.model_age += 1
-    if arm.model_age >= 5:
-        arm.model_age = 0
-        force.refresh_model(arm, measured)
-    force.estimate(arm, servos, [1 if k.rad_per_tick > 0 else -1 for k in scales], robot.period_s)
-    errors = [a - b for a, b in zip(arm.recent[0], measured, strict=True)]
+    if arm.model_age >= _MODEL_TICKS:
+        force.refresh_model(robot, arm, servos, measured)
+    force.estimate(arm, servos, robot.period_s)
 
     before = arm.reference
     if arm.yielding_s:
-        arm.yielding_s = max(0.0, arm.yielding_s - robot.period_s)
-        if not arm.yielding_s:
-            _rebase(frame, arm, servos)
-        elif frame.state.base.relax_s > _FIRM_S:
-            _be_pushed(arm, measured)
+        _yield(frame, name, servos, measured)
     elif job:
-        _follow(frame, name, job, measured, errors)
+        _follow(frame, name, job, measured, errors, worst)
     if arm.grant is not None and not arm.yielding_s:
-        _learn(frame, arm, servos, errors)
+        lead.learn(arm, servos, errors, worst, robot.period_s)
     arm.recent.append(arm.reference)
     oldest = arm.recent.pop(0)
-
-    goals = _goals(frame, name, servos, moved=arm.reference != before)
+    goals = lead.goals(frame, name, servos, moved=arm.reference != before)
     if arm.yielding_s:
         before = oldest = arm.reference  # being pushed earns no effort
-    gate, latch, rate_hz = robot.gate, frame.state.latch, robot.config.rate_hz
-    for joint, servo in enumerate(servos):
-        now = arm.reference[joint]
-        speed = max(abs(now - before[joint]), abs(now - oldest[joint]) / len(arm.recent)) * rate_hz
-        frame.send(
-            servo, gate.joint(latch, servo, goals[joint], force.effort(robot, arm, servo, joint, speed))
-        )
+    _command(frame, arm, servos, goals, before, oldest)
 
     if job and job.ending and not job.rate and not arm.yielding_s and arm.recent[0] == arm.reference:
         frame.answer(job.start.id, *job.ending)
         arm.job, arm.ahead = None, arm.reference
+
+
+def _skip(arm: ArmState, servos: list[Servo]) -> None:
+    """Moving the other joints alone would take the arm off its checked path."""
+    arm.skipped += 1
+    if arm.skipped > 2:
+        for servo in servos:
+            servo.step = 0
+        if arm.job:
+            arm.job.rate = 0.0
+
+
+def _command(
+    frame: Frame, arm: ArmState, servos: list[Servo], goals: list[int], before: Joints, oldest: Joints
+) -> None:
+    """An effort limit caps speed as well as force, so it follows the reference's speed, now or lately."""
+    through_gate, latch, ticks = frame.robot.gate.joint, frame.state.latch, len(arm.recent)
+    for joint, now in enumerate(arm.reference):
+        servo, model = servos[joint], arm.models[joint]
+        step, lately = abs(now - before[joint]), abs(now - oldest[joint]) / ticks
+        step = step if step > lately else lately
+        effort = model.moving_effort + step * model.effort_per_rad if step else model.still_effort
+        frame.send(servo, through_gate(latch, servo, goals[joint], effort))
 
 
 def give_way(frame: Frame, name: str, code: str, detail: str) -> None:
@@ -162,18 +160,17 @@ def give_way(frame: Frame, name: str, code: str, detail: str) -> None:
         end(arm.job, "stalled", code, detail)
 
 
-def _be_pushed(arm: ArmState, measured: Joints) -> None:
-    """A cart that has run an arm into something rolls on a little, and must not wind it up like a spring."""
-    arm.reference = arm.ahead = tuple(
-        [max(q - _SLACK_RAD, min(q + _SLACK_RAD, at)) for at, q in zip(arm.reference, measured, strict=True)]
-    )
-
-
-def resting_lead(arm: ArmState, servo: Servo, joint: int) -> float:
-    """The lead that holds this joint's load, without what it has built up against an obstacle."""
-    if arm.grant is None:
-        return arm.lead[joint]
-    return force.sag_rad(servo, arm.gravity_nm[joint]) + arm.unloaded[joint]
+def _yield(frame: Frame, name: str, servos: list[Servo], measured: list[float]) -> None:
+    arm = frame.state.arms[name]
+    arm.yielding_s = max(0.0, arm.yielding_s - frame.robot.period_s)
+    if not arm.yielding_s:
+        _rebase(frame, name, servos)
+    elif frame.state.base.relax_s > _FIRM_S:
+        # A cart that has run an arm into something rolls on a little, and must not wind it up like a spring.
+        arm.reference = arm.ahead = tuple(
+            max(q - _SLACK_RAD, min(q + _SLACK_RAD, at))
+            for at, q in zip(arm.reference, measured, strict=True)
+        )
 
 
 def _at(path: ArmPath, progress_s: float) -> Joints:
@@ -193,17 +190,21 @@ def _at(path: ArmPath, progress_s: float) -> Joints:
     )
 
 
-def _pace(arm: ArmState, errors: list[float]) -> float:
+def _pace(arm: ArmState, errors: list[float], worst: float) -> float:
     """1 while the arm keeps up with its path, falling to 0 as it strays."""
+    if worst < _KEEPING_UP_RAD:
+        return 1.0
     x = y = z = 0.0
     for error, column in zip(errors, arm.columns, strict=True):
         x, y, z = x + error * column[0], y + error * column[1], z + error * column[2]
     by_gripper = (_STRAY_M[1] - math.hypot(x, y, z)) / (_STRAY_M[1] - _STRAY_M[0])
-    by_joint = (_STRAY_RAD[1] - max(map(abs, errors))) / (_STRAY_RAD[1] - _STRAY_RAD[0])
+    by_joint = (_STRAY_RAD[1] - worst) / (_STRAY_RAD[1] - _STRAY_RAD[0])
     return max(0.0, min(1.0, by_gripper, by_joint))
 
 
-def _follow(frame: Frame, name: str, job: Job, measured: Joints, errors: list[float]) -> None:
+def _follow(
+    frame: Frame, name: str, job: Job, measured: list[float], errors: list[float], worst: float
+) -> None:
     robot, arm, path = frame.robot, frame.state.arms[name], job.start.motion
     assert isinstance(path, ArmPath)
     dt_s, length_s = robot.period_s, path.times_s[-1]
@@ -214,7 +215,7 @@ def _follow(frame: Frame, name: str, job: Job, measured: Joints, errors: list[fl
         )
         give_way(frame, name, "arm.contact", detail)
         return
-    pace = _pace(arm, errors)
+    pace = _pace(arm, errors, worst)
     job.lagging_s = job.lagging_s + dt_s if pace < 0.3 else 0.0
     if job.lagging_s > _STALL_S:
         give_way(frame, name, "arm.stalled", _behind(name, errors))
@@ -230,24 +231,31 @@ def _follow(frame: Frame, name: str, job: Job, measured: Joints, errors: list[fl
         top_mps, pace = min(top_mps, RECOVERY_SPEED_MPS), min(pace, RECOVERY_RATE)
     if envelope.needs_pose and not frame.state.pose.known:
         end(job, "killed", "pose.unknown", "The robot lost its pose, so its keep-outs cannot be placed.")
-    rate = next_rate(job, length_s, robot.ramp_s, dt_s, pace)
+    rate = planned = next_rate(job, length_s, robot.ramp_s, dt_s, pace)
     wanted = _at(path, job.progress_s + rate * dt_s)
-    excess = math.dist(tip(wanted), tip(arm.reference)) / dt_s / max(top_mps, 1e-9)
-    if excess > 1:
-        rate /= excess
+    if not job.rate:
+        arm.tip_m = tip(arm.reference)
+    step_m = math.dist(next_tip := tip(wanted), arm.tip_m)
+    if step_m > top_mps * dt_s:
+        rate *= top_mps * dt_s / step_m
     if not job.ending:
         # Look at where braking from here would end, so that a bound is seen while there is time.
-        ahead = _at(path, job.progress_s + rate * dt_s + rate * rate * robot.ramp_s / 4)
-        breaches = envelope.arm_breaches(name, (*ahead, frame.jaw(name)), frame.world(ahead=True), "ahead")
-        if key := worsened(breaches, arm.allowance):
+        ahead, world = (
+            _at(path, job.progress_s + rate * (dt_s + rate * robot.ramp_s / 4)),
+            frame.world(ahead=True),
+        )
+        breaches = envelope.arm_breaches(name, (*ahead, world.arms[name][5]), world, "ahead")
+        if breaches and (key := worsened(breaches, arm.allowance)):
             refusal = envelope.refusal(key, f"The {name} arm was braked, or it would")
             end(job, "killed", refusal.code, refusal.detail)
             rate = min(rate, next_rate(job, length_s, robot.ramp_s, dt_s))
         else:
-            arm.ahead, arm.allowance = ahead, allowance_for(breaches, arm.allowance)
-    job.rate = rate
-    job.progress_s = min(length_s, job.progress_s + rate * dt_s)
-    arm.reference = _at(path, job.progress_s)
+            arm.ahead, arm.allowance = ahead, allowance_for(breaches, arm.allowance) if breaches else breaches
+    if rate != planned:
+        wanted = _at(path, job.progress_s + rate * dt_s)
+        next_tip = tip(wanted)
+    job.rate, job.progress_s = rate, job.progress_s + rate * dt_s
+    arm.reference, arm.tip_m = wanted, next_tip
 
 
 def _behind(name: str, errors: list[float]) -> str:
@@ -258,7 +266,7 @@ def _behind(name: str, errors: list[float]) -> str:
     )
 
 
-def _settle(frame: Frame, name: str, job: Job, measured: Joints, errors: list[float]) -> None:
+def _settle(frame: Frame, name: str, job: Job, measured: list[float], errors: list[float]) -> None:
     """The path has been played. Only feedback can say whether the arm is there."""
     arm = frame.state.arms[name]
     job.settling_s += frame.robot.period_s
@@ -277,67 +285,3 @@ def _settle(frame: Frame, name: str, job: Job, measured: Joints, errors: list[fl
             "back, or its load needs a goal beyond the grant's edge. Try a point further inside."
         )
         give_way(frame, name, "arm.stalled", detail)
-
-
-def _learn(frame: Frame, arm: ArmState, servos: list[Servo], errors: list[float]) -> None:
-    """Lean on each joint until its error is gone, but never wind up against an obstacle."""
-    dt_s = frame.robot.period_s
-    threshold_n = force.contact_threshold_n(arm.max_force_n, moving=False)
-    if arm.job is None and arm.force_n > 0.6 * threshold_n:
-        return
-    deadband = (1.5 if arm.job else 3.5) * _TICK_RAD
-    free = arm.force_n < max(3.0, 0.35 * threshold_n) and max(map(abs, errors)) < _STRAY_RAD[0] / 2
-    learned, unloaded = arm.learned, arm.unloaded
-    for joint, error in enumerate(errors):
-        servo = servos[joint]
-        if abs(error) > deadband:
-            assert servo.feedback is not None
-            if servo.feedback.load < servo.effort - 5 or error * arm.lead[joint] < 0:
-                grown = learned[joint] + _LEARNING_PER_S * dt_s * error
-                learned[joint] = max(-_MAX_LEARNED_RAD, min(_MAX_LEARNED_RAD, grown))
-        if free:
-            unloaded[joint] += (learned[joint] - unloaded[joint]) * dt_s / 0.3
-
-
-def _goals(frame: Frame, name: str, servos: list[Servo], moved: bool) -> list[int]:
-    """Reference plus lead, in ticks, exactly as the gate will let it out and inside the grant."""
-    robot, arm = frame.robot, frame.state.arms[name]
-    last = [servo.goal for servo in servos]
-    if arm.grant is None and not arm.yielding_s:
-        return last
-    step = math.inf if arm.yielding_s else _LEAD_SPEED_RADPS * robot.period_s
-    leads = [
-        lead + max(-step, min(step, force.sag_rad(servo, torque_nm) + learned - lead))
-        for servo, lead, torque_nm, learned in zip(servos, arm.lead, arm.gravity_nm, arm.learned, strict=True)
-    ]
-    scales, next_goal = [robot.scales[servo.name] for servo in servos], robot.gate.next_goal
-    for share in (1.0, 0.9, 0.6, 0.0) if moved else (1.0,):
-        goals = [
-            next_goal(servo, round(scale.zero_tick + (q + share * lead) / scale.rad_per_tick))
-            for servo, scale, q, lead in zip(servos, scales, arm.reference, leads, strict=True)
-        ]
-        if goals != last and not arm.yielding_s:
-            assert arm.grant is not None
-            q = [(goal - k.zero_tick) * k.rad_per_tick for goal, k in zip(goals, scales, strict=True)]
-            q.append(frame.jaw(name))
-            breaches = frame.envelopes.get(arm.grant).arm_breaches(
-                name, q, frame.world(ahead=False), "goal", 0.0
-            )
-            if worsened(breaches, arm.goal_allowance):
-                continue
-            arm.goal_allowance = allowance_for(breaches, arm.goal_allowance)
-        arm.lead = leads if share == 1 else [share * lead for lead in leads]
-        if share < 1:
-            _forget_unused_lead(arm, servos)
-        return goals
-    # No new goal is inside the grant. The last one stands, and a path that outruns it will stall.
-    arm.lead = [k.to_rad(goal) - q for goal, k, q in zip(last, scales, arm.reference, strict=True)]
-    _forget_unused_lead(arm, servos)
-    return last
-
-
-def _forget_unused_lead(arm: ArmState, servos: list[Servo]) -> None:
-    arm.learned = [
-        lead - force.sag_rad(servo, torque_nm)
-        for servo, lead, torque_nm in zip(servos, arm.lead, arm.gravity_nm, strict=True)
-    ]

@@ -11,7 +11,7 @@ from firmware_limits.floors import derating
 from firmware_limits.profile import POSITION_GAIN
 from robotd.body.kinematics import statics, tip
 from robotd.control.robot import Robot
-from robotd.control.state import ArmState, Joints, Servo
+from robotd.control.state import ArmState, JointModel, Servo
 
 TICKS_PER_RAD = 4096 / math.tau
 FRICTION_NM = 0.06  # of one gearbox, from the SO-101's published model
@@ -25,8 +25,11 @@ _STICKS_OUT_M = 0.16  # a gripper further than this from its mount may be beyond
 LEAST_FORCE_N = 2.5  # anything less is lost in the gearboxes' friction
 
 
-def refresh_model(arm: ArmState, q: Joints) -> None:
-    """Gravity and the least-squares map from joint torques to a force. Both change slowly."""
+def refresh_model(robot: Robot, arm: ArmState, servos: Sequence[Servo], q: Sequence[float]) -> None:
+    """Gravity, the least-squares map from joint torques to a force, and the effort that each joint may have.
+
+    That is enough for the arm's weight, the commanded speed and the granted force. Heat cuts only the last.
+    """
     arm.gravity_nm, arm.columns = statics(q)
     xx = yy = zz = _SHORTEST_LEVER_M**2
     xy = xz = yz = 0.0
@@ -35,39 +38,52 @@ def refresh_model(arm: ArmState, q: Joints) -> None:
     a, b, c = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
     d, e, f = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy
     det = xx * a + xy * b + xz * c
-    arm.force_rows = tuple(
-        ((a * x + b * y + c * z) / det, (b * x + d * y + e * z) / det, (c * x + e * y + f * z) / det)
-        for x, y, z in arm.columns[:4]
-    )
-    arm.levers_m = tuple(max(_SHORTEST_LEVER_M, math.hypot(*column)) for column in arm.columns)
+    arm.models, arm.model_age = [], 0
+    for servo, gravity_nm, (x, y, z) in zip(servos, arm.gravity_nm, arm.columns, strict=True):
+        sign = 1.0 if robot.scales[servo.name].rad_per_tick > 0 else -1.0
+        duty_per_nm = servo.variant.duty_for_torque(1.0, servo.voltage_v)
+        duty_per_tick = servo.variant.duty_for_speed(1.0, servo.voltage_v)
+        lever_m = max(_SHORTEST_LEVER_M, math.hypot(x, y, z))
+        push_nm = arm.max_force_n * lever_m * derating(robot.floors, servo.temperature_c)
+        still_nm = GRAVITY_RESERVE * abs(gravity_nm) + 2 * FRICTION_NM + push_nm
+        k = sign / det
+        arm.models.append(
+            JointModel(
+                sign * gravity_nm,
+                1 / duty_per_nm,
+                duty_per_tick / duty_per_nm,
+                (k * (a * x + b * y + c * z), k * (b * x + d * y + e * z), k * (c * x + e * y + f * z)),
+                gravity_nm * duty_per_nm / _DUTY_PER_RAD,
+                still_nm * duty_per_nm,
+                (still_nm + _INERTIA_NM) * duty_per_nm,
+                duty_per_tick * TICKS_PER_RAD / robot.period_s,
+            )
+        )
 
 
-def signed_duty(servo: Servo) -> int:
-    """A position loop pushes toward its target, which gives the duty a sign whatever its sign bit means."""
-    seen = servo.feedback
-    assert seen is not None
-    target = seen.target if abs(seen.target - servo.goal) < 100 else servo.goal
-    return seen.load if target >= servo.position else -seen.load
-
-
-def estimate(arm: ArmState, servos: Sequence[Servo], signs: Sequence[int], dt_s: float) -> None:
+def estimate(arm: ArmState, servos: Sequence[Servo], dt_s: float) -> None:
+    """From the first four joints; the roll has next to no lever."""
     fx = fy = fz = 0.0
-    for servo, sign, gravity_nm, (x, y, z) in zip(
-        servos, signs, arm.gravity_nm, arm.force_rows, strict=False
-    ):
-        variant, volts = servo.variant, servo.voltage_v
-        nm_per_duty = variant.stall_nm_per_v * volts / 1000
-        extra_nm = signed_duty(servo) * nm_per_duty - sign * gravity_nm
+    for joint in (0, 1, 2, 3):
+        servo, model = servos[joint], arm.models[joint]
+        seen = servo.feedback
+        assert seen is not None
+        # A position loop pushes toward its target, which gives the duty a sign whatever its sign bit means.
+        target = seen.target if -100 < seen.target - servo.goal < 100 else servo.goal
+        extra_nm = (
+            seen.load if target >= servo.position else -seen.load
+        ) * model.nm_per_duty - model.weight_nm
         if servo.speed * extra_nm > 0:
             # Turning uses up some of the duty. It can explain all of the excess, but never reverse it.
-            drag_nm = variant.duty_for_speed(abs(servo.speed), volts) * nm_per_duty + FRICTION_NM
-            extra_nm = math.copysign(max(0.0, abs(extra_nm) - drag_nm), extra_nm)
-        extra_nm *= sign
+            extra_nm -= servo.speed * model.drag_nm_per_tick + (FRICTION_NM if extra_nm > 0 else -FRICTION_NM)
+            if servo.speed * extra_nm <= 0:
+                continue
+        x, y, z = model.force_per_nm
         fx, fy, fz = fx + x * extra_nm, fy + y * extra_nm, fz + z * extra_nm
     blend = dt_s / (dt_s + _SMOOTHING_S)
     x, y, z = arm.force
-    arm.force = (x + blend * (fx - x), y + blend * (fy - y), z + blend * (fz - z))
-    arm.force_n = math.hypot(*arm.force)
+    arm.force = x, y, z = x + blend * (fx - x), y + blend * (fy - y), z + blend * (fz - z)
+    arm.force_n = math.hypot(x, y, z)
 
 
 def contact_threshold_n(max_force_n: float, moving: bool) -> float:
@@ -94,19 +110,3 @@ def carrying_share(push_n: float) -> float:
     Fitted on the simulator with `make force`.
     """
     return 1.0 if push_n == math.inf else min(0.7, 0.12 + 0.042 * push_n)
-
-
-def sag_rad(servo: Servo, torque_nm: float) -> float:
-    """How far a goal must lead the joint for the servo to give this torque."""
-    return servo.variant.duty_for_torque(torque_nm, servo.voltage_v) / _DUTY_PER_RAD
-
-
-def effort(robot: Robot, arm: ArmState, servo: Servo, joint: int, speed_radps: float) -> float:
-    """Enough for the arm's weight, the commanded speed and the granted force. Heat cuts only the last."""
-    push_nm = arm.max_force_n * arm.levers_m[joint] * derating(robot.floors, servo.temperature_c)
-    torque_nm = GRAVITY_RESERVE * abs(arm.gravity_nm[joint]) + 2 * FRICTION_NM + push_nm
-    variant, volts = servo.variant, servo.voltage_v
-    if speed_radps:
-        turning = variant.duty_for_speed(speed_radps * TICKS_PER_RAD, volts)
-        return variant.duty_for_torque(torque_nm + _INERTIA_NM, volts) + turning
-    return variant.duty_for_torque(torque_nm, volts)

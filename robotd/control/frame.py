@@ -23,23 +23,31 @@ class Frame:
         self.packets: dict[str, bytes] = {}  # by bus, ready-made
         self.results: list[Result] = []
         self.sweep_m = 0.0  # how far any part of the robot may yet be carried by the base
+        self._jaws: dict[str, float] = {}
 
     def servos(self, names: tuple[str, ...]) -> list[Servo]:
-        return [self.state.servos[name] for name in names]
+        return list(map(self.state.servos.__getitem__, names))
 
     def angle(self, motor: str) -> float:
         return self.robot.scales[motor].to_rad(self.state.servos[motor].position)
 
     def jaw(self, arm: str) -> float:
         """The jaw's angle for collision checks: a grasp's reference lies inside the object."""
-        return max(self.state.grippers[arm].reference, self.angle(self.robot.body.arms[arm].motors[5]))
+        measured = self._jaws.get(arm)
+        if measured is None:
+            measured = self._jaws[arm] = self.angle(self.robot.body.arms[arm].motors[5])
+        wanted = self.state.grippers[arm].reference
+        return wanted if wanted > measured else measured
 
     def world(self, ahead: bool) -> World:
-        poses: dict[str, Joints] = {
-            name: (*(arm.ahead if ahead else arm.reference), self.jaw(name))
-            for name, arm in self.state.arms.items()
-        }
+        poses: dict[str, Joints] = {}
+        for name, arm in self.state.arms.items():
+            poses[name] = (*(arm.ahead if ahead else arm.reference), self.jaw(name))
         return World(poses, self.state.pose, self.sweep_m)
+
+    def is_turn_of_resting(self, *servos: Servo) -> bool:
+        """A limb with nothing to do is looked after on every fifth tick. Its health is judged on all."""
+        return self.state.ticks % 5 == servos[0].id % 5 or any([servo.step for servo in servos])
 
     def envelope(self, job: Job) -> Envelope:
         return self.envelopes.get(job.start.grant)
@@ -75,6 +83,6 @@ def next_rate(job: Job, length_s: float, ramp_s: float, dt_s: float, limit: floa
     """The share of full speed for this tick: a trapezoid that comes to rest at the path's end."""
     if job.ending:
         limit = 0.0
-    change = dt_s / ramp_s
-    landing = math.sqrt(2 * max(0.0, length_s - job.progress_s) / ramp_s)
+    change, left_s = dt_s / ramp_s, length_s - job.progress_s
+    landing = math.sqrt(2 * left_s / ramp_s) if left_s > 0 else 0.0
     return min(job.rate + change, landing, max(limit, job.rate - 2 * change), 1.0)

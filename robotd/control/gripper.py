@@ -58,7 +58,7 @@ def advance(frame: Frame, name: str) -> None:
     servo, job = frame.state.servos[motor], gripper.job
     if job:
         frame.check_time(job)
-    if not servo.live:
+    if not servo.live or not (job or frame.is_turn_of_resting(servo)):
         return
     jaw, before = frame.angle(motor), gripper.reference
     if job:

@@ -44,7 +44,7 @@ def advance(frame: Frame) -> None:
     servos, job = frame.servos(robot.body.head.motors), head.job
     if job:
         frame.check_time(job)
-    if not (servos[0].live and servos[1].live):
+    if not (servos[0].live and servos[1].live and (job or frame.is_turn_of_resting(*servos))):
         return
     goals = _follow(frame, job) if job else [servo.goal for servo in servos]
     for servo, goal in zip(servos, goals, strict=True):

@@ -6,8 +6,7 @@ restarted or unread joint, and grippers get nothing but a lower effort when they
 
 from firmware_limits.profile import WHEEL_MODE
 from robotd.bus import packets, registers
-from robotd.control import force
-from robotd.control.arm import resting_lead
+from robotd.control import force, lead
 from robotd.control.frame import Frame
 from robotd.control.health import MUTE_S, STRIKES
 from robotd.control.state import Servo
@@ -40,7 +39,7 @@ def begin(frame: Frame, code: str, detail: str) -> None:
     state.halted_s = 0.0
     for name, arm in state.arms.items():
         for joint, servo in enumerate(frame.servos(frame.robot.body.arms[name].motors[:5])):
-            lead_rad = resting_lead(arm, servo, joint)
+            lead_rad = lead.resting(arm, joint)
             weight_nm = force.GRAVITY_RESERVE * abs(arm.gravity_nm[joint])
             _hold(servo, round(lead_rad / frame.robot.scales[servo.name].rad_per_tick), weight_nm)
     for servo in frame.servos(frame.robot.body.head.motors if frame.robot.body.head else ()):

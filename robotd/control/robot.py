@@ -28,6 +28,7 @@ class Robot:
             for motor in body.motors
             if motor.role != "wheel"
         }
+        self.arm_scales = {name: [self.scales[m] for m in arm.motors[:5]] for name, arm in body.arms.items()}
         self.allowed_ticks = {name: (scale.min_tick, scale.max_tick) for name, scale in self.scales.items()}
         for arm in body.arms.values():
             for name, limits in zip(arm.motors[:5], JOINT_LIMITS_RAD, strict=False):

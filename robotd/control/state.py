@@ -50,8 +50,22 @@ class Job(Struct):
     lagging_s: float = 0.0
 
 
+class JointModel(Struct, array_like=True):
+    """What changes slowly about one joint. Torques are toward a greater tick, and duties in 0.1%."""
+
+    weight_nm: float
+    nm_per_duty: float
+    drag_nm_per_tick: float  # per tick/s
+    force_per_nm: tuple[float, float, float]
+    sag_rad: float  # the lead that holds the weight
+    still_effort: float
+    moving_effort: float
+    effort_per_rad: float  # per radian moved in one tick
+
+
 class ArmState(Struct):
     reference: Joints = (0.0,) * 5
+    tip_m: tuple[float, float, float] = (0.0, 0.0, 0.0)  # the reference's, while it moves
     ahead: Joints = (0.0,) * 5  # where the reference would come to rest if it braked now
     recent: list[Joints] = []  # the last few references, oldest first
     learned: list[float] = []  # lead that gravity's model does not explain: a payload, model error
@@ -59,8 +73,7 @@ class ArmState(Struct):
     lead: list[float] = []  # goal minus reference
     gravity_nm: Joints = (0.0,) * 5
     columns: tuple[tuple[float, float, float], ...] = ()  # of the gripper's Jacobian
-    levers_m: Joints = ()
-    force_rows: tuple[tuple[float, float, float], ...] = ()  # force per N.m of each joint
+    models: list[JointModel] = []
     model_age: int = 0
     force: tuple[float, float, float] = (0.0, 0.0, 0.0)
     force_n: float = 0.0
