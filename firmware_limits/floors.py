@@ -69,4 +69,5 @@ def tightened(values: Mapping[str, float]) -> Floors:
 
 def derating(floors: Floors, temperature_c: float) -> float:
     """The share of its working effort that a servo this warm may use."""
-    return min(1.0, max(DERATE_LEAST, (floors.max_temperature_c - temperature_c) / DERATE_SPAN_C))
+    share = (floors.max_temperature_c - temperature_c) / DERATE_SPAN_C
+    return 1.0 if share > 1 else max(DERATE_LEAST, share)

@@ -85,10 +85,15 @@ class Gate:
         """The goal nearest `wanted` within the range, speed, acceleration and lead floors."""
         last, step = axis.goal, axis.step
         if wanted > last:
-            reach = min(self._max_step, max(step, 0) + self._max_rise)
-            return max(last, min(wanted, last + reach, axis.allowed[1], axis.position + MAX_LEAD_TICKS))
-        reach = min(self._max_step, max(-step, 0) + self._max_rise)
-        return min(last, max(wanted, last - reach, axis.allowed[0], axis.position - MAX_LEAD_TICKS))
+            way, room, lead = 1, axis.allowed[1] - last, axis.position - last
+        else:
+            way, room, lead = -1, last - axis.allowed[0], last - axis.position
+        reach, carried = way * (wanted - last), way * step
+        rise = self._max_rise + carried if carried > 0 else self._max_rise
+        for limit in (room, self._max_step, rise, lead + MAX_LEAD_TICKS):
+            if limit < reach:
+                reach = limit
+        return last + way * reach if reach > 0 else last
 
     def joint(self, latch: Latch, axis: Axis, wanted: int, effort: float) -> Command | None:
         if latch.state != "enabled" or not axis.live:

@@ -37,7 +37,7 @@ class ControlWiring:
     config_fd: int
     link_fd: int
     stop_fd: int
-    guardian_fd: int  # SOCK_SEQPACKET: a heartbeat out on every tick, a byte back for each
+    guardian_fd: int  # SOCK_SEQPACKET: heartbeats out, a byte back for each
     ports: dict[str, int]  # bus name to descriptor; a bus that is unplugged has none
     cause: dict[str, str] | None  # start stopped, for this reason
     pose: dict[str, Any]  # the last known `Pose`

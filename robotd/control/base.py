@@ -298,7 +298,7 @@ def _watch(frame: Frame, wheels: list[Servo]) -> None:
 
 
 def _judge_rolling(base: BaseState, steady: bool, dt_s: float) -> None:
-    """Learn what this floor costs, quickly when it is less and slowly when it is more, and time any excess."""
+    """Learn what this floor costs, quickly when it is less and slowly when it is more. Time any excess."""
     change = max(map(abs, base.wheels)) - max(map(abs, base.previous), default=0.0)
     base.previous = base.wheels
     rolling_n = base.rolling_n or _CARPET_N

@@ -25,7 +25,7 @@ from robotd.control.robot import Robot
 from robotd.errors import Refusal
 
 # Kept between a link's capsule and a keep-out: what an arm may stray from its path before it is
-# slowed, and then some. Measured on the simulator.
+# slowed, and then some. `make keep-out` tests it on the simulator.
 KEEP_OUT_MARGIN_M = 0.02
 # For the base: what it covers in the watchdog's default deadline.
 DRIVING_MARGIN_M = 0.03
@@ -38,6 +38,7 @@ _ROUGH_M = 0.04  # with this much between bounding boxes, the exact distance is 
 # How far any part of an arm can move per radian of each joint, and each link's share of that.
 _REACH = tuple(max(link[joint] for link in kinematics.REACH_M) for joint in range(6))
 _SHARE = tuple(max(a / b for a, b in zip(link, _REACH, strict=True)) for link in kinematics.REACH_M)
+_TIP_SHARE = max(a / b for a, b in zip(kinematics.TIP_REACH_M, _REACH, strict=True))
 _ARM_SPAN_M = 0.55  # no capsule gets further than this from its arm's mount
 
 Breaches = dict[str, float]  # a bound's key, and the depth in metres by which it is broken
@@ -55,6 +56,7 @@ class _Room(NamedTuple):
     fixed_m: float
     arms_m: float
     floor_m: float
+    workspace_m: float = 0.0
 
 
 def travel_m(a: Sequence[float], b: Sequence[float]) -> float:
@@ -182,13 +184,12 @@ class Envelope:
         `probe` names a series of nearby poses, each of which can reuse the room found for the last.
         """
         found: Breaches = {}
-        if limits := self.grant.arms.get(arm):
-            outside_m = box_depth(kinematics.tip(q), limits.workspace_m) - WORKSPACE_TOLERANCE_M
-            if outside_m > 0:
-                found["workspace:"] = outside_m
         room = self._rooms.get((arm, probe, margin_m))
-        if room is None or not self._still_clear(arm, q, world, room):
+        moved_m = travel_m(q, room.q) if room else math.inf
+        if room is None or not self._still_clear(arm, moved_m, world, room):
             self._rooms[arm, probe, margin_m] = self._measure(arm, q, world, margin_m, found)
+        elif moved_m >= room.workspace_m:
+            self._room_in_workspace(arm, q, found)
         return found
 
     def base_breaches(self, at: tuple[float, float, float], world: World) -> Breaches:
@@ -247,12 +248,22 @@ class Envelope:
 
     def _floor_shift_m(self, now: World, then: World) -> float:
         a, b = now.pose, then.pose
+        if a is b and now.sweep_m == then.sweep_m:
+            return 0.0
         turned = abs(math.remainder(a.heading - b.heading, math.tau))
         grown = self._doubt_m(now) - self._doubt_m(then)
         return math.hypot(a.x - b.x, a.y - b.y) + turned * self.radius_m + max(0.0, grown)
 
-    def _still_clear(self, arm: str, q: Sequence[float], world: World, room: _Room) -> bool:
-        moved_m = travel_m(q, room.q)
+    def _room_in_workspace(self, arm: str, q: Sequence[float], found: Breaches) -> float:
+        limits = self.grant.arms.get(arm)
+        if limits is None:
+            return math.inf
+        outside_m = box_depth(kinematics.tip(q), limits.workspace_m) - WORKSPACE_TOLERANCE_M
+        if outside_m > 0:
+            found["workspace:"] = outside_m
+        return -outside_m / _TIP_SHARE
+
+    def _still_clear(self, arm: str, moved_m: float, world: World, room: _Room) -> bool:
         if moved_m >= room.fixed_m:
             return False
         for name, other in world.arms.items():
@@ -263,6 +274,7 @@ class Envelope:
         return moved_m + self._floor_shift_m(world, room.world) < room.floor_m
 
     def _measure(self, arm: str, q: Sequence[float], world: World, margin_m: float, found: Breaches) -> _Room:
+        workspace_m = self._room_in_workspace(arm, q, found)
         capsules = self._capsules(arm, q)
         shape = _Shape(capsules, _SHARE)
         # The shoulder link only turns on the spot, and its capsule always overlaps what it stands on.
@@ -281,7 +293,7 @@ class Envelope:
             pose = world.pose
             carried = _Shape(_on_floor(capsules, pose.x, pose.y, pose.heading), (1.0,) * 6)
             floor_m = carried.room_from_boxes(self._floor_zones, margin_m + self._doubt_m(world), found)
-        return _Room(q, world, fixed_m, arms_m, floor_m)
+        return _Room(q, world, fixed_m, arms_m, floor_m, workspace_m)
 
 
 class Envelopes:

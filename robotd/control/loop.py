@@ -49,6 +49,7 @@ class Loop:
         self._local_stops: list[Stop] = []
         self._stops_closed = False
         self._closing_at_s: float | None = None
+        self._beat_due_s, self._beat_period_s = 0.0, min(0.025, tick.robot.config.watchdog_ms / 6000)
         self._late_ticks = 0
         self._lateness_s = 0.0
         self._lateness_counts = [0] * (len(m.LATENESS_BUCKETS_S) + 1)
@@ -100,7 +101,8 @@ class Loop:
         outputs = self._tick.step(state, inputs)
         for name, packet in outputs.packets.items():
             self._buses[name].write(packet)
-        self._beat()
+        if inputs.now_s >= self._beat_due_s or inputs.stops or self._published[1] != state.latch.epoch:
+            self._beat()
         self._unsent += outputs.results
         published_s, epoch = self._published
         if (
@@ -151,6 +153,10 @@ class Loop:
     def _beat(self) -> None:
         """Tell the guardian that the loop advances, and all that it would need to take over."""
         state = self._state
+        # Waking the guardian is a tenth of a tick's cost. Its deadline runs from the last beat, so
+        # fewer beats only make it strike sooner.
+        busy = state.enabling or state.latch.state != "enabled"
+        self._beat_due_s = 0.0 if busy else state.now_s + self._beat_period_s
         beat = {
             "cause": state.latch.cause,
             "pose": state.pose,

@@ -273,6 +273,8 @@ def _pack(frame: Frame) -> dict[str, bytes]:
         rows.setdefault(servo.bus, {})[servo.id] = registers.encode_command(*command)
     for bus, row in rows.items():
         result[bus] = packets.sync_write(registers.GOAL, row)
+    if not (frame.limp or frame.efforts):
+        return result
     for address, values in (
         (registers.TORQUE, dict.fromkeys(frame.limp, b"\x00")),
         (registers.EFFORT, {name: registers.word(effort) for name, effort in frame.efforts.items()}),
