@@ -23,6 +23,8 @@ def update(frame: Frame) -> None:
         return
     pose, ticks = state.pose, tuple([wheel.position for wheel in wheels])
     last_s, state.odometry_at_s = state.odometry_at_s, state.now_s
+    if ticks == pose.wheel_ticks and last_s == state.read_at_s and state.now_s - last_s < 0.1:
+        return  # parked, and watched all the while
     # Changing a servo's mode may shift what its encoder reports.
     if len(pose.wheel_ticks) != len(ticks) or (state.enabling and state.enabling.step != "survey"):
         state.pose = replace(pose, wheel_ticks=ticks)
