@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from robotd.control.state import Inputs
 from sim.rig import Variation
 from tests.stopping.rigs import (
+    EFFORT,
     ELBOW,
     GOAL,
     GRIPPER,
@@ -154,8 +155,10 @@ def test_a_goal_that_crosses_a_restart_carries_its_own_torque_limit(motor, goal_
     assert_holds(robot, but=[motor])
     goals = [write for write in writes(robot, began_s, motor, GOAL) if write["restarts"]]
     assert len(goals) == 1
-    assert goals[0]["torque_limit"] < 750
-    if motor == WHEEL:
+    assert goals[0]["torque_limit"] == goals[0]["registers"][EFFORT] < 1000
+    if motor != WHEEL:  # whose limit also covers the duty that its speed uses up
+        assert goals[0]["torque_limit"] < 750
+    else:
         assert not servo(robot, motor)["torque_on"], "in position mode, it would chase a meaningless goal"
     assert_recovers(robot)
 
