@@ -273,6 +273,16 @@ def test_the_gripper_may_be_a_millimetre_outside_its_box():
         assert Envelope(XLEROBOT, grant).arm_breaches("left", AHEAD, PARKED, "probe") == expected
 
 
+def test_no_remembered_room_reaches_past_the_workspace():
+    over = (0.1, *AHEAD[1:])
+    box = (0, kinematics.tip(over)[1] + 0.0015, 0, 1, 1, 1)
+    grant = Grant("g", arms={"left": ArmGrant(box, 1, 1)})
+    for step in range(1, 40):
+        envelope, world = Envelope(ROBOTS["so101"], grant), World({"left": AHEAD}, Pose())
+        assert envelope.arm_breaches("left", (0.1 - step * 0.005, *AHEAD[1:]), world, "probe") == {}
+        assert envelope.arm_breaches("left", over, world, "probe") == {"workspace:": approx(0.0005)}
+
+
 def test_only_a_keep_out_on_the_floor_needs_the_pose():
     box = (5, 5, 5, 6, 6, 6)
     assert [Envelope(XLEROBOT, grant_with(box, frame=f)).needs_pose for f in ("robot", "floor")] == [
