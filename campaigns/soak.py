@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import itertools
 import math
+import signal
 import statistics
 import sys
 import tempfile
@@ -161,6 +162,7 @@ def main() -> int:
     minutes = parser.parse_args().minutes
     if not 0 < minutes < math.inf:
         parser.error("--minutes must be more than 0")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the daemon is ended too
     with tempfile.TemporaryDirectory() as folder, running(Path(folder), local=capsule()) as daemon:
         return 0 if asyncio.run(_soak(daemon, minutes * 60)) else 1
 

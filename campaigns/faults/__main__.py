@@ -1,9 +1,11 @@
-"""`python -m campaigns.faults`: exits 1 if any injection was unsafe or a latency target was missed."""
+"""`python -m campaigns.faults`: exits 1 if an injection was unsafe or left undone, or a target missed."""
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -43,26 +45,31 @@ def main() -> int:
     order = schedule(given.only or list(KINDS), given.count, given.seed)
     results: dict[str, list[Verdict]] = defaultdict(list)
     done, false_starts, began_s, punctual = 0, 0, time.monotonic(), be_punctual()
-    while done < len(order):
-        with tempfile.TemporaryDirectory() as folder, staged(Path(folder), given.seed + done) as scene:
-            for name in order[done:]:
-                done, broken = done + 1, False
-                try:
-                    trial = run_trial(scene, KINDS[name].inject)
-                    verdict = trial.verdict
-                    false_starts += len(trial.false_starts)
-                    for why in trial.false_starts:
-                        print(f"{done} {name}: false start: {why}", file=sys.stderr)
-                except (SimError, RobotError, OSError) as error:
-                    verdict, broken = Verdict([f"the trial broke down: {error}"]), True
-                results[name].append(verdict)
-                for problem in verdict.problems:
-                    print(f"{done} {name}: UNSAFE: {problem}", file=sys.stderr)
-                if not done % 50:
-                    print(f"{done} of {len(order)} in {time.monotonic() - began_s:.0f} s", file=sys.stderr)
-                if broken:
-                    break
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):  # end the daemon, and report what there is
+        while done < len(order):
+            with tempfile.TemporaryDirectory() as folder, staged(Path(folder), given.seed + done) as scene:
+                for name in order[done:]:
+                    done, broken = done + 1, False
+                    try:
+                        trial = run_trial(scene, KINDS[name].inject)
+                        verdict = trial.verdict
+                        false_starts += len(trial.false_starts)
+                        for why in trial.false_starts:
+                            print(f"{done} {name}: false start: {why}", file=sys.stderr)
+                    except (SimError, RobotError, OSError) as error:
+                        verdict, broken = Verdict([f"the trial broke down: {error}"]), True
+                    results[name].append(verdict)
+                    for problem in verdict.problems:
+                        print(f"{done} {name}: UNSAFE: {problem}", file=sys.stderr)
+                    if not done % 50:
+                        print(
+                            f"{done} of {len(order)} in {time.monotonic() - began_s:.0f} s", file=sys.stderr
+                        )
+                    if broken:
+                        break
 
+    done = sum(map(len, results.values()))
     unsafe = sum(bool(one.problems) for verdicts in results.values() for one in verdicts)
     targets, met = report.targets(results)
     print(report.table(results), targets, sep="\n\n")
@@ -74,7 +81,7 @@ def main() -> int:
     if given.json:
         verdicts = {name: [dataclasses.asdict(one) for one in found] for name, found in results.items()}
         given.json.write_text(json.dumps({"version": 1, "seed": given.seed, "verdicts": verdicts}, indent=1))
-    return 0 if met and not unsafe else 1
+    return 0 if met and not unsafe and done == len(order) else 1
 
 
 if __name__ == "__main__":
