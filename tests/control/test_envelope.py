@@ -283,6 +283,13 @@ def test_no_remembered_room_reaches_past_the_workspace():
         assert envelope.arm_breaches("left", over, world, "probe") == {"workspace:": approx(0.0005)}
 
 
+def test_an_unchanged_pose_keeps_its_room_only_while_the_base_sweeps_no_further():
+    envelope = Envelope(XLEROBOT, grant_with((0.7, -1, 0, 1, 1, 1), frame="floor"))
+    for sweep_m, broken in ((0.0, False), (0.0, False), (0.5, True)):
+        found = envelope.arm_breaches("left", AHEAD, PARKED._replace(sweep_m=sweep_m), "probe")
+        assert bool(found) == broken
+
+
 def test_only_a_keep_out_on_the_floor_needs_the_pose():
     box = (5, 5, 5, 6, 6, 6)
     assert [Envelope(XLEROBOT, grant_with(box, frame=f)).needs_pose for f in ("robot", "floor")] == [
