@@ -94,6 +94,7 @@ class Scene:
         """Enabled, at rest, and sure of its pose."""
         self.daemon.recover(30)
         self.daemon.client.stop_motion()
+        wait_for("the base to rest", lambda: not self.daemon.client.state()["base"]["moving"])
         state, base = self.daemon.await_state("enabled"), self.sim.truth()["base"]
         self.pids, pose = state["processes"], state["pose"]
         if not pose["known"] or pose["uncertainty_m"] > 0.03 or _distance(pose, base) > 0.03:
