@@ -11,15 +11,19 @@ from pathlib import Path
 
 import msgspec
 
-from campaigns.bench import bus, loop, tick
+from campaigns.bench import bus, flight, loop, tick
 from campaigns.bench.peers import DEFAULT_ENVIRONMENT, Peers, start_peers
 from campaigns.bench.report import BenchError, Row, hardware, table
 from robotd.client import RobotError
 from sim.errors import SimError
 
-_ALONE: dict[str, Callable[[Path], list[Row]]] = {"loop": loop.measure_alone, "load": loop.measure_under_load}
+_ALONE: dict[str, Callable[[Path], list[Row]]] = {
+    "loop": loop.measure_alone,
+    "load": loop.measure_under_load,
+    "flight": flight.measure,
+}
 _BESIDE_PEERS: dict[str, Callable[[Path, Peers], list[Row]]] = {"bus": bus.measure, "tick": tick.measure}
-_SECTIONS = ("loop", "bus", "tick", "load")
+_SECTIONS = ("loop", "bus", "tick", "load", "flight")
 
 
 def _arguments() -> argparse.Namespace:
