@@ -30,6 +30,7 @@ class GatewayWiring:
     listen_fd: int  # the bound, listening HTTP socket
     lifeline_fd: int  # reads end-of-file once the guardian has ended or wants the gateway to
     guardian_pid: int
+    flight_fd: int  # the flight recorder's ring
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class ControlWiring:
     cause: dict[str, str] | None  # start stopped, for this reason
     pose: dict[str, Any]  # the last known `Pose`
     pose_slack_ticks: int  # how far a wheel may have turned since, with the pose still good
+    flight_fd: int
 
 
 def stop_message(code: str, detail: str, request_id: int = 0) -> bytes:

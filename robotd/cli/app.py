@@ -10,6 +10,7 @@ import typer
 from robotd import __version__
 from robotd.cli import local, remote
 from robotd.cli.output import BAD_SETUP, UsageError, complain, report_failure
+from robotd.cli.replay import replay
 from robotd.cli.stop import stop as stop_robot
 from robotd.cli.target import Options, simulator_state_dir
 from robotd.client import Client
@@ -208,6 +209,9 @@ def check(config: Config, as_json: AsJson = False) -> None:
 def halt(config: Config) -> None:
     """Write the stop to the buses when no daemon runs."""
     raise typer.Exit(local.guarded(lambda: local.halt(config)))
+
+
+app.command(rich_help_panel=_RUN)(replay)
 
 
 @app.command(rich_help_panel=_RUN)

@@ -11,7 +11,7 @@ import msgspec
 
 from robotd.bus import registers
 from robotd.bus.wire import Bus, read_feedback, read_registers
-from robotd.control import hold, view
+from robotd.control import hold, ring, view
 from robotd.control import messages as m
 from robotd.control.state import Inputs, Outputs, State, Stop
 from robotd.control.tick import Tick
@@ -41,6 +41,7 @@ class Loop:
         self._waiting = select.poll()
         for channel in (self._link, self._stops, self._guardian):
             self._waiting.register(channel, select.POLLIN)
+        self._flight = ring.Writer(wiring.flight_fd, state)
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode_intent = msgspec.msgpack.Decoder(m.Intent).decode
         self._unsent: deque[m.Result] = deque(maxlen=1024)
@@ -98,11 +99,16 @@ class Loop:
 
     def _step(self, inputs: Inputs) -> Outputs:
         state = self._state
-        outputs = self._tick.step(state, inputs)
+        try:
+            outputs = self._tick.step(state, inputs)
+        except Exception:
+            self._flight.record(state, inputs, None)
+            raise
         for name, packet in outputs.packets.items():
             self._buses[name].write(packet)
         if inputs.now_s >= self._beat_due_s or inputs.stops or self._published[1] != state.latch.epoch:
             self._beat()
+        self._flight.record(state, inputs, outputs)
         self._unsent += outputs.results
         published_s, epoch = self._published
         if (

@@ -21,6 +21,7 @@ from robotd.control.messages import Disable, Snapshot
 from robotd.doors.exchange import Services
 from robotd.doors.http import HttpDoor
 from robotd.errors import SetupError
+from robotd.gateway.flight import FlightKeeper
 from robotd.gateway.journal import Journal, Narrator
 from robotd.gateway.link import Link
 from robotd.gateway.panel import Panel
@@ -35,6 +36,7 @@ _SURVEY_S = 3.0
 _SETTLE_S = 1.5
 _LAST_SAVE_S = 1.0
 _LAST_REPLIES_S = 0.2
+_LAST_RECORDING_S = 1.5
 
 _LEAVING = Cause("daemon.stopping", "robotd is shutting down.")
 _ORPHANED = Cause("guardian.lost", "The guardian process ended without warning. Check the robot, then reset.")
@@ -50,7 +52,9 @@ def run(wiring: GatewayWiring) -> NoReturn:
     status = 0
     try:
         config = msgspec.msgpack.decode(read_all(wiring.config_fd), type=Config)
+        flight = FlightKeeper(wiring.flight_fd, wiring.config_fd)
         asyncio.new_event_loop().run_until_complete(_serve(wiring, config))
+        flight.finish(_LAST_RECORDING_S)
     except Exception:
         _log.exception("The gateway failed. Control stops the robot without it.")
         status = 1

@@ -83,6 +83,7 @@ class Supervisor:
         self._control_link, self._gateway_link = _pair()
         self._stops_in, self._stops_out = _pair()
         self._lifeline_in, self._lifeline_out = os.pipe()
+        self._flight_fd = os.memfd_create("robotd-flight")
         self._beat: dict[str, Any] = {"cause": plan.cause, "pose": plan.pose, "wheels": [], "lost": []}
         self._slack_ticks = _SAVED_SLACK_TICKS
         self._quick_deaths = 0
@@ -224,10 +225,11 @@ class Supervisor:
             cause=self._beat["cause"],
             pose=self._beat["pose"],
             pose_slack_ticks=self._slack_ticks,
+            flight_fd=self._flight_fd,
         )
         with theirs:
             fds = (given.config_fd, given.link_fd, given.stop_fd, given.guardian_fd, *self._ports.values())
-            self._control = _Child("robotd.control", given, fds)
+            self._control = _Child("robotd.control", given, (*fds, given.flight_fd))
         self._beat |= {"lost": [], "wheels": [], "gateway": (0, 0.0)}
         self._quiet_s, self._deadline_s, self._closed = 0.0, _START_S, False
 
@@ -239,9 +241,10 @@ class Supervisor:
             listen_fd=self._listener.fileno(),
             lifeline_fd=self._lifeline_in,
             guardian_pid=os.getpid(),
+            flight_fd=self._flight_fd,
         )
         fds = (given.config_fd, given.link_fd, given.stop_fd, given.listen_fd, given.lifeline_fd)
-        self._gateway = _Child("robotd.gateway", given, fds)
+        self._gateway = _Child("robotd.gateway", given, (*fds, given.flight_fd))
 
     def _shut_down(self) -> None:
         """Control holds the robot and leaves, still under the watchdog; then the stop is checked here."""
