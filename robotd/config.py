@@ -16,6 +16,8 @@ from robotd.body.description import Description, load_description
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
 
+TRAIL_CAP_MIB = 256
+
 _Place = Annotated[float, Meta(ge=-1e4, le=1e4)]  # A choice: no floor is 10 km across.
 _HOST_NAME = r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?"
 
@@ -39,6 +41,8 @@ class Config(Struct, frozen=True):
     floors: Floors
     allowed_hosts: tuple[str, ...]
     warnings: tuple[str, ...]
+    trail_cap_mib: int = TRAIL_CAP_MIB
+    tls: tuple[str, str] | None = None  # the certificate, then the key
 
 
 class _Wiring(Struct):
@@ -57,6 +61,9 @@ class _File(_Wiring):
     start_pose: tuple[_Place, _Place, _Place] | None = None
     rate_hz: Annotated[int, Meta(ge=50, le=100)] = 100
     watchdog_ms: Annotated[int, Meta(ge=50, le=500)] = 150
+    trail_cap_mib: Annotated[int, Meta(ge=1, le=1 << 20)] = TRAIL_CAP_MIB
+    tls_certificate: str | None = None
+    tls_key: str | None = None
     body: dict[str, Any] = {}
     floors: dict[str, float] = {}
 
@@ -94,6 +101,12 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     grant = load_grant(grant_path)
     local_grant = None if file.local_grant is None else load_grant(locate("local_grant", file.local_grant))
 
+    tls = None
+    if file.tls_certificate is not None and file.tls_key is not None:
+        tls = str(locate("tls_certificate", file.tls_certificate)), str(locate("tls_key", file.tls_key))
+    elif (file.tls_certificate, file.tls_key) != (None, None):
+        raise SetupError(f"{label}: TLS needs both `tls_certificate` and `tls_key`. Add the other.")
+
     warnings = calibration_warnings(calibration, robot) + _grant_warnings(grant, robot)
     if local_grant:
         warnings += _grant_warnings(local_grant, robot)
@@ -116,6 +129,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         floors=floors,
         allowed_hosts=tuple(_allowed_host(text, label) for text in file.allowed_hosts),
         warnings=tuple(dict.fromkeys(warnings)),
+        trail_cap_mib=file.trail_cap_mib,
+        tls=tls,
     )
 
 

@@ -11,6 +11,7 @@ from robotd.authority.grant import Grant, intersect
 from robotd.errors import SetupError
 from robotd.files import write_atomic
 
+OPERATOR = "operator"
 OPERATOR_TOKEN_FILE = "operator.token"
 # The length keeps a truncated or emptied file from becoming a guessable token.
 _TOKEN = re.compile(r"[!-~]{16,4096}")
@@ -41,8 +42,12 @@ class Identities:
 
     def __init__(self, operator_token: str | None, ceiling: Grant, local_grant: Grant | None) -> None:
         self._operator_token = operator_token.encode() if operator_token else None
-        self._operator = Caller("operator", ceiling, operator=True)
+        self.operator = Caller(OPERATOR, ceiling, operator=True)
         self._local = Caller("local", intersect(local_grant, ceiling)) if local_grant else None
+
+    def is_operator(self, token: str) -> bool:
+        known = self._operator_token
+        return known is not None and hmac.compare_digest(token.encode(errors="replace"), known)
 
     def identify(self, token: str | None, not_local: str | None) -> Caller:
         """`not_local` says why the request is not from this machine, or is None if it is.
@@ -50,9 +55,8 @@ class Identities:
         A token that was offered decides alone: a bad one never falls back to the local grant.
         """
         if token is not None:
-            offered = token.encode(errors="replace")
-            if self._operator_token and hmac.compare_digest(offered, self._operator_token):
-                return self._operator
+            if self.is_operator(token):
+                return self.operator
             raise Unidentified(
                 "token.invalid",
                 "This robot does not know that token. Send one of its own as `Authorization: Bearer TOKEN`.",

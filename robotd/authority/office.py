@@ -13,6 +13,7 @@ from robotd.authority.clock import Clocks
 from robotd.authority.grant import Grant
 from robotd.authority.identity import OPERATOR_TOKEN_FILE, Caller, Identities, Unidentified
 from robotd.authority.leases import Leases
+from robotd.authority.listeners import Listeners
 from robotd.authority.proofs import Proofs, Signed
 from robotd.authority.records import TokenChange
 from robotd.authority.signing import Signer
@@ -25,7 +26,7 @@ TICK_S = 0.1
 
 
 class Authority:
-    """Both grants have been through `canonical`, which resolves skill aliases. Raises SetupError."""
+    """Both grants have been through `canonical`, which resolves skill aliases."""
 
     def __init__(
         self,
@@ -43,6 +44,7 @@ class Authority:
         self._grants = ceiling, local_grant
         self._identities = Identities(operator_token, *self._grants)
         self._rotating = asyncio.Lock()
+        self.rotations = Listeners[str]()
         signer = Signer(key)
         self.robot = signer.robot
         self.store = Store(state_dir)
@@ -64,6 +66,16 @@ class Authority:
         self.proofs.check(caller.id, token or "", holder, signed)
         return caller
 
+    def knows(self, token: str) -> bool:
+        """Whether it is in force. Costs no signature check, so a flood of forgeries can be limited first."""
+        return self._identities.is_operator(token) or self.tokens.knows(token)
+
+    def confirm(self, caller: Caller) -> None:
+        """Raises Refusal if the caller's token has ended since it was identified."""
+        if caller.operator and caller is not self._identities.operator:
+            raise Refusal("token.revoked", f"The operator's token was replaced. See {OPERATOR_TOKEN_FILE}.")
+        self.tokens.lineage(caller)
+
     async def rotate_operator(self) -> str:
         """Replace the operator's token and give the new one. Issued tokens stay. Raises Refusal."""
         # Shielded, or a hang-up could leave one token in the file and another in force.
@@ -83,6 +95,8 @@ class Authority:
                     "Mend the state folder and try again.",
                 ) from None
             self._identities = Identities(token, *self._grants)
+            self.rotations.tell(token)
+            self.leases.release(self._identities.operator.id)
         return token
 
     def halted(self, code: str, detail: str) -> None:

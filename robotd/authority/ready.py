@@ -1,5 +1,6 @@
 """The grants that come with robotd."""
 
+from functools import cache
 from pathlib import Path
 
 from robotd.authority.grant import Grant, load_grant
@@ -10,6 +11,7 @@ READY_FOLDER = Path(__file__).with_name("grants")
 READY_GRANTS = ("observer", "tabletop", "household")
 
 
+@cache
 def ready_grant(name: str) -> Grant:
     """Never reads a file of the caller's choosing, so a name from the network is safe. Raises SetupError."""
     if name not in READY_GRANTS:

@@ -37,7 +37,6 @@ class Store:
     """`failure` says why nothing can be saved now, and `warning` what was lost before this start."""
 
     def __init__(self, state_dir: Path) -> None:
-        """Raises SetupError for a file from a newer robotd."""
         self._file = _File(state_dir / STORE_FILE)
         self.failure: str | None = None
         self.warning: str | None = None
@@ -48,6 +47,9 @@ class Store:
             except _Damaged as damage:
                 self._file.set_aside()
                 self.warning = f"{self._file.path} {damage}. Every token is void; issue new ones."
+        except SetupError as error:
+            self._unread = True
+            self.failure, self.warning = f"{STORE_FILE} is from a newer robotd", str(error)
         except (OSError, sqlite3.Error) as error:
             # The file may be sound, so it is left alone.
             self._unread = True

@@ -63,6 +63,7 @@ class Tokens:
         records.sort(key=lambda record: record.deadline_s)
         self._live = {record.id: record for record in records if not record.ended}
         self._ended = {record.id: record for record in records if record.ended}
+        self._digests = {record.sha256 for record in self._live.values()}
         self._verified: dict[str, str] = {}
         self._grants: dict[str, Grant] = {}
         self._date_lead_s = self._next_end_s = self._marked_s = -math.inf
@@ -71,10 +72,13 @@ class Tokens:
                 record.not_before = seen if record.not_before is None else max(seen, record.not_before)
             self._save(*self._live.values())
 
+    def knows(self, token: str) -> bool:
+        return _digest(token) in self._digests
+
     def identify(self, token: str) -> tuple[Caller, str | None]:
         """The caller, and the thumbprint of the key that it must prove. Raises Unidentified."""
         self._expire()
-        digest = hashlib.sha256(token.encode(errors="replace")).hexdigest()
+        digest = _digest(token)
         record = self._live.get(self._verified.get(digest, "")) or self._verify(token, digest)
         if self._held(record):
             raise Unidentified(
@@ -158,7 +162,7 @@ class Tokens:
             holder=holder,
             grant_name=asked.name,
             capsule=msgspec.Raw(msgspec.json.encode(capsule)),
-            sha256=hashlib.sha256(token.encode()).hexdigest(),
+            sha256=_digest(token),
             issued_at=wall_s,
             expires_at=wall_s + life_s,
             deadline_s=deadline_s,
@@ -168,17 +172,22 @@ class Tokens:
         except SetupError as error:
             raise Refusal("token.too_large", f"No token was issued: {error}") from None
         self._live[id] = record
+        self._digests.add(record.sha256)
         self._next_end_s = min(self._next_end_s, deadline_s)
         ticket = self._save(record)
         self.listeners.tell(TokenChange("issued", self._info(record), by.id))
         try:
             await self._store.saved(ticket)
         except BaseException:
-            # Nobody will ever hold it.
-            self._end([record], "revoked", None)
+            self.take_back(id)
             raise
         cut = {"grant": _reach(effective) != _reach(asked), "ttl_s": deadline_s < now_s + ttl_s}
         return Issued(id, token, round(life_s, 3), tuple(name for name in cut if cut[name]))
+
+    def take_back(self, id: str) -> None:
+        """End a token that was never handed over."""
+        if id in self._live:
+            self._end([self._live[id]], "revoked", None)
 
     def _check_issuer(self, by: Caller, parent: Record | None, rank: Rank) -> None:
         if parent is None:
@@ -263,6 +272,7 @@ class Tokens:
         for record in ended:
             record.ended, record.deadline_s = ending, min(record.deadline_s, self._clock.now())
             self._ended[record.id] = self._live.pop(record.id)
+            self._digests.discard(record.sha256)
             self._verified.pop(record.sha256, None)
             self._grants.pop(record.id, None)
         if ended:
@@ -342,6 +352,10 @@ class Tokens:
             grant_name=record.grant_name,
             grant=msgspec.json.decode(record.capsule),
         )
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
 def _reach(grant: Grant) -> Grant:

@@ -1,20 +1,18 @@
 """The command line's grammar. Each command's work is in another module, imported when it runs."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
 from robotd import __version__
-from robotd.cli import local, remote
+from robotd.cli import credentials, lending, local, remote, trail
+from robotd.cli.grammar import AsJson, Config, ask, remotely
 from robotd.cli.output import BAD_SETUP, UsageError, complain, report_failure
 from robotd.cli.replay import replay
 from robotd.cli.stop import stop as stop_robot
 from robotd.cli.target import Options, simulator_state_dir
-from robotd.client import Client
-from robotd.client.results import Json
 
 app = typer.Typer(
     help="Hand a real robot to software you do not fully trust.",
@@ -26,35 +24,13 @@ app = typer.Typer(
 )
 
 _OPERATE, _RUN = "Talk to a running daemon", "Run a robot or the simulator"
-_WHERE = "Which daemon"
+_LEND = "Lend it, and check what it did"
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
-Url = Annotated[
-    str | None,
-    typer.Option(
-        "--url", envvar="ROBOTD_URL", help="Its address, else the config's.", rich_help_panel=_WHERE
-    ),
-]
-# `readable=False` leaves an unreadable file to the command, so that it cannot get in the way of a stop.
-TokenFile = Annotated[
-    Path | None,
-    typer.Option(readable=False, help="A file with a token; or set ROBOTD_TOKEN.", rich_help_panel=_WHERE),
-]
-StateDir = Annotated[
-    Path | None,
-    typer.Option(readable=False, help="The folder with its operator.token.", rich_help_panel=_WHERE),
-]
-ItsConfig = Annotated[
-    Path | None,
-    typer.Option("--config", "-c", readable=False, help="Its robotd.toml.", rich_help_panel=_WHERE),
-]
-Config = Annotated[Path, typer.Option("--config", "-c", readable=False, help="The robot's robotd.toml.")]
-
-
-def _ask(
-    options: Options, as_json: bool, ask: Callable[[Client], Json], show: Callable[[Json], None]
-) -> NoReturn:
-    raise typer.Exit(remote.run(options, as_json, ask, show))
+app.add_typer(lending.token, name="token", rich_help_panel=_LEND)
+app.add_typer(lending.approval, name="approval", rich_help_panel=_LEND)
+app.add_typer(credentials.grant, name="grant", rich_help_panel=_LEND)
+app.add_typer(credentials.tls, name="tls", rich_help_panel=_LEND)
+app.add_typer(trail.app, name="trail", rich_help_panel=_LEND)
 
 
 def invoke(arguments: list[str]) -> None:
@@ -87,18 +63,14 @@ def _root(
     pass
 
 
-# fmt: off
 # A slip of the fingers must not get in the way of a stop.
 @app.command(
     rich_help_panel=_OPERATE, context_settings={"ignore_unknown_options": True, "allow_extra_args": True}
 )
-def stop(
-    context: typer.Context,
-    as_json: AsJson = False, url: Url = None, token_file: TokenFile = None, state_dir: StateDir = None,
-    config: ItsConfig = None,
-) -> None:
+@remotely
+def stop(options: Options, context: typer.Context, as_json: AsJson = False) -> None:
     """Stop the robot now. Needs no token."""
-    code = stop_robot(Options(url, token_file, state_dir, config), as_json)
+    code = stop_robot(options, as_json)
     if context.args:
         complain(f"Unknown, so ignored: {' '.join(context.args)}. Check that the right robot stopped.")
         code = code or BAD_SETUP
@@ -106,81 +78,71 @@ def stop(
 
 
 @app.command(rich_help_panel=_OPERATE)
-def status(
-    as_json: AsJson = False, url: Url = None, token_file: TokenFile = None, state_dir: StateDir = None,
-    config: ItsConfig = None,
-) -> None:
+@remotely
+def status(options: Options, as_json: AsJson = False) -> None:
     """Show the state, arms, base and servo health."""
     from robotd.cli.tables import show_status
 
-    _ask(Options(url, token_file, state_dir, config), as_json, remote.gather_status, show_status)
+    ask(options, as_json, remote.gather_status, show_status)
 
 
 @app.command(rich_help_panel=_OPERATE)
-def reset(
-    as_json: AsJson = False, url: Url = None, token_file: TokenFile = None, state_dir: StateDir = None,
-    config: ItsConfig = None,
-) -> None:
+@remotely
+def reset(options: Options, as_json: AsJson = False) -> None:
     """Clear a stop, leaving the robot disabled."""
-    options = Options(url, token_file, state_dir, config)
-    _ask(options, as_json, lambda robot: {"state": robot.reset()}, remote.show_state)
+    ask(options, as_json, lambda robot: {"state": robot.reset()}, remote.show_state)
 
 
 @app.command(rich_help_panel=_OPERATE)
-def enable(
-    as_json: AsJson = False, url: Url = None, token_file: TokenFile = None, state_dir: StateDir = None,
-    config: ItsConfig = None,
-) -> None:
+@remotely
+def enable(options: Options, as_json: AsJson = False) -> None:
     """Check the servos and let callers move the robot."""
-    options = Options(url, token_file, state_dir, config)
-    _ask(options, as_json, lambda robot: {"state": robot.enable()}, remote.show_state)
+    ask(options, as_json, lambda robot: {"state": robot.enable()}, remote.show_state)
 
 
 @app.command(rich_help_panel=_OPERATE)
+@remotely
 def disable(
+    options: Options,
     release: Annotated[bool, typer.Option("--release", help="Let the arms go limp. Support them.")] = False,
-    as_json: AsJson = False, url: Url = None, token_file: TokenFile = None, state_dir: StateDir = None,
-    config: ItsConfig = None,
+    as_json: AsJson = False,
 ) -> None:
     """End all motion. The arms keep holding."""
-    options = Options(url, token_file, state_dir, config)
-    _ask(options, as_json, lambda robot: {"state": robot.disable(release)}, remote.show_state)
+    ask(options, as_json, lambda robot: {"state": robot.disable(release)}, remote.show_state)
 
 
 # Unknown options are let through so that a negative number is read as one.
 @app.command(rich_help_panel=_OPERATE, context_settings={"ignore_unknown_options": True})
+@remotely
 def pose(
+    options: Options,
     x: Annotated[float, typer.Argument(help="Metres, in the floor frame.")],
     y: Annotated[float, typer.Argument(help="Metres, in the floor frame.")],
     heading: Annotated[float, typer.Argument(help="Radians anticlockwise from +x.")],
-    as_json: AsJson = False, url: Url = None, token_file: TokenFile = None, state_dir: StateDir = None,
-    config: ItsConfig = None,
+    as_json: AsJson = False,
 ) -> None:
     """Tell the robot where it stands."""
-    options = Options(url, token_file, state_dir, config)
-    _ask(options, as_json, lambda robot: robot.set_pose(x, y, heading), remote.show_pose)
+    ask(options, as_json, lambda robot: robot.set_pose(x, y, heading), remote.show_pose)
 
 
 @app.command(rich_help_panel=_OPERATE)
-def skills(
-    as_json: AsJson = False, url: Url = None, token_file: TokenFile = None, state_dir: StateDir = None,
-    config: ItsConfig = None,
-) -> None:
+@remotely
+def skills(options: Options, as_json: AsJson = False) -> None:
     """List the skills that you may call."""
     from robotd.cli.tables import show_skills
 
-    options = Options(url, token_file, state_dir, config)
-    _ask(options, as_json, lambda robot: {"skills": robot.skills()}, show_skills)
+    ask(options, as_json, lambda robot: {"skills": robot.skills()}, show_skills)
 
 
 @app.command(rich_help_panel=_OPERATE)
+@remotely
 def call(
+    options: Options,
     skill: Annotated[str, typer.Argument(help="One of `robotd skills`.")],
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="NAME=VALUE", help="As x=0.2 or joints.wrist_roll=9.")
     ] = None,
-    as_json: AsJson = False, url: Url = None, token_file: TokenFile = None, state_dir: StateDir = None,
-    config: ItsConfig = None,
+    as_json: AsJson = False,
 ) -> None:
     """Call a skill: call move_arm x=0.25 y=0.1 z=0.15"""
     try:
@@ -188,9 +150,7 @@ def call(
     except UsageError as error:
         report_failure("usage", str(error), as_json)
         raise typer.Exit(BAD_SETUP) from None
-    options = Options(url, token_file, state_dir, config)
-    _ask(options, as_json, lambda robot: robot.call(skill, **given), remote.show_call)
-# fmt: on
+    ask(options, as_json, lambda robot: robot.call(skill, **given), remote.show_call)
 
 
 @app.command(rich_help_panel=_RUN)

@@ -3,9 +3,13 @@
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from robotd.cli.output import BAD_SETUP, FAILED, complain, report_failure, say, say_json
 from robotd.errors import SetupError
+
+if TYPE_CHECKING:
+    from robotd.config import Config
 
 
 def guarded(command: Callable[[], int], as_json: bool = False) -> int:
@@ -20,11 +24,22 @@ def guarded(command: Callable[[], int], as_json: bool = False) -> int:
         return BAD_SETUP
 
 
-def check(path: Path, as_json: bool) -> int:
+def _load(path: Path) -> "Config":
+    """The config, once its TLS files are known to work: the gateway would otherwise fail at every start."""
     from robotd.config import load_config
-    from robotd.skills.catalogue import REGISTRY
 
     config = load_config(path)
+    if config.tls:
+        from robotd.authority.tls import server_context
+
+        server_context(Path(config.tls[0]), Path(config.tls[1]))
+    return config
+
+
+def check(path: Path, as_json: bool) -> int:
+    from robotd.skills.catalogue import REGISTRY
+
+    config = _load(path)
     warnings = [*config.warnings, *REGISTRY.warnings(config.grant, config.local_grant)]
     robot = config.description
     if as_json:
@@ -39,10 +54,9 @@ def check(path: Path, as_json: bool) -> int:
 
 
 def run(path: Path) -> int:
-    from robotd.config import load_config
     from robotd.guardian import launch
 
-    launch.run(load_config(path))
+    launch.run(_load(path))
 
 
 def halt(path: Path) -> int:

@@ -12,6 +12,7 @@ from robotd.client.results import Json
 
 _LINE_CHARS = 80
 _HOW_TO_IDENTIFY = "This command takes it from --config, --state-dir, --token-file or ROBOTD_TOKEN."
+_UNIDENTIFIED = ("token.missing", "token.invalid", "operator.required")
 _STATES = {
     "enabled": "The robot is enabled: callers may move it.",
     "disabled": "The robot is disabled. `robotd enable` lets callers move it.",
@@ -27,7 +28,7 @@ def run(options: Options, as_json: bool, ask: Callable[[Client], Json], show: Ca
         report_failure("usage", str(error), as_json)
         return BAD_SETUP
     except RobotError as error:
-        hint = f" {_HOW_TO_IDENTIFY}" if isinstance(error, NotAllowed) else ""
+        hint = f" {_HOW_TO_IDENTIFY}" if error.code in _UNIDENTIFIED else ""
         report_failure(error.code, error.detail + hint, as_json)
         return BAD_SETUP if isinstance(error, BadRequest | NotFound) else FAILED
     if as_json:
@@ -50,7 +51,7 @@ def show_call(reply: Json) -> None:
     code = f" ({reply['code']})" if reply.get("code") else ""
     if "outcome" in reply:
         say(f"{reply['outcome']}{code}: {reply.get('detail', '')}")
-        for extra in ("grip", "job"):
+        for extra in ("grip", "job", "needs_approval"):
             if extra in reply:
                 say(f"{extra}: {reply[extra]}")
     elif "error" in reply:
@@ -101,7 +102,7 @@ def gather_status(client: Client) -> Json:
     try:
         return client.state()
     except NotAllowed as error:
-        if error.code == "token.invalid":
+        if error.status == 401 and error.code != "token.missing":
             raise
         identified = error.status == 403
     health = client.health()

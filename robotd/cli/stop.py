@@ -1,7 +1,9 @@
-"""`robotd stop`. It reads no token, and a broken config does not keep it from trying."""
+"""`robotd stop`. It reads no token, and no broken config or wrong certificate keeps it from trying."""
+
+from contextlib import suppress
 
 from robotd.cli.output import FAILED, UsageError, complain, report_failure, say, say_json
-from robotd.cli.target import Options, connect, find_url
+from robotd.cli.target import Options, connect, find_pin, find_url
 from robotd.client import DEFAULT_URL, Client, RobotError
 
 _ANSWER_S = 3.0
@@ -17,14 +19,40 @@ def stop(options: Options, as_json: bool) -> int:
         complain(f"{error} Trying {DEFAULT_URL} instead.")
         url = DEFAULT_URL
     try:
-        with Client(url, timeout_s=_ANSWER_S) as client:
-            state = client.estop()
+        url = _send(url, find_pin(options, url))
     except RobotError as error:
         advice = "The stop is NOT confirmed: cut the power, or use `robotd halt --config FILE` on the robot."
         report_failure(error.code, f"{error.detail} {advice}", as_json)
         return FAILED
     if as_json:
-        say_json({"state": state})
+        say_json({"state": "stopped"})
     else:
-        say(f"The robot at {url} is {state}. To go on: `robotd reset`, then `robotd enable`.")
+        say(f"The robot at {url} is stopped. To go on: `robotd reset`, then `robotd enable`.")
     return 0
+
+
+def _send(url: str, pin: str | None) -> str:
+    """The address that answered. A daemon may have started before TLS was put in its config, or taken out."""
+    try:
+        return _estop(url, pin)
+    except RobotError as error:
+        if error.code in ("client.tls", "client.disconnected"):
+            scheme, _, rest = url.partition("://")
+            with suppress(RobotError):
+                return _estop(f"{'http' if scheme == 'https' else 'https'}://{rest}", pin)
+        raise
+
+
+def _estop(url: str, pin: str | None) -> str:
+    try:
+        client = Client(url, fingerprint=pin, timeout_s=_ANSWER_S)
+    except ValueError:
+        client = Client(url, timeout_s=_ANSWER_S)
+    with client:
+        try:
+            client.estop()
+        except RobotError as error:
+            if error.code != "stop.unverified" or pin:
+                raise
+            complain("No fingerprint was given, so nothing proves that it was the robot that answered.")
+    return url

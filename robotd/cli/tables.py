@@ -49,6 +49,9 @@ def _summary(status: Json) -> list[tuple[str, str, str]]:
         )
     if status.get("saving_failure"):
         rows.append(("Disk", f"the state cannot be saved: {status['saving_failure']}", "red"))
+    for key, what in (("trail_failure", "the trail"), ("authority_failure", "tokens and budgets")):
+        if failure := status.get("records", {}).get(key):
+            rows.append(("Disk", f"{what} cannot be written: {failure}", "red"))
     if status["state"] in _NEXT:
         rows.append(("Next", _NEXT["problem" if problem and not cause else status["state"]], ""))
     if busy := status.get("busy"):

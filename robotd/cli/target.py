@@ -1,5 +1,7 @@
 """Which daemon a command talks to, and with what token."""
 
+import base64
+import hashlib
 import ipaddress
 import json
 import os
@@ -31,16 +33,21 @@ class Options:
     token_file: Path | None = None
     state_dir: Path | None = None
     config: Path | None = None
+    fingerprint: str | None = None
+    key_file: Path | None = None
 
     @classmethod
     def from_environment(cls) -> Self:
-        return cls(url=os.environ.get("ROBOTD_URL") or None)
+        return cls(
+            os.environ.get("ROBOTD_URL") or None, fingerprint=os.environ.get("ROBOTD_FINGERPRINT") or None
+        )
 
 
 @dataclass(frozen=True)
 class _Daemon:
     url: str
     state_dir: Path
+    certificate: Path | None = None
 
 
 def simulator_state_dir() -> Path:
@@ -57,9 +64,23 @@ def find_url(options: Options) -> str:
     return next(_usual_daemons(), _Daemon(DEFAULT_URL, Path())).url
 
 
-def connect(url: str, token: str | None) -> Client:
+def find_pin(options: Options, url: str) -> str | None:
+    """The one given, or else that of the certificate in the config which describes this daemon."""
+    if options.fingerprint or not url.startswith("https://"):
+        return options.fingerprint
+    with suppress(UsageError, ValueError):
+        daemons = [_read_config(options.config)] if options.config else _usual_daemons()
+        for daemon in daemons:
+            same = daemon.url == url or (_is_loopback(url) and _port(daemon.url) == _port(url))
+            if daemon.certificate and (options.config or same):
+                pem = _read(daemon.certificate, "certificate").partition("BEGIN CERTIFICATE-----")[2]
+                return hashlib.sha256(base64.b64decode(pem.partition("-----")[0])).hexdigest()
+    return None
+
+
+def connect(url: str, token: str | None, pin: str | None = None, key: bytes | None = None) -> Client:
     try:
-        return Client(url, token)
+        return Client(url, token, fingerprint=pin, key=key)
     except ValueError as error:
         raise UsageError(str(error)) from None
 
@@ -67,15 +88,17 @@ def connect(url: str, token: str | None) -> Client:
 def with_client(options: Options, action: Callable[[Client], T]) -> T:
     """A token found by looking may be another daemon's. A 401 means nothing ran, so the next is tried."""
     url = find_url(options)
+    pin = find_pin(options, url)
+    key = _read(options.key_file, "key file").encode() if options.key_file else None
     *guesses, last = _tokens(options, url)
     for token in guesses:
         try:
-            with connect(url, token) as client:
+            with connect(url, token, pin, key) as client:
                 return action(client)
         except NotAllowed as error:
             if error.status != 401:
                 raise
-    with connect(url, last) as client:
+    with connect(url, last, pin, key) as client:
         return action(client)
 
 
@@ -113,7 +136,11 @@ def _read_config(path: Path) -> _Daemon:
     host, _, port = listen.strip().rpartition(":")
     host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
     state_dir = os.path.expanduser(_setting(text, "state_dir", path) or "state")  # noqa: PTH111
-    return _Daemon(f"http://{host}:{port}", path.parent / state_dir)
+    certificate = None
+    with suppress(UsageError):
+        if named := _setting(text, "tls_certificate", path):
+            certificate = path.parent / os.path.expanduser(named)  # noqa: PTH111
+    return _Daemon(f"http{'s' * bool(certificate)}://{host}:{port}", path.parent / state_dir, certificate)
 
 
 def _setting(text: str, key: str, path: Path) -> str | None:
@@ -136,10 +163,10 @@ def _read_token(path: Path) -> str:
 
 
 def _read(path: Path, what: str) -> str:
-    """A pipe will do for a token. A config that is one would hang `robotd stop`."""
+    """A pipe will do for a secret. A config or certificate that is one would hang `robotd stop`."""
     try:
-        if what == "config" and not stat.S_ISREG(path.stat().st_mode):
-            raise UsageError(f"config {path} is not an ordinary file. Name robotd.toml itself.")
+        if what in ("config", "certificate") and not stat.S_ISREG(path.stat().st_mode):
+            raise UsageError(f"{what} {path} is not an ordinary file. Name the file itself.")
         with path.open("rb") as file:
             data = file.read(_MAX_FILE_BYTES)
     except (OSError, ValueError) as error:
@@ -149,7 +176,7 @@ def _read(path: Path, what: str) -> str:
 
 
 def _port(url: str) -> str:
-    return url.removeprefix("http://").partition("/")[0].rpartition(":")[2]
+    return url.split("://")[-1].partition("/")[0].rpartition(":")[2]
 
 
 def _is_loopback(url: str) -> bool:

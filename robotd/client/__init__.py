@@ -17,7 +17,8 @@ from robotd.client.errors import (
     TooFast,
     Unreachable,
 )
-from robotd.client.results import ArmPose, BasePose, Clamp, Health, Joints, Result
+from robotd.client.lease import Lease
+from robotd.client.results import ArmPose, BasePose, Clamp, Health, Issued, Joints, Result
 
 __all__ = [
     "DEFAULT_URL",
@@ -28,8 +29,10 @@ __all__ = [
     "Client",
     "Conflict",
     "Health",
+    "Issued",
     "Job",
     "Joints",
+    "Lease",
     "NoReading",
     "NotAllowed",
     "NotFound",

@@ -6,7 +6,8 @@ from typing import Any, Self
 from urllib.parse import quote
 
 from robotd.client.errors import NoReading, Unreachable
-from robotd.client.results import ArmPose, BasePose, Health, Joints, Json, Result, State
+from robotd.client.lease import Lease
+from robotd.client.results import ArmPose, BasePose, Health, Issued, Joints, Json, Result, State
 from robotd.client.transport import Transport
 
 DEFAULT_URL = "http://127.0.0.1:8900"
@@ -19,7 +20,8 @@ class Client:
 
     Units are metres, seconds and newtons; joints are in degrees, and the base's heading in radians.
     A skill may take `skill_timeout_s`, and anything else `timeout_s`. A move whose wait is cut short,
-    by that or by Ctrl-C, is cancelled. Raises ValueError for a URL or token that cannot be sent.
+    by that or by Ctrl-C, is cancelled. `fingerprint` pins the robot's TLS certificate, and `key` is the
+    PEM private key that the token is bound to. Raises ValueError for any of these that cannot be used.
     """
 
     def __init__(
@@ -27,10 +29,13 @@ class Client:
         url: str = DEFAULT_URL,
         token: str | None = None,
         *,
+        fingerprint: str | None = None,
+        key: bytes | None = None,
         timeout_s: float = 15.0,
         skill_timeout_s: float = 600.0,
     ) -> None:
-        self._transport = Transport(url, token)
+        self._transport = Transport(url, token, fingerprint, key)
+        self._leases: list[Lease] = []
         self._timeout_s = timeout_s
         self._skill_timeout_s = skill_timeout_s
 
@@ -39,6 +44,8 @@ class Client:
         return self._transport.url
 
     def close(self) -> None:
+        for lease in self._leases:
+            lease.release()
         self._transport.close()
 
     def __enter__(self) -> Self:
@@ -61,9 +68,11 @@ class Client:
 
     def estop(self) -> State:
         """Stop the robot until the operator resets it. Raises Unreachable if the stop is not confirmed."""
-        reply = self._transport.request("POST", "/estop", None, self._timeout_s, fresh=True)
+        reply, doubt = self._transport.estop(self._timeout_s)
         if "detail" in reply or _state(reply) != "stopped":
             raise Unreachable("stop.unconfirmed", str(reply.get("detail", "The robot has not stopped.")))
+        if doubt:
+            raise Unreachable("stop.unverified", f"The stop was sent and answered. {doubt.detail}")
         return "stopped"
 
     def reset(self) -> State:
@@ -83,8 +92,7 @@ class Client:
         return _having(self.request("GET", "/state"), "processes")
 
     def skills(self) -> list[Json]:
-        skills: list[Json] = _having(self.request("GET", "/skills"), "skills")["skills"]
-        return skills
+        return self._list("GET", "/skills", "skills")
 
     def job(self, started: Result | str) -> "Job":
         """The job that a call with `wait=False` began. Raises NotReached if it was refused."""
@@ -92,6 +100,55 @@ class Client:
         if job_id is None:
             raise ValueError("This result has no job. Make the call with wait=False.")
         return Job(self, job_id)
+
+    def dry_run(self, skill: str, /, **arguments: Any) -> Result:
+        """What an action would get: its verdict, clamps and `expected_s`. Nothing moves or is spent."""
+        return self._act(skill, **arguments, dry_run=True)
+
+    def lease(self, *limbs: str, ttl_s: float = 5.0) -> Lease:
+        """Keep others from these limbs. If this program dies, they are free after `ttl_s`."""
+        lease = Lease(self.request, limbs, ttl_s)
+        self._leases = [*(other for other in self._leases if other.held), lease]
+        return lease
+
+    def leases(self) -> list[Json]:
+        return self._list("GET", "/leases", "leases")
+
+    def issue_token(
+        self, subject: str, grant: Json | str, ttl_s: float, *, rank: str = "agent", holder: str | None = None
+    ) -> Issued:
+        """`grant` is a capsule or a ready grant's name, and `holder` the thumbprint of a key to bind."""
+        body = {"subject": subject, "grant": grant, "ttl_s": ttl_s, "rank": rank, "holder": holder}
+        return Issued.from_json(self.request("POST", "/tokens", body))
+
+    def tokens(self) -> list[Json]:
+        return self._list("GET", "/tokens", "tokens")
+
+    def token(self, id: str) -> Json:
+        return _having(self.request("GET", f"/tokens/{_segment(id)}"), "spent")
+
+    def revoke_token(self, id: str) -> list[str]:
+        """The ids that ended: this one, and those handed on from it."""
+        return self._list("DELETE", f"/tokens/{_segment(id)}", "revoked")
+
+    def revoke_all_tokens(self) -> list[str]:
+        return self._list("DELETE", "/tokens", "revoked")
+
+    def rotate_operator(self) -> str:
+        """The operator's new token, which this client goes on with."""
+        token = self._transport.token = str(
+            _having(self.request("POST", "/operator/rotate"), "token")["token"]
+        )
+        return token
+
+    def approvals(self) -> list[Json]:
+        return self._list("GET", "/approvals", "approvals")
+
+    def approve(self, id: str) -> Json:
+        return _having(self.request("POST", f"/approvals/{_segment(id)}", {"approve": True}), "skill")
+
+    def refuse(self, id: str) -> Json:
+        return _having(self.request("POST", f"/approvals/{_segment(id)}", {"approve": False}), "skill")
 
     def read_joints(self, arm: str = "left") -> Joints:
         return Joints.from_json(self._read("read_joints", arm=arm))
@@ -164,7 +221,10 @@ class Client:
             self._transport.request("POST", "/skill/stop_motion", None, self._timeout_s, fresh=True)
         )
 
-    def _act(self, skill: str, **arguments: Any) -> Result:
+    def _list(self, method: str, path: str, name: str) -> list[Any]:
+        return list(_having(self.request(method, path), name)[name])
+
+    def _act(self, skill: str, /, **arguments: Any) -> Result:
         return Result.from_json(self.call(skill, **arguments))
 
     def _read(self, skill: str, **arguments: Any) -> Json:

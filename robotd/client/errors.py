@@ -40,11 +40,11 @@ class NotAllowed(Rejected):
 
 
 class NotFound(Rejected):
-    """404: no such skill or job."""
+    """404: no such skill, job, token or waiting call."""
 
 
 class Conflict(Rejected):
-    """409: the robot cannot be reset, enabled, disabled or placed just now."""
+    """409: it cannot be done as things stand, as when a limb is held or the robot is stopped."""
 
 
 class TooFast(Rejected):

@@ -38,6 +38,9 @@ class Result(_Reply):
     clamped: dict[str, Clamp] = field(default_factory=dict)
     grip: Grip | None = None
     job: str | None = None
+    dry_run: bool = False
+    expected_s: float | None = None
+    needs_approval: bool = False
 
     @classmethod
     def from_json(cls, reply: Json) -> Self:
@@ -56,6 +59,16 @@ class Result(_Reply):
         if not self.ok:
             raise NotReached(self.code or self.outcome, self.detail)
         return self
+
+
+@dataclass(frozen=True)
+class Issued(_Reply):
+    """`narrowed` names what came out smaller than was asked: `grant`, `ttl_s`, both or neither."""
+
+    id: str
+    token: str = field(repr=False)
+    expires_in_s: float
+    narrowed: list[str]
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,14 @@
 """JSON over kept-alive HTTP connections. It reads no proxy settings and follows no redirects."""
 
+import hashlib
 import http.client
 import json
+import re
 import selectors
+import ssl
 import threading
 import time
+from typing import cast
 from urllib.parse import urlsplit
 
 from robotd.client import errors
@@ -14,6 +18,7 @@ from robotd.client.results import Json
 _IDLE_S = 30.0
 _CONNECT_S = 5.0
 _MAX_REPLY_BYTES = 32 << 20
+_COMPARE = "No token was sent. Pin the fingerprint that `robotd tls fingerprint` prints on the robot."
 _REJECTIONS: dict[int, type[errors.Rejected]] = {
     400: errors.BadRequest,
     401: errors.NotAllowed,
@@ -29,9 +34,9 @@ _REJECTIONS: dict[int, type[errors.Rejected]] = {
 class Transport:
     """Each request has a connection to itself, so no thread ever waits for another."""
 
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | None, fingerprint: str | None, key: bytes | None) -> None:
         try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
+            parts = urlsplit(url if "://" in url else f"http{'s' * bool(fingerprint)}://{url}")
             host, port = parts.hostname, parts.port
             if not host or parts.scheme not in ("http", "https") or "@" in parts.netloc or not _plain(url):
                 raise ValueError
@@ -45,9 +50,18 @@ class Transport:
         self._secure = parts.scheme == "https"
         self._port = port if port is not None else 443 if self._secure else 80
         self._prefix = parts.path.rstrip("/")
-        self._headers = {"Content-Type": "application/json"}
-        if token is not None:
-            self._headers["Authorization"] = f"Bearer {token}"
+        self.token = token
+        self._pin = None if fingerprint is None else fingerprint.replace(":", "").strip().lower()
+        if self._pin is not None and not re.fullmatch(r"[0-9a-f]{64}", self._pin):
+            raise ValueError("A fingerprint is 64 hex digits. `robotd tls fingerprint` prints the robot's.")
+        if self._pin and not self._secure:
+            raise ValueError("A fingerprint was given, so the robot's URL must begin with https://.")
+        self._holder = None
+        if key is not None:
+            # Late, since only a bound token needs more than the standard library.
+            from robotd.authority.holder import Holder
+
+            self._holder = Holder.from_pem(key)
         self._idle: list[tuple[http.client.HTTPConnection, float]] = []
         self._lock = threading.Lock()
 
@@ -60,12 +74,53 @@ class Transport:
     def request(
         self, method: str, path: str, body: Json | None, timeout_s: float, fresh: bool = False
     ) -> Json:
-        """Whatever interrupts the wait closes the connection, which cancels the move it was waiting for."""
+        """Only a request that was refused for its proof's nonce, and so did nothing, is sent again."""
         data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
-        connection = (None if fresh else self._reuse()) or self._connect(timeout_s)
+
+        def attempt() -> Json:
+            connection = (None if fresh else self._reuse()) or self._connect(timeout_s, check=True)
+            return self._exchange(connection, method, path, data, self._identity(method, path), timeout_s)
+
+        try:
+            return attempt()
+        except errors.NotAllowed as error:
+            if error.code != "proof.nonce":
+                raise
+        return attempt()
+
+    def estop(self, timeout_s: float) -> tuple[Json, errors.Unreachable | None]:
+        """The reply, and why the certificate was not trusted. With no token to lose, it is sent anyway."""
+        doubt = None
+        try:
+            connection = self._connect(timeout_s, check=True)
+        except errors.Unreachable as error:
+            if error.code != "client.certificate":
+                raise
+            connection, doubt = self._connect(timeout_s, check=False), error
+        return self._exchange(connection, "POST", "/estop", None, {"Connection": "close"}, timeout_s), doubt
+
+    def _identity(self, method: str, path: str) -> dict[str, str]:
+        if self.token is None:
+            return {}
+        if self._holder:
+            return self._holder.headers(self.token, method, self.url + path)
+        return {"Authorization": f"Bearer {self.token}"}
+
+    def _exchange(
+        self,
+        connection: http.client.HTTPConnection,
+        method: str,
+        path: str,
+        data: bytes | None,
+        headers: dict[str, str],
+        timeout_s: float,
+    ) -> Json:
+        """Whatever interrupts the wait closes the connection, which cancels the move it was waiting for."""
         try:
             connection.sock.settimeout(timeout_s)
-            connection.request(method, self._prefix + path, data, self._headers)
+            connection.request(
+                method, self._prefix + path, data, {"Content-Type": "application/json"} | headers
+            )
             response = connection.getresponse()
             payload = response.read(_MAX_REPLY_BYTES)
         except BaseException as error:
@@ -77,7 +132,10 @@ class Transport:
                 detail = f"{self.url} hung up without answering. The command may or may not have begun."
                 raise errors.Unreachable("client.disconnected", detail) from error
             raise
-        if response.will_close or not response.isclosed():
+        if self._holder and (nonce := response.getheader("DPoP-Nonce")):
+            self._holder.nonce = nonce
+        # A connection that was never checked must not be kept for a request with a token.
+        if response.will_close or not response.isclosed() or "Connection" in headers:
             response.close()
             connection.close()
         else:
@@ -94,16 +152,37 @@ class Transport:
                 connection.close()
         return None
 
-    def _connect(self, timeout_s: float) -> http.client.HTTPConnection:
-        kind = http.client.HTTPSConnection if self._secure else http.client.HTTPConnection
-        connection = kind(self.host, self._port, timeout=min(timeout_s, _CONNECT_S))
+    def _connect(self, timeout_s: float, check: bool) -> http.client.HTTPConnection:
+        timeout_s = min(timeout_s, _CONNECT_S)
+        connection = http.client.HTTPConnection(self.host, self._port, timeout_s)
+        if self._secure:
+            context = _tls(trusting=check and not self._pin)
+            connection = http.client.HTTPSConnection(
+                self.host, self._port, timeout=timeout_s, context=context
+            )
         try:
             connection.connect()
         except OSError as error:
             connection.close()
-            detail = f"Nothing answers at {self.url} ({error.strerror or error}). Is robotd running there?"
-            raise errors.Unreachable("client.unreachable", detail) from None
+            raise self._unreachable(error) from None
+        if check and self._pin:
+            certificate = cast(ssl.SSLSocket, connection.sock).getpeercert(binary_form=True)
+            shown = hashlib.sha256(certificate or b"").hexdigest()
+            if shown != self._pin:
+                connection.close()
+                detail = f"{self.url} shows the certificate {shown}, not the pinned one. {_COMPARE}"
+                raise errors.Unreachable("client.certificate", detail)
         return connection
+
+    def _unreachable(self, error: OSError) -> errors.Unreachable:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            detail = f"The certificate of {self.url} is not trusted ({error.verify_message}). {_COMPARE}"
+            return errors.Unreachable("client.certificate", detail)
+        if isinstance(error, ssl.SSLError):
+            detail = f"{self.url} does not speak TLS ({error.reason}). Is `tls_certificate` in its config?"
+            return errors.Unreachable("client.tls", detail)
+        detail = f"Nothing answers at {self.url} ({error.strerror or error}). Is robotd running there?"
+        return errors.Unreachable("client.unreachable", detail)
 
     def _interpret(self, response: http.client.HTTPResponse, payload: bytes) -> Json:
         try:
@@ -121,6 +200,15 @@ class Transport:
         if isinstance(error, errors.TooFast) and wait.isdecimal():
             error.retry_after_s = float(wait)
         raise error
+
+
+def _tls(trusting: bool) -> ssl.SSLContext:
+    """A pinned certificate needs neither an authority nor a matching name."""
+    if trusting:
+        return ssl.create_default_context()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
 
 
 def _hung_up(connection: http.client.HTTPConnection) -> bool:

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import resource
+import ssl
+from asyncio.sslproto import SSLProtocol
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
@@ -13,6 +15,8 @@ MAX_CONNECTIONS = 1024
 IDLE_S = 60.0
 # Accepted per turn of the event loop, so that a crowd arriving cannot starve the ping to control.
 ACCEPT_BATCH = 32
+MAX_HANDSHAKES = 256
+_HANDSHAKE_S = 10
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +39,32 @@ def claim_descriptors() -> int:
     return MAX_CONNECTIONS if soft < 0 else min(MAX_CONNECTIONS, soft // 2)
 
 
+class _Tls(SSLProtocol):
+    """A server hears of a connection only after its handshake, so those that never finish are shed here."""
+
+    max_size = 1 << 14  # One TLS record. The default would hold 256 KiB for each connection.
+
+    def __init__(
+        self,
+        handler: web.RequestHandler,
+        context: ssl.SSLContext,
+        handshakes: dict[web.RequestHandler, asyncio.BaseTransport],
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(loop, handler, context, None, True, ssl_handshake_timeout=_HANDSHAKE_S)  # type: ignore[arg-type]
+        self._handler, self._handshakes = handler, handshakes
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        if len(self._handshakes) >= MAX_HANDSHAKES:
+            self._handshakes.pop(next(iter(self._handshakes))).close()
+        self._handshakes[self._handler] = transport
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._handshakes.pop(self._handler, None)
+        super().connection_lost(exc)
+
+
 class SheddingServer(web.Server):
     """When full, drops the connection that has gone longest without a request being worked on."""
 
@@ -54,9 +84,14 @@ class SheddingServer(web.Server):
         self._capacity = capacity
         self._open: dict[web.RequestHandler, asyncio.Transport] = {}
         self._idle: dict[web.RequestHandler, None] = {}
+        self._handshakes: dict[web.RequestHandler, asyncio.BaseTransport] = {}
+
+    def secured(self, context: ssl.SSLContext) -> asyncio.BaseProtocol:
+        return _Tls(self(), context, self._handshakes)
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
+        self._handshakes.pop(handler, None)
         if len(self._open) >= self._capacity and self._idle:
             oldest = next(iter(self._idle))
             del self._idle[oldest]

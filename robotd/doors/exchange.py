@@ -8,24 +8,31 @@ from typing import Literal
 from aiohttp import web
 from msgspec import Struct
 
-from robotd.authority.identity import Caller, Identities
+from robotd.authority.identity import Caller
+from robotd.authority.office import Authority
+from robotd.authority.tokens import token_id
 from robotd.skills.dispatch import Dispatch
+from robotd.skills.limits import DELEGATIONS, LEASINGS, Allowances
 from robotd.skills.ports import Switches
 from robotd.skills.replies import Reply, as_reply, encode
+from robotd.trail.writer import Trail
 
-# `caller` is anyone with an identity. What each then gets depends on its grant.
-Who = Literal["anyone", "caller", "operator"]
+# `caller` is anyone with an identity, and `holder` one with a token. What each gets depends on its grant.
+Who = Literal["anyone", "caller", "holder", "operator"]
 
 
 @dataclass(frozen=True)
 class Services:
-    identities: Identities
+    authority: Authority
+    trail: Trail
     dispatch: Dispatch
     switches: Switches
     allowed_hosts: tuple[str, ...]
     guardian_pid: int
     statuses: Counter[int] = field(default_factory=Counter)
-    streams: dict[web.WebSocketResponse, Caller] = field(default_factory=dict)
+    streams: dict[web.WebSocketResponse, str] = field(default_factory=dict)  # to each reader's family
+    delegations: Allowances = field(default_factory=lambda: Allowances(*DELEGATIONS))
+    leasings: Allowances = field(default_factory=lambda: Allowances(*LEASINGS))
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,8 @@ class Route:
     def admits(self, caller: Caller) -> bool:
         if caller.operator or self.who == "anyone":
             return True
+        if self.who == "holder":
+            return token_id(caller.id) is not None
         return self.who == "caller" and (not self.needs or any(map(caller.may, self.needs)))
 
 

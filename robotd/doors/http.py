@@ -4,27 +4,48 @@ import asyncio
 import logging
 import math
 import socket
+import ssl
+from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import WSCloseCode, web
 
 from robotd.authority.identity import Caller, Unidentified
-from robotd.doors import limits
+from robotd.authority.proofs import Signed, Unproven
 from robotd.doors.connections import ACCEPT_BATCH, SheddingServer, claim_descriptors
 from robotd.doors.exchange import Exchange, Route, Services, json_response
-from robotd.doors.locality import bearer_token, not_local
+from robotd.doors.locality import bearer_token, is_signed, not_local
 from robotd.doors.routes import ESTOP, ROUTES, SKILL
+from robotd.errors import Refusal
+from robotd.skills import limits
 from robotd.skills.ports import Rejected
 from robotd.skills.registry import BrakeSkill
 from robotd.skills.replies import Problem
 from robotd.skills.validation import MAX_BODY_BYTES, parse, quoted
+from robotd.trail.events import Refused
 
 BODY_DEADLINE_S = 5.0
 # A body costs one more request for each of these, which bounds the memory that slow senders can hold.
 _BYTES_PER_REQUEST = 1 << 14
 # A 429 is held back this long, so that a client which ignores it costs almost nothing.
 _PENALTY_S = 0.1
+# For a Refusal that a route lets out. Any other is a conflict with how things stand: 409.
+_STATUSES = {
+    **dict.fromkeys(("request.argument", "token.too_large"), 400),
+    **dict.fromkeys(("token.expired", "token.revoked"), 401),
+    **dict.fromkeys(("operator.required", "grant.limb", "token.wider", "token.too_deep"), 403),
+    **dict.fromkeys(("token.not_found", "approval.unknown"), 404),
+}
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Visit:
+    """What has been learnt of a request that its reply and its record need, however it ends."""
+
+    who: str
+    headers: dict[str, str]
 
 
 class HttpDoor:
@@ -38,9 +59,10 @@ class HttpDoor:
         for route in ROUTES:
             self._routes.setdefault(route.path.partition("{")[0], {})[route.method] = route
 
-    async def open(self, listening: socket.socket) -> None:
+    async def open(self, listening: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         loop = asyncio.get_running_loop()
-        self._listener = await loop.create_server(self._server, sock=listening, backlog=ACCEPT_BATCH)
+        protocol = partial(self._server.secured, tls) if tls else self._server
+        self._listener = await loop.create_server(protocol, sock=listening, backlog=ACCEPT_BATCH)
         # asyncio has one figure for its batch and for the kernel's queue, and the queue should be long.
         listening.listen(socket.SOMAXCONN)
 
@@ -56,12 +78,16 @@ class HttpDoor:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         response: web.StreamResponse
+        visit = _Visit(f"stranger at {request.remote}", {})
         try:
             if request.path.rstrip("/") == ESTOP.path and request.method == ESTOP.method:
                 response = await ESTOP.handler(Exchange(self._services, request, None, "", None))
             else:
-                response = await self._serve(request)
-        except Rejected as rejected:
+                response = await self._serve(request, visit)
+        except (Rejected, Refusal) as error:
+            rejected = error if isinstance(error, Rejected) else _with_status(error)
+            what = f"{request.method} {request.path}"
+            self._services.trail.append(Refused(visit.who, what, rejected.code, rejected.detail))
             response = _rejection(rejected)
             if rejected.status == 429:
                 await asyncio.sleep(_PENALTY_S)
@@ -71,38 +97,70 @@ class HttpDoor:
             _log.exception("%s %s failed inside robotd.", request.method, quoted(request.path))
             detail = "The request failed inside robotd; its log has the cause. Please report it."
             response = _rejection(Rejected(500, "daemon.fault", detail))
+        if not response.prepared:
+            response.headers.update(visit.headers)
         self._services.statuses[response.status] += 1
         return response
 
-    async def _serve(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _serve(self, request: web.BaseRequest, visit: _Visit) -> web.StreamResponse:
+        authority = self._services.authority
         self._services.switches.beat()
         # Requests pipelined on one connection would otherwise run back to back, ahead of a stop.
         await asyncio.sleep(0)
         try:
-            caller = self._services.identities.identify(
-                bearer_token(request.headers),
-                not_local(request.remote, request.headers, self._services.allowed_hosts),
-            )
+            caller = self._identify(request, visit)
         except Unidentified as stranger:
-            self._strangers.spend(request.remote or "")
             route, parameter = self._find(request)
             if route.who != "anyone":
                 raise Rejected(401, stranger.code, stranger.detail) from None
             return await route.handler(Exchange(self._services, request, None, parameter, None))
 
+        family = authority.tokens.family(caller)
         try:
             route, parameter = self._find(request)
         except Rejected:
-            self._callers.spend(caller.id)
+            self._callers.spend(family)
             raise
         brakes = route is SKILL and isinstance(self._services.dispatch.registry.get(parameter), BrakeSkill)
-        if route.limited and not brakes:
-            self._callers.spend(caller.id)
+        if (route.limited and not brakes) or not route.admits(caller):
+            self._callers.spend(family)
         if not route.admits(caller):
             raise _forbidden(route, caller)
-        body = parse(await self._read(request, caller)) if route.method == "POST" else None
+        body = None
+        if route.method == "POST":
+            body = parse(await self._read(request, family))
+            # A body can be held back until after its token has been revoked.
+            authority.confirm(caller)
         with self._server.working(request):
             return await route.handler(Exchange(self._services, request, caller, parameter, body))
+
+    def _identify(self, request: web.BaseRequest, visit: _Visit) -> Caller:
+        """Raises Unidentified, or Rejected for a stranger who has had its share."""
+        authority, headers, address = self._services.authority, request.headers, request.remote or ""
+        token, signed = bearer_token(headers), None
+        if is_signed(headers):
+            url = f"{request.scheme}://{headers.get('Host', '')}{request.rel_url.raw_path}"
+            signed = Signed(request.method, url, headers.getall("DPoP", ()))
+        # Saying why a token is bad costs a signature check, so the limit comes first.
+        unknown = token is not None and not authority.knows(token)
+        if unknown:
+            self._strangers.spend(address)
+        try:
+            why = not_local(request.remote, headers, self._services.allowed_hosts)
+            caller = authority.identify(token, why, signed)
+        except Unproven as unproven:
+            # Counted apart, so that strangers at a holder's address cannot keep it from its nonce.
+            self._strangers.spend(f"proofs from {address}")
+            visit.headers = unproven.headers
+            raise
+        except Unidentified:
+            if not unknown:
+                self._strangers.spend(address)
+            raise
+        visit.who = caller.id
+        if signed:
+            visit.headers = {"DPoP-Nonce": authority.proofs.nonce(caller.id)}
+        return caller
 
     def _find(self, request: web.BaseRequest) -> tuple[Route, str]:
         path, parameter = request.path, ""
@@ -116,7 +174,7 @@ class HttpDoor:
             raise _WrongMethod(request, list(methods))
         return methods[request.method], parameter
 
-    async def _read(self, request: web.BaseRequest, caller: Caller) -> bytes:
+    async def _read(self, request: web.BaseRequest, family: str) -> bytes:
         if (request.content_length or 0) > MAX_BODY_BYTES:
             raise _too_large()
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
@@ -130,7 +188,7 @@ class HttpDoor:
                     if len(body) > MAX_BODY_BYTES:
                         raise _too_large()
                     if owed := len(body) // _BYTES_PER_REQUEST - paid:
-                        self._callers.spend(caller.id, owed)
+                        self._callers.spend(family, owed)
         except TimeoutError:
             detail = f"The body did not arrive within {BODY_DEADLINE_S:g} s. Nothing was done."
             raise Rejected(408, "request.slow", detail) from None
@@ -145,11 +203,18 @@ class _WrongMethod(Rejected):
         self.allowed = allowed
 
 
+def _with_status(refusal: Refusal) -> Rejected:
+    return Rejected(_STATUSES.get(refusal.code, 409), refusal.code, refusal.detail)
+
+
 def _too_large() -> Rejected:
     return Rejected(413, "request.too_large", "The body is over 1 MiB. Nothing was done; send less.")
 
 
 def _forbidden(route: Route, caller: Caller) -> Rejected:
+    if route.who == "holder":
+        detail = f"Only the operator or a token's holder may use {route.path}. Send a token."
+        return Rejected(403, "operator.required", detail)
     if route.who == "operator":
         detail = (
             f"Only the operator may use {route.path}. Send the token in the state folder's operator.token."

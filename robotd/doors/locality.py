@@ -41,7 +41,11 @@ def bearer_token(headers: CIMultiDictProxy[str]) -> str | None:
     if not offered:
         return None
     scheme, _, token = offered[0].strip().partition(" ")
-    return token.strip() if len(offered) == 1 and scheme.lower() == "bearer" else ""
+    return token.strip() if len(offered) == 1 and scheme.lower() in ("bearer", "dpop") else ""
+
+
+def is_signed(headers: CIMultiDictProxy[str]) -> bool:
+    return headers.get("Authorization", "").strip().lower().startswith("dpop ")
 
 
 def _is_loopback(address: str) -> bool:

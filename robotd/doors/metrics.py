@@ -64,6 +64,8 @@ def _gateway(services: Services) -> Iterator[Metric]:
     yield GaugeMetricFamily("robotd_streams", "Open WebSocket streams.", len(services.streams))
     failing = services.switches.saving_failure() is not None
     yield GaugeMetricFamily("robotd_state_saving_failed", "1 while the state cannot be saved.", failing)
+    for name, failure in (("trail", services.trail.failure), ("authority", services.authority.store.failure)):
+        yield GaugeMetricFamily(f"robotd_{name}_failed", "1 while it cannot be written.", bool(failure))
 
 
 def _loop(loop: LoopView) -> Iterator[Metric]:

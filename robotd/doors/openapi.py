@@ -18,7 +18,12 @@ SKILL_PATH = "/skill/{name}"
 
 Schema = dict[str, Any]
 
-_WHO = {"anyone": "Anyone, with no token.", "caller": "By grant.", "operator": "The operator only."}
+_WHO = {
+    "anyone": "Anyone, with no token.",
+    "caller": "By grant.",
+    "holder": "The operator, or a token's holder.",
+    "operator": "The operator only.",
+}
 
 
 class SkillSummary(Struct, frozen=True):
@@ -100,7 +105,7 @@ def _operation(route: Route, name: str, summary: str, content: Schema, body: Any
         "description": _WHO[route.who] + (f" Needs one of: {', '.join(route.needs)}." if route.needs else ""),
         "x-who": route.who,
         # The empty requirement is the local grant, which needs no token.
-        "security": {"anyone": [], "caller": [{"token": []}, {}], "operator": [{"token": []}]}[route.who],
+        "security": {"anyone": [], "caller": [{"token": []}, {}]}.get(route.who, [{"token": []}]),
         "responses": {
             "200": {"description": "The answer. A skill's refusal is an answer too.", "content": content},
             "4XX": {"$ref": "#/components/responses/Problem"},

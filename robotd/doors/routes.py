@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from firmware_limits.latch import State
-from robotd.doors import openapi, status
+from robotd.doors import lending, openapi, status
 from robotd.doors.exchange import Exchange, Route, json_response, raw_response
 from robotd.doors.metrics import serve_metrics
 from robotd.doors.stream import STREAM_SKILLS, serve_stream
@@ -15,6 +15,7 @@ from robotd.skills.jobs import JobReport
 from robotd.skills.ports import Stopped
 from robotd.skills.registry import Arguments
 from robotd.skills.validation import validate
+from robotd.trail.events import Operated, StopAsked
 
 _Place = Annotated[float, Meta(ge=-1e4, le=1e4)]  # As for the config's `start_pose`.
 
@@ -41,28 +42,37 @@ async def _health(exchange: Exchange) -> web.Response:
 
 async def _estop(exchange: Exchange) -> web.Response:
     detail = f"A caller at {exchange.request.remote or 'an unknown address'} asked for an emergency stop."
-    return json_response(await exchange.services.switches.estop(detail))
+    stopped = exchange.services.switches.estop(detail)
+    exchange.services.trail.append(StopAsked(f"caller at {exchange.request.remote}"))
+    return json_response(await stopped)
 
 
 async def _reset(exchange: Exchange) -> web.Response:
     validate(exchange.body, Arguments, "/reset")
-    return json_response(Switched(await exchange.services.switches.reset()))
+    return await _operated(exchange, "reset", {}, Switched(await exchange.services.switches.reset()))
 
 
 async def _enable(exchange: Exchange) -> web.Response:
     validate(exchange.body, Arguments, "/enable")
-    return json_response(Switched(await exchange.services.switches.enable()))
+    return await _operated(exchange, "enable", {}, Switched(await exchange.services.switches.enable()))
 
 
 async def _disable(exchange: Exchange) -> web.Response:
     release = validate(exchange.body, Disabling, "/disable").release
+    exchange.services.trail.append(Operated("disable", {"release": release}))
     return json_response(Switched(await exchange.services.switches.disable(release)))
 
 
 async def _pose(exchange: Exchange) -> web.Response:
     place = validate(exchange.body, Placing, "/pose")
     pose = await exchange.services.switches.set_pose(place.x, place.y, place.heading)
-    return json_response(status.floor_pose(pose))
+    return await _operated(exchange, "pose", msgspec.to_builtins(place), status.floor_pose(pose))
+
+
+async def _operated(exchange: Exchange, what: str, args: dict[str, float], reply: Struct) -> web.Response:
+    exchange.services.trail.append(Operated(what, args))
+    await exchange.services.dispatch.written()
+    return json_response(reply)
 
 
 async def _state(exchange: Exchange) -> web.Response:
@@ -79,6 +89,7 @@ async def _job(exchange: Exchange) -> web.Response:
 
 
 async def _cancel_job(exchange: Exchange) -> web.Response:
+    exchange.services.trail.append(StopAsked(exchange.caller.id, "cancel"))
     return json_response(await exchange.services.dispatch.jobs.cancel(exchange.caller, exchange.parameter))
 
 
@@ -116,4 +127,5 @@ ROUTES = (
     Route(
         "GET", "/metrics", "caller", serve_metrics, "Prometheus figures.", needs=("read_joints", "observe")
     ),
+    *lending.ROUTES,
 )

@@ -60,6 +60,15 @@ class Processes(Struct, frozen=True):
     gateway: int
 
 
+class Records(Struct, frozen=True):
+    """`robot` is its key's thumbprint, and `checkpoint` the trail's newest signed line."""
+
+    robot: str
+    checkpoint: str | None
+    trail_failure: str | None
+    authority_failure: str | None
+
+
 class FullState(Struct, frozen=True, kw_only=True):
     """While control is silent, `ok` is false and there are no readings. Limbs are as in `observe`."""
 
@@ -80,6 +89,7 @@ class FullState(Struct, frozen=True, kw_only=True):
     loop: Loop = Loop()
     processes: Processes
     saving_failure: str | None
+    records: Records
     version: str = __version__
 
 
@@ -102,9 +112,16 @@ def full_state(services: Services) -> FullState:
     snapshot = services.switches.snapshot()
     processes = Processes(services.guardian_pid, snapshot.pid if snapshot else None, os.getpid())
     failure = services.switches.saving_failure()
+    trail, authority = services.trail, services.authority
+    records = Records(authority.robot, trail.checkpoint, trail.failure, authority.store.failure)
     if snapshot is None:
         return FullState(
-            ok=False, state="stopped", cause=NO_CONTROL, processes=processes, saving_failure=failure
+            ok=False,
+            state="stopped",
+            cause=NO_CONTROL,
+            processes=processes,
+            saving_failure=failure,
+            records=records,
         )
     seen = as_reply(observation(snapshot))
     if snapshot.base:
@@ -128,6 +145,7 @@ def full_state(services: Services) -> FullState:
         loop=_loop(snapshot.loop),
         processes=processes,
         saving_failure=failure,
+        records=records,
     )
 
 

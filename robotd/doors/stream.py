@@ -5,11 +5,12 @@ import re
 import socket
 from contextlib import suppress
 
-from aiohttp import web
+from aiohttp import WSCloseCode, web
 
 from robotd.authority.identity import Caller
 from robotd.control.messages import Snapshot
 from robotd.doors.exchange import Exchange
+from robotd.errors import Refusal
 from robotd.skills.ports import NO_CONTROL, Rejected
 from robotd.skills.replies import Reply, as_reply, encode
 from robotd.skills.sensing import observation
@@ -44,11 +45,12 @@ async def serve_stream(exchange: Exchange) -> web.StreamResponse:
     stream = web.WebSocketResponse(timeout=1.0, compress=False, max_msg_size=1024)
     if not stream.can_prepare(request):
         raise Rejected(400, "stream.upgrade", "/stream is a WebSocket. Connect with a WebSocket client.")
-    own = sum(other.id == caller.id for other in streams.values())
+    family = exchange.services.authority.tokens.family(caller)
+    own = sum(other == family for other in streams.values())
     if own >= MAX_STREAMS_PER_CALLER or len(streams) >= MAX_STREAMS:
         detail = f"Too many streams: {MAX_STREAMS_PER_CALLER} a caller, {MAX_STREAMS} in all. Close one."
         raise Rejected(429, "rate.streams", detail, retry_after_s=1.0)
-    streams[stream] = caller
+    streams[stream] = family
     try:
         await stream.prepare(request)
         listening = asyncio.create_task(_listen(stream))
@@ -71,6 +73,11 @@ async def _send_frames(exchange: Exchange, stream: web.WebSocketResponse, max_fr
     sent = 0
     due_s = taken_s = loop.time()
     while not stream.closed and not transport.is_closing():
+        try:
+            exchange.services.authority.confirm(exchange.caller)
+        except Refusal as ended:
+            await stream.close(code=WSCloseCode.POLICY_VIOLATION, message=ended.code.encode(), drain=False)
+            return
         if not transport.get_write_buffer_size():
             await stream.send_str(
                 encode(frame(exchange.services.switches.snapshot(), exchange.caller)).decode()

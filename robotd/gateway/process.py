@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import ssl
 import sys
 from functools import partial
 from pathlib import Path
@@ -15,12 +16,12 @@ import msgspec
 
 from firmware_limits.latch import Cause
 from robotd import saved_state
-from robotd.authority.identity import Identities, operator_token
 from robotd.config import Config
 from robotd.control.messages import Disable, Snapshot
 from robotd.doors.exchange import Services
 from robotd.doors.http import HttpDoor
 from robotd.errors import SetupError
+from robotd.gateway.clerk import Clerk
 from robotd.gateway.flight import FlightKeeper
 from robotd.gateway.journal import Journal, Narrator
 from robotd.gateway.link import Link
@@ -29,6 +30,7 @@ from robotd.gateway.saver import Saver
 from robotd.planning import Planner
 from robotd.skills.catalogue import REGISTRY
 from robotd.skills.dispatch import Dispatch
+from robotd.skills.ledger import Ledger
 from robotd.skills.mover import Mover
 from robotd.wiring import GatewayWiring, read_all
 
@@ -55,6 +57,9 @@ def run(wiring: GatewayWiring) -> NoReturn:
         flight = FlightKeeper(wiring.flight_fd, wiring.config_fd)
         asyncio.new_event_loop().run_until_complete(_serve(wiring, config))
         flight.finish(_LAST_RECORDING_S)
+    except SetupError as error:
+        _log.error("%s", error)
+        status = 1
     except Exception:
         _log.exception("The gateway failed. Control stops the robot without it.")
         status = 1
@@ -68,15 +73,20 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     state_dir = Path(config.state_dir)
     for warning in REGISTRY.warnings(config.grant, config.local_grant):
         _log.warning("Warning: %s", warning)
-    identities = _identities(config)
+    tls = _tls(config)
+    clerk = Clerk(config)
+    authority, ledger = clerk.authority, Ledger(clerk.authority, clerk.recorder)
     saver = Saver(partial(saved_state.save, state_dir), *saved_state.recall(state_dir, config.start_pose))
     link = Link(_adopt(wiring.link_fd), _adopt(wiring.stop_fd))
     link.watch(saver.observe)
+    link.watch(clerk.observe)
     link.watch(Narrator().observe)
     panel = Panel(link, saver)
-    mover = Mover(link, Planner(config))
-    dispatch = Dispatch(REGISTRY, mover, link.fresh)
-    door = HttpDoor(Services(identities, dispatch, panel, config.allowed_hosts, wiring.guardian_pid))
+    mover = Mover(link, Planner(config), authority, ledger)
+    dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger)
+    door = HttpDoor(
+        Services(authority, clerk.trail, dispatch, panel, config.allowed_hosts, wiring.guardian_pid)
+    )
     # A full collection would otherwise walk every imported module while a stop waits.
     gc.freeze()
 
@@ -85,7 +95,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     first: list[asyncio.Future[Any]] = [surveyed, leaving]
     await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
     if not leaving.done():
-        await door.open(_adopt(wiring.listen_fd))
+        await door.open(_adopt(wiring.listen_fd), tls)
     await leaving
 
     panel.close()
@@ -104,16 +114,16 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     link.read()
     await saver.flush(_LAST_REPLIES_S)
     link.close()
+    clerk.close()
 
 
-def _identities(config: Config) -> Identities:
-    try:
-        token = operator_token(Path(config.state_dir))
-    except SetupError as error:
-        _log.error("%s Until then nobody can enable the robot.", error)
-        token = None
-    local = config.local_grant and REGISTRY.canonical(config.local_grant)
-    return Identities(token, REGISTRY.canonical(config.grant), local)
+def _tls(config: Config) -> ssl.SSLContext | None:
+    if config.tls is None:
+        return None
+    # Late: the certificate code is several megabytes that most robots never use.
+    from robotd.authority.tls import server_context
+
+    return server_context(Path(config.tls[0]), Path(config.tls[1]))
 
 
 def _when_told_to_leave(lifeline_fd: int) -> asyncio.Future[None]:

@@ -1,4 +1,7 @@
-"""The one way in. Every door hands an identified caller's request to `Dispatch.call`."""
+"""The one way in. Every door hands an identified caller's request to `Dispatch.call`.
+
+The order is: validate, grant and approval here; lease, budget, record, run, verify and record in the mover.
+"""
 
 import asyncio
 import logging
@@ -6,16 +9,21 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from robotd.authority.budgets import Exhausted
 from robotd.authority.identity import Caller
+from robotd.authority.office import Authority
 from robotd.control.messages import Snapshot
 from robotd.errors import Refusal
 from robotd.skills.handles import Brakes, Hands, Senses
 from robotd.skills.jobs import Jobs
-from robotd.skills.mover import Activity, Ended, Mover
-from robotd.skills.ports import Rejected
+from robotd.skills.ledger import Call, Ledger
+from robotd.skills.limits import QUESTIONS, Allowances
+from robotd.skills.mover import Activity, Mover
+from robotd.skills.ports import HUNG_UP, Ended, Rejected
 from robotd.skills.registry import (
     ActuateSkill,
     Arguments,
@@ -33,78 +41,121 @@ _log = logging.getLogger(__name__)
 
 
 class Dispatch:
-    def __init__(self, registry: Registry, mover: Mover, fresh: Callable[[], Snapshot | None]) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        mover: Mover,
+        fresh: Callable[[], Snapshot | None],
+        authority: Authority,
+        ledger: Ledger,
+    ) -> None:
         self.registry = registry
         self.jobs = Jobs()
         self.outcomes: Counter[tuple[str, str]] = Counter()
         self._mover = mover
         self._fresh = fresh
+        self._authority = authority
+        self._ledger = ledger
+        self._questions = Allowances(*QUESTIONS)
 
     async def call(self, caller: Caller, name: str, arguments: object) -> Reply:
-        """Validate, authorise, run and record. Raises Rejected for a request that gets no outcome.
+        """Raises Rejected for a request that gets no outcome, which the door must record.
 
         Cancelling the call, as when the caller hangs up, ends a motion that it was waiting for.
         """
         skill = self.registry.find(name)
         args = validate(arguments, skill.arguments, skill.name)
+        given = {key: value for key, value in msgspec.to_builtins(args).items() if value is not None}
+        call = Call(caller, skill.name, given, given.pop("dry_run", False))
         answer: Struct
-        try:
-            self._authorise(caller, skill)
-        except Refusal as refusal:
-            answer = _denial(skill, refusal)
+        if isinstance(skill, BrakeSkill):
+            self._ledger.braked(call)
+            answer = await skill.handler(Brakes(caller, self._mover), args)
+        elif isinstance(skill, SenseSkill):
+            answer = await self._sense(call, skill, args)
+        elif call.dry_run:
+            report = await self._act(call, skill, args)
+            answer = replace(report, dry_run=True, needs_approval=_needs_approval(call))
         else:
-            answer = await self._run(caller, skill, args)
-        return self._record(skill, answer)
+            answer = await self._act(call, skill, args)
+        return self._count(skill, answer)
 
-    def _authorise(self, caller: Caller, skill: Skill) -> None:
+    async def written(self) -> None:
+        """Wait until the trail so far is on disk, or is found to be failing."""
+        await self._ledger.written()
+
+    def _authorise(self, call: Call, skill: Skill) -> None:
         """Whatever can be judged without the robot. Limbs, places and amounts are the planner's."""
-        grant = caller.grant
+        self._authority.confirm(call.caller)
+        grant = call.caller.grant
         if not permits(grant, skill):
             raise Refusal(
                 "grant.skill",
                 f'Grant "{grant.name}" does not allow {skill.name}. Nothing was done. '
                 "Ask the operator for a grant that names it.",
             )
-        if not isinstance(skill, BrakeSkill) and not caller.operator and grant.needs_approval(skill.name):
-            raise Refusal(
-                "grant.approval",
-                f'Grant "{grant.name}" allows {skill.name} only with a person\'s approval, and none was '
-                "given. Nothing was done. Ask the operator to make the call.",
-            )
 
-    async def _run(self, caller: Caller, skill: Skill, args: Arguments) -> Struct:
-        if isinstance(skill, BrakeSkill):
-            return await skill.handler(Brakes(caller, self._mover), args)
-        if isinstance(skill, SenseSkill):
-            try:
-                return await skill.handler(Senses(caller, self._fresh), args)
-            except Refusal as refusal:
-                return no_reading(refusal.code, refusal.detail)
+    async def _ask(self, call: Call) -> None:
+        self._questions.spend(self._authority.tokens.family(call.caller))
+        call.approval = await self._authority.approvals.ask(call.caller, call.skill, call.args)
+        self._authority.confirm(call.caller)
+
+    async def _sense(self, call: Call, skill: SenseSkill, args: Arguments) -> Struct:
         try:
-            activity = self._mover.admit(caller)
+            self._authorise(call, skill)
+            if _needs_approval(call):
+                await self._ask(call)
         except Refusal as refusal:
-            return _denial(skill, refusal)
-        if isinstance(args, Waitable) and not args.wait:
+            self._ledger.refused(call, refusal)
+            return no_reading(refusal.code, refusal.detail, "denied")
+        self._ledger.called(call)
+        try:
+            return await skill.handler(Senses(call.caller, self._fresh), args)
+        except Refusal as refusal:
+            return no_reading(refusal.code, refusal.detail)
+
+    async def _act(self, call: Call, skill: ActuateSkill, args: Arguments) -> Report:
+        try:
+            self._authorise(call, skill)
+            activity = self._mover.admit(call)
+        except Refusal as refusal:
+            return self._refuse(call, refusal)
+        if isinstance(args, Waitable) and not (args.wait or call.dry_run):
             return await self._start_job(activity, skill, args)
         try:
             return await self._actuate(activity, skill, args)
         except asyncio.CancelledError:
-            self._record(skill, Report("killed", "The caller hung up.", "caller.gone"))
+            self._count(skill, Report("killed", HUNG_UP.detail, HUNG_UP.code))
             raise
         finally:
             self._mover.dismiss(activity)
 
     async def _actuate(self, activity: Activity, skill: ActuateSkill, args: Arguments) -> Report:
+        call, hands = activity.call, Hands(activity, self._mover, self._fresh)
         try:
-            return await skill.handler(Hands(activity, self._mover, self._fresh), args)
-        except Ended as ended:
-            return Report("killed", ended.detail, ended.code)
+            if _needs_approval(call) and not call.dry_run:
+                # Nobody is asked about a call that would be refused anyway.
+                call.dry_run = True
+                try:
+                    await skill.handler(hands, args)
+                finally:
+                    call.dry_run = False
+                await self._ask(call)
+            report = await skill.handler(hands, args)
         except Refusal as refusal:
-            return Report("denied", refusal.detail, refusal.code)
+            return self._refuse(call, refusal)
+        if call.dry_run:
+            self._ledger.called(call)
+        return report
+
+    def _refuse(self, call: Call, refusal: Refusal) -> Report:
+        self._ledger.refused(call, refusal)
+        killed = isinstance(refusal, Ended | Exhausted)
+        return Report("killed" if killed else "denied", refusal.detail, refusal.code)
 
     async def _start_job(self, activity: Activity, skill: ActuateSkill, args: Arguments) -> Report:
         """Answers once the motion is on its way, so a refusal is the reply and never a job."""
-        owner = activity.caller.id
+        owner = activity.owner
         task = asyncio.create_task(self._work(activity, skill, args))
         task.add_done_callback(lambda _: self._mover.dismiss(activity))
         try:
@@ -116,7 +167,7 @@ class Dispatch:
         if task.done():
             return task.result()
         accepted = activity.begun.result()
-        task.add_done_callback(lambda _: task.cancelled() or self._record(skill, task.result()))
+        task.add_done_callback(lambda _: task.cancelled() or self._count(skill, task.result()))
         job = self.jobs.add(owner, skill.name, accepted, task, partial(self._mover.end, activity))
         return replace(accepted, job=job.id)
 
@@ -130,14 +181,13 @@ class Dispatch:
             _log.exception("A %s job failed inside robotd.", skill.name)
             return Report("killed", "The job failed inside robotd; its log has the cause.", "daemon.fault")
 
-    def _record(self, skill: Skill, answer: Struct) -> Reply:
+    def _count(self, skill: Skill, answer: Struct) -> Reply:
         """Every answer passes here, and so does the end of every job."""
         reply = as_reply(answer)
-        self.outcomes[skill.name, reply.get("outcome") or ("failed" if "error" in reply else "read")] += 1
+        outcome = reply.get("outcome") or ("failed" if "error" in reply else "read")
+        self.outcomes[skill.name, "dry_run" if reply.get("dry_run") else outcome] += 1
         return reply
 
 
-def _denial(skill: Skill, refusal: Refusal) -> Struct:
-    if isinstance(skill, SenseSkill):
-        return no_reading(refusal.code, refusal.detail, "denied")
-    return Report("denied", refusal.detail, refusal.code)
+def _needs_approval(call: Call) -> bool:
+    return not call.caller.operator and call.caller.grant.needs_approval(call.skill)

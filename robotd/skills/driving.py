@@ -8,7 +8,7 @@ from robotd.authority.grant import Grant
 from robotd.control.messages import Snapshot
 from robotd.planning import Clamp, Plan, Planner
 from robotd.skills.handles import Hands, unasked
-from robotd.skills.registry import SLOWEST, Arguments, Waitable, actuate
+from robotd.skills.registry import SLOWEST, Moving, Waitable, actuate
 from robotd.skills.replies import Report
 
 _USUAL_SPEED_MPS = 0.3  # The sidecar's default.
@@ -25,7 +25,7 @@ class MoveBase(Waitable, frozen=True, kw_only=True):
     reverse: Annotated[bool, Meta(description="Drive there backwards.")] = False
 
 
-class BaseVelocity(Arguments, frozen=True, kw_only=True):
+class BaseVelocity(Moving, frozen=True, kw_only=True):
     vx: Annotated[float, Meta(description="m/s forward.")] = 0.0
     vy: Annotated[float, Meta(description="m/s to the left; omniwheels only.")] = 0.0
     omega: Annotated[float, Meta(description="rad/s anticlockwise.")] = 0.0

@@ -42,7 +42,7 @@ class Hands(Senses):
     """Moves the robot, inside the caller's grant."""
 
     def __init__(self, activity: Activity, mover: Mover, fresh: Callable[[], Snapshot | None]) -> None:
-        super().__init__(activity.caller, fresh)
+        super().__init__(activity.call.caller, fresh)
         self._activity = activity
         self._mover = mover
 

@@ -10,11 +10,13 @@ from msgspec import Struct
 from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
 from robotd.control.messages import Grip, Outcome
-from robotd.skills.ports import Rejected
+from robotd.skills.ports import CANCELLED, Rejected
 from robotd.skills.replies import Clamped, Report
 
 # A limb runs one motion, so few jobs are ever unfinished; the rest of this is history to poll.
 MAX_JOBS_PER_CALLER = 64
+# Tokens come and go, so there is no end to callers.
+MAX_JOBS = 1024
 _BRAKING_S = 3.0
 
 
@@ -60,6 +62,8 @@ class Jobs:
             raise Rejected(429, "rate.jobs", detail, retry_after_s=1.0)
         for job in finished[:excess]:
             del self._jobs[job.id]
+        if len(self._jobs) >= MAX_JOBS:
+            self._jobs.pop(next((job.id for job in self._jobs.values() if job.task.done()), ""), None)
 
     def add(
         self,
@@ -78,7 +82,7 @@ class Jobs:
 
     async def cancel(self, caller: Caller, job_id: str) -> JobReport:
         job = self._find(caller, job_id)
-        job.end(Cause("motion.cancelled", f"The job was cancelled by `{caller.id}`."))
+        job.end(Cause(CANCELLED, f"The job was cancelled by `{caller.id}`."))
         await asyncio.wait([job.task], timeout=_BRAKING_S)
         return job.report()
 

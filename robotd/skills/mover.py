@@ -1,4 +1,4 @@
-"""From a call to a motion in control: admit, plan, take the limb, start, await the measured result."""
+"""From a call to a motion in control: admit, plan, lease, pay, record, start, await the measured result."""
 
 import asyncio
 import itertools
@@ -6,17 +6,22 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import msgspec
 
 from firmware_limits.latch import Cause
 from robotd.authority.grant import Grant
-from robotd.authority.identity import Caller
-from robotd.control.messages import ArmPath, DriveVelocity, HeadMove, Result, Snapshot, Start, limb_of
+from robotd.authority.identity import OPERATOR, Caller
+from robotd.authority.leases import LeaseChange
+from robotd.authority.office import Authority
+from robotd.authority.records import TokenChange
+from robotd.control.messages import ArmPath, HeadMove, Result, Snapshot, Start, limb_of
 from robotd.errors import Refusal
 from robotd.planning import Plan, Planner
-from robotd.skills.ports import NO_CONTROL, ControlLink, Rejected
+from robotd.skills.ledger import Call, Ledger, stream_s
+from robotd.skills.ports import CANCELLED, HUNG_UP, NO_CONTROL, ControlLink, Ended, Rejected
 from robotd.skills.replies import Clamped, Report
 
 Planning = Callable[[Planner, Grant, Snapshot], Plan]
@@ -30,83 +35,89 @@ _RESULT_GRACE_S = 5.0
 _BRAKING_S = 3.0
 
 _REPLACED = Cause("motion.replaced", "A newer command from the same caller took this one's place.")
-_HUNG_UP = Cause("caller.gone", "The caller hung up, so the motion was cancelled.")
+_ROTATED = Cause("token.revoked", "The operator's token was replaced.")
 
 
 @dataclass(eq=False)
 class Activity:
     """One call of an actuating skill. It belongs to the epoch in which it was admitted."""
 
-    caller: Caller
+    call: Call
     order: int
     epoch: int
     begun: asyncio.Future[Report]
     ended: Cause | None = None
     motions: set[int] = field(default_factory=set)
+    limbs: set[str] = field(default_factory=set)
+
+    @property
+    def owner(self) -> str:
+        return self.call.caller.id
 
 
 @dataclass
-class _Hold:
-    """The last motion that was started on a limb. A stream holds it until `until_s`."""
+class _Last:
+    """The last motion that was started on a limb. A stream's goes on after its result."""
 
     owner: str
     id: int
     result: asyncio.Future[Result]
-    until_s: float = 0.0
-
-
-class Ended(Refusal):
-    """The activity was cut short between motions."""
 
 
 class Mover:
     def __init__(
-        self, link: ControlLink, planner: Planner, clock: Callable[[], float] = time.monotonic
+        self,
+        link: ControlLink,
+        planner: Planner,
+        authority: Authority,
+        ledger: Ledger,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._link = link
         self._planner = planner
+        self._authority = authority
+        self._ledger = ledger
         self._clock = clock
         self._thread = ThreadPoolExecutor(1, "planner")
         self._order = itertools.count()
         self._activities: set[Activity] = set()
-        self._holds: dict[str, _Hold] = {}
+        self._last: dict[str, _Last] = {}
         self._newest: dict[tuple[str, str], int] = {}
         self._planning: Counter[str] = Counter()
         self._closed: Cause | None = None
+        authority.tokens.listeners.add(self._token_changed)
+        authority.leases.listeners.add(self._lease_changed)
+        authority.rotations.add(lambda _: self._halt(OPERATOR, _ROTATED))
 
     def close(self, cause: Cause) -> None:
         """Start nothing more."""
         self._closed = cause
+        self._authority.halted(cause.code, cause.detail)
 
-    def admit(self, caller: Caller) -> Activity:
+    def admit(self, call: Call) -> Activity:
         """Raises Refusal unless the robot is enabled. Each activity must be dismissed."""
         begun: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
-        activity = Activity(caller, next(self._order), self._enabled().epoch, begun)
+        activity = Activity(call, next(self._order), self._enabled().epoch, begun)
         self._activities.add(activity)
         return activity
 
     def dismiss(self, activity: Activity) -> None:
-        owner = activity.caller.id
+        owner = activity.owner
         self._activities.remove(activity)
-        if not any(other.caller.id == owner for other in self._activities):
+        if not any(other.owner == owner for other in self._activities):
             self._newest = {key: order for key, order in self._newest.items() if key[0] != owner}
 
     def end(self, activity: Activity, cause: Cause) -> None:
         """Brake the activity's motions, and let it start no more."""
         activity.ended = activity.ended or cause
         for motion in activity.motions:
-            self._link.cancel(activity.caller.id, motion, cause.code, cause.detail)
+            self._link.cancel(activity.owner, motion, cause.code, cause.detail)
 
     async def end_all(self, owner: str, cause: Cause) -> Report:
         """End everything of one caller's, streams and plans included, and wait until it is at rest."""
-        for activity in self._activities:
-            if activity.caller.id == owner:
-                activity.ended = activity.ended or cause
-        answer = self._link.cancel(owner, None, cause.code, cause.detail)
-        holds = [hold for hold in self._holds.values() if hold.owner == owner]
-        for hold in holds:
-            hold.until_s = 0.0
-        _, late = await asyncio.wait([answer, *(hold.result for hold in holds)], timeout=_BRAKING_S)
+        answer = self._halt(owner, cause)
+        results = [last.result for last in self._last.values() if last.owner == owner]
+        _, late = await asyncio.wait([answer, *results], timeout=_BRAKING_S)
         if late or answer.result().outcome != "reached":
             detail = "Control has not confirmed that your motions ended. Use /estop if anything still moves."
             return Report("timeout", detail, NO_CONTROL.code)
@@ -114,49 +125,66 @@ class Mover:
 
     async def move(self, activity: Activity, planning: Planning, inline: bool) -> Report:
         """Raises Refusal if the motion never started."""
-        plan = await self._prepare(activity, planning, inline)
-        caller = activity.caller
-        start = Start(
-            id=self._link.next_id(),
-            epoch=activity.epoch,
-            owner=caller.id,
-            grant=msgspec.msgpack.encode(caller.grant),
-            motion=plan.motion,
-            deadline_s=self._clock() + plan.timeout_s,
-            operator=caller.operator,
-            expires_s=caller.expires_s,
-        )
-        answer = self._link.request(start)
+        with ExitStack() as leased:
+            plan = await self._prepare(activity, planning, inline, leased)
+            if activity.call.dry_run:
+                return _forecast(plan)
+            limb, caller = limb_of(plan.motion), activity.call.caller
+            entry = await self._ledger.enter(activity.call, plan, lambda: self._still_wanted(activity, limb))
+            start = Start(
+                id=self._link.next_id(),
+                epoch=activity.epoch,
+                owner=caller.id,
+                grant=msgspec.msgpack.encode(caller.grant),
+                motion=plan.motion,
+                deadline_s=self._clock() + plan.timeout_s,
+                operator=caller.operator,
+                expires_s=entry.expires_s,
+            )
+            answer = self._link.request(start)
+            # The limb, the meter and the record last until it is at rest, even if the caller hangs up.
+            held = leased.pop_all()
+        answer.add_done_callback(lambda _: self._ledger.settle(entry, answer.result()))
+        answer.add_done_callback(lambda _: held.close())
         if not answer.done():
-            until_s = start.deadline_s if isinstance(plan.motion, DriveVelocity) else 0.0
-            self._holds[limb_of(plan.motion)] = _Hold(caller.id, start.id, answer, until_s)
+            self._last[limb] = _Last(caller.id, start.id, answer)
             if not activity.begun.done():
                 expected = Result(start.id, "accepted", f"Under way; expect about {plan.expected_s:.1f} s.")
                 activity.begun.set_result(_report(expected, plan))
+        result = entry.explain(await self._result(activity, start, answer, plan.timeout_s))
+        # Whoever cancels a job waits for this reply, and a stop never waits for the disk.
+        if not stream_s(plan) and not (activity.ended and activity.ended.code == CANCELLED):
+            await self._ledger.written()
+        return _report(result, plan)
+
+    async def _result(
+        self, activity: Activity, start: Start, answer: asyncio.Future[Result], timeout_s: float
+    ) -> Result:
+        def give_up() -> None:
+            if not answer.done():
+                code, detail = "control.no_result", "Control never reported how the motion ended."
+                self._link.cancel(start.owner, start.id, code, detail)
+                answer.set_result(Result(start.id, "timeout", detail, code))
+
+        timer = asyncio.get_running_loop().call_later(timeout_s + _RESULT_GRACE_S, give_up)
+        answer.add_done_callback(lambda _: timer.cancel())
         activity.motions.add(start.id)
         try:
-            await asyncio.wait([answer], timeout=plan.timeout_s + _RESULT_GRACE_S)
+            await asyncio.wait([answer])
         except asyncio.CancelledError:
-            self.end(activity, _HUNG_UP)
+            self.end(activity, HUNG_UP)
             raise
         finally:
             activity.motions.discard(start.id)
-        if answer.done():
-            return _report(answer.result(), plan)
-        lost = Result(
-            start.id, "timeout", "Control never reported how the motion ended.", "control.no_result"
-        )
-        self._link.cancel(caller.id, start.id, "control.no_result", lost.detail)
-        answer.set_result(lost)
-        return _report(lost, plan)
+        return answer.result()
 
-    async def _prepare(self, activity: Activity, planning: Planning, inline: bool) -> Plan:
-        """A plan that may be sent at once. The first is made before anything is disturbed."""
-        owner = activity.caller.id
+    async def _prepare(self, activity: Activity, planning: Planning, inline: bool, leased: ExitStack) -> Plan:
+        """A plan that may be sent, and its limb. It is checked before anything is disturbed."""
+        call, leases = activity.call, self._authority.leases
         while True:
             snapshot = self._still_admitted(activity)
-            at_rest = {hold.id for hold in self._holds.values() if hold.result.done()}
-            plan = await self._plan(activity.caller, planning, snapshot, inline)
+            at_rest = {last.id for last in self._last.values() if last.result.done()}
+            plan = await self._plan(call.caller, planning, snapshot, inline)
             if not plan.expected_s <= LONGEST_MOTION_S:
                 raise Refusal(
                     "motion.too_long",
@@ -164,55 +192,75 @@ class Mover:
                     f"{LONGEST_MOTION_S:g}. Nothing moved. Go faster, or split it into legs.",
                 )
             limb = limb_of(plan.motion)
-            self._take(limb, activity, self._still_admitted(activity))
-            hold = self._holds.get(limb)
-            if hold is None or hold.id in at_rest or not isinstance(plan.motion, ArmPath | HeadMove):
+            self._still_wanted(activity, limb)
+            leases.check(call.caller, limb)
+            self._ledger.check(call, plan)
+            if call.dry_run:
+                return plan
+            self._newest[activity.owner, limb] = activity.order
+            leased.callback(leases.hold(call.caller, limb, stream_s(plan)))
+            activity.limbs.add(limb)
+            last = self._last.get(limb)
+            if last is None or last.id in at_rest or not isinstance(plan.motion, ArmPath | HeadMove):
                 return plan
             # The plan starts from where the limb was while it moved, so it is made again at rest.
-            if not hold.result.done():
-                self._link.cancel(owner, hold.id, _REPLACED.code, _REPLACED.detail)
-                await asyncio.wait([hold.result], timeout=_BRAKING_S)
-                if not hold.result.done():
+            if not last.result.done():
+                self._link.cancel(last.owner, last.id, _REPLACED.code, _REPLACED.detail)
+                await asyncio.wait([last.result], timeout=_BRAKING_S)
+                if not last.result.done():
                     raise Refusal("limb.busy", f"The {_spoken(limb)} has not come to rest. Try again.")
 
     async def _plan(self, caller: Caller, planning: Planning, snapshot: Snapshot, inline: bool) -> Plan:
         if inline:
             return planning(self._planner, caller.grant, snapshot)
-        if self._planning[caller.id] >= MAX_PLANS_WAITING:
+        family = self._authority.tokens.family(caller)
+        if self._planning[family] >= MAX_PLANS_WAITING:
             detail = f"{MAX_PLANS_WAITING} of your moves are waiting to be planned. Send them more slowly."
             raise Rejected(429, "rate.planning", detail, retry_after_s=1.0)
-        self._planning[caller.id] += 1
+        self._planning[family] += 1
         try:
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(self._thread, planning, self._planner, caller.grant, snapshot)
         finally:
-            self._planning -= Counter([caller.id])
+            self._planning -= Counter([family])
 
-    def _take(self, limb: str, activity: Activity, snapshot: Snapshot) -> None:
-        """One caller to a limb; of one caller's commands, the last to arrive wins."""
-        owner = activity.caller.id
-        holder = snapshot.busy.get(limb, owner)
-        hold = self._holds.get(limb)
-        if hold is not None and self._holding(hold):
-            holder = hold.owner
-        if holder != owner:
-            raise Refusal(
-                "limb.busy",
-                f"The {_spoken(limb)} is moving for `{holder}`. Your command was not started; "
-                "send it again when that motion has ended.",
-            )
-        if self._newest.get((owner, limb), -1) > activity.order:
+    def _halt(self, owner: str, cause: Cause) -> asyncio.Future[Result]:
+        answer = self._link.cancel(owner, None, cause.code, cause.detail)
+        for activity in self._activities:
+            if activity.owner == owner:
+                activity.ended = activity.ended or cause
+        self._authority.approvals.withdraw(owner, cause.code, cause.detail)
+        self._authority.leases.end_streams(owner)
+        return answer
+
+    def _token_changed(self, change: TokenChange) -> None:
+        """Idle tokens get no cancel, or a hundred of them could queue ahead of the one that matters."""
+        owner = change.token.caller
+        busy = {activity.owner for activity in self._activities} | {it.owner for it in self._last.values()}
+        if change.kind != "issued" and owner in busy:
+            how = f"was revoked by `{change.by}`" if change.by else "has expired"
+            self._halt(owner, Cause(f"token.{change.kind}", f"The caller's token {how}."))
+
+    def _lease_changed(self, change: LeaseChange) -> None:
+        if change.kind != "displaced":
+            return
+        cause = Cause("lease.displaced", f"`{change.by}` outranks you, and took the {_spoken(change.limb)}.")
+        for activity in self._activities:
+            if activity.owner == change.holder and change.limb in activity.limbs:
+                self.end(activity, cause)
+        if (last := self._last.get(change.limb)) and last.owner == change.holder:
+            self._link.cancel(last.owner, last.id, cause.code, cause.detail)
+
+    def _still_wanted(self, activity: Activity, limb: str) -> None:
+        """Of one caller's commands for a limb, the last to arrive wins."""
+        self._still_admitted(activity)
+        if self._newest.get((activity.owner, limb), -1) > activity.order:
             raise Ended(_REPLACED.code, _REPLACED.detail)
-        self._newest[owner, limb] = activity.order
-
-    def _holding(self, hold: _Hold) -> bool:
-        if not hold.result.done():
-            return True
-        return hold.result.result().outcome == "accepted" and self._clock() < hold.until_s
 
     def _still_admitted(self, activity: Activity) -> Snapshot:
         if activity.ended:
             raise Ended(activity.ended.code, activity.ended.detail)
+        self._authority.confirm(activity.call.caller)
         snapshot = self._enabled()
         if snapshot.epoch != activity.epoch:
             raise Refusal("state.changed", "The robot was stopped or disabled after this command was given.")
@@ -239,6 +287,12 @@ class Mover:
 
 def _spoken(limb: str) -> str:
     return limb.replace("_", " ")
+
+
+def _forecast(plan: Plan) -> Report:
+    detail = f"A dry run: it is allowed, and would take about {plan.expected_s:.1f} s. Nothing moved."
+    report = _report(Result(0, "accepted", detail), plan)
+    return msgspec.structs.replace(report, expected_s=round(plan.expected_s, 3))
 
 
 def _report(result: Result, plan: Plan) -> Report:

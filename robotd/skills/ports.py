@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from firmware_limits.latch import Cause, State
 from robotd.control.messages import Disable, Enable, Pose, Reset, Result, SetPose, Snapshot, Start
+from robotd.errors import Refusal
 
 Request = Start | Enable | Disable | Reset | SetPose
 
@@ -15,6 +16,12 @@ NO_CONTROL = Cause(
     "control.unavailable",
     "The control process is not answering. The guardian restarts it, stopped; see `robotd status`.",
 )
+HUNG_UP = Cause("caller.gone", "The caller hung up, so the motion was cancelled.")
+CANCELLED = "motion.cancelled"
+
+
+class Ended(Refusal):
+    """The call was cut short while none of its motions ran. The outcome is `killed`."""
 
 
 class Rejected(Exception):

@@ -27,13 +27,22 @@ class Arguments(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Waitable(Arguments, frozen=True, kw_only=True):
+class Moving(Arguments, frozen=True, kw_only=True):
+    """The arguments of a skill that moves the robot."""
+
+    dry_run: Annotated[bool, Meta(description="Only say what would happen. Nothing moves or is spent.")] = (
+        False
+    )
+
+
+class Waitable(Moving, frozen=True, kw_only=True):
     """The arguments of a skill that takes a while."""
 
     wait: Annotated[bool, Meta(description="False answers at once, with a job to poll or cancel.")] = True
 
 
 A = TypeVar("A", bound=Arguments)
+M = TypeVar("M", bound=Moving)
 
 
 @dataclass(frozen=True)
@@ -74,7 +83,7 @@ def sense(handler: Callable[[Senses, A], Awaitable[Struct]]) -> SenseSkill:
     return SenseSkill(*_describe(handler), (), handler)
 
 
-def actuate(*aliases: str) -> Callable[[Callable[[Hands, A], Awaitable[Report]]], ActuateSkill]:
+def actuate(*aliases: str) -> Callable[[Callable[[Hands, M], Awaitable[Report]]], ActuateSkill]:
     return lambda handler: ActuateSkill(*_describe(handler), aliases, handler)
 
 

@@ -19,7 +19,7 @@ class Clamped(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True, omit_defaults=True):
-    """How an action ended, or that it has begun."""
+    """How an action ended, or that it has begun. The last three fields are a dry run's."""
 
     outcome: Outcome
     detail: str
@@ -27,6 +27,9 @@ class Report(Struct, frozen=True, omit_defaults=True):
     clamped: dict[str, Clamped] | None = None
     grip: Grip | None = None
     job: str | None = None
+    dry_run: bool = False
+    expected_s: float | None = None
+    needs_approval: bool = False
 
 
 class NoReading(Struct, frozen=True, omit_defaults=True):

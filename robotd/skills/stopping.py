@@ -2,6 +2,7 @@
 
 from firmware_limits.latch import Cause
 from robotd.skills.handles import Brakes
+from robotd.skills.ports import CANCELLED
 from robotd.skills.registry import Arguments, brake
 from robotd.skills.replies import Report
 
@@ -9,7 +10,7 @@ from robotd.skills.replies import Report
 @brake
 async def stop_motion(brakes: Brakes, args: Arguments) -> Report:
     """End your own motions, jobs and streams. The robot stays enabled, and grippers keep their grip."""
-    return await brakes.end_motions(Cause("motion.cancelled", "The caller ended it with stop_motion."))
+    return await brakes.end_motions(Cause(CANCELLED, "The caller ended it with stop_motion."))
 
 
 SKILLS = (stop_motion,)

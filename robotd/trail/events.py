@@ -225,7 +225,7 @@ class BudgetChanged(Base, frozen=True, tag="budget"):
 
 
 class ApprovalChanged(Base, frozen=True, tag="approval"):
-    change: Literal["asked", "approved", "refused", "expired"]
+    change: Literal["asked", "approved", "refused", "expired", "withdrawn"]
     id: str
     caller: str
     skill: str

@@ -13,7 +13,7 @@ from robotd import files
 from robotd.authority.grant import Grant, load_grant
 from robotd.body.kinematics import tip
 from robotd.errors import SetupError
-from robotd.schema import printable
+from robotd.schema import printable, suggest
 from robotd.trail import events as ev
 from robotd.trail.recent import Recent
 from robotd.trail.verify import Verdict, verify
@@ -72,21 +72,32 @@ def load_task(path: Path) -> tuple[Task, Grant | None]:
 
 
 def rank(task_path: Path, runs: Iterable[Path], key: Ed25519PublicKey | None = None) -> list[Standing]:
-    """Best first: by score, then time, then actions. Disqualified runs come last."""
+    """Best first: by score, then time, then actions. Disqualified runs come last. Raises SetupError."""
     task, rules = load_task(task_path)
-    standings = [_stand(task, rules, run, key) for run in runs]
+    arms: set[str] = set()
+    standings = [_stand(task, rules, run, key, arms) for run in runs]
+    for goal in task.goals if any(it.verdict and it.verdict.robot for it in standings) else ():
+        if goal.arm is not None and goal.arm not in arms:
+            raise SetupError(
+                f"{files.describe('task', task_path)}: goal `{printable(goal.name)}` names the arm "
+                f"`{printable(goal.arm)}`, which no run's robot has. {suggest(goal.arm, sorted(arms))}"
+            )
     standings.sort(key=lambda it: (it.disqualified is not None, -it.score, it.seconds, it.actions))
     for place, standing in enumerate(standings, 1):
         standing.place = None if standing.disqualified else place
     return standings
 
 
-def _stand(task: Task, rules: Grant | None, run: Path, key: Ed25519PublicKey | None) -> Standing:
+def _stand(
+    task: Task, rules: Grant | None, run: Path, key: Ed25519PublicKey | None, arms: set[str]
+) -> Standing:
+    """Adds the robot's arms to `arms`."""
     score = _Score(task)
     try:
         verdict = verify(run, key, rules=rules, watch=score.take)
     except SetupError as error:
         return Standing(str(run), None, 0.0, (), 0, 0.0, None, str(error))
+    arms.update(score.arms)
     why = None
     if faults := verdict.problems.first or verdict.violations.first:
         why = f"event {faults[0].seq}: {faults[0].detail} ({faults[0].code})"
@@ -104,6 +115,7 @@ class _Score:
 
     def __init__(self, task: Task) -> None:
         self.signed: tuple[tuple[int, ...], int, float] = ((), 0, 0.0)
+        self.arms: tuple[str, ...] = ()
         self._task = task
         self._met: tuple[int, ...] = ()
         self._open: Recent[int, ev.Applied] = Recent(_MOST_OPEN)
@@ -114,6 +126,8 @@ class _Score:
         event = entry.event
         if isinstance(event, ev.Checkpoint):
             self.signed = self._met, self._actions, self._seconds
+        elif isinstance(event, ev.Segment):
+            self.arms = tuple(event.robot.arms)
         elif isinstance(event, ev.Started):
             self._last_t = None
         elif isinstance(event, ev.Decision | ev.Outcome | ev.Streamed):

@@ -45,12 +45,15 @@ def _now() -> Stamp:
 
 
 class Trail:
-    """Opening touches no disk. Trouble shows in `failure`, so a daemon with a bad disk can still stop."""
+    """Opening touches no disk. Trouble shows in `failure`, so a daemon with a bad disk can still stop.
+
+    With no `key` it fails for good, and the files are left as they are.
+    """
 
     def __init__(
         self,
         folder: Path,
-        key: Ed25519PrivateKey,
+        key: Ed25519PrivateKey | None,
         robot: Description,
         ceiling: Grant,
         *,
@@ -66,7 +69,7 @@ class Trail:
         self.clock = clock
         started = ev.Started(__version__, robot, self.scrubber.grant(ceiling))
         file_bytes = file_bytes or min(MAX_FILE_BYTES, cap_bytes // 16)
-        self._store = Store(folder, key, started, cap_bytes, file_bytes)
+        self._store = Store(folder, key or Ed25519PrivateKey.generate(), started, cap_bytes, file_bytes)
         self._timeout_s = timeout_s
         self._rations = {kind: Ration(kind, cap_bytes, clock()[1]) for kind in ("call", "refusal", "stop")}
         self._grants: Recent[int, tuple[Grant, Context]] = Recent(_REMEMBERED)
@@ -76,13 +79,14 @@ class Trail:
         self._queue: deque[Item] = deque()
         self._waiters: deque[tuple[int, Future[bool]]] = deque()
         self._appended = self._written = self._waiting_bytes = self._lost = 0
-        self._error: str | None = None
+        self._error = None if key else "the robot's key cannot be used; see the log"
         self._busy_since_s: float | None = None
         self._closing = False
         self._put(Item(clock(), _encode(started)))
         self._wake.set()
         self._thread = threading.Thread(target=self._run, name="trail", daemon=True)
-        self._thread.start()
+        if key:
+            self._thread.start()
 
     @property
     def failure(self) -> str | None:
@@ -146,7 +150,8 @@ class Trail:
         """Write what is left and sign it. Blocks, and says whether that worked."""
         self._closing = True
         self._wake.set()
-        self._thread.join(timeout_s or self._timeout_s)
+        if self._thread.is_alive():
+            self._thread.join(timeout_s or self._timeout_s)
         return not (self._thread.is_alive() or self._error or self._queue)
 
     def _item(self, stamp: Stamp, event: ev.Event, grant: Grant | None) -> Item:

@@ -16,7 +16,6 @@ import pytest
 from robotd.authority import store, tokens
 from robotd.authority.budgets import MOTION
 from robotd.authority.identity import Unidentified
-from robotd.errors import SetupError
 from tests.authority.desk import Desk, budgeted, refused
 
 KILLS = int(os.environ.get("ROBOTD_KILLS", "12"))
@@ -130,8 +129,12 @@ def test_a_newer_format_is_left_alone(desk):
     desk.close()
     with closing(sqlite3.connect(desk.folder / "authority.db")) as db:
         db.execute("PRAGMA user_version = 2")
-    with pytest.raises(SetupError, match="format 2"):
-        desk.start()
+    before = (desk.folder / "authority.db").read_bytes()
+    desk.start()
+    assert "format 2" in desk.store.warning
+    with refused("authority.unsaved"):
+        desk.issue()
+    assert (desk.folder / "authority.db").read_bytes() == before
 
 
 def test_a_file_that_cannot_be_opened_leaves_the_operator_working(tmp_path):

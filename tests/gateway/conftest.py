@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import subprocess
+import sys
 import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -70,7 +72,12 @@ def launch(tmp_path_factory):
 def shared_daemon(launch):
     with launch(local=capsule(LOCAL_SKILLS, grip_n=8, base_mps=0.1)) as daemon:
         yield daemon
+        daemon.end()
         assert "Traceback" not in daemon.log()
+        key = daemon.state_dir / "robot.pub"
+        verify = [sys.executable, "-m", "robotd", "trail", "verify", daemon.state_dir, "--key", key]
+        done = subprocess.run(verify, capture_output=True, text=True)
+        assert (done.returncode, done.stdout[:3]) == (0, "OK:"), done.stdout + done.stderr
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from robotd.authority.grant import Grant
 from robotd.authority.identity import Identities, Unidentified, operator_token
-from robotd.doors.limits import BURST, REQUESTS_PER_S, Allowances
 from robotd.doors.locality import bearer_token, not_local
 from robotd.errors import SetupError
+from robotd.skills.limits import BURST, REQUESTS_PER_S, Allowances
 from robotd.skills.ports import Rejected
 
 TOKEN = "a-token-long-enough-to-be-one"

@@ -19,11 +19,11 @@ ROOT = Path(__file__).parents[2]
 
 READER_THAT_MOVES = """
 from robotd.skills.handles import Hands, Senses
-from robotd.skills.registry import Arguments, actuate, sense
+from robotd.skills.registry import Arguments, Moving, actuate, sense
 from robotd.skills.replies import Report
 
 @actuate()
-async def honest(hands: Hands, args: Arguments) -> Report:
+async def honest(hands: Hands, args: Moving) -> Report:
     return await hands.move(lambda planner, grant, now: planner.head_to(grant, now, 0, 0))
 
 @sense

@@ -38,6 +38,18 @@ WHO = {
     "GET /openapi.json": (401, 200, 200),
     "GET /stream": (401, 400, 400),
     "GET /metrics": (401, 200, 200),
+    "POST /tokens": (401, 403, 400),
+    "GET /tokens": (401, 403, 200),
+    "DELETE /tokens": (401, 403, 200),
+    "GET /tokens/none": (401, 403, 404),
+    "DELETE /tokens/none": (401, 403, 404),
+    "POST /operator/rotate": (401, 403, 400),
+    "GET /leases": (401, 200, 200),
+    "POST /leases": (401, 400, 400),
+    "POST /leases/renew": (401, 400, 400),
+    "DELETE /leases/none": (401, 200, 200),
+    "GET /approvals": (401, 403, 200),
+    "POST /approvals/none": (401, 403, 400),
 }
 
 
@@ -53,7 +65,7 @@ def test_the_table_has_every_route():
 
 @pytest.mark.parametrize("line", WHO)
 def test_who_may_use_each_route(web, line):
-    body = {"x": 1, "y": 1, "heading": 0} if "pose" in line else None
+    body = {"x": 1, "y": 1, "heading": 0} if re.search("pose|rotate", line) else None
     answers = [web(*line.split(), body, who) for who in ("stranger", "local", "operator")]
     assert tuple(answer.status for answer in answers) == WHO[line]
     assert all(answer.refusal for answer in answers if answer.status != 200)
@@ -217,6 +229,7 @@ def test_the_state_has_the_fields_that_the_docs_give(operator):
         state,
         state["loop"],
         state["processes"],
+        state["records"],
         state["buses"]["left"],
         state["servos"]["head_motor_1"],
     )
@@ -296,8 +309,7 @@ def test_a_reading_that_needs_approval_comes_by_no_other_route(launch, web_of):
         assert web.skill("move_base", x=2, y=1).json["code"] == "pose.unknown"
         assert daemon.client.set_pose(1, 1, 0)["known"]
 
-        assert web.skill("read_base", "local").json["code"] == "grant.approval"
-        assert web.skill("move_head", "local", pan=5, tilt=0).json["code"] == "grant.approval"
+        assert web("POST", "/leases", {"limbs": ["head"]}, "local").refusal == (403, "grant.skill")
         assert "base" in web("GET", "/health").json
         assert "base" not in web("GET", "/health", who="local").json
         for path in ("/stream", "/metrics"):

@@ -12,16 +12,27 @@ BURST = 600.0
 # Strangers have only /health to ask for.
 STRANGER_REQUESTS_PER_S = 100.0
 STRANGER_BURST = 200.0
+# These are written whole in the trail, where a flood of them would rotate history away. All are choices.
+DELEGATIONS = (0.1, 64.0, "tokens handed on", "rate.tokens")
+LEASINGS = (1.0, 120.0, "limbs leased", "rate.leases")
+QUESTIONS = (0.5, 60.0, "requests for approval", "rate.approvals")
 
 
 class Allowances:
     """A token bucket for each key. Past `max_keys`, the longest unused is forgotten."""
 
     def __init__(
-        self, per_s: float, burst: float, max_keys: int = 4096, clock: Callable[[], float] = time.monotonic
+        self,
+        per_s: float,
+        burst: float,
+        what: str = "requests",
+        code: str = "rate.requests",
+        max_keys: int = 4096,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._per_s = per_s
         self._burst = burst
+        self._what, self._code = what, code
         self._max_keys = max_keys
         self._clock = clock
         self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
@@ -35,5 +46,5 @@ class Allowances:
         if len(self._buckets) > self._max_keys:
             self._buckets.popitem(last=False)
         if left < cost:
-            detail = f"More than {self._per_s:g} requests a second. Nothing was done; slow down."
-            raise Rejected(429, "rate.requests", detail, (cost - left) / self._per_s)
+            detail = f"More than {self._per_s:g} {self._what} a second. Nothing was done; slow down."
+            raise Rejected(429, self._code, detail, (cost - left) / self._per_s)

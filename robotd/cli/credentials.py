@@ -1,0 +1,137 @@
+"""`robotd grant`, `robotd tls` and a holder's key. None needs a daemon."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robotd.cli import local
+from robotd.cli.grammar import AsJson, Config
+from robotd.cli.output import complain, say, say_json
+from robotd.client.results import Json
+from robotd.errors import SetupError
+
+if TYPE_CHECKING:
+    from robotd.authority.grant import Grant
+
+grant = typer.Typer(help="Read a grant before you hand it out.", no_args_is_help=True)
+tls = typer.Typer(help="Encrypt what callers send.", no_args_is_help=True)
+
+
+@grant.command()
+def explain(
+    name: Annotated[str, typer.Argument(metavar="GRANT", help="observer, tabletop, household, or a file.")],
+    config: Annotated[
+        Path | None, typer.Option("--config", "-c", readable=False, help="Cut it to this robot's ceiling.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say in words what a grant allows."""
+    raise typer.Exit(local.guarded(lambda: _explain(name, config, as_json), as_json))
+
+
+@tls.command()
+def init(
+    config: Config,
+    names: Annotated[
+        list[str] | None, typer.Option("--name", help="Another name or address of the robot; repeatable.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a self-signed certificate, and print its fingerprint."""
+    raise typer.Exit(local.guarded(lambda: _init(config, names or [], as_json), as_json))
+
+
+@tls.command()
+def fingerprint(config: Config, as_json: AsJson = False) -> None:
+    """Print the fingerprint for callers to pin."""
+    raise typer.Exit(local.guarded(lambda: _fingerprint(config, as_json), as_json))
+
+
+def grant_to_send(name: str) -> str | Json:
+    """A ready grant goes by its name. Raises SetupError."""
+    from robotd.authority.ready import READY_GRANTS
+
+    return name if name in READY_GRANTS else _load(name).to_capsule()
+
+
+def make_key(path: Path, as_json: bool) -> int:
+    from robotd.authority.holder import Holder
+
+    holder = Holder()
+    try:
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(holder.to_pem())
+    except OSError as error:
+        raise SetupError(f"{path} cannot be made: {error.strerror}. Choose another name.") from None
+    return _print("thumbprint", holder.thumbprint, as_json)
+
+
+def _load(name: str) -> "Grant":
+    from robotd.authority.grant import load_grant
+    from robotd.authority.ready import READY_GRANTS, ready_grant
+    from robotd.skills.catalogue import REGISTRY
+
+    is_file = name not in READY_GRANTS and (os.path.lexists(name) or "." in name or "/" in name)
+    found = load_grant(name) if is_file else ready_grant(name)
+    for warning in REGISTRY.warnings(found):
+        complain(f"Warning: {warning}")
+    return REGISTRY.canonical(found)
+
+
+def _explain(name: str, config: Path | None, as_json: bool) -> int:
+    from robotd.authority import explain as words
+    from robotd.authority.grant import intersect
+    from robotd.config import load_config
+    from robotd.skills.catalogue import REGISTRY
+
+    found = _load(name)
+    if config:
+        found = intersect(found, REGISTRY.canonical(load_config(config).grant))
+    lines = words.explain(found)
+    if as_json:
+        say_json({"name": found.name, "allows": lines, "grant": found.to_capsule()})
+    else:
+        for line in (f'Grant "{found.name}":', *(f"  {line}" for line in lines)):
+            say(line)
+    return 0
+
+
+def _init(path: Path, names: list[str], as_json: bool) -> int:
+    from robotd.authority.tls import make_certificate
+    from robotd.config import load_config
+
+    config = load_config(path)
+    # The certificate is not kept in the private state folder, since other users' commands pin it.
+    usual = Path(config.path).with_name("tls.crt"), Path(config.state_dir) / "tls.key"
+    certificate, key = map(Path, config.tls or usual)
+    hosts = [host for host in (config.host, *config.allowed_hosts) if host not in ("0.0.0.0", "::")]
+    made = make_certificate(certificate, key, [*names, *hosts])
+    if as_json:
+        say_json({"fingerprint": made, "certificate": str(certificate), "key": str(key)})
+        return 0
+    say(f"Made {certificate} and {key}. Callers pin this fingerprint:")
+    say(f"  {made}")
+    say("Restart robotd to use it." if config.tls else f"Put these at the top of {path}, and restart robotd:")
+    for name, file in () if config.tls else (("tls_certificate", certificate), ("tls_key", key)):
+        say(f"  {name} = {json.dumps(str(file), ensure_ascii=False)}")
+    return 0
+
+
+def _fingerprint(path: Path, as_json: bool) -> int:
+    from robotd.authority.tls import certificate_fingerprint
+    from robotd.config import load_config
+
+    if (pair := load_config(path).tls) is None:
+        raise SetupError(f"{path} has no `tls_certificate`. Make one with `robotd tls init`.")
+    return _print("fingerprint", certificate_fingerprint(Path(pair[0])), as_json)
+
+
+def _print(name: str, value: str, as_json: bool) -> int:
+    if as_json:
+        say_json({name: value})
+    else:
+        say(value)
+    return 0

@@ -1,0 +1,144 @@
+"""A call's budget and record: it is paid for and on disk before it moves, and settled when it has ended."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec.structs import asdict, replace
+
+from robotd.authority.budgets import LOCAL, MOTION, Charge, Cost, Exhausted
+from robotd.authority.identity import Caller
+from robotd.authority.office import Authority
+from robotd.authority.tokens import token_id
+from robotd.control.messages import DriveVelocity, Result
+from robotd.errors import Refusal
+from robotd.planning import Plan
+from robotd.skills.ports import HUNG_UP, Ended
+from robotd.trail import events as ev
+from robotd.trail.recent import Recent
+from robotd.trail.recorder import Action, Recorder
+
+_BREACHES_REMEMBERED = 1024
+
+
+@dataclass(eq=False)
+class Call:
+    """`args` are as validated, defaults included. A call is one command, however many `steps` it takes."""
+
+    caller: Caller
+    skill: str
+    args: ev.Arguments
+    dry_run: bool = False
+    approval: str | None = None
+    steps: int = 0
+    paid: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One motion that may now start. Each must be settled."""
+
+    call: Call
+    charge: Charge
+    action: Action
+
+    @property
+    def expires_s(self) -> float | None:
+        ends = (self.call.caller.expires_s, self.charge.deadline_s)
+        return min((end for end in ends if end is not None), default=None)
+
+    def explain(self, result: Result) -> Result:
+        """Control knows one end of a caller's authority, and takes it for the token's."""
+        if result.code != "token.expired" or self.expires_s == self.call.caller.expires_s:
+            return result
+        detail = "The budget's `wall_clock_secs` ran out during the motion. Ask the operator for a new one."
+        return replace(result, code="budget.time", detail=detail)
+
+
+def stream_s(plan: Plan) -> float:
+    return plan.timeout_s if isinstance(plan.motion, DriveVelocity) else 0.0
+
+
+class Ledger:
+    def __init__(self, authority: Authority, recorder: Recorder) -> None:
+        self._budgets = authority.budgets
+        self._recorder, self._trail = recorder, recorder.trail
+        self._breached: Recent[str, str] = Recent(_BREACHES_REMEMBERED)
+
+    def check(self, call: Call, plan: Plan) -> None:
+        """Raises Refusal as `enter` would, and spends nothing."""
+        self._budgets.check(call.caller, _cost(call, plan))
+        self._trail.require()
+
+    async def enter(self, call: Call, plan: Plan, still_wanted: Callable[[], object]) -> Entry:
+        """Raises Refusal, as does `still_wanted`, which is asked after each wait for the disk."""
+        charge = await self._budgets.charge(call.caller, _cost(call, plan))
+        try:
+            still_wanted()
+            spent = self._spent(call.caller)
+            action = self._recorder.begin(
+                call.caller,
+                call.skill,
+                call.args,
+                plan,
+                spent=spent and ev.Spent(spent.commands, spent.seconds),
+                approval=call.approval,
+                step=call.steps,
+            )
+        except BaseException:
+            charge.close(refund=True)
+            raise
+        call.steps += 1
+        try:
+            await self._recorder.ready(action)
+            still_wanted()
+        except (Refusal, asyncio.CancelledError) as error:
+            why = error if isinstance(error, Refusal) else Ended(HUNG_UP.code, HUNG_UP.detail)
+            charge.close(refund=True)
+            self._recorder.end(action, "killed" if isinstance(why, Ended) else "denied", why.code, why.detail)
+            raise
+        self._breached.pop(call.caller.id, None)
+        return Entry(call, charge, action)
+
+    def settle(self, entry: Entry, result: Result) -> None:
+        result, started = entry.explain(result), result.outcome != "denied"
+        entry.charge.close(refund=not started)
+        entry.call.paid |= started
+        self._recorder.end(entry.action, result.outcome, result.code, result.detail, result.grip)
+        if result.code == "budget.time":
+            self._breach(entry.call.caller, result.code)
+
+    async def written(self) -> None:
+        """Wait for the disk. How a motion ended is told even if that fails, since the caller must know."""
+        with suppress(Refusal):
+            await self._trail.durable()
+
+    def called(self, call: Call) -> None:
+        self._recorder.called(call.caller, call.skill, call.args, call.approval, call.dry_run)
+
+    def refused(self, call: Call, refusal: Refusal) -> None:
+        args = call.args | {"dry_run": True} if call.dry_run else call.args
+        self._trail.append(ev.Refused(call.caller.id, call.skill, refusal.code, refusal.detail, args))
+        if isinstance(refusal, Exhausted) and not call.dry_run:
+            self._breach(call.caller, refusal.code)
+
+    def braked(self, call: Call) -> None:
+        self._trail.append(ev.StopAsked(call.caller.id, call.skill))
+
+    def _breach(self, caller: Caller, code: str) -> None:
+        """Once, since only refusals are rationed."""
+        if self._breached.get(caller.id) != code:
+            self._breached[caller.id] = code
+            self._trail.append(ev.BudgetChanged("breached", caller.id, self._spent(caller)))
+
+    def _spent(self, caller: Caller) -> ev.Spent | None:
+        if caller.operator:
+            return None
+        return ev.Spent(**asdict(self._budgets.spent(token_id(caller.id) or LOCAL)))
+
+
+def _cost(call: Call, plan: Plan) -> Cost:
+    if lasts_s := stream_s(plan):
+        return Cost(stream_s=lasts_s)
+    return Cost(timed=True) if call.paid else MOTION
