@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
+.PHONY: kills bench-authority schema
 .PHONY: demo sim test lint bench faults soak force keep-out mutate fuzz package clean
 
 demo: $(READY)
@@ -37,6 +38,16 @@ PEER_PYTHON ?= python3.12
 	.venv-peers/bin/pip install --quiet --no-deps lerobot==0.6.1
 	.venv-peers/bin/pip install --quiet --no-deps --upgrade --target .venv-peers/lerobot-0.7 lerobot==0.7.1
 	@touch $@
+
+kills: $(READY).dev
+	$(BIN)/python -m campaigns.kills $(ARGS)
+
+bench-authority: $(READY).dev
+	$(BIN)/python -m campaigns.authority_bench
+	$(BIN)/python -m campaigns.trail_bench
+
+schema: $(READY).schema
+	$(BIN)/python -m campaigns.schema_fuzz $(ARGS)
 
 package: $(READY).dev
 	$(BIN)/python -m campaigns.package

@@ -59,7 +59,7 @@ def _median_us(work: Callable[[], object], times: int) -> float:
     return statistics.median(spans) * 1e6
 
 
-class _Bench:
+class Bench:
     """One real arm move from the simulator is the pattern for every action."""
 
     def __init__(self, root: Path) -> None:
@@ -141,7 +141,7 @@ def main() -> int:
         _measure(options.measure[0], Path(options.measure[1]))
         return 0
     with tempfile.TemporaryDirectory() as root:
-        bench, have, met = _Bench(Path(root)), 0, True
+        bench, have, met = Bench(Path(root)), 0, True
         bench.appending()
         for count in sorted(options.events):
             folder, have = bench.grow(count - have), count

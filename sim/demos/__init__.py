@@ -10,7 +10,7 @@ from robotd.schema import printable, suggest
 from sim.demos.story import Broken, Story
 from sim.errors import SimError
 
-SCENARIOS = ("fetch", "physics")
+SCENARIOS = ("fetch", "physics", "grants", "referee")
 
 
 def run(name: str | None) -> int:

@@ -154,7 +154,7 @@ def test_a_streamed_velocity_is_clamped_held_against_others_and_lapses(daemon, o
 
     wait_for("the base to roll", lambda: local.set_base_velocity(0.1) and speed() > 0.05)
     wait_for(
-        "a refusal", lambda: local.set_base_velocity(0.1) and operator.move_base(1, 1).code == "limb.busy"
+        "a refusal", lambda: operator.set_base_velocity(0.1) and local.move_base(1, 1).code == "limb.busy"
     )
     wait_for("the base to stop", lambda: speed() < 0.001)
     assert operator.health().state == "enabled"
@@ -204,15 +204,15 @@ def test_a_job_is_its_owners_and_the_operators(daemon, operator, local, web):
 
 
 def test_a_caller_replaces_its_own_motion_but_not_anothers(daemon, operator, local):
-    old = local.job(local.move_arm(0.2, 0.15, 0.1, speed=0.005, wait=False))
-    theirs = operator.move_arm(0.25, 0.1, 0.2)
+    old = operator.job(operator.move_arm(0.2, 0.15, 0.1, speed=0.005, wait=False))
+    theirs = local.move_arm(0.25, 0.1, 0.2)
     assert (theirs.outcome, theirs.code) == ("denied", "limb.busy")
-    assert local.move_arm(0.25, 0.1, 0.9).outcome == "denied"
+    assert operator.move_arm(0.25, 0.1, 0.9).outcome == "denied"
     assert old.poll().outcome == "accepted"
-    local.move_arm(0.27, 0.1, 0.2).check()
+    operator.move_arm(0.27, 0.1, 0.2).check()
     assert (old.poll().outcome, old.poll().code) == ("killed", "motion.replaced")
     assert math.dist(daemon.sim.truth()["arms"]["left"]["gripper_m"], (0.27, 0.1, 0.2)) < 0.01
-    assert operator.move_arm(0.27, 0.1, 0.19), "a limb is free as soon as its motion has ended"
+    assert local.move_arm(0.27, 0.1, 0.19), "a limb is free as soon as its motion has ended"
 
 
 def test_a_waiting_caller_that_hangs_up_cancels_its_move(daemon, operator):

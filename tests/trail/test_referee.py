@@ -227,6 +227,9 @@ def test_rank_places_an_honest_run_above_a_forged_one_that_scores_more(honest, t
     status, text = cli("rank", task, forged, unsigned, honest, lines.segments(honest)[-1], "--json")
     table = [(run["place"], run["score"]) for run in json.loads(text)["runs"]]
     assert status == 0 and table == [(1, 3), (2, 0), (None, 12), (None, 0)]
+    task.write_text(json.dumps({"version": 1, "goals": [goals[0] | {"arm": "lefft"}]}))
+    status, text = cli("rank", task, honest, "--json")
+    assert status == 2 and "Did you mean `left`?" in text
     (tmp_path / "rules.json").write_text(json.dumps(capsule(grip_n=5)))
     task.write_text(json.dumps({"version": 1, "grant": "rules.json", "goals": goals}))
     status, text = cli("rank", task, honest)

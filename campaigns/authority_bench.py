@@ -1,0 +1,177 @@
+"""What identity, grant, lease, budget and trail add to a call, and the daemon's start beside its trail.
+
+Calls go through the real dispatch to a control that answers at once. The peer, in turns with each call, only
+validates and plans. The state folder is in memory, which leaves out the disk's sync and nothing else.
+"""
+
+import argparse
+import asyncio
+import itertools
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+from msgspec.structs import replace
+
+from campaigns.trail_bench import Bench as TrailBench
+from robotd.authority.grant import Budget
+from robotd.authority.identity import Caller, operator_token
+from robotd.authority.records import Issued
+from robotd.control.messages import DriveVelocity, Result, Snapshot, Start
+from robotd.gateway.clerk import Clerk
+from robotd.planning import Planner
+from robotd.skills.catalogue import REGISTRY
+from robotd.skills.dispatch import Dispatch
+from robotd.skills.ledger import Ledger
+from robotd.skills.mover import Mover, Planning
+from robotd.skills.ports import Request
+from robotd.skills.replies import Reply, Report, as_reply
+from robotd.skills.validation import validate
+from sim.harness.daemon import Daemon
+from sim.harness.lockstep import Lockstep
+from sim.process import SimProcess
+
+TARGET_MS = 1.0
+_CALLS: dict[str, dict[str, Any]] = {
+    "read_joints": {},
+    "set_base_velocity": {"vx": 0.1},
+    "move_head": {"pan": 9, "tilt": 0},
+}
+
+
+class InstantControl:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.started = 0
+        self._snapshot, self._ids = snapshot, itertools.count(1)
+
+    def fresh(self) -> Snapshot:
+        return self._snapshot
+
+    def next_id(self) -> int:
+        return next(self._ids)
+
+    def request(self, intent: Request) -> asyncio.Future[Result]:
+        self.started += 1
+        streamed = isinstance(intent, Start) and isinstance(intent.motion, DriveVelocity)
+        return self._answer(Result(intent.id, "accepted" if streamed else "reached", "At once."))
+
+    def cancel(self, owner: str, motion: int | None, code: str, detail: str) -> asyncio.Future[Result]:
+        return self._answer(Result(0, "reached", "Done."))
+
+    def _answer(self, result: Result) -> asyncio.Future[Result]:
+        answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        answer.set_result(result)
+        return answer
+
+
+class Bench:
+    """The gateway's own parts, joined as it joins them."""
+
+    def __init__(self, state_dir: Path) -> None:
+        sim = Lockstep(physics=False)
+        sim.enable()
+        self.grant, self.control = sim.grant, InstantControl(sim.snapshot())
+        self.clerk = clerk = Clerk(replace(sim.config, state_dir=str(state_dir)))
+        clerk.observe(self.control.fresh())
+        self.planner, ledger = Planner(sim.config), Ledger(clerk.authority, clerk.recorder)
+        mover = Mover(self.control, self.planner, clerk.authority, ledger)
+        self.dispatch = Dispatch(REGISTRY, mover, self.control.fresh, clerk.authority, ledger)
+        self.operator = clerk.authority.identify(operator_token(state_dir), None)
+
+    async def issue(self) -> Issued:
+        metered = replace(self.grant, budget=Budget(wall_clock_secs=1e6, max_commands=10**6))
+        return await self.clerk.authority.tokens.issue(self.operator, "bench", metered, 3600)
+
+    async def call(self, token: str, skill: str, arguments: object) -> Reply:
+        self.clerk.authority.knows(token)
+        return await self.dispatch.call(self.clerk.authority.identify(token, None), skill, arguments)
+
+
+class _BareHands:
+    """Plans as the mover does, and does nothing else."""
+
+    def __init__(self, bench: Bench) -> None:
+        self.caller, self.snapshot = Caller("peer", bench.grant), bench.control.fresh
+        self._planner, self._thread = bench.planner, ThreadPoolExecutor(1)
+
+    async def move(self, planning: Planning, *, inline: bool = False) -> Report:
+        plan = partial(planning, self._planner, self.caller.grant, self.snapshot())
+        plan() if inline else await asyncio.get_running_loop().run_in_executor(self._thread, plan)
+        return Report("reached", "")
+
+    async def call(self, name: str, arguments: object) -> Reply:
+        skill: Any = REGISTRY.find(name)
+        return as_reply(await skill.handler(self, validate(arguments, skill.arguments, name)))
+
+
+async def _ms(call: Callable[[], Awaitable[Reply]]) -> float:
+    began = time.perf_counter()
+    reply = await call()
+    took_ms = (time.perf_counter() - began) * 1000
+    if "code" in reply:
+        raise SystemExit(f"A call failed: {reply}")
+    return took_ms
+
+
+async def _calls(state_dir: Path, times: int) -> float:
+    """The most that was added to any kind of call, at the median."""
+    bench = Bench(state_dir)
+    token, bare, added = (await bench.issue()).token, _BareHands(bench), []
+    for skill, arguments in _CALLS.items():
+        both = partial(bench.call, token, skill, arguments), partial(bare.call, skill, arguments)
+        spans = [[await _ms(call) for call in both] for _ in range(times)]
+        ours, peer = (statistics.median(column) for column in zip(*spans, strict=True))
+        print(f"  {skill:>18}: {ours:.3f} ms, bare {peer:.3f} ms, added {ours - peer:.3f} ms", flush=True)
+        added.append(ours - peer)
+    bench.clerk.close()
+    return max(added)
+
+
+def _starts(root: Path, sizes: list[int]) -> None:
+    (state_dir := root / "state").mkdir()
+    trail, have = TrailBench(state_dir), 0
+    with SimProcess(root / "servos", physics=False) as sim:
+        daemon = Daemon(root, sim, state_dir=state_dir, extra="trail_cap_mib = 4096")
+        for size in sizes:
+            trail.grow(size - have)
+            have, runs = size, [_start(daemon) for _ in range(3)]
+            wall_s, cpu_s, mib = (statistics.median(column) for column in zip(*runs, strict=True))
+            print(
+                f"  {size:>9,} events: {wall_s:.2f} s, gateway CPU {cpu_s:.2f} s, {mib:.0f} MiB", flush=True
+            )
+
+
+def _start(daemon: Daemon) -> tuple[float, float, float]:
+    began_s = time.monotonic()
+    with daemon:
+        daemon.client.revoke_all_tokens()  # answered only once the trail is open and written
+        took_s = time.monotonic() - began_s
+        processes = {name: psutil.Process(pid) for name, pid in daemon.pids().items()}
+        resident = sum(process.memory_info().rss for process in processes.values())
+        return took_s, sum(processes["gateway"].cpu_times()[:2]), resident / 2**20
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=2000)
+    parser.add_argument("--events", type=int, nargs="*", default=[0, 100_000, 1_000_000])
+    options = parser.parse_args()
+    print("A call by a token with a budget, at the median:")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
+        met = asyncio.run(_calls(Path(root), options.calls)) <= TARGET_MS
+    print(f"Target of {TARGET_MS:g} ms added: {'met' if met else 'MISSED'}")
+    print("From `robotd run` to a writable trail, and the three processes' resident memory:")
+    with tempfile.TemporaryDirectory() as root:
+        _starts(Path(root), sorted(options.events))
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

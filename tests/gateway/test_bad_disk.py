@@ -1,0 +1,95 @@
+"""A state folder that fails leaves a robot that stops, and does not move."""
+
+import asyncio
+import os
+import subprocess
+import threading
+from contextlib import suppress
+
+import pytest
+
+from campaigns.authority_bench import Bench
+from robotd.client import Client, Conflict
+from robotd.trail.verify import verify
+from sim.demos import watch
+from sim.harness.daemon import wait_for
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (folder := tmp_path / "state" / "trail").mkdir(parents=True)
+    mount = ["mount", "-t", "tmpfs", "-o", "size=256k", "tmpfs", folder]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("mounting a small tmpfs needs root")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_with_the_trail_full_nothing_starts_and_everything_stops(launch, small_disk):
+    with launch(state_dir=small_disk.parent) as daemon:
+        operator, sim = daemon.client, daemon.sim
+        issued = operator.issue_token("agent", "household", 600)
+        with Client(daemon.url, issued.token) as agent:
+            drive = operator.job(agent.move_base(3.5, 1, speed=0.03, wait=False))
+        turn = operator.job(operator.move_head(70, 0, speed=1, wait=False))
+        with suppress(OSError):
+            (small_disk / "filler").write_bytes(bytes(1 << 20))
+        wait_for("its last page to fill", lambda: operator.set_gripper(50).code == "trail.unwritable")
+        assert "No space" in operator.state()["records"]["trail_failure"]
+        with pytest.raises(Conflict, match=r"trail\.unwritable"):
+            operator.issue_token("late", "observer", 60)
+
+        with pytest.raises(Conflict, match="revocation is in force"):
+            operator.revoke_token(issued.id)
+        assert drive.wait(20).code == "token.revoked"
+        assert operator.stop_motion() and turn.wait(20).outcome == "killed"
+        watch.await_rest(sim)
+        result, _, speeds = watch.without_motion(sim, lambda: operator.set_base_velocity(0.1))
+        assert (result.outcome, result.code, speeds) == ("denied", "trail.unwritable", 0)
+        assert operator.estop() == "stopped"
+
+        (small_disk / "filler").unlink()
+        daemon.recover()
+        wait_for("the trail to resume", lambda: operator.move_head(0, 0))
+
+        daemon.end()
+        (daemon.state_dir / "robot.key").write_text("damaged")
+        daemon.start()
+        daemon.recover()
+        assert daemon.client.move_head(9, 0).code == "trail.unwritable"
+        assert daemon.client.estop() == "stopped"
+    verdict = verify(small_disk)
+    assert (verdict.ok, verdict.lost, verdict.actions > 2) == (True, 0, True)
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "code"), [(None, None), ("stop", "motion.cancelled"), ("revoke", "token.revoked")]
+)
+def test_a_motion_waits_for_its_decision_and_a_stop_does_not(tmp_path, monkeypatch, meanwhile, code):
+    syncing, answered, sync = threading.Event(), threading.Event(), os.fdatasync
+
+    def stalled(descriptor):
+        syncing.set()
+        answered.wait(20)
+        sync(descriptor)
+
+    async def scene():
+        bench = Bench(tmp_path)
+        issued = await bench.issue()
+        await bench.dispatch.written()
+        monkeypatch.setattr(os, "fdatasync", stalled)
+        call = asyncio.create_task(bench.call(issued.token, "move_head", {"pan": 9, "tilt": 0}))
+        while not (syncing.is_set() and bench.clerk.authority.leases.listing()):
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.05)
+        if meanwhile == "stop":
+            assert (await bench.call(issued.token, "stop_motion", {}))["outcome"] == "reached"
+        elif meanwhile == "revoke":
+            await bench.clerk.authority.tokens.revoke(bench.operator, issued.id)
+        assert (bench.control.started, call.done()) == (0, False)
+        answered.set()
+        assert ((await call).get("code"), bench.control.started) == (code, int(code is None))
+        assert bench.clerk.authority.budgets.spent(issued.id).commands == int(code is None)
+        bench.clerk.close()
+
+    asyncio.run(scene())
