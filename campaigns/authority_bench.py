@@ -131,7 +131,7 @@ async def _calls(state_dir: Path, times: int) -> float:
         print(f"  {skill:>18}: {ours:.3f} ms, bare {peer:.3f} ms, added {ours - peer:.3f} ms", flush=True)
         added.append(ours - peer)
     bench.clerk.close()
-    return max(added)
+    return float(max(added))
 
 
 def _starts(root: Path, sizes: list[int]) -> None:

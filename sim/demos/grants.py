@@ -139,7 +139,7 @@ def revoked_at(state_dir: Path, token_id: str) -> float:
 def ticks_to_brake(sim: SimClient, moment_s: float) -> float:
     """How many ticks began between a moment and the first slower speed for a cruising wheel."""
     speeds = _speeds(sim, moment_s - 10)
-    cruising = max(abs(speed) for at_s, speed in speeds if at_s < moment_s)
+    cruising = [abs(speed) for at_s, speed in speeds if at_s < moment_s][-1]
     slower = [at_s for at_s, speed in speeds if at_s >= moment_s and abs(speed) < cruising - _STEERING_TICKS]
     if not slower:
         return math.inf

@@ -72,7 +72,7 @@ def test_stop_works_past_unfinished_handshakes_and_without_the_certificate(daemo
         assert "nothing proves" not in robotd(0, "stop")
     assert daemon.client.health().state == "stopped"
     daemon.recover()
-    assert "nothing proves" in Shell(tmp_path, daemon.url)(0, "stop")
+    assert "nothing proves" in Shell(tmp_path, daemon.url)(0, "stop", SSL_CERT_FILE="absent")
     assert daemon.client.health().state == "stopped"
 
 
