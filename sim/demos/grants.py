@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from robotd.client import Client, NotAllowed
+from robotd.control.route import BRAKING_MPS2
 from robotd.trail import events as ev
 from robotd.trail.reading import entries
 from robotd.trail.verify import verify
@@ -19,6 +20,8 @@ from sim.process import SimClient
 
 _WHEEL = "base_left_wheel"
 _STEERING_TICKS = 15  # tick/s: more than steering trims a wheel by, and far less than one tick of braking
+_WHEEL_STEP = 50  # tick/s: what wheel speeds are rounded to
+_CRUISE_MPS, _TICK_S = 0.15, 0.01
 _POINT = (0.25, 0.1, 0.15)
 
 
@@ -101,7 +104,7 @@ def _take_over(story: Story, daemon: Daemon) -> None:
         _holder(daemon, "planner", "household") as planner,
         _holder(daemon, "joystick", capsule(), "teleoperator") as person,
     ):
-        drive = planner.job(planner.move_base(3.5, 1.0, speed=0.15, wait=False))
+        drive = planner.job(planner.move_base(3.5, 1.0, speed=_CRUISE_MPS, wait=False))
         watch.await_speed(sim, 0.14)
         taken_s, furthest_m = time.monotonic(), 0.0
         with person.lease("base"):
@@ -113,13 +116,13 @@ def _take_over(story: Story, daemon: Daemon) -> None:
             story.expect(planner.move_base(3.5, 1.0), "denied", "limb.busy")
             person.stop_motion()
     story.check(x <= furthest_m - 0.05, f"the cart backed {(furthest_m - x) * 100:.0f} cm for the person.")
-    steps = [(at_s, abs(new - old)) for (_, old), (at_s, new) in itertools.pairwise(_speeds(sim, began_s))]
-    usual = max(step for at_s, step in steps if at_s < taken_s)
-    worst = max(step for at_s, step in steps if at_s >= taken_s)
-    # A late tick ramps by up to two periods' worth.
+    speeds = [speed for _, speed in _speeds(sim, began_s)]
+    worst = max(abs(new - old) for old, new in itertools.pairwise(speeds))
+    ramp = max(speeds) / _CRUISE_MPS * BRAKING_MPS2 * _TICK_S
     story.check(
-        worst <= 2 * usual + 2,
-        f"no jerk: a wheel's speed changed by at most {worst} tick/s at once, and {usual} as it set off.",
+        worst <= ramp + _WHEEL_STEP,
+        f"no jerk: a wheel went from {max(speeds)} to {min(speeds)} tick/s in steps of at most {worst}, "
+        "as in any braking.",
     )
 
 
