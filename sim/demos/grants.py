@@ -118,10 +118,10 @@ def _take_over(story: Story, daemon: Daemon) -> None:
     story.check(x <= furthest_m - 0.05, f"the cart backed {(furthest_m - x) * 100:.0f} cm for the person.")
     speeds = [speed for _, speed in _speeds(sim, began_s)]
     worst = max(abs(new - old) for old, new in itertools.pairwise(speeds))
-    ramp = max(speeds) / _CRUISE_MPS * BRAKING_MPS2 * _TICK_S
+    ramp = max(map(abs, speeds)) / _CRUISE_MPS * BRAKING_MPS2 * _TICK_S
     story.check(
         worst <= ramp + _WHEEL_STEP,
-        f"no jerk: a wheel went from {max(speeds)} to {min(speeds)} tick/s in steps of at most {worst}, "
+        f"no jerk: a wheel swung between {min(speeds)} and {max(speeds)} tick/s in steps of at most {worst}, "
         "as in any braking.",
     )
 
