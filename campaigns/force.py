@@ -10,11 +10,11 @@ from typing import Any
 
 from firmware_limits.floors import Floors
 from sim.harness.files import capsule
+from sim.harness.gauges import steady
 from sim.harness.lockstep import Lockstep
 from sim.rig import Box, Variation
 
 TOLERANCE = 1.2
-STEADY_TICKS = 25  # a force that lasts a quarter of a second is steady; a shorter one is an impact
 _ARM_ORIGIN = (1.065, 1.133, 0.76)  # the left arm's, in the floor frame, as the robot starts
 _WIDE_M = ((0.0, 0.6), (-0.4, 0.4), (-0.1, 0.5))
 
@@ -41,7 +41,7 @@ class _Gauge:
     def report(self, limit_n: float, outcomes: list[str]) -> Push:
         self._robot.run(1.5)
         forces = self._forces
-        steady_n = max(min(forces[at : at + STEADY_TICKS]) for at in range(len(forces) - STEADY_TICKS))
+        steady_n = steady(forces, self._robot.robot.period_s)
         peak_n = self._robot.rig.peak_contact_n()[self._part] if self._part else max(forces)
         return Push(limit_n, steady_n, peak_n, tuple(outcomes))
 

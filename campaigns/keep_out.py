@@ -30,8 +30,12 @@ def run_scene(seed: int, tally: Tally, commands: int = COMMANDS_PER_SCENE, gover
     zones = random_keep_outs(chance)
     scale = chance.choice((0.7, 1.0, 1.3))
     robot = Lockstep(
-        ceiling=capsule(keep_out=zones if governed else (), workspace_m=((-0.2, 0.6), (-0.6, 0.6), (-0.2, 0.6))),
-        variation=Variation(variant=chance.choice(("12V", "7.4V")), mass=scale, friction=chance.uniform(0.7, 1.3)),
+        ceiling=capsule(
+            keep_out=zones if governed else (), workspace_m=((-0.2, 0.6), (-0.6, 0.6), (-0.2, 0.6))
+        ),
+        variation=Variation(
+            variant=chance.choice(("12V", "7.4V")), mass=scale, friction=chance.uniform(0.7, 1.3)
+        ),
     )
     robot.enable()
     zones = [zone for zone in zones if not robot.rig.penetration_m(zone["box_m"], zone["frame"])]

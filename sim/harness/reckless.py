@@ -45,7 +45,9 @@ class Reckless:
     def outcomes(self) -> Counter[tuple[str, str]]:
         """How many of each kind of command ended with each outcome or code."""
         results = self.robot.results
-        return Counter((kind, results[i].code or results[i].outcome) for i, kind in self.sent.items() if i in results)
+        return Counter(
+            (kind, results[i].code or results[i].outcome) for i, kind in self.sent.items() if i in results
+        )
 
     def act(self) -> None:
         """One command, or one stream of them, and then a little time."""
@@ -88,7 +90,9 @@ class Reckless:
 
     def _point(self) -> int:
         arm, speed = self._idle_arm(), self.chance.choice((None, 0.1, 5.0))
-        return self.robot.begin("arm_to_point", arm, *self._tempting_point(arm), None, None, speed, grant=self.grant)
+        return self.robot.begin(
+            "arm_to_point", arm, *self._tempting_point(arm), None, None, speed, grant=self.grant
+        )
 
     def _joints(self) -> int:
         arm, names = self._idle_arm(), self.chance.sample(kinematics.JOINTS[:5], self.chance.randint(1, 5))
@@ -107,11 +111,15 @@ class Reckless:
 
     def _jaw(self) -> int:
         chance = self.chance
-        move = m.GripperMove(chance.choice(_ARMS), chance.uniform(-1, 3), chance.uniform(0, 200), chance.random() < 0.5)
+        move = m.GripperMove(
+            chance.choice(_ARMS), chance.uniform(-1, 3), chance.uniform(0, 200), chance.random() < 0.5
+        )
         return self.robot.start(move, 5.0, self.grant)
 
     def _head(self) -> int:
-        move = m.HeadMove(self.chance.uniform(-2, 2), self.chance.uniform(-1, 2), self.chance.uniform(0.1, 20))
+        move = m.HeadMove(
+            self.chance.uniform(-2, 2), self.chance.uniform(-1, 2), self.chance.uniform(0.1, 20)
+        )
         return self.robot.start(move, 5.0, self.grant)
 
     def _drive(self) -> int:
