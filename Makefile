@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 .PHONY: kills bench-authority schema
-.PHONY: demo sim test lint bench faults soak force keep-out mutate fuzz package clean
+.PHONY: demo sim test lint coverage bench faults soak force keep-out mutate fuzz package clean
 
 demo: $(READY)
 	$(BIN)/robotd demo $(NAME)
@@ -12,8 +12,15 @@ demo: $(READY)
 sim: $(READY)
 	$(BIN)/robotd sim $(ARGS)
 
-test: lint
+test: lint coverage
 	$(BIN)/pytest $(ARGS)
+
+# The code that says no must have every branch run by its own quick tests.
+coverage: $(READY).dev
+	$(BIN)/pytest -q tests/firmware tests/authority/test_grant.py tests/control/test_envelope.py \
+		tests/control/test_route.py --cov=firmware_limits --cov=robotd.authority.grant \
+		--cov=robotd.control.envelope --cov=robotd.control.route \
+		--cov-branch --cov-report=term-missing --cov-fail-under=100
 
 lint: $(READY).dev
 	$(BIN)/ruff check .
@@ -22,6 +29,9 @@ lint: $(READY).dev
 	$(BIN)/lint-imports
 
 faults soak force: $(READY).dev
+	$(BIN)/python -m campaigns.$@ $(ARGS)
+
+mutate fuzz: %: $(READY).%
 	$(BIN)/python -m campaigns.$@ $(ARGS)
 
 keep-out: $(READY).dev

@@ -3,7 +3,7 @@
 import argparse
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -38,7 +38,7 @@ class _Gauge:
         robot.rig.peak_contact_n()
         robot.watchers.append(lambda *_: self._forces.append(read(robot.rig.world.truth())))
 
-    def report(self, limit_n: float, outcomes: list[str]) -> Push:
+    def report(self, limit_n: float, outcomes: Sequence[str]) -> Push:
         self._robot.run(1.5)
         forces = self._forces
         steady_n = steady(forces, self._robot.robot.period_s)

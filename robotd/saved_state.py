@@ -41,9 +41,11 @@ def recall(state_dir: Path, start_pose: tuple[float, float, float] | None) -> tu
     path = state_dir / _FILE
     try:
         saved = msgspec.json.decode(path.read_bytes(), type=SavedState)
+        if min(saved.pose.uncertainty_m, saved.pose.uncertainty_rad) < 0:
+            raise ValueError("its uncertainty is negative")
     except FileNotFoundError:
         return None, at_boot
-    except (OSError, msgspec.DecodeError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         detail = (
             f"{path} cannot be read ({error}), so an earlier stop may be lost. Check the robot, then reset."
         )

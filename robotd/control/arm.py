@@ -12,6 +12,7 @@ from robotd.control.messages import ArmPath, Pose
 from robotd.control.state import ArmState, Job, Joints, Servo
 from robotd.errors import Refusal
 
+SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching up
 RECOVERY_SPEED_MPS = 0.05  # outside the envelope
 RECOVERY_RATE = 0.4
 UNGRANTED_FORCE_N = 10.0  # for an arm that the ceiling does not name, which can only ever hold still
@@ -226,7 +227,7 @@ def _follow(
         return
 
     envelope = frame.envelope(job)
-    top_mps = envelope.grant.arms[name].max_velocity_mps
+    top_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
     if arm.allowance:
         top_mps, pace = min(top_mps, RECOVERY_SPEED_MPS), min(pace, RECOVERY_RATE)
     if envelope.needs_pose and not frame.state.pose.known:

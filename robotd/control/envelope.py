@@ -15,7 +15,6 @@ from robotd.authority.grant import Box, Grant, intersect
 from robotd.body import kinematics
 from robotd.body.geometry import (
     Capsule,
-    box_depth,
     rect_box_distance,
     segment_box_distance,
     segment_segment_distance,
@@ -39,7 +38,7 @@ _ROUGH_M = 0.04  # with this much between bounding boxes, the exact distance is 
 _REACH = tuple(max(link[joint] for link in kinematics.REACH_M) for joint in range(6))
 _SHARE = tuple(max(a / b for a, b in zip(link, _REACH, strict=True)) for link in kinematics.REACH_M)
 _TIP_SHARE = max(a / b for a, b in zip(kinematics.TIP_REACH_M, _REACH, strict=True))
-_ARM_SPAN_M = 0.55  # no capsule gets further than this from its arm's mount
+_ARM_SPAN_M = 0.55  # no capsule gets further than this from its arm's mount, along the floor or upward
 
 Breaches = dict[str, float]  # a bound's key, and the depth in metres by which it is broken
 
@@ -258,10 +257,15 @@ class Envelope:
         limits = self.grant.arms.get(arm)
         if limits is None:
             return math.inf
-        outside_m = box_depth(kinematics.tip(q), limits.workspace_m) - WORKSPACE_TOLERANCE_M
-        if outside_m > 0:
-            found["workspace:"] = outside_m
-        return -outside_m / _TIP_SHARE
+        (x, y, z), (x0, y0, z0, x1, y1, z1) = kinematics.tip(q), limits.workspace_m
+        beyond = (x0 - x, y0 - y, z0 - z, x - x1, y - y1, z - z1)
+        room_m = WORKSPACE_TOLERANCE_M - max(beyond)
+        if room_m < 0:
+            # Each face is a bound of its own, or a way back through one could lead out through another.
+            for face, beyond_m in enumerate(beyond):
+                if beyond_m > WORKSPACE_TOLERANCE_M:
+                    found[f"workspace:{face}"] = beyond_m - WORKSPACE_TOLERANCE_M
+        return room_m / _TIP_SHARE
 
     def _still_clear(self, arm: str, moved_m: float, world: World, room: _Room) -> bool:
         if moved_m >= room.fixed_m:

@@ -94,7 +94,7 @@ def forbidden_step(envelope: Envelope, world: World, start: Place, finish: Place
     step_m = math.hypot(finish[0] - start[0], finish[1] - start[1])
     edges = zip(_beyond_edges(area, start, margin_m), _beyond_edges(area, finish, margin_m), strict=True)
     for before, after in edges:
-        if after > 0 and after - before > (1e-4 if after > _SKIM_M else 0.1 * step_m + 1e-4):
+        if after > 0 and after - before > (1e-9 if after > _SKIM_M else 0.1 * step_m + 1e-4):
             return "area:"
     if breaches := envelope.base_breaches(finish, world):
         already = envelope.base_breaches(start, world)

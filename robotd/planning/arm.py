@@ -1,13 +1,14 @@
 """Paths for an arm, checked from end to end before anything moves."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-from robotd.authority.grant import Grant
+from robotd.authority.grant import Box, Grant
 from robotd.body import kinematics
 from robotd.body.geometry import box_depth
-from robotd.control.arm import RECOVERY_RATE, RECOVERY_SPEED_MPS, require_pose
+from robotd.control.arm import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE, require_pose
 from robotd.control.envelope import Envelope, allowance_for, no_way_back, travel_m, worsened
 from robotd.control.messages import ArmPath, Snapshot
 from robotd.control.robot import Robot
@@ -19,7 +20,6 @@ Joints = tuple[float, ...]
 _CHECK_EVERY_M = 0.004  # of any link's travel; a fifth of the margin kept around keep-outs
 _WAYPOINT_EVERY_M = 0.01
 _MOST_WAYPOINTS = 160
-_SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching up
 _SMOOTH_RAD = math.radians(8)  # a straight line that needs a bigger step has met a singularity
 
 
@@ -52,17 +52,39 @@ class ArmPlanner:
         targets = kinematics.solve_all(
             *point, seed=self._start, limits=self._limits, pitch_rad=pitch, roll_rad=roll
         )
-        first_key = None
+        path, key = self._find(self._start, targets)
+        if path is None and key.startswith("workspace") and self._outside:
+            path = self._by_way_of_the_box(box, targets)
+        if path is None:
+            raise self._refusal(key)
+        return self._timed(path, speed)
+
+    def _find(self, start: Joints, targets: Sequence[Joints]) -> tuple[list[Joints] | None, str]:
+        """A clear path to one of the targets, or else the first bound that was in the way."""
+        first_key = ""
         for target in targets:
-            for path in self._ways_to(target):
+            for path in self._ways(start, target):
                 key = self._obstacle(path)
                 if key is None:
-                    return self._timed(path, speed)
+                    return path, ""
                 first_key = first_key or key
                 if key.startswith("keep_out"):
                     break  # swinging around a keep-out would be a motion that nobody asked for
-        assert first_key is not None
-        raise self._refusal(first_key)
+        return None, first_key
+
+    def _by_way_of_the_box(self, box: Box, targets: Sequence[Joints]) -> list[Joints] | None:
+        """An arm folded outside its box may have no direct way in but to the nearest part of it."""
+        for inset in (0.1, 0.5):
+            x, y, z = (
+                min(high - inset * (high - low), max(low + inset * (high - low), at))
+                for at, low, high in zip(kinematics.tip(self._start), box[:3], box[3:], strict=True)
+            )
+            with contextlib.suppress(Refusal):
+                vias = kinematics.solve_all(x, y, z, seed=self._start, limits=self._limits)
+                way_in = self._find(self._start, vias)[0]
+                if way_in and (onward := self._find(way_in[-1], targets)[0]):
+                    return way_in + onward[1:]
+        return None
 
     def to_joints(self, angles_rad: dict[str, float], speed: float | None) -> Plan:
         target = list(self._start)
@@ -79,7 +101,7 @@ class ArmPlanner:
                     "Choose an angle in it.",
                 )
             target[joint] = min(high, max(low, angle))
-        path = self._joint_line(tuple(target))
+        path = _joint_line(self._start, tuple(target))
         if key := self._obstacle(path):
             raise self._refusal(key)
         return self._timed(path, speed)
@@ -92,44 +114,47 @@ class ArmPlanner:
             advice = f"It is past that bound already, and may only move back from it. {advice}"
         return refused(self._envelope, key, f"On its way there, the {self._arm} arm would", advice)
 
-    def _ways_to(self, target: Joints) -> Iterator[list[Joints]]:
-        if line := self._straight_line(target):
+    def _ways(self, start: Joints, target: Joints) -> Iterator[list[Joints]]:
+        line = self._straight_line(start, target, keep_pitch=True)
+        if line and _furthest(line[-1], target) < 1e-3:
             yield line
-        yield self._joint_line(target)
+        yield _joint_line(start, target)
+        # A folded arm can often make the line only if its fingers may point where they like on the way.
+        if line := self._straight_line(start, target, keep_pitch=False):
+            yield line + (_joint_line(line[-1], target)[1:] if _furthest(line[-1], target) > 1e-3 else [])
 
-    def _steps(self, target: Joints) -> int:
-        distance_m = travel_m((*self._start, 0.0), (*target, 0.0))
-        return max(2, min(_MOST_WAYPOINTS, math.ceil(distance_m / _WAYPOINT_EVERY_M)))
-
-    def _joint_line(self, target: Joints) -> list[Joints]:
-        steps = self._steps(target)
-        return [_between(self._start, target, step / steps) for step in range(steps + 1)]
-
-    def _straight_line(self, target: Joints) -> list[Joints] | None:
+    def _straight_line(self, start: Joints, target: Joints, keep_pitch: bool) -> list[Joints] | None:
         # An arm may rest a little past a joint's range, and must be able to start from there.
-        limits = [
-            (min(low, q), max(high, q)) for (low, high), q in zip(self._limits, self._start, strict=True)
-        ]
-        ends = [(*kinematics.tip(q), kinematics.pitch(q), q[4]) for q in (self._start, target)]
-        steps, path = self._steps(target), [self._start]
+        limits = [(min(low, q), max(high, q)) for (low, high), q in zip(self._limits, start, strict=True)]
+        ends = [(*kinematics.tip(q), kinematics.pitch(q), q[4]) for q in (start, target)]
+        steps, path = _steps(start, target), [start]
         for step in range(1, steps + 1):
             x, y, z, pitch, roll = _between(ends[0], ends[1], step / steps)
             try:
-                q = kinematics.solve(x, y, z, seed=path[-1], limits=limits, pitch_rad=pitch, roll_rad=roll)
+                q = kinematics.solve(
+                    x,
+                    y,
+                    z,
+                    seed=path[-1],
+                    limits=limits,
+                    pitch_rad=pitch if keep_pitch else None,
+                    roll_rad=roll,
+                )
             except Refusal:
                 return None
             if _furthest(q, path[-1]) > _SMOOTH_RAD:
                 return None
             path.append(q)
-        return path if _furthest(path[-1], target) < 1e-3 else None
+        return path
 
     def _obstacle(self, path: list[Joints]) -> str | None:
         def breaches(q: Joints) -> dict[str, float]:
             return self._envelope.arm_breaches(self._arm, (*q, self._jaw), self._world, "plan")
 
-        if key := no_way_back(self._outside, breaches(path[-1])):
+        outside = breaches(path[0])
+        if key := no_way_back(outside, breaches(path[-1])):
             return key
-        allowance = allowance_for(self._outside)
+        allowance = allowance_for(outside)
         for a, b in pairwise(path):
             steps = max(1, math.ceil(travel_m((*a, 0.0), (*b, 0.0)) / _CHECK_EVERY_M))
             for step in range(1, steps + 1):
@@ -144,9 +169,7 @@ class ArmPlanner:
         robot = self._robot
         clamped: dict[str, Clamp] = {}
         granted = self._grant.arms[self._arm].max_velocity_mps
-        top_mps = min(
-            clamp(clamped, "speed", speed, {by_grant(self._grant): granted}), _SPEED_SHARE * granted
-        )
+        top_mps = min(clamp(clamped, "speed", speed, {by_grant(self._grant): granted}), SPEED_SHARE * granted)
         spans = [
             max(
                 1e-4,
@@ -169,6 +192,16 @@ class ArmPlanner:
             slowest_s /= min(RECOVERY_RATE, RECOVERY_SPEED_MPS / top_mps)
         waypoints = tuple((q[0], q[1], q[2], q[3], q[4]) for q in path)
         return Plan(ArmPath(self._arm, waypoints, times), clamped, expected_s, 2 * slowest_s + 4)
+
+
+def _steps(start: Joints, target: Joints) -> int:
+    distance_m = travel_m((*start, 0.0), (*target, 0.0))
+    return max(2, min(_MOST_WAYPOINTS, math.ceil(distance_m / _WAYPOINT_EVERY_M)))
+
+
+def _joint_line(start: Joints, target: Joints) -> list[Joints]:
+    steps = _steps(start, target)
+    return [_between(start, target, step / steps) for step in range(steps + 1)]
 
 
 def _between(a: Sequence[float], b: Sequence[float], share: float) -> Joints:

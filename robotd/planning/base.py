@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from robotd.control import force, route
 from robotd.control.base import unknown_pose
 from robotd.control.envelope import Envelope
@@ -58,6 +60,14 @@ class BasePlanner:
         clamped: dict[str, Clamp] = {}
         speed = clamp(clamped, "speed", speed, self._top_mps)
         move = DriveTo(x, y, None if heading is None else math.remainder(heading, math.tau), speed, reverse)
+        axle_m = self._body.axle_x_m
+        if (
+            heading is None
+            and (-axle_m if reverse else axle_m) > 0
+            and not route.needs_no_drive(move, pose, axle_m)
+        ):
+            # An axle that leads the cart's centre must pass the target, and needs a heading to know which way.
+            move = replace(move, heading=route.axle_leg(move, (pose.x, pose.y, pose.heading), axle_m)[0])
         places = list(self._places(move))
         for a, b in pairwise(places):
             key = route.forbidden_step(self._envelope, self._world, a, b)

@@ -96,7 +96,8 @@ def arm_breaches(body, grant, arm, q, world, margin_m=0.02):
     own, depths, pose = links(body, arm, q), {}, world.pose
     if arm in grant.arms:
         box, tip = grant.arms[arm].workspace_m, kinematics.tip(q)
-        depths["workspace:"] = math.dist(tip, [min(max(tip[i], box[i]), box[i + 3]) for i in range(3)]) - 1e-3
+        for face, edge in enumerate(box):
+            depths[f"workspace:{face}"] = (tip[face % 3] - edge) * (-1 if face < 3 else 1) - 1e-3
     carried = [_carried(link, pose.x, pose.y, pose.heading) for link in own]
     for index, zone in enumerate(grant.keep_out):
         if zone.frame == "robot":

@@ -268,7 +268,7 @@ def test_no_link_moves_further_than_its_travel_or_leaves_the_robots_radius():
 
 def test_the_gripper_may_be_a_millimetre_outside_its_box():
     x = kinematics.tip(AHEAD)[0]
-    for outside_m, expected in ((0.0009, {}), (0.0015, {"workspace:": approx(0.0005)})):
+    for outside_m, expected in ((0.0009, {}), (0.0015, {"workspace:3": approx(0.0005)})):
         grant = Grant("g", arms={"left": ArmGrant((0, -1, 0, x - outside_m, 1, 1), 1, 1)})
         assert Envelope(XLEROBOT, grant).arm_breaches("left", AHEAD, PARKED, "probe") == expected
 
@@ -280,7 +280,7 @@ def test_no_remembered_room_reaches_past_the_workspace():
     for step in range(1, 40):
         envelope, world = Envelope(ROBOTS["so101"], grant), World({"left": AHEAD}, Pose())
         assert envelope.arm_breaches("left", (0.1 - step * 0.005, *AHEAD[1:]), world, "probe") == {}
-        assert envelope.arm_breaches("left", over, world, "probe") == {"workspace:": approx(0.0005)}
+        assert envelope.arm_breaches("left", over, world, "probe") == {"workspace:1": approx(0.0005)}
 
 
 def test_an_unchanged_pose_keeps_its_room_only_while_the_base_sweeps_no_further():

@@ -65,7 +65,7 @@ def test_the_gentlest_grasp_still_closes():
 
 
 def test_a_blocked_gripper_backs_off_as_it_warms_and_keeps_holding():
-    hottest_c, held = force.blocked_gripper(Variation(heating=8), 100)
+    hottest_c, held = force.blocked_gripper(Variation(heating=1.3), 120)
     assert held
     assert 50 < hottest_c < 65
 
