@@ -1,4 +1,4 @@
-"""`make keep-out`: reckless commands among random keep-outs, with MuJoCo measuring how near the robot gets."""
+"""`make keep-out`: reckless commands among random keep-outs, with MuJoCo measuring every approach."""
 
 import argparse
 import math

@@ -66,7 +66,7 @@ class BasePlanner:
             and (-axle_m if reverse else axle_m) > 0
             and not route.needs_no_drive(move, pose, axle_m)
         ):
-            # An axle that leads the cart's centre must pass the target, and needs a heading to know which way.
+            # An axle that leads the cart's centre must pass the target, so it needs a heading.
             move = replace(move, heading=route.axle_leg(move, (pose.x, pose.y, pose.heading), axle_m)[0])
         places = list(self._places(move))
         for a, b in pairwise(places):

@@ -254,7 +254,7 @@ def test_a_folded_arm_finds_its_way_into_a_small_box():
     assert robot.do("arm_to_point", "left", 0.22, 0.25, 0.06).outcome == "reached"
 
 
-@pytest.mark.parametrize(("axle_m", "reverse"), itertools.product((-0.1, 0.1), (False, True)))
+@pytest.mark.parametrize(("axle_m", "reverse"), [*itertools.product((-0.1, 0.1), (False, True))])
 def test_an_axle_off_the_centre_still_puts_the_centre_on_the_target(axle_m, reverse):
     robot = enabled(physics=False, extra=f"body.axle_x_m = {axle_m}")
     assert robot.do("drive_to", 1.4, 1.5, None, 0.3, reverse).outcome == "reached"
