@@ -1,7 +1,7 @@
 """Run schemathesis against the `/openapi.json` of a daemon started here, and fail on any 5xx.
 
-It runs as the operator, and then as a token's holder with the robot enabled throughout. A route that would
-end the caller's own token goes last.
+It runs as a token's holder with the robot enabled, and then as the operator with the robot stopped. The
+route that ends the operator's own token goes last.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from robotd.trail.verify import verify
 from sim.harness.daemon import Daemon, running
 from sim.harness.files import capsule
 
-_LAST = "post_operator_rotate|delete_tokens"
+_LAST = "post_operator_rotate"
 # A short time budget keeps a slow move that it stumbles on from taking minutes.
 _METERED = capsule() | {"budget": {"wall_clock_secs": 10}}
 
@@ -38,7 +38,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="robotd-schema-") as folder:
         with running(Path(folder), {"physics": False}, extra="watchdog_ms = 500") as daemon:
             token = daemon.client.issue_token("fuzzer", _METERED, 3600).token
-            passed = _fuzz(daemon, token, options, f"--exclude-operation-id-regex=^(post_estop|{_LAST})$")
+            passed = _fuzz(
+                daemon, token, options, f"--exclude-operation-id-regex=^(post_estop|delete_tokens)$"
+            )
             daemon.client.estop()
             rest = f"--exclude-operation-id-regex=^(post_enable|{_LAST})$"
             passed &= _fuzz(daemon, daemon.token, options, rest, "--exclude-tag=actuate")
