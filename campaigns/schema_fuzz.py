@@ -39,7 +39,7 @@ def main() -> int:
         with running(Path(folder), {"physics": False}, extra="watchdog_ms = 500") as daemon:
             token = daemon.client.issue_token("fuzzer", _METERED, 3600).token
             passed = _fuzz(
-                daemon, token, options, f"--exclude-operation-id-regex=^(post_estop|delete_tokens)$"
+                daemon, token, options, "--exclude-operation-id-regex=^(post_estop|delete_tokens)$"
             )
             daemon.client.estop()
             rest = f"--exclude-operation-id-regex=^(post_enable|{_LAST})$"

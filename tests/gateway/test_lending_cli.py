@@ -98,3 +98,16 @@ def test_tokens_and_approvals_from_the_command_line(daemon, robotd):
     assert issued["id"] in robotd(0, "token", "revoke", issued["id"])
     assert "nod: revoked" in robotd(0, "token", "list")
     assert robotd(0, "token", "rotate-operator", "--json") == {"token": daemon.token}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("tls_key", "# tls_key", "both `tls_certificate` and `tls_key`"),
+        ("tls.crt", "absent.crt", "absent.crt is missing"),
+        ("watchdog_ms", "trail_cap_mib = 0\nwatchdog_ms", "trail_cap_mib"),
+    ],
+)
+def test_check_names_a_wrong_setting(robotd, old, new, named):
+    (robotd.folder / "wrong.toml").write_text((robotd.folder / "robotd.toml").read_text().replace(old, new))
+    assert named in robotd(2, "check", "-c", "wrong.toml")
