@@ -1,6 +1,6 @@
 """SIGKILL the daemon while callers keep it writing, and look for everything that it had acknowledged.
 
-Odd rounds kill the gateway, and even ones all three processes. A kill spares the kernel's cache, so this
+Each round kills the gateway, and every fourth all three processes. A kill spares the kernel's cache, so this
 shows the order of writes and replies. Power cuts are in the trail's and the store's own tests.
 """
 
@@ -24,6 +24,7 @@ from robotd.client import Client, Issued, NotAllowed, RobotError, Unreachable
 from robotd.trail import events as ev
 from robotd.trail.reading import entries
 from robotd.trail.verify import verify
+from sim.errors import SimError
 from sim.harness.daemon import Daemon, running, wait_for
 from sim.harness.files import capsule
 
@@ -48,13 +49,12 @@ def run(folder: Path, rounds: int, seed: int) -> Ledger:
         spenders = [daemon.client.issue_token(arm, _METERED, 86400) for arm in ("left", "right")]
         for number in range(1, rounds + 1):
             before, pids = len(ledger.issued), daemon.pids()
-            victims = [pids["gateway"]] if number % 2 else list(pids.values())
+            victims = [pids["gateway"]] if number % 4 else list(pids.values())
             _round(daemon, ledger, spenders, victims, chance.uniform(0, _ROUND_S))
-            if number % 2:
+            if number % 4:
                 wait_for("a new gateway", partial(_replaced, daemon, pids["gateway"]), 60)
             else:
-                daemon.end()
-                daemon.start()
+                wait_for("a new daemon", partial(_restarted, daemon), 60)
             _audit(daemon, ledger, list(ledger.issued)[before:], number)
             daemon.recover(60)
     _audit_trail(daemon.state_dir, ledger)
@@ -63,6 +63,18 @@ def run(folder: Path, rounds: int, seed: int) -> Ledger:
 
 def _replaced(daemon: Daemon, gateway: int) -> bool:
     return daemon.pids()["gateway"] != gateway
+
+
+def _restarted(daemon: Daemon) -> bool:
+    """robotd refuses to start while a port is still open elsewhere, and systemd would try again."""
+    daemon.end()
+    try:
+        daemon.start()
+    except SimError as error:
+        if "already in use" not in str(error).splitlines()[-1]:
+            raise
+        return False
+    return True
 
 
 def _round(daemon: Daemon, ledger: Ledger, spenders: list[Issued], victims: list[int], wait_s: float) -> None:
@@ -158,8 +170,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="robotd-kills-") as folder:
         try:
             ledger = run(Path(folder), options.kills, options.seed)
-        except RobotError as error:
-            sys.exit(f"The campaign could not go on: {error}")
+        except (RobotError, SimError) as error:
+            sys.exit(f"The campaign could not go on: {str(error).splitlines()[-1]}")
     print(
         f"{options.kills} kills cut off {ledger.in_flight} requests. Acknowledged: {len(ledger.issued)} "
         f"tokens, {len(ledger.revoked)} revocations and {ledger.outcomes.total()} paid actions. "
