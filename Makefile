@@ -3,8 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: kills bench-authority schema
 .PHONY: demo sim test lint coverage bench faults soak force keep-out mutate fuzz package clean
+.PHONY: kills bench-authority schema
 
 demo: $(READY)
 	$(BIN)/robotd demo $(NAME)
@@ -37,13 +37,14 @@ mutate fuzz: %: $(READY).%
 keep-out: $(READY).dev
 	$(BIN)/python -m campaigns.keep_out $(ARGS)
 
-bench: $(READY).dev .venv-peers/.ready
+bench: $(READY).dev
+	-@$(MAKE) --silent .venv-peers/.ready
 	$(BIN)/python -m campaigns.bench $(ARGS)
 
 # Only what each peer's bus imports. LeRobot needs Python 3.12 or later.
 PEER_PYTHON ?= python3.12
 .venv-peers/.ready:
-	$(PEER_PYTHON) -m venv .venv-peers
+	PYENV_VERSION=$${PYENV_VERSION:-3.12} $(PEER_PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet feetech-servo-sdk==1.0.0 rustypot==1.16.0 deepdiff draccus numpy tqdm
 	.venv-peers/bin/pip install --quiet --no-deps lerobot==0.6.1
 	.venv-peers/bin/pip install --quiet --no-deps --upgrade --target .venv-peers/lerobot-0.7 lerobot==0.7.1

@@ -23,7 +23,7 @@ _ALONE: dict[str, Callable[[Path], list[Row]]] = {
     "flight": flight.measure,
 }
 _BESIDE_PEERS: dict[str, Callable[[Path, Peers], list[Row]]] = {"bus": bus.measure, "tick": tick.measure}
-_SECTIONS = ("loop", "bus", "tick", "load", "flight")
+_SECTIONS = (*_ALONE, *_BESIDE_PEERS)
 
 
 def _arguments() -> argparse.Namespace:
@@ -49,14 +49,20 @@ def _run(arguments: argparse.Namespace) -> bool:
     sections: dict[str, list[Row]] = {}
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="robotd-bench-")))
-        if names.keys() & _BESIDE_PEERS.keys():
-            peers = stack.enter_context(start_peers(arguments.peers))
-            setting["peers"] = peers.versions
+        peers = None
         if not arguments.json:
             print("\n".join(f"{key.capitalize()}: {value}" for key, value in setting.items()), flush=True)
         for name in names:
             own = folder / name
-            sections[name] = _ALONE[name](own) if name in _ALONE else _BESIDE_PEERS[name](own, peers)
+            if name in _ALONE:
+                sections[name] = _ALONE[name](own)
+            else:
+                if peers is None:  # late, so that the sections which need none are printed regardless
+                    peers = stack.enter_context(start_peers(arguments.peers))
+                    setting["peers"] = peers.versions
+                    if not arguments.json:
+                        print(f"\nPeers: {peers.versions}")
+                sections[name] = _BESIDE_PEERS[name](own, peers)
             if not arguments.json:
                 print(f"\n{table(name, sections[name])}", flush=True)
     if arguments.json:

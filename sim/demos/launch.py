@@ -41,6 +41,7 @@ def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool) 
                 ceiling=grant,
                 local=grant,
                 quiet=False,
+                ends_with_parent=True,
             )
             with daemon:
                 _welcome(daemon, drives=bool(LAYOUTS[robot].wheels))

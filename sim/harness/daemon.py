@@ -1,6 +1,7 @@
 """robotd's three real processes, started as an owner would start them."""
 
 import contextlib
+import ctypes
 import os
 import select
 import signal
@@ -19,6 +20,8 @@ from sim.harness.files import START_POSE, Capsule, write_config
 from sim.process import SimProcess
 
 T = TypeVar("T")
+
+_PR_SET_PDEATHSIG = 1
 
 
 def wait_for(what: str, probe: Callable[[], T | None], timeout_s: float = 20.0, every_s: float = 0.02) -> T:
@@ -40,6 +43,11 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def _end_with_parent() -> None:
+    """Strictly, with the thread that started it."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
 class Daemon:
     """`robotd run` on a simulator's ports. It can be ended, or killed, and started again.
 
@@ -59,6 +67,7 @@ class Daemon:
         local: Capsule | None = None,
         extra: str = "",
         quiet: bool = True,
+        ends_with_parent: bool = False,
         env: Mapping[str, str] | None = None,
     ) -> None:
         self.sim, self.port = sim, port or free_port()
@@ -79,6 +88,7 @@ class Daemon:
         )
         self.process: subprocess.Popen[bytes] | None = None
         self.client = Client(self.url)
+        self._before_exec = _end_with_parent if ends_with_parent else None
         self._quiet, self._env = quiet, env or {}
 
     def __enter__(self) -> Self:
@@ -110,6 +120,7 @@ class Daemon:
                 stdout=log,
                 stderr=log,
                 process_group=0,
+                preexec_fn=self._before_exec,
             )
 
         def answering() -> bool:

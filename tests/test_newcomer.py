@@ -1,0 +1,112 @@
+"""What the README tells a newcomer to type."""
+
+import json
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from robotd.client import Client
+from sim.demos import SCENARIOS
+from sim.harness.daemon import free_port, wait_for
+from sim.process import SimClient
+
+ROOT = Path(__file__).parent.parent
+README = (ROOT / "README.md").read_text()
+ROBOTD = [sys.executable, "-m", "robotd"]
+
+
+def robotd(*arguments, cwd=ROOT):
+    return subprocess.run([*ROBOTD, *arguments], capture_output=True, text=True, cwd=cwd)
+
+
+@contextmanager
+def simulator(state_dir, *options):
+    port = free_port()
+    command = [*ROBOTD, "sim", "--port", str(port), "--state-dir", state_dir, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as process:
+        try:
+            yield process, f"http://127.0.0.1:{port}", process.stdout.readline()
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+def test_the_readmes_curl_moves_the_arm_and_status_shows_it(tmp_path):
+    good, bad = re.findall(r"(?m)^curl .*/skill/.*$", README)
+    with simulator(tmp_path) as (process, url, greeting):
+        assert "is enabled" in greeting
+        for line, outcome in ((good, "reached"), (bad, "denied")):
+            reply = subprocess.check_output(
+                [*shlex.split(line.replace("localhost:8900", url)), "--noproxy", "*"]
+            )
+            assert json.loads(reply)["outcome"] == outcome
+        truth = SimClient(tmp_path / "simulator").truth()
+        assert truth["arms"]["left"]["gripper_m"] == pytest.approx([0.25, 0.1, 0.15], abs=0.006)
+        status = json.loads(robotd("status", "--url", url, "--state-dir", tmp_path, "--json").stdout)
+        assert status["arms"]["left"]["x"] == pytest.approx(0.25, abs=0.006)
+    assert process.returncode == 0
+
+
+def test_a_stop_outlasts_the_simulator_and_nothing_outlasts_its_killing(tmp_path):
+    with simulator(tmp_path, "--no-physics") as (_, url, _), Client(url) as anyone:
+        anyone.estop()
+    with simulator(tmp_path, "--no-physics") as (process, url, greeting):
+        assert "still stopped" in greeting
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+    wait_for("its processes to end", lambda: not any(map(is_alive, children)))
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.timeout(400)
+def test_the_fetch_demo_holds():
+    done = robotd("demo")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("denied (") == 5
+
+
+@pytest.mark.timeout(400)
+def test_the_physics_demo_holds_and_draws_its_plot(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    done = robotd("demo", "physics", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert (tmp_path / "robotd-physics.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_demo_whose_claim_fails_exits_1(monkeypatch, capsys):
+    from sim.demos import fetch, run
+
+    monkeypatch.setattr(fetch, "play", lambda story, _: story.check(False, "the cup fell."))
+    assert run(None) == 1
+    assert "NOT hold: the cup fell." in capsys.readouterr().out
+
+
+def test_an_unknown_demo_is_named_with_the_known_ones():
+    done = robotd("demo", "fecth")
+    assert done.returncode == 2
+    assert "fetch" in done.stderr
+
+
+def test_the_readme_lists_every_demo_and_page_and_no_link_is_dead():
+    assert all(f"| `{name}` |" in README for name in SCENARIOS)
+    pages = sorted((ROOT / "docs").glob("*.md"))
+    assert [page.name for page in pages if f"(docs/{page.name})" not in README] == []
+    for page in (ROOT / "README.md", *pages):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else []
+            slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in slugs, f"{page.name} links to {target}#{anchor}"
