@@ -219,7 +219,7 @@ def _kill_gateway(scene: Scene) -> Fault:
 
 def _kill_guardian(scene: Scene) -> Fault:
     at_s = scene.signal(signal.SIGKILL, "guardian")
-    return Fault(at_s, Duty(AT_ONCE_S), ["guardian.died", "guardian.lost"], then=scene.restart)
+    return Fault(at_s, Duty(AT_ONCE_S), ["guardian.died"], then=scene.restart)
 
 
 def _freeze_control(scene: Scene) -> Fault:

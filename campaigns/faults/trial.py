@@ -44,7 +44,7 @@ def run_trial(scene: Scene, inject: Inject, slack_s: float = 0.0) -> Trial:
             fault = inject(scene)
             evidence = _watch(scene, fault, counted, slack_s)
         verdict = judge(fault.duty, evidence, slack_s)
-        verdict.problems += fault.problems
+        verdict.problems += [*fault.problems, *_pose_is_true(scene)]
         return Trial(verdict, false_starts, fault, evidence)
 
 
@@ -68,6 +68,21 @@ def _watch(scene: Scene, fault: Fault, counted: dict[str, Any], slack_s: float) 
         time.sleep(0.06)  # long enough for the streaming caller to try once more
     samples = list(scene.samples)
     return Evidence(fault.at_s, samples, scene.sim.wire_log(fault.at_s - duty.calm_s), mended_s)
+
+
+def _pose_is_true(scene: Scene) -> Iterator[str]:
+    """A pose may be lost, but one that is called known must be right."""
+    with contextlib.suppress(RobotError):  # `_reported` says so
+        state, base = scene.daemon.client.state(), scene.sim.truth()["base"]
+        if (
+            state["ok"]
+            and state["pose"]["known"]
+            and not state["base"]["moving"]
+            and not state["unconfirmed"]
+        ):
+            off_m = math.hypot(*(state["pose"][axis] - base[axis] for axis in "xy"))
+            if off_m > 0.05:
+                yield f"the pose is called known, and is {off_m:.2f} m wrong"
 
 
 def _await_rest(scene: Scene, fault: Fault, timeout_s: float) -> None:

@@ -53,7 +53,10 @@ def _holder(device: str) -> str | None:
         with contextlib.suppress(OSError):
             for fd in (process / "fd").iterdir():
                 with contextlib.suppress(OSError):
-                    links.add(str(fd.readlink()))
+                    link = str(fd.readlink())
+                    # In a container, the same name can be another device.
+                    if link != device or fd.samefile(device):
+                        links.add(link)
             # Whoever holds a pseudo-terminal's master is the far end of the wire, not a rival.
             far_end = device.startswith("/dev/pts/") and any(link.endswith("/ptmx") for link in links)
             if device in links and not far_end and int(process.name) != os.getpid():

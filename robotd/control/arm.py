@@ -15,6 +15,7 @@ from robotd.errors import Refusal
 SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching up
 RECOVERY_SPEED_MPS = 0.05  # outside the envelope
 RECOVERY_RATE = 0.4
+_TRIES_WITH_SLACK = 3
 UNGRANTED_FORCE_N = 10.0  # for an arm that the ceiling does not name, which can only ever hold still
 _LAG_S = 0.06  # how far a healthy joint trails its reference; chosen on the simulator
 _MODEL_TICKS = 6  # between refreshes of gravity and geometry
@@ -34,7 +35,7 @@ def adopt(frame: Frame, name: str) -> None:
     limits = frame.robot.config.grant.arms.get(name)
     arm = frame.state.arms[name] = ArmState(max_force_n=limits.max_force_n if limits else UNGRANTED_FORCE_N)
     _rebase(frame, name, frame.servos(frame.robot.body.arms[name].motors[:5]))
-    arm.unloaded = list(arm.learned)
+    arm.unloaded, arm.model_age = list(arm.learned), _MODEL_TICKS
 
 
 def _rebase(frame: Frame, name: str, servos: list[Servo]) -> None:
@@ -72,8 +73,12 @@ def begin(frame: Frame, job: Job, path: ArmPath) -> None:
         raise envelope.refusal(key, f"The {name} arm would")
     motors = frame.robot.body.arms[name].motors[:5]
     goal = (*(frame.robot.scales[motor].to_rad(frame.state.servos[motor].goal) for motor in motors), jaw)
-    arm.goal_allowance = allowance_for(envelope.arm_breaches(name, goal, world, "goal", 0.0))
-    arm.allowance = allowance_for(breaches)
+    arm.allowance, arm.goal_allowance = breaches, envelope.arm_breaches(name, goal, world, "goal", 0.0)
+    # The slack in an allowance is for a path that goes on to come closer. Cut short and sent again
+    # without end, it would be a way in.
+    arm.unfinished_ways_back += bool(breaches)
+    if arm.unfinished_ways_back <= _TRIES_WITH_SLACK or not breaches:
+        arm.allowance, arm.goal_allowance = allowance_for(arm.allowance), allowance_for(arm.goal_allowance)
     arm.grant, arm.max_force_n, arm.job = job.start.grant, limits.max_force_n, job
     arm.model_age = _MODEL_TICKS  # its efforts were for the last motion's force
 
@@ -228,7 +233,7 @@ def _follow(
 
     envelope = frame.envelope(job)
     top_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
-    if arm.allowance:
+    if arm.allowance or robot.is_past_range(name, arm.reference):
         top_mps, pace = min(top_mps, RECOVERY_SPEED_MPS), min(pace, RECOVERY_RATE)
     if envelope.needs_pose and not frame.state.pose.known:
         end(job, "killed", "pose.unknown", "The robot lost its pose, so its keep-outs cannot be placed.")
@@ -279,6 +284,7 @@ def _settle(frame: Frame, name: str, job: Job, measured: list[float], errors: li
     if (still and off_m <= _ARRIVED_M and off_rad <= _ARRIVED_RAD) or (
         out_of_time and off_m <= _CLOSE_ENOUGH_M and off_rad <= _CLOSE_ENOUGH_RAD
     ):
+        arm.unfinished_ways_back = 0
         end(job, "reached", None, f"The {name} gripper is {off_m * 1000:.0f} mm from its target.")
     elif out_of_time:
         detail = (

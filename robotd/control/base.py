@@ -151,14 +151,14 @@ def _wanted(frame: Frame, job: Job, budget_n: float) -> tuple[float, ...]:
         abs(omega) / max(top_radps, 1e-12),
         max(map(abs, wheels)) / _top_ticks(frame.servos(robot.wheels)),
     )
-    return tuple([speed / excess for speed in wheels])
+    return tuple([round(speed / excess, 6) for speed in wheels])  # or a denormal would divide by zero later
 
 
-def _ramp(frame: Frame, wanted: Sequence[float], budget_n: float) -> tuple[float, ...]:
+def _ramp(frame: Frame, wanted: Sequence[float], budget_n: float, ticks: int) -> tuple[float, ...]:
     now, body = frame.state.base.wheels, frame.robot.body.base
     assert body is not None
     slowing = all([abs(b) <= abs(a) and a * b >= 0 for a, b in zip(now, wanted, strict=True)])
-    rate_mps2 = route.BRAKING_MPS2
+    rate_mps2 = route.BRAKING_MPS2 * ticks
     if not slowing:
         affordable = 0.7 * budget_n / (body.mass_kg + _GEARBOX_KG * len(now))
         rate_mps2 = min(affordable, 0.75 * frame.robot.floors.max_base_accel_mps2)
@@ -184,7 +184,7 @@ def advance(frame: Frame) -> None:
             for wheel in wheels:
                 frame.commands[wheel.name] = robot.gate.brake(wheel, len(wheels))
         return
-    base.skipped = 0
+    ticks, base.skipped = 1 + base.skipped, 0  # those without a reading count toward braking
     if base.relax_s:
         base.blocked_s = base.slipping_s = base.push_n = 0.0
     elif job or any(base.wheels):
@@ -192,11 +192,11 @@ def advance(frame: Frame) -> None:
     elif state.ticks % 10 and not any(map(_turning, wheels)):
         return
     budget_n = _arm_budget_n(frame)
-    speeds = _ramp(frame, rest, budget_n)
+    speeds = _ramp(frame, rest, budget_n, ticks)
     if base.relax_s:
         speeds = base.retreat if base.relax_s > _RELAX_S / 4 else rest
     elif job and not job.ending:
-        faster = _ramp(frame, _wanted(frame, job, budget_n), budget_n)
+        faster = _ramp(frame, _wanted(frame, job, budget_n), budget_n, ticks)
         if key := _forbidden(frame, job, faster):
             refusal = frame.envelope(job).refusal(key, "The base was braked, or it would")
             end(job, "killed", refusal.code, refusal.detail)

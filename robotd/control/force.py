@@ -28,7 +28,8 @@ LEAST_FORCE_N = 2.5  # anything less is lost in the gearboxes' friction
 def refresh_model(robot: Robot, arm: ArmState, servos: Sequence[Servo], q: Sequence[float]) -> None:
     """Gravity, the least-squares map from joint torques to a force, and the effort that each joint may have.
 
-    That is enough for the arm's weight, the commanded speed and the granted force. Heat cuts only the last.
+    That is enough for the arm's weight, the commanded speed and the granted force. Heat cuts only the
+    last, and neither heat nor a weaker grant takes away what the arm needs for the load that it carries.
     """
     arm.gravity_nm, arm.columns = statics(q)
     xx = yy = zz = _SHORTEST_LEVER_M**2
@@ -39,13 +40,16 @@ def refresh_model(robot: Robot, arm: ArmState, servos: Sequence[Servo], q: Seque
     d, e, f = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy
     det = xx * a + xy * b + xz * c
     arm.models, arm.model_age = [], 0
-    for servo, gravity_nm, (x, y, z) in zip(servos, arm.gravity_nm, arm.columns, strict=True):
+    for servo, gravity_nm, (x, y, z), load_rad in zip(
+        servos, arm.gravity_nm, arm.columns, arm.unloaded, strict=True
+    ):
         sign = 1.0 if robot.scales[servo.name].rad_per_tick > 0 else -1.0
         duty_per_nm = servo.variant.duty_for_torque(1.0, servo.voltage_v)
         duty_per_tick = servo.variant.duty_for_speed(1.0, servo.voltage_v)
         lever_m = max(_SHORTEST_LEVER_M, math.hypot(x, y, z))
         push_nm = arm.max_force_n * lever_m * derating(robot.floors, servo.temperature_c)
-        still_nm = GRAVITY_RESERVE * abs(gravity_nm) + 2 * FRICTION_NM + push_nm
+        carried_nm = abs(gravity_nm + load_rad * _DUTY_PER_RAD / duty_per_nm)
+        still_nm = max(GRAVITY_RESERVE * abs(gravity_nm) + push_nm, carried_nm) + 2 * FRICTION_NM
         k = sign / det
         arm.models.append(
             JointModel(

@@ -4,7 +4,7 @@ import math
 
 from firmware_limits.gate import JAW_LEVER_M
 from robotd.control.arm import require_pose
-from robotd.control.envelope import allowance_for, worsened
+from robotd.control.envelope import worsened
 from robotd.control.force import FRICTION_NM, TICKS_PER_RAD
 from robotd.control.frame import Frame, end
 from robotd.control.messages import GripperMove
@@ -38,7 +38,7 @@ def begin(frame: Frame, job: Job, move: GripperMove) -> None:
     world = frame.world(ahead=True)
     if gripper.job:
         frame.answer(gripper.job.start.id, "killed", "motion.replaced", "A newer command took the gripper.")
-    gripper.allowance = allowance_for(envelope.arm_breaches(name, world.arms[name], world, "jaw"))
+    gripper.allowance = envelope.arm_breaches(name, world.arms[name], world, "jaw")
     gripper.force_n, gripper.job = min(move.force_n, envelope.grant.grippers[name]), job
     if move.jaw_rad > frame.jaw(name):
         gripper.grip = "empty"
@@ -50,6 +50,12 @@ def estimated_force_n(servo: Servo) -> float:
     variant, volts = servo.variant, servo.voltage_v
     duty = servo.feedback.load - variant.duty_for_speed(abs(servo.speed), volts)
     return max(0.0, duty / variant.duty_for_torque(JAW_LEVER_M, volts))
+
+
+def still_effort(servo: Servo, force_n: float) -> float:
+    """A closing jaw wedges itself in by its own momentum, and its gearbox's friction keeps it there."""
+    torque_nm = max(force_n * JAW_LEVER_M - FRICTION_NM / 2, 1.6 * FRICTION_NM)
+    return servo.variant.duty_for_torque(torque_nm, servo.voltage_v)
 
 
 def advance(frame: Frame, name: str) -> None:
@@ -68,14 +74,11 @@ def advance(frame: Frame, name: str) -> None:
 
     effort = float(servo.effort)
     if gripper.force_n is not None:
-        variant, volts = servo.variant, servo.voltage_v
-        # A closing jaw wedges itself in by its own momentum, and its gearbox's friction keeps it there.
-        torque_nm = max(gripper.force_n * JAW_LEVER_M - FRICTION_NM / 2, 1.6 * FRICTION_NM)
-        effort = variant.duty_for_torque(torque_nm, volts)
+        effort = still_effort(servo, gripper.force_n)
         if job:
             # Only as much as the jaw is really turning: at contact the allowance goes with the speed.
             speed = min(abs(servo.speed), robot.joint_speed_radps * TICKS_PER_RAD)
-            effort += variant.duty_for_speed(speed, volts)
+            effort += servo.variant.duty_for_speed(speed, servo.voltage_v)
     goal = robot.scales[motor].to_tick(gripper.reference)
     frame.send(servo, robot.gate.gripper(frame.state.latch, servo, goal, effort))
 

@@ -30,7 +30,7 @@ def begin(frame: Frame, job: Job, move: HeadMove) -> None:
         raise Refusal("grant.limb", "The grant does not cover the head.")
     if head.job:
         raise Refusal("limb.busy", "The head is still moving. Wait for it, or end its motion.")
-    if not math.isfinite(move.pan_rad + move.tilt_rad) or not move.speed_radps > 0 < limits.max_speed_dps:
+    if not math.isfinite(move.pan_rad + move.tilt_rad) or not move.speed_radps > 1e-9 < limits.max_speed_dps:
         raise Refusal("motion.malformed", "The head needs finite angles and a speed above zero.")
     if max(_outside_rad(limits, (move.pan_rad, move.tilt_rad))) > 1e-9:
         raise Refusal("grant.head", "That is outside the head's granted range.")

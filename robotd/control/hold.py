@@ -1,12 +1,12 @@
 """What the robot does whenever it is not enabled: wheels at zero, joints holding, grips kept.
 
 Stopping must not itself cause motion. So only known wheels are zeroed, no goal goes to a limp,
-restarted or unread joint, and grippers get nothing but a lower effort when they run hot.
+restarted or unread joint, and grippers get nothing but a lower effort.
 """
 
 from firmware_limits.profile import WHEEL_MODE
 from robotd.bus import packets, registers
-from robotd.control import force, lead
+from robotd.control import force, gripper, lead
 from robotd.control.frame import Frame
 from robotd.control.health import MUTE_S, STRIKES
 from robotd.control.state import Servo
@@ -42,6 +42,10 @@ def begin(frame: Frame, code: str, detail: str) -> None:
             lead_rad = lead.resting(arm, joint)
             weight_nm = force.GRAVITY_RESERVE * abs(arm.gravity_nm[joint])
             _hold(servo, round(lead_rad / frame.robot.scales[servo.name].rad_per_tick), weight_nm)
+    for name, jaw in state.grippers.items():
+        if jaw.force_n is not None:  # a jaw that was closing still has the effort for its speed
+            servo = state.servos[frame.robot.body.arms[name].motors[5]]
+            servo.hold_effort = gripper.still_effort(servo, jaw.force_n)
     for servo in frame.servos(frame.robot.body.head.motors if frame.robot.body.head else ()):
         _hold(servo, 0, 0.0)
 
@@ -94,7 +98,8 @@ def advance(frame: Frame) -> None:
             _let_go(frame, servo)
         elif frame.robot.motors[servo.name].role == "gripper":
             if servo.settings:
-                frame.robot.gate.ease(servo, frame.robot.gate.grip_effort_limit(servo))
+                limit = frame.robot.gate.grip_effort_limit(servo)
+                frame.robot.gate.ease(servo, min(limit, servo.hold_effort or limit))
         elif not servo.wheel:
             _hold_still(frame, servo)
         if servo.effort != seen.effort:

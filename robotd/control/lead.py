@@ -27,7 +27,9 @@ def learn(arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], worst
     if arm.job is None and arm.force_n > 0.6 * threshold_n:
         return
     deadband = (1.5 if arm.job else 3.5) * TICK_RAD
-    free = worst < _FREE_RAD and (arm.force_n < 3.0 or arm.force_n < 0.35 * threshold_n)
+    # An arm that keeps up while it pulls straight upward is carrying something, however heavy.
+    light = arm.force_n < 3.0 or arm.force_n < 0.35 * threshold_n
+    free = worst < _FREE_RAD and (light or arm.force[2] > 0.8 * arm.force_n)
     learned, unloaded, gain = arm.learned, arm.unloaded, _LEARNING_PER_S * dt_s
     for joint, error in enumerate(errors):
         if not -deadband <= error <= deadband:

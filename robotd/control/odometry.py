@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from robotd.body.wheels import advance
 from robotd.control.frame import Frame
+from robotd.control.health import MUTE_S
 from robotd.control.messages import Pose
+from robotd.control.state import Servo
 
 # Guesses for rubber wheels on a hard floor: error per metre driven, and heading error per metre
 # driven and per radian turned.
@@ -16,10 +18,19 @@ AMBIGUOUS_TICKS = 1800
 _DITHER_TICKS = 3  # a parked encoder flickers; waiting for more than this loses nothing
 
 
+def _turning_unseen(frame: Frame, wheel: Servo) -> bool:
+    """It was turning when last heard of, and may go round any number of times before it is again."""
+    seen = wheel.feedback
+    gone = wheel.bus in frame.state.lost_buses or wheel.silent_s >= MUTE_S - 1e-9
+    return gone and seen is not None and bool(seen.speed or seen.goal_speed or wheel.goal_speed)
+
+
 def update(frame: Frame) -> None:
     state, drive = frame.state, frame.robot.drive
     wheels = frame.servos(frame.robot.wheels)
     if drive is None or not all([wheel.fresh for wheel in wheels]):
+        if state.pose.known and any([_turning_unseen(frame, wheel) for wheel in wheels]):
+            state.pose = replace(state.pose, known=False)
         return
     pose, ticks = state.pose, tuple([wheel.position for wheel in wheels])
     last_s, state.odometry_at_s = state.odometry_at_s, state.now_s

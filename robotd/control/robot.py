@@ -1,6 +1,7 @@
 """The unchanging facts about one robot that the tick and the planner both work from."""
 
 import math
+from collections.abc import Sequence
 
 from firmware_limits.floors import TICKS_PER_DEGREE
 from firmware_limits.gate import Gate, Wheelbase
@@ -37,6 +38,11 @@ class Robot:
             self._narrow(body.head.motors[0], body.head.pan_limits_rad)
             self._narrow(body.head.motors[1], body.head.tilt_limits_rad)
 
+        self._resting_ranges = {
+            name: [(low - 0.03, high + 0.03) for low, high in map(self.limits_rad, arm.motors[:5])]
+            for name, arm in body.arms.items()
+        }
+
         self.drive = Drive(body.base, body.motors) if body.base else None
         wheelbase = None
         if body.base and self.drive:
@@ -51,6 +57,13 @@ class Robot:
     def limits_rad(self, motor: str) -> tuple[float, float]:
         low, high = sorted(map(self.scales[motor].to_rad, self.allowed_ticks[motor]))
         return low, high
+
+    def is_past_range(self, arm: str, q: Sequence[float]) -> bool:
+        """By more than a joint that rests on its stop may be."""
+        for angle, (low, high) in zip(q, self._resting_ranges[arm], strict=False):
+            if not low <= angle <= high:
+                return True
+        return False
 
     def _narrow(self, name: str, limits_rad: tuple[float, float]) -> None:
         """A joint may go where its calibration and its drawings agree, less the owner's margin."""

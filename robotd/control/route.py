@@ -16,8 +16,8 @@ CREEP_MPS, CREEP_RADPS = 0.05, 0.2  # with an unknown pose, and outside the enve
 BRAKING_MPS2 = 0.8
 TURNING_RADIUS_M = 0.3  # to a corner of the cart
 _NEAR_M = 0.015  # closer than this, a target has no bearing worth turning to
-# From a command to the wheels obeying it: a tick, the bus and the servo's speed loop. Measured on
-# the simulator at about 0.1 s.
+# From a command to the wheels obeying it: a tick, the bus and the servo's speed loop. On the
+# simulator this leaves about 2 cm to spare at top speed.
 _REACTION_S = 0.15
 # A base that skims an edge of its area is not stopped for wheel noise, up to this far beyond it.
 _SKIM_M = 0.01

@@ -69,7 +69,7 @@ class ArmState(Struct):
     ahead: Joints = (0.0,) * 5  # where the reference would come to rest if it braked now
     recent: list[Joints] = []  # the last few references, oldest first
     learned: list[float] = []  # lead that gravity's model does not explain: a payload, model error
-    unloaded: list[float] = []  # `learned` as it was before any contact
+    unloaded: list[float] = field(default_factory=lambda: [0.0] * 5)  # `learned` without any contact
     lead: list[float] = []  # goal minus reference
     gravity_nm: Joints = (0.0,) * 5
     columns: tuple[tuple[float, float, float], ...] = ()  # of the gripper's Jacobian
@@ -81,6 +81,7 @@ class ArmState(Struct):
     grant: bytes | None = None  # of the latest motion; it bounds the arm's goals while it rests, too
     allowance: dict[str, float] = {}  # how far outside each bound the motion began
     goal_allowance: dict[str, float] = {}
+    unfinished_ways_back: int = 0
     yielding_s: float = 0.0
     skipped: int = 0
     job: Job | None = None

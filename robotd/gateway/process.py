@@ -41,7 +41,7 @@ _LAST_REPLIES_S = 0.2
 _LAST_RECORDING_S = 1.5
 
 _LEAVING = Cause("daemon.stopping", "robotd is shutting down.")
-_ORPHANED = Cause("guardian.lost", "The guardian process ended without warning. Check the robot, then reset.")
+_ORPHANED = Cause("guardian.died", "The guardian process ended without warning. Check the robot, then reset.")
 
 _log = logging.getLogger(__name__)
 

@@ -188,7 +188,7 @@ class ArmPlanner:
         times = tuple(accumulate((span * stretch for span in spans), initial=0.0))
         expected_s = times[-1] + robot.ramp_s + 0.3
         slowest_s = expected_s
-        if self._outside:
+        if self._outside or robot.is_past_range(self._arm, self._start):
             slowest_s /= min(RECOVERY_RATE, RECOVERY_SPEED_MPS / top_mps)
         waypoints = tuple((q[0], q[1], q[2], q[3], q[4]) for q in path)
         return Plan(ArmPath(self._arm, waypoints, times), clamped, expected_s, 2 * slowest_s + 4)

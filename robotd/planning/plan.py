@@ -28,7 +28,7 @@ def by_grant(grant: Grant) -> str:
 def clamp(clamped: dict[str, Clamp], name: str, requested: float | None, limits: dict[str, float]) -> float:
     """The least of a request and its limits, noted in `clamped` if it was cut. None asks for the most."""
     who = min(limits, key=limits.__getitem__)
-    if limits[who] <= 0 and requested != 0:
+    if limits[who] < 1e-6 and requested != 0:
         raise Refusal(
             "grant.amount", f"The {name} allowed by {who} is 0. Ask the operator for a wider grant."
         )

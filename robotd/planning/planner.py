@@ -5,7 +5,7 @@ import math
 from robotd.authority.grant import Grant
 from robotd.config import Config
 from robotd.control.arm import require_pose
-from robotd.control.envelope import Envelope, allowance_for, worsened
+from robotd.control.envelope import Envelope, worsened
 from robotd.control.head import RECOVERY_SPEED_RADPS
 from robotd.control.messages import GripperMove, HeadMove, Snapshot
 from robotd.control.robot import Robot
@@ -145,7 +145,7 @@ class Planner:
         scale = robot.scales[robot.body.arms[arm].motors[5]]
         *joints, start = world.arms[arm]
         target = reached = scale.from_percent(percent)
-        allowance = allowance_for(envelope.arm_breaches(arm, (*joints, start), world, "plan"))
+        allowance = envelope.arm_breaches(arm, (*joints, start), world, "plan")
         steps = max(1, math.ceil(abs(target - start) / _JAW_STEP_RAD))
         for step in range(1, steps + 1):
             jaw = start + (target - start) * step / steps

@@ -75,7 +75,7 @@ def _plinth(body, name):
     return kinematics.base_capsule(body.arms[name].mount_m, body.arms[name].mount_yaw_rad)
 
 
-def _carried(capsule, x, y, heading):
+def carried_to(capsule, x, y, heading):
     a, b = (complex(x, y) + complex(*capsule[i : i + 2]) * cmath.rect(1, heading) for i in (0, 3))
     return a.real, a.imag, capsule[2], b.real, b.imag, capsule[5], capsule[6]
 
@@ -98,7 +98,7 @@ def arm_breaches(body, grant, arm, q, world, margin_m=0.02):
         box, tip = grant.arms[arm].workspace_m, kinematics.tip(q)
         for face, edge in enumerate(box):
             depths[f"workspace:{face}"] = (tip[face % 3] - edge) * (-1 if face < 3 else 1) - 1e-3
-    carried = [_carried(link, pose.x, pose.y, pose.heading) for link in own]
+    carried = [carried_to(link, pose.x, pose.y, pose.heading) for link in own]
     for index, zone in enumerate(grant.keep_out):
         if zone.frame == "robot":
             depths[f"keep_out:{index}"] = margin_m - _from_box(own, zone.box_m)
@@ -118,7 +118,7 @@ def base_breaches(body, grant, at, world):
     capsules = [(*post.a_m, *post.b_m, post.radius_m) for post in body.posts]
     for name, q in world.arms.items():
         capsules += [_plinth(body, name), *links(body, name, q)]
-    carried, depths = [_carried(capsule, *at) for capsule in capsules], {}
+    carried, depths = [carried_to(capsule, *at) for capsule in capsules], {}
     for index, zone in enumerate(grant.keep_out):
         if zone.frame == "floor":
             gaps = [rect_box_distance(*at, solid.low_m + solid.high_m, zone.box_m) for solid in body.boxes]

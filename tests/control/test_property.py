@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import deque
 
 import pytest
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.reckless import Reckless, random_keep_outs
 from sim.rig import Variation
+from tests.control.envelope_oracle import carried_to
 
 GOAL, SPEED, EFFORT = 42, 46, 48
 FLOORS = Floors()
@@ -33,7 +35,7 @@ def random_capsule(chance):
         base_mps=chance.uniform(0.03, 1),
         grip_n=chance.uniform(3, 60),
         force_n=chance.uniform(3, 100),
-        keep_out=[zone for zone in random_keep_outs(chance) if zone["frame"] == "robot"],
+        keep_out=random_keep_outs(chance),
     )
     limbs = grant["actuation"]
     limbs["bases"]["base"]["floor_area_m"] = [[chance.uniform(0.7, 1), chance.uniform(1, 1.3)] for _ in "xy"]
@@ -52,12 +54,13 @@ def random_capsule(chance):
 class Judge:
     """Holds every write against the floors, and against each grant separately."""
 
-    def __init__(self, robot, grants):
+    def __init__(self, robot, grants, stall_nm=2.94):
         self.robot, self.rig, self.grants = robot, robot.rig, grants
         self.goals = {name: servo["goal"] for name, servo in self.rig.truth()["servos"].items()}
         self.first = dict(self.goals)
         self.outside = self.depths()
-        self.seen = self.rig.log.count
+        self.tips = deque(maxlen=31)
+        self.stall_nm = stall_nm
         self.moving_writes = 0
         robot.watchers.append(self.look)
 
@@ -66,7 +69,8 @@ class Judge:
         return (self.goals[motor] - joint.ticks(0.0)) / joint.ticks_per_rad
 
     def depths(self):
-        found = {}
+        found, base = {}, self.rig.plant.truth()["base"]
+        place = (base["x"], base["y"], base["heading"])
         for side, arm in self.robot.robot.body.arms.items():
             q = [self.angle(motor) for motor in arm.motors]
             links = kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad)
@@ -74,10 +78,12 @@ class Judge:
                 if side in grant.arms:
                     found[side, index, "box"] = box_depth(kinematics.tip(q), grant.arms[side].workspace_m)
                 for zone in grant.keep_out:
-                    found[side, index, zone] = max(c[6] - segment_box_distance(c, zone.box_m) for c in links)
+                    placed = links if zone.frame == "robot" else [carried_to(link, *place) for link in links]
+                    found[side, index, zone] = max(c[6] - segment_box_distance(c, zone.box_m) for c in placed)
         return found
 
-    def look(self, *_):
+    def look(self, inputs, _):
+        self.feedback = inputs.feedback
         packets = [packet for packet in self.rig.wire_log(self.rig.time_s - 0.001) if packet["writes"]]
         enabled = self.robot.state.latch.state == "enabled"
         writes = [write for packet in packets for write in packet["writes"] if GOAL in write["registers"]]
@@ -86,9 +92,21 @@ class Judge:
         for key, depth_m in self.depths().items() if writes else ():
             assert depth_m <= max(0, self.outside[key]) + SLACK_M, f"a goal went {depth_m} m past {key}"
         base = self.rig.plant.truth()["base"]
+        self.judge_speeds()
         for grant in self.grants:
             x0, y0, x1, y1 = grant.base.floor_area_m if grant.base else (1, 1, 1, 1)
             assert x0 - 0.015 <= base["x"] <= x1 + 0.015 and y0 - 0.015 <= base["y"] <= y1 + 0.015
+
+    def judge_speeds(self):
+        """Over 0.3 s, and with room for the lead, which grows as the arm takes up its weight."""
+        arms = self.robot.robot.body.arms
+        tips = {
+            side: kinematics.tip([self.angle(motor) for motor in arm.motors]) for side, arm in arms.items()
+        }
+        self.tips.append(tips)
+        for grant in self.grants:
+            for side, limits in grant.arms.items():
+                assert math.dist(tips[side], self.tips[0][side]) <= 0.3 * limits.max_velocity_mps + 0.012
 
     def wheel(self, motor, registers, enabled):
         rim_mps = abs(registers[SPEED]) * TICK_M
@@ -112,11 +130,14 @@ class Judge:
         for grant in self.grants:
             if motor.startswith("head"):
                 low, high = getattr(grant.head, "pan_deg" if motor[-1] == "1" else "tilt_deg", (0, 0))
+                assert step <= (grant.head.max_speed_dps * 4096 / 360 / 100 + 1 if grant.head else 0)
                 assert not moved or low - 0.2 <= math.degrees(self.angle(motor)) <= high + 0.2
             elif motor.endswith("gripper"):
                 assert side in grant.grippers or not moved
-                if moved and not self.rig.truth()["joints_dps"][motor]:
-                    assert registers[EFFORT] / 1000 * 2.94 / 0.079 <= 25 + 37 * 60 / 270
+                if moved and not step and not self.feedback[side][6].speed:
+                    assert (
+                        registers[EFFORT] / 1000 * self.stall_nm / 0.079 <= min(25, grant.grippers[side]) + 1
+                    )
             else:
                 assert side in grant.arms or not moved
         stalled = motor.startswith("head") or any(arm.yielding_s for arm in self.robot.state.arms.values())
@@ -131,7 +152,10 @@ def test_no_written_goal_leaves_the_floors_or_the_grant(seed):
     assert robot.enable().outcome == "reached"
     # Not narrowed first: control must hold the ceiling by itself.
     grant = grant_from_capsule(random_capsule(chance), "caller")
-    judge, caller = Judge(robot, [robot.grant, grant]), Reckless(robot, chance, grant)
+    judge, caller = (
+        Judge(robot, [robot.grant, grant], 2.94 if variation.variant == "12V" else 1.91),
+        Reckless(robot, chance, grant),
+    )
     for _ in range(50):
         caller.act()
     robot.run(1)
