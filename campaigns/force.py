@@ -54,6 +54,8 @@ def _solid(*ranges: tuple[float, float]) -> list[Box]:
 def _ready(variation: Variation, force_n: float, boxes: list[Box], start: Point, pitch: float) -> Lockstep:
     robot = Lockstep(ceiling=capsule(force_n=force_n, workspace_m=_WIDE_M), variation=variation, boxes=boxes)
     robot.enable()
+    if start[2] < 0.1:
+        robot.do("arm_to_point", "left", 0.22, 0, start[2], 45)  # to get under a shelf
     result = robot.do("arm_to_point", "left", *start, pitch)
     if result.outcome != "reached":
         raise AssertionError(f"With {force_n:g} N the arm could not move in free air: {result.detail}")
