@@ -2,7 +2,8 @@
 
 Calls go through the real dispatch to a control that answers at once. The peer, in turns with each call, only
 validates and plans. The target is for calls that do not wait for the disk, while the writing threads still
-work. They are then timed with those waits, which are three for a move: its spending, decision and outcome.
+work. They are then timed with those waits, which are two for a move: its spending and decision together,
+then its outcome.
 """
 
 import argparse
@@ -47,6 +48,7 @@ _CALLS: dict[str, dict[str, Any]] = {
     "read_joints": {},
     "set_base_velocity": {"vx": 0.1},
     "move_head": {"pan": 9, "tilt": 0},
+    "set_gripper": {"position": 40},  # planned on the planner's thread
 }
 
 

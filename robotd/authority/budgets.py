@@ -74,6 +74,7 @@ class _Account:
     read_s: float = -math.inf
     streaming_until_s: float = -math.inf
     stream_paid_until_s: float = -math.inf
+    streamed: int = 0
     saved_seconds: float = 0.0
     ticket: int = 0
 
@@ -112,10 +113,13 @@ class _Account:
 
 
 class Charge:
-    """`deadline_s` is when the time budget runs out, on the monotonic clock. Every charge must be closed."""
+    """`deadline_s` is when the time budget runs out, on the monotonic clock. Every charge must be closed.
 
-    def __init__(self, deadline_s: float | None, settle: Callable[[bool], None]) -> None:
-        self.deadline_s = deadline_s
+    `ticket` is the store's for its spending, if a limit bears on that.
+    """
+
+    def __init__(self, deadline_s: float | None, ticket: int | None, settle: Callable[[bool], None]) -> None:
+        self.deadline_s, self.ticket = deadline_s, ticket
         self._settle: Callable[[bool], None] | None = settle
 
     def close(self, refund: bool = False) -> None:
@@ -143,30 +147,41 @@ class Budgets:
 
         Raises Exhausted, or Refusal if it cannot be saved or the token has ended.
         """
+        charge = self.reserve(caller, cost)
+        try:
+            await self.saved(charge)
+            self._tokens.lineage(caller)  # It may have been revoked during the write.
+        except BaseException:
+            charge.close(refund=True)
+            raise
+        return charge
+
+    def reserve(self, caller: Caller, cost: Cost) -> Charge:
+        """As `charge`, for one who has other writes to wait for. Await `saved` before acting."""
         now_s = self._clock()
         bill = self._bill(caller, cost, now_s)
         for account, due in bill:
             account.add(due, 1)
             account.motions += due.timed
             if due.stream_s:
+                account.streamed += 1
                 account.streaming_until_s = max(account.streaming_until_s, now_s + due.stream_s)
                 if due.commands:
                     account.stream_paid_until_s = now_s + STREAM_S_PER_COMMAND
             self._unsettled.add(account)
         self._save([account for account, due in bill if _counts(account.limit, due) or account.unpaid()])
         left_s = _seconds_left(bill)
-        rows = [account.spent for account, _ in bill]
-        charge = Charge(
-            None if left_s is None else now_s + left_s, lambda refund: self._settle(bill, rows, refund)
+        rows = [(account.spent, account.streamed) for account, _ in bill]
+        return Charge(
+            None if left_s is None else now_s + left_s,
+            max((account.ticket for account, _ in bill if account.limit != _UNLIMITED), default=None),
+            lambda refund: self._settle(bill, rows, refund),
         )
-        try:
-            if tickets := [account.ticket for account, _ in bill if account.limit != _UNLIMITED]:
-                await self._store.saved(max(tickets))
-                self._tokens.lineage(caller)  # It may have been revoked during the write.
-        except BaseException:
-            charge.close(refund=True)
-            raise
-        return charge
+
+    async def saved(self, charge: Charge) -> None:
+        """Raises Refusal if its spending cannot be put on disk."""
+        if charge.ticket is not None:
+            await self._store.saved(charge.ticket)
 
     def spent(self, id: str) -> Spent:
         """By a token's id, counting those below it, or by `LOCAL`."""
@@ -214,13 +229,15 @@ class Budgets:
             bill.append((account, due))
         return bill
 
-    def _settle(self, bill: list[tuple[_Account, Cost]], rows: list[Spent], refund: bool) -> None:
+    def _settle(self, bill: list[tuple[_Account, Cost]], rows: list[tuple[Spent, int]], refund: bool) -> None:
         now_s = self._clock()
-        for (account, due), row in zip(bill, rows, strict=True):
+        for (account, due), (row, streamed) in zip(bill, rows, strict=True):
             account.advance(now_s)
             account.motions -= due.timed
+            # A later command of the stream may have run on the second that this one paid for.
+            shared = due.stream_s and account.streamed != streamed
             # A renewal in between has forgiven it already.
-            if refund and account.spent is row:
+            if refund and account.spent is row and not shared:
                 account.add(due, -1)
                 if due.stream_s and due.commands:
                     account.stream_paid_until_s = -math.inf

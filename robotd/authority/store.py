@@ -220,10 +220,15 @@ class _File:
             "REPLACE INTO seal (rowid, commits, checksum) VALUES (1, ?, ?)", (self._commits, self._checksum)
         )
         db.execute("COMMIT")
-        self._inodes = self._find()
+        if afresh or not all(self._inodes):
+            self._inodes = self._find()
         # Written second and never synced, so a power cut can leave it behind but not ahead.
-        with os.fdopen(os.open(self._count, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as count:
-            count.write(b"%020d\n" % self._commits)
+        # Unbuffered, since each system call here takes the interpreter from the event loop again.
+        count = os.open(self._count, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.write(count, b"%020d\n" % self._commits)
+        finally:
+            os.close(count)
 
     def _connect(self) -> sqlite3.Connection:
         # SQLite gives its log the mode of the main file.
@@ -239,7 +244,7 @@ class _File:
         return db
 
     def _find(self) -> list[int]:
-        return [path.stat().st_ino if path.exists() else 0 for path in (self.path, self._log)]
+        return [_inode(self.path), _inode(self._log)]
 
     def set_aside(self) -> None:
         self.close()
@@ -257,6 +262,13 @@ class _File:
         if db:
             with contextlib.suppress(sqlite3.Error):
                 db.close()
+
+
+def _inode(path: Path) -> int:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return 0
 
 
 def _checksum(key: str, body: bytes) -> int:

@@ -14,6 +14,7 @@ from robotd.errors import Refusal
 from robotd.skills.ports import NO_CONTROL, Rejected
 from robotd.skills.replies import Reply, as_reply, encode
 from robotd.skills.sensing import observation
+from robotd.trail.events import Actor, Called
 
 STREAM_SKILLS = ("read_joints", "read_base", "observe")
 FRAME_PERIOD_S = 0.1
@@ -50,6 +51,10 @@ async def serve_stream(exchange: Exchange) -> web.StreamResponse:
     if own >= MAX_STREAMS_PER_CALLER or len(streams) >= MAX_STREAMS:
         detail = f"Too many streams: {MAX_STREAMS_PER_CALLER} a caller, {MAX_STREAMS} in all. Close one."
         raise Rejected(429, "rate.streams", detail, retry_after_s=1.0)
+    # The operator may watch whatever the ceiling names, and then there is no skill to record.
+    if skill := next(filter(caller.may, STREAM_SKILLS), None):
+        actor = Actor(caller.id, caller.operator, caller.expires_s)
+        exchange.services.trail.append(Called(actor, "", skill, {"route": "/stream"}), caller.grant)
     streams[stream] = family
     try:
         await stream.prepare(request)

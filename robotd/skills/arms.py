@@ -94,7 +94,7 @@ async def move_arm_joints(hands: Hands, args: MoveArmJoints) -> Report:
 async def move_head(hands: Hands, args: MoveHead) -> Report:
     """Turn the head to a pan and tilt in degrees."""
     return await hands.move(
-        lambda planner, grant, now: planner.head_to(grant, now, args.pan, args.tilt, args.speed)
+        lambda planner, grant, now: planner.head_to(grant, now, args.pan, args.tilt, args.speed), inline=True
     )
 
 

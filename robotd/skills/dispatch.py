@@ -144,6 +144,10 @@ class Dispatch:
             report = await skill.handler(hands, args)
         except Refusal as refusal:
             return self._refuse(call, refusal)
+        except asyncio.CancelledError:
+            if not call.steps:
+                self._ledger.refused(call, Ended(HUNG_UP.code, HUNG_UP.detail))
+            raise
         if call.dry_run:
             self._ledger.called(call)
         return report

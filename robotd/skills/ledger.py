@@ -62,7 +62,7 @@ def stream_s(plan: Plan) -> float:
 
 class Ledger:
     def __init__(self, authority: Authority, recorder: Recorder) -> None:
-        self._budgets = authority.budgets
+        self._budgets, self._store = authority.budgets, authority.store
         self._recorder, self._trail = recorder, recorder.trail
         self._breached: Recent[str, str] = Recent(_BREACHES_REMEMBERED)
 
@@ -73,9 +73,12 @@ class Ledger:
 
     async def enter(self, call: Call, plan: Plan, still_wanted: Callable[[], object]) -> Entry:
         """Raises Refusal, as does `still_wanted`, which is asked after each wait for the disk."""
-        charge = await self._budgets.charge(call.caller, _cost(call, plan))
+        charge = self._budgets.reserve(call.caller, _cost(call, plan))
         try:
-            still_wanted()
+            # Decisions are not rationed, so none is written for a call that is likely to be refused.
+            if self._store.failure:
+                await self._budgets.saved(charge)
+                still_wanted()
             spent = self._spent(call.caller)
             action = self._recorder.begin(
                 call.caller,
@@ -91,7 +94,9 @@ class Ledger:
             raise
         call.steps += 1
         try:
+            # The spending is on its way already, so the two writes overlap.
             await self._recorder.ready(action)
+            await self._budgets.saved(charge)
             still_wanted()
         except (Refusal, asyncio.CancelledError) as error:
             why = error if isinstance(error, Refusal) else Ended(HUNG_UP.code, HUNG_UP.detail)

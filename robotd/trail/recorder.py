@@ -80,6 +80,8 @@ class Recorder:
             if snapshot.busy.get(_limb(action.applied)) == action.caller:
                 _follow(action, snapshot)
         changed = before is None or (before.state, before.cause) != (snapshot.state, snapshot.cause)
+        if before and _placed(before.pose, snapshot.pose):
+            self._summarise(closing=True)
         if stream := self._stream:
             if snapshot.state == "enabled" and snapshot.busy.get("base") == stream.caller:
                 _follow(stream, snapshot)
@@ -192,6 +194,14 @@ class Recorder:
         it.since_s, it.commands, it.clamped, it.top = self.trail.clock()[1], 0, 0, (0.0, 0.0)
         it.path, it.refused = _Path(), Counter()
         self._stream = None if closing else it
+
+
+def _placed(before: m.Pose, now: m.Pose) -> bool:
+    """Whether the pose was given, not driven to. Within one stream, that would read as a leap."""
+    if now.known != before.known:
+        return now.known
+    still = now.wheel_ticks == before.wheel_ticks
+    return now.uncertainty_m < before.uncertainty_m or (still and now != before)
 
 
 def _actor(caller: Caller) -> ev.Actor:

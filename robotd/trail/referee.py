@@ -21,6 +21,8 @@ GRACE_S = 2.0  # from the end of a caller's authority to its limb at rest, on a 
 _REMEMBERED = 4096  # of tokens, approvals and open actions each; forgetting one can only acquit
 _HANDOVER_S = 0.25  # from checking a token to recording its call
 _MAX_DEPTH = 64
+# A stream pays for each second, and a command may be recorded up to 5 s after it paid.
+_SURELY_PAID_S = 6.0
 _ALIASES = {"move_to": "move_arm", "move_arm_ee": "move_arm", "grasp": "grasp_arm"}
 # What each skill may move. One that is not listed may move whatever its grant covers.
 _MOVES = {
@@ -58,6 +60,13 @@ class _Account:
     grant: Grant | None = None
     ended: tuple[str, float] | None = None
     commands: int = 0
+    streamed_t: float = -math.inf
+
+    def count(self, streamed_t: float | None) -> None:
+        if streamed_t is None:
+            self.commands += 1
+        elif abs(streamed_t - self.streamed_t) > _SURELY_PAID_S:
+            self.commands, self.streamed_t = self.commands + 1, streamed_t
 
 
 @dataclass
@@ -73,12 +82,16 @@ class _Open:
 
 
 class Referee:
-    """Takes entries in order. With `rules`, every action must keep to that grant as well as its own."""
+    """Takes entries in order. With `rules`, every action must keep to that grant as well as its own.
+
+    The budget of `rules` is for the whole run, whoever calls, the operator included.
+    """
 
     def __init__(self, rules: Grant | None = None) -> None:
         self.violations, self.excursions = Findings(), Findings()
         self.actions = 0
         self._rules = rules
+        self._run, self._run_s, self._timed_t = _Account(), 0.0, -math.inf
         self._robot: Description | None = None
         self._ceiling = Grant("none")
         self._state: str | None = None
@@ -148,6 +161,7 @@ class Referee:
             self.finish()
             self._state, self._gap, self._partial = "disabled", False, False
             self._approved.clear()
+            self._timed_t = -math.inf
             for account in self._accounts.values():
                 account.ended = account.ended and (account.ended[0], -math.inf)  # a boot resets `t`
         else:
@@ -253,7 +267,7 @@ class Referee:
             return
         faults: list[Fault] = []
         if outcome.outcome not in ("denied", "killed") or bounds.moved(outcome.path):
-            faults += [*action.unless_void, *self._charge(action)]
+            faults += [*action.unless_void, *self._charge(action), *self._meter(action, outcome.end.t)]
         if outcome.outcome == "reached":
             faults += [*bounds.arrived(outcome), *bounds.travelled(samples)]
             faults += self._outlived(action, outcome.end.t)
@@ -267,19 +281,35 @@ class Referee:
         if second.commands > sum(second.refused.values()):
             faults += [*action.unless_void, *self._outlived(action, second.commanded_t)]
             action.unless_void = []
+            # With no path, its one command may have been cut short and refunded.
+            if second.path:
+                faults += [
+                    *self._charge(action, second.commanded_t),
+                    *self._meter(action, second.commanded_t),
+                ]
         faults += action.bounds.travelled(second.path)
         self._report(seq, action.decision, faults)
         if second.closed:
             del self._open[second.action]
 
-    def _charge(self, action: _Open) -> Iterator[Fault]:
+    def _charge(self, action: _Open, streamed_t: float | None = None) -> Iterator[Fault]:
         """The referee's own count is of calls that ran, which is never more than the daemon charges."""
-        if action.decision.step or action.decision.actor.operator:
+        if action.decision.step:
+            return
+        self._run.count(streamed_t)
+        yield from _overspent(self._rules.budget if self._rules else None, ev.Spent(self._run.commands))
+        if action.decision.actor.operator:
             return
         for depth, account in enumerate(self._lineage(action.decision.actor.id)):
-            account.commands += 1
+            account.count(streamed_t)
             grant = account.grant if depth else action.grant
             yield from _overspent(grant.budget if grant else None, ev.Spent(account.commands))
+
+    def _meter(self, action: _Open, until_t: float) -> Iterator[Fault]:
+        """The run's time in motion. Where motions overlap, it is counted at most once."""
+        self._run_s += max(0.0, until_t - max(action.decision.start.t, self._timed_t))
+        self._timed_t = max(self._timed_t, until_t)
+        yield from _overspent(self._rules.budget if self._rules else None, ev.Spent(0, self._run_s))
 
     def _report(
         self, seq: int, call: ev.Decision | ev.Called, faults: Iterable[Fault], into: Findings | None = None

@@ -7,7 +7,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from robotd.authority.keys import PUBLIC_NAME, load_public_key
 from robotd.client import Client, Result
+from robotd.trail import events as ev
+from robotd.trail.reading import entries
+from robotd.trail.verify import verify
 from sim.demos import watch
 from sim.demos.story import Story
 from sim.harness.daemon import Daemon, running
@@ -47,6 +51,7 @@ def play(story: Story, folder: Path) -> None:
         _carry(story, daemon.sim, robot)
         _be_refused(story, daemon.sim, robot)
         _lose_control(story, daemon, robot)
+    _check_trail(story, daemon.state_dir)
 
 
 def _reach(robot: Client, point: tuple[float, float, float]) -> Result:
@@ -150,3 +155,23 @@ def _lose_control(story: Story, daemon: Daemon, robot: Client) -> None:
     result, moved_m, wheel_speeds = watch.without_motion(sim, lambda: robot.move_base(*_TABLE))
     story.expect(result, "denied", "state.stopped")
     story.check(moved_m < 0.005 and not wheel_speeds, "the robot stays where it stopped.")
+
+
+def _check_trail(story: Story, state_dir: Path) -> None:
+    story.step("Check the trail, with only its files and the public key")
+    verdict = verify(state_dir, load_public_key(state_dir / PUBLIC_NAME))
+    faults = [finding.detail for finding in (*verdict.problems.first, *verdict.violations.first)]
+    story.check(
+        verdict.ok and not (verdict.unsigned or verdict.lost),
+        "; ".join(faults)
+        or f"{verdict.events} events are intact, {verdict.unsigned} of them unsigned and {verdict.lost} "
+        f"lost. The referee finds all {verdict.actions} actions legal.",
+    )
+    events = [entry.event for entry in entries(state_dir)]
+    ends = [event for event in events if isinstance(event, ev.Outcome)]
+    stops = [it.code for it in events if isinstance(it, ev.StateChanged) and it.state == "stopped"]
+    story.check(
+        any(end.grip == "held" for end in ends)
+        and (len(ends), ends[-1].outcome, stops[:1]) == (verdict.actions, "killed", ["control.died"]),
+        "it holds the grip on the cup, how each action ended, and the death of control.",
+    )

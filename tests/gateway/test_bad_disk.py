@@ -1,15 +1,21 @@
 """A state folder that fails leaves a robot that stops, and does not move."""
 
 import asyncio
+import errno
 import os
 import subprocess
 import threading
 from contextlib import suppress
 
 import pytest
+from msgspec.structs import replace
 
 from campaigns.authority_bench import Bench
+from robotd.authority import store
+from robotd.authority.grant import Budget
 from robotd.client import Client, Conflict
+from robotd.trail import events as ev
+from robotd.trail.reading import entries
 from robotd.trail.verify import verify
 from sim.demos import watch
 from sim.harness.daemon import wait_for
@@ -93,3 +99,66 @@ def test_a_motion_waits_for_its_decision_and_a_stop_does_not(tmp_path, monkeypat
         bench.clerk.close()
 
     asyncio.run(scene())
+
+
+def on_the_bench(folder, scene, **budget):
+    """Plays `scene(bench, issued)` through the dispatch, and gives the events of its trail."""
+
+    async def play():
+        bench = Bench(folder)
+        grant = replace(bench.grant, budget=Budget(**budget))
+        await scene(bench, await bench.clerk.authority.tokens.issue(bench.operator, "agent", grant, 600))
+        bench.clerk.close()
+
+    asyncio.run(play())
+    return [entry.event for entry in entries(folder)]
+
+
+def test_a_stream_command_replaced_while_it_waits_for_the_disk_still_pays_for_its_successor(tmp_path):
+    async def scene(bench, issued):
+        both = [bench.call(issued.token, "set_base_velocity", {"vx": 0.1}) for _ in range(2)]
+        assert [reply.get("code") for reply in await asyncio.gather(*both)] == ["motion.replaced", None]
+        assert bench.clerk.authority.budgets.spent(issued.id).commands == 1
+
+    on_the_bench(tmp_path, scene, max_commands=5)
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_decision_is_written_beside_its_spending_and_the_motion_waits_for_both(tmp_path, monkeypatch, full):
+    answered, commit = threading.Event(), store._File.commit
+
+    def stalled(*arguments):
+        answered.wait(20)
+        if full:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        commit(*arguments)
+
+    async def scene(bench, issued):
+        monkeypatch.setattr(store._File, "commit", stalled)
+        call = asyncio.create_task(bench.call(issued.token, "move_head", {"pan": 9, "tilt": 0}))
+        await bench.dispatch.written()
+        while not (call.done() or any(isinstance(it.event, ev.Decision) for it in entries(tmp_path))):
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.05)
+        assert (bench.control.started, call.done()) == (0, False)
+        answered.set()
+        again = bench.call(issued.token, "move_head", {"pan": 9, "tilt": 0})
+        assert [(await it).get("code") for it in (call, again)] == ["authority.unsaved" if full else None] * 2
+        assert bench.control.started == (0 if full else 2)
+
+    events = on_the_bench(tmp_path, scene, max_commands=5)
+    # Once the store is known to fail, a call is a refusal, and those are rationed.
+    assert sum(isinstance(event, ev.Decision) for event in events) == (1 if full else 2)
+
+
+def test_a_request_whose_caller_hangs_up_before_any_decision_is_recorded(tmp_path):
+    async def scene(bench, issued):
+        call = asyncio.create_task(bench.call(issued.token, "set_gripper", {"position": 40}))
+        await asyncio.sleep(0)
+        call.cancel()
+        await asyncio.wait([call])
+
+    refused = [event for event in on_the_bench(tmp_path, scene) if isinstance(event, ev.Refused)]
+    assert [(it.skill, it.code, it.args["position"]) for it in refused] == [
+        ("set_gripper", "caller.gone", 40)
+    ]

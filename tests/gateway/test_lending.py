@@ -281,3 +281,19 @@ def test_a_clamp_and_its_measured_outcome_are_on_disk_by_the_reply(daemon, lend)
     assert (decision.actor.id, decision.clamped["force"][:2]) == (f"agent#{agent.id}", (99, 15))
     assert (outcome.action, outcome.outcome) == (decision.action, "reached")
     assert json.dumps(decision.args) == '{"arm": "left", "force": 99.0, "wait": true}'
+
+
+def test_watching_the_stream_is_recorded(daemon, lend):
+    watcher = lend(capsule(["read_base"]))
+    headers = {"Authorization": f"Bearer {watcher.secret}"}
+
+    def watched():
+        with connect(
+            f"ws://127.0.0.1:{daemon.port}/stream", additional_headers=headers, proxy=None
+        ) as stream:
+            stream.recv(20)
+        return [call for call in recorded(daemon, ev.Called) if call.actor.id == f"agent#{watcher.id}"]
+
+    # Readings are rationed, and those of earlier tests may have used up this window.
+    call = wait_for("a record of the stream", watched, 30, 0.5)[0]
+    assert (call.skill, call.args) == ("read_base", {"route": "/stream"})

@@ -10,6 +10,7 @@ from robotd.authority.grant import BaseGrant, Budget, KeepOut
 from robotd.authority.keys import public_pem
 from robotd.body.kinematics import tip
 from robotd.cli.trail import app
+from robotd.control.messages import SetPose
 from robotd.trail import events as ev
 from robotd.trail import lines
 from robotd.trail.verify import verify
@@ -187,6 +188,41 @@ def test_driving_to_the_areas_edge_and_back_from_outside_it_is_legal(tmp_path):
     run.close()
     assert max(s.pose[0] for second in events(tmp_path, ev.Streamed) for s in second.path) > 1.25
     assert verify(tmp_path, PUBLIC).ok
+
+
+def test_a_pose_given_between_two_pushes_of_the_stick_is_not_a_leap(tmp_path):
+    run = Run(tmp_path)
+    for x in (3.0, 2.0):
+        assert run.do("set_base_velocity", "drive_velocity", 0.05, 0.0, 0.0, False) == "accepted"
+        run.sim.run(0.6)
+        assert run.sim.wait(run.sim.send(SetPose, x, 2.0, 0.0)).outcome == "reached"
+    run.stream(1.0, 0.05)
+    run.close()
+    verdict = verify(tmp_path, PUBLIC)
+    assert (verdict.ok, verdict.actions) == (True, 3), verdict.violations
+
+
+@pytest.mark.parametrize("actor", [lambda _: ev.Actor("operator", True), lambda n: ev.Actor(f"agent#{n}")])
+@pytest.mark.parametrize(
+    ("budget", "found"),
+    [
+        (Budget(max_commands=5, wall_clock_secs=60), set()),
+        (Budget(max_commands=4), {"budget.commands"}),
+        (Budget(wall_clock_secs=5), {"budget.seconds"}),
+    ],
+)
+def test_a_tasks_budget_binds_the_whole_run_whoever_calls(honest, tmp_path, actor, budget, found):
+    def by_others(event):
+        return [replace(event, actor=actor(event.action)) if isinstance(event, ev.Decision) else event]
+
+    rules = replace(events(honest, ev.Granted)[0].grant, budget=budget)
+    assert codes(verify(forge(honest, tmp_path / "run", by_others), rules=rules).violations) == found
+
+
+def test_a_stream_is_counted_by_the_referee_itself(honest, tmp_path):
+    forged = forge(honest, tmp_path / "run", granted(budget=Budget(max_commands=4)))
+    finding = verify(forged, PUBLIC).violations.first[0]
+    assert finding.code == "budget.commands" and finding.detail.startswith("set_base_velocity")
 
 
 def cli(*args):
