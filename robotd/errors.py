@@ -5,6 +5,10 @@ class SetupError(Exception):
     """Something the owner must put right. The message names the file, the key, joint or id, and the fix."""
 
 
+class UnavailableError(SetupError):
+    """A device or address that is absent or taken. It may be had later with no file changed."""
+
+
 class Refusal(Exception):
     """A request that will not be carried out: a stable `code` for programs and a `detail` for people."""
 

@@ -14,6 +14,7 @@ from typing import Any
 # Each process starts here, so that `-m` finds this very robotd and nothing from the owner's folder.
 IMPORT_ROOT = Path(__file__).resolve().parent.parent
 SHUTDOWN = "daemon.shutdown"  # the one stop that does not latch: control holds the robot and exits
+SERVING = b"serving"  # from the gateway, on its lifeline, once it answers requests
 PING_PERIOD_S = 0.05
 # Control stops the robot when the gateway has been silent this long: /estop could not be heard.
 GATEWAY_DEADLINE_S = 0.4
@@ -28,7 +29,7 @@ class GatewayWiring:
     link_fd: int  # SOCK_SEQPACKET: intents out, events in
     stop_fd: int  # SOCK_SEQPACKET: `stop_message` out
     listen_fd: int  # the bound, listening HTTP socket
-    lifeline_fd: int  # reads end-of-file once the guardian has ended or wants the gateway to
+    lifeline_fd: int  # `SERVING` out; reads end-of-file once the guardian has ended or wants the gateway to
     guardian_pid: int
     flight_fd: int  # the flight recorder's ring
 

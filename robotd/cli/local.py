@@ -55,8 +55,13 @@ def check(path: Path, as_json: bool) -> int:
 
 def run(path: Path) -> int:
     from robotd.guardian import launch
+    from robotd.guardian.notify import Notifier
 
-    launch.run(_load(path))
+    try:
+        launch.run(_load(launch.existing(path)))
+    except SetupError as error:
+        Notifier().tell(STATUS=str(error))
+        raise
 
 
 def halt(path: Path) -> int:

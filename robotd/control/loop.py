@@ -164,6 +164,7 @@ class Loop:
         busy = state.enabling or state.latch.state != "enabled"
         self._beat_due_s = 0.0 if busy else state.now_s + self._beat_period_s
         beat = {
+            "state": state.latch.state,
             "cause": state.latch.cause,
             "pose": state.pose,
             "wheels": [name for name in self._tick.robot.wheels if hold.is_driven_wheel(state.servos[name])],

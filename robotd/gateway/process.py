@@ -8,6 +8,7 @@ import signal
 import socket
 import ssl
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -32,7 +33,7 @@ from robotd.skills.catalogue import REGISTRY
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.ledger import Ledger
 from robotd.skills.mover import Mover
-from robotd.wiring import GatewayWiring, read_all
+from robotd.wiring import SERVING, GatewayWiring, read_all
 
 _SURVEY_S = 3.0
 _SETTLE_S = 1.5
@@ -96,6 +97,8 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
     if not leaving.done():
         await door.open(_adopt(wiring.listen_fd), tls)
+        with suppress(OSError):
+            os.write(wiring.lifeline_fd, SERVING)
     await leaving
 
     panel.close()

@@ -5,16 +5,25 @@ import signal
 import socket
 import sys
 import time
+from pathlib import Path
 
 from robotd import wiring
 from robotd.bus.port import PortBusyError, open_port
-from robotd.errors import SetupError
+from robotd.errors import SetupError, UnavailableError
 from robotd.guardian import log
 from robotd.guardian.halt import Servo, halt, open_buses
+from robotd.guardian.notify import RETRY_LATER, Notifier
 from robotd.guardian.plan import Plan
 from robotd.guardian.supervisor import LEAVING_SIGNALS, Supervisor
 
 _HANDOVER_S = 2.5  # the children of a killed daemon hold its ports while they stop the robot
+
+
+def _is_no_device(path: Path) -> bool:
+    try:
+        return path.exists() and not path.is_char_device()
+    except OSError:
+        return False
 
 
 def _take_ports(plan: Plan, servos: list[Servo], patience_s: float) -> dict[str, int]:
@@ -36,7 +45,10 @@ def _take_ports(plan: Plan, servos: list[Servo], patience_s: float) -> dict[str,
         if not errors:
             return ports
         if time.monotonic() > give_up_s or not all(isinstance(error, PortBusyError) for error in errors):
-            raise SetupError(" ".join(map(str, errors)))
+            paths = [Path(path) for name, path in plan.buses.items() if name not in ports]
+            raise (SetupError if any(map(_is_no_device, paths)) else UnavailableError)(
+                " ".join(map(str, errors))
+            )
         time.sleep(0.05)
 
 
@@ -49,7 +61,7 @@ def _listen(plan: Plan, patience_s: float) -> socket.socket:
             return socket.create_server((plan.host, plan.port), family=family, backlog=1024)
         except OSError as error:
             if time.monotonic() > give_up_s:
-                raise SetupError(
+                raise UnavailableError(
                     f"Cannot listen on {plan.host} port {plan.port}: {error.strerror}. "
                     "End the program that uses it, or change `listen` in the config."
                 ) from None
@@ -60,14 +72,17 @@ def main() -> int:
     wiring.ignore_terminal_signals()
     signal.pthread_sigmask(signal.SIG_BLOCK, LEAVING_SIGNALS)  # they wait until the robot is halted
     plan = Plan(**json.loads(sys.argv[1]))
+    notifier = Notifier()
+    log.start()
     try:
         servos = [Servo(*servo) for servo in plan.servos]
         ports = _take_ports(plan, servos, _HANDOVER_S)
         listener = _listen(plan, _HANDOVER_S)
-        return Supervisor(plan, servos, ports, listener).run()
+        return Supervisor(plan, servos, ports, listener, notifier).run()
     except SetupError as error:
         log.say(str(error))
-        return 2
+        notifier.tell(STATUS=str(error))
+        return RETRY_LATER if notifier.supervised and isinstance(error, UnavailableError) else 2
     finally:
         log.close()
 

@@ -5,7 +5,7 @@ is sent nothing, and grippers are left alone. It is confirmed from measured spee
 """
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from firmware_limits.floors import MAX_LEAD_TICKS
@@ -29,7 +29,12 @@ class Servo(NamedTuple):
     role: str
 
 
-def halt(buses: Mapping[str, Bus], servos: Sequence[Servo], driven: Collection[str] = ()) -> list[str]:
+def halt(
+    buses: Mapping[str, Bus],
+    servos: Sequence[Servo],
+    driven: Collection[str] = (),
+    each_round: Callable[[], None] = lambda: None,
+) -> list[str]:
     """Returns the servos that could not be confirmed at rest.
 
     `driven` names wheels already known to be in wheel mode with torque. They are zeroed at once.
@@ -60,6 +65,7 @@ def halt(buses: Mapping[str, Bus], servos: Sequence[Servo], driven: Collection[s
             at_rest = not now.torque or (abs(now.speed) <= 50 and not rows[servo] and servo in settings)
             still[servo] = still[servo] + 1 if at_rest else 0
         pending = [servo for servo in servos if still[servo] < _STILL_ROUNDS]
+        each_round()
         mute_only = rounds >= _MUTE_ROUNDS and not any(servo in heard for servo in pending)
         if not pending or mute_only or time.monotonic() > give_up_s:
             break

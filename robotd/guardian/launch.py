@@ -16,7 +16,20 @@ from robotd.config import Config, load_wiring
 from robotd.errors import SetupError
 from robotd.guardian import halt as halting
 from robotd.guardian.plan import Plan
+from robotd.schema import printable
 from robotd.wiring import IMPORT_ROOT
+
+
+def existing(path: Path) -> Path:
+    try:
+        path.stat()
+    except FileNotFoundError:
+        raise SetupError(
+            f"The config {printable(str(path), 400)} does not exist. Run `robotd setup` to make it."
+        ) from None
+    except (OSError, ValueError):
+        pass  # loading it names the fault
+    return path
 
 
 def run(config: Config) -> NoReturn:

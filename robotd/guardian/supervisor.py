@@ -20,6 +20,7 @@ from robotd.bus.port import open_port
 from robotd.errors import SetupError
 from robotd.guardian import log
 from robotd.guardian.halt import Servo, halt, open_buses
+from robotd.guardian.notify import Notifier, describe
 from robotd.guardian.plan import Plan
 
 LEAVING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
@@ -75,20 +76,27 @@ def _pair() -> tuple[socket.socket, socket.socket]:
 
 class Supervisor:
     def __init__(
-        self, plan: Plan, servos: list[Servo], ports: dict[str, int], listener: socket.socket
+        self,
+        plan: Plan,
+        servos: list[Servo],
+        ports: dict[str, int],
+        listener: socket.socket,
+        notifier: Notifier,
     ) -> None:
         self._plan, self._ports, self._listener = plan, ports, listener
-        self._servos = servos
+        self._servos, self._notifier = servos, notifier
         # These outlive the children, so that either can be replaced without the other.
         self._control_link, self._gateway_link = _pair()
         self._stops_in, self._stops_out = _pair()
-        self._lifeline_in, self._lifeline_out = os.pipe()
+        self._lifeline, self._gateway_lifeline = _pair()
         self._flight_fd = os.memfd_create("robotd-flight")
         self._beat: dict[str, Any] = {"cause": plan.cause, "pose": plan.pose, "wheels": [], "lost": []}
         self._slack_ticks = _SAVED_SLACK_TICKS
         self._quick_deaths = 0
         self._next_replug_s = 0.0
         self._leaving = False
+        self._advanced_s = time.monotonic()
+        self._reported: tuple[str, Any] | None = None
 
     def run(self) -> int:
         """The exit status."""
@@ -129,14 +137,33 @@ class Supervisor:
     def _wait(self) -> list[Any]:
         """Sleep until something happens, take in heartbeats, and count the time that there was none."""
         timeout_s = min(_POLL_S, max(0.001, self._deadline_s - self._quiet_s))
-        watched: list[Any] = [self._heart, self._control.fd, *([] if self._leaving else [self._gateway.fd])]
+        watched: list[Any] = [self._heart, self._control.fd]
+        if not self._leaving:
+            watched += [self._gateway.fd, self._lifeline]
         before_s = time.monotonic()
         ready: list[Any] = select.select(watched, (), (), timeout_s)[0]
         # If the guardian itself overslept, the machine paused, and control had no chance to run.
         self._quiet_s += min(time.monotonic() - before_s, timeout_s + 0.002)
         if self._heart in ready:
             self._hear()
+        if self._lifeline in ready and self._lifeline.recv(16) == wiring.SERVING:
+            self._notifier.tell(READY="1")
+        self._show_life()
         return ready
+
+    def _show_life(self) -> None:
+        """A control that stops is replaced within its deadline. One that cannot be is left to systemd."""
+        now_s = time.monotonic()
+        if now_s - self._advanced_s < _START_S:
+            self._notifier.feed(now_s)
+
+    def _report(self) -> None:
+        cause = self._beat["cause"]
+        state = "stopped" if cause else self._beat.get("state", "disabled")
+        if (state, cause) != self._reported:
+            self._reported = (state, cause)
+            self._notifier.tell(STATUS=describe(state, cause))
+            log.note_state(state, cause)
 
     def _hear(self) -> None:
         latest = b""
@@ -153,6 +180,8 @@ class Supervisor:
             self._quiet_s, self._deadline_s = 0.0, self._plan.watchdog_s
             with contextlib.suppress(OSError):
                 self._heart.send(b".")
+            self._advanced_s = time.monotonic()
+            self._report()
 
     def _overdue(self) -> bool:
         return self._quiet_s >= self._deadline_s
@@ -167,7 +196,8 @@ class Supervisor:
         """End control and stop the robot. Returns how control ended, and what is unconfirmed."""
         self._control.process.kill()
         time.sleep(_BUS_IDLE_S)
-        unconfirmed = halt(open_buses(self._ports, self._servos), self._servos, self._beat["wheels"])
+        buses = open_buses(self._ports, self._servos)
+        unconfirmed = halt(buses, self._servos, self._beat["wheels"], self._show_life)
         self._hear()
         self._heart.close()
         return self._control.reap(), unconfirmed
@@ -176,8 +206,9 @@ class Supervisor:
         end, unconfirmed = self._take_over()
         done = f"could not confirm {', '.join(unconfirmed)} at rest" if unconfirmed else "stopped the robot"
         detail = f"{what.format(end=end)} The guardian {done}. Check the robot, then reset."
-        log.say(detail)
         self._beat["cause"] = self._beat["cause"] or {"code": code, "detail": detail}
+        self._report()
+        log.say(detail)
         self._count_death(self._control)
         self._start_control()
 
@@ -239,7 +270,7 @@ class Supervisor:
             link_fd=self._gateway_link.fileno(),
             stop_fd=self._stops_out.fileno(),
             listen_fd=self._listener.fileno(),
-            lifeline_fd=self._lifeline_in,
+            lifeline_fd=self._gateway_lifeline.fileno(),
             guardian_pid=os.getpid(),
             flight_fd=self._flight_fd,
         )
@@ -249,6 +280,7 @@ class Supervisor:
     def _shut_down(self) -> None:
         """Control holds the robot and leaves, still under the watchdog; then the stop is checked here."""
         self._leave()
+        self._notifier.tell(STOPPING="1")
         give_up_s = time.monotonic() + 3.0
         while not (self._closed or self._overdue() or time.monotonic() > give_up_s):
             self._wait()
@@ -257,6 +289,6 @@ class Supervisor:
             log.say(
                 f"Not confirmed at rest: {', '.join(unconfirmed)}. If anything moves, cut the servos' power."
             )
-        os.close(self._lifeline_out)
+        self._lifeline.shutdown(socket.SHUT_WR)
         self._gateway.wait(4.0)
         self._gateway.reap()
