@@ -19,7 +19,16 @@ from robotd.schema import printable, suggest
 TRAIL_CAP_MIB = 256
 
 _Place = Annotated[float, Meta(ge=-1e4, le=1e4)]  # A choice: no floor is 10 km across.
+_Line = Annotated[int, Meta(ge=0, le=65535)]  # The kernel counts a chip's lines in 16 bits.
 _HOST_NAME = r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?"
+
+
+class Gpio(Struct, frozen=True):
+    """The hardware stop's lines, by their offsets on the chip."""
+
+    chip: str = "/dev/gpiochip0"
+    stop_button: _Line | None = None
+    heartbeat: _Line | None = None
 
 
 class Config(Struct, frozen=True):
@@ -41,6 +50,7 @@ class Config(Struct, frozen=True):
     floors: Floors
     allowed_hosts: tuple[str, ...]
     warnings: tuple[str, ...]
+    gpio: Gpio = Gpio()
     trail_cap_mib: int = TRAIL_CAP_MIB
     tls: tuple[str, str] | None = None  # the certificate, then the key
 
@@ -66,6 +76,7 @@ class _File(_Wiring):
     tls_key: str | None = None
     body: dict[str, Any] = {}
     floors: dict[str, float] = {}
+    gpio: Gpio | None = None
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -129,6 +140,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         floors=floors,
         allowed_hosts=tuple(_allowed_host(text, label) for text in file.allowed_hosts),
         warnings=tuple(dict.fromkeys(warnings)),
+        gpio=_gpio(file.gpio, path, label),
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
     )
@@ -176,6 +188,16 @@ def _check_buses(buses: dict[str, str], robot: Description, label: str) -> None:
                 f'{label}: `buses.{name}` is missing. Add {name} = "/dev/serial/by-id/..." under [buses], '
                 f"for the adapter with ids {ids}."
             )
+
+
+def _gpio(gpio: Gpio | None, path: Path, label: str) -> Gpio:
+    if gpio is None:
+        return Gpio()
+    if gpio.stop_button == gpio.heartbeat:
+        fault = "names no line" if gpio.heartbeat is None else f"uses line {gpio.heartbeat} twice"
+        raise SetupError(f"{label}: [gpio] {fault}. Give `stop_button`, `heartbeat` or both a line each.")
+    chip = files.resolve(gpio.chip, path.parent, f"{label}: `gpio.chip`")
+    return Gpio(str(chip), gpio.stop_button, gpio.heartbeat)
 
 
 def _host(text: str) -> str | None:

@@ -22,6 +22,16 @@ GATEWAY_DEADLINE_S = 0.4
 CONTROL_PRIORITY, GUARDIAN_PRIORITY = 40, 45
 CHILD_NICENESS = -10
 
+# The guardian answers each heartbeat with one of these. While a stop is held, it cannot be reset.
+CLEAR, PRESSED, GPIO_LOST = b".", b"pressed", b"lost"
+HELD_STOPS = {
+    PRESSED: ("stop.button", "The stop button is pressed, or its wire is cut. Release it, then reset."),
+    GPIO_LOST: (
+        "gpio.lost",
+        "A GPIO line of the hardware stop is lost. Mend it, restart robotd, then reset.",
+    ),
+}
+
 
 @dataclass(frozen=True)
 class GatewayWiring:
@@ -39,7 +49,7 @@ class ControlWiring:
     config_fd: int
     link_fd: int
     stop_fd: int
-    guardian_fd: int  # SOCK_SEQPACKET: heartbeats out, a byte back for each
+    guardian_fd: int  # SOCK_SEQPACKET: heartbeats out, an answer back for each
     ports: dict[str, int]  # bus name to descriptor; a bus that is unplugged has none
     cause: dict[str, str] | None  # start stopped, for this reason
     pose: dict[str, Any]  # the last known `Pose`

@@ -171,6 +171,12 @@ def halt(config: Config) -> None:
     raise typer.Exit(local.guarded(lambda: local.halt(config)))
 
 
+@app.command(rich_help_panel=_RUN)
+def heartbeat(config: Config) -> None:
+    """Keep the relay closed while the daemon restarts."""
+    raise typer.Exit(local.guarded(lambda: local.heartbeat(config)))
+
+
 app.command(rich_help_panel=_RUN)(replay)
 
 

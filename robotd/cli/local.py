@@ -64,6 +64,15 @@ def run(path: Path) -> int:
         raise
 
 
+def heartbeat(path: Path) -> int:
+    from robotd.config import load_config
+    from robotd.guardian import launch
+
+    launch.keep_heartbeat(load_config(launch.existing(path)))
+    say("The config has no `gpio.heartbeat`, so there is none to keep.")
+    return 0
+
+
 def halt(path: Path) -> int:
     from robotd.guardian import launch
 

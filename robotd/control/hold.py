@@ -9,7 +9,8 @@ from robotd.bus import packets, registers
 from robotd.control import force, gripper, lead
 from robotd.control.frame import Frame
 from robotd.control.health import MUTE_S, STRIKES
-from robotd.control.state import Servo
+from robotd.control.robot import Robot
+from robotd.control.state import Servo, State
 
 _BLIND_S = 0.3  # a mute wheel may still hear; later, it may have restarted in position mode
 _SETTLE_S = 0.3
@@ -151,6 +152,19 @@ def _let_go(frame: Frame, servo: Servo) -> None:
     elif not (is_driven_wheel(servo) and servo.feedback and servo.feedback.goal_speed):
         frame.limp.append(servo.name)
     servo.release_s = max(0.0, servo.release_s - frame.dt_s)
+
+
+def wheel_report(robot: Robot, state: State) -> tuple[list[str], list[str]]:
+    """The wheels that are told to turn, and those just read at rest. Of the others nothing is new."""
+    driven, resting = [], []
+    for name in robot.wheels:
+        wheel = state.servos[name]
+        seen = wheel.feedback if wheel.fresh else None
+        if any(state.base.wheels) or (seen and is_driven_wheel(wheel) and seen.goal_speed):
+            driven.append(name)
+        elif seen and not (seen.torque and (seen.goal_speed or abs(seen.speed) > 50)):
+            resting.append(name)
+    return driven, resting
 
 
 def unconfirmed(frame: Frame) -> tuple[str, ...]:

@@ -9,13 +9,14 @@ from collections import deque
 
 import msgspec
 
+from firmware_limits.latch import Cause
 from robotd.bus import registers
 from robotd.bus.wire import Bus, read_feedback, read_registers
 from robotd.control import hold, ring, view
 from robotd.control import messages as m
 from robotd.control.state import Inputs, Outputs, State, Stop
 from robotd.control.tick import Tick
-from robotd.wiring import SHUTDOWN, ControlWiring
+from robotd.wiring import HELD_STOPS, SHUTDOWN, ControlWiring
 
 _SNAPSHOT_PERIOD_S = 0.05
 _INTENTS_PER_TICK = 8  # a flood waits in the socket, and cannot lengthen a tick
@@ -23,6 +24,7 @@ _WRITE_TIME_S = 0.0015  # kept free at the end of a tick, even when a servo is m
 _LAST_HOLD_S = (0.45, 1.0)  # before exiting, hold for at least the first and at most the second
 _GUARDIAN_DIED = "guardian.died"
 _FINAL = (SHUTDOWN, _GUARDIAN_DIED)
+_HELD = {answer: Cause(*stop) for answer, stop in HELD_STOPS.items()}
 
 
 class Loop:
@@ -48,7 +50,8 @@ class Loop:
         self._audit: dict[str, int] = {}
         self._published = (0.0, 0)
         self._local_stops: list[Stop] = []
-        self._stops_closed = False
+        self._stops_closed = self._told_driving = False
+        self._held: Cause | None = None
         self._closing_at_s: float | None = None
         self._beat_due_s, self._beat_period_s = 0.0, min(0.025, tick.robot.config.watchdog_ms / 6000)
         self._late_ticks = 0
@@ -85,7 +88,7 @@ class Loop:
         stops = self._take_stops(self._stops.fileno() in ready)
         intents = self._take_intents() if self._link.fileno() in ready else []
         outputs = self._step(
-            Inputs(time.monotonic(), feedback, settings, stops, intents, heard, self._lost())
+            Inputs(time.monotonic(), feedback, settings, stops, intents, heard, self._lost(), self._held)
         )
         self._audit = outputs.audit
 
@@ -106,7 +109,13 @@ class Loop:
             raise
         for name, packet in outputs.packets.items():
             self._buses[name].write(packet)
-        if inputs.now_s >= self._beat_due_s or inputs.stops or self._published[1] != state.latch.epoch:
+        set_off = not self._told_driving and any(state.base.wheels)
+        if (
+            inputs.now_s >= self._beat_due_s
+            or inputs.stops
+            or set_off
+            or self._published[1] != state.latch.epoch
+        ):
             self._beat()
         self._flight.record(state, inputs, outputs)
         self._unsent += outputs.results
@@ -125,7 +134,9 @@ class Loop:
         return tuple([name for name, bus in self._buses.items() if bus.lost])
 
     def _hear_guardian(self) -> bool:
-        if _drain(self._guardian, 64)[-1:] != [b""]:
+        answers = _drain(self._guardian, 64)
+        if answers[-1:] != [b""]:
+            self._held = _HELD.get(answers[-1]) if answers else self._held
             return True
         self._waiting.unregister(self._guardian)
         detail = "The guardian process died, so nothing watched the control loop. Restart robotd, then reset."
@@ -163,7 +174,11 @@ class Loop:
         # fewer beats only make it strike sooner.
         busy = state.enabling or state.latch.state != "enabled"
         self._beat_due_s = 0.0 if busy else state.now_s + self._beat_period_s
+        self._told_driving = any(state.base.wheels)
+        driven, resting = hold.wheel_report(self._tick.robot, state)
         beat = {
+            "driven": driven,
+            "resting": resting,
             "state": state.latch.state,
             "cause": state.latch.cause,
             "pose": state.pose,

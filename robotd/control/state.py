@@ -150,6 +150,7 @@ class State(Struct):
     doubted: str | None = None  # its position jumped on this tick, so its offset is read next
     enabling: Enabling | None = None
     releasing: list[int] = []  # ids of the requests that wait for it
+    held: Cause | None = None
 
     @property
     def surveyed(self) -> bool:
@@ -180,6 +181,7 @@ class Inputs(Struct, frozen=True):
     intents: list[Intent] = []
     guardian_heard: bool = True
     lost_buses: tuple[str, ...] = ()
+    held: Cause | None = None  # a hardware stop that is still in force
 
 
 class Outputs(Struct, frozen=True):

@@ -40,7 +40,8 @@ class Tick:
         frame = self.frame(state, min(gap_s, 2 * self.robot.period_s) if full else 0.0)
         fault = None
         if full:
-            fault = _judge(frame, inputs, gap_s)
+            state.held = inputs.held
+            fault = _judge(frame, inputs, gap_s) or state.held
             state.ticks, state.read_at_s = state.ticks + 1, inputs.now_s
         for stop in inputs.stops:
             _obey_stop(frame, stop.code, stop.detail)
@@ -242,7 +243,7 @@ def _reset(frame: Frame, request: m.Reset) -> None:
         return
     if not state.surveyed:
         raise Refusal("state.busy", "The servos are still being read. Try again in a moment.")
-    if cause := health.trouble(frame):
+    if cause := state.held or health.trouble(frame):
         raise Refusal(cause.code, f"The robot cannot be reset yet. {cause.detail}")
     if state.guardian_quiet_s > 0.1:
         raise Refusal("guardian.frozen", "The guardian process is not answering. Restart robotd.")

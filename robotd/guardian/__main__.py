@@ -9,9 +9,11 @@ from pathlib import Path
 
 from robotd import wiring
 from robotd.bus.port import PortBusyError, open_port
+from robotd.devices.gpio import Button
 from robotd.errors import SetupError, UnavailableError
-from robotd.guardian import log
+from robotd.guardian import keeper, log
 from robotd.guardian.halt import Servo, halt, open_buses
+from robotd.guardian.hardware import Hardware
 from robotd.guardian.notify import RETRY_LATER, Notifier
 from robotd.guardian.plan import Plan
 from robotd.guardian.supervisor import LEAVING_SIGNALS, Supervisor
@@ -78,7 +80,10 @@ def main() -> int:
         servos = [Servo(*servo) for servo in plan.servos]
         ports = _take_ports(plan, servos, _HANDOVER_S)
         listener = _listen(plan, _HANDOVER_S)
-        return Supervisor(plan, servos, ports, listener, notifier).run()
+        button = None if plan.stop_button is None else Button(plan.chip, plan.stop_button)
+        # Last, so that a start which fails leaves the heartbeat with its keeper.
+        pin = keeper.take_back(plan.state_dir, plan.chip, plan.heartbeat, _HANDOVER_S)
+        return Supervisor(plan, servos, ports, listener, notifier, Hardware(button, pin)).run()
     except SetupError as error:
         log.say(str(error))
         notifier.tell(STATUS=str(error))

@@ -33,11 +33,12 @@ def halt(
     buses: Mapping[str, Bus],
     servos: Sequence[Servo],
     driven: Collection[str] = (),
-    each_round: Callable[[], None] = lambda: None,
+    each_round: Callable[[list[str]], None] = lambda _: None,
 ) -> list[str]:
     """Returns the servos that could not be confirmed at rest.
 
     `driven` names wheels already known to be in wheel mode with torque. They are zeroed at once.
+    `each_round` is told which servos have just been read at rest.
     """
     wheels = [servo for servo in servos if servo.name in driven]
     _write(buses, registers.GOAL_SPEED, dict.fromkeys(wheels, registers.word(0)))
@@ -65,7 +66,7 @@ def halt(
             at_rest = not now.torque or (abs(now.speed) <= 50 and not rows[servo] and servo in settings)
             still[servo] = still[servo] + 1 if at_rest else 0
         pending = [servo for servo in servos if still[servo] < _STILL_ROUNDS]
-        each_round()
+        each_round([servo.name for servo in servos if still[servo]])
         mute_only = rounds >= _MUTE_ROUNDS and not any(servo in heard for servo in pending)
         if not pending or mute_only or time.monotonic() > give_up_s:
             break

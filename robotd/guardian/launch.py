@@ -32,14 +32,26 @@ def existing(path: Path) -> Path:
     return path
 
 
-def run(config: Config) -> NoReturn:
-    """Replace this process with the guardian, which then carries none of the command line's libraries."""
+def keep_heartbeat(config: Config) -> None:
+    """Replace this process with the keeper. Returns only if the config has no heartbeat."""
+    if config.gpio.heartbeat is not None:
+        _become(
+            "robotd.guardian.keeper", str(_state_dir(config)), config.gpio.chip, str(config.gpio.heartbeat)
+        )
+
+
+def _state_dir(config: Config) -> Path:
     state_dir = Path(config.state_dir)
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise SetupError(f"state_dir {state_dir} cannot be made: {error.strerror}. Choose another.") from None
-    cause, pose = saved_state.recall(state_dir, config.start_pose)
+    return state_dir
+
+
+def run(config: Config) -> NoReturn:
+    """Replace this process with the guardian, which then carries none of the command line's libraries."""
+    cause, pose = saved_state.recall(_state_dir(config), config.start_pose)
     config_fd = os.memfd_create("robotd-config", 0)
     with os.fdopen(config_fd, "wb", closefd=False) as file:
         file.write(msgspec.msgpack.encode(config))
@@ -52,11 +64,19 @@ def run(config: Config) -> NoReturn:
         watchdog_s=config.watchdog_ms / 1000,
         cause=msgspec.to_builtins(cause),
         pose=msgspec.to_builtins(pose),
+        state_dir=config.state_dir,
+        chip=config.gpio.chip,
+        stop_button=config.gpio.stop_button,
+        heartbeat=config.gpio.heartbeat,
     )
+    _become("robotd.guardian", json.dumps(dataclasses.asdict(plan)))
+
+
+def _become(module: str, *arguments: str) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
     os.chdir(IMPORT_ROOT)
-    os.execv(sys.executable, [sys.executable, "-m", "robotd.guardian", json.dumps(dataclasses.asdict(plan))])
+    os.execv(sys.executable, [sys.executable, "-m", module, *arguments])
 
 
 def halt(config_path: Path) -> tuple[bool, list[str]]:

@@ -14,3 +14,7 @@ class Plan:
     watchdog_s: float
     cause: dict[str, str] | None
     pose: dict[str, Any]
+    state_dir: str
+    chip: str
+    stop_button: int | None
+    heartbeat: int | None

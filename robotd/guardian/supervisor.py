@@ -18,8 +18,9 @@ from typing import Any
 from robotd import wiring
 from robotd.bus.port import open_port
 from robotd.errors import SetupError
-from robotd.guardian import log
+from robotd.guardian import keeper, log
 from robotd.guardian.halt import Servo, halt, open_buses
+from robotd.guardian.hardware import Hardware
 from robotd.guardian.notify import Notifier, describe
 from robotd.guardian.plan import Plan
 
@@ -82,9 +83,10 @@ class Supervisor:
         ports: dict[str, int],
         listener: socket.socket,
         notifier: Notifier,
+        hardware: Hardware,
     ) -> None:
         self._plan, self._ports, self._listener = plan, ports, listener
-        self._servos, self._notifier = servos, notifier
+        self._servos, self._notifier, self._hardware = servos, notifier, hardware
         # These outlive the children, so that either can be replaced without the other.
         self._control_link, self._gateway_link = _pair()
         self._stops_in, self._stops_out = _pair()
@@ -138,22 +140,27 @@ class Supervisor:
         """Sleep until something happens, take in heartbeats, and count the time that there was none."""
         timeout_s = min(_POLL_S, max(0.001, self._deadline_s - self._quiet_s))
         watched: list[Any] = [self._heart, self._control.fd]
+        if self._hardware.button:
+            watched.append(self._hardware.button)
         if not self._leaving:
             watched += [self._gateway.fd, self._lifeline]
         before_s = time.monotonic()
         ready: list[Any] = select.select(watched, (), (), timeout_s)[0]
         # If the guardian itself overslept, the machine paused, and control had no chance to run.
         self._quiet_s += min(time.monotonic() - before_s, timeout_s + 0.002)
+        self._attend()
         if self._heart in ready:
             self._hear()
         if self._lifeline in ready and self._lifeline.recv(16) == wiring.SERVING:
             self._notifier.tell(READY="1")
-        self._show_life()
         return ready
 
-    def _show_life(self) -> None:
-        """A control that stops is replaced within its deadline. One that cannot be is left to systemd."""
+    def _attend(self) -> None:
+        """What must go on whatever else the guardian is doing."""
         now_s = time.monotonic()
+        if held := self._hardware.attend(now_s):
+            self._send_stop(*wiring.HELD_STOPS[held])
+        # A control that stops is replaced within its deadline. One that cannot be is left to systemd.
         if now_s - self._advanced_s < _START_S:
             self._notifier.feed(now_s)
 
@@ -165,21 +172,26 @@ class Supervisor:
             self._notifier.tell(STATUS=describe(state, cause))
             log.note_state(state, cause)
 
-    def _hear(self) -> None:
-        latest = b""
+    def _hear(self, wheels_too: bool = True) -> None:
+        latest = None
         try:
             while message := self._heart.recv(1 << 16):
-                latest = message
+                latest = json.loads(message)
+                stopping = latest["state"] != "enabled"
+                if wheels_too:
+                    self._hardware.note_wheels(
+                        time.monotonic(), stopping, latest["driven"], latest["resting"]
+                    )
             self._closed = True
         except BlockingIOError:
             pass
         except OSError:
             self._closed = True
         if latest:
-            self._beat, self._slack_ticks = json.loads(latest), _LIVE_SLACK_TICKS
+            self._beat, self._slack_ticks = latest, _LIVE_SLACK_TICKS
             self._quiet_s, self._deadline_s = 0.0, self._plan.watchdog_s
             with contextlib.suppress(OSError):
-                self._heart.send(b".")
+                self._heart.send(self._hardware.held)
             self._advanced_s = time.monotonic()
             self._report()
 
@@ -195,12 +207,19 @@ class Supervisor:
     def _take_over(self) -> tuple[str, list[str]]:
         """End control and stop the robot. Returns how control ended, and what is unconfirmed."""
         self._control.process.kill()
+        wheels, began_s = self._beat["wheels"], time.monotonic()
         time.sleep(_BUS_IDLE_S)
-        buses = open_buses(self._ports, self._servos)
-        unconfirmed = halt(buses, self._servos, self._beat["wheels"], self._show_life)
         self._hear()
+        # Control may have driven them since its last heartbeat.
+        self._hardware.note_wheels(began_s, True, wheels if self._beat.get("state") == "enabled" else (), ())
+        unconfirmed = halt(open_buses(self._ports, self._servos), self._servos, wheels, self._halting)
+        self._hear(wheels_too=False)
         self._heart.close()
         return self._control.reap(), unconfirmed
+
+    def _halting(self, resting: list[str]) -> None:
+        self._hardware.note_wheels(time.monotonic(), True, (), resting)
+        self._attend()
 
     def _replace_control(self, code: str, what: str) -> None:
         end, unconfirmed = self._take_over()
@@ -290,5 +309,12 @@ class Supervisor:
                 f"Not confirmed at rest: {', '.join(unconfirmed)}. If anything moves, cut the servos' power."
             )
         self._lifeline.shutdown(socket.SHUT_WR)
+        self._leave_heartbeat()
         self._gateway.wait(4.0)
         self._gateway.reap()
+
+    def _leave_heartbeat(self) -> None:
+        pin = self._hardware.pin
+        if pin and not (self._hardware.at_rest and keeper.hand_over(self._plan.state_dir, pin)):
+            why = "`robotd heartbeat` is not running" if self._hardware.at_rest else "a wheel may be turning"
+            log.say(f"The heartbeat ends, as {why}. The relay will cut the motors' power.")

@@ -1,0 +1,1 @@
+"""Hardware other than the servos."""
