@@ -14,7 +14,9 @@ from typing import Any
 # Each process starts here, so that `-m` finds this very robotd and nothing from the owner's folder.
 IMPORT_ROOT = Path(__file__).resolve().parent.parent
 SHUTDOWN = "daemon.shutdown"  # the one stop that does not latch: control holds the robot and exits
-SERVING = b"serving"  # from the gateway, on its lifeline, once it answers requests
+# The guardian sends a child this with the descriptor of a config that differs only in its grants.
+RELOAD = b"reload"
+RELOADED = ("grant.reloaded", "The owner has changed the grants. Send the command again.")
 PING_PERIOD_S = 0.05
 # Control stops the robot when the gateway has been silent this long: /estop could not be heard.
 GATEWAY_DEADLINE_S = 0.4
@@ -39,7 +41,7 @@ class GatewayWiring:
     link_fd: int  # SOCK_SEQPACKET: intents out, events in
     stop_fd: int  # SOCK_SEQPACKET: `stop_message` out
     listen_fd: int  # the bound, listening HTTP socket
-    lifeline_fd: int  # `SERVING` out; reads end-of-file once the guardian has ended or wants the gateway to
+    lifeline_fd: int  # `RELOAD` in, the `edition` being served out; end-of-file tells it to leave
     guardian_pid: int
     flight_fd: int  # the flight recorder's ring
 
@@ -65,6 +67,11 @@ def stop_message(code: str, detail: str, request_id: int = 0) -> bytes:
 def read_all(fd: int) -> bytes:
     """A whole inherited file, without moving the offset that other processes share."""
     return os.pread(fd, os.fstat(fd).st_size, 0)
+
+
+def edition(config_fd: int) -> int:
+    """Tells one config from another, in any process that has it open."""
+    return os.fstat(config_fd).st_ino
 
 
 def ignore_terminal_signals() -> None:

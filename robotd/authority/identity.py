@@ -24,6 +24,7 @@ class Caller(Struct, frozen=True):
     grant: Grant
     operator: bool = False
     expires_s: float | None = None  # on the monotonic clock
+    edition: int = 0  # how many times the owner had changed the grants when it was identified
 
     def may(self, skill: str) -> bool:
         """Whether it could call the skill unaided. A route that shows a skill's reading asks this."""
@@ -40,10 +41,14 @@ class Unidentified(Exception):
 class Identities:
     """With no `operator_token`, nobody is the operator."""
 
-    def __init__(self, operator_token: str | None, ceiling: Grant, local_grant: Grant | None) -> None:
+    def __init__(
+        self, operator_token: str | None, ceiling: Grant, local_grant: Grant | None, edition: int = 0
+    ) -> None:
         self._operator_token = operator_token.encode() if operator_token else None
-        self.operator = Caller(OPERATOR, ceiling, operator=True)
-        self._local = Caller("local", intersect(local_grant, ceiling)) if local_grant else None
+        self.operator = Caller(OPERATOR, ceiling, operator=True, edition=edition)
+        self._local = (
+            Caller("local", intersect(local_grant, ceiling), edition=edition) if local_grant else None
+        )
 
     def is_operator(self, token: str) -> bool:
         known = self._operator_token

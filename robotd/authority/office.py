@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec.structs import replace
 
 from robotd.authority.approvals import WAIT_S, Approvals
 from robotd.authority.budgets import Budgets
@@ -21,6 +22,7 @@ from robotd.authority.store import Store
 from robotd.authority.tokens import Tokens
 from robotd.errors import Refusal
 from robotd.files import write_atomic
+from robotd.wiring import RELOADED
 
 TICK_S = 0.1
 
@@ -42,6 +44,7 @@ class Authority:
         clocks = clocks or Clocks()
         self._state_dir = state_dir
         self._grants = ceiling, local_grant
+        self._operator_token, self._edition = operator_token, 0
         self._identities = Identities(operator_token, *self._grants)
         self._rotating = asyncio.Lock()
         self.rotations = Listeners[str]()
@@ -63,6 +66,7 @@ class Authority:
             if token is None:
                 raise
             caller, holder = self.tokens.identify(token)
+            caller = replace(caller, edition=self._edition)
         self.proofs.check(caller.id, token or "", holder, signed)
         return caller
 
@@ -71,7 +75,9 @@ class Authority:
         return self._identities.is_operator(token) or self.tokens.knows(token)
 
     def confirm(self, caller: Caller) -> None:
-        """Raises Refusal if the caller's token has ended since it was identified."""
+        """Raises Refusal if the caller's token has ended, or its grant changed, since it was identified."""
+        if caller.edition != self._edition:
+            raise Refusal(*RELOADED)
         if caller.operator and caller is not self._identities.operator:
             raise Refusal("token.revoked", f"The operator's token was replaced. See {OPERATOR_TOKEN_FILE}.")
         self.tokens.lineage(caller)
@@ -94,10 +100,18 @@ class Authority:
                     f"{OPERATOR_TOKEN_FILE} cannot be written: {error.strerror}. The old token still works. "
                     "Mend the state folder and try again.",
                 ) from None
-            self._identities = Identities(token, *self._grants)
+            self._operator_token = token
+            self._identities = Identities(token, *self._grants, self._edition)
             self.rotations.tell(token)
             self.leases.release(self._identities.operator.id)
         return token
+
+    def reload(self, ceiling: Grant, local_grant: Grant | None) -> None:
+        """Tokens and what they have spent stay. Every caller must be identified again."""
+        self._grants, self._edition = (ceiling, local_grant), self._edition + 1
+        self._identities = Identities(self._operator_token, *self._grants, self._edition)
+        self.tokens.set_ceiling(ceiling)
+        self.halted(*RELOADED)
 
     def halted(self, code: str, detail: str) -> None:
         """The robot has left `enabled`. No call from before may run after, and no stream is left."""

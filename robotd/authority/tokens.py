@@ -72,6 +72,10 @@ class Tokens:
                 record.not_before = seen if record.not_before is None else max(seen, record.not_before)
             self._save(*self._live.values())
 
+    def set_ceiling(self, ceiling: Grant) -> None:
+        self._ceiling = ceiling
+        self._grants.clear()
+
     def knows(self, token: str) -> bool:
         return _digest(token) in self._digests
 

@@ -172,6 +172,14 @@ def halt(config: Config) -> None:
 
 
 @app.command(rich_help_panel=_RUN)
+def reload(config: Config, as_json: AsJson = False) -> None:
+    """Give the running daemon the grants now on disk."""
+    from robotd.cli.reload import reload as reload_grants
+
+    raise typer.Exit(local.guarded(lambda: reload_grants(config, as_json), as_json))
+
+
+@app.command(rich_help_panel=_RUN)
 def heartbeat(config: Config) -> None:
     """Keep the relay closed while the daemon restarts."""
     raise typer.Exit(local.guarded(lambda: local.heartbeat(config)))

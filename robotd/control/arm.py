@@ -32,7 +32,7 @@ _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
 
 def adopt(frame: Frame, name: str) -> None:
     """Take the arm as it is found, so that nothing moves."""
-    limits = frame.robot.config.grant.arms.get(name)
+    limits = (frame.state.ceiling or frame.robot.config.grant).arms.get(name)
     arm = frame.state.arms[name] = ArmState(max_force_n=limits.max_force_n if limits else UNGRANTED_FORCE_N)
     _rebase(frame, name, frame.servos(frame.robot.body.arms[name].motors[:5]))
     arm.unloaded, arm.model_age = list(arm.learned), _MODEL_TICKS

@@ -306,13 +306,20 @@ class Envelopes:
     def __init__(self, robot: Robot) -> None:
         self._robot = robot
         self._known: dict[bytes, Envelope] = {}
+        self._ceiling = robot.config.grant
+
+    def within(self, ceiling: Grant | None) -> "Envelopes":
+        ceiling = ceiling or self._robot.config.grant
+        if ceiling is not self._ceiling:
+            self._ceiling, self._known = ceiling, {}
+        return self
 
     def get(self, packed_grant: bytes) -> Envelope:
         envelope = self._known.get(packed_grant)
         if envelope is None:
             if len(self._known) >= 32:
                 del self._known[next(iter(self._known))]
-            grant = intersect(msgspec.msgpack.decode(packed_grant, type=Grant), self._robot.config.grant)
+            grant = intersect(msgspec.msgpack.decode(packed_grant, type=Grant), self._ceiling)
             envelope = self._known[packed_grant] = Envelope(self._robot, grant)
         return envelope
 

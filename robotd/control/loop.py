@@ -10,13 +10,15 @@ from collections import deque
 import msgspec
 
 from firmware_limits.latch import Cause
+from robotd.authority.grant import Grant
 from robotd.bus import registers
 from robotd.bus.wire import Bus, read_feedback, read_registers
+from robotd.config import Config
 from robotd.control import hold, ring, view
 from robotd.control import messages as m
 from robotd.control.state import Inputs, Outputs, State, Stop
 from robotd.control.tick import Tick
-from robotd.wiring import HELD_STOPS, SHUTDOWN, ControlWiring
+from robotd.wiring import HELD_STOPS, SHUTDOWN, ControlWiring, edition, read_all
 
 _SNAPSHOT_PERIOD_S = 0.05
 _INTENTS_PER_TICK = 8  # a flood waits in the socket, and cannot lengthen a tick
@@ -52,6 +54,8 @@ class Loop:
         self._local_stops: list[Stop] = []
         self._stops_closed = self._told_driving = False
         self._held: Cause | None = None
+        self._offered: Grant | None = None
+        self._edition = edition(wiring.config_fd)
         self._closing_at_s: float | None = None
         self._beat_due_s, self._beat_period_s = 0.0, min(0.025, tick.robot.config.watchdog_ms / 6000)
         self._late_ticks = 0
@@ -87,8 +91,11 @@ class Loop:
         heard = self._guardian.fileno() in ready and self._hear_guardian()
         stops = self._take_stops(self._stops.fileno() in ready)
         intents = self._take_intents() if self._link.fileno() in ready else []
+        ceiling, self._offered = self._offered, None
         outputs = self._step(
-            Inputs(time.monotonic(), feedback, settings, stops, intents, heard, self._lost(), self._held)
+            Inputs(
+                time.monotonic(), feedback, settings, stops, intents, heard, self._lost(), self._held, ceiling
+            )
         )
         self._audit = outputs.audit
 
@@ -134,9 +141,22 @@ class Loop:
         return tuple([name for name, bus in self._buses.items() if bus.lost])
 
     def _hear_guardian(self) -> bool:
-        answers = _drain(self._guardian, 64)
-        if answers[-1:] != [b""]:
-            self._held = _HELD.get(answers[-1]) if answers else self._held
+        for _ in range(64):
+            try:
+                answer, fds, _, _ = socket.recv_fds(self._guardian, 16, 1)
+            except BlockingIOError:
+                return True
+            except OSError:
+                break
+            if not answer:
+                break
+            if fds:
+                self._offered = msgspec.msgpack.decode(read_all(fds[0]), type=Config).grant
+                self._edition = edition(fds[0])
+                os.close(fds[0])
+            else:
+                self._held = _HELD.get(answer)
+        else:
             return True
         self._waiting.unregister(self._guardian)
         detail = "The guardian process died, so nothing watched the control loop. Restart robotd, then reset."
@@ -177,6 +197,7 @@ class Loop:
         self._told_driving = any(state.base.wheels)
         driven, resting = hold.wheel_report(self._tick.robot, state)
         beat = {
+            "edition": None if state.next_ceiling else self._edition,
             "driven": driven,
             "resting": resting,
             "state": state.latch.state,

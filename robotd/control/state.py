@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from firmware_limits.gate import Axis
 from firmware_limits.latch import Cause, Latch
+from robotd.authority.grant import Grant
 from robotd.bus.registers import Feedback
 from robotd.control.messages import Grip, Intent, Outcome, Pose, Result, Start, limb_of
 from robotd.control.robot import Robot
@@ -151,6 +152,8 @@ class State(Struct):
     enabling: Enabling | None = None
     releasing: list[int] = []  # ids of the requests that wait for it
     held: Cause | None = None
+    ceiling: Grant | None = None  # None stands for the config's
+    next_ceiling: Grant | None = None  # takes over once every motion has ended
 
     @property
     def surveyed(self) -> bool:
@@ -182,6 +185,7 @@ class Inputs(Struct, frozen=True):
     guardian_heard: bool = True
     lost_buses: tuple[str, ...] = ()
     held: Cause | None = None  # a hardware stop that is still in force
+    ceiling: Grant | None = None  # a new one, from the guardian
 
 
 class Outputs(Struct, frozen=True):
@@ -213,4 +217,5 @@ def initial_state(robot: Robot, now_s: float, cause: Cause | None, pose: Pose, s
         grippers={name: GripperState() for name in robot.body.arms},
         pose=pose,
         pose_slack_ticks=slack_ticks,
+        ceiling=robot.config.grant,
     )

@@ -10,7 +10,7 @@ import msgspec
 
 from firmware_limits.latch import Cause
 from robotd.bus import packets, registers
-from robotd.control import arm, base, enabling, gripper, head, health, hold, odometry
+from robotd.control import arm, base, ceiling, enabling, gripper, head, health, hold, odometry
 from robotd.control import messages as m
 from robotd.control.envelope import Envelopes
 from robotd.control.frame import Frame, end
@@ -30,7 +30,7 @@ class Tick:
         self._envelopes = Envelopes(robot)
 
     def frame(self, state: State, dt_s: float = 0.0) -> Frame:
-        return Frame(self.robot, self._envelopes, state, dt_s)
+        return Frame(self.robot, self._envelopes.within(state.ceiling), state, dt_s)
 
     def step(self, state: State, inputs: Inputs) -> Outputs:
         state.now_s, state.lost_buses = inputs.now_s, inputs.lost_buses
@@ -51,6 +51,8 @@ class Tick:
             if stop.id:
                 frame.answer(stop.id, "reached", None, "Stopped.")
         frame.sweep_m = base.sweep_m(frame)
+        if inputs.ceiling:
+            ceiling.offer(frame, inputs.ceiling)
         for intent in inputs.intents:
             _obey(frame, intent)
 
@@ -63,6 +65,8 @@ class Tick:
         else:
             hold.advance(frame)
             _report_release(frame)
+        if state.next_ceiling:
+            ceiling.settle(frame)
         return Outputs(_pack(frame), _audit(frame) if full else {}, frame.results)
 
 
@@ -167,6 +171,7 @@ def _start(frame: Frame, start: m.Start) -> None:
     state, motion, job = frame.state, start.motion, Job(start)
     if not state.latch.permits(start.epoch):
         raise state_refusal(state.latch.state, state.latch.cause)
+    ceiling.require_settled(frame)
     frame.check_time(job)
     if job.ending or math.isnan(start.deadline_s):
         raise Refusal("motion.expired", "The command ran out of time before it could start. Send it again.")

@@ -68,6 +68,13 @@ class Clerk:
         authority.rotations.add(self._rotated)
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
 
+    def reload(self, config: Config) -> None:
+        ceiling = REGISTRY.canonical(config.grant)
+        local = config.local_grant and REGISTRY.canonical(config.local_grant)
+        self.authority.reload(ceiling, local)
+        self.trail.reloaded(ceiling, local)
+        self._renews = local is not None and local.budget is not None
+
     def observe(self, snapshot: Snapshot) -> None:
         self.recorder.observe(snapshot)
         before, self._state = self._state, snapshot.state

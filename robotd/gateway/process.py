@@ -8,6 +8,7 @@ import signal
 import socket
 import ssl
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,7 @@ from robotd.skills.catalogue import REGISTRY
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.ledger import Ledger
 from robotd.skills.mover import Mover
-from robotd.wiring import SERVING, GatewayWiring, read_all
+from robotd.wiring import RELOADED, GatewayWiring, edition, read_all
 
 _SURVEY_S = 3.0
 _SETTLE_S = 1.5
@@ -70,8 +71,8 @@ def run(wiring: GatewayWiring) -> NoReturn:
 
 
 async def _serve(wiring: GatewayWiring, config: Config) -> None:
-    leaving = _when_told_to_leave(wiring.lifeline_fd)
-    state_dir = Path(config.state_dir)
+    lifeline = _Lifeline(wiring, lambda new: _reload(clerk, mover, new))
+    leaving, state_dir = lifeline.leaving, Path(config.state_dir)
     for warning in REGISTRY.warnings(config.grant, config.local_grant):
         _log.warning("Warning: %s", warning)
     tls = _tls(config)
@@ -97,8 +98,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
     if not leaving.done():
         await door.open(_adopt(wiring.listen_fd), tls)
-        with suppress(OSError):
-            os.write(wiring.lifeline_fd, SERVING)
+        lifeline.serving()
     await leaving
 
     panel.close()
@@ -129,19 +129,46 @@ def _tls(config: Config) -> ssl.SSLContext | None:
     return server_context(Path(config.tls[0]), Path(config.tls[1]))
 
 
-def _when_told_to_leave(lifeline_fd: int) -> asyncio.Future[None]:
-    loop = asyncio.get_running_loop()
-    leaving: asyncio.Future[None] = loop.create_future()
+def _reload(clerk: Clerk, mover: Mover, config: Config) -> None:
+    mover.halt_all(Cause(*RELOADED))
+    clerk.reload(config)
+    _log.info('Reloaded: the ceiling is now "%s".', config.grant.name)
 
-    def leave() -> None:
-        loop.remove_reader(lifeline_fd)
-        if not leaving.done():
-            leaving.set_result(None)
 
-    os.set_inheritable(lifeline_fd, False)
-    loop.add_reader(lifeline_fd, leave)
-    loop.add_signal_handler(signal.SIGTERM, leave)
-    return leaving
+class _Lifeline:
+    """What the guardian has to say: take new grants, or leave."""
+
+    def __init__(self, wiring: GatewayWiring, reload: Callable[[Config], None]) -> None:
+        self._socket, self._config_fd, self._reload = _adopt(wiring.lifeline_fd), wiring.config_fd, reload
+        self._socket.setblocking(False)
+        self._serving = False
+        self._loop = asyncio.get_running_loop()
+        self.leaving: asyncio.Future[None] = self._loop.create_future()
+        self._loop.add_reader(self._socket, self._read)
+        self._loop.add_signal_handler(signal.SIGTERM, self._leave)
+
+    def serving(self) -> None:
+        self._serving = True
+        with suppress(OSError):
+            self._socket.send(b"%d" % edition(self._config_fd), socket.MSG_NOSIGNAL)
+
+    def _read(self) -> None:
+        fds: list[int] = []
+        with suppress(OSError):
+            fds = socket.recv_fds(self._socket, 16, 1)[1]
+        if not fds:
+            self._leave()
+            return
+        os.dup2(fds[0], self._config_fd, inheritable=False)  # the flight recorder reads it there
+        os.close(fds[0])
+        self._reload(msgspec.msgpack.decode(read_all(self._config_fd), type=Config))
+        if self._serving:
+            self.serving()
+
+    def _leave(self) -> None:
+        self._loop.remove_reader(self._socket)
+        if not self.leaving.done():
+            self.leaving.set_result(None)
 
 
 def _adopt(fd: int) -> socket.socket:

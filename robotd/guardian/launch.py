@@ -15,6 +15,7 @@ from robotd.bus.port import open_port
 from robotd.config import Config, load_wiring
 from robotd.errors import SetupError
 from robotd.guardian import halt as halting
+from robotd.guardian import reload
 from robotd.guardian.plan import Plan
 from robotd.schema import printable
 from robotd.wiring import IMPORT_ROOT
@@ -52,9 +53,11 @@ def _state_dir(config: Config) -> Path:
 def run(config: Config) -> NoReturn:
     """Replace this process with the guardian, which then carries none of the command line's libraries."""
     cause, pose = saved_state.recall(_state_dir(config), config.start_pose)
-    config_fd = os.memfd_create("robotd-config", 0)
+    config_fd = reload.new_config_fd()
     with os.fdopen(config_fd, "wb", closefd=False) as file:
         file.write(msgspec.msgpack.encode(config))
+    reload.seal(config_fd)
+    os.set_inheritable(config_fd, True)
     plan = Plan(
         config_fd=config_fd,
         buses=config.buses,

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import termios
+import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,6 +24,7 @@ from robotd.guardian.halt import Servo, halt, open_buses
 from robotd.guardian.hardware import Hardware
 from robotd.guardian.notify import Notifier, describe
 from robotd.guardian.plan import Plan
+from robotd.guardian.reload import Reloads
 
 LEAVING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _POLL_S = 0.02
@@ -90,13 +92,16 @@ class Supervisor:
         # These outlive the children, so that either can be replaced without the other.
         self._control_link, self._gateway_link = _pair()
         self._stops_in, self._stops_out = _pair()
-        self._lifeline, self._gateway_lifeline = _pair()
+        self._config_fd = plan.config_fd
+        self._reloads = Reloads(plan.state_dir, plan.config_fd)
+        self._reloading: threading.Event | None = None
+        self._unsent: list[socket.socket] = []  # the children that have yet to be sent the config
         self._flight_fd = os.memfd_create("robotd-flight")
         self._beat: dict[str, Any] = {"cause": plan.cause, "pose": plan.pose, "wheels": [], "lost": []}
         self._slack_ticks = _SAVED_SLACK_TICKS
         self._quick_deaths = 0
         self._next_replug_s = 0.0
-        self._leaving = False
+        self._leaving = self._ready = False
         self._advanced_s = time.monotonic()
         self._reported: tuple[str, Any] | None = None
 
@@ -135,6 +140,23 @@ class Supervisor:
             self._replace_gateway()
         elif self._beat["lost"] and time.monotonic() > self._next_replug_s:
             self._reopen()
+        elif self._reloading or not self._reloads.offered.empty():
+            self._reload()
+
+    def _reload(self) -> None:
+        """From now on, a child that is replaced starts with the new config too."""
+        if not self._reloads.offered.empty():
+            os.close(self._config_fd)
+            self._config_fd, self._reloading = self._reloads.offered.get()
+            self._unsent = [self._heart, self._lifeline]
+        for child in list(self._unsent):
+            with contextlib.suppress(OSError):
+                if child.fileno() >= 0:
+                    socket.send_fds(child, [wiring.RELOAD], [self._config_fd])
+                self._unsent.remove(child)
+        if self._reloading and self._beat.get("edition") == self._served == wiring.edition(self._config_fd):
+            self._reloading.set()
+            self._reloading = None
 
     def _wait(self) -> list[Any]:
         """Sleep until something happens, take in heartbeats, and count the time that there was none."""
@@ -151,9 +173,16 @@ class Supervisor:
         self._attend()
         if self._heart in ready:
             self._hear()
-        if self._lifeline in ready and self._lifeline.recv(16) == wiring.SERVING:
-            self._notifier.tell(READY="1")
+        if self._lifeline in ready:
+            self._hear_gateway()
         return ready
+
+    def _hear_gateway(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            self._served = int(self._lifeline.recv(32))
+            if not self._ready:
+                self._ready = True
+                self._notifier.tell(READY="1")
 
     def _attend(self) -> None:
         """What must go on whatever else the guardian is doing."""
@@ -235,6 +264,8 @@ class Supervisor:
         detail = "The gateway process died, so a stop could not have been heard. Reset to go on."
         self._send_stop("gateway.died", detail)
         log.say(f"The gateway ended ({self._gateway.reap()}). The robot is stopped; starting a new gateway.")
+        self._lifeline.close()
+        self._gateway_lifeline.close()
         self._count_death(self._gateway)
         self._start_gateway()
 
@@ -267,7 +298,7 @@ class Supervisor:
         self._heart, theirs = _pair()
         self._heart.setblocking(False)
         given = wiring.ControlWiring(
-            config_fd=self._plan.config_fd,
+            config_fd=self._config_fd,
             link_fd=self._control_link.fileno(),
             stop_fd=self._stops_in.fileno(),
             guardian_fd=theirs.fileno(),
@@ -284,8 +315,12 @@ class Supervisor:
         self._quiet_s, self._deadline_s, self._closed = 0.0, _START_S, False
 
     def _start_gateway(self) -> None:
+        # The far end stays open here too, so that a gateway's death is learnt from its process alone.
+        self._lifeline, self._gateway_lifeline = _pair()
+        self._lifeline.setblocking(False)
+        self._served = 0
         given = wiring.GatewayWiring(
-            config_fd=self._plan.config_fd,
+            config_fd=self._config_fd,
             link_fd=self._gateway_link.fileno(),
             stop_fd=self._stops_out.fileno(),
             listen_fd=self._listener.fileno(),

@@ -94,6 +94,14 @@ class Mover:
         self._closed = cause
         self._authority.halted(cause.code, cause.detail)
 
+    def halt_all(self, cause: Cause) -> None:
+        """Brake every caller's motions, and drop their plans."""
+        for owner in self._busy():
+            self._halt(owner, cause)
+
+    def _busy(self) -> set[str]:
+        return {activity.owner for activity in self._activities} | {it.owner for it in self._last.values()}
+
     def admit(self, call: Call) -> Activity:
         """Raises Refusal unless the robot is enabled. Each activity must be dismissed."""
         begun: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
@@ -236,8 +244,7 @@ class Mover:
     def _token_changed(self, change: TokenChange) -> None:
         """Idle tokens get no cancel, or a hundred of them could queue ahead of the one that matters."""
         owner = change.token.caller
-        busy = {activity.owner for activity in self._activities} | {it.owner for it in self._last.values()}
-        if change.kind != "issued" and owner in busy:
+        if change.kind != "issued" and owner in self._busy():
             how = f"was revoked by `{change.by}`" if change.by else "has expired"
             self._halt(owner, Cause(f"token.{change.kind}", f"The caller's token {how}."))
 

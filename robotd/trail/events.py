@@ -74,6 +74,13 @@ class Started(Base, frozen=True, tag="start"):
     ceiling: Grant
 
 
+class Reloaded(Base, frozen=True, tag="reload"):
+    """The owner changed the grants. Motions that were decided earlier brake under the old ones."""
+
+    ceiling: Grant
+    local_grant: Grant | None = None
+
+
 class Segment(Base, frozen=True, tag="segment"):
     """Opens each file. `oldest` is the first file that rotation has kept."""
 
@@ -241,6 +248,7 @@ class Carried(Base, frozen=True, tag="carried"):
 Noise = Called | Refused | StopAsked
 Event = (
     Started
+    | Reloaded
     | Segment
     | Checkpoint
     | Recovered

@@ -63,6 +63,8 @@ def _words(event: ev.Event) -> str:
             return f"{event.caller} {event.skill} {_pairs(event.args)}: {event.code}"
         case ev.Started():
             return f'robotd {event.robotd} on {event.robot.name}, ceiling "{event.ceiling.name}"'
+        case ev.Reloaded():
+            return f'ceiling "{event.ceiling.name}"'
         case ev.Segment():
             return f"file {event.number}"
         case ev.Granted():

@@ -151,6 +151,8 @@ class Referee:
                 self._change_state(t, event.state)
             case ev.Segment() | ev.Started():
                 self._begin(event)
+            case ev.Reloaded():
+                self._set_ceiling(event.ceiling)
             case ev.Lost():
                 self._gap, self._state = True, None
                 self._open.clear()
@@ -167,7 +169,11 @@ class Referee:
         else:
             self._state = self._state if self._robot else event.state
             self._grants.clear()
-        self._robot, self._ceiling = event.robot, _canonical(event.ceiling)
+        self._robot = event.robot
+        self._set_ceiling(event.ceiling)
+
+    def _set_ceiling(self, ceiling: Grant) -> None:
+        self._ceiling = _canonical(ceiling)
         if self._rules:
             self._ceiling = intersect(self._ceiling, _canonical(self._rules))
         self._effective.clear()

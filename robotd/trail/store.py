@@ -13,6 +13,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from firmware_limits.latch import State
+from robotd.authority.grant import Grant
 from robotd.files import write_atomic
 from robotd.trail import lines
 from robotd.trail.events import VERSION, Checkpoint, Recovered, Segment, Started
@@ -27,6 +28,7 @@ class Item(NamedTuple):
     needs: tuple[Context, ...] = ()
     provides: str = ""
     state: State | None = None
+    ceiling: Grant | None = None
 
 
 class Store:
@@ -57,6 +59,7 @@ class Store:
             self._rotate(now)
         chain, unsigned, state, seen = replace(self._chain), self.unsigned, self._state, set()
         data, count, checkpoint = bytearray(), 0, self.checkpoint
+        ceiling = self._started.ceiling
         if self._found:
             data += chain.line(now, msgspec.json.encode(self._found))
             unsigned += 1
@@ -70,7 +73,7 @@ class Store:
                     data += chain.line(item.stamp, event)
                     seen.add(name or item.provides)
                     unsigned += 1
-            count, state = count + 1, item.state or state
+            count, state, ceiling = count + 1, item.state or state, item.ceiling or ceiling
             if item.state == "stopped":
                 sign = "stop"
                 break
@@ -84,6 +87,7 @@ class Store:
         if data:
             self._append(data)
         self._chain, self.unsigned, self._state, self.checkpoint = chain, unsigned, state, checkpoint
+        self._started = msgspec.structs.replace(self._started, ceiling=ceiling)
         self._seen |= seen
         self._found = None
         return count

@@ -128,6 +128,16 @@ class Trail:
         if item.state:
             self._wake.set()
 
+    def reloaded(self, ceiling: Grant, local_grant: Grant | None) -> None:
+        event = ev.Reloaded(self.scrubber.grant(ceiling), local_grant and self.scrubber.grant(local_grant))
+        item = Item(self.clock(), _encode(event), ceiling=event.ceiling)
+        with self._lock:
+            # Never dropped: all that follows is judged by it.
+            self._queue.append(item)
+            self._appended += 1
+            self._waiting_bytes += len(item.event)
+        self._wake.set()
+
     async def durable(self) -> None:
         """Returns once everything appended so far is on disk. Raises Refusal if it cannot be, in time."""
         waiter = self._waiter()

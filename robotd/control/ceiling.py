@@ -1,0 +1,27 @@
+"""Taking a new ceiling. Motions first brake under the old one, which is sure to cover their limbs."""
+
+from robotd.authority.grant import Grant
+from robotd.control import arm
+from robotd.control.frame import Frame, end
+from robotd.errors import Refusal
+from robotd.wiring import RELOADED
+
+
+def offer(frame: Frame, ceiling: Grant) -> None:
+    frame.state.next_ceiling = ceiling
+    for job in frame.state.jobs().values():
+        end(job, "killed", *RELOADED)
+
+
+def require_settled(frame: Frame) -> None:
+    if frame.state.next_ceiling:
+        raise Refusal(*RELOADED)
+
+
+def settle(frame: Frame) -> None:
+    state, enabled = frame.state, frame.state.latch.state == "enabled"
+    if state.jobs() or (enabled and any([one.yielding_s for one in state.arms.values()])):
+        return
+    state.ceiling, state.next_ceiling = state.next_ceiling, None
+    for name in state.arms if enabled else ():
+        arm.adopt(frame, name)  # a resting arm is still bound by its last motion's grant
