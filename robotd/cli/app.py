@@ -153,6 +153,27 @@ def call(
     ask(options, as_json, lambda robot: robot.call(skill, **given), remote.show_call)
 
 
+@app.command(rich_help_panel=_OPERATE)
+@remotely
+def park(options: Options, as_json: AsJson = False) -> None:
+    """Fold the arms and disable, before switching off."""
+    from robotd.cli import park as parking
+
+    ask(options, as_json, parking.park, parking.show)
+
+
+@app.command(rich_help_panel=_OPERATE)
+def discover(
+    wait: Annotated[float, typer.Option(help="Seconds to listen.")] = 2.0,
+    interface: Annotated[str | None, typer.Option(help="Ask only from this address of ours.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the robots on this network."""
+    from robotd.cli.discover import discover as find
+
+    raise typer.Exit(local.guarded(lambda: find(wait, interface, as_json), as_json))
+
+
 @app.command(rich_help_panel=_RUN)
 def run(config: Config) -> None:
     """Run the daemon. It starts disabled."""

@@ -1,0 +1,59 @@
+"""`robotd park`: fold each arm with ordinary moves, so that a loss of power has nothing to drop."""
+
+from robotd.cli.output import say
+from robotd.client import Client
+from robotd.client.results import Json, Result
+
+# Gravity leans the shoulder and the elbow on their stops, and the hand stands balanced over the wrist.
+_FOLDED_DEG = {"shoulder_lift": -99.5, "elbow_flex": 96.3, "wrist_flex": -85.0}
+_SHORT_BY_DEG = (0, 1, 2, 4, 7, 11, 16, 25)  # for a joint whose calibration or margin ends sooner
+
+
+def park(robot: Client) -> Json:
+    """The robot is disabled only once every arm is folded, so that the owner can put things right."""
+    seen = robot.observe()
+    if holding := [name for name, arm in seen["arms"].items() if arm.get("grip") == "held"]:
+        return _unparked(
+            "denied",
+            "park.holding",
+            f"The {holding[0]} gripper holds something, which folding would tip over and a power cut would "
+            f"drop. Nothing moved. Put it down, call `release_arm arm={holding[0]}`, and park again.",
+        )
+    for arm in seen["arms"]:
+        result = _fold(robot, arm)
+        if result.outcome != "reached":
+            advice = " Otherwise, support the arm when the power goes."
+            if (result.code or "").startswith("grant."):
+                advice = f" Parking needs a grant that covers the folded pose.{advice}"
+            return _unparked(
+                result.outcome, result.code, f"The {arm} arm is not folded. {result.detail}{advice}"
+            )
+    state = robot.disable()
+    return {"outcome": "reached", "detail": "Parked: the arms are folded and hold.", "state": state}
+
+
+def _unparked(outcome: str, code: str | None, why: str) -> Json:
+    return {"outcome": outcome, "code": code, "detail": f"Not parked. {why}"}
+
+
+def _fold(robot: Client, arm: str) -> Result:
+    """Gravity does not turn the pan, so that is centred only if the arm cannot fold where it points."""
+    pose = {joint: _nearest(robot, arm, joint, angle) for joint, angle in _FOLDED_DEG.items()}
+    if not robot.dry_run("move_arm_joints", arm=arm, joints=pose):
+        pose["shoulder_pan"] = 0.0
+    return robot.move_arm_joints(pose, arm=arm)
+
+
+def _nearest(robot: Client, arm: str, joint: str, angle_deg: float) -> float:
+    for short_deg in _SHORT_BY_DEG:
+        tried = angle_deg - short_deg if angle_deg > 0 else angle_deg + short_deg
+        if robot.dry_run("move_arm_joints", arm=arm, joints={joint: tried}).code != "floor.joint_range":
+            break
+    return tried
+
+
+def show(reply: Json) -> None:
+    if reply["outcome"] == "reached":
+        say(f"{reply['detail']} The robot is {reply['state']}, and may be switched off.")
+    else:
+        say(f"{reply['detail']} ({reply['code']})")
