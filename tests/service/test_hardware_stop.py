@@ -152,6 +152,7 @@ def test_a_restart_hands_the_heartbeat_on_unless_a_wheel_may_be_turning(daemon, 
         (first, keeper.pid),
         (keeper.pid, second),
     ]
+    print("handovers, ms:", [round(1000 * (after[0] - before[0])) for before, after in handovers])
     assert all(servo["torque_on"] for servo in daemon.sim.truth()["servos"].values())
 
     drive(daemon)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from robotd.authority.grant import grant_from_capsule
 from robotd.client import Client, NotAllowed
@@ -15,6 +16,7 @@ from robotd.control.tick import Tick
 from robotd.trail import events as ev
 from robotd.trail.reading import entries
 from robotd.trail.verify import verify
+from robotd.trail.writer import Trail
 from sim.harness.daemon import running, wait_for
 from sim.harness.files import capsule
 from tests.service.rigs import robotd
@@ -47,6 +49,17 @@ def test_control_takes_a_wider_ceiling_too_and_a_recorded_state_carries_it():
     robot.begin("drive_to", 2.5, 1.0, grant=grant_from_capsule(capsule(), "wide"))
     robot.run(2)
     assert 0.1 < robot.rig.truth()["base"]["speed_mps"] < 0.21
+
+
+def test_later_files_of_the_trail_open_with_the_new_ceiling(tmp_path):
+    old, new = (grant_from_capsule(capsule(), name) for name in ("old", "new"))
+    trail = Trail(tmp_path, Ed25519PrivateKey.generate(), enabled().robot.body, old, file_bytes=1)
+    trail.reloaded(new, None)
+    trail.append(ev.StateChanged("enabled"))
+    assert trail.close(30)
+    events = [entry.event for entry in entries(tmp_path)]
+    names = [event.ceiling.name for event in events if isinstance(event, ev.Segment | ev.Reloaded)]
+    assert (names[0], names[-2:]) == ("old", ["new", "new"])
 
 
 def top_speed(client):
