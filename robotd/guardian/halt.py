@@ -68,6 +68,9 @@ def halt(
         pending = [servo for servo in servos if still[servo] < _STILL_ROUNDS]
         each_round([servo.name for servo in servos if still[servo]])
         mute_only = rounds >= _MUTE_ROUNDS and not any(servo in heard for servo in pending)
+        # A whole bus that is silent may only be slow, and wheels that are not known have had no stop yet.
+        unheard = {name for name, bus in buses.items() if not bus.lost} - {servo.bus for servo in heard}
+        mute_only &= bool(wheels) or not unheard
         if not pending or mute_only or time.monotonic() > give_up_s:
             break
         time.sleep(_ROUND_S)
