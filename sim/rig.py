@@ -17,6 +17,7 @@ from sim.servo.bus import Bus
 from sim.servo.motor import MOTORS
 from sim.servo.sts3215 import Servo, Variation
 from sim.servo.wire_log import WireLog, decode
+from sim.workshop import Workshop
 
 if TYPE_CHECKING:
     from sim.world.physics import World
@@ -74,6 +75,7 @@ class Rig:
         else:
             self.plant = BarePlant(layout, shafts, variation, (x, y, heading))
         self.injector = Injector(Faults(self))
+        self.injector.kinds |= Workshop(self).kinds()
 
     def _now(self) -> float:
         return self.time_s

@@ -1,7 +1,10 @@
 """A USB bus adapter, played by a pseudo-terminal behind a symlink."""
 
 import contextlib
+import fcntl
 import os
+import struct
+import termios
 import tty
 from collections import deque
 from pathlib import Path
@@ -9,6 +12,7 @@ from pathlib import Path
 from sim.servo.bus import Bus, Reply
 
 READ_BYTES = 1024  # 10 ms of wire
+_TCGETS2, _TERMIOS2 = 0x802C542A, struct.Struct("=40xI")  # the only call that tells any baud rate
 
 
 class Adapter:
@@ -26,6 +30,9 @@ class Adapter:
         # The host's end stays open here too: otherwise ours would report a hang-up whenever no host has it.
         self.fd, self._host_end = os.openpty()
         tty.setraw(self._host_end)
+        settings = termios.tcgetattr(self._host_end)
+        settings[4] = settings[5] = termios.B1000000  # type: ignore[attr-defined,unused-ignore]
+        termios.tcsetattr(self._host_end, termios.TCSANOW, settings)
         os.set_blocking(self.fd, False)
         self.link.unlink(missing_ok=True)
         self.link.symlink_to(os.ttyname(self._host_end))
@@ -45,7 +52,10 @@ class Adapter:
             data = os.read(self.fd, READ_BYTES)
         except BlockingIOError:  # the host flushed what it had sent
             return
+        (self.bus.baud,) = _TERMIOS2.unpack(fcntl.ioctl(self._host_end, _TCGETS2, bytes(_TERMIOS2.size)))
         replies = self.bus.transmit(data, now_s, age_s)
+        if self.bus.latency_s:
+            replies = [(at_s + self.bus.latency_s, reply) for at_s, reply in replies]
         if self._reply_per_servo:
             self.due.extend(replies)
         elif replies:

@@ -44,6 +44,8 @@ class Bus:
         self.servos = list(servos)
         self.connected = list(servos)
         self.line = Line()
+        self.baud = reg.BAUD_RATES[0]  # the host's. It decides who hears; bytes take as long at any rate
+        self.latency_s = 0.0
         self.log = log or WireLog()
         self.clock = clock
         self.random = random.Random(f"{seed}/{name}")
@@ -109,7 +111,7 @@ class Bus:
         _, to, op, params, intact = packet
         hearers: dict[int, list[Servo]] = {}
         for servo in self.connected:
-            if servo.listening:
+            if servo.hears(self.baud):
                 hearers.setdefault(servo.table[reg.ID], []).append(servo)
         ids: tuple[int, ...] = (to,)
         writes: list[Write] = []
@@ -121,6 +123,8 @@ class Bus:
                 ids = tuple(params[2:])
                 slot_s = (params[1] + 6 + TURNAROUND_BYTES) * BYTE_S
                 for slot, servo_id in enumerate(ids):
+                    if servo_id not in hearers and any("waits_for_turn" in s.quirks for s in self.servos):
+                        break
                     replies += self._answer(
                         hearers.get(servo_id, ()), end_s + slot * slot_s, params[0], params[1], age_s
                     )

@@ -31,6 +31,8 @@ class Drive:
         self.shaft = shaft
         self.motor = motor
         self.ticks_per_rad = ticks_per_rad
+        self.direction = 1  # -1 if mirrored, when `ticks_per_rad` is negative too
+        self.gain_scale = 1.0
         self.zero_ticks = 0.0
         self.volts = motor.rated_volts
         self.temperature_c = AMBIENT_C
@@ -59,7 +61,7 @@ class Drive:
         self._stall_nm = motor.stall_nm * supply
         self._free_rad_s = max(motor.free_rad_s * supply, 1e-6)
         self._back_emf = motor.stall_nm / motor.free_rad_s
-        self._duty_per_tick = table[reg.P_GAIN] * DUTY_PER_TICK_PER_P
+        self._duty_per_tick = table[reg.P_GAIN] * DUTY_PER_TICK_PER_P * self.gain_scale
         self._overload_duty = table[reg.OVERLOAD_THRESHOLD] / 100
         trip_amps = (table[reg.TRIP_CURRENT] | table[reg.TRIP_CURRENT + 1] << 8) * reg.AMPS_PER_COUNT
         self._trip_share = trip_amps / motor.stall_amps
@@ -100,7 +102,7 @@ class Drive:
         cap = min(limit, table[reg.OVERLOAD_OUTPUT] / 100) if overloaded else limit
         asked, most = table[reg.ACCELERATION], table[reg.ACCELERATION_CAP] or 254
         acceleration = 100.0 * (asked if 0 < asked < most else most)
-        speed_share = shaft.speed_rad_s / self._free_rad_s
+        speed_share = self.direction * shaft.speed_rad_s / self._free_rad_s
         mode = table[reg.MODE]
         if mode in (reg.WHEEL_MODE, reg.PWM_MODE):
             self.goal = self.target = position
@@ -113,8 +115,8 @@ class Drive:
             if self.target != self.goal or self._ramp_speed:
                 self._ramp_target(dt_s, acceleration)
             demand = self._duty_per_tick * (self.target - position)
-            stiffness = self._duty_per_tick * self.ticks_per_rad * self._stall_nm
-        shaft.push_nm = demand * self._stall_nm + stiffness * shaft.angle_rad
+            stiffness = self._duty_per_tick * abs(self.ticks_per_rad) * self._stall_nm
+        shaft.push_nm = self.direction * demand * self._stall_nm + stiffness * shaft.angle_rad
         shaft.stiffness_cap_damping = (stiffness, cap * self._stall_nm, self._back_emf)
         self.duty = duty = cap if demand > cap else -cap if demand < -cap else demand
         self.stall_share = share = (duty - speed_share) * self._supply
@@ -147,7 +149,7 @@ class Drive:
     def _hold_speed(self, dt_s: float, acceleration: float, speed_share: float, cap: float) -> float:
         wanted = int(self.goal_speed / reg.SPEED_STEP) * reg.SPEED_STEP
         self._ramp_speed = _approach(self._ramp_speed, wanted, acceleration * dt_s)
-        error = self._ramp_speed / (self._free_rad_s * self.ticks_per_rad) - speed_share
+        error = self._ramp_speed / (self._free_rad_s * abs(self.ticks_per_rad)) - speed_share
         integral = self._integral + self._table[reg.WHEEL_I] * WHEEL_DUTY_PER_S_PER_I * error * dt_s
         proportional = self._table[reg.WHEEL_P] * WHEEL_DUTY_PER_P * error
         # Anti-windup: the integral holds no more than it takes to reach the cap.

@@ -45,6 +45,7 @@ class Servo:
         self.booting_s = 0.0
         self.mute = self.deaf = False
         self.forced_faults = 0
+        self.quirks: set[str] = set()
         self.staged: tuple[int, bytes] | None = None
         self._variation = variation or Variation()
         motor = MOTORS[self._variation.variant]
@@ -66,10 +67,8 @@ class Servo:
     def status(self) -> int:
         return self.drive.faults | self.forced_faults
 
-    @property
-    def listening(self) -> bool:
-        """The host is taken to speak at 1 Mbaud, so a servo set to another rate hears nothing."""
-        return not (self.deaf or self.booting_s or self.table[reg.BAUD])
+    def hears(self, baud: int) -> bool:
+        return not (self.deaf or self.booting_s) and reg.BAUD_RATES.get(self.table[reg.BAUD]) == baud
 
     def register(self, address: int) -> int:
         """A register's true, signed value, without touching the bus or using up a fault."""
@@ -114,11 +113,14 @@ class Servo:
         if not (goal or speed):
             return
         if at_s is not None and self._variation.write_race:
-            self._undo, self._undo_until_s = (drive.goal, drive.goal_speed), at_s + WRITE_RACE_S
+            race_s = WRITE_RACE_S * (8 if "slow_writes" in self.quirks else 1)
+            self._undo, self._undo_until_s = (drive.goal, drive.goal_speed), at_s + race_s
         if goal:
             self._take_goal()
         if speed:
             unit = 1 if table[reg.PHASE] & reg.PHASE_FINE_SPEED else reg.SPEED_STEP
+            if "fast_wheels" in self.quirks and table[reg.MODE] == reg.WHEEL_MODE:
+                unit *= 2
             drive.goal_speed = self._stored(reg.GOAL_SPEED) * unit
         if goal or table[reg.MODE] == reg.WHEEL_MODE:
             drive.faults &= ~reg.FAULT_CURRENT
@@ -165,6 +167,20 @@ class Servo:
         self.eeprom_writes += 1
         self._power_up()
 
+    def factory_reset(self) -> None:
+        self._saved = reg.factory_table({reg.MAX_VOLTAGE: self.drive.motor.max_voltage_register})
+        self._power_up()
+
+    def save(self, address: int, value: int) -> None:
+        self._saved[address : address + reg.width(address)] = reg.encode(address, value)
+        self._power_up()
+
+    def mirror(self, about_ticks: float) -> None:
+        self.drive.direction *= -1
+        self.drive.ticks_per_rad *= -1
+        self._encoder_at_zero = 2 * (about_ticks + self._stored(reg.OFFSET)) - self._encoder_at_zero
+        self._power_up()
+
     def _power_up(self) -> None:
         self.table[:] = self._saved
         self._store(reg.TORQUE_LIMIT, self._stored(reg.BOOT_TORQUE_LIMIT))
@@ -180,6 +196,7 @@ class Servo:
     def _write_settings(self, address: int, data: bytes) -> None:
         table = self.table
         mode, offset, unlocked = table[reg.MODE], self._stored(reg.OFFSET), not table[reg.LOCK]
+        unlocked |= "ignores_lock" in self.quirks
         saved = False
         for at, byte in enumerate(data, address):
             if at in reg.WRITABLE:
@@ -202,7 +219,8 @@ class Servo:
             return
         low = table[reg.MIN_POSITION] | table[reg.MIN_POSITION + 1] << 8
         high = table[reg.MAX_POSITION] | table[reg.MAX_POSITION + 1] << 8
-        self.drive.goal = goal if low == high else min(max(goal, low), high)
+        unlimited = low == high or "ignores_limits" in self.quirks
+        self.drive.goal = goal if unlimited else min(max(goal, low), high)
 
     def _publish(self, age_s: float) -> None:
         drive, phase, signed = self.drive, self.table[reg.PHASE], reg.sign_magnitude
