@@ -160,6 +160,11 @@ class ServoView(Struct, frozen=True):
     torque: bool
     effort_limit_pct: float
     faults: tuple[str, ...]
+    # From its settings, which are read less often: None until they have been.
+    firmware: str | None = None
+    multi_turn: bool | None = None
+    homing_offset: int | None = None
+    supply_range_v: tuple[float, float] | None = None
 
 
 class ArmView(Struct, frozen=True):

@@ -38,7 +38,7 @@ def _fresh(servos: list[Servo]) -> bool:
 
 
 def _servo(servo: Servo, now_s: float) -> ServoView:
-    seen = servo.feedback
+    seen, settings = servo.feedback, servo.settings
     if seen is None:
         return ServoView(servo.bus, servo.id, None, 0, 0, 0.0, 0.0, 0, 0.0, False, 0.0, ())
     return ServoView(
@@ -54,7 +54,15 @@ def _servo(servo: Servo, now_s: float) -> ServoView:
         seen.torque == 1,
         seen.effort / 10,
         registers.fault_names(seen.status) if seen.status else (),
+        *(_from_settings(settings, servo.supply_v) if settings else (None, None, None, None)),
     )
+
+
+def _from_settings(
+    settings: bytes, supply_v: tuple[float, float]
+) -> tuple[str, bool, int, tuple[float, float]]:
+    multi_turn = bool(settings[registers.PHASE] & 0x10)
+    return f"{settings[0]}.{settings[1]}", multi_turn, registers.homing_offset(settings), supply_v
 
 
 def _arm(frame: Frame, name: str, enabled: bool) -> ArmView:
