@@ -1,0 +1,205 @@
+"""`robotd setup`, `robotd commission` and `robotd doctor`. Their work is in `robotd.setup`, imported late."""
+
+import os
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from robotd.cli.local import guarded
+from robotd.cli.output import FAILED, UsageError, complain, say_json
+from robotd.errors import SetupError
+
+_PANEL = "Set up a robot"
+_INTERRUPTED = 130
+_SERIAL = Path("/dev/serial")
+
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", "-c", readable=False, help="The robot's robotd.toml.", show_default="/etc/robotd's, or ./"
+    ),
+]
+Ports = Annotated[
+    list[str] | None,
+    typer.Option("--port", metavar="[BUS=]PATH", help="An adapter to use, and no other. Repeat for each."),
+]
+PortsIn = Annotated[Path, typer.Option(readable=False, help="The folder to look for adapters in.")]
+
+
+def attach(app: typer.Typer) -> None:
+    for command in (setup, commission, doctor):
+        app.command(rich_help_panel=_PANEL)(command)
+
+
+def _one_of(option: str, value: str | None, choices: Collection[str]) -> None:
+    from robotd.schema import printable
+
+    if value is not None and value not in choices:
+        raise SetupError(f'{option} is "{printable(value)}". Use one of: {", ".join(choices)}.')
+
+
+def _named(option: str, values: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The paths, and those of them that were given as NAME=PATH."""
+    paths, named = [], {}
+    for value in values:
+        name, equals, path = value.partition("=")
+        if not (equals and name.isidentifier()):
+            name, path = "", value
+        if not path or name in named:
+            raise SetupError(f"{option} needs a path, and each name only once.")
+        paths.append(os.path.expanduser(path))  # noqa: PTH111
+        named |= {name: paths[-1]} if name else {}
+    return paths, named
+
+
+def _adapters(ports: list[str] | None, folder: Path) -> tuple[list[str], dict[str, str]]:
+    from robotd.setup.adapters import find_adapters, stable_name
+
+    if not ports:
+        return find_adapters(folder), {}
+    paths, buses = _named("--port", ports)
+    if len({os.path.realpath(path) for path in paths}) < len(paths):
+        raise SetupError("--port names the same adapter twice. Each bus has its own.")
+    return [stable_name(p, folder) for p in paths], {bus: stable_name(p, folder) for bus, p in buses.items()}
+
+
+def _interactively(work: Callable[[], int], interrupted: str) -> None:
+    from robotd.setup.owner import orderly_exit
+
+    try:
+        with orderly_exit():
+            code = guarded(work)
+    except KeyboardInterrupt:
+        complain(interrupted)
+        code = _INTERRUPTED
+    raise typer.Exit(code)
+
+
+def setup(
+    config: Config = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing, and take every default.")] = False,
+    robot: Annotated[str | None, typer.Option(help="A built-in robot, or a description file.")] = None,
+    port: Ports = None,
+    ports_in: PortsIn = _SERIAL,
+    calibration: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SOURCE", help="record, servos, LeRobot's FILE, or PART=FILE for each part."),
+    ] = None,
+    network: Annotated[str | None, typer.Option(help="tls, http or local.", show_default="tls")] = None,
+    grant: Annotated[
+        str | None, typer.Option(help="cautious, observer, tabletop or household.", show_default="cautious")
+    ] = None,
+    track_m: Annotated[float | None, typer.Option(help="Metres between the two wheels.")] = None,
+    release: Annotated[bool, typer.Option("--release", help="Let held arms go limp unasked.")] = False,
+    restore: Annotated[
+        Path | None, typer.Option(readable=False, help="Only put this backup back into the servos.")
+    ] = None,
+) -> None:
+    """Find, number and calibrate the servos, and write the config."""
+
+    def work() -> int:
+        from robotd.body.description import BUILT_IN
+        from robotd.setup import config_file, flow
+        from robotd.setup.home import Home
+        from robotd.setup.owner import Owner, Unattended
+        from robotd.setup.terminal import Terminal
+
+        _one_of("--network", network, flow.NETWORKS)
+        _one_of("--grant", grant, config_file.GRANTS)
+        if track_m is not None and not 0.1 <= track_m <= 1:
+            raise SetupError(f"--track-m is {track_m:g}. Give metres, from 0.1 to 1.")
+        if not (yes or sys.stdin.isatty()):
+            raise SetupError(
+                "Set-up asks questions, and this is not a terminal. Add --yes to take the defaults."
+            )
+        owner: Owner = Unattended(Terminal()) if yes else Terminal()
+        home = Home.find(config)
+        if restore:
+            flow.restore(home, owner, restore, release)
+            return 0
+        paths, parts = _named("--calibration", calibration or [])
+        if len(paths) > max(len(parts), 1):
+            raise SetupError("--calibration takes one source, or PART=FILE for each part.")
+        source: Any = {part: Path(path) for part, path in parts.items()} or None
+        if paths and not parts:
+            source = paths[0] if paths[0] in ("record", "servos") else Path(paths[0])
+        own_file = robot and robot not in BUILT_IN and Path(robot).is_file()
+        name = str(Path(robot).absolute()) if robot and own_file else robot
+        adapters, buses = _adapters(port, ports_in)
+        flow.Setup(
+            home, owner, flow.Wishes(adapters, buses, name, source, network, grant, track_m, release)
+        ).run()
+        return 0
+
+    _interactively(work, "Set-up was cancelled. Run it again to carry on from the last finished step.")
+
+
+def commission(
+    config: Config = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PART", help="servos, joints, wheels, grip, timing or stops. Repeat for more."),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(readable=False, help="Where the report goes.", show_default="by the config")
+    ] = None,
+) -> None:
+    """Prove each direction, stop and servo habit, with the wheels off the ground."""
+
+    def work() -> int:
+        from robotd.setup import commission as proving
+        from robotd.setup.home import Home
+        from robotd.setup.terminal import Terminal
+
+        for part in only or ():
+            _one_of("--only", part, proving.PARTS)
+        if not sys.stdin.isatty():
+            raise SetupError("Commissioning moves the robot and asks what you saw. Run it in a terminal.")
+        home = Home.find(config)
+        if not os.path.lexists(home.config):
+            raise SetupError(f"There is no config at {home.config}. Run `robotd setup` first.")
+        return 0 if proving.commission(home, Terminal(), only or proving.PARTS, report).passed else FAILED
+
+    _interactively(work, "Commissioning was cancelled. The wheels are stopped, and the joints hold.")
+
+
+def doctor(
+    config: Config = None,
+    ports_in: PortsIn = _SERIAL,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")] = False,
+) -> None:
+    """Find what is wrong, and say how to fix it. Moves nothing."""
+
+    def work() -> int:
+        import msgspec
+
+        from robotd.cli.target import Options, with_client
+        from robotd.setup.adapters import find_adapters
+        from robotd.setup.doctor import examine
+        from robotd.setup.home import Home
+        from robotd.setup.terminal import Terminal
+
+        home = Home.find(config)
+
+        def ask_daemon() -> dict[str, Any]:
+            try:
+                return with_client(Options(config=home.config), lambda robot: robot.state())
+            except UsageError as error:
+                raise SetupError(str(error)) from None
+
+        findings = examine(home, find_adapters(ports_in), ask_daemon)
+        faults, warnings = (sum(each.level == level for each in findings) for level in ("fail", "warn"))
+        if as_json:
+            say_json({"ok": not faults, "findings": msgspec.to_builtins(findings)})
+        else:
+            screen = Terminal()
+            for finding in findings:
+                screen.say(str(finding), finding.level)
+            counts = f"{faults} fault{'s' * (faults != 1)} and {warnings} warning{'s' * (warnings != 1)}."
+            screen.say(f"\n{counts if faults or warnings else 'Nothing is wrong.'}")
+        return FAILED if faults else 0
+
+    raise typer.Exit(guarded(work, as_json))

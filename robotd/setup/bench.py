@@ -1,0 +1,225 @@
+"""Moving one servo at a time, slowly and weakly. Every goal, speed and effort comes from the gate."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Mapping
+from typing import Self
+
+import msgspec
+
+from firmware_limits.floors import Floors
+from firmware_limits.gate import Axis, Command
+from firmware_limits.latch import Latch
+from firmware_limits.profile import acceleration_register, profile
+from robotd.body.description import Motor
+from robotd.bus import packets, registers
+from robotd.bus.registers import Feedback
+from robotd.config import Config
+from robotd.control.robot import Robot
+from robotd.errors import SetupError
+from robotd.guardian import halt
+from robotd.setup.chain import Chain, Table
+from robotd.setup.diagnosis import label, servo_findings, stale_calibration, vitals
+from robotd.setup.owner import uninterrupted
+
+RATE_HZ = 50
+# Enough for a shoulder to lift a folded arm, and easily held back by a hand. Guess.
+JOINT_EFFORT, PROBE_EFFORT, WHEEL_FORCE_N = 350, 150, 15.0
+_GENTLE = {"max_joint_speed_dps": 30.0, "max_base_speed_mps": 0.06, "max_base_force_n": WHEEL_FORCE_N}
+_STILL_S = 0.15
+_GIVE_UP_S = 1.0  # for a joint to settle, or a wheel to stop
+
+
+def gentle(floors: Floors) -> Floors:
+    tighter = {name: min(value, getattr(floors, name)) for name, value in _GENTLE.items()}
+    return dataclasses.replace(floors, **tighter)
+
+
+def apart(position: int, start: int) -> int:
+    return (position - start + 2048) % 4096 - 2048
+
+
+class Bench:
+    """On the way out, whatever the reason, the wheels are stopped and the joints hold."""
+
+    def __init__(self, config: Config, chains: Mapping[str, Chain]) -> None:
+        self.config, self.chains = config, chains
+        self.robot = Robot(msgspec.structs.replace(config, floors=gentle(config.floors), rate_hz=RATE_HZ))
+        self.gate = self.robot.gate
+        self.latch = Latch(0, "enabled")
+        self.axes: dict[Motor, Axis] = {}
+        self.wheels = [self.robot.motors[name] for name in self.robot.wheels]
+
+    def __enter__(self) -> Self:
+        """Raises SetupError, having written nothing, unless these are the calibrated servos and all is well."""
+        config = self.config
+        tables = {motor: self.chains[motor.bus].table(motor.id) for motor in config.description.motors}
+        findings = stale_calibration(
+            {motor: table.offset for motor, table in tables.items()}, config.calibration
+        )
+        findings += servo_findings(
+            {m: vitals(table, config.floors) for m, table in tables.items()}, config.floors
+        )
+        if failing := [each for each in findings if each.level == "fail"]:
+            raise SetupError("\n".join(f"{each.cause} {each.fix}" for each in failing))
+        for motor, table in tables.items():
+            scale = self.robot.scales.get(motor.name)
+            self.axes[motor] = Axis(
+                travel=(scale.min_tick, scale.max_tick) if scale else (0, 4095),
+                allowed=self.robot.allowed_ticks.get(motor.name, (0, 4095)),
+                variant=table.variant,
+                power_up_effort=registers.word_at(table.data, registers.POWER_UP_EFFORT),
+                goal=table.feedback.goal,
+                effort=table.feedback.effort,
+            )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with uninterrupted():
+            for wheel in self.wheels:
+                with contextlib.suppress(SetupError):
+                    self.chains[wheel.bus].release(wheel.id)
+            servos = [halt.Servo(motor.name, motor.bus, motor.id, motor.role) for motor in self.axes]
+            ports = {bus: chain.fd for bus, chain in self.chains.items()}
+            if unconfirmed := halt.halt(halt.open_buses(ports, servos), servos):
+                raise SetupError(
+                    f"Not confirmed at rest: {', '.join(unconfirmed)}. If anything moves, cut the servos' power. "
+                    "Then run `robotd doctor`."
+                )
+
+    def look(self, motor: Motor) -> Feedback:
+        table = self.chains[motor.bus].table(motor.id)
+        seen, axis, floors = table.feedback, self.axes[motor], self.config.floors
+        for finding in servo_findings({motor: vitals(table, floors)}, floors):
+            if finding.level == "fail":
+                raise SetupError(f"{finding.cause} {finding.fix}")
+        if axis.live and not seen.acceleration:
+            raise SetupError(
+                f"{label(motor)} restarted, most likely from a dip in its supply. Check the power."
+            )
+        axis.position, axis.speed, axis.temperature_c = table.position, seen.speed, seen.temperature_c
+        axis.voltage_v, axis.live = seen.voltage_dv / 10, seen.torque == 1 and bool(seen.acceleration)
+        return seen
+
+    def packet(self, motor: Motor, command: Command | None) -> bytes:
+        if command is None:
+            raise SetupError(f"{label(motor)} has lost its torque. Run `robotd doctor`.")
+        return packets.sync_write(registers.GOAL, {motor.id: registers.encode_command(*command)})
+
+    def send(self, motor: Motor, command: Command | None) -> None:
+        self.chains[motor.bus].send(self.packet(motor, command))
+
+    def prepare(self, motor: Motor) -> Table:
+        """The daemon's own register profile, until power-off."""
+        chain, axis, wheel = self.chains[motor.bus], self.axes[motor], motor.role == "wheel"
+        table = chain.table(motor.id)
+        values = {registers.LOCK: b"\1"}
+        for setting in profile(
+            self.config.floors, None if wheel else axis.travel, table.data[registers.PHASE]
+        ):
+            if setting.found_in(table.data) != setting.value:
+                values[setting.address] = setting.value.to_bytes(setting.size, "little")
+        chain.write(motor.id, values)
+        # Not read back exactly, as a servo may cap it.
+        acceleration = acceleration_register(self.config.floors, wheel)
+        chain.tell(motor.id, packets.WRITE, bytes((registers.ACCELERATION, acceleration)))
+        return table
+
+    def release(self, motor: Motor) -> None:
+        self.chains[motor.bus].release(motor.id)
+        self.axes[motor].live = False
+
+    def energise(self, motor: Motor) -> bool:
+        """Give torque where it stands. Returns whether the goal alone did so."""
+        chain, axis = self.chains[motor.bus], self.axes[motor]
+        self.prepare(motor)
+        if self.look(motor).torque and motor.role != "wheel":
+            return True
+        chain.tell(motor.id, packets.RESET_TURNS)
+        first = self.gate.brake(axis, len(self.wheels)) if motor.role == "wheel" else self.gate.energise(axis)
+        if first is None:
+            raise SetupError(
+                f"{label(motor)} is outside its calibrated range. Move it back, or calibrate again."
+            )
+        self.send(motor, first)
+        if not (by_goal := bool(self.look(motor).torque)):
+            if self.look(motor).goal != first.goal:
+                raise SetupError(f"{label(motor)} did not take its goal. Run `robotd doctor`.")
+            chain.write(motor.id, {registers.TORQUE: b"\1"})
+            self.look(motor)
+        axis.step = 0
+        return by_goal
+
+    def command(self, motor: Motor, wanted: int, effort: float) -> Command | None:
+        through = self.gate.gripper if motor.role == "gripper" else self.gate.joint
+        return through(self.latch, self.axes[motor], wanted, effort)
+
+    def leap(self, motor: Motor, wanted: int, effort: float) -> Command | None:
+        """Several ticks' goals in one, which the gate still keeps within its range and lead."""
+        for _ in range(RATE_HZ):
+            command = self.command(motor, wanted, effort)
+        self.axes[motor].step = 0
+        return command
+
+    def inward(self, motor: Motor, ticks: int) -> int:
+        """A place this far toward the middle of its range."""
+        self.look(motor)
+        axis = self.axes[motor]
+        return axis.position + (ticks if axis.position < sum(axis.allowed) / 2 else -ticks)
+
+    def move(self, motor: Motor, wanted: int, effort: float) -> int:
+        """Returns how many ticks it went. One that is blocked stops pushing, unless it is a gripper."""
+        axis = self.axes[motor]
+        self.look(motor)
+        start = axis.position
+        while (goal := axis.goal) != (
+            command := self.command(motor, wanted, effort) or Command(goal, 0, 0)
+        ).goal:
+            self.send(motor, command)
+            time.sleep(1 / RATE_HZ)
+            self.look(motor)
+        self.send(motor, self.command(motor, wanted, effort))
+        self.settle(motor)
+        if abs(axis.position - axis.goal) > 60 and motor.role != "gripper":
+            self.send(motor, self.gate.hold(axis, 0))
+        return axis.position - start
+
+    def settle(self, motor: Motor) -> Feedback:
+        give_up_s = time.monotonic() + _GIVE_UP_S
+        seen = self.look(motor)
+        while True:
+            time.sleep(_STILL_S)
+            before, seen = seen, self.look(motor)
+            if abs(apart(seen.position, before.position)) <= 2 or time.monotonic() > give_up_s:
+                return seen
+
+    def spin(
+        self, wheel: Motor, speed: float, for_s: float, meanwhile: Callable[[], object] | None = None
+    ) -> int:
+        """Turn one wheel, do `meanwhile` with it still turning, and stop it. Returns how many ticks it went."""
+        axis, travel = self.axes[wheel], 0
+        speeds = [speed * (each == wheel) for each in self.wheels]
+        # The other wheels are sent nothing, so they stand in as ready and still.
+        axes = [axis if each == wheel else Axis(live=True) for each in self.wheels]
+        self.look(wheel)
+        end_s = time.monotonic() + for_s
+        try:
+            while time.monotonic() < end_s:
+                before = axis.position
+                self.send(
+                    wheel, self.gate.wheels(self.latch, axes, speeds, WHEEL_FORCE_N)[self.wheels.index(wheel)]
+                )
+                time.sleep(1 / RATE_HZ)
+                self.look(wheel)
+                travel += apart(axis.position, before)
+            if meanwhile:
+                meanwhile()
+        finally:
+            with uninterrupted():
+                self.send(wheel, self.gate.brake(axis, len(self.wheels)))
+        if abs(self.settle(wheel).speed) > 50:
+            raise SetupError(
+                f"{label(wheel)} kept turning after a speed of zero, and was released. Do not drive."
+            )
+        return travel

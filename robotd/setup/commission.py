@@ -1,0 +1,196 @@
+"""`robotd commission`: prove the robot gently, correct its config, and write down what was seen."""
+
+import contextlib
+import json
+import math
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from firmware_limits.floors import Floors
+from robotd import files
+from robotd.client import RobotError
+from robotd.config import Config, load_config
+from robotd.errors import SetupError
+from robotd.setup import behaviours, config_file, directions, stops, timing
+from robotd.setup.bench import Bench
+from robotd.setup.chain import Chain
+from robotd.setup.directions import Corrections
+from robotd.setup.home import Home
+from robotd.setup.owner import Owner, confirm, uninterrupted
+from robotd.setup.report import NAME, Report
+from robotd.setup.trial import Trial
+
+PARTS = ("servos", "joints", "wheels", "grip", "timing", "stops")
+_SPARE_IDS = range(240, 250)
+
+
+def commission(
+    home: Home, owner: Owner, parts: Collection[str] = PARTS, report_path: Path | None = None
+) -> Report:
+    """The report is written however it ends. Raises SetupError if it cannot go on."""
+    config = load_config(home.config)
+    home.require_writable()
+    owner.say(
+        "Commissioning moves one motor at a time, slowly and weakly, and asks what you saw. It takes about "
+        "five minutes. Ctrl-C stops the robot at any moment; keep the servos' power switch in reach."
+    )
+    lift = "Stand the robot on a box, with every wheel off the ground. " * bool(config.description.base)
+    owner.wait("ready", f"{lift}Fold the arms, empty the grippers, and clear a hand's width around them.")
+    report, path = Report(owner), report_path or home.folder / NAME
+    try:
+        with home.service_paused(owner):
+            rate_hz = _on_the_bench(home, config, owner, report, parts)
+            if {"timing", "stops"} & set(parts):
+                _with_a_daemon(home, owner, report, parts, rate_hz)
+        report.unfinished = None
+    except (SetupError, RobotError) as error:
+        report.unfinished = str(error)
+        raise SetupError(str(error)) from None
+    finally:
+        if report.checks or report.servos:
+            with uninterrupted():
+                home.write(path, report.markdown(config))
+    _sum_up(home, owner, report, path, whole=set(parts) == set(PARTS))
+    return report
+
+
+def _on_the_bench(home: Home, config: Config, owner: Owner, report: Report, parts: Collection[str]) -> int:
+    motors, fixes, rate_hz = config.description.motors, Corrections(), config.rate_hz
+    jaws = [motor for motor in motors if motor.role == "gripper"]
+    with contextlib.ExitStack() as stack:
+        chains = {bus: stack.enter_context(Chain(path, bus)) for bus, path in config.buses.items()}
+        try:
+            bench = stack.enter_context(Bench(config, chains))
+        except SetupError as error:
+            raise SetupError(
+                f"{error}\nNothing was moved. `{home.command('doctor')}` may say more."
+            ) from None
+        for motor in motors:
+            table = chains[motor.bus].table(motor.id)
+            state = (
+                table.firmware,
+                table.variant.name,
+                table.feedback.voltage_dv / 10,
+                table.feedback.temperature_c,
+            )
+            report.servos.append((motor.name, motor.bus, motor.id, *state, table.settings.hex()))
+        if "servos" in parts:
+            owner.step("The servos' habits")
+            owner.say(
+                "A gripper will twitch"
+                + ", and a wheel will turn." * bool(bench.wheels)
+                + "." * (not bench.wheels)
+            )
+            behaviours.try_bus(bench, report)
+            for jaw in jaws[:1]:
+                behaviours.try_joint(bench, report, jaw)
+            for wheel in bench.wheels[:1]:
+                behaviours.try_wheel(bench, report, wheel)
+            if any(check.level == "fail" for check in report.checks):
+                raise SetupError("These servos do not behave as robotd needs. Attach the report to a bug.")
+        if "joints" in parts:
+            owner.step("Which way each joint turns")
+            owner.say("Each joint moves 14 degrees, waits for your answer, and goes back.")
+            joints = [motor for motor in motors if motor.role != "wheel"]
+            for motor in joints:
+                bench.energise(motor)
+            for motor in joints:
+                directions.check_joint(bench, owner, report, motor, fixes)
+                _correct(home, report, fixes)
+        if "wheels" in parts and bench.wheels:
+            owner.step("Which way each wheel turns")
+            directions.check_wheels(bench, owner, report, fixes)
+            with uninterrupted():
+                _exchange_ids(bench, report, fixes)
+                _correct(home, report, fixes)
+        if "grip" in parts and jaws:
+            _grip(home, bench, owner, report)
+        if "timing" in parts:
+            owner.step("Timing")
+            for motor in motors:
+                bench.prepare(motor)  # which takes away the reply delay, as enabling does
+            rate_hz = timing.measure_buses(bench, report)
+    return rate_hz
+
+
+def _correct(home: Home, report: Report, fixes: Corrections) -> None:
+    if fixes.signs:
+        config_file.change(home, {("body", "signs", name): sign for name, sign in fixes.signs.items()})
+        report.changes += [f"sign of {name} to {sign}" for name, sign in fixes.signs.items()]
+    for name, mode in fixes.drive_modes.items():
+        paths = config_file.calibration_files(home.config)
+        arms = load_config(home.config).description.arms
+        path = paths.get("") or paths[next(arm.name for arm in arms.values() if name in arm.motors)]
+        entries = files.load(path, dict[str, Any], "calibration")
+        entries[name if name in entries else "gripper"]["drive_mode"] = mode
+        home.write(path, json.dumps(entries, indent=4) + "\n")
+        report.changes.append(f"drive_mode of {name} to {mode}")
+    fixes.signs, fixes.drive_modes = {}, {}
+
+
+def _exchange_ids(bench: Bench, report: Report, fixes: Corrections) -> None:
+    moves = list(zip(fixes.wheel_ids.items(), _SPARE_IDS, strict=False))
+    for (asked, _), spare in moves:
+        bench.chains[asked.bus].renumber(asked.id, spare)
+    for (asked, turned), spare in moves:
+        bench.chains[asked.bus].renumber(spare, turned.id)
+        report.changes.append(f"id of {turned.name} from {asked.id} to {turned.id}, in the servo")
+
+
+def _grip(home: Home, bench: Bench, owner: Owner, report: Report) -> None:
+    owner.step("Grip force")
+    if not confirm(
+        owner, "scale", "Grip force is only estimated. Measure it with a flat kitchen scale?", False
+    ):
+        return
+    config, ratios = load_config(home.config), []
+    for jaw in (motor for motor in bench.axes if motor.role == "gripper"):
+        bench.energise(jaw)
+        mirrored = bool(config.calibration[jaw.name].drive_mode)
+        ratios.append(directions.weigh_grip(bench, owner, report, jaw, mirrored) or 0.0)
+    loosest_n = Floors().max_grip_force_n
+    floor_n = max(loosest_n / 20, math.floor(10 * loosest_n / max(*ratios, 1.0)) / 10)
+    if max(ratios) > 1.1 and floor_n < config.floors.max_grip_force_n:
+        config_file.change(home, {("floors", "max_grip_force_n"): floor_n})
+        report.changes.append(f"floors.max_grip_force_n to {floor_n:g}")
+        owner.say(
+            f"The grip floor is now {floor_n:g} N, so that the true force stays under {loosest_n:g} N. "
+            f"A grant's or a caller's newtons press {max(ratios):.1f} times as hard as they say.",
+            "note",
+        )
+
+
+def _with_a_daemon(home: Home, owner: Owner, report: Report, parts: Collection[str], fastest_hz: int) -> None:
+    config = load_config(home.config)
+    rates = (
+        [rate for rate in timing.RATES_HZ if rate <= fastest_hz] if "timing" in parts else [config.rate_hz]
+    )
+    for rate_hz in rates:
+        with Trial(config, rate_hz) as trial:
+            if "timing" in parts:
+                last = rate_hz == rates[-1]
+                if not stops.loop_keeps_time(trial, report, last) and not last:
+                    continue
+                if rate_hz != config.rate_hz:
+                    config_file.change(home, {("rate_hz",): rate_hz})
+                    report.changes.append(f"rate_hz to {rate_hz}")
+            if "stops" in parts:
+                owner.step("Every way to stop")
+                stops.Stops(trial, owner, report).run()
+            return
+
+
+def _sum_up(home: Home, owner: Owner, report: Report, path: Path, whole: bool) -> None:
+    owner.step("Result")
+    for change in report.changes:
+        owner.say(f"Changed the {change}.", "note")
+    if report.passed:
+        owner.say("The robot is commissioned." if whole else "Those checks passed.", "ok")
+    else:
+        failed = ", ".join(check.code for check in report.checks if check.level == "fail")
+        owner.say(f"Do not use the robot until these are put right: {failed}.", "fail")
+    owner.say(
+        f"\nThe report, fit to attach to a bug, is {path}\nThe servos that were tried are still holding. "
+        f"With robotd running, `{home.command('enable')}` lets the robot move."
+    )

@@ -1,0 +1,60 @@
+"""Writing a calibration and the floors into the servos' EEPROM: all of them, or none."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+
+from firmware_limits.floors import Floors
+from firmware_limits.gate import JAW_LEVER_M
+from firmware_limits.profile import profile
+from robotd.body.calibration import MotorCalibration
+from robotd.body.description import Motor
+from robotd.bus import packets, registers
+from robotd.errors import SetupError
+from robotd.setup.backup import put_back
+from robotd.setup.chain import Chain, Table
+from robotd.setup.owner import uninterrupted
+
+
+def _values(motor: Motor, table: Table, entry: MotorCalibration | None, floors: Floors) -> dict[int, bytes]:
+    values, travel = {}, None
+    if entry and motor.role != "wheel":
+        travel = (entry.range_min, entry.range_max)
+        values[registers.OFFSET] = registers.word(packets.from_signed(entry.homing_offset, 11))
+    for setting in profile(floors, travel, table.data[registers.PHASE]):
+        values[setting.address] = setting.value.to_bytes(setting.size, "little")
+    # What a servo that restarts, or is driven by another program, starts out with.
+    effort = floors.max_effort_pct * 10
+    if motor.role == "gripper":
+        variant = table.variant
+        effort = min(
+            effort, variant.duty_for_torque(floors.max_grip_force_n * JAW_LEVER_M, variant.max_voltage_v)
+        )
+    effort = min(int(effort), registers.word_at(table.data, registers.POWER_UP_EFFORT) or int(effort))
+    return values | {registers.POWER_UP_EFFORT: registers.word(effort)}
+
+
+def save_all(
+    chains: Mapping[str, Chain],
+    tables: Mapping[Motor, Table],
+    calibration: Mapping[str, MotorCalibration],
+    floors: Floors,
+    write_file: Callable[[], None],
+) -> None:
+    """The servos must be limp. If one of them or the file fails, the rest go back to `tables`."""
+    touched = []
+    with uninterrupted():
+        try:
+            for motor, table in tables.items():
+                touched.append(motor)
+                chains[motor.bus].save(motor.id, _values(motor, table, calibration.get(motor.name), floors))
+                # A joint swept across the old seam has counted a turn, and would set off to undo it.
+                chains[motor.bus].tell(motor.id, packets.RESET_TURNS)
+            write_file()
+        except SetupError as error:
+            left = [motor.name for motor in touched]
+            for motor in touched:
+                with contextlib.suppress(SetupError):
+                    put_back(chains[motor.bus], motor, tables[motor].settings)
+                    left.remove(motor.name)
+            but = f", but for {', '.join(left)}, which could not be reached" if left else ""
+            raise SetupError(f"{error} The servos were put back as they were{but}.") from None
