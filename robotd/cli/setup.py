@@ -43,7 +43,8 @@ def _one_of(option: str, value: str | None, choices: Collection[str]) -> None:
 
 def _named(option: str, values: list[str]) -> tuple[list[str], dict[str, str]]:
     """The paths, and those of them that were given as NAME=PATH."""
-    paths, named = [], {}
+    paths: list[str] = []
+    named: dict[str, str] = {}
     for value in values:
         name, equals, path = value.partition("=")
         if not (equals and name.isidentifier()):

@@ -68,7 +68,7 @@ def read(config: Path) -> dict[str, Any]:
 def calibration_files(config: Path) -> dict[str, Path]:
     """By part, or under "" for the whole robot. Raises SetupError."""
     named = read(config).get("calibration")
-    parts = named if isinstance(named, dict) else {"": named}
+    parts: dict[str, Any] = named if isinstance(named, dict) else {"": named}
     if not all(isinstance(text, str) for text in parts.values()):
         raise SetupError(f"{files.describe('config', config)} does not name a calibration file.")
     return {part: files.resolve(text, config.parent, "`calibration`") for part, text in parts.items()}

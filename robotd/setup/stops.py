@@ -11,6 +11,7 @@ from typing import Any
 from robotd.client import RobotError
 from robotd.errors import SetupError
 from robotd.setup.bench import apart
+from robotd.setup.diagnosis import Level
 from robotd.setup.owner import Owner, confirm, uninterrupted
 from robotd.setup.report import Report
 from robotd.setup.trial import Trial
@@ -32,7 +33,7 @@ def loop_keeps_time(trial: Trial, report: Report, last_chance: bool) -> bool:
     loop = state["loop"]
     ticks = max(1, loop["ticks"] - before["ticks"])
     late = (loop["late_ticks"] - before["late_ticks"]) / ticks
-    kept = late <= _MOST_LATE and state["state"] == "enabled"
+    kept: bool = late <= _MOST_LATE and state["state"] == "enabled"
     detail = (
         f"At {loop['rate_hz']} Hz, {late:.1%} of {ticks} ticks were late, and the mean delay was "
         f"{(loop['lateness_s'] - before['lateness_s']) / ticks * 1000:.2f} ms, "
@@ -43,7 +44,7 @@ def loop_keeps_time(trial: Trial, report: Report, last_chance: bool) -> bool:
     if kept or not last_chance:
         report.add("loop_timing", "ok" if kept else "note", detail + " Trying slower." * (not kept))
     else:
-        level = "fail" if state["cause"] else "warn"
+        level: Level = "fail" if state["cause"] else "warn"
         report.add("loop_timing", level, f"{detail} End other programs, and run `robotd doctor`.")
     return kept
 
