@@ -73,7 +73,7 @@ def from_servos(robot: Description, tables: Mapping[Motor, Table]) -> Calibratio
     )
     if not sound or seam_crossings(robot, found) or misplaced(robot, found, tables):
         return None
-    return found
+    return found | wheel_entries(robot, tables)
 
 
 def from_files(robot: Description, source: Path | Mapping[str, Path]) -> Calibration:
@@ -142,9 +142,10 @@ def _entry(motor: Motor, table: Table, sweep: Sweep | None) -> MotorCalibration:
     )
 
 
-def wheel_entry(motor: Motor, table: Table) -> MotorCalibration:
+def wheel_entries(robot: Description, tables: Mapping[Motor, Table]) -> Calibration:
     """robotd needs none, but LeRobot does, to read the same file."""
-    return MotorCalibration(motor.id, 0, table.offset, 0, MAX_TICK)
+    wheels = [motor for motor in robot.motors if motor.role == "wheel"]
+    return {wheel.name: MotorCalibration(wheel.id, 0, tables[wheel].offset, 0, MAX_TICK) for wheel in wheels}
 
 
 def parts(robot: Description) -> dict[str, list[Motor]]:

@@ -323,10 +323,8 @@ class Setup:
                 progress.recorded_over |= {motor.name: tables[motor].offset for motor in motors}
                 self._remember()
             owner.say(f"Recorded{' earlier' * kept}: {part if part == 'head' else f'{part} arm'}.", "ok")
-        whole_turn = {
-            m.name: calibrating.wheel_entry(m, tables[m]) for m in robot.motors if m.role == "wheel"
-        }
-        return {m.name: (progress.recorded | whole_turn)[m.name] for m in robot.motors}
+        found = progress.recorded | calibrating.wheel_entries(robot, tables)
+        return {motor.name: found[motor.name] for motor in robot.motors}
 
     def _configure(self, name: str, robot: Description, buses: Mapping[str, str]) -> Config:
         home, owner, before = self._home, self._owner, self._before
@@ -400,6 +398,7 @@ class Setup:
     def _finish(self, config: Config) -> None:
         home, owner = self._home, self._owner
         owner.step("5 of 5: Start")
+        secure = config_file.read(home.config).get("tls_certificate")
         if not home.installed:
             start = [(home.command("run"), "start the daemon, and leave it running")]
         elif home.systemctl("restart"):
@@ -413,9 +412,9 @@ class Setup:
             if config.host == "0.0.0.0"
             else config.host
         )
-        address = f"Its address is {'https' if config.tls else 'http'}://{host}:{config.port}"
-        if config.tls:
-            address += f", with the certificate's SHA-256\n{tls.certificate_fingerprint(Path(config.tls[0]))}"
+        address = f"Its address is {'https' if secure else 'http'}://{host}:{config.port}"
+        if secure:
+            address += f", with the certificate's SHA-256\n{tls.certificate_fingerprint(files.resolve(secure, home.folder, 'tls_certificate'))}"
         owner.say(f"{address}\nYour token will be in {Path(config.state_dir) / 'operator.token'}", "note")
         steps = [
             (home.command("commission"), "prove each direction and each stop; do not drive before this"),

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from robotd.setup import home
+from robotd.setup import chain, home
 from sim.process import SimProcess
 
 
@@ -10,6 +10,7 @@ from sim.process import SimProcess
 def nothing_of_this_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(home, "INSTALLED_CONFIG", tmp_path / "etc" / "robotd" / "robotd.toml")
     monkeypatch.setenv("HF_LEROBOT_CALIBRATION", str(tmp_path / "lerobot"))
+    monkeypatch.setattr(chain, "_SAVE_S", 0)  # the emulator's EEPROM takes no time
     for name in ("ROBOTD_URL", "ROBOTD_TOKEN"):
         monkeypatch.delenv(name, raising=False)
 

@@ -27,7 +27,9 @@ class Person:
 
     def __init__(self, sim, robot="xlerobot", answers=None, adapters=None):
         self.sim, self.layout, self.answers = sim, LAYOUTS[robot], dict(answers or {})
-        self.adapters = adapters or {bus: bus for bus in self.layout.buses}  # where each chain gets plugged in
+        self.adapters = adapters or {
+            bus: bus for bus in self.layout.buses
+        }  # where each chain gets plugged in
         self.heard, self.asked, self.tables = [], [], []
         self._rolled, self._eyes = {}, None
 
@@ -73,10 +75,13 @@ class Person:
             return
         kind, _, what = key.partition(".")
         if kind == "number":
-            self.sim.inject("connect", bus=self.layout.buses[0], motors=[what])
+            for bus in self.layout.buses:
+                self.sim.inject("connect", bus=bus, motors=[what] * (bus == self.layout.buses[0]))
         elif kind == "chain":
             for bus, adapter in self.adapters.items():
-                self.sim.inject("connect", bus=adapter, motors=[j.name for j in self.layout.joints if j.bus == bus])
+                self.sim.inject(
+                    "connect", bus=adapter, motors=[j.name for j in self.layout.joints if j.bus == bus]
+                )
         elif key.startswith("calibrate.middle"):
             for joint in self._part(key):
                 self._put(joint, 45 if joint.name.endswith("gripper") else 0)
@@ -89,7 +94,9 @@ class Person:
         if part == "head":
             return [joint for joint in self.layout.joints if joint.name.startswith("head")]
         arm = next((arm for arm in self.layout.arms if arm.name == part), self.layout.arms[0])
-        return [joint for joint in self.layout.joints if joint.name.removeprefix(arm.prefix) in list(WORDS)[:6]]
+        return [
+            joint for joint in self.layout.joints if joint.name.removeprefix(arm.prefix) in list(WORDS)[:6]
+        ]
 
     def _put(self, joint, degrees):
         self.sim.inject("move_joint", motor=joint.name, angle_deg=degrees)
@@ -101,7 +108,7 @@ class Person:
             self.sim.inject("move_joint", motor=key.partition(".")[2], angle_deg=50)
             self.tables.append(sample())
             return
-        for end in (0, None, 1, None):
+        for end in (None, 0, None, 1, None):
             for joint in self._part(key):
                 self._put(joint, 0 if end is None else share * math.degrees(joint.stops_rad[end]))
             self.tables.append(sample())
@@ -146,4 +153,7 @@ def eeprom(sim):
     motors = sim.truth()["servos"]
     for motor in motors:
         sim.inject("restart", motor=motor)
-    return {motor: {at: sim.register(motor, at) for at in (5, 6, 7, 9, 11, 13, 16, 18, 21, 31, 33)} for motor in motors}
+    return {
+        motor: {at: sim.register(motor, at) for at in (5, 6, 7, 9, 11, 13, 16, 18, 21, 31, 33)}
+        for motor in motors
+    }

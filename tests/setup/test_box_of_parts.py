@@ -45,11 +45,15 @@ def test_new_servos_a_mirrored_wheel_and_swapped_cables_end_in_a_robot_that_work
 
     assert report.passed, owner.transcript
     levels = {check.code: check.level for check in report.checks}
-    assert {code.partition(".")[2] for code, level in levels.items() if "direction" in code and level != "ok"} == {
-        *mirrored
-    }
+    assert {
+        code.partition(".")[2] for code, level in levels.items() if "direction" in code and level != "ok"
+    } == {*mirrored}
     stops = ("stream", "estop", "control_killed", "control_frozen", "gateway_killed", "halt")
-    assert {f"stop.{way}" for way in stops} | {"bus_round_trip", "loop_timing", "restart_shows"} <= levels.keys()
+    assert {f"stop.{way}" for way in stops} | {
+        "bus_round_trip",
+        "loop_timing",
+        "restart_shows",
+    } <= levels.keys()
     text = (home.folder / "commission-report.md").read_text()
     assert "Result: passed" in text and str(tmp_path) not in text
     assert "# The ceiling" in home.config.read_text()
@@ -87,10 +91,15 @@ def test_the_network_is_opened_with_tls_unless_the_owner_chooses_otherwise(start
     port = free_port()
     config_file.change(home, {("listen",): f"127.0.0.1:{port}"})
     trusting = ssl.create_default_context(cafile=home.folder / "tls.crt")
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trusting))
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trusting)
+    )
 
     def health():
-        with contextlib.suppress(OSError), opener.open(f"https://127.0.0.1:{port}/health", timeout=5) as reply:
+        with (
+            contextlib.suppress(OSError),
+            opener.open(f"https://127.0.0.1:{port}/health", timeout=5) as reply,
+        ):
             return json.load(reply)["ok"]
 
     command = [sys.executable, "-m", "robotd"]
@@ -98,7 +107,10 @@ def test_the_network_is_opened_with_tls_unless_the_owner_chooses_otherwise(start
         try:
             wait_for("an answer over TLS", health, 60)
             doctor = [*command, "doctor", "--config", home.config, "--ports-in", sim.directory]
-            assert "so it was asked" in subprocess.run(doctor, cwd=IMPORT_ROOT, capture_output=True, text=True).stdout
+            assert (
+                "so it was asked"
+                in subprocess.run(doctor, cwd=IMPORT_ROOT, capture_output=True, text=True).stdout
+            )
         finally:
             daemon.terminate()
 

@@ -1,0 +1,141 @@
+"""Commissioning must notice servos that differ from the assumed ones, and never leave the robot moving."""
+
+import pytest
+
+from firmware_limits.floors import Floors
+from robotd.config import load_config
+from robotd.errors import SetupError
+from robotd.setup.bench import JOINT_EFFORT, Bench
+from robotd.setup.chain import Chain
+from robotd.setup.commission import commission
+from robotd.setup.home import Home
+from robotd.setup.timing import rate_for
+from sim.harness.files import write_config
+from sim.rig import Variation
+from tests.setup.person import Person
+
+
+def configured(sim, folder, robot):
+    return Home(write_config(folder, sim.ports, sim.calibration_path, robot=robot))
+
+
+def unusual(report):
+    return {check.code: check.level for check in report.checks if check.level != "ok"}
+
+
+def test_servos_that_behave_the_other_way_are_noticed_and_pass(start, tmp_path):
+    contrary = Variation(variant="7.4V", goal_turns_torque_on=False, torque_on_jumps=True, write_race=False)
+    sim = start("so101", variation=contrary)
+    sim.inject("echo")
+    sim.inject("quirk", name="waits_for_turn")
+    sim.inject("quirk", name="stiff")
+    report = commission(configured(sim, tmp_path, "so101"), Person(sim, "so101"), ["servos"])
+    codes = ("goal_gives_torque", "torque_on_jumps", "write_race", "echo", "mute_slot", "position_gain")
+    assert unusual(report) == dict.fromkeys(codes, "note")
+    assert report.passed and "| 7.4 V |" in (tmp_path / "commission-report.md").read_text()
+
+
+def test_servos_that_robotd_cannot_rely_on_fail_before_any_arm_moves(start, tmp_path):
+    sim = start("lekiwi")
+    for quirk in ("slow_writes", "ignores_limits", "ignores_lock", "fast_wheels"):
+        sim.inject("quirk", name=quirk)
+    with pytest.raises(SetupError, match="do not behave as robotd needs"):
+        commission(configured(sim, tmp_path, "lekiwi"), Person(sim, "lekiwi"))
+    rows = [line.split(" | ") for line in (tmp_path / "commission-report.md").read_text().splitlines()]
+    failed = {row[0][2:] for row in rows if row[1:2] == ["FAILED"]}
+    assert failed == {"write_gap", "position_limits", "eeprom_lock", "wheel_speed"}
+    assert [name for name, servo in sim.truth()["servos"].items() if servo["torque_on"]] in (
+        [],
+        ["arm_gripper"],
+    )
+
+
+def test_wheels_with_each_others_ids_are_renumbered(start, tmp_path):
+    sim = start("lekiwi")
+    sim.inject("save_register", motor="base_left_wheel", address=5, value=9)
+    sim.inject("save_register", motor="base_right_wheel", address=5, value=7)
+    sim.inject("mirror", motor="base_left_wheel")
+    home = configured(sim, tmp_path, "lekiwi")
+    assert commission(home, Person(sim, "lekiwi"), ["wheels"]).passed
+    sim.inject("restart", motor="base_left_wheel")
+    assert [sim.register(f"base_{side}_wheel", 5) for side in ("left", "back", "right")] == [7, 8, 9]
+    assert [motor.name for motor in load_config(home.config).description.motors if motor.sign < 0] == [
+        "base_left_wheel"
+    ]
+
+
+def test_a_joint_that_is_held_fails_having_pushed_only_weakly(start, tmp_path):
+    sim = start("so101")
+    sim.inject("block", motor="shoulder_pan")
+    home, before = configured(sim, tmp_path, "so101"), sim.truth()["joints_deg"]
+    owner = Person(
+        sim, "so101", {"blocked.shoulder_pan": "other", "direction.shoulder_lift": KeyboardInterrupt}
+    )
+    with pytest.raises(KeyboardInterrupt):
+        commission(home, owner, ["joints"])
+    text = (tmp_path / "commission-report.md").read_text()
+    assert "unfinished" in text and "direction.shoulder_pan | FAILED" in text
+    truth = sim.truth()
+    assert all(servo["torque_on"] for servo in truth["servos"].values()), "an arm was dropped"
+    assert not any(truth["joints_dps"].values()) and abs(truth["servos"]["shoulder_pan"]["duty"]) < 0.05
+    assert all(abs(truth["joints_deg"][name] - angle) < 15 for name, angle in before.items())
+    goals = [w["registers"] for packet in sim.wire_log() for w in packet["writes"] if 42 in w["registers"]]
+    assert goals and all(0 < written[46] <= 350 and written[48] <= JOINT_EFFORT for written in goals)
+
+
+def test_an_error_while_a_wheel_turns_leaves_it_still(start, tmp_path):
+    sim = start("lekiwi")
+    config = load_config(configured(sim, tmp_path, "lekiwi").config)
+
+    def fail():
+        assert sim.truth()["wheels_mps"]["base_left_wheel"] > 0.02
+        raise ZeroDivisionError
+
+    with (
+        Chain(config.buses["main"]) as chain,
+        pytest.raises(ZeroDivisionError),
+        Bench(config, {"main": chain}) as bench,
+    ):
+        bench.energise(bench.wheels[0])
+        bench.spin(bench.wheels[0], 1e6, 0.5, fail)
+    wheel = sim.truth()["servos"]["base_left_wheel"]
+    assert (wheel["goal_speed"], wheel["torque_on"]) == (0, False)
+    speeds = [w["registers"].get(46, 0) for packet in sim.wire_log() for w in packet["writes"]]
+    assert max(speeds) * 0.05 * 6.283 / 4096 <= 0.06
+
+
+def test_servos_that_are_not_the_calibrated_ones_are_not_moved(start, tmp_path):
+    sim = start("so101")
+    sim.inject("save_register", motor="elbow_flex", address=31, value=3)
+    with pytest.raises(SetupError, match="stale"):
+        commission(configured(sim, tmp_path, "so101"), Person(sim, "so101"))
+    assert not any(packet["writes"] for packet in sim.wire_log())
+
+
+def test_a_grip_that_is_stronger_than_estimated_lowers_the_floor(start, tmp_path):
+    sim = start("so101")
+    home = configured(sim, tmp_path, "so101")
+
+    def read_scale():
+        """Of a gripper that has twice the datasheet's torque."""
+        return 2 * abs(sim.truth()["servos"]["gripper"]["duty"]) * 2.94 / 0.079 / 0.00981
+
+    answers = {
+        "scale": "yes",
+        "scale.place.gripper": lambda: sim.inject("hard_stop", motor="gripper", min_deg=35),
+        "scale.grams.gripper": read_scale,
+    }
+    commission(home, Person(sim, "so101", answers), ["grip"])
+    assert load_config(home.config).floors.max_grip_force_n == pytest.approx(
+        Floors().max_grip_force_n / 2, abs=1
+    )
+    assert sim.truth()["joints_deg"]["gripper"] > 45
+
+
+def test_slow_adapters_lower_the_loop_rate(start, tmp_path):
+    assert [rate_for(ms / 1000) for ms in (4, 6.9, 7.1, 11, 40)] == [100, 100, 75, 50, 50]
+    sim = start("lekiwi")
+    sim.inject("usb_latency", seconds=0.002)
+    home = configured(sim, tmp_path, "lekiwi")
+    commission(home, Person(sim, "lekiwi"), ["timing"])
+    assert load_config(home.config).rate_hz < 100

@@ -1,0 +1,219 @@
+"""Set-up's other roads: unattended, imported, interrupted, undone and installed."""
+
+import json
+import os
+import pwd
+
+import pytest
+
+from robotd.authority.grant import load_grant
+from robotd.body.description import BUILT_IN, load_description
+from robotd.config import load_config
+from robotd.errors import SetupError
+from robotd.setup import config_file, flow, home
+from robotd.setup.adapters import find_adapters, stable_name
+from robotd.setup.home import Home
+from robotd.setup.owner import Unattended
+from sim.harness.files import write_config
+from tests.setup.person import Person, eeprom, set_up
+
+
+def nobody(sim):
+    return Unattended(Person(sim))
+
+
+@pytest.mark.parametrize("robot", ["xlerobot-omni", "lekiwi"])
+def test_a_robot_that_lerobot_calibrated_needs_no_answers(start, tmp_path, robot):
+    sim = start(robot)
+    if len(sim.ports) == 2:
+        sim.inject("swap_cables")
+    config = set_up(tmp_path, sim, nobody(sim))
+    assert (config.description.name, config.warnings) == (robot, ())
+    assert list(config.buses.values()) == [str(port) for port in reversed(sim.ports.values())]
+    theirs = json.loads(sim.calibration_path.read_text())
+    assert json.loads((tmp_path / "calibration.json").read_text()) == theirs
+    assert not any(servo["torque_on"] for servo in sim.truth()["servos"].values())
+
+
+@pytest.mark.parametrize("robot", BUILT_IN)
+@pytest.mark.parametrize("grant", config_file.GRANTS)
+def test_each_grant_fits_each_robot(tmp_path, robot, grant):
+    body = load_description(robot)
+    (tmp_path / "grant.toml").write_text(config_file.grant_text(grant, body))
+    written = load_grant(tmp_path / "grant.toml")
+    assert set(written.arms) == set(written.grippers) == (set() if grant == "observer" else set(body.arms))
+    assert bool(written.base) == (bool(body.base) and grant in ("cautious", "household"))
+    assert body.head or not written.head
+
+
+def test_two_like_arms_are_told_apart_by_hand_by_file_or_by_flag(start, tmp_path):
+    sim = start("so101-dual")
+    sim.inject("swap_cables")
+    crossed = {"left": str(sim.ports["right"]), "right": str(sim.ports["left"])}
+    with pytest.raises(SetupError, match="--port left=PATH"):
+        set_up(tmp_path / "a", sim, nobody(sim))
+    assert set_up(tmp_path / "b", sim, Person(sim, "so101-dual")).buses == crossed
+    assert set_up(tmp_path / "c", sim, nobody(sim), calibration=sim.calibration_path).buses == crossed
+    assert set_up(tmp_path / "d", sim, nobody(sim), buses={"left": crossed["left"]}).buses == crossed
+
+
+def test_cancelling_a_calibration_changes_neither_servos_nor_files_and_keeps_the_finished_arm(
+    start, tmp_path
+):
+    sim = start("so101-dual")
+    write_config(tmp_path, sim.ports, sim.calibration_path, robot="so101-dual")
+    files = [tmp_path / "robotd.toml", sim.calibration_path]
+    before = eeprom(sim), [path.read_bytes() for path in files]
+    quitter = Person(sim, "so101-dual", {"calibrate.sweep.right": KeyboardInterrupt})
+    with pytest.raises(KeyboardInterrupt):
+        set_up(tmp_path, sim, quitter, calibration="record")
+    assert (eeprom(sim), [path.read_bytes() for path in files]) == before
+    assert not any(packet["writes"] for packet in sim.wire_log())
+    assert not (tmp_path / "calibration.json").exists()
+
+    owner = Person(sim, "so101-dual", {"calibrate.sweep.right": [0.05, 0.6, 1.0]})
+    config = set_up(tmp_path, sim, owner)
+    assert "calibrate.middle.left" not in owner.asked
+    assert "hardly moved" in owner.transcript and "less than expected" in owner.transcript
+    assert config.grant.name == "ceiling"
+    for name, entry in json.loads(sim.calibration_path.read_text()).items():
+        new = config.calibration[name]
+        for end, tick in (("range_min", new.range_min), ("range_max", new.range_max)):
+            assert (
+                abs((tick + new.homing_offset - entry[end] - entry["homing_offset"] + 2048) % 4096 - 2048)
+                <= 2
+            )
+
+
+def test_numbering_resumes_and_catches_an_owners_slips(start, tmp_path):
+    sim = start("so101")
+    sim.inject("factory_reset")
+    sim.inject("connect", bus="main", motors=[])
+
+    def plug(*motors):
+        return lambda: sim.inject("connect", bus="main", motors=motors)
+
+    slips = [lambda: True, plug(), plug("shoulder_lift", "gripper"), plug("shoulder_lift")]
+    answers = {"robot": "so101", "wiring": "number", "number.shoulder_lift": slips}
+    first = Person(sim, "so101", answers | {"number.wrist_flex": KeyboardInterrupt})
+    with pytest.raises(KeyboardInterrupt):
+        set_up(tmp_path, sim, first)
+    for words in ("still the last servo", "No servo answers", "several servos with id 1"):
+        assert words in first.transcript
+
+    second = Person(sim, "so101", {"number.gripper": [plug("elbow_flex"), plug("gripper")]})
+    set_up(tmp_path, sim, second)
+    assert second.asked[:2] == ["resume", "number.wrist_flex"] and "number.used" in second.asked
+    assert [held[5] for held in eeprom(sim).values()] == [1, 2, 3, 4, 5, 6]
+    (saved,) = (tmp_path / "servo-backups").iterdir()
+    assert {registers[5] for registers in json.loads(saved.read_text())["servos"].values()} == {1}
+
+
+def test_a_file_that_does_not_fit_is_refused_and_nothing_is_written(start, tmp_path):
+    sim = start("so101")
+    good = json.loads(sim.calibration_path.read_text())
+    elbow, pan = good["elbow_flex"], good["shoulder_pan"]
+    for words, content in (
+        ("0/4095 seam", good | {"elbow_flex": elbow | {"range_min": 0, "range_max": 4095}}),
+        (
+            "outside its own range",
+            good | {"elbow_flex": elbow | {"homing_offset": elbow["homing_offset"] - 300}},
+        ),
+        ("may be stale", good | {"shoulder_pan": pan | {"homing_offset": pan["homing_offset"] + 9}}),
+        ("old format", {"motor_names": list(good)}),
+    ):
+        (tmp_path / "theirs.json").write_text(json.dumps(content))
+        with pytest.raises(SetupError, match=words):
+            set_up(tmp_path, sim, nobody(sim), calibration=tmp_path / "theirs.json")
+    assert not any(packet["writes"] for packet in sim.wire_log())
+    assert not (tmp_path / "robotd.toml").exists()
+
+
+def test_a_held_arm_is_not_dropped_unasked(start, tmp_path):
+    sim = start("so101")
+    sim.inject("write_register", motor="shoulder_lift", address=40, value=1)
+    with pytest.raises(SetupError, match="--release"):
+        set_up(tmp_path, sim, nobody(sim))
+    assert sim.truth()["servos"]["shoulder_lift"]["torque_on"]
+    set_up(tmp_path, sim, nobody(sim), release=True)
+    assert not sim.truth()["servos"]["shoulder_lift"]["torque_on"]
+
+
+def test_a_failed_save_is_rolled_back_and_a_backup_restores(start, tmp_path):
+    sim = start("so101")
+    sim.inject("save_register", address=21, value=16)
+    before = eeprom(sim)
+    (tmp_path / "calibration.json").mkdir()
+    with pytest.raises(SetupError, match="put back as they were"):
+        set_up(tmp_path, sim, Person(sim, "so101"), calibration="record")
+    assert eeprom(sim) == before
+
+    (tmp_path / "calibration.json").rmdir()
+    set_up(tmp_path, sim, Person(sim, "so101"))
+    after, calibration = eeprom(sim), load_config(tmp_path / "robotd.toml").calibration
+    assert all(after[motor][21] == 32 for motor in before) and after["gripper"][31] != before["gripper"][31]
+    (first,) = (tmp_path / "servo-backups").iterdir()
+    flow.restore(Home(tmp_path / "robotd.toml"), nobody(sim), first, release=False)
+    assert eeprom(sim) == before
+    flow.restore(Home(tmp_path / "robotd.toml"), nobody(sim), max(first.parent.iterdir()), release=False)
+    assert (eeprom(sim), load_config(tmp_path / "robotd.toml").calibration) == (after, calibration)
+
+
+def test_an_installed_robot_gets_files_that_its_service_can_read(start, tmp_path, monkeypatch):
+    sim, data, calls = start("so101"), tmp_path / "data", tmp_path / "calls"
+    data.mkdir()
+    (tmp_path / "etc").mkdir()
+    (folder := home.INSTALLED_CONFIG.parent).symlink_to(data)
+    (tmp_path / "systemctl").write_text(f'#!/bin/sh\necho "$@" >> {calls}\n')
+    (tmp_path / "systemctl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
+    monkeypatch.setattr(home, "SERVICE_USER", user.pw_name)
+    monkeypatch.setattr(flow, "INSTALLED_STATE", tmp_path / "var")
+    umask = os.umask(0o077)
+    try:
+        config = set_up(folder, sim, nobody(sim), network=None)
+    finally:
+        os.umask(umask)
+    assert folder.is_symlink() and config.state_dir == str(tmp_path / "var")
+    key = (data / "tls.key").stat()
+    assert (key.st_uid, key.st_mode & 0o777) == (user.pw_uid, 0o600)
+    assert [path.name for path in data.rglob("*") if not path.stat().st_mode & 0o004] == ["tls.key"]
+    assert calls.read_text() == "restart robotd.service\n"
+    set_up(folder, sim, nobody(sim), network=None)
+    assert calls.read_text().split()[2::2] == ["is-active", "stop", "start", "restart"]
+
+
+def test_adapters_get_names_that_survive_a_reboot(start, tmp_path):
+    one, two = (port.resolve() for port in start().ports.values())
+    links = {
+        "by-id/usb-1a86_USB_Single_Serial_58FA083324-if00": one,
+        "by-id/usb-1a86_USB_Serial-if00-port0": two,
+        "by-path/platform-usb-0:1.1:1.0": one,
+        "by-path/platform-usb-0:1.2:1.0-port0": two,
+        "by-path/unplugged": tmp_path / "gone",
+    }
+    for name, device in links.items():
+        (tmp_path / "serial" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "serial" / name).symlink_to(device)
+    names = [str(tmp_path / "serial" / name) for name in links]
+    assert find_adapters(tmp_path / "serial") == [names[0], names[3]]
+    assert stable_name(str(two), tmp_path / "serial") == names[3]
+    assert find_adapters(tmp_path / "nowhere") == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '# mine\nrobot = "so101"\n[body]\nsigns = { wrist_roll = -1 }\n',
+        '\ufeff# mine\r\nrobot = "so101"\r\nbody.signs.wrist_roll = -1\r\n',
+        '# mine\nrobot = "so101"\n[body.signs]\nwrist_roll = -1\n[floors]\n',
+        '{"robot": "so101", "body": {"signs": {"wrist_roll": -1}}}',
+    ],
+)
+def test_a_correction_keeps_what_the_owner_wrote(tmp_path, text):
+    (path := tmp_path / "robotd.conf").write_text(text)
+    config_file.change(Home(path), {("body", "signs", "elbow_flex"): -1, ("rate_hz",): 75})
+    changed = config_file.read(path)
+    assert (changed["rate_hz"], changed["body"]) == (75, {"signs": {"wrist_roll": -1, "elbow_flex": -1}})
+    assert ("# mine" in path.read_text()) == ("# mine" in text)
