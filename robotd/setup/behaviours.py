@@ -46,12 +46,13 @@ def _effort(bench: Bench, report: Report, jaw: Motor) -> None:
     bench.send(jaw, bench.leap(jaw, goal := bench.inward(jaw, _STEP_TICKS), 0))
     time.sleep(0.3)
     seen = bench.settle(jaw)
-    capped = abs(seen.position - start) <= 10 and seen.load <= 10
+    moved = abs(seen.position - start)
+    capped = moved <= 10 and seen.load <= 10
     report.add(
         "torque_limit",
         "ok" if capped else "fail",
-        f"With a torque limit of 0 the duty was {seen.load / 10:g}%, and the jaw moved {abs(seen.position - start)} "
-        f"ticks.{'' if capped else ' Every force limit depends on that register.'}",
+        f"With a torque limit of 0 the duty was {seen.load / 10:g}%, and the jaw moved {moved} ticks."
+        + " Every force limit depends on that register." * (not capped),
     )
     if abs(seen.target - goal) <= 5:
         report.add("target_register", "ok", "Register 67 shows the goal in use.")
@@ -138,7 +139,7 @@ def _races(bench: Bench, report: Report, jaw: Motor) -> None:
             "A write straight after a goal did not cancel it. robotd leaves a gap anyway.",
         )
     lost = _cancelled(bench, jaw, WRITE_GAP_S)
-    detail = f"A write {WRITE_GAP_S * 1000:g} ms after a goal, which is robotd's gap, cancelled {lost} of {_RACES}."
+    detail = f"A write {WRITE_GAP_S * 1000:g} ms after a goal, as robotd's are, cancelled {lost} of {_RACES}."
     # A computer that is held up sends two packets as one, so a single loss proves nothing.
     report.add(
         "write_gap", "fail" if lost > 1 else "ok", detail + " A stop could be lost that way." * (lost > 1)

@@ -8,7 +8,7 @@ from typing import Self
 
 import msgspec
 
-from firmware_limits.floors import Floors
+from firmware_limits.floors import MAX_LEAD_TICKS, Floors
 from firmware_limits.gate import Axis, Command
 from firmware_limits.latch import Latch
 from firmware_limits.profile import acceleration_register, profile
@@ -52,7 +52,7 @@ class Bench:
         self.wheels = [self.robot.motors[name] for name in self.robot.wheels]
 
     def __enter__(self) -> Self:
-        """Raises SetupError, having written nothing, unless these are the calibrated servos and all is well."""
+        """Raises SetupError, having written nothing, unless these are the calibrated servos, and sound."""
         config = self.config
         tables = {motor: self.chains[motor.bus].table(motor.id) for motor in config.description.motors}
         findings = stale_calibration(
@@ -84,8 +84,8 @@ class Bench:
             ports = {bus: chain.fd for bus, chain in self.chains.items()}
             if unconfirmed := halt.halt(halt.open_buses(ports, servos), servos):
                 raise SetupError(
-                    f"Not confirmed at rest: {', '.join(unconfirmed)}. If anything moves, cut the servos' power. "
-                    "Then run `robotd doctor`."
+                    f"Not confirmed at rest: {', '.join(unconfirmed)}. If anything moves, cut the "
+                    "servos' power. Then run `robotd doctor`."
                 )
 
     def look(self, motor: Motor) -> Feedback:
@@ -134,7 +134,11 @@ class Bench:
         """Give torque where it stands. Returns whether the goal alone did so."""
         chain, axis = self.chains[motor.bus], self.axes[motor]
         self.prepare(motor)
-        if self.look(motor).torque and motor.role != "wheel":
+        if (seen := self.look(motor)).torque and motor.role != "wheel":
+            axis.goal, axis.effort, axis.step = seen.goal, seen.effort, 0
+            if abs(seen.goal - axis.position) > MAX_LEAD_TICKS:  # a dead value, which no move may start from
+                axis.goal = axis.position
+                self.send(motor, self.gate.hold(axis, 0))
             return True
         chain.tell(motor.id, packets.RESET_TURNS)
         first = self.gate.brake(axis, len(self.wheels)) if motor.role == "wheel" else self.gate.energise(axis)
@@ -197,7 +201,7 @@ class Bench:
     def spin(
         self, wheel: Motor, speed: float, for_s: float, meanwhile: Callable[[], object] | None = None
     ) -> int:
-        """Turn one wheel, do `meanwhile` with it still turning, and stop it. Returns how many ticks it went."""
+        """Turn one wheel, do `meanwhile` with it still turning, and stop it. Returns the ticks it went."""
         axis, travel = self.axes[wheel], 0
         speeds = [speed * (each == wheel) for each in self.wheels]
         # The other wheels are sent nothing, so they stand in as ready and still.

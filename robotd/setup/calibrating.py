@@ -123,7 +123,7 @@ class Sweep:
         return self.start + self.low < 0 or self.start + self.high > MAX_TICK
 
     def ends(self, motor: Motor) -> tuple[int, int]:
-        """A range's middle is its zero. A head's stops are lopsided, so its range is cut to keep zero level."""
+        """A range's middle is its zero. A head's stops are lopsided, so it is cut to keep zero level."""
         reach = min(-self.low, self.high)
         return (-reach, reach) if motor.role == "head" else (self.low, self.high)
 
@@ -161,7 +161,7 @@ def record(owner: Owner, robot: Description, chains: Mapping[str, Chain], part: 
     else:
         name = f"the {part} arm" if len(robot.arms) > 1 else "the arm"
         pose = (
-            f"Hold {name} in an L: pointing straight ahead, the upper arm upright, the forearm and hand level. "
+            f"Hold {name} in an L: pointing straight ahead, upper arm upright, forearm and hand level. "
             "Turn the wrist so that the moving jaw is on top, and half open it."
         )
     owner.wait(f"calibrate.middle.{part}", pose)
@@ -211,8 +211,8 @@ def _good_enough(owner: Owner, sweeps: Mapping[Motor, Sweep]) -> bool:
         most = sweep.needed / _SWEPT_SHARE * _IMPOSSIBLE_SHARE if motor.role != "head" else 3900
         if sweep.high - sweep.low > most:
             raise SetupError(
-                f"{motor.name} turned {(sweep.high - sweep.low) / TICKS_PER_DEGREE:.0f} degrees, which that joint "
-                "cannot. Check that its horn is screwed on and that it has the right id, and run this again."
+                f"{motor.name} turned {(sweep.high - sweep.low) / TICKS_PER_DEGREE:.0f} degrees, which "
+                "that joint cannot. Check that its horn is screwed on and that it has the right id."
             )
     if still := [motor.name for motor, sweep in sweeps.items() if sweep.span(motor) < _LEAST_TICKS]:
         owner.say(f"{', '.join(still)} hardly moved, or not to both sides. Carry on.", "warn")

@@ -39,14 +39,11 @@ rate_hz = 100
 # Anyone who can reach it can stop the robot. Moving it takes a token.
 listen = ""
 
-# The adapter of each chain of servos, by a name that survives a reboot.
-[buses]
+[buses]  # The adapter of each chain of servos, by a name that survives a reboot.
 
-# Where this kit differs from the drawings, in metres. `robotd commission` adds the motors' signs.
-[body]
+[floors]  # Limits tighter than robotd's own, such as max_joint_speed_dps = 60. None can be loosened.
 
-# Limits tighter than robotd's own, such as max_joint_speed_dps = 60. None can be loosened.
-[floors]
+[body]  # Where this kit differs from the drawings, in metres. `robotd commission` adds the motors' signs.
 """
 
 _CAUTIOUS_HEAD = """\
@@ -103,7 +100,7 @@ def _table(parent: MutableMapping[str, Any], name: str) -> MutableMapping[str, A
 
 
 def grant_text(name: str, robot: Description) -> str:
-    """A ready grant without the limbs that this robot lacks. The cautious one is tabletop, and a slow base."""
+    """A ready grant without the limbs that this robot lacks. Cautious is tabletop, and a slow base."""
     text = (READY_FOLDER / f"{'tabletop' if name == CAUTIOUS else name}.toml").read_text()
     if name == CAUTIOUS:
         text = _CAUTIOUS_HEAD + text[text.index("version") :] + _CAUTIOUS_BASE

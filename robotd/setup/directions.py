@@ -83,11 +83,11 @@ def check_joint(bench: Bench, owner: Owner, report: Report, motor: Motor, fixes:
             answer = _ask(owner, bench.config.description, motor)
         else:
             options = {"again": "try again: I have freed it", "other": "give up on this joint"}
-            question = f"{motor.name} moved only {abs(went) / TICKS_PER_DEGREE:.0f} degrees. Is something in its way?"
+            question = f"{motor.name} moved only {abs(went) / TICKS_PER_DEGREE:.0f} degrees. Is it blocked?"
             answer = owner.choose(f"blocked.{motor.name}", question, options)
         bench.move(motor, start, effort)
     if answer == "other":
-        detail = f"{motor.name} did not move as asked. Check its horn, and that the servo with id {motor.id} is there."
+        detail = f"{motor.name} did not move as asked. Check its horn, and that it has id {motor.id}."
         report.add(f"direction.{motor.name}", "fail", detail)
         return
     sign = 1 if (answer == "+") == (went > 0) else -1
@@ -116,7 +116,7 @@ def check_wheels(bench: Bench, owner: Owner, report: Report, fixes: Corrections)
         if turned and answer != "other" and went > 0:
             seen[wheel] = (turned, 1 if answer == "+" else -1)
         else:
-            detail = f"The wheel with id {wheel.id} did not turn as asked. Check its hub, and that nothing holds it."
+            detail = f"The wheel with id {wheel.id} did not turn as asked. Check that it is free."
             report.add(f"direction.{wheel.name}", "fail", detail)
     _judge_wheels(report, seen, len(bench.wheels), fixes)
 

@@ -119,7 +119,7 @@ def _calibration_findings(
         for path in paths.values():
             if path.name == "None.json":
                 cause = (
-                    f"The calibration is {path}. LeRobot uses that name for every robot of a kind that has no "
+                    f"The calibration is {path}. LeRobot uses that name for any robot that has no "
                     "id, so calibrating another overwrites it."
                 )
                 findings.append(

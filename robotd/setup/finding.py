@@ -118,7 +118,7 @@ class Wirer:
         if not motors:
             return
         self._owner.say(
-            "\nEach servo gets its id alone: one cable from an adapter to it, and none leading on. Any adapter "
+            "\nEach servo gets its id alone: one cable from an adapter, and none leading on. Any adapter "
             "will do. Leave the USB cables in. Ctrl-C keeps what is done, and the next run carries on."
         )
         for index, motor in enumerate(motors, 1):

@@ -1,18 +1,52 @@
 """Writing a calibration and the floors into the servos' EEPROM: all of them, or none."""
 
 import contextlib
+import json
 from collections.abc import Callable, Mapping
+
+import msgspec
 
 from firmware_limits.floors import Floors
 from firmware_limits.gate import JAW_LEVER_M
 from firmware_limits.profile import profile
 from robotd.body.calibration import MotorCalibration
-from robotd.body.description import Motor
+from robotd.body.description import Description, Motor
 from robotd.bus import packets, registers
 from robotd.errors import SetupError
 from robotd.setup.backup import put_back
 from robotd.setup.chain import Chain, Table
-from robotd.setup.owner import uninterrupted
+from robotd.setup.home import Home
+from robotd.setup.owner import Owner, uninterrupted
+from robotd.setup.session import CALIBRATION
+
+
+def go_limp(owner: Owner, chains: Mapping[str, Chain], tables: Mapping[Motor, Table], allowed: bool) -> None:
+    holding = [motor for motor, table in tables.items() if table.feedback.torque]
+    for motor in holding:
+        if motor.role == "wheel":
+            chains[motor.bus].release(motor.id)
+    if not allowed and any(motor.role != "wheel" for motor in holding):
+        if not owner.attended:
+            raise SetupError(
+                "The servos hold the arms up, and must go limp. Rest the arms, and add --release."
+            )
+        owner.wait(
+            "release", "The servos must go limp now. Support the arms, and take what the grippers hold."
+        )
+    for motor in holding:
+        chains[motor.bus].release(motor.id)
+
+
+def read_all(robot: Description, chains: Mapping[str, Chain]) -> dict[Motor, Table]:
+    return {motor: chains[motor.bus].table(motor.id) for motor in robot.motors}
+
+
+def write_calibration(home: Home, calibration: Mapping[str, MotorCalibration]) -> None:
+    path, text = home.folder / CALIBRATION, json.dumps(msgspec.to_builtins(calibration), indent=4) + "\n"
+    with contextlib.suppress(OSError):
+        if path.is_file() and (old := path.read_text(errors="replace")) != text:
+            home.write(path.with_name(f"{CALIBRATION}.bak"), old)
+    home.write(path, text)
 
 
 def _values(motor: Motor, table: Table, entry: MotorCalibration | None, floors: Floors) -> dict[int, bytes]:

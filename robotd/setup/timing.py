@@ -37,8 +37,8 @@ def measure_buses(bench: Bench, report: Report) -> int:
     lost = 1 - answers / (_ROUNDS * sum(len(bus.ids) for bus in buses))
     median_s, p90_s, p99_s = (_quantile(times_s, share) for share in (0.5, 0.9, 0.99))
     detail = (
-        f"A tick's reads take {median_s * 1000:.1f} ms (median), {p90_s * 1000:.1f} (90%) and {p99_s * 1000:.1f} "
-        f"(99%), over {_ROUNDS} ticks. {lost:.1%} of replies were lost."
+        f"A tick's reads take {median_s * 1000:.1f} ms (median), {p90_s * 1000:.1f} (90%) and "
+        f"{p99_s * 1000:.1f} (99%), over {_ROUNDS} ticks. {lost:.1%} of replies were lost."
     )
     advice = ""
     if audits < _ROUNDS / 2 or median_s + _WORK_S > 1 / RATES_HZ[-1]:

@@ -1,4 +1,4 @@
-"""A real daemon of commissioning's own: on loopback, with a throwaway state and a grant to creep and no more."""
+"""A real daemon of commissioning's own: on loopback, with a throwaway state and a grant only to creep."""
 
 import contextlib
 import ctypes
@@ -51,14 +51,16 @@ class Trial:
 
     def __exit__(self, *_: object) -> None:
         with uninterrupted(), self._scratch:
+            self.client.close()
             if self._process:
                 self._process.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(10)
                 if self._process.returncode != 0:
                     self.kill()
-                    self.halt()
-            self.client.close()
+                    confirmed, lines = self.halt()
+                    if not confirmed:
+                        raise SetupError(" ".join(lines))
 
     def _write(self, port: int) -> None:
         config, robot = self.config, self.document["robot"]

@@ -2,9 +2,11 @@
 
 import math
 import threading
+import time
 
-from robotd.setup.flow import Setup, Wishes
+from robotd.setup.flow import Setup
 from robotd.setup.home import Home
+from robotd.setup.session import Wishes
 from sim.layouts import LAYOUTS
 
 # What a person says when a joint's true angle has grown, and when it has shrunk.
@@ -132,6 +134,7 @@ class Person:
             turned = self.sim.truth()["joints_deg"][motor] - self._angles[motor]
             return next(words for end, words in WORDS.items() if motor.endswith(end))[turned < 0]
         if key == "stops.seen":
+            time.sleep(0.3)
             return "no" if any(abs(mps) > 0.001 for mps in self.sim.truth()["wheels_mps"].values()) else "yes"
         return None
 

@@ -67,6 +67,7 @@ def test_wheels_with_each_others_ids_are_renumbered(start, tmp_path):
 def test_a_joint_that_is_held_fails_having_pushed_only_weakly(start, tmp_path):
     sim = start("so101")
     sim.inject("block", motor="shoulder_pan")
+    sim.inject("write_register", motor="shoulder_lift", address=40, value=1)  # holding, with a dead goal of 0
     home, before = configured(sim, tmp_path, "so101"), sim.truth()["joints_deg"]
     owner = Person(
         sim, "so101", {"blocked.shoulder_pan": "other", "direction.shoulder_lift": KeyboardInterrupt}
@@ -80,7 +81,8 @@ def test_a_joint_that_is_held_fails_having_pushed_only_weakly(start, tmp_path):
     assert not any(truth["joints_dps"].values()) and abs(truth["servos"]["shoulder_pan"]["duty"]) < 0.05
     assert all(abs(truth["joints_deg"][name] - angle) < 15 for name, angle in before.items())
     goals = [w["registers"] for packet in sim.wire_log() for w in packet["writes"] if 42 in w["registers"]]
-    assert goals and all(0 < written[46] <= 350 and written[48] <= JOINT_EFFORT for written in goals)
+    assert min(written[42] for written in goals) > 100
+    assert all(0 < written[46] <= 350 and written[48] <= JOINT_EFFORT for written in goals)
 
 
 def test_an_error_while_a_wheel_turns_leaves_it_still(start, tmp_path):

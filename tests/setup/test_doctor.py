@@ -42,22 +42,54 @@ def configured(sim, folder, robot="xlerobot"):
 
 WIRE_FAULTS = [
     ("bus.unpowered", "left bus", [("supply", {"volts": 0, "bus": "left"})]),
-    ("bus.baud", "id 3 set to 115200", [("save_register", {"motor": "left_arm_elbow_flex", "address": 6, "value": 4})]),
-    ("bus.baud", "ids 1, 2, 3, 4, 5, 6, 9, 10 set to 250000", [("save_register", {"address": 6, "value": 2})]),
+    (
+        "bus.baud",
+        "id 3 set to 115200",
+        [("save_register", {"motor": "left_arm_elbow_flex", "address": 6, "value": 4})],
+    ),
+    (
+        "bus.baud",
+        "ids 1, 2, 3, 4, 5, 6, 9, 10 set to 250000",
+        [("save_register", {"address": 6, "value": 2})],
+    ),
     ("bus.duplicate_id", "id 1 on the left", [("factory_reset", {"motor": "left_arm_wrist_flex"})]),
-    ("bus.duplicate_id", "Nothing has id 8", [("save_register", {"motor": "head_motor_2", "address": 5, "value": 7})]),
-    ("bus.chain_broken", "right bus is broken after id 4", [("break_chain", {"bus": "right", "after_id": 4})]),
+    (
+        "bus.duplicate_id",
+        "Nothing has id 8",
+        [("save_register", {"motor": "head_motor_2", "address": 5, "value": 7})],
+    ),
+    (
+        "bus.chain_broken",
+        "right bus is broken after id 4",
+        [("break_chain", {"bus": "right", "after_id": 4})],
+    ),
     ("bus.swapped", "swapped", [("swap_cables", {})]),
     ("servo.absent", "left_arm_elbow_flex (id 3", [("mute", {"motor": "left_arm_elbow_flex"})]),
-    ("servo.faulted", "is there, but reports a fault: overload", [("fault_bits", {"motor": "head_motor_2", "bits": 32})]),
+    (
+        "servo.faulted",
+        "is there, but reports a fault: overload",
+        [("fault_bits", {"motor": "head_motor_2", "bits": 32})],
+    ),
     ("servo.voltage", "7.4 V, and must be 9 to 13 V", [("supply", {"volts": 7.4})]),
     ("servo.voltage", "Switch it off now", [("supply", {"volts": 19, "bus": "right"})]),
     ("servo.hot", "head_motor_1", [("temperature", {"motor": "head_motor_1", "celsius": 80})]),
-    ("servo.firmware", "3.9 in head_motor_1", [("save_register", {"motor": "head_motor_1", "address": 1, "value": 9})]),
-    ("servo.multi_turn", "head_motor_2", [("save_register", {"motor": "head_motor_2", "address": 18, "value": 28})]),
-    ("calibration.stale", "head_motor_2", [("save_register", {"motor": "head_motor_2", "address": 31, "value": 5})]),
+    (
+        "servo.firmware",
+        "3.9 in head_motor_1",
+        [("save_register", {"motor": "head_motor_1", "address": 1, "value": 9})],
+    ),
+    (
+        "servo.multi_turn",
+        "head_motor_2",
+        [("save_register", {"motor": "head_motor_2", "address": 18, "value": 28})],
+    ),
+    (
+        "calibration.stale",
+        "head_motor_2",
+        [("save_register", {"motor": "head_motor_2", "address": 31, "value": 5})],
+    ),
     ("port.missing", "/left is not there", [("unplug", {"bus": "left"})]),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(

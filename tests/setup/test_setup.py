@@ -10,10 +10,11 @@ from robotd.authority.grant import load_grant
 from robotd.body.description import BUILT_IN, load_description
 from robotd.config import load_config
 from robotd.errors import SetupError
-from robotd.setup import config_file, flow, home
+from robotd.setup import config_file, configuring, home
 from robotd.setup.adapters import find_adapters, stable_name
 from robotd.setup.home import Home
 from robotd.setup.owner import Unattended
+from robotd.setup.restore import restore
 from sim.harness.files import write_config
 from tests.setup.person import Person, eeprom, set_up
 
@@ -153,9 +154,9 @@ def test_a_failed_save_is_rolled_back_and_a_backup_restores(start, tmp_path):
     after, calibration = eeprom(sim), load_config(tmp_path / "robotd.toml").calibration
     assert all(after[motor][21] == 32 for motor in before) and after["gripper"][31] != before["gripper"][31]
     (first,) = (tmp_path / "servo-backups").iterdir()
-    flow.restore(Home(tmp_path / "robotd.toml"), nobody(sim), first, release=False)
+    restore(Home(tmp_path / "robotd.toml"), nobody(sim), first, release=False)
     assert eeprom(sim) == before
-    flow.restore(Home(tmp_path / "robotd.toml"), nobody(sim), max(first.parent.iterdir()), release=False)
+    restore(Home(tmp_path / "robotd.toml"), nobody(sim), max(first.parent.iterdir()), release=False)
     assert (eeprom(sim), load_config(tmp_path / "robotd.toml").calibration) == (after, calibration)
 
 
@@ -169,7 +170,7 @@ def test_an_installed_robot_gets_files_that_its_service_can_read(start, tmp_path
     monkeypatch.setenv("PATH", str(tmp_path))
     user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
     monkeypatch.setattr(home, "SERVICE_USER", user.pw_name)
-    monkeypatch.setattr(flow, "INSTALLED_STATE", tmp_path / "var")
+    monkeypatch.setattr(configuring, "INSTALLED_STATE", tmp_path / "var")
     umask = os.umask(0o077)
     try:
         config = set_up(folder, sim, nobody(sim), network=None)

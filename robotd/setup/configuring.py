@@ -1,0 +1,97 @@
+"""The questions whose answers go into the config. A second run changes only what it must, or is told to."""
+
+from collections.abc import Mapping
+
+from robotd.authority import tls
+from robotd.body.description import BUILT_IN, Description
+from robotd.config import Config, load_config
+from robotd.setup import config_file
+from robotd.setup.home import INSTALLED_STATE
+from robotd.setup.owner import uninterrupted
+from robotd.setup.session import CALIBRATION, Session
+
+CERTIFICATE, KEY = "tls.crt", "tls.key"
+NETWORKS = {
+    "tls": "from the local network, encrypted. Browsers warn once about the robot's own certificate",
+    "http": "from the local network, unencrypted: anyone on it can copy a token as it passes",
+    "local": "from this computer only",
+}
+_PORT = 8900
+
+
+class Configurer:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def configure(self, name: str, robot: Description, buses: Mapping[str, str]) -> Config:
+        home, owner, before = self._session.home, self._session.owner, self._session.before
+        owner.step("4 of 5: Config")
+        changes: dict[tuple[str, ...], object] = {("robot",): name, ("calibration",): CALIBRATION}
+        if before and before.get("robot") != name:
+            changes |= {("buses",): None, ("body",): None, ("start_pose",): None}
+        changes |= {("buses", bus): path for bus, path in buses.items()}
+        if not before:
+            changes["state_dir",] = str(INSTALLED_STATE) if home.installed else "state"
+        changes |= self._body(name, robot) | self._network() | self._grant(robot)
+        with uninterrupted():
+            config_file.change(home, changes)
+        config = load_config(home.config)
+        owner.say(f"Wrote {home.config}", "ok")
+        for warning in config.warnings:
+            owner.say(warning, "warn")
+        return config
+
+    def _body(self, name: str, robot: Description) -> dict[tuple[str, ...], object]:
+        changes: dict[tuple[str, ...], object] = {}
+        new = self._session.before.get("robot") != name
+        if new and name in BUILT_IN and name.startswith("xlerobot"):
+            options = {"front": "6 cm ahead of the cart's centre", "rear": "13 cm behind it"}
+            changes["body", "mount"] = self._session.owner.choose(
+                "mount", "Where are the arms' bases?", options, "front"
+            )
+        if self._session.wishes.track_m:
+            changes["body", "track_m"] = self._session.wishes.track_m
+        elif new and robot.base and robot.base.kind == "differential":
+            question = (
+                "How many centimetres is it from the middle of one tyre to the other's? Turns depend on it."
+            )
+            track_cm = self._session.owner.number(
+                "track", question, 10, 100, round(robot.base.track_m * 100, 1)
+            )
+            changes["body", "track_m"] = round(track_cm / 100, 4)
+        return changes
+
+    def _network(self) -> dict[tuple[str, ...], object]:
+        home, before = self._session.home, self._session.before
+        if "listen" in before and not self._session.wishes.network:
+            return {}
+        network = self._session.wishes.network or self._session.owner.choose(
+            "network", "Who may reach robotd?", NETWORKS, "tls"
+        )
+        port = str(before.get("listen", _PORT)).rpartition(":")[2]
+        changes: dict[tuple[str, ...], object] = {
+            ("listen",): f"{'127.0.0.1' if network == 'local' else '0.0.0.0'}:{port}"
+        }
+        if network != "tls":
+            return changes | {("tls_certificate",): None, ("tls_key",): None}
+        if "tls_key" in before:
+            return changes
+        certificate, key = home.folder / CERTIFICATE, home.folder / KEY
+        if not (certificate.exists() and key.exists()):  # a pair that clients may have pinned is kept
+            tls.make_certificate(certificate, key, ["robot.local"], replace=True)
+        home.give_to_service(key)
+        return changes | {("tls_certificate",): CERTIFICATE, ("tls_key",): KEY}
+
+    def _grant(self, robot: Description) -> dict[tuple[str, ...], object]:
+        if "grant" in self._session.before and not self._session.wishes.grant:
+            return {}
+        name = self._session.wishes.grant or config_file.CAUTIOUS
+        path = self._session.home.folder / f"{name}.toml"
+        if path.exists():
+            self._session.owner.say(
+                f"The ceiling is {path}, which was there already and is unchanged.", "note"
+            )
+        else:
+            self._session.home.write(path, config_file.grant_text(name, robot))
+            self._session.owner.say(f"The ceiling, which nobody can exceed, is {path}", "ok")
+        return {("grant",): path.name}

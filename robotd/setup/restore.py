@@ -1,0 +1,44 @@
+"""`robotd setup --restore`."""
+
+import contextlib
+from pathlib import Path
+
+from robotd.config import load_config, load_wiring
+from robotd.errors import SetupError
+from robotd.setup import backup, config_file
+from robotd.setup.chain import Chain
+from robotd.setup.home import Home
+from robotd.setup.owner import Owner, uninterrupted
+from robotd.setup.saving import go_limp, read_all, write_calibration
+from robotd.setup.session import CALIBRATION
+
+
+def restore(home: Home, owner: Owner, path: Path, release: bool) -> None:
+    """Put a backup's settings back into the servos, which keep their ids."""
+    saved = backup.load(path)
+    robot, buses = load_wiring(home.config)
+    backup.check(saved, robot, path)
+    home.require_writable()
+    with home.service_paused(owner), contextlib.ExitStack() as stack:
+        chains = {bus: stack.enter_context(Chain(device, bus)) for bus, device in buses.items()}
+        tables = read_all(robot, chains)
+        go_limp(owner, chains, tables, release)
+        now = None
+        with contextlib.suppress(SetupError):
+            now = load_config(home.config).calibration
+        undo = backup.add(home, backup.new_name(home), {m.name: table for m, table in tables.items()}, now)
+        owner.say(f"Their present settings are backed up in {undo}", "ok")
+        with uninterrupted():
+            for motor in robot.motors:
+                if motor.name in saved.servos:
+                    backup.put_back(chains[motor.bus], motor, bytes(saved.servos[motor.name]))
+            if saved.calibration:
+                write_calibration(home, saved.calibration)
+                config_file.change(home, {("calibration",): CALIBRATION})
+    owner.say(
+        f"Restored {len(saved.servos)} servos{', and the calibration' * bool(saved.calibration)}.", "ok"
+    )
+    if not saved.calibration:
+        owner.say(
+            f"If that changed their offsets, robotd will not enable until `{home.command('setup')}`.", "note"
+        )

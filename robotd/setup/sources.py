@@ -1,0 +1,130 @@
+"""Choosing where the calibration comes from, and checking that it is this robot's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from robotd import files
+from robotd.body.description import Description, Motor
+from robotd.errors import SetupError
+from robotd.setup import calibrating
+from robotd.setup.calibrating import Calibration
+from robotd.setup.chain import Chain, Table
+from robotd.setup.owner import confirm
+from robotd.setup.saving import go_limp
+from robotd.setup.session import Session
+
+
+class Sources:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def obtain(
+        self, robot: Description, chains: Mapping[str, Chain], tables: Mapping[Motor, Table]
+    ) -> Calibration:
+        owner, wish = self._session.owner, self._session.wishes.calibration
+        held = calibrating.from_servos(robot, tables)
+        old = self._session.old_calibration(robot)
+        if (
+            held
+            and old
+            and not self._differing(robot, old, tables)
+            and not calibrating.seam_crossings(robot, old)
+        ):
+            held = old  # it may also say which grippers are mirrored
+        if wish == "servos" and not held:
+            raise SetupError("The servos hold no usable calibration. Name a file, or record one.")
+        if not (wish or held or owner.attended):
+            raise SetupError(
+                "The servos are not calibrated. Give --calibration FILE, or run this in a terminal."
+            )
+        while True:
+            options = (
+                {"servos": "keep the one that the servos hold, from LeRobot or an earlier set-up"}
+                if held
+                else {}
+            )
+            options |= {
+                "record": "move each joint by hand; about two minutes an arm",
+                "file": "import LeRobot's file",
+            }
+            default = "servos" if held and not self._session.progress.recorded else "record"
+            source = wish or owner.choose(
+                "calibration", "Where should the calibration come from?", options, default
+            )
+            if source == "servos" and held:
+                owner.say("Keeping the calibration that the servos hold.", "ok")
+                return held
+            if source == "record":
+                return self._record(robot, chains, tables)
+            try:
+                return self._import(
+                    robot, tables, self._ask_files(robot) if isinstance(source, str) else source
+                )
+            except SetupError as error:
+                if wish:
+                    raise
+                owner.say(str(error), "warn")
+
+    def _ask_files(self, robot: Description) -> Path | dict[str, Path]:
+        if found := calibrating.lerobot_files():
+            self._session.owner.say("LeRobot has these:\n" + "\n".join(f"  {path}" for path in found))
+        parts = list(calibrating.parts(robot))
+        question = "The file's path?" + " Leave it empty to give one file for each part." * (len(parts) > 1)
+        if (text := self._session.owner.text("calibration.file", question)) or len(parts) == 1:
+            return files.resolve(text, ".", "The path")
+        return {
+            part: files.resolve(
+                self._session.owner.text(f"calibration.file.{part}", f"The file for `{part}`?"),
+                ".",
+                "The path",
+            )
+            for part in parts
+        }
+
+    @staticmethod
+    def _differing(robot: Description, calibration: Calibration, tables: Mapping[Motor, Table]) -> list[str]:
+        joints = calibrating.joints(robot)
+        return [
+            motor.name for motor in joints if tables[motor].offset != calibration[motor.name].homing_offset
+        ]
+
+    def _import(
+        self, robot: Description, tables: Mapping[Motor, Table], source: Path | Mapping[str, Path]
+    ) -> Calibration:
+        calibration = calibrating.from_files(robot, source)
+        if outside := calibrating.misplaced(robot, calibration, tables):
+            raise SetupError(
+                f"By that file, {', '.join(outside)} would be outside its own range, so it is stale or "
+                "another robot's. Record a new one."
+            )
+        if differing := self._differing(robot, calibration, tables):
+            stale = (
+                f"That calibration's offsets are not the ones in {', '.join(differing)}, so it may be stale."
+            )
+            question = f"{stale} Write it into the servos all the same?"
+            if not confirm(self._session.owner, "calibration.overwrite", question, False):
+                raise SetupError(f"{stale} Use this robot's latest file, or record a new one.")
+        self._session.owner.say("The calibration is imported.", "ok")
+        return calibration
+
+    def _record(
+        self, robot: Description, chains: Mapping[str, Chain], tables: Mapping[Motor, Table]
+    ) -> Calibration:
+        owner, progress = self._session.owner, self._session.progress
+        if not owner.attended:
+            raise SetupError("Recording a calibration needs a person. Run this in a terminal, without --yes.")
+        go_limp(owner, chains, tables, self._session.wishes.release)
+        owner.say("Nothing is written to the servos until every part is done. Ctrl-C cancels.")
+        for part, motors in calibrating.parts(robot).items():
+            kept = all(
+                motor.name in progress.recorded
+                and progress.recorded_over.get(motor.name) == tables[motor].offset
+                for motor in motors
+            )
+            if not kept:
+                progress.recorded |= calibrating.record(owner, robot, chains, part)
+                progress.recorded_over |= {motor.name: tables[motor].offset for motor in motors}
+                self._session.remember()
+            owner.say(f"Recorded{' earlier' * kept}: {part if part == 'head' else f'{part} arm'}.", "ok")
+        found = progress.recorded | calibrating.wheel_entries(robot, tables)
+        return {motor.name: found[motor.name] for motor in robot.motors}
