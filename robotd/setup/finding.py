@@ -130,12 +130,15 @@ class Wirer:
             self._pending.remove(motor.name)
             self._remember()
         chains = [
-            " > ".join(
-                motor.name for motor in sorted(self._robot.motors, key=lambda m: m.id) if motor.bus == bus
-            )
+            [
+                f"  {motor.id:2}  {motor.name}"
+                for motor in sorted(self._robot.motors, key=lambda m: m.id)
+                if motor.bus == bus
+            ]
             for bus in self._robot.buses
         ]
-        self._owner.say("\n" + "\n\n".join(f"adapter > {chain}" for chain in chains))
+        for chain in chains:
+            self._owner.say("\n".join(["\nFrom an adapter, in this order:", *chain]))
         either = " Either adapter can take either chain." * (len(chains) == 2)
         self._owner.wait("chain", f"Now chain the servos as above, and switch their power on.{either}")
 

@@ -69,7 +69,7 @@ class Setup:
         chains = open_chains(owner, wishes.adapters, stack)
         surveys = {chain.path: survey(chain) for chain in chains}
         for path, found in surveys.items():
-            owner.say(f"{path}: {found}", "ok" if found.tables else "note")
+            owner.say(f"{path}: {found}", "ok" if found.tables and not found.crowded else "note")
         before = self._session.before.get("robot")
         name = wishes.robot or progress.robot
         name = name or finding.which_robot(owner, surveys, before if isinstance(before, str) else None)
