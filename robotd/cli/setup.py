@@ -1,5 +1,6 @@
 """`robotd setup`, `robotd commission` and `robotd doctor`. Their work is in `robotd.setup`, imported late."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Collection
@@ -74,6 +75,8 @@ def _interactively(work: Callable[[], int], interrupted: str) -> None:
         with orderly_exit():
             code = guarded(work)
     except KeyboardInterrupt:
+        with contextlib.suppress(OSError):
+            print(flush=True)
         complain(interrupted)
         code = _INTERRUPTED
     raise typer.Exit(code)

@@ -138,6 +138,7 @@ class Bench:
             axis.goal, axis.effort, axis.step = seen.goal, seen.effort, 0
             if abs(seen.goal - axis.position) > MAX_LEAD_TICKS:  # a dead value, which no move may start from
                 axis.goal = axis.position
+                self.gate.ease(axis, max(JOINT_EFFORT, seen.load + PROBE_EFFORT))
                 self.send(motor, self.gate.hold(axis, 0))
             return True
         chain.tell(motor.id, packets.RESET_TURNS)

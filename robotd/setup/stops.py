@@ -72,7 +72,7 @@ class Stops:
             _sender("control", signal.SIGSTOP),
         )
         self._try("gateway_killed", "The gateway dying", "gateway.died", _sender("gateway", signal.SIGKILL))
-        if "button" in str(trial.document.get("gpio", "")):
+        if "stop_button" in trial.document.get("gpio", {}):
             self._button()
         self._halt()
         if self._wheels and not confirm(
@@ -151,7 +151,7 @@ class Stops:
             if self._wheels:
                 trial.client.call("set_base_velocity", vx=_CREEP_MPS)
             time.sleep(0.05)
-        if state["cause"] and "button" in state["cause"]["code"]:
+        if state["cause"] and state["cause"]["code"] == "stop.button":
             trial.until("stop", lambda: self._at_rest(latched=True))
             self._report.add("stop.button", "ok", "The button stops the robot.")
         else:

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from robotd.setup import chain, home
+from robotd.setup import bench, chain, directions, finding, home, stops
 from sim.process import SimProcess
 
 
@@ -10,9 +10,24 @@ from sim.process import SimProcess
 def nothing_of_this_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(home, "INSTALLED_CONFIG", tmp_path / "etc" / "robotd" / "robotd.toml")
     monkeypatch.setenv("HF_LEROBOT_CALIBRATION", str(tmp_path / "lerobot"))
-    monkeypatch.setattr(chain, "_SAVE_S", 0)  # the emulator's EEPROM takes no time
     for name in ("ROBOTD_URL", "ROBOTD_TOKEN"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    """The emulator's EEPROM and power-up take no time, and its owner is quick to see."""
+    monkeypatch.setattr(chain, "_SAVE_S", 0)
+    monkeypatch.setattr(finding, "_BOOT_S", 0)
+    monkeypatch.setattr(bench, "_STILL_S", 0.06)
+    monkeypatch.setattr(directions, "_WHEEL_S", 0.5)
+    monkeypatch.setattr(stops, "_TIMING_S", 1.0)
+
+
+@pytest.fixture
+def brisk(monkeypatch):
+    """Joints move at the ordinary floor's speed, in tests that are not about their gentleness."""
+    monkeypatch.setitem(bench._GENTLE, "max_joint_speed_dps", 120.0)
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from tests.setup.person import Person, eeprom, set_up
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.usefixtures("brisk")
 def test_new_servos_a_mirrored_wheel_and_swapped_cables_end_in_a_robot_that_works(start, tmp_path):
     sim, home = start(), Home(tmp_path / "robot" / "robotd.toml")
     mirrored = ("base_right_wheel", "left_arm_elbow_flex", "head_motor_2", "right_arm_gripper")

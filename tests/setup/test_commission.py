@@ -23,6 +23,7 @@ def unusual(report):
     return {check.code: check.level for check in report.checks if check.level != "ok"}
 
 
+@pytest.mark.usefixtures("brisk")
 def test_servos_that_behave_the_other_way_are_noticed_and_pass(start, tmp_path):
     contrary = Variation(variant="7.4V", goal_turns_torque_on=False, torque_on_jumps=True, write_race=False)
     sim = start("so101", variation=contrary)
@@ -35,6 +36,7 @@ def test_servos_that_behave_the_other_way_are_noticed_and_pass(start, tmp_path):
     assert report.passed and "| 7.4 V |" in (tmp_path / "commission-report.md").read_text()
 
 
+@pytest.mark.usefixtures("brisk")
 def test_servos_that_robotd_cannot_rely_on_fail_before_any_arm_moves(start, tmp_path):
     sim = start("lekiwi")
     for quirk in ("slow_writes", "ignores_limits", "ignores_lock", "fast_wheels"):
@@ -114,6 +116,7 @@ def test_servos_that_are_not_the_calibrated_ones_are_not_moved(start, tmp_path):
     assert not any(packet["writes"] for packet in sim.wire_log())
 
 
+@pytest.mark.usefixtures("brisk")
 def test_a_grip_that_is_stronger_than_estimated_lowers_the_floor(start, tmp_path):
     sim = start("so101")
     home = configured(sim, tmp_path, "so101")

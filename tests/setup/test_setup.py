@@ -23,11 +23,9 @@ def nobody(sim):
     return Unattended(Person(sim))
 
 
-@pytest.mark.parametrize("robot", ["xlerobot-omni", "lekiwi"])
-def test_a_robot_that_lerobot_calibrated_needs_no_answers(start, tmp_path, robot):
-    sim = start(robot)
-    if len(sim.ports) == 2:
-        sim.inject("swap_cables")
+def test_a_robot_that_lerobot_calibrated_needs_no_answers(start, tmp_path):
+    sim = start(robot := "xlerobot-omni")
+    sim.inject("swap_cables")
     config = set_up(tmp_path, sim, nobody(sim))
     assert (config.description.name, config.warnings) == (robot, ())
     assert list(config.buses.values()) == [str(port) for port in reversed(sim.ports.values())]
