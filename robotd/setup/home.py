@@ -92,7 +92,10 @@ class Home:
         """The ports are the service's while it runs. It always comes back disabled or stopped."""
         running = os.path.lexists(self.config) and self.systemctl("is-active")
         if running:
-            question = "robotd is running, and has the ports. Stop it for now? The arms keep holding."
+            question = (
+                "robotd is running, and has the ports. Stop it for now? "
+                "The arms keep holding, unless a heartbeat relay cuts their power."
+            )
             if not confirm(owner, "service.stop", question, True):
                 raise SetupError("robotd has the ports, so nothing was done.")
             if not self.systemctl("stop"):
