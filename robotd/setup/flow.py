@@ -70,6 +70,9 @@ class Setup:
         surveys = {chain.path: survey(chain) for chain in chains}
         for path, found in surveys.items():
             owner.say(f"{path}: {found}", "ok" if found.tables and not found.crowded else "note")
+        if len(chains) < len(wishes.adapters) and not (wishes.robot or owner.attended):
+            # Half of a robot can look like the whole of a smaller one.
+            raise SetupError("An adapter cannot be opened; see above. Put that right, or add --robot.")
         before = self._session.before.get("robot")
         name = wishes.robot or progress.robot
         name = name or finding.which_robot(owner, surveys, before if isinstance(before, str) else None)

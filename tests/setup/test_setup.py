@@ -128,6 +128,13 @@ def test_a_file_that_does_not_fit_is_refused_and_nothing_is_written(start, tmp_p
     assert not (tmp_path / "robotd.toml").exists()
 
 
+def test_half_of_a_robot_is_not_taken_for_a_smaller_one(start, tmp_path):
+    sim = start("so101-dual")
+    sim.inject("unplug", bus="right")
+    with pytest.raises(SetupError, match="An adapter cannot be opened"):
+        set_up(tmp_path, sim, nobody(sim))
+
+
 def test_a_held_arm_is_not_dropped_unasked(start, tmp_path):
     sim = start("so101")
     sim.inject("write_register", motor="shoulder_lift", address=40, value=1)
