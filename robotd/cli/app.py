@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from robotd import __version__
-from robotd.cli import credentials, lending, local, remote, trail
+from robotd.cli import credentials, lending, local, remote, setup, trail
 from robotd.cli.grammar import AsJson, Config, ask, remotely
 from robotd.cli.output import BAD_SETUP, UsageError, complain, report_failure
 from robotd.cli.replay import replay
@@ -230,3 +230,6 @@ def demo(
 ) -> None:
     """Play a narrated scenario in the simulator."""
     raise typer.Exit(local.guarded(lambda: local.demonstrate(name)))
+
+
+setup.attach(app)
