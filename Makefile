@@ -63,6 +63,19 @@ schema: $(READY).schema
 package: $(READY).dev
 	$(BIN)/python -m campaigns.package
 
+.PHONY: deb image test-image
+
+deb: $(READY).image
+	PATH="$(CURDIR)/$(BIN):$$PATH" image-build/deb.sh
+
+image: deb
+	image-build/need.sh arch-test debian-archive-keyring dosfstools e2fsprogs genimage mmdebstrap mtools qemu-user-static zstd
+	image-build/image.sh
+
+test-image: $(READY).dev
+	image-build/need.sh e2fsprogs mtools openssh-client qemu-system-arm zstd
+	$(BIN)/pytest tests/image/test_*.py --timeout=3600 --exitfirst --verbose $(ARGS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("robotd needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }

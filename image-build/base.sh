@@ -4,9 +4,11 @@
 . "$(dirname "$0")/common.sh"
 
 # INITRD=No: the initramfs is made later, once its scripts are in place.
+# #clear: debconf would unpack every package an extra time, for questions that nobody is asked.
 INITRD=No mmdebstrap --mode=root --arch=arm64 --variant=apt --components='main non-free-firmware' \
     --include="$(grep '^[a-z]' "$HERE/packages.txt" | paste -sd,)" \
     --aptopt='APT::Solver::Strict-Pinning "false"' \
+    --aptopt='#clear DPkg::Pre-Install-Pkgs' \
     --dpkgopt='path-exclude=/usr/share/man/*' \
     --dpkgopt='path-exclude=/usr/share/locale/*' \
     --dpkgopt='path-exclude=/usr/share/doc/*' \

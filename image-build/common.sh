@@ -9,6 +9,8 @@ REPO=$(dirname "$HERE")
 OUT=$(realpath -m "${OUT_DIR:-$REPO/dist}")
 CACHE=$(realpath -m "${CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/robotd-image}")
 SUITE=trixie
+# A Pi 4's processor. QEMU's default has pointer authentication, which is six times slower to emulate.
+export QEMU_CPU=cortex-a72
 VERSION=$(sed -n 's/^version = "\(.*\)"/\1/p' "$REPO/pyproject.toml")
 DEB=$OUT/robotd_${VERSION}_arm64.deb
 
@@ -30,7 +32,8 @@ inside() {
     unshare --mount --pid --fork --kill-child --net sh -ec '
         mount -t proc proc "$1/proc"
         mount --rbind /dev "$1/dev"
-        exec env -i PATH=/usr/sbin:/usr/bin LC_ALL=C.UTF-8 DEBIAN_FRONTEND=noninteractive chroot "$@"' - "$@"
+        exec env -i PATH=/usr/sbin:/usr/bin LC_ALL=C.UTF-8 DEBIAN_FRONTEND=noninteractive QEMU_CPU=$QEMU_CPU \
+            chroot "$@"' - "$@"
 }
 
 # Lets this machine run arm64 programs until the script ends. Call it in a private mount namespace.

@@ -1,0 +1,175 @@
+"""The shipped unit, unchanged, under real systemd and against the emulator."""
+
+import contextlib
+import json
+import shutil
+import threading
+import time
+
+import pytest
+
+from robotd.client import RobotError
+from sim.errors import SimError
+from sim.harness.daemon import wait_for
+from sim.harness.files import capsule
+
+
+@pytest.fixture
+def box(container):
+    """A fresh robot and a config, with the service not yet started."""
+    container.run("systemctl", "start", "emulator.service")
+
+    def emulator_answers():
+        with contextlib.suppress(SimError):
+            return container.sim.truth()
+
+    wait_for("the emulator", emulator_answers)
+    container.configure()
+    yield container
+    print(container.journal())
+    container.systemctl("stop")
+    container.systemctl("reset-failed", check=False)
+    container.sim.close()
+    container.run("systemctl", "stop", "emulator.service")
+    shutil.rmtree(container.root / "var/lib/robotd")
+
+
+@pytest.fixture
+def robot(box):
+    box.systemctl("start")
+    with box.operator() as client:
+        client.enable()
+        yield client
+
+
+def wheel_speed(box):
+    return max(map(abs, box.sim.truth()["wheels_mps"].values()))
+
+
+@contextlib.contextmanager
+def driving(box):
+    done = threading.Event()
+
+    def stream():
+        with box.operator() as client, contextlib.suppress(RobotError):
+            while not done.wait(0.05):
+                client.set_base_velocity(vx=0.1)
+
+    thread = threading.Thread(target=stream)
+    thread.start()
+    try:
+        wait_for("the wheels to turn", lambda: wheel_speed(box) > 0.08)
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def holding(box):
+    return all(servo["torque_on"] for name, servo in box.sim.truth()["servos"].items() if "_arm_" in name)
+
+
+def test_it_answers_once_ready_and_status_shows_the_state_and_cause(box):
+    box.systemctl("start")
+    with box.operator() as robot:
+        state = robot.state()
+        assert (state["ok"], state["state"]) == (True, "disabled")
+        assert str(state["processes"]["guardian"]) == box.show("MainPID")
+        robot.enable()
+        wait_for("the status", lambda: "enabled" in box.show("StatusText").lower())
+        robot.estop()
+        wait_for("the cause", lambda: "estop" in box.show("StatusText"))
+    fed = box.show("WatchdogTimestampMonotonic")
+    wait_for("three watchdog periods", lambda: int(box.show("WatchdogTimestampMonotonic")) > int(fed) + 3e6)
+    assert box.show("NRestarts") == "0"
+
+
+def test_it_runs_confined(box, robot):
+    pid = box.show("MainPID")
+    lines = box.run("cat", f"/proc/{pid}/status").stdout.splitlines()
+    status = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    assert status["Uid"].split()[0] == box.run("id", "-u", "robotd").stdout.strip() != "0"
+    assert (int(status["CapBnd"], 16), status["NoNewPrivs"], status["Seccomp"]) == (0, "1", "2")
+    assert "Read-only" in box.run("nsenter", "-mt", pid, "touch", "/etc/robotd/x", check=False).stderr
+
+
+def test_reload_swaps_the_grant_and_keeps_it_when_the_next_is_bad(box, robot):
+    def top_speed():
+        return robot.read_grant()["bases"]["base"]["max_speed_mps"]
+
+    pid, grant = box.show("MainPID"), box.config_folder / "ceiling.json"
+    grant.write_text(json.dumps(capsule(base_mps=0.07)))
+    box.systemctl("reload")
+    assert top_speed() == 0.07
+
+    grant.write_text(json.dumps(capsule(base_mps=0.2)).replace("max_speed_mps", "max_sped_mps"))
+    assert box.systemctl("reload", check=False).returncode != 0
+    assert "max_sped_mps" in box.journal()
+    assert (top_speed(), box.show("ActiveState"), box.show("MainPID")) == (0.07, "active", pid)
+
+
+def test_stop_while_driving_rests_the_wheels_and_keeps_the_arms_up(box, robot):
+    with driving(box):
+        box.systemctl("stop")
+    assert (box.show("ActiveState"), box.show("Result")) == ("inactive", "success")
+    assert wheel_speed(box) < 0.005
+    assert holding(box)
+
+
+def test_restart_never_lets_an_arm_go(box, robot):
+    began_s = time.monotonic()
+    box.systemctl("restart")
+    assert robot.state()["state"] == "disabled"
+    writes = [write for packet in box.sim.wire_log(began_s) for write in packet["writes"]]
+    assert all(write["torque_on"] for write in writes if "_arm_" in write["motor"])
+    assert holding(box)
+
+
+@pytest.mark.parametrize("child", ["control", "gateway"])
+def test_the_guardian_replaces_a_child_without_the_watchdog_firing(box, robot, child):
+    old = robot.state()["processes"]
+    box.run("sh", "-c", f"kill -KILL {old[child]}")
+    wait_for("a new one", lambda: (now := robot.state())["ok"] and now["processes"][child] != old[child])
+    assert robot.state()["processes"]["guardian"] == old["guardian"]
+
+
+@pytest.mark.parametrize(("signal", "result"), [("KILL", "signal"), ("STOP", "watchdog")])
+def test_the_whole_service_lost_while_driving(box, robot, signal, result):
+    old, processes = box.show("MainPID"), " ".join(box.processes())
+    with driving(box):
+        began_s = time.monotonic()
+        # Frozen first, or a process that outlived another by a millisecond would make the stop itself.
+        box.run("sh", "-c", f"kill -STOP {processes}; kill -{signal} {processes}")
+        wait_for("the wheels to stop", lambda: wheel_speed(box) < 0.005)
+        stopped_s = time.monotonic() - began_s
+    print(f"The wheels were at rest {stopped_s:.2f} s after SIG{signal}.")
+    assert stopped_s < 2
+
+    wait_for("a new daemon", lambda: box.show("ActiveState") == "active" and box.show("MainPID") != old)
+    state = robot.state()
+    assert (state["state"], state["cause"]["code"]) == ("stopped", "daemon.died")
+    assert robot.set_base_velocity(vx=0.1).outcome == "denied"
+    assert wheel_speed(box) < 0.005
+    assert holding(box)
+    assert f"Failed with result '{result}'" in box.journal()
+
+
+@pytest.mark.parametrize("config", [None, "robot = 'xlerobot'\nlistne = 1\n"], ids=["missing", "bad"])
+def test_without_a_good_config_it_says_what_to_do_and_does_not_loop(box, config):
+    path = box.config_folder / "robotd.toml"
+    path.write_text(config) if config else path.unlink()
+    assert box.systemctl("start", check=False).returncode != 0
+    wait_for("it to give up", lambda: box.show("ActiveState") == "failed")
+    assert box.show("NRestarts") == "0"
+    box.journal()
+    assert "robotd setup" in box.status()
+
+
+def test_it_waits_for_an_adapter(box):
+    box.sim.inject("unplug", bus="right")
+    box.systemctl("start", "--no-block")
+    wait_for("a retry", lambda: int(box.show("NRestarts")) >= 1, 30, 0.2)
+    box.sim.inject("replug", bus="right")
+    wait_for("it to start", lambda: box.show("ActiveState") == "active", 30, 0.2)
+    with box.operator() as robot:
+        assert robot.enable() == "enabled"

@@ -1,0 +1,47 @@
+"""What systemd's own tools say of the shipped files."""
+
+import re
+import subprocess
+import xml.etree.ElementTree as ET
+
+import pytest
+
+from robotd import wiring
+from tests.systemd.container import REPO
+
+UNIT = (REPO / "systemd/robotd.service").read_text()
+
+
+@pytest.fixture
+def analyze(systemd_analyze, tmp_path):
+    def run(text, *arguments):
+        # verify insists that the program exists.
+        (tmp_path / "robotd.service").write_text(text.replace("/opt/robotd/bin/robotd", "/bin/true"))
+        command = ["systemd-analyze", *arguments, tmp_path / "robotd.service"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    return run
+
+
+def test_verify_is_clean(analyze):
+    done = analyze(UNIT, "verify", "--recursive-errors=no")
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+    assert analyze(UNIT.replace("WatchdogSec", "WatchDogSec"), "verify", "--recursive-errors=no").returncode
+
+
+def test_exposure_is_at_most_2(analyze):
+    arguments = ("security", "--offline=true", "--threshold=20")
+    done = analyze(UNIT, *arguments)
+    assert done.returncode == 0, done.stdout
+    assert analyze(UNIT.replace("CapabilityBoundingSet=\n", ""), *arguments).returncode
+
+
+def test_limits_allow_the_priorities_that_the_daemon_asks_for():
+    assert f"LimitRTPRIO={max(wiring.GUARDIAN_PRIORITY, wiring.CONTROL_PRIORITY)}\n" in UNIT
+    assert f"LimitNICE={wiring.CHILD_NICENESS}\n" in UNIT
+
+
+def test_the_mdns_record_has_the_default_port():
+    service = ET.parse(REPO / "systemd/avahi.xml").find("service")
+    default = re.search(r'`listen` \| `"[\d.]+:(\d+)"`', (REPO / "docs/configuration.md").read_text())[1]
+    assert (service.findtext("type"), service.findtext("port")) == ("_robotd._tcp", default)
