@@ -52,5 +52,5 @@ install -m 644 -t "$root/DEBIAN" "$HERE"/deb/{conffiles,triggers}
 sed "s/@VERSION@/$VERSION/; s/@SIZE@/$size/" "$HERE/deb/control" >"$root/DEBIAN/control"
 (cd "$root" && find opt usr -type f -exec md5sum {} + >DEBIAN/md5sums)
 mkdir -p "$OUT"
-dpkg-deb --root-owner-group -Zxz -z2 --build "$root" "$DEB" >/dev/null
+dpkg-deb --root-owner-group -Zzstd -z9 --build "$root" "$DEB" >/dev/null
 say "Built $DEB"
