@@ -14,6 +14,14 @@ def main() -> None:
 
         sys.exit(stop(Options.from_environment(), as_json=False))
 
+    # As systemd calls it, with the wheels perhaps turning: the parser takes longer to load than the halt.
+    if len(arguments) == 3 and arguments[:2] == ["halt", "--config"]:
+        from pathlib import Path
+
+        from robotd.cli import local
+
+        sys.exit(local.guarded(lambda: local.halt(Path(arguments[2]))))
+
     from robotd.cli.app import invoke
 
     if arguments and arguments[0].partition("=")[0] in ("--config", "-c"):
