@@ -80,7 +80,7 @@ def test_it_answers_once_ready_and_status_shows_the_state_and_cause(box):
         robot.estop()
         wait_for("the cause", lambda: "estop" in box.show("StatusText"))
     fed = box.show("WatchdogTimestampMonotonic")
-    wait_for("three watchdog periods", lambda: int(box.show("WatchdogTimestampMonotonic")) > int(fed) + 3e6)
+    wait_for("four watchdog periods", lambda: int(box.show("WatchdogTimestampMonotonic")) > int(fed) + 3e6)
     assert box.show("NRestarts") == "0"
 
 
@@ -90,7 +90,7 @@ def test_it_runs_confined(box, robot):
     status = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
     assert status["Uid"].split()[0] == box.run("id", "-u", "robotd").stdout.strip() != "0"
     assert (int(status["CapBnd"], 16), status["NoNewPrivs"], status["Seccomp"]) == (0, "1", "2")
-    assert "Read-only" in box.run("nsenter", "-mt", pid, "touch", "/etc/robotd/x", check=False).stderr
+    assert "Read-only" in box.run("nsenter", f"-t{pid}", "-m", "touch", "/etc/robotd/x", check=False).stderr
 
 
 def test_reload_swaps_the_grant_and_keeps_it_when_the_next_is_bad(box, robot):
@@ -154,15 +154,17 @@ def test_the_whole_service_lost_while_driving(box, robot, signal, result):
     assert f"Failed with result '{result}'" in box.journal()
 
 
-@pytest.mark.parametrize("config", [None, "robot = 'xlerobot'\nlistne = 1\n"], ids=["missing", "bad"])
-def test_without_a_good_config_it_says_what_to_do_and_does_not_loop(box, config):
+@pytest.mark.parametrize(
+    ("config", "advice"), [(None, "robotd setup"), ("listne = 1\n", "listne")], ids=["missing", "bad"]
+)
+def test_without_a_good_config_it_says_what_to_do_and_does_not_loop(box, config, advice):
     path = box.config_folder / "robotd.toml"
     path.write_text(config) if config else path.unlink()
     assert box.systemctl("start", check=False).returncode != 0
     wait_for("it to give up", lambda: box.show("ActiveState") == "failed")
     assert box.show("NRestarts") == "0"
     box.journal()
-    assert "robotd setup" in box.status()
+    assert advice in box.status()
 
 
 def test_it_waits_for_an_adapter(box):
