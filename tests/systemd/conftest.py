@@ -19,10 +19,14 @@ def systemd_analyze():
     _need("systemd-analyze", "systemd")
 
 
-@pytest.fixture(scope="module")
-def container(tmp_path_factory):
+@pytest.fixture(scope="session")
+def nspawn():
     if os.geteuid() != 0:
         pytest.skip("systemd-nspawn needs root")
     _need("systemd-nspawn", "systemd-container")
+
+
+@pytest.fixture(scope="module")
+def container(nspawn, tmp_path_factory):
     with Container(tmp_path_factory.mktemp("container")) as booted:
         yield booted

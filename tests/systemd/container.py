@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from robotd.client import Client
+from sim.errors import SimError
 from sim.harness.daemon import free_port, wait_for
 from sim.harness.files import write_config
 from sim.process import SimClient
@@ -26,7 +27,8 @@ ExecStart=/opt/robotd/bin/python -m sim --no-physics --dir {SERVOS}
 
 
 class Container:
-    def __init__(self, folder):
+    def __init__(self, folder, *nspawn_options):
+        self._options = nspawn_options
         self.root, self.log_path = folder / "root", folder / "nspawn.log"
         self.port = free_port()
         self.config_folder = self.root / "etc/robotd"
@@ -92,7 +94,7 @@ class Container:
             "--boot",
         ]
         command += ["--register=no", "--console=read-only", "--link-journal=no", "--resolv-conf=off"]
-        command += ["--timezone=off", *borrowed]
+        command += ["--timezone=off", *borrowed, *self._options]
         if not Path("/run/systemd/system").exists():
             joined = 'echo $$ >"$0/cgroup.procs" && exec "$@"'
             command = ["sh", "-c", joined, self._cgroup(cleanup), *command, "--keep-unit"]
@@ -151,12 +153,21 @@ class Container:
         return self.systemctl("status", check=False).stdout
 
     def journal(self):
-        """What was logged since `configure`."""
+        """What was logged since the emulator was started."""
         self.run("journalctl", "--sync")
-        return self.run("journalctl", "-o", "short-precise", f"--since=@{self._configured:.6f}").stdout
+        return self.run("journalctl", "-o", "short-precise", f"--since=@{self._plugged_in:.6f}").stdout
+
+    def start_emulator(self):
+        self._plugged_in = time.time()
+        self.run("systemctl", "start", "emulator.service")
+
+        def answering():
+            with contextlib.suppress(SimError):
+                return self.sim.truth()
+
+        wait_for("the emulator", answering)
 
     def configure(self):
-        self._configured = time.time()
         ports = {bus: f"{SERVOS}/{bus}" for bus in ("left", "right")}
         write_config(
             self.config_folder,

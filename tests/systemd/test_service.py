@@ -9,21 +9,15 @@ import time
 import pytest
 
 from robotd.client import RobotError
-from sim.errors import SimError
 from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
+from tests.systemd.container import SERVOS, Container
 
 
 @pytest.fixture
 def box(container):
     """A fresh robot and a config, with the service not yet started."""
-    container.run("systemctl", "start", "emulator.service")
-
-    def emulator_answers():
-        with contextlib.suppress(SimError):
-            return container.sim.truth()
-
-    wait_for("the emulator", emulator_answers)
+    container.start_emulator()
     container.configure()
     yield container
     print(container.journal())
@@ -175,3 +169,16 @@ def test_it_waits_for_an_adapter(box):
     wait_for("it to start", lambda: box.show("ActiveState") == "active", 30, 0.2)
     with box.operator() as robot:
         assert robot.enable() == "enabled"
+
+
+def test_setup_as_root_leaves_files_that_the_confined_service_can_use(nspawn, tmp_path):
+    # Set-up opens the usual port on every address, so this container has a network of its own.
+    with Container(tmp_path, "--private-network") as box:
+        box.start_emulator()
+        robotd = "/opt/robotd/bin/robotd"
+        ports = [f"--port={bus}={SERVOS}/{bus}" for bus in ("left", "right")]
+        box.run(robotd, "setup", "--yes", *ports, f"--calibration={SERVOS}/calibration.json")
+        assert box.show("ActiveState") == "active", box.journal()
+        box.run(robotd, "enable")
+        assert holding(box)
+        box.systemctl("reload")
