@@ -13,8 +13,10 @@ uri=$(sed -n 's/^URIs: //p' /usr/share/doc/apt/examples/debian.sources | head -1
 } >/etc/apt/sources.list.d/debian.sources
 ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
 
-echo ROOTPART=LABEL=robotd-root >>/etc/default/raspi-firmware
-/etc/kernel/postinst.d/z50-raspi-firmware
+# Left unset, these would be guessed from the builder's hardware. A Pi 4 does not boot with the default CMA.
+printf '%s\n' ROOTPART=LABEL=robotd-root CONSOLES=tty0 CMA=0 >>/etc/default/raspi-firmware
+DEB_MAINT_PARAMS=configure /etc/kernel/postinst.d/z50-raspi-firmware
+test -s /boot/firmware/config.txt
 
 dpkg --install /tmp/robotd.deb
 
