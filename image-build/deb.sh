@@ -21,7 +21,7 @@ for python in 3.11 3.12 3.13; do
     site=$venv/lib/python$python/site-packages
     uv pip install --quiet --target "$site" --link-mode copy --only-binary :all: \
         --python-version $python --python-platform aarch64-manylinux_2_36 \
-        --overrides "$work/overrides.txt" "$(echo "$work"/robotd-*.whl)[pi]"
+        --overrides "$work/overrides.txt" "$(echo "$work"/robotd-*.whl)[pi,discover]"
     # These name the builder's paths.
     rm -rf "${site:?}"/{bin,.lock} "$site"/*.dist-info/{direct_url.json,uv_cache.json}
 done
@@ -35,6 +35,7 @@ while read -r source target; do
     install -D -m 644 "$REPO/$source" "$root/$target"
 done <<'LIST'
 systemd/robotd.service usr/lib/systemd/system/robotd.service
+systemd/robotd-heartbeat.service usr/lib/systemd/system/robotd-heartbeat.service
 systemd/backoff.conf opt/robotd/share/backoff.conf
 systemd/sysusers.conf usr/lib/sysusers.d/robotd.conf
 systemd/tmpfiles.conf usr/lib/tmpfiles.d/robotd.conf

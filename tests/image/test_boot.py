@@ -40,7 +40,7 @@ NETWORK_CONFIG = """network:
 """
 # What stands in for the hardware: the servos, and a GPIO chip.
 HARDWARE = """[Unit]
-Before=robotd.service
+Before=robotd.service robotd-heartbeat.service
 [Service]
 User=robotd
 RuntimeDirectory=servos
@@ -139,7 +139,7 @@ def test_before_setup_only_robotd_has_failed_and_says_what_to_do(guest):
 
 
 def test_the_installed_unit_passes_systemds_checks(guest):
-    assert guest.run("systemd-analyze verify --recursive-errors=no robotd.service 2>&1") == ""
+    assert guest.run("systemd-analyze verify --recursive-errors=no robotd robotd-heartbeat 2>&1") == ""
     print(guest.run("systemd-analyze security --threshold=20 robotd.service").splitlines()[-1])
     assert guest.run("systemctl show -P RestartSteps robotd") == "4"
     guest.run("udevadm verify /usr/lib/udev/rules.d/70-robotd.rules")
@@ -171,14 +171,17 @@ def test_a_move_over_http_from_outside(guest):
     assert true_joints_deg(guest)["head_motor_1"] == pytest.approx(20, abs=2)
 
 
-def test_the_heartbeat_pin_toggles(guest):
-    levels = guest.run(f"for i in $(seq 100); do cat {LINES}/sim_gpio1/value; done")
-    assert set(levels.split()) == {"0", "1"}
+def test_the_heartbeat_pin_toggles_even_between_daemons(guest):
+    watch = f"for i in $(seq 30); do cat {LINES}/sim_gpio1/value; sleep 0.02; done"
+    assert set(guest.run(watch).split()) == {"0", "1"}
+    guest.run("systemctl stop robotd")
+    assert set(guest.run(watch).split()) == {"0", "1"}
+    guest.run("systemctl start robotd")
 
 
 def test_the_button_latches_a_stop(guest):
     with operator(guest) as robot:
-        assert robot.state()["state"] == "enabled"
+        recover(guest, robot)
         set_button(guest, pressed=True)
         wait_for("the stop", lambda: robot.state()["state"] == "stopped", 60, 0.5)
         set_button(guest, pressed=False)
