@@ -66,7 +66,7 @@ package: $(READY).dev
 .PHONY: deb image test-image
 
 deb: $(READY).image
-	PATH="$(CURDIR)/$(BIN):$$PATH" image-build/deb.sh
+	PATH="$(abspath $(BIN)):$$PATH" image-build/deb.sh
 
 image: deb
 	image-build/need.sh arch-test debian-archive-keyring dosfstools e2fsprogs genimage mmdebstrap mtools qemu-user-static zstd
