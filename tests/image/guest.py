@@ -57,7 +57,8 @@ class Guest:
             "serial": f"file:{self.console}",
             "kernel": self.folder / "kernel",
             "initrd": self.folder / "initramfs",
-            "append": f"{cmdline} console=ttyAMA0",
+            # There is no radio, and the boot would wait 90 s for one.
+            "append": f"{cmdline} console=ttyAMA0 systemd.mask=netplan-wpa-wlan0.service",
             "drive": f"file={self.card},format=raw,if=virtio",
             "netdev": f"user,id=lan,restrict=on,ipv6=off,{forwards}",
         }

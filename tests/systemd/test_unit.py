@@ -10,30 +10,34 @@ from robotd import wiring
 from tests.systemd.container import REPO
 
 UNIT = (REPO / "systemd/robotd.service").read_text()
+each_unit = pytest.mark.parametrize("name", ["robotd.service", "robotd-heartbeat.service"])
 
 
 @pytest.fixture
-def analyze(systemd_analyze, tmp_path):
-    def run(text, *arguments):
+def analyze(systemd_analyze, tmp_path, name):
+    def run(*arguments, spoil=("", "")):
+        text = (REPO / "systemd" / name).read_text().replace(*spoil)
         # verify insists that the program exists.
-        (tmp_path / "robotd.service").write_text(text.replace("/opt/robotd/bin/robotd", "/bin/true"))
-        command = ["systemd-analyze", *arguments, tmp_path / "robotd.service"]
+        (tmp_path / name).write_text(text.replace("/opt/robotd/bin/robotd", "/bin/true"))
+        command = ["systemd-analyze", *arguments, tmp_path / name]
         return subprocess.run(command, capture_output=True, text=True)
 
     return run
 
 
+@each_unit
 def test_verify_is_clean(analyze):
-    done = analyze(UNIT, "verify", "--recursive-errors=no")
+    done = analyze("verify", "--recursive-errors=no")
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
-    assert analyze(UNIT.replace("WatchdogSec", "WatchDogSec"), "verify", "--recursive-errors=no").returncode
+    assert analyze("verify", "--recursive-errors=no", spoil=("RestartSec", "RestartSek")).returncode
 
 
+@each_unit
 def test_exposure_is_at_most_2(analyze):
     arguments = ("security", "--offline=true", "--threshold=20")
-    done = analyze(UNIT, *arguments)
+    done = analyze(*arguments)
     assert done.returncode == 0, done.stdout
-    assert analyze(UNIT.replace("CapabilityBoundingSet=\n", ""), *arguments).returncode
+    assert analyze(*arguments, spoil=("CapabilityBoundingSet=\n", "")).returncode
 
 
 def test_limits_allow_the_priorities_that_the_daemon_asks_for():
