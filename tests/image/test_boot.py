@@ -139,7 +139,8 @@ def test_before_setup_only_robotd_has_failed_and_says_what_to_do(guest):
 
 
 def test_the_installed_unit_passes_systemds_checks(guest):
-    assert guest.run("systemd-analyze verify --recursive-errors=no robotd robotd-heartbeat 2>&1") == ""
+    units = "robotd.service robotd-heartbeat.service"
+    assert guest.run(f"systemd-analyze verify --recursive-errors=no {units} 2>&1") == ""
     print(guest.run("systemd-analyze security --threshold=20 robotd.service").splitlines()[-1])
     assert guest.run("systemctl show -P RestartSteps robotd") == "4"
     guest.run("udevadm verify /usr/lib/udev/rules.d/70-robotd.rules")
