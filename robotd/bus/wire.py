@@ -152,13 +152,15 @@ def _offer(fd: int, packet: bytes) -> bool:
         return False
 
 
-def read_registers(asked: Mapping[Bus, Sequence[int]], address: int, length: int) -> list[dict[int, bytes]]:
+def read_registers(
+    asked: Mapping[Bus, Sequence[int]], address: int, length: int, deadline_s: float = 0.0
+) -> list[dict[int, bytes]]:
     """For each bus, these registers of those of its servos that answered this very request."""
     for bus, ids in asked.items():
         bus._ask(_request(tuple(ids), address, bus._free_length(length)))
     found: list[dict[int, bytes]] = []
     for bus in reversed(list(asked)):
-        replies = bus._sift(bus._listen(0.0, waited=bool(found)))
+        replies = bus._sift(bus._listen(deadline_s, waited=bool(found)))
         found.append({i: reply[1 : 1 + length] for i, reply in replies.items()})
     return found[::-1]
 

@@ -83,9 +83,9 @@ class Loop:
         buses, settings = self._buses, {}
         if self._audit:
             asked = {buses[name]: (servo_id,) for name, servo_id in self._audit.items()}
-            settings = dict(
-                zip(self._audit, read_registers(asked, 0, registers.SETTINGS_LENGTH), strict=True)
-            )
+            # A slower rate is how an owner allows for a slow adapter, so this read gets its share of it.
+            found = read_registers(asked, 0, registers.SETTINGS_LENGTH, read_by_s - self._period_s / 2)
+            settings = dict(zip(self._audit, found, strict=True))
         feedback = dict(zip(buses, read_feedback(list(buses.values()), read_by_s), strict=True))
         ready = {fd for fd, _ in self._waiting.poll(0)}
         heard = self._guardian.fileno() in ready and self._hear_guardian()
