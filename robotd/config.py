@@ -15,6 +15,7 @@ from robotd.body.calibration import MotorCalibration, calibration_warnings, load
 from robotd.body.description import Description, load_description
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
+from robotd.vision.settings import VisionSettings, checked
 
 TRAIL_CAP_MIB = 256
 
@@ -53,6 +54,7 @@ class Config(Struct, frozen=True):
     gpio: Gpio = Gpio()
     trail_cap_mib: int = TRAIL_CAP_MIB
     tls: tuple[str, str] | None = None  # the certificate, then the key
+    vision: VisionSettings | None = None
 
 
 class _Wiring(Struct):
@@ -77,6 +79,7 @@ class _File(_Wiring):
     body: dict[str, Any] = {}
     floors: dict[str, float] = {}
     gpio: Gpio | None = None
+    vision: VisionSettings | None = None
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -143,6 +146,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         gpio=_gpio(file.gpio, path, label),
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
+        vision=file.vision and checked(file.vision, path.parent, label),
     )
 
 
