@@ -37,7 +37,10 @@ _DARK, _BLUE, _WHITE = (0.12, 0.12, 0.13, 1), (0.2, 0.36, 0.5, 1), (0.95, 0.8, 0
 
 
 class RobotBuilder:
-    def __init__(self, layout: Layout, variation: Variation, floor_friction: float) -> None:
+    def __init__(
+        self, layout: Layout, variation: Variation, floor_friction: float, tyres: tuple[float, float]
+    ) -> None:
+        self._tyres = tyres
         self._layout = layout
         self._variation = variation
         self._floor_friction = floor_friction
@@ -69,8 +72,8 @@ class RobotBuilder:
         )  # fmt: skip
 
     def _add_wheels(self, cart: Element) -> None:
-        radius = geometry.WHEEL_RADIUS_M
-        for wheel, side in zip(self._layout.wheels, (1, -1), strict=True):
+        for wheel, side, scale in zip(self._layout.wheels, (1, -1), self._tyres, strict=True):
+            radius = geometry.WHEEL_RADIUS_M * scale
             body = add(cart, "body", name=wheel.name, pos=(0, side * geometry.TRACK_M / 2, radius))
             self._add_mass(body, 0.15, (0, 0, 0), (1e-4, 2e-4, 1e-4))
             self._add_joint(body, wheel, (0, wheel.forward, 0))
