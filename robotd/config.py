@@ -13,6 +13,7 @@ from robotd import files
 from robotd.authority.grant import Grant, load_grant
 from robotd.body.calibration import MotorCalibration, calibration_warnings, load_calibration
 from robotd.body.description import Description, load_description
+from robotd.devices.camera_settings import CameraSettings, CameraTable, camera_warnings, load_cameras
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
 from robotd.vision.settings import VisionSettings, checked
@@ -55,6 +56,7 @@ class Config(Struct, frozen=True):
     trail_cap_mib: int = TRAIL_CAP_MIB
     tls: tuple[str, str] | None = None  # the certificate, then the key
     vision: VisionSettings | None = None
+    cameras: dict[str, CameraSettings] = {}
 
 
 class _Wiring(Struct):
@@ -80,6 +82,7 @@ class _File(_Wiring):
     floors: dict[str, float] = {}
     gpio: Gpio | None = None
     vision: VisionSettings | None = None
+    cameras: dict[str, CameraTable] = {}
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -121,7 +124,9 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     elif (file.tls_certificate, file.tls_key) != (None, None):
         raise SetupError(f"{label}: TLS needs both `tls_certificate` and `tls_key`. Add the other.")
 
+    cameras = load_cameras(file.cameras, robot, locate, label)
     warnings = calibration_warnings(calibration, robot) + _grant_warnings(grant, robot)
+    warnings += camera_warnings(cameras)
     if local_grant:
         warnings += _grant_warnings(local_grant, robot)
     if file.start_pose and not robot.base:
@@ -147,6 +152,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
         vision=file.vision and checked(file.vision, path.parent, label),
+        cameras=cameras,
     )
 
 

@@ -35,6 +35,7 @@ from robotd.skills.registry import (
     permits,
 )
 from robotd.skills.replies import Reply, Report, as_reply, no_reading
+from robotd.skills.sight import BLIND, Sight
 from robotd.skills.validation import validate
 
 _log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Dispatch:
         fresh: Callable[[], Snapshot | None],
         authority: Authority,
         ledger: Ledger,
+        sight: Sight = BLIND,
     ) -> None:
         self.registry = registry
         self.jobs = Jobs()
@@ -56,6 +58,7 @@ class Dispatch:
         self._fresh = fresh
         self._authority = authority
         self._ledger = ledger
+        self._sight = sight
         self._questions = Allowances(*QUESTIONS)
 
     async def call(self, caller: Caller, name: str, arguments: object) -> Reply:
@@ -110,7 +113,7 @@ class Dispatch:
             return no_reading(refusal.code, refusal.detail, "denied")
         self._ledger.called(call)
         try:
-            return await skill.handler(Senses(call.caller, self._fresh), args)
+            return await skill.handler(Senses(call.caller, self._fresh, self._sight), args)
         except Refusal as refusal:
             return no_reading(refusal.code, refusal.detail)
 
@@ -131,7 +134,7 @@ class Dispatch:
             self._mover.dismiss(activity)
 
     async def _actuate(self, activity: Activity, skill: ActuateSkill, args: Arguments) -> Report:
-        call, hands = activity.call, Hands(activity, self._mover, self._fresh)
+        call, hands = activity.call, Hands(activity, self._mover, self._fresh, self._sight)
         try:
             if _needs_approval(call) and not call.dry_run:
                 # Nobody is asked about a call that would be refused anyway.

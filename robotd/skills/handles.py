@@ -1,23 +1,28 @@
 """What a skill's handler is given. Its effect decides which, so mypy rejects a reader that moves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
 from robotd.control.messages import Snapshot
+from robotd.devices.camera_frame import Frame
+from robotd.devices.camera_settings import CameraSettings
 from robotd.errors import Refusal
 from robotd.planning import Plan
 from robotd.skills.mover import Activity, Mover, Planning
 from robotd.skills.ports import NO_CONTROL
 from robotd.skills.replies import Report
+from robotd.skills.sight import BLIND, Sight
+from robotd.vision.client import VisionClient
 
 
 class Senses:
     """Reads the robot. It holds nothing that can move it."""
 
-    def __init__(self, caller: Caller, fresh: Callable[[], Snapshot | None]) -> None:
+    def __init__(self, caller: Caller, fresh: Callable[[], Snapshot | None], sight: Sight = BLIND) -> None:
         self.caller = caller
         self._fresh = fresh
+        self._sight = sight
 
     def snapshot(self) -> Snapshot:
         """Raises Refusal rather than pass the past off as the present."""
@@ -25,6 +30,22 @@ class Senses:
         if snapshot is None:
             raise Refusal(NO_CONTROL.code, NO_CONTROL.detail)
         return snapshot
+
+    async def frame(self, name: str, max_age_s: float = 0.0) -> Frame:
+        """A camera's newest frame; by default one exposed after this call. Raises Refusal."""
+        return await self._sight.cameras.frame(name, max_age_s)
+
+    @property
+    def cameras(self) -> Mapping[str, CameraSettings]:
+        return self._sight.cameras.settings
+
+    @property
+    def vision(self) -> VisionClient:
+        """Raises Refusal on a robot that has no vision service."""
+        if self._sight.vision is None:
+            detail = "This robot has no vision service. The owner can name one under [vision] in the config."
+            raise Refusal("vision.unconfigured", detail)
+        return self._sight.vision
 
 
 class Brakes:
@@ -41,8 +62,10 @@ class Brakes:
 class Hands(Senses):
     """Moves the robot, inside the caller's grant."""
 
-    def __init__(self, activity: Activity, mover: Mover, fresh: Callable[[], Snapshot | None]) -> None:
-        super().__init__(activity.call.caller, fresh)
+    def __init__(
+        self, activity: Activity, mover: Mover, fresh: Callable[[], Snapshot | None], sight: Sight = BLIND
+    ) -> None:
+        super().__init__(activity.call.caller, fresh, sight)
         self._activity = activity
         self._mover = mover
 
