@@ -33,6 +33,7 @@ class Service:
         self._routes, self._tokens = routes, [token.encode() for token in tokens]
         self._backends = list(dict.fromkeys(filter(None, (routes.detector, routes.chat))))
         self._ready, self._admitted = False, 0
+        self._working: asyncio.Task[None] | None = None
         app = web.Application(middlewares=[self._front])
         app.add_routes(
             [
@@ -58,11 +59,22 @@ class Service:
     async def load(self) -> None:
         for backend in self._backends:
             await backend.start()
+        self._working = asyncio.create_task(self._routes.detector.serve())
         self._ready = True
+
+    async def serve(self) -> None:
+        """Until it is cancelled, or the detector raises SetupError."""
+        assert self._working
+        try:
+            await asyncio.shield(self._working)
+        finally:
+            self._ready = False
 
     async def close(self) -> None:
         """Requests that were let in are answered first."""
         await self.runner.cleanup()
+        if self._working:
+            self._working.cancel()
         for backend in self._backends:
             await backend.close()
 
@@ -88,7 +100,7 @@ class Service:
 
     def _check_room(self) -> None:
         if not self._ready:
-            raise Problem("service.loading", "The model is still loading. Try again shortly.", 2)
+            raise Problem("service.loading", "The model is not loaded. Try again shortly.", 2)
         if self._admitted >= self._routes.limits.max_queue:
             detail = f"The queue is full at {self._admitted} requests. Try again shortly, or another machine."
             raise Problem("service.busy", detail, 1)

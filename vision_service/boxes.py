@@ -61,6 +61,10 @@ class Box(NamedTuple):
         right, bottom = round(self.right * width), round(self.bottom * height)
         return left, top, max(right, left + 1), max(bottom, top + 1)
 
+    def snapped(self, size: tuple[int, int]) -> "Box":
+        left, top, right, bottom = self.pixels(size)
+        return Box(left / size[0], top / size[1], right / size[0], bottom / size[1])
+
 
 WHOLE = Box(0.0, 0.0, 1.0, 1.0)
 

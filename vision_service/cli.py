@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--threads", "N", "CPU threads for the model (default: one for each core)", type=count)
     add("--max-batch", "N", "pictures in one pass (default: 16 on CUDA, 1 on a CPU)", type=count)
     add("--min-confidence", "X", "the least that counts (default: by backend)", type=_positive(float, 1))
-    add("--vocabulary", "FILE", "the names that a detector tries for /vision/describe, one a line", type=Path)
+    add("--vocabulary", "FILE", "the everyday things that a detector knows of, one a line", type=Path)
     add("--chat-url", "URL", "an OpenAI-compatible API, such as http://127.0.0.1:11434/v1")
     add("--chat-model", "NAME", "its vision model; repeat to offer more for /vision/judge", action="append")
     add("--chat-key-file", "FILE", "its API key", type=Path)
@@ -190,10 +190,6 @@ def _service(options: argparse.Namespace, host: str) -> "Service":
 async def _serve(options: argparse.Namespace) -> None:
     (host, port), tls = _address(options.listen), _tls(options)
     service = _service(options, host)
-    task = asyncio.current_task()
-    assert task
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     await service.runner.setup()
     try:
         try:
@@ -201,9 +197,12 @@ async def _serve(options: argparse.Namespace) -> None:
         except (OSError, UnicodeError) as error:
             raise SetupError(f"Cannot listen on {options.listen}: {error}. Change --listen.") from None
         await service.load()
+        serving = asyncio.create_task(service.serve())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
         url = f"{'https' if tls else 'http'}://{options.listen.rpartition(':')[0]}"
         print(f"robotd-vision is ready at {url}:{service.runner.addresses[0][1]}", flush=True)
-        await asyncio.Future()
+        await serving
     except asyncio.CancelledError:
         pass
     finally:
@@ -212,6 +211,7 @@ async def _serve(options: argparse.Namespace) -> None:
 
 def main() -> None:
     options = _parser().parse_args()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Loading a model cannot be cancelled more gently.
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
     try:

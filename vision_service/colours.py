@@ -25,8 +25,8 @@ class _Range(NamedTuple):
 # Chosen by eye. Greys overlap their neighbours, since one picture cannot tell dim white from bright grey.
 _RANGES = {
     "red": [_Range((342, 14), (0.5, 1), (0.15, 1))],
-    "orange": [_Range((14, 42), (0.7, 1), (0.35, 1))],
-    "yellow": [_Range((42, 70), (0.45, 1), (0.25, 1))],
+    "orange": [_Range((14, 42), (0.7, 1), (0.35, 1)), _Range((14, 42), (0.85, 1), (0.18, 1))],
+    "yellow": [_Range((42, 70), (0.45, 1), (0.2, 1))],
     "green": [_Range((70, 170), (0.3, 1), (0.12, 1))],
     "cyan": [_Range((170, 195), (0.3, 1), (0.2, 1))],
     "blue": [_Range((190, 255), (0.3, 1), (0.12, 1))],
@@ -53,6 +53,11 @@ def colours_in(name: str) -> tuple[str, ...]:
     """The colours that a name gives its object. The last word is the object itself, as in "an orange"."""
     words = re.findall(r"[^\W\d_]+", _CLAUSE.split(name.lower())[0])
     return tuple(dict.fromkeys(_WORDS[word] for word in words[:-1] if word in _WORDS))
+
+
+def without_colours(name: str) -> str:
+    *first, last = name.split() or [""]
+    return " ".join([*(word for word in first if word.lower() not in _WORDS), last])
 
 
 def hsv(image: Image.Image) -> Pixels:

@@ -14,5 +14,5 @@ LOOKS = Counter("vision_looks", "Pictures and crops shown to the detector", regi
 BATCH = Histogram(
     "vision_batch_size", "Pictures in one pass of the model", buckets=(1, 2, 4, 8, 16, 32), registry=REGISTRY
 )
-MODEL_SECONDS = Counter("vision_model_seconds", "Time spent in the local model", registry=REGISTRY)
+MODEL_SECONDS = Histogram("vision_model_seconds", "One pass of the local model", registry=REGISTRY)
 NAMES = Counter("vision_name_embeddings", "Names looked up in the cache", ["result"], registry=REGISTRY)

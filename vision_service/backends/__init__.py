@@ -1,5 +1,6 @@
 """What a backend is: something that proposes boxes for names."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -7,18 +8,24 @@ from PIL import Image
 
 from vision_service.boxes import Candidate
 
+FAINTEST = 0.005  # the least confidence that is worth a closer look
+MAX_PER_NAME = 30
+
 
 class Detector(ABC):
     kind: str
     model: str
     device = "cpu"
     min_confidence: float
-    # Below `min_confidence` but worth a closer look. None where a closer look would show nothing new.
-    hint_confidence: float | None = None
+    looks_again = False  # whether a crop may show it what the whole picture did not
     vocabulary: tuple[str, ...] = ()  # what `describe` looks for
 
     async def start(self) -> None:  # noqa: B027
         """Returns when it can answer. Raises SetupError."""
+
+    async def serve(self) -> None:
+        """Runs for as long as it can answer. Raises SetupError."""
+        await asyncio.Future()
 
     async def close(self) -> None:  # noqa: B027
         pass
