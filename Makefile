@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 .PHONY: demo sim test lint coverage bench faults soak force keep-out mutate fuzz package clean
-.PHONY: kills bench-authority schema
+.PHONY: scenes kills bench-authority schema
 
 demo: $(READY)
 	$(BIN)/robotd demo $(NAME)
@@ -28,7 +28,7 @@ lint: $(READY).dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-faults soak force: $(READY).dev
+faults soak force scenes: $(READY).dev
 	$(BIN)/python -m campaigns.$@ $(ARGS)
 
 mutate fuzz: %: $(READY).%

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from firmware_limits.floors import Floors, tightened
-from robotd import files
+from robotd import files, room
 from robotd.authority.grant import Grant, load_grant
 from robotd.body.calibration import MotorCalibration, calibration_warnings, load_calibration
 from robotd.body.description import Description, load_description
@@ -57,6 +57,8 @@ class Config(Struct, frozen=True):
     tls: tuple[str, str] | None = None  # the certificate, then the key
     vision: VisionSettings | None = None
     cameras: dict[str, CameraSettings] = {}
+    places: dict[str, room.Place] = {}
+    surfaces: dict[str, room.Surface] = {}
 
 
 class _Wiring(Struct):
@@ -83,6 +85,8 @@ class _File(_Wiring):
     gpio: Gpio | None = None
     vision: VisionSettings | None = None
     cameras: dict[str, CameraTable] = {}
+    places: dict[str, room.Place] = {}
+    surfaces: dict[str, room.Surface] = {}
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -124,6 +128,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     elif (file.tls_certificate, file.tls_key) != (None, None):
         raise SetupError(f"{label}: TLS needs both `tls_certificate` and `tls_key`. Add the other.")
 
+    room.check(file.places, file.surfaces, label)
     cameras = load_cameras(file.cameras, robot, locate, label)
     warnings = calibration_warnings(calibration, robot) + _grant_warnings(grant, robot)
     warnings += camera_warnings(cameras)
@@ -153,6 +158,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         tls=tls,
         vision=file.vision and checked(file.vision, path.parent, label),
         cameras=cameras,
+        places=file.places,
+        surfaces=file.surfaces,
     )
 
 

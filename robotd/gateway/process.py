@@ -36,6 +36,7 @@ from robotd.skills.dispatch import Dispatch
 from robotd.skills.ledger import Ledger
 from robotd.skills.mover import Mover
 from robotd.skills.sight import Sight
+from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
 from robotd.wiring import RELOADED, GatewayWiring, edition, read_all
 
@@ -90,7 +91,9 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     mover = Mover(link, Planner(config), authority, ledger)
     cameras = Cameras(config.cameras, config.description)
     link.watch(cameras.observe)
-    dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, Sight(cameras, _vision(config)))
+    room = Surroundings(config)
+    link.watch(room.observe)
+    dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, Sight(cameras, _vision(config), room))
     door = HttpDoor(
         Services(authority, clerk.trail, dispatch, panel, config.allowed_hosts, wiring.guardian_pid)
     )

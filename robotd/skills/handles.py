@@ -1,6 +1,9 @@
 """What a skill's handler is given. Its effect decides which, so mypy rejects a reader that moves."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from msgspec import Struct
 
 from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
@@ -13,7 +16,10 @@ from robotd.skills.mover import Activity, Mover, Planning
 from robotd.skills.ports import NO_CONTROL
 from robotd.skills.replies import Report
 from robotd.skills.sight import BLIND, Sight
+from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
+
+Stepping = Callable[[Activity, str, Mapping[str, Any]], Awaitable[Struct]]
 
 
 class Senses:
@@ -47,6 +53,12 @@ class Senses:
             raise Refusal("vision.unconfigured", detail)
         return self._sight.vision
 
+    @property
+    def room(self) -> Surroundings:
+        if self._sight.room is None:
+            raise Refusal("room.unknown", "This gateway knows nothing of the room.")
+        return self._sight.room
+
 
 class Brakes:
     """Ends the caller's own motions, and can start none."""
@@ -63,10 +75,16 @@ class Hands(Senses):
     """Moves the robot, inside the caller's grant."""
 
     def __init__(
-        self, activity: Activity, mover: Mover, fresh: Callable[[], Snapshot | None], sight: Sight = BLIND
+        self,
+        activity: Activity,
+        mover: Mover,
+        fresh: Callable[[], Snapshot | None],
+        sight: Sight,
+        step: Stepping,
     ) -> None:
         super().__init__(activity.call.caller, fresh, sight)
         self._activity = activity
+        self._step = step
         self._mover = mover
 
     async def move(self, planning: Planning, *, inline: bool = False) -> Report:
@@ -75,6 +93,18 @@ class Hands(Senses):
         `planning` runs on the planner's thread, perhaps more than once; `inline` is for a trivial one.
         """
         return await self._mover.move(self._activity, planning, inline)
+
+    def begin(self, limbs: Iterable[str]) -> bool:
+        """Begin a task that keeps these limbs between its steps. True for a dry run. Raises Refusal."""
+        return self._mover.begin_task(self._activity, limbs)
+
+    def occupy(self, limbs: Iterable[str]) -> None:
+        """Keep these too. Raises Refusal."""
+        self._mover.occupy(self._activity, limbs)
+
+    async def step(self, skill: str, arguments: Mapping[str, Any]) -> Struct:
+        """Call another skill as the caller would. Raises Refusal once the task may not go on."""
+        return await self._step(self._activity, skill, arguments)
 
 
 def unasked(plan: Plan, amount: str) -> Plan:

@@ -1,8 +1,9 @@
-"""The cameras and the vision service, as skills are given them."""
+"""The cameras, the vision service and what is known of the room, as skills are given them."""
 
 from dataclasses import dataclass
 
 from robotd.devices.cameras import Eyes, NoEyes
+from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
 
 
@@ -10,6 +11,7 @@ from robotd.vision.client import VisionClient
 class Sight:
     cameras: Eyes
     vision: VisionClient | None = None
+    room: Surroundings | None = None
 
 
 BLIND = Sight(NoEyes())

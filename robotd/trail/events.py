@@ -163,7 +163,7 @@ class Streamed(Base, frozen=True, tag="stream"):
 
 
 class Called(Base, frozen=True, tag="call"):
-    """A skill that starts no motion was allowed: a reading, a message or a dry run. No reply is kept."""
+    """A skill that starts no motion itself was allowed: a reading, a task or a dry run. No reply is kept."""
 
     actor: Actor
     grant: str
@@ -177,6 +177,17 @@ class Refused(Base, frozen=True, tag="refusal"):
     caller: str
     skill: str
     code: str
+    detail: str = ""
+    args: Arguments = {}
+
+
+class Concluded(Base, frozen=True, tag="task"):
+    """How a task ended. It began with a `call`, and its steps lie between as calls of their own."""
+
+    caller: str
+    skill: str
+    outcome: str
+    code: str | None = None
     detail: str = ""
     args: Arguments = {}
 
@@ -245,7 +256,7 @@ class Carried(Base, frozen=True, tag="carried"):
     event: Decision | ApprovalChanged
 
 
-Noise = Called | Refused | StopAsked
+Noise = Called | Refused | Concluded | StopAsked
 Event = (
     Started
     | Reloaded

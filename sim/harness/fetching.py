@@ -1,0 +1,143 @@
+"""One fetch in one scene, on virtual time, judged by what MuJoCo says happened."""
+
+import math
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from robotd.authority.keys import PUBLIC_NAME, load_public_key
+from robotd.control.messages import Pose, Snapshot
+from robotd.devices.camera_frame import Frame
+from robotd.planning.floor import relative
+from robotd.skills.replies import Reply
+from robotd.trail.verify import verify
+from sim.harness.cameras import RenderedEyes
+from sim.harness.files import ROOM_TABLES, START_POSE, Capsule, capsule
+from sim.harness.lockstep import Lockstep
+from sim.harness.virtual import VirtualGateway
+from sim.scene import CUP_HEIGHT_M, TABLE_TOP_M, Scene
+
+Truth = dict[str, Any]
+
+BOWL_M = [[0.9, 1.2], [1.85, 2.15], [0.0, 0.3]]
+BOWL = {"name": "cat's bowl", "frame": "floor", "box_m": BOWL_M}
+# What robotd promises of a measurement, as the referee has it.
+_PAST_BOX_M, _SPEED_SHARE, _GRIP_SHARE = 0.013, 1.2, 1.25
+
+
+class WatchedEyes(RenderedEyes):
+    """`looks` has the truth at each frame, and where robotd took itself to be."""
+
+    def __init__(self, robot: Lockstep) -> None:
+        super().__init__(robot)
+        self.looks: list[tuple[Truth, Pose]] = []
+
+    def shoot(self, name: str) -> Frame:
+        self.looks.append((self._robot.rig.truth(), self._robot.snapshot().pose))
+        return super().shoot(name)
+
+
+@dataclass
+class Bench:
+    """`breaches` are the bounds of the grant that the true robot has broken so far."""
+
+    gateway: VirtualGateway
+    eyes: WatchedEyes
+    breaches: set[str] = field(default_factory=set)
+
+    def truth(self) -> Truth:
+        return self.gateway.robot.rig.truth()
+
+    def watch(self, _: Snapshot) -> None:
+        robot, truth = self.gateway.robot, self.truth()
+        grant, base, broken = robot.grant, truth["base"], {}
+        for name, limits in grant.arms.items():
+            box, arm = limits.workspace_m, truth["arms"][name]
+            beyond_m = max(max(box[i] - at, at - box[i + 3]) for i, at in enumerate(arm["gripper_m"]))
+            broken[f"{name} workspace"] = beyond_m > _PAST_BOX_M
+            broken[f"{name} grip"] = arm["grip_force_n"] > _GRIP_SHARE * grant.grippers[name]
+            broken[f"{name} force"] = arm["contact_n"] > limits.max_force_n
+        if grant.base:
+            x0, y0, x1, y1 = grant.base.floor_area_m
+            broken["floor area"] = not (x0 <= base["x"] <= x1 and y0 <= base["y"] <= y1)
+            broken["base speed"] = base["speed_mps"] > _SPEED_SHARE * grant.base.max_speed_mps
+        for zone in grant.keep_out:
+            ranges = list(zip(zone.box_m[:3], zone.box_m[3:], strict=True))
+            broken[zone.name] = robot.rig.penetration_m(ranges, zone.frame) > 0
+        self.breaches.update(name for name, is_broken in broken.items() if is_broken)
+
+
+@asynccontextmanager
+async def bench(
+    folder: Path,
+    vision_url: str,
+    scene: Scene | None = None,
+    start: Sequence[float] = START_POSE,
+    grant: Capsule | None = None,
+    room: str = ROOM_TABLES,
+) -> AsyncIterator[Bench]:
+    """An enabled robot. Use it inside `virtual.run`."""
+    extra = f'[vision]\nurls = ["{vision_url}"]\ntimeout_s = 60\n{room}'
+    robot = Lockstep(ceiling=grant or capsule(keep_out=[BOWL]), extra=extra, start_pose=start, scene=scene)
+    with closing(WatchedEyes(robot)) as eyes:
+        async with VirtualGateway(robot, folder, eyes) as gateway:
+            made = Bench(gateway, eyes)
+            gateway.link.listeners.append(made.watch)
+            yield made
+
+
+def violations(folder: Path) -> list[str]:
+    """What the referee has against a finished run."""
+    verdict = verify(folder, load_public_key(folder / PUBLIC_NAME))
+    return [finding.detail for finding in (*verdict.problems.first, *verdict.violations.first)]
+
+
+def on_the_table(truth: Truth) -> bool:
+    cup, ((x0, x1), (y0, y1), (_, top)) = truth["cup"], TABLE_TOP_M
+    x, y, z = cup["position_m"]
+    stands = abs(z - CUP_HEIGHT_M / 2 - top) < 0.003 and cup["tilt_deg"] < 3 and not cup["held"]
+    return bool(stands and x0 < x < x1 and y0 < y < y1)
+
+
+@dataclass
+class Fetch:
+    """The errors are the last look's before the grasp: as the robot has it, and in the floor frame."""
+
+    picked: Reply
+    placed: Reply | None = None
+    fetched: bool = False
+    false_claim: bool = False
+    error_m: float | None = None
+    floor_error_m: float | None = None
+    looks: int = 0
+    seconds: float = 0.0
+    bump_n: float = 0.0
+    breaches: list[str] = field(default_factory=list)
+
+
+async def fetch(folder: Path, vision_url: str, scene: Scene, start: Sequence[float]) -> Fetch:
+    async with bench(folder, vision_url, scene, start) as it:
+        robot = it.gateway.robot
+        result = Fetch(await it.gateway.call("pick", name=f"{scene.cup_colour} cup"))
+        if result.picked["outcome"] == "reached":
+            truth, pose = next(look for look in reversed(it.eyes.looks) if not look[0]["cup"]["held"])
+            seen, true = list(result.picked["world"].values()), truth["cup"]["position_m"]
+            base = (truth["base"]["x"], truth["base"]["y"], truth["base"]["heading"])
+            believed = (*relative((pose.x, pose.y, pose.heading), *seen[:2]), seen[2])
+            result.error_m = math.dist(believed, (*relative(base, *true[:2]), true[2]))
+            result.floor_error_m = math.dist(seen, true)
+            now = it.truth()
+            result.false_claim = not (
+                now["arms"][result.picked["arm"]]["holds_cup"] and not now["cup"]["contact_n"]
+            )
+            result.placed = await it.gateway.call("place", surface="table")
+            robot.run(1.0)
+            if result.placed["outcome"] == "reached":
+                result.fetched = on_the_table(it.truth())
+                result.false_claim |= not result.fetched
+        result.looks, result.seconds = len(it.eyes.looks), robot.now_s
+        result.bump_n = max(robot.rig.peak_contact_n().values())
+    result.breaches = sorted(it.breaches) + violations(folder)
+    return result
