@@ -10,8 +10,8 @@ from vision_service import colours, metrics
 from vision_service.backends import FAINTEST, Detector
 from vision_service.boxes import WHOLE, Box, Candidate, distinct
 
-CROP_PER_OBJECT = 4.0  # A crop's side, in lengths of its object. A model needs some of the surroundings.
-MIN_CROP_PX = 128  # Less than this, enlarged, is mostly blur.
+CROP_PER_OBJECT = 3.0  # A side of a crop, in lengths of its object. Wider crops found fewer far cups.
+MIN_CROP_PX = 96  # Less than this, enlarged, is mostly blur.
 MIN_GAIN = 1.5  # A crop that magnifies less is not worth a look.
 _EDGE = 0.02  # of a crop: a box this near its border may go on beyond it
 
