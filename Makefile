@@ -4,16 +4,20 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 .PHONY: demo sim test lint coverage bench faults soak force keep-out mutate fuzz package clean
-.PHONY: scenes kills bench-authority schema
+.PHONY: gl scenes kills bench-authority schema
 
-demo: $(READY)
+demo: $(READY) gl
 	$(BIN)/robotd demo $(NAME)
 
-sim: $(READY)
+sim: $(READY) gl
 	$(BIN)/robotd sim $(ARGS)
 
-test: lint coverage
+test: gl lint coverage
 	$(BIN)/pytest $(ARGS)
+
+# The simulator's cameras need it. Without root this only says so, and all else still runs.
+gl:
+	@PATH="$$PATH:/sbin" ldconfig -p | grep -q libOSMesa || image-build/need.sh libosmesa6 || true
 
 # The code that says no must have every branch run by its own quick tests.
 coverage: $(READY).dev
@@ -37,7 +41,7 @@ mutate fuzz: %: $(READY).%
 keep-out: $(READY).dev
 	$(BIN)/python -m campaigns.keep_out $(ARGS)
 
-bench: $(READY).dev
+bench: $(READY).dev gl
 	-@$(MAKE) --silent .venv-peers/.ready
 	$(BIN)/python -m campaigns.bench $(ARGS)
 

@@ -16,6 +16,7 @@ from robotd.body.description import Description, load_description
 from robotd.devices.camera_settings import CameraSettings, CameraTable, camera_warnings, load_cameras
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
+from robotd.vision.marker_settings import MARKER_IDS, Marker, check_markers
 from robotd.vision.settings import VisionSettings, checked
 
 TRAIL_CAP_MIB = 256
@@ -59,6 +60,7 @@ class Config(Struct, frozen=True):
     cameras: dict[str, CameraSettings] = {}
     places: dict[str, room.Place] = {}
     surfaces: dict[str, room.Surface] = {}
+    markers: tuple[Marker, ...] = ()
 
 
 class _Wiring(Struct):
@@ -87,6 +89,7 @@ class _File(_Wiring):
     cameras: dict[str, CameraTable] = {}
     places: dict[str, room.Place] = {}
     surfaces: dict[str, room.Surface] = {}
+    markers: Annotated[tuple[Marker, ...], Meta(max_length=MARKER_IDS)] = ()
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -130,6 +133,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 
     room.check(file.places, file.surfaces, label)
     cameras = load_cameras(file.cameras, robot, locate, label)
+    check_markers(file.markers, cameras, robot, label)
     warnings = calibration_warnings(calibration, robot) + _grant_warnings(grant, robot)
     warnings += camera_warnings(cameras)
     if local_grant:
@@ -160,6 +164,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         cameras=cameras,
         places=file.places,
         surfaces=file.surfaces,
+        markers=file.markers,
     )
 
 

@@ -1,5 +1,6 @@
 """The client: one method for each route and skill."""
 
+import base64
 import time
 from collections.abc import Mapping
 from typing import Any, Self
@@ -165,6 +166,13 @@ class Client:
 
     def observe(self) -> Json:
         return self._read("observe")
+
+    def read_camera(self, name: str = "head") -> bytes:
+        """The newest picture, as a JPEG."""
+        return base64.b64decode(_having(self._read("read_camera", name=name), "jpeg_b64")["jpeg_b64"])
+
+    def capture_image(self, name: str = "head") -> Json:
+        return _having(self._read("capture_image", name=name), "jpeg_b64")
 
     def move_arm(
         self,

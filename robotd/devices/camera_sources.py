@@ -19,6 +19,8 @@ _QUALITY = 85
 _MAX_LINE_BYTES = 1024
 _MAX_HEADER_LINES = 32
 _SIZE_MARKERS = (0xC0, 0xC1, 0xC2)
+_EXIF = 0xE1
+_MAX_SEGMENTS = 64
 
 
 class SourceError(Exception):
@@ -50,7 +52,7 @@ def jpeg_size(jpeg: bytes) -> tuple[int, int] | None:
     if not (jpeg.startswith(b"\xff\xd8") and jpeg.endswith(b"\xff\xd9")):
         return None
     at = 2
-    for _ in range(64):
+    for _ in range(_MAX_SEGMENTS):
         if at + 9 > len(jpeg) or jpeg[at] != 0xFF:
             break
         if jpeg[at + 1] in _SIZE_MARKERS:
@@ -61,8 +63,13 @@ def jpeg_size(jpeg: bytes) -> tuple[int, int] | None:
 
 
 def _trimmed(data: bytes) -> bytes:
-    """Cameras pad a picture to a round length."""
-    return data[: data.rfind(b"\xff\xd9") + 2]
+    """Without padding or Exif, by which the vision service would turn the picture away from its lens."""
+    kept, at = [data[:2]], 2
+    while len(kept) < _MAX_SEGMENTS and b"\xff\xe0" <= data[at : at + 2] <= b"\xff\xef":
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        kept.append(b"" if data[at + 1] == _EXIF else data[at:end])
+        at = end
+    return b"".join([*kept, data[at : data.rfind(b"\xff\xd9") + 2]])
 
 
 class Device:

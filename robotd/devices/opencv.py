@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from cv2.typing import MatLike
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+_thread = ThreadPoolExecutor(1, "pixels")
 
 
 @functools.cache
@@ -20,6 +29,22 @@ def load() -> None:
     import cv2
 
     cv2.setNumThreads(0)
+
+
+async def work(function: Callable[[A], T], argument: A) -> T:
+    """All work on pixels shares one thread, so that it can never take more than one core."""
+    return await asyncio.get_running_loop().run_in_executor(_thread, function, argument)
+
+
+def read_qr(grey: MatLike) -> str:
+    """Empty if there is none. Each of the two detectors finds codes that the other misses."""
+    import cv2
+
+    for detector in (cv2.QRCodeDetectorAruco(), cv2.QRCodeDetector()):
+        with suppress(cv2.error, UnicodeDecodeError):
+            if payload := detector.detectAndDecode(grey)[0]:
+                return payload
+    return ""
 
 
 def decode(jpeg: bytes, grey: bool = False) -> MatLike | None:

@@ -30,6 +30,7 @@ from robotd.gateway.journal import Journal, Narrator
 from robotd.gateway.link import Link
 from robotd.gateway.panel import Panel
 from robotd.gateway.saver import Saver
+from robotd.gateway.surveyor import Surveyor
 from robotd.planning import Planner
 from robotd.skills.catalogue import REGISTRY
 from robotd.skills.dispatch import Dispatch
@@ -93,9 +94,11 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     link.watch(cameras.observe)
     room = Surroundings(config)
     link.watch(room.observe)
-    dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, Sight(cameras, _vision(config), room))
+    surveyor = Surveyor(config.markers, cameras, link, mover.idle, clerk.trail.append)
+    sight = Sight(cameras, _vision(config), room, surveyor.sighting)
+    dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, sight)
     door = HttpDoor(
-        Services(authority, clerk.trail, dispatch, panel, config.allowed_hosts, wiring.guardian_pid)
+        Services(authority, clerk.trail, dispatch, panel, config.allowed_hosts, wiring.guardian_pid, cameras)
     )
     # A full collection would otherwise walk every imported module while a stop waits.
     gc.freeze()
@@ -107,8 +110,10 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     if not leaving.done():
         await door.open(_adopt(wiring.listen_fd), tls)
         lifeline.serving()
+    surveying = asyncio.create_task(surveyor.run())
     await leaving
 
+    surveying.cancel()
     panel.close()
     cameras.close()
     mover.close(_LEAVING)

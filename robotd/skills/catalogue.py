@@ -1,11 +1,12 @@
 """Every skill that robotd has. A new family is one more entry here."""
 
-from robotd.skills import arms, driving, locating, picking, placing, sensing, stopping
+from robotd.skills import arms, driving, locating, picking, placing, seeing, sensing, stopping
 from robotd.skills.registry import Registry
 
 REGISTRY = Registry(
     (
         *sensing.SKILLS,
+        *seeing.SKILLS,
         *arms.SKILLS,
         *driving.SKILLS,
         *locating.SKILLS,

@@ -138,7 +138,9 @@ class Dispatch:
             return no_reading(refusal.code, refusal.detail, "denied")
         self._ledger.called(call)
         try:
-            return await skill.handler(Senses(call.caller, self._fresh, self._sight), args)
+            reading = await skill.handler(Senses(call.caller, self._fresh, self._sight), args)
+            self._authority.confirm(call.caller)  # a look can outlast its token
+            return reading
         except Refusal as refusal:
             return no_reading(refusal.code, refusal.detail)
 

@@ -1,6 +1,7 @@
 """What a skill's handler is given. Its effect decides which, so mypy rejects a reader that moves."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from robotd.errors import Refusal
 from robotd.planning import Plan
 from robotd.skills.mover import Activity, Mover, Planning
 from robotd.skills.ports import NO_CONTROL
+from robotd.skills.readings import MarkerSighting
 from robotd.skills.replies import Report
 from robotd.skills.sight import BLIND, Sight
 from robotd.skills.surroundings import Surroundings
@@ -40,6 +42,13 @@ class Senses:
     async def frame(self, name: str, max_age_s: float = 0.0) -> Frame:
         """A camera's newest frame; by default one exposed after this call. Raises Refusal."""
         return await self._sight.cameras.frame(name, max_age_s)
+
+    def looking(self) -> AbstractContextManager[None]:
+        """Counts a call that holds a picture. Raises Rejected if too many do."""
+        return self._sight.looking(self.caller.id)
+
+    def marker(self) -> MarkerSighting | None:
+        return self._sight.marker()
 
     @property
     def cameras(self) -> Mapping[str, CameraSettings]:

@@ -104,6 +104,10 @@ class Mover:
         for owner in self._busy():
             self._halt(owner, cause)
 
+    def idle(self) -> bool:
+        """Whether no action has been admitted that has yet to end."""
+        return not self._activities
+
     def _busy(self) -> set[str]:
         return {activity.owner for activity in self._activities} | {it.owner for it in self._last.values()}
 

@@ -219,6 +219,16 @@ class Operated(Base, frozen=True, tag="operator"):
     args: Arguments = {}
 
 
+class MarkerSeen(Base, frozen=True, tag="marker"):
+    """Markers changed the pose. Poses are x, y and heading; `doubt` is metres and radians."""
+
+    change: Literal["corrected", "placed", "disputed"]
+    ids: tuple[int, ...]
+    odometry: Numbers
+    pose: Numbers
+    doubt: Numbers
+
+
 class TokenChanged(Base, frozen=True, tag="token"):
     change: Literal["issued", "revoked", "expired", "rotated"]
     id: str
@@ -272,6 +282,7 @@ Event = (
     | Summary
     | StateChanged
     | Operated
+    | MarkerSeen
     | TokenChanged
     | LeaseChanged
     | BudgetChanged

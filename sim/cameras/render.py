@@ -1,10 +1,10 @@
 """Draw a world from any of its cameras, on a copy of its model."""
 
-import contextlib
 import ctypes.util
 import importlib
 import math
 import os
+import weakref
 from collections.abc import Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, fromstring, tostring
@@ -65,6 +65,7 @@ class Renderer:
             self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         except Exception as error:  # PyOpenGL raises whatever its half-loaded library leads to
             raise SimError(f"{NO_GL} ({name} failed: {error})") from None
+        self._free = weakref.finalize(self, _free, self._gl, self._context)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
 
     def pixels(self, camera: Any, qpos: Sequence[float]) -> NDArray[np.uint8]:
@@ -93,16 +94,14 @@ class Renderer:
         return bytes(cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, _QUALITY))[1])
 
     def close(self) -> None:
-        context, self._context = getattr(self, "_context", None), None
-        if context is not None:
-            self._gl.make_current()
-            context.free()
-            self._gl.free()
+        self._free()
 
-    def __del__(self) -> None:
-        # MuJoCo would otherwise free this one's textures and lists in whichever context is current.
-        with contextlib.suppress(Exception):  # the interpreter may be shutting down
-            self.close()
+
+def _free(gl: Any, context: Any) -> None:
+    """Left to itself, MuJoCo would free the textures in whichever context is current."""
+    gl.make_current()
+    context.free()
+    gl.free()
 
 
 def _hang(root: Element, name: str, poster: Poster) -> None:
