@@ -41,7 +41,7 @@ mutate fuzz: %: $(READY).%
 keep-out: $(READY).dev
 	$(BIN)/python -m campaigns.keep_out $(ARGS)
 
-bench: $(READY).dev gl
+bench: $(READY).dev
 	-@$(MAKE) --silent .venv-peers/.ready
 	$(BIN)/python -m campaigns.bench $(ARGS)
 

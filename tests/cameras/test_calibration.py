@@ -94,7 +94,9 @@ def test_it_finds_a_bent_lens_on_a_crooked_head(gl, tmp_path):
     assert lens.intrinsics.distortion[0] == pytest.approx(-0.2, abs=0.02)
     assert lens.mount.position_m == pytest.approx(MOUNT.position_m, abs=0.005)
     assert lens.mount.pan_zero_deg == pytest.approx(3, abs=1)
-    assert worst_ray_deg((lens.intrinsics, lens.mount)) < 1.5 * lens.error_deg < 1
+    worst_deg = worst_ray_deg((lens.intrinsics, lens.mount))
+    print(f"focal length {lens.intrinsics.fx / TRUE.fx - 1:+.2%}, worst ray {worst_deg:.2f} degrees")
+    assert worst_deg < 1.5 * lens.error_deg < 1
 
 
 def test_a_board_that_is_moved_by_hand_gives_the_intrinsics_alone(gl, tmp_path):
