@@ -174,6 +174,16 @@ class Client:
     def capture_image(self, name: str = "head") -> Json:
         return _having(self._read("capture_image", name=name), "jpeg_b64")
 
+    def scan_qr(self, *, camera: str = "head", timeout_s: float | None = None) -> str:
+        """The code's text, or "" if none came into sight."""
+        return str(_having(self._look("scan_qr", camera=camera, timeout_s=timeout_s), "payload")["payload"])
+
+    def detect_object(self, name: str, *, camera: str = "head") -> Json:
+        return _having(self._look("detect_object", name=name, camera=camera), "found")
+
+    def list_visible_items(self, *, camera: str = "head") -> list[str]:
+        return list(_having(self._look("list_visible_items", camera=camera), "items")["items"])
+
     def move_arm(
         self,
         x: float,

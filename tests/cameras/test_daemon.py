@@ -94,7 +94,7 @@ def test_pictures_are_by_grant_and_a_revocation_ends_the_stream(daemon):
 def test_a_capture_tells_where_its_pixels_point_and_the_detector_finds_the_cup_there(daemon):
     robot = daemon.client
     robot.move_head(-5, 15).check()
-    shot, found = robot.capture_image(), robot.call("detect_object", name="red cup")
+    shot, found = robot.capture_image(), robot.detect_object("red cup")
     assert shot["still"] and shot["head"] == pytest.approx({"pan": -5, "tilt": 15}, abs=1.5)
     assert cv2.imdecode(np.frombuffer(base64.b64decode(shot["jpeg_b64"]), np.uint8), 1).shape == (480, 640, 3)
     optics, base = shot["optics"], shot["base"]
@@ -105,13 +105,13 @@ def test_a_capture_tells_where_its_pixels_point_and_the_detector_finds_the_cup_t
     cup = daemon.sim.truth()["cup"]["position_m"]
     assert math.dist(ray.at(math.dist(ray.origin, cup)), cup) < 0.01
     assert robot.call("detect_object", name="green cup").keys() == {"found", "detail", "source"}
-    assert any("red" in item for item in robot.call("list_visible_items")["items"])
+    assert any("red" in item for item in robot.list_visible_items())
 
 
 def test_a_qr_code_is_read_only_when_it_is_in_sight(daemon):
-    assert daemon.client.call("scan_qr", timeout_s=0)["payload"] == ""
+    assert daemon.client.scan_qr(timeout_s=0) == ""
     daemon.client.move_head(-70, 0).check()
-    assert daemon.client.call("scan_qr")["payload"] == PAYLOAD
+    assert daemon.client.scan_qr() == PAYLOAD
 
 
 def test_markers_correct_the_pose_and_a_wild_one_is_lost_until_the_operator_speaks(daemon):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -15,6 +16,11 @@ from sim.harness.daemon import running, wait_for
 CAMERAS = "".join(
     f'[cameras.{name}]\nsource = "{name}"\ntimeout_s = 10\n' for name in ("head", "left", "right")
 )
+
+
+def test_a_robot_without_cameras_never_loads_opencv_or_numpy():
+    loaded = "import sys, robotd.gateway.process; sys.exit(bool({'cv2', 'numpy'} & sys.modules.keys()))"
+    subprocess.run([sys.executable, "-c", loaded], check=True)
 
 
 def test_webcams_give_what_they_can_and_come_back_when_plugged_in(tmp_path):
