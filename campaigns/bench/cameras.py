@@ -28,7 +28,7 @@ _PROCESSES = multiprocessing.get_context("spawn")
 
 
 def _jpeg(seed: int) -> bytes:
-    """About 60 kB, as a webcam's is at 640x480. The simulator's plain room compresses three times better."""
+    """About 46 kB, as a webcam's may be at 640x480: over twice that of the simulator's plain room."""
     noise = np.random.default_rng(seed).integers(0, 256, (72, 96, 3), np.uint8)
     image = cv2.resize(noise, (640, 480), interpolation=cv2.INTER_LINEAR)
     return bytes(cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, 50))[1])
