@@ -2,8 +2,8 @@
 
 The model has a square grid of patches, and its processor stretches every picture over all of it. Here a
 picture keeps its shape and takes only the grid's top left corner, as padded pictures did in training, and
-the empty patches are never computed. A 640 by 480 frame is then 300 patches instead of 576. Interpolating
-the position embeddings instead costs the same, but puts boxes some ten pixels off.
+the padding is computed only one patch deep. A 640 by 480 frame is then 336 patches instead of 576.
+Interpolating the position embeddings instead costs as much, but puts boxes some ten pixels off.
 """
 
 import math
@@ -28,6 +28,7 @@ CACHED_NAMES = 4096
 _SENTENCE = "a photo of the {}."
 _ARTICLE = re.compile(r"^(?:an?|the|my|your|some) ")
 _MAX_ZOOM = 2.0
+_GREY = 128
 
 
 class Owl:
@@ -75,7 +76,9 @@ class Owl:
 
     def see(self, pictures: Sequence[torch.Tensor]) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """For each patch of each picture: its features, and its box as centre and size in that picture."""
-        grids = [self._grid[: p.shape[0] // self._patch_px, : p.shape[1] // self._patch_px] for p in pictures]
+        sizes = [(p.shape[0] // self._patch_px, p.shape[1] // self._patch_px) for p in pictures]
+        # Without a patch of padding, the model cannot tell where the picture ends and misses large objects.
+        grids = [self._grid[: rows + 1, : columns + 1] for rows, columns in sizes]
         tokens = pad_sequence([self._tokens(*pair) for pair in zip(pictures, grids, strict=True)], True)
         mask, counts = None, [grid.numel() for grid in grids]
         if len(set(counts)) > 1:
@@ -85,10 +88,10 @@ class Owl:
         hidden = self._vision.post_layernorm(encoded.last_hidden_state).float()
         features = self.detector.layer_norm(hidden[:, 1:] * hidden[:, :1])
         offsets, seen = self.detector.box_head(features), []
-        for index, grid in enumerate(grids):
+        for index, (grid, (rows, columns)) in enumerate(zip(grids, sizes, strict=True)):
             boxes = (offsets[index, : grid.numel()] + self.detector.box_bias[grid.flatten()]).sigmoid()
-            boxes[:, 0::2] *= self._side / grid.shape[1]
-            boxes[:, 1::2] *= self._side / grid.shape[0]
+            boxes[:, 0::2] *= self._side / columns
+            boxes[:, 1::2] *= self._side / rows
             seen.append((features[index, : grid.numel()], boxes))
         return seen
 
@@ -99,7 +102,9 @@ class Owl:
     def _tokens(self, pixels: torch.Tensor, grid: torch.Tensor) -> torch.Tensor:
         embeddings = self._vision.embeddings
         places = embeddings.position_embedding.weight
-        scaled = ((pixels.to(self._device) - self._mean) / self._spread).to(places.dtype)
+        below, beside = (n * self._patch_px - px for n, px in zip(grid.shape, pixels.shape, strict=False))
+        padded = torch.nn.functional.pad(pixels.to(self._device), (0, 0, 0, beside, 0, below), value=_GREY)
+        scaled = ((padded - self._mean) / self._spread).to(places.dtype)
         patches = embeddings.patch_embedding(scaled.permute(2, 0, 1)).flatten(1).T
         first = embeddings.class_embedding + places[0]
         return torch.cat([first[None], patches + places[1:][grid.flatten()]])
