@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 .PHONY: demo sim test lint coverage bench faults soak force keep-out mutate fuzz package clean
-.PHONY: gl scenes kills bench-authority schema
+.PHONY: gl scenes kills bench-authority bench-vision schema
 
 demo: $(READY) gl
 	$(BIN)/robotd demo $(NAME)
@@ -60,6 +60,9 @@ kills: $(READY).dev
 bench-authority: $(READY).dev
 	$(BIN)/python -m campaigns.authority_bench
 	$(BIN)/python -m campaigns.trail_bench
+
+bench-vision: $(READY).dev gl
+	$(BIN)/python -m campaigns.vision_bench $(ARGS)
 
 schema: $(READY).schema
 	$(BIN)/python -m campaigns.schema_fuzz $(ARGS)

@@ -33,7 +33,10 @@ class Batcher(Generic[Job, Result]):
         """`work` returns a job's own failure in its place. What it raises ends this, and fails every job."""
         while True:
             await self._arrived.wait()
-            batch = [self._waiting.popleft() for _ in range(min(self._max_batch, len(self._waiting)))]
+            batch: list[tuple[Job, asyncio.Future[Result]]] = []
+            while self._waiting and len(batch) < self._max_batch:
+                if not (entry := self._waiting.popleft())[1].done():
+                    batch.append(entry)
             if not batch:
                 self._arrived.clear()
                 continue

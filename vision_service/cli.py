@@ -41,19 +41,19 @@ def _positive(kind: type[int] | type[float], most: float = math.inf) -> Callable
     return number
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def parser() -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(
         "robotd-vision", description="Find objects in robots' pictures, over HTTP.", allow_abbrev=False
     )
 
     def add(flag: str, value: str, help: str, **options: object) -> None:
         default = " (default: %(default)s)" if "default" in options else ""
-        parser.add_argument(flag, metavar=value, help=help + default, **options)  # type: ignore[arg-type]
+        flags.add_argument(flag, metavar=value, help=help + default, **options)  # type: ignore[arg-type]
 
     count = _positive(int)
     add("--listen", "HOST:PORT", "port 0 takes any free one", default="127.0.0.1:8901")
     add("--token-file", "FILE", "the tokens that callers may use, one a line", type=Path)
-    parser.add_argument("--no-auth", action="store_true", help="serve other machines without a token")
+    flags.add_argument("--no-auth", action="store_true", help="serve other machines without a token")
     add("--tls-certificate", "FILE", "PEM; with --tls-key, speak only TLS", type=Path)
     add("--tls-key", "FILE", "PEM", type=Path)
     backends = ("auto", "transformers", "openai", "colour")
@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-bytes", "N", "of one picture", type=count, default=8 << 20)
     add("--max-pixels", "N", "of one picture", type=count, default=4096 * 3072)
     add("--timeout-s", "S", "for one request", type=_positive(float), default=60.0)
-    return parser
+    return flags
 
 
 def _lines(path: Path, flag: str) -> list[str]:
@@ -210,7 +210,7 @@ async def _serve(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    options = _parser().parse_args()
+    options = parser().parse_args()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Loading a model cannot be cancelled more gently.
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)

@@ -5,6 +5,7 @@ The service is another machine, and no more trusted than a caller. Nothing unche
 
 import asyncio
 import base64
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
@@ -184,17 +185,21 @@ class VisionClient:
         timeout_s = self.settings.timeout_s if timeout_s is None else timeout_s
         untried, share_s = list(self._urls), timeout_s / len(self._urls)
         running: dict[asyncio.Task[T], str] = {}
+        news = asyncio.Event()
         faults: dict[str, VisionError] = {}
         try:
             async with asyncio.timeout(timeout_s):
                 while untried or running:
                     if untried:
                         url = untried.pop(0)
-                        running[asyncio.create_task(self._ask(url, request, read, faults, untried))] = url
-                    done, _ = await asyncio.wait(
-                        running, timeout=share_s, return_when=asyncio.FIRST_COMPLETED
-                    )
-                    for task in done:
+                        task = asyncio.create_task(self._ask(url, request, read, faults, news))
+                        task.add_done_callback(lambda _: news.set())
+                        running[task] = url
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(share_s):
+                            await news.wait()
+                    news.clear()
+                    for task in [task for task in running if task.done()]:
                         url = running.pop(task)
                         try:
                             answer = task.result()
@@ -219,9 +224,9 @@ class VisionClient:
         request: _Request,
         read: Callable[[bytes], T],
         faults: dict[str, VisionError],
-        untried: Sequence[str],
+        news: asyncio.Event,
     ) -> T:
-        """A busy service is asked again when it says, unless there is another to try."""
+        """A busy service is asked again when it says. `news` has the next URL tried meanwhile."""
         while True:
             status, retry_after, body = await self._post(url, request)
             failure = _failure(body)
@@ -231,9 +236,10 @@ class VisionClient:
                 except (ValueError, RecursionError) as error:
                     raise _nonsense(url, str(error)) from None
             fault = _fault(url, status, failure)
-            if status != 503 or untried or not (retry_after.isascii() and retry_after.isdigit()):
+            if status != 503 or not (retry_after.isascii() and retry_after.isdigit()):
                 raise fault
             faults[url] = fault
+            news.set()
             await asyncio.sleep(max(0.1, int(retry_after[:6])))
             del faults[url]
 

@@ -21,10 +21,10 @@ class VisionProcess:
     It ends with the thread that started it.
     """
 
-    def __init__(self, backend: str = "colour", *arguments: str) -> None:
+    def __init__(self, backend: str = "colour", *arguments: str, module: str = "vision_service") -> None:
         address = f"127.0.0.1:{free_port()}"
         self.url = f"{'https' if '--tls-key' in arguments else 'http'}://{address}"
-        self._command = [sys.executable, "-m", "vision_service", "--listen", address, "--backend", backend]
+        self._command = [sys.executable, "-m", module, "--listen", address, "--backend", backend]
         self._command += arguments
         self.process: subprocess.Popen[bytes] | None = None
 

@@ -43,7 +43,7 @@ def _look(image: Image.Image, names: Sequence[str]) -> list[Candidate]:
     for name in names:
         wanted = [colour for colour in colours.colours_in(name) if colour in colours.VIVID]
         mask = np.any([colours.mask(pixels, colour) for colour in wanted], axis=0)
-        for count, left, top, right, bottom in sorted(_patches(mask), reverse=True)[:MAX_PATCHES]:
+        for count, left, top, right, bottom in sorted(patches(mask), reverse=True)[:MAX_PATCHES]:
             if min(right - left, bottom - top) < MIN_SIDE_PX:
                 continue
             box = Box(left / width, top / height, right / width, bottom / height)
@@ -51,7 +51,7 @@ def _look(image: Image.Image, names: Sequence[str]) -> list[Candidate]:
     return found
 
 
-def _patches(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int, int, int, int]]:
+def patches(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int, int, int, int]]:
     """Each connected patch's pixel count and bounds, by joining the runs of neighbouring rows."""
     rows, columns = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
     runs = list(zip(rows[::2].tolist(), columns[::2].tolist(), columns[1::2].tolist(), strict=True))
@@ -71,8 +71,8 @@ def _patches(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int, int, int, int]
             parents[root(above)] = root(index)
             above += 1
 
-    patches: dict[int, tuple[int, int, int, int, int]] = {}
+    found: dict[int, tuple[int, int, int, int, int]] = {}
     for index, (row, start, end) in enumerate(runs):
-        count, left, top, right, _ = patches.get(patch := root(index), (0, start, row, end, row))
-        patches[patch] = count + end - start, min(left, start), top, max(right, end), row + 1
-    return (patch for patch in patches.values() if patch[0] >= MIN_PATCH_PX)
+        count, left, top, right, _ = found.get(patch := root(index), (0, start, row, end, row))
+        found[patch] = count + end - start, min(left, start), top, max(right, end), row + 1
+    return (patch for patch in found.values() if patch[0] >= MIN_PATCH_PX)

@@ -53,7 +53,7 @@ class Owl:
         self._cache: OrderedDict[str, torch.Tensor] = OrderedDict()
         self._rivals = [_plain(name) for name in rivals]
         with torch.inference_mode():
-            self._rival_embeddings = self._embeddings(self._rivals)
+            self._rival_embeddings = self.embeddings(self._rivals)
 
     def prepare(self, image: Image.Image) -> torch.Tensor:
         """Whole patches. A small picture is enlarged, but to no more than half of the grid's area."""
@@ -115,7 +115,7 @@ class Owl:
         """A red bottle scores well as "red cup". It loses as much as "bottle" fits it better than "cup"."""
         phrases = [_plain(name) for name in names]
         nouns = [colours.without_colours(phrase) for phrase in phrases]
-        embeddings = torch.cat([self._embeddings(phrases + nouns), self._rival_embeddings])
+        embeddings = torch.cat([self.embeddings(phrases + nouns), self._rival_embeddings])
         whole, bare, rivals = self.scores(features, embeddings).tensor_split([len(names), 2 * len(names)], 1)
         if not (whole.isfinite().all() and boxes.isfinite().all()):
             raise ArithmeticError("the model's output is not finite.")
@@ -131,7 +131,7 @@ class Owl:
             if score >= FAINTEST
         ]
 
-    def _embeddings(self, phrases: Sequence[str]) -> torch.Tensor:
+    def embeddings(self, phrases: Sequence[str]) -> torch.Tensor:
         distinct = list(dict.fromkeys(phrases))
         new = [phrase for phrase in distinct if phrase not in self._cache]
         metrics.NAMES.labels("miss").inc(len(new))
