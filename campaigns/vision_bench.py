@@ -108,8 +108,8 @@ async def _run(options: argparse.Namespace) -> bool:
                 rate, cpu_s = await _rate(ours, picture, names, each)
                 peer_rate, peer_cpu_s = await _rate(peer, picture, names, each)
                 print(
-                    f"{CALLERS} callers, {title}: {rate:.2f}/s beside {peer_rate:.2f}/s, {rate / peer_rate:.2f} "
-                    f"times; CPU for each {cpu_s:.2f} s beside {peer_cpu_s:.2f} s.",
+                    f"{CALLERS} callers, {title}: {rate:.2f}/s beside {peer_rate:.2f}/s, "
+                    f"{rate / peer_rate:.2f} times; CPU for each {cpu_s:.2f} s beside {peer_cpu_s:.2f} s.",
                     flush=True,
                 )
                 held &= not judged or rate / peer_rate > (GPU_GAIN if gpu else 1.0)

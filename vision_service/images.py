@@ -31,6 +31,8 @@ def decode(data: bytes, max_pixels: int) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data), formats=[kind])
         _check_size(image.size, max_pixels)
+        if kind == "JPEG" and not image.info.get("progressive"):
+            image = Image.open(io.BytesIO(_without_end(data, len(image.getbands()))), formats=[kind])
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         return _rgb(image)
@@ -38,6 +40,15 @@ def decode(data: bytes, max_pixels: int) -> Image.Image:
         raise Problem("image.too_large", f"The picture has over {max_pixels} pixels. Shrink it.") from None
     except _DAMAGE:
         raise Problem("image.corrupt", f"The {kind} is damaged or cut short. Send it again, whole.") from None
+
+
+def _without_end(jpeg: bytes, bands: int) -> bytes:
+    """libjpeg paints the rest grey at an early end marker. With none, it fails where the data runs out."""
+    scan = jpeg.rfind(b"\xff\xda")
+    end = jpeg.find(b"\xff\xd9", scan)
+    if end < 0 or jpeg[scan + 4 : scan + 5] != bytes([bands]):  # A scan for each band needs its marker.
+        return jpeg
+    return jpeg[:end] + bytes(16)  # The decoder reads a few bytes ahead.
 
 
 def _check_size(size: tuple[int, int], max_pixels: int) -> None:
