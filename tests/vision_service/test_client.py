@@ -49,8 +49,8 @@ class Silent:
             self.waiting -= 1
 
 
-async def detect(*urls, **settings):
-    async with VisionClient(VisionSettings(urls, **settings)) as client:
+async def detect(*urls, timeout_s=60, **settings):
+    async with VisionClient(VisionSettings(urls, timeout_s=timeout_s, **settings)) as client:
         return await client.detect(JPEG, ["red cup"])
 
 
@@ -66,7 +66,7 @@ async def test_over_tls_with_a_token_through_a_kill_and_a_restart(tmp_path):
             await detect(it.url, token_file=token)
         with pytest.raises(VisionUnavailable, match="token_file"):
             await detect(it.url, ca_file=certificate)
-        async with VisionClient(VisionSettings((it.url,), token, certificate)) as client:
+        async with VisionClient(VisionSettings((it.url,), token, certificate, 60)) as client:
             cup = (await client.detect(JPEG, ["blue ball", "red cup"], region=(0, 0, 0.5, 1))).best("red cup")
             assert (cup.cx, cup.cy, cup.w, cup.h) == pytest.approx(RED_BOX, abs=0.01)
             with pytest.raises(VisionRejected, match="cut short"):
@@ -78,7 +78,7 @@ async def test_over_tls_with_a_token_through_a_kill_and_a_restart(tmp_path):
                 await client.describe(JPEG)
             it.start()
             assert await client.describe(JPEG) == ["red object", "blue object"]
-        assert it.end() == 0
+        assert it.end(60) == 0
 
 
 @in_loop
