@@ -143,9 +143,10 @@ class Owl:
             self._cache.update((phrase, row.clone()) for phrase, row in zip(new, embedded, strict=True))
         for phrase in distinct:
             self._cache.move_to_end(phrase)
+        rows = [self._cache[phrase] for phrase in phrases]
         while len(self._cache) > CACHED_NAMES:
             self._cache.popitem(last=False)
-        return torch.stack([self._cache[phrase] for phrase in phrases])
+        return torch.stack(rows)
 
     def _ids(self, phrase: str) -> torch.Tensor:
         for text in (_SENTENCE.format(phrase), phrase):
