@@ -112,7 +112,7 @@ class Owl:
     def _candidates(
         self, features: torch.Tensor, boxes: torch.Tensor, names: Sequence[str]
     ) -> list[Candidate]:
-        """A red bottle scores well as "red cup". It loses as much as "bottle" fits it better than "cup"."""
+        """A red bottle scores well as "red cup", but loses that where "bottle" fits better than "cup"."""
         phrases = [_plain(name) for name in names]
         nouns = [colours.without_colours(phrase) for phrase in phrases]
         embeddings = torch.cat([self.embeddings(phrases + nouns), self._rival_embeddings])
@@ -121,7 +121,7 @@ class Owl:
             raise ArithmeticError("the model's output is not finite.")
         other = [[f" {rival} " not in f" {noun} " for rival in self._rivals] for noun in nouns]
         best_rival = (rivals[:, None] * rivals.new_tensor(other)).amax(2)
-        confidence = whole.maximum(bare) * (bare / best_rival.clamp(min=1e-9)).clamp(max=1)
+        confidence = whole.maximum(bare) * (bare / best_rival.clamp(min=1e-9)).clamp(max=1) ** 2
         best, patches = confidence.T.topk(min(MAX_PER_NAME, len(boxes)))
         ranked = torch.cat([best[..., None], boxes[patches]], 2).tolist()
         return [
