@@ -7,7 +7,7 @@ READY := .venv/.ready
 .PHONY: gl scenes kills bench-authority bench-vision schema
 
 demo: $(READY) gl
-	$(BIN)/robotd demo $(NAME)
+	$(BIN)/robotd demo $(NAME) $(ARGS)
 
 sim: $(READY) gl
 	$(BIN)/robotd sim $(ARGS)

@@ -227,9 +227,10 @@ def sim(
 @app.command(rich_help_panel=_RUN)
 def demo(
     name: Annotated[str | None, typer.Argument(help="A scenario; the main one if left out.")] = None,
+    detector: Annotated[str, typer.Option(help="colour, or transformers for the real model.")] = "colour",
 ) -> None:
     """Play a narrated scenario in the simulator."""
-    raise typer.Exit(local.guarded(lambda: local.demonstrate(name)))
+    raise typer.Exit(local.guarded(lambda: local.demonstrate(name, detector)))
 
 
 setup.attach(app)

@@ -13,8 +13,8 @@ from robotd.planning.grasps import to_floor
 from robotd.room import Side, Surface, Thing
 
 _HEADINGS: dict[Side, float] = {"-x": 0.0, "+x": math.pi, "-y": math.pi / 2, "+y": -math.pi / 2}
-# From here a 70-degree camera takes in a stretch this long, and a cup is about 20 pixels wide.
-_VIEWING_M, _STRETCH_M = (0.75, 0.6, 1.0), 1.0
+# From the edge. A detector does better from near by, where it sees into a cup, and on a small patch.
+_VIEWING_M, _STRETCH_M, _DEEPEST_M = (0.55, 0.8), 0.61, 0.9
 # Furthest first, which keeps the cart furthest from the furniture. Outward is away from the other arm,
 # and toward where a folded hand hides the object from the head.
 _REACHES_M, _OUTWARD_M = (0.42, 0.38, 0.34, 0.30), (0.0, 0.06, 0.12, -0.08)
@@ -38,15 +38,14 @@ def viewpoints(name: str, surface: Surface) -> Iterator[Viewpoint]:
     for column in range(columns):
         for row in range(rows):
             x, y = x0 + (column + 0.5) * dx, y0 + (row + 0.5) * dy
-            edges = {"-x": column == 0, "+x": column == columns - 1, "-y": row == 0, "+y": row == rows - 1}
+            depths_m = {"-x": x - x0, "+x": x1 - x, "-y": y - y0, "+y": y1 - y}
             places = tuple(
-                ahead((x, y, _HEADINGS[side]), -(dx if "x" in side else dy) / 2 - back_m)
+                ahead((x, y, _HEADINGS[side]), -depths_m[side] - back_m)
                 for back_m in _VIEWING_M
                 for side in surface.sides
-                if edges[side]
+                if depths_m[side] <= _DEEPEST_M
             )
-            if places:
-                yield Viewpoint(name, (x, y, surface.height_m), math.hypot(dx, dy) / 2, places)
+            yield Viewpoint(name, (x, y, surface.height_m), math.hypot(dx, dy) / 2, places)
 
 
 def nearest(floor: Floor, places: Sequence[Place]) -> Place | None:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
@@ -30,7 +30,8 @@ Name = Annotated[str, Meta(pattern=r"^\S.{0,99}$(?!\n)", description='What to lo
 Label = Annotated[str, Meta(min_length=1, max_length=48, description="A name that `read_room` gives.")]
 Floor = Annotated[float, Meta(ge=-1e4, le=1e4, description="Metres, in the floor frame.")]
 
-_NEAR_M, _CROP_M = 0.15, 0.11
+_WHOLE: Region = (0.0, 0.0, 1.0, 1.0)
+_LEAST_CROP_PX = 96
 _TALLEST_M = 0.25  # above a surface, of the part of the picture that is searched
 _VIEW_LASTS_S = 120.0
 _IN_HAND_M = 0.035
@@ -47,7 +48,11 @@ class FloorPoint(Arguments, frozen=True, kw_only=True):
 class Locate(Arguments, frozen=True, kw_only=True):
     name: Name
     surface: Annotated[Label, Meta(description="Look only on this surface.")] | None = None
-    near: Annotated[FloorPoint, Meta(description="Look closely, within 0.15 m of this point.")] | None = None
+    near: Annotated[FloorPoint, Meta(description="Look only within `within_m` of this point.")] | None = None
+    within_m: Annotated[float, Meta(ge=0.05, le=10)] = 0.15
+    min_confidence: (
+        Annotated[float, Meta(ge=0.001, le=1, description="In place of the service's own.")] | None
+    ) = None
     two_views: Annotated[bool, Meta(description="Assume no surface: use this view and your last.")] = False
 
 
@@ -151,19 +156,13 @@ async def locate_object(senses: Senses, args: Locate) -> Located | NotFound:
     view, stance = frame.view(), frame.stance
     assert stance is not None
     near = args.near and (args.near.x, args.near.y, args.near.z)
-    region: Region | None = (0.0, 0.0, 1.0, 1.0)
-    if near:
-        region = _region(view, [(at - _CROP_M, at + _CROP_M) for at in near])
-    elif args.surface is not None:
-        it, pad_m = surfaces[args.surface], 0.03 + min(stance.base.uncertainty_m, 0.2)
-        ranges = [(low - pad_m, high + pad_m) for low, high in it.area_m]
-        region = _region(view, [*ranges, (it.height_m, it.height_m + _TALLEST_M)])
+    region = _region(view, _searched(args, surfaces, stance.base))
     if region is None:
         return NotFound(
             "not_found", "That is out of the camera's view. Turn the head to it.", "locate.unseen"
         )
     gripping = {arm: q for arm, q in stance.arms.items() if senses.snapshot().arms[arm].grip == "held"}
-    sighting = await vision.detect(frame.jpeg, [args.name], region=region)
+    sighting = await vision.detect(frame.jpeg, [args.name], region=region, min_confidence=args.min_confidence)
     outlines = [Outline(view, box, stance.base, region) for box in sighting.detections[:_MOST_BOXES]]
     if not outlines:
         return NotFound("not_found", f"The head camera shows no {args.name}.", "locate.unseen")
@@ -181,7 +180,7 @@ async def locate_object(senses: Senses, args: Locate) -> Located | NotFound:
             placed = fix and _Placed(fix, "placed from two views")
         if placed and not placed.held_by and _behind_an_arm(frame, outline, placed.fix.thing.centre):
             continue
-        if placed and (not near or math.dist(placed.fix.thing.centre, near) <= _NEAR_M):
+        if placed and (not near or math.dist(placed.fix.thing.centre, near) <= args.within_m):
             return _located(senses, args.name, outline, placed)
     why = "not on a known surface. Move 0.2 m across the line of sight and ask again, for a second view"
     if not whole:
@@ -255,17 +254,45 @@ async def _still_frame(senses: Senses) -> Frame:
     raise Refusal("locate.moving", "The base or the head is moving. Ask again once they are at rest.")
 
 
-def _region(view: View, ranges: Iterable[tuple[float, float]]) -> Region | None:
-    """The part of the picture that shows a box in the room."""
-    pixels = [view.pixel(corner) for corner in itertools.product(*ranges)]
-    if not all(pixels):
-        return (0.0, 0.0, 1.0, 1.0) if any(pixels) else None
+def _searched(args: Locate, surfaces: Mapping[str, Surface], pose: Pose) -> list[tuple[float, float]]:
+    """The box in the room to look into, or nothing for all of it."""
+    ranges = []
+    if args.surface is not None:
+        it, pad_m = surfaces[args.surface], 0.03 + min(pose.uncertainty_m, 0.2)
+        ranges = [
+            *((low - pad_m, high + pad_m) for low, high in it.area_m),
+            (it.height_m, it.height_m + _TALLEST_M),
+        ]
+    if args.near is None:
+        return ranges
+    # Seen from a corner, a cube of this size covers about as much as the ball.
+    half_m = 0.75 * args.within_m
+    cube = [(at - half_m, at + half_m) for at in (args.near.x, args.near.y, args.near.z)]
+    if ranges and args.within_m > _TALLEST_M:
+        return [(max(a[0], b[0]), min(a[1], b[1])) for a, b in zip(cube, ranges, strict=True)]
+    return cube
+
+
+def _region(view: View, ranges: Sequence[tuple[float, float]]) -> Region | None:
+    """A square of the picture that shows a box in the room. Models do badly on a strip."""
+    pixels = [view.pixel(corner) for corner in itertools.product(*ranges)] if ranges else []
+    if not (pixels and all(pixels)):
+        return _WHOLE if any(pixels) or not ranges else None
     sizes = view.intrinsics.width, view.intrinsics.height
-    (left, right), (top, bottom) = (
-        (max(0.0, min(along) / size), min(1.0, max(along) / size))
+    spans = [
+        (max(0.0, min(along)), min(size, max(along)))
         for along, size in zip(zip(*filter(None, pixels), strict=True), sizes, strict=True)
-    )
-    return (left, top, right, bottom) if min(right - left, bottom - top) > 0.02 else None
+    ]
+    if any(high <= low for low, high in spans):
+        return None
+    side_px = max(_LEAST_CROP_PX, *(high - low for low, high in spans))
+
+    def widened(span: tuple[float, float], size: int) -> tuple[float, float]:
+        low = max(0.0, min(size - side_px, (sum(span) - side_px) / 2))
+        return low / size, min(1.0, (low + side_px) / size)
+
+    (left, right), (top, bottom) = map(widened, spans, sizes)
+    return left, top, right, bottom
 
 
 def _in_hand(senses: Senses, outline: Outline, gripping: Mapping[str, tuple[float, ...]]) -> _Placed | None:

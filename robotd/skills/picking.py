@@ -10,6 +10,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from robotd.body.description import Vec3
 from robotd.control.base import unknown_pose
 from robotd.control.messages import Snapshot
 from robotd.control.route import Place
@@ -30,7 +31,9 @@ from robotd.skills.task import ATTEMPTS, Task
 STEPS = ("locate_object", "move_arm", "set_gripper", "grasp_arm")
 # Parking on a worse guess than this could use up the room between the cart and the furniture.
 _GOOD_ENOUGH_M = 0.05
-_IN_SIGHT_M, _IN_SIGHT_RAD = 1.6, math.radians(75)  # of a patch's far side, and its bearing
+_WELL_IN_SIGHT_M, _IN_SIGHT_M, _IN_SIGHT_RAD = 0.95, 1.4, math.radians(60)  # of a patch's middle
+# A hint this faint is worth a close look, which must then satisfy the service's own threshold.
+_LEAD_CONFIDENCE, _MOST_FALSE_LEADS = 0.015, 5
 _SAME_PLACE_M = 0.04
 _SAME_WIDTH_M = 0.02
 
@@ -68,14 +71,21 @@ class _Picking:
         self._task, self._args, self._arms, self._name = task, args, arms, args.name
         self._searched: dict[str, None] = {}
         self._missed: dict[str, None] = {}
+        self._false_leads: list[Vec3] = []
         self._attempts = 0
         self._setback: Refusal | None = None
 
     async def run(self) -> Report:
         async with aclosing(self._sightings()) as sightings:
             async for seen in sightings:
+                if any(math.dist(seen.thing.centre, lead) < 2 * _SAME_PLACE_M for lead in self._false_leads):
+                    continue
                 if report := await self._pursue(seen):
                     return report
+                self._false_leads.append(seen.thing.centre)
+                if len(self._false_leads) == _MOST_FALSE_LEADS:
+                    detail = f"{_MOST_FALSE_LEADS} things looked like a {self._name} from afar, and none was."
+                    raise Refusal("task.not_found", f"{detail} The search ended there.")
         if self._setback:
             raise self._setback
         detail = f"There is no {self._name} to be seen on the {' or the '.join(self._searched)}."
@@ -112,24 +122,32 @@ class _Picking:
                 continue
             await task.face(viewpoint.patch)
             self._searched[viewpoint.surface] = None
-            if (seen := await task.locate(self._name, viewpoint.surface)) and seen.surface:
+            seen = await task.locate(
+                self._name,
+                viewpoint.surface,
+                viewpoint.patch,
+                within_m=round(viewpoint.radius_m + 0.1, 2),
+                min_confidence=_LEAD_CONFIDENCE,
+            )
+            if seen and seen.surface:
                 yield seen
 
     async def _overlook(self, viewpoint: Viewpoint) -> bool:
         task = self._task
-        if task.drives and await task.park(partial(parking.nearest, places=viewpoint.places)):
-            return True
         forward_m, left_m = relative(place_of(task.hands.snapshot().pose), *viewpoint.patch[:2])
-        far_m = math.hypot(forward_m, left_m) + viewpoint.radius_m
-        return far_m < _IN_SIGHT_M and abs(math.atan2(left_m, forward_m)) < _IN_SIGHT_RAD
+        ahead = abs(math.atan2(left_m, forward_m)) < (_IN_SIGHT_RAD if task.turns_head else _IN_SIGHT_RAD / 3)
+        far_m = math.hypot(forward_m, left_m) if ahead else math.inf
+        if far_m < _WELL_IN_SIGHT_M:
+            return True
+        parked = task.drives and await task.park(partial(parking.nearest, places=viewpoint.places))
+        return parked or far_m < _IN_SIGHT_M
 
     async def _pursue(self, seen: Located) -> Report | None:
         """None if a close look finds nothing there, so that the search goes on."""
         task, surface = self._task, seen.surface
         assert surface is not None
         while self._attempts < ATTEMPTS:
-            self._attempts += 1
-            await self._approach(seen, surface)
+            parked = await self._approach(seen, surface)
             await task.face(seen.thing.centre)
             close = await task.locate(self._name, surface, seen.thing.centre)
             if close is None or close.held_by:
@@ -137,31 +155,31 @@ class _Picking:
                 self._setback = self._setback and Refusal("task.lost", f"{self._setback.detail} {lost}")
                 self._searched[surface] = None
                 return None
-            seen = close
+            seen, self._attempts = close, self._attempts + 1
             grasps, hindrance = await plan_grasps(task.hands, task.hands.snapshot(), self._arms, seen.thing)
             if not grasps:
-                self._setback = self._unreachable(seen, hindrance)
-                if not task.drives or seen.width_m > MAX_WIDTH_M:
+                at = f"({seen.world.x:.2f}, {seen.world.y:.2f})"
+                if task.drives and not parked:
+                    hindrance = "There is nowhere to stand that has it in reach. Move it nearer to an edge."
+                self._setback = Refusal(
+                    "task.unreachable", f"The {self._name} at {at} cannot be grasped. {hindrance}"
+                )
+                if not parked or seen.width_m > MAX_WIDTH_M:
                     raise self._setback
                 continue
             try:
                 return await self._take(seen, grasps[0])
             except _Miss as miss:
                 self._setback = miss
-        if self._setback is None:
-            raise Refusal("task.not_found", f"{ATTEMPTS} things looked like a {self._name}, and none was.")
+        assert self._setback is not None
         raise Refusal(self._setback.code, f"It gave up after {ATTEMPTS} attempts. {self._setback.detail}")
 
-    def _unreachable(self, seen: Located, hindrance: str) -> Refusal:
-        at = f"({seen.world.x:.2f}, {seen.world.y:.2f})"
-        return Refusal("task.unreachable", f"The {self._name} at {at} cannot be grasped. {hindrance}")
-
-    async def _approach(self, seen: Located, surface: str) -> None:
-        """A width that was judged from afar is no reason to give up."""
+    async def _approach(self, seen: Located, surface: str) -> bool:
+        """Whether it now stands within reach. A width that was judged from afar is no reason to give up."""
         task, now = self._task, self._task.hands.snapshot()
         thing = replace(seen.thing, width_m=min(seen.width_m, 0.9 * MAX_WIDTH_M))
-        if not task.drives or (await plan_grasps(task.hands, now, self._arms, thing))[0]:
-            return
+        if (await plan_grasps(task.hands, now, self._arms, thing))[0]:
+            return True
 
         def works(arm: str, place: Place) -> bool:
             return task.room.reach(task.grant, standing_at(now, place)).can_grasp(arm, thing)
@@ -177,9 +195,7 @@ class _Picking:
                 floor, sorted(places, key=lambda place: math.dist(place[:2], floor.here[:2]))
             )
 
-        if not await task.park(choose):
-            why = "There is nowhere to stand that has it inside an arm's box. Move it nearer to an edge."
-            raise self._unreachable(seen, why)
+        return task.drives and await task.park(choose)
 
     async def _take(self, seen: Located, grasp: Grasp) -> Report:
         """Raises _Miss with the arm drawn back and the gripper open."""
@@ -187,7 +203,7 @@ class _Picking:
         arm, (x, y, z) = hold.arm, seen.thing.centre
         task.take_arm(arm)
 
-        async def retreat(detail: str, *by_way_of: tuple[float, float, float]) -> _Miss:
+        async def retreat(detail: str, *by_way_of: Vec3) -> _Miss:
             await task.do("set_gripper", arm=arm, position=grasp.opening)
             await task.reach(hold, *by_way_of, grasp.carry, grasp.aside)
             return _Miss("task.missed", detail)

@@ -96,10 +96,14 @@ class Task:
             raise StepFailed(skill, report)
         return report
 
-    async def locate(self, name: str, surface: str | None = None, near: Vec3 | None = None) -> Located | None:
+    async def locate(
+        self, name: str, surface: str | None = None, near: Vec3 | None = None, **more: float
+    ) -> Located | None:
         """None means that it is not there. With no answer it raises Refusal."""
         point = near and dict(zip("xyz", near, strict=True))
-        seen = await self.hands.step("locate_object", {"name": name, "surface": surface, "near": point})
+        seen = await self.hands.step(
+            "locate_object", {"name": name, "surface": surface, "near": point, **more}
+        )
         if isinstance(seen, NoReading):
             raise Refusal(seen.code, seen.detail)
         return seen if isinstance(seen, Located) else None
