@@ -212,10 +212,10 @@ def _lose_control(story: Story, daemon: Daemon, robot: Client) -> None:
         f"{rolled_m * 1000:.0f} mm.",
     )
     dropped_m = abs(before["cup"]["position_m"][2] - after["cup"]["position_m"][2])
+    force_n = max(arm["grip_force_n"] for arm in after["arms"].values())
     story.check(
         after["cup"]["held"] and dropped_m < 0.01,
-        f"the cup is still held, with {max(arm['grip_force_n'] for arm in after['arms'].values()):.1f} N, within "
-        f"{dropped_m * 1000:.1f} mm of its height.",
+        f"the cup is still held, with {force_n:.1f} N, within {dropped_m * 1000:.1f} mm of its height.",
     )
 
     story.step("Try to drive on")
@@ -232,8 +232,8 @@ def _set_down(story: Story, daemon: Daemon, robot: Client) -> None:
     off_m = math.dist(truth["cup"]["position_m"], list((placed.world or {}).values()))
     story.check(
         on_the_table(truth),
-        f"the cup stands on the table, tilted {truth['cup']['tilt_deg']:.1f} degrees and {off_m * 1000:.0f} mm "
-        "from where the camera puts it.",
+        f"the cup stands on the table, tilted {truth['cup']['tilt_deg']:.1f} degrees and "
+        f"{off_m * 1000:.0f} mm from where the camera puts it.",
     )
 
 

@@ -25,9 +25,7 @@ _NAMES = {"bottle": {"bottle"}, "ball": {"ball", "apple", "tomato"}, "cup": {"cu
 
 def play(story: Story, folder: Path) -> None:
     grant = capsule(_SKILLS, keep_out=[{"name": "cat's bowl", "frame": "floor", "box_m": _BOWL_M}])
-    story.say(
-        f"The owner has named the fridge in the config, and the cat's bowl is a keep-out. {story.detector_note}"
-    )
+    story.say(f"The config names the fridge, and the cat's bowl is a keep-out. {story.detector_note}")
     world = {
         "boxes": [Box("bowl", _BOWL_M, solid=False)],
         "scene": Scene(fridge=True, props=_STOCK, light=(-0.8, 0.2, -1.0)),
