@@ -63,9 +63,9 @@ def check(places: Mapping[str, Place], surfaces: Mapping[str, Surface], label: s
                     "characters, with no space at either end."
                 )
     for name, surface in surfaces.items():
-        if not all(0 < high - low <= 20 for low, high in surface.area_m):
+        if not all(0 < high - low <= 6 for low, high in surface.area_m):
             raise SetupError(
-                f"{label}: `surfaces.{name}.area_m` is empty or over 20 m across. "
+                f"{label}: `surfaces.{name}.area_m` is empty or over 6 m across. "
                 "Give [[x low, x high], [y low, y high]] in metres."
             )
 

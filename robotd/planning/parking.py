@@ -19,7 +19,7 @@ _VIEWING_M, _STRETCH_M, _DEEPEST_M = (0.55, 0.8), 0.61, 0.9
 # and toward where a folded hand hides the object from the head.
 _REACHES_M, _OUTWARD_M = (0.42, 0.38, 0.34, 0.30), (0.0, 0.06, 0.12, -0.08)
 _PARKING_ERROR_M = 0.02
-_SPOT_EVERY_M = 0.15
+_SPOT_EVERY_M, _MOST_SPOTS = 0.15, 16
 
 
 class Viewpoint(NamedTuple):
@@ -98,4 +98,4 @@ def spots(
         for step in range(-steps, steps + 1):
             x, y, _ = ahead(middle, min(0.0, inset_m - depth_m / 2), step * _SPOT_EVERY_M)
             found.append((math.dist((x, y), (pose.x, pose.y)) + 2 * _SPOT_EVERY_M * abs(step), x, y))
-    return [(x, y) for _, x, y in sorted(found)]
+    return [(x, y) for _, x, y in sorted(found)[:_MOST_SPOTS]]

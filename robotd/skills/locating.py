@@ -1,11 +1,13 @@
 """Skills that say where things are, and how they could be grasped."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from robotd.authority.grant import Grant
 from robotd.body import kinematics
@@ -152,17 +154,19 @@ async def locate_object(senses: Senses, args: Locate) -> Located | NotFound:
     surfaces, vision = senses.room.surfaces, senses.vision
     if args.surface is not None:
         surfaces = {args.surface: named("surface", args.surface, surfaces)}
-    frame = await _still_frame(senses)
-    view, stance = frame.view(), frame.stance
-    assert stance is not None
-    near = args.near and (args.near.x, args.near.y, args.near.z)
-    region = _region(view, _searched(args, surfaces, stance.base))
-    if region is None:
-        return NotFound(
-            "not_found", "That is out of the camera's view. Turn the head to it.", "locate.unseen"
-        )
-    gripping = {arm: q for arm, q in stance.arms.items() if senses.snapshot().arms[arm].grip == "held"}
-    sighting = await vision.detect(frame.jpeg, [args.name], region=region, min_confidence=args.min_confidence)
+    with senses.looking():
+        frame = await _still_frame(senses)
+        view, stance = frame.view(), frame.stance
+        assert stance is not None
+        if (region := _region(view, _searched(args, surfaces, stance.base))) is None:
+            return NotFound("not_found", "That is out of view. Turn the head to it.", "locate.unseen")
+        gripping = {arm: q for arm, q in stance.arms.items() if senses.snapshot().arms[arm].grip == "held"}
+        sighting = await vision.detect(frame.jpeg, [args.name], region=region, min_confidence=args.min_confidence)
+    near, pose = args.near and (args.near.x, args.near.y, args.near.z), senses.snapshot().pose
+    if pose.wheel_ticks == stance.base.wheel_ticks:
+        # It has not driven since, but a marker or the operator may have corrected its pose.
+        stance = replace(stance, base=pose)
+        view = dataclasses.replace(frame, stance=stance).view()
     outlines = [Outline(view, box, stance.base, region) for box in sighting.detections[:_MOST_BOXES]]
     if not outlines:
         return NotFound("not_found", f"The head camera shows no {args.name}.", "locate.unseen")

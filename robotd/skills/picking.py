@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from functools import partial
 from typing import Annotated
@@ -106,17 +106,7 @@ class _Picking:
             and first.arm_uncertainty_m < _GOOD_ENOUGH_M
         ):
             yield first
-        left = [
-            viewpoint
-            for name, surface in task.room.surfaces.items()
-            if only in (None, name)
-            for viewpoint in parking.viewpoints(name, surface)
-        ]
-        while left:
-            pose = task.hands.snapshot().pose
-            here = (first.world.x, first.world.y) if first else (pose.x, pose.y)
-            left.remove(viewpoint := min(left, key=lambda it: math.dist(it.patch[:2], here)))
-            first = None
+        for viewpoint in self._viewpoints(first):
             if not await self._overlook(viewpoint):
                 self._missed[viewpoint.surface] = None
                 continue
@@ -131,6 +121,20 @@ class _Picking:
             )
             if seen and seen.surface:
                 yield seen
+
+    def _viewpoints(self, hint: Located | None) -> Iterator[Viewpoint]:
+        """A surface at a time, nearest first from wherever the robot has got to."""
+        task = self._task
+        surfaces = {name: it for name, it in task.room.surfaces.items() if self._args.surface in (None, name)}
+        patches: list[Viewpoint] = []
+        while patches or surfaces:
+            pose = task.hands.snapshot().pose
+            here, hint = (hint.world.x, hint.world.y) if hint else (pose.x, pose.y), None
+            if not patches:
+                name = max(surfaces, key=lambda name: surfaces[name].inset_m(*here))
+                patches = list(parking.viewpoints(name, surfaces.pop(name)))
+            patches.sort(key=lambda it: math.dist(it.patch[:2], here))
+            yield patches.pop(0)
 
     async def _overlook(self, viewpoint: Viewpoint) -> bool:
         task = self._task
