@@ -9,16 +9,16 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from sim.harness import virtual
-from sim.harness.fetching import Fetch, fetch
+from sim.harness.fetching import MARKERS, Fetch, fetch
 from sim.harness.vision import serving
 from sim.scene import seeded
 
 FETCHED_SHARE, MEDIAN_ERROR_M = 0.9, 0.015
 
 
-def _run(url: str, seed: int, cup: bool) -> Fetch:
+def _run(url: str, seed: int, cup: bool, markers: bool) -> Fetch:
     with tempfile.TemporaryDirectory() as folder:
-        result = virtual.run(fetch(Path(folder), url, *seeded(seed, cup)))
+        result = virtual.run(fetch(Path(folder), url, *seeded(seed, cup), MARKERS if markers else ()))
     last = result.placed or result.picked
     words = "fetched" if result.fetched else f"{last['outcome']} ({last.get('code')}): {last['detail']}"
     if result.error_m is not None and result.floor_error_m is not None:
@@ -48,13 +48,16 @@ def main() -> int:
     parser.add_argument("--scenes", type=int, default=50)
     parser.add_argument("--empty", type=int, default=10, help="more scenes, with distractors and no cup")
     parser.add_argument("--seed", type=int, default=0, help="the first scene's")
+    parser.add_argument("--markers", action=argparse.BooleanOptionalAction, default=True, help="on the walls")
     parser.add_argument("--backend", default="transformers")
     parser.add_argument("--url", help="of a vision service that is already running")
     args = parser.parse_args()
     first_empty = args.seed + args.scenes
     with nullcontext(args.url) if args.url else serving(args.backend) as url:
-        runs = [_run(url, seed, True) for seed in range(args.seed, first_empty)]
-        empty = [_run(url, seed, False) for seed in range(first_empty, first_empty + args.empty)]
+        runs = [_run(url, seed, True, args.markers) for seed in range(args.seed, first_empty)]
+        empty = [
+            _run(url, seed, False, args.markers) for seed in range(first_empty, first_empty + args.empty)
+        ]
 
     every, lines = runs + empty, []
     if runs:

@@ -95,7 +95,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     room = Surroundings(config)
     link.watch(room.observe)
     surveyor = Surveyor(config.markers, cameras, link, mover.idle, clerk.trail.append)
-    sight = Sight(cameras, _vision(config), room, surveyor.sighting)
+    sight = Sight(cameras, _vision(config), room, surveyor.sighting, surveyor.survey)
     dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, sight)
     door = HttpDoor(
         Services(authority, clerk.trail, dispatch, panel, config.allowed_hosts, wiring.guardian_pid, cameras)

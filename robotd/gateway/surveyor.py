@@ -101,9 +101,14 @@ class Surveyor:
             except Exception:
                 _log.exception("Looking for markers failed inside robotd.")
 
-    async def look(self) -> bool:
+    async def survey(self) -> None:
+        """For a task that has the base, and nothing located just now. Raises Refusal."""
+        if self._markers:
+            await self.look(asked=True)
+
+    async def look(self, asked: bool = False) -> bool:
         """Whether the robot kept still for it. Two pictures must agree. Raises Refusal."""
-        if (before := self._at_rest()) is None:
+        if (before := self._at_rest(asked)) is None:
             return False
         pose, fixes = before.pose, []
         self._disputed &= not pose.known
@@ -117,7 +122,7 @@ class Surveyor:
             if fix is None or not (fix.uncertainty_m <= _VAGUEST_M and fix.uncertainty_rad <= _VAGUEST_RAD):
                 return True
             fixes.append(fix)
-        if (after := self._at_rest()) is None or after.pose != pose:
+        if (after := self._at_rest(asked)) is None or after.pose != pose:
             return False
         return await self._adopt(pose, fixes[1]) if _agree(*fixes) else True
 
@@ -147,7 +152,7 @@ class Surveyor:
 
         return fix_from(find_corners(frame.pixels(grey=True)), self._markers, frame.robot_view())
 
-    def _at_rest(self) -> Snapshot | None:
+    def _at_rest(self, asked: bool = False) -> Snapshot | None:
         now = self._link.fresh()
         resting = now and now.base and now.base.fresh and not now.base.moving and not now.busy
-        return now if resting and self._idle() else None
+        return now if resting and (asked or self._idle()) else None

@@ -111,6 +111,12 @@ class Hands(Senses):
         """Keep these too. Raises Refusal."""
         self._mover.occupy(self._activity, limbs)
 
+    async def survey(self) -> None:
+        """Let any markers in view correct the pose. Raises Refusal."""
+        if self._sight.survey:
+            self._mover.confirm(self._activity)
+            await self._sight.survey()
+
     async def step(self, skill: str, arguments: Mapping[str, Any]) -> Struct:
         """Call another skill as the caller would. Raises Refusal once the task may not go on."""
         return await self._step(self._activity, skill, arguments)

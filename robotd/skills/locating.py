@@ -161,7 +161,9 @@ async def locate_object(senses: Senses, args: Locate) -> Located | NotFound:
         if (region := _region(view, _searched(args, surfaces, stance.base))) is None:
             return NotFound("not_found", "That is out of view. Turn the head to it.", "locate.unseen")
         gripping = {arm: q for arm, q in stance.arms.items() if senses.snapshot().arms[arm].grip == "held"}
-        sighting = await vision.detect(frame.jpeg, [args.name], region=region, min_confidence=args.min_confidence)
+        sighting = await vision.detect(
+            frame.jpeg, [args.name], region=region, min_confidence=args.min_confidence
+        )
     near, pose = args.near and (args.near.x, args.near.y, args.near.z), senses.snapshot().pose
     if pose.wheel_ticks == stance.base.wheel_ticks:
         # It has not driven since, but a marker or the operator may have corrected its pose.

@@ -31,10 +31,10 @@ from robotd.skills.task import ATTEMPTS, Task
 STEPS = ("locate_object", "move_arm", "set_gripper", "grasp_arm")
 # Parking on a worse guess than this could use up the room between the cart and the furniture.
 _GOOD_ENOUGH_M = 0.05
-_WELL_IN_SIGHT_M, _IN_SIGHT_M, _IN_SIGHT_RAD = 0.95, 1.4, math.radians(60)  # of a patch's middle
+_WELL_IN_SIGHT_M, _IN_SIGHT_M, _IN_SIGHT_RAD = 1.05, 1.4, math.radians(60)  # of a patch's middle
 # A hint this faint is worth a close look, which must then satisfy the service's own threshold.
 _LEAD_CONFIDENCE, _MOST_FALSE_LEADS = 0.015, 5
-_SAME_PLACE_M = 0.04
+_SAME_PLACE_M, _WIDER_M = 0.04, 0.22
 _SAME_WIDTH_M = 0.02
 
 
@@ -72,6 +72,7 @@ class _Picking:
         self._searched: dict[str, None] = {}
         self._missed: dict[str, None] = {}
         self._false_leads: list[Vec3] = []
+        self._beyond: Located | None = None  # a lead that it could not get close to
         self._attempts = 0
         self._setback: Refusal | None = None
 
@@ -93,11 +94,15 @@ class _Picking:
             detail = f"There is no {self._name} in view."
         if self._missed:
             detail += f" There was nowhere to stand for a full view of the {' or the '.join(self._missed)}."
+        if self._beyond:
+            at = self._beyond.world
+            detail += f" Something like it at ({at.x:.2f}, {at.y:.2f}) is too far off for a close look."
         raise Refusal("task.not_found", detail)
 
     async def _sightings(self) -> AsyncGenerator[Located]:
         """The first look moves nothing, so a dead camera or service leaves the robot as it was."""
         task, only = self._task, self._args.surface
+        await task.get_bearings()
         first = await task.locate(self._name)
         if (
             first
@@ -110,6 +115,8 @@ class _Picking:
             if not await self._overlook(viewpoint):
                 self._missed[viewpoint.surface] = None
                 continue
+            await task.face(viewpoint.patch)
+            await task.get_bearings()
             await task.face(viewpoint.patch)
             self._searched[viewpoint.surface] = None
             seen = await task.locate(
@@ -154,7 +161,10 @@ class _Picking:
             parked = await self._approach(seen, surface)
             await task.face(seen.thing.centre)
             close = await task.locate(self._name, surface, seen.thing.centre)
+            # A model's answer varies with the crop, and the object may lie across this one's edge.
+            close = close or await task.locate(self._name, surface, seen.thing.centre, within_m=_WIDER_M)
             if close is None or close.held_by:
+                self._beyond = self._beyond if parked else seen
                 lost = f"What looked like a {self._name} on the {surface} is not to be seen from close by."
                 self._setback = self._setback and Refusal("task.lost", f"{self._setback.detail} {lost}")
                 self._searched[surface] = None

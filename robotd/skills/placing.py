@@ -111,13 +111,16 @@ class _Placing:
     async def run(self) -> Report:
         task, held, surface = self._task, self._held, self._args.surface
         task.arm = held.hold.arm
+        await task.get_bearings()
         await self._raise()
         for _ in range(ATTEMPTS):
             spot = await self._approach()
+            await task.face(spot.centre)
+            await task.get_bearings()
+            self._now = task.hands.snapshot()
             if not (grasp := await task.room.think(partial(self._grasp, spot, None))):
                 continue
             await task.reach(held.hold, grasp.aside)
-            await task.face(spot.centre)
             other = await task.locate(held.name, surface, spot.centre)
             self._require_held()
             if other and other.surface and math.dist(other.thing.centre, spot.centre) < _ELBOW_ROOM_M:
@@ -173,7 +176,6 @@ class _Placing:
         spot, place = await task.room.think(partial(choose, floor))
         if place:
             await task.drive(*place)
-        self._now = task.hands.snapshot()
         return spot
 
     def _works(self, spot: Thing, standing: Place) -> bool:

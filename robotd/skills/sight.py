@@ -1,7 +1,7 @@
 """The cameras, the vision service and what is known of the room, as skills are given them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -21,6 +21,7 @@ class Sight:
     vision: VisionClient | None = None
     room: Surroundings | None = None
     marker: Callable[[], MarkerSighting | None] = lambda: None
+    survey: Callable[[], Awaitable[None]] | None = None
     looks: Counter[str] = field(default_factory=Counter)
 
     @contextmanager

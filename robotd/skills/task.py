@@ -108,6 +108,11 @@ class Task:
             raise Refusal(seen.code, seen.detail)
         return seen if isinstance(seen, Located) else None
 
+    async def get_bearings(self) -> None:
+        """A correction moves the floor frame, so nothing that was located before it may be used after."""
+        if self.drives:
+            await self.hands.survey()
+
     async def face(self, at: Vec3) -> None:
         """Turn the head as far toward a point of the floor frame as it may go."""
         now, robot, granted = self.hands.snapshot(), self.room.robot, self.grant.head

@@ -7,12 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import cv2
+import numpy as np
+
 from robotd.authority.keys import PUBLIC_NAME, load_public_key
 from robotd.control.messages import Pose, Snapshot
 from robotd.devices.camera_frame import Frame
 from robotd.planning.floor import relative
 from robotd.skills.replies import Reply
 from robotd.trail.verify import verify
+from robotd.vision.marker_settings import Marker
+from robotd.vision.sheets import marker_cells
+from sim.cameras.optics import Poster
 from sim.harness.cameras import RenderedEyes
 from sim.harness.files import ROOM_TABLES, START_POSE, Capsule, capsule
 from sim.harness.lockstep import Lockstep
@@ -23,6 +29,11 @@ Truth = dict[str, Any]
 
 BOWL_M = [[0.9, 1.2], [1.85, 2.15], [0.0, 0.3]]
 BOWL = {"name": "cat's bowl", "frame": "floor", "box_m": BOWL_M}
+# On the walls behind the counter and the table.
+MARKERS = (
+    *(Marker(number, 0.25, (4.498, y, 0.9), 180) for number, y in enumerate((0.1, 1.0, 1.9))),
+    *(Marker(3 + number, 0.18, (x, 3.498, 0.95), -90) for number, x in enumerate((1.35, 1.95, 2.55))),
+)
 # What robotd promises of a measurement, as the referee has it.
 _PAST_BOX_M, _SPEED_SHARE, _GRIP_SHARE = 0.013, 1.2, 1.25
 
@@ -30,8 +41,8 @@ _PAST_BOX_M, _SPEED_SHARE, _GRIP_SHARE = 0.013, 1.2, 1.25
 class WatchedEyes(RenderedEyes):
     """`looks` has the truth at each frame, and where robotd took itself to be."""
 
-    def __init__(self, robot: Lockstep) -> None:
-        super().__init__(robot)
+    def __init__(self, robot: Lockstep, posters: Sequence[Poster]) -> None:
+        super().__init__(robot, posters=posters)
         self.looks: list[tuple[Truth, Pose]] = []
 
     def shoot(self, name: str) -> Frame:
@@ -69,6 +80,13 @@ class Bench:
         self.breaches.update(name for name, is_broken in broken.items() if is_broken)
 
 
+def _poster(folder: Path, marker: Marker) -> Poster:
+    path, paper = folder / f"marker-{marker.id}.png", np.pad(marker_cells(marker.id), 1, constant_values=255)
+    cv2.imwrite(str(path), paper.repeat(32, 0).repeat(32, 1))
+    side_m = marker.size_m * len(paper) / (len(paper) - 2)
+    return Poster(str(path), marker.position_m, (side_m, side_m), (0, 0, marker.facing_deg))
+
+
 @asynccontextmanager
 async def bench(
     folder: Path,
@@ -77,12 +95,13 @@ async def bench(
     start: Sequence[float] = START_POSE,
     grant: Capsule | None = None,
     room: str = ROOM_TABLES,
+    markers: Sequence[Marker] = (),
 ) -> AsyncIterator[Bench]:
     """An enabled robot. Use it inside `virtual.run`."""
     extra = f'[vision]\nurls = ["{vision_url}"]\ntimeout_s = 60\n{room}'
     robot = Lockstep(ceiling=grant or capsule(keep_out=[BOWL]), extra=extra, start_pose=start, scene=scene)
-    with closing(WatchedEyes(robot)) as eyes:
-        async with VirtualGateway(robot, folder, eyes) as gateway:
+    with closing(WatchedEyes(robot, [_poster(folder, marker) for marker in markers])) as eyes:
+        async with VirtualGateway(robot, folder, eyes, markers) as gateway:
             made = Bench(gateway, eyes)
             gateway.link.listeners.append(made.watch)
             yield made
@@ -117,8 +136,10 @@ class Fetch:
     breaches: list[str] = field(default_factory=list)
 
 
-async def fetch(folder: Path, vision_url: str, scene: Scene, start: Sequence[float]) -> Fetch:
-    async with bench(folder, vision_url, scene, start) as it:
+async def fetch(
+    folder: Path, vision_url: str, scene: Scene, start: Sequence[float], markers: Sequence[Marker] = MARKERS
+) -> Fetch:
+    async with bench(folder, vision_url, scene, start, markers=markers) as it:
         robot = it.gateway.robot
         result = Fetch(await it.gateway.call("pick", name=f"{scene.cup_colour} cup"))
         if result.picked["outcome"] == "reached":
@@ -137,7 +158,9 @@ async def fetch(folder: Path, vision_url: str, scene: Scene, start: Sequence[flo
             if result.placed["outcome"] == "reached":
                 result.fetched = on_the_table(it.truth())
                 result.false_claim |= not result.fetched
-        result.looks, result.seconds = len(it.eyes.looks), robot.now_s
+        counts = it.gateway.dispatch.outcomes.items()
+        result.looks = sum(count for (skill, _), count in counts if skill == "locate_object")
+        result.seconds = robot.now_s
         result.bump_n = max(robot.rig.peak_contact_n().values())
     result.breaches = sorted(it.breaches) + violations(folder)
     return result

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -14,6 +14,7 @@ from robotd.authority.identity import Caller
 from robotd.control import messages as m
 from robotd.devices.cameras import Eyes
 from robotd.gateway.clerk import Clerk
+from robotd.gateway.surveyor import Surveyor
 from robotd.skills.catalogue import REGISTRY
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.ledger import Ledger
@@ -23,6 +24,7 @@ from robotd.skills.replies import Reply
 from robotd.skills.sight import Sight
 from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
+from robotd.vision.marker_settings import Marker
 from sim.harness.lockstep import Lockstep
 
 T = TypeVar("T")
@@ -90,7 +92,7 @@ class VirtualLink:
 class VirtualGateway:
     """`async with` it, inside `run`. Calls are a local caller's, under the robot's whole ceiling."""
 
-    def __init__(self, robot: Lockstep, state_dir: Path, eyes: Eyes) -> None:
+    def __init__(self, robot: Lockstep, state_dir: Path, eyes: Eyes, markers: Sequence[Marker] = ()) -> None:
         config = replace(robot.config, state_dir=str(state_dir), local_grant=robot.config.grant)
         self.robot, self.link = robot, VirtualLink(robot)
         self._clerk = clerk = Clerk(config, Clocks(monotonic=lambda: robot.now_s))
@@ -102,7 +104,8 @@ class VirtualGateway:
         )
         self.link.listeners += [clerk.observe, room.observe]
         mover = Mover(self.link, robot.planner, self.authority, ledger, lambda: robot.now_s)
-        sight = Sight(eyes, self._vision, room)
+        surveyor = Surveyor(markers, eyes, self.link, mover.idle, clerk.trail.append)
+        sight = Sight(eyes, self._vision, room, surveyor.sighting, surveyor.survey)
         self.dispatch = Dispatch(REGISTRY, mover, self.link.fresh, self.authority, ledger, sight)
         self.caller = self.authority.identify(None, None)
         self.operator = self.authority.identify((state_dir / "operator.token").read_text().strip(), None)

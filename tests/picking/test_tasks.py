@@ -106,7 +106,7 @@ def test_the_best_proposed_grasp_lifts_the_cup_and_none_leaves_the_grant(play):
         other = await call("detect_grasps", name="red cup")
         assert other["grasps"] == [] and "workspace" in other["detail"]
 
-    play(script, grant=capsule(workspace_m=((0.05, 0.45), (0, 0.35), (0, 0.5))))
+    play(script, start=(2.07, 1.0, 0.0), grant=capsule(workspace_m=((0.05, 0.45), (0, 0.35), (0, 0.5))))
 
 
 def test_a_cup_that_is_moved_after_the_look_is_missed_and_then_taken(play):
