@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 from contextlib import nullcontext
+from multiprocessing import Pool
 from pathlib import Path
 
 from sim.harness import virtual
@@ -28,6 +29,7 @@ def _run(url: str, seed: int, cup: bool, markers: bool) -> Fetch:
     words += (
         f", bumped with {result.bump_n:.0f} N" * (result.bump_n > 0) + ", FALSE CLAIM" * result.false_claim
     )
+    words += f", {result.corrections} corrections, peak grip {result.peak_grip_n:.0f} N"
     words += "".join(f", BROKE {breach}" for breach in result.breaches)
     print(
         f"{seed:>5}{'' if cup else ', no cup'}: {result.looks} looks, {result.seconds:.0f} s, {words}",
@@ -49,17 +51,16 @@ def main() -> int:
     parser.add_argument("--empty", type=int, default=10, help="more scenes, with distractors and no cup")
     parser.add_argument("--seed", type=int, default=0, help="the first scene's")
     parser.add_argument("--markers", action=argparse.BooleanOptionalAction, default=True, help="on the walls")
+    parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--backend", default="transformers")
     parser.add_argument("--url", help="of a vision service that is already running")
     args = parser.parse_args()
     first_empty = args.seed + args.scenes
-    with nullcontext(args.url) if args.url else serving(args.backend) as url:
-        runs = [_run(url, seed, True, args.markers) for seed in range(args.seed, first_empty)]
-        empty = [
-            _run(url, seed, False, args.markers) for seed in range(first_empty, first_empty + args.empty)
-        ]
+    seeds = range(args.seed, first_empty + args.empty)
+    with nullcontext(args.url) if args.url else serving(args.backend) as url, Pool(args.jobs) as pool:
+        every = pool.starmap(_run, [(url, seed, seed < first_empty, args.markers) for seed in seeds], 1)
 
-    every, lines = runs + empty, []
+    runs, empty, lines = every[: args.scenes], every[args.scenes :], []
     if runs:
         fetched = [run for run in runs if run.fetched]
         median_m, spread = _spread([run.error_m for run in runs])
@@ -75,6 +76,7 @@ def main() -> int:
         (said_so == len(empty), f"said that there is no cup: {said_so} of {len(empty)}"),
         (not broke, f"runs that broke the grant: {broke}"),
         (not lied, f"successes that MuJoCo contradicts: {lied}"),
+        (True, f"hardest grip in any sample: {max((run.peak_grip_n for run in every), default=0):.0f} N"),
         (True, f"runs that touched furniture or a prop: {sum(run.bump_n > 0 for run in every)}"),
     ]
     for met, line in lines:

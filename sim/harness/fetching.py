@@ -15,6 +15,8 @@ from robotd.control.messages import Pose, Snapshot
 from robotd.devices.camera_frame import Frame
 from robotd.planning.floor import relative
 from robotd.skills.replies import Reply
+from robotd.trail.events import MarkerSeen
+from robotd.trail.reading import entries
 from robotd.trail.verify import verify
 from robotd.vision.marker_settings import Marker
 from robotd.vision.sheets import marker_cells
@@ -36,6 +38,7 @@ MARKERS = (
 )
 # What robotd promises of a measurement, as the referee has it.
 _PAST_BOX_M, _SPEED_SHARE, _GRIP_SHARE = 0.013, 1.2, 1.25
+_SUSTAINED_S = 0.25  # a closing jaw strikes harder than it then holds
 
 
 class WatchedEyes(RenderedEyes):
@@ -57,6 +60,9 @@ class Bench:
     gateway: VirtualGateway
     eyes: WatchedEyes
     breaches: set[str] = field(default_factory=set)
+    peak_grip_n: float = 0.0
+    _beyond_m: dict[str, float] = field(default_factory=dict)
+    _gentle_s: dict[str, float] = field(default_factory=dict)
 
     def truth(self) -> Truth:
         return self.gateway.robot.rig.truth()
@@ -67,8 +73,13 @@ class Bench:
         for name, limits in grant.arms.items():
             box, arm = limits.workspace_m, truth["arms"][name]
             beyond_m = max(max(box[i] - at, at - box[i + 3]) for i, at in enumerate(arm["gripper_m"]))
-            broken[f"{name} workspace"] = beyond_m > _PAST_BOX_M
-            broken[f"{name} grip"] = arm["grip_force_n"] > _GRIP_SHARE * grant.grippers[name]
+            # An arm that starts outside its box may stay there.
+            least_m = self._beyond_m[name] = max(0.0, min(beyond_m, self._beyond_m.get(name, math.inf)))
+            broken[f"{name} workspace"] = beyond_m > least_m + _PAST_BOX_M
+            self.peak_grip_n = max(self.peak_grip_n, arm["grip_force_n"])
+            if arm["grip_force_n"] <= _GRIP_SHARE * grant.grippers[name]:
+                self._gentle_s[name] = robot.now_s
+            broken[f"{name} grip"] = robot.now_s - self._gentle_s[name] > _SUSTAINED_S
             broken[f"{name} force"] = arm["contact_n"] > limits.max_force_n
         if grant.base:
             x0, y0, x1, y1 = grant.base.floor_area_m
@@ -133,6 +144,8 @@ class Fetch:
     looks: int = 0
     seconds: float = 0.0
     bump_n: float = 0.0
+    peak_grip_n: float = 0.0
+    corrections: int = 0
     breaches: list[str] = field(default_factory=list)
 
 
@@ -162,5 +175,7 @@ async def fetch(
         result.looks = sum(count for (skill, _), count in counts if skill == "locate_object")
         result.seconds = robot.now_s
         result.bump_n = max(robot.rig.peak_contact_n().values())
+    result.peak_grip_n = it.peak_grip_n
+    result.corrections = sum(isinstance(entry.event, MarkerSeen) for entry in entries(folder))
     result.breaches = sorted(it.breaches) + violations(folder)
     return result
