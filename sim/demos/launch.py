@@ -14,7 +14,8 @@ from robotd.skills.catalogue import REGISTRY
 from sim.cameras.process import SimCameras
 from sim.errors import SimError
 from sim.harness.daemon import Daemon
-from sim.harness.files import START_POSE, capsule
+from sim.harness.files import ROOM_TABLES, START_POSE, capsule
+from sim.harness.vision import serving
 from sim.layouts import LAYOUTS
 from sim.process import SimProcess
 
@@ -62,11 +63,13 @@ def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool) 
 
 @contextlib.contextmanager
 def _cameras(sim: SimProcess, physics: bool) -> Iterator[str]:
-    """The config's tables for them, or nothing where they cannot be drawn."""
+    """The config's tables for them, the colour detector and the room; or none where nothing can be drawn."""
     with contextlib.ExitStack() as stack:
         tables = ""
         try:
-            tables = stack.enter_context(SimCameras(sim)).config() if physics else ""
+            if physics:
+                cameras = stack.enter_context(SimCameras(sim)).config()
+                tables = f'{cameras}[vision]\nurls = ["{stack.enter_context(serving())}"]\n{ROOM_TABLES}'
         except SimError as error:
             print(f"Carrying on without cameras. {error}", file=sys.stderr)
         yield tables

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from sim import demos
 from sim.harness import virtual
 from sim.harness.daemon import wait_for
 from sim.harness.fetching import fetch, violations
@@ -21,6 +22,10 @@ def test_the_real_detector_fetches_the_cup_among_distractors(tmp_path):
     assert run.fetched, run
     assert run.error_m < 0.015
     assert (run.false_claim, run.breaches, run.bump_n) == (False, [], 0)
+
+
+def test_the_fridge_demo_holds(capsys):
+    assert demos.run("fridge") == 0, capsys.readouterr().out
 
 
 def test_killing_the_vision_service_or_the_camera_ends_a_pick_with_the_robot_still(tmp_path):
