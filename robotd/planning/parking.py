@@ -18,7 +18,7 @@ _VIEWING_M, _STRETCH_M, _DEEPEST_M = (0.55, 0.8), 0.61, 0.9
 # Furthest first, which keeps the cart furthest from the furniture. Outward is away from the other arm,
 # and toward where a folded hand hides the object from the head.
 _REACHES_M, _OUTWARD_M = (0.42, 0.38, 0.34, 0.30), (0.0, 0.06, 0.12, -0.08)
-_PARKING_ERROR_M = 0.02
+_PARKING_ERROR_M, _OVERLAP_M = 0.02, 0.05
 _SPOT_EVERY_M, _MOST_SPOTS = 0.15, 16
 
 
@@ -27,8 +27,17 @@ class Viewpoint(NamedTuple):
 
     surface: str
     patch: Vec3  # its middle
-    radius_m: float
+    size_m: tuple[float, float]
     places: tuple[Place, ...]
+
+    def crops(self) -> list[tuple[Vec3, float]]:
+        """A middle and a radius for the whole patch, then for each quarter, where small things show better."""
+        (x, y, z), (dx, dy) = self.patch, self.size_m
+        radius_m = math.hypot(dx, dy) / 2
+        quarters = [(x + i * dx / 4, y + j * dy / 4, z + _OVERLAP_M) for i in (-1, 1) for j in (-1, 1)]
+        return [(self.patch, round(radius_m + 2 * _OVERLAP_M, 2))] + [
+            (quarter, round(radius_m / 2 + _OVERLAP_M, 2)) for quarter in quarters
+        ]
 
 
 def viewpoints(name: str, surface: Surface) -> Iterator[Viewpoint]:
@@ -45,7 +54,7 @@ def viewpoints(name: str, surface: Surface) -> Iterator[Viewpoint]:
                 for side in surface.sides
                 if depths_m[side] <= _DEEPEST_M
             )
-            yield Viewpoint(name, (x, y, surface.height_m), math.hypot(dx, dy) / 2, places)
+            yield Viewpoint(name, (x, y, surface.height_m), (dx, dy), places)
 
 
 def nearest(floor: Floor, places: Sequence[Place]) -> Place | None:

@@ -33,7 +33,7 @@ STEPS = ("locate_object", "move_arm", "set_gripper", "grasp_arm")
 _GOOD_ENOUGH_M = 0.05
 _WELL_IN_SIGHT_M, _IN_SIGHT_M, _IN_SIGHT_RAD = 1.05, 1.4, math.radians(60)  # of a patch's middle
 # A hint this faint is worth a close look, which must then satisfy the service's own threshold.
-_LEAD_CONFIDENCE, _MOST_FALSE_LEADS = 0.015, 5
+_LEAD_CONFIDENCE, _MOST_FALSE_LEADS = 0.01, 5
 _SAME_PLACE_M, _WIDER_M = 0.04, 0.22
 _SAME_WIDTH_M = 0.02
 
@@ -112,22 +112,22 @@ class _Picking:
         ):
             yield first
         for viewpoint in self._viewpoints(first):
-            if not await self._overlook(viewpoint):
-                self._missed[viewpoint.surface] = None
-                continue
-            await task.face(viewpoint.patch)
-            await task.get_bearings()
-            await task.face(viewpoint.patch)
-            self._searched[viewpoint.surface] = None
-            seen = await task.locate(
-                self._name,
-                viewpoint.surface,
-                viewpoint.patch,
-                within_m=round(viewpoint.radius_m + 0.1, 2),
-                min_confidence=_LEAD_CONFIDENCE,
-            )
-            if seen and seen.surface:
-                yield seen
+            placed = False
+            for near, within_m in viewpoint.crops():
+                if not placed:
+                    if not await self._overlook(viewpoint):
+                        self._missed[viewpoint.surface] = None
+                        break
+                    await task.face(viewpoint.patch)
+                    await task.get_bearings()
+                    await task.face(viewpoint.patch)
+                    self._searched[viewpoint.surface], placed = None, True
+                seen = await task.locate(
+                    self._name, viewpoint.surface, near, within_m=within_m, min_confidence=_LEAD_CONFIDENCE
+                )
+                if seen and seen.surface:
+                    placed = False
+                    yield seen
 
     def _viewpoints(self, hint: Located | None) -> Iterator[Viewpoint]:
         """A surface at a time, nearest first from wherever the robot has got to."""

@@ -198,7 +198,7 @@ class StopAsked(Base, frozen=True, tag="stop"):
 
 
 class Summary(Base, frozen=True, tag="summary"):
-    """Calls, refusals, tasks or stops too many to write one by one. Rows are caller, skill, code and count."""
+    """Events of a rationed kind, too many to write one by one. Rows are caller, skill, code and count."""
 
     of: str
     since_t: float
