@@ -57,7 +57,10 @@ def main() -> int:
     args = parser.parse_args()
     first_empty = args.seed + args.scenes
     seeds = range(args.seed, first_empty + args.empty)
-    with nullcontext(args.url) if args.url else serving(args.backend) as url, Pool(args.jobs) as pool:
+    with (
+        nullcontext(args.url) if args.url else serving(args.backend, "--timeout-s=900") as url,
+        Pool(args.jobs) as pool,
+    ):
         every = pool.starmap(_run, [(url, seed, seed < first_empty, args.markers) for seed in seeds], 1)
 
     runs, empty, lines = every[: args.scenes], every[args.scenes :], []

@@ -109,7 +109,7 @@ async def bench(
     markers: Sequence[Marker] = (),
 ) -> AsyncIterator[Bench]:
     """An enabled robot. Use it inside `virtual.run`."""
-    extra = f'[vision]\nurls = ["{vision_url}"]\ntimeout_s = 60\n{room}'
+    extra = f'[vision]\nurls = ["{vision_url}"]\ntimeout_s = 300\n{room}'
     robot = Lockstep(ceiling=grant or capsule(keep_out=[BOWL]), extra=extra, start_pose=start, scene=scene)
     with closing(WatchedEyes(robot, [_poster(folder, marker) for marker in markers])) as eyes:
         async with VirtualGateway(robot, folder, eyes, markers) as gateway:
