@@ -31,7 +31,7 @@ class Viewpoint(NamedTuple):
     places: tuple[Place, ...]
 
     def crops(self) -> list[tuple[Vec3, float]]:
-        """A middle and a radius for the whole patch, then for each quarter, where small things show better."""
+        """A middle and a radius for the patch, then for each quarter, where small things show better."""
         (x, y, z), (dx, dy) = self.patch, self.size_m
         radius_m = math.hypot(dx, dy) / 2
         quarters = [(x + i * dx / 4, y + j * dy / 4, z + _OVERLAP_M) for i in (-1, 1) for j in (-1, 1)]
