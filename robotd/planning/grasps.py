@@ -26,7 +26,7 @@ _HINGE_M, _PAD_IN_M = 0.0281, 0.0123
 # The jaw opens sideways at these rolls. At the first, the fixed finger is on the object's left.
 ROLLS_DEG = (math.degrees(chain.ROLL_ZERO_RAD) - 90, math.degrees(chain.ROLL_ZERO_RAD) + 90)
 _PITCHES_DEG = (0.0, 20.0, 40.0, 60.0)
-# These were chosen on the simulator.
+# These are choices, tried only on the simulator.
 _CLEARANCE_M = 0.018  # on each side while the fingers pass the object: more than locating errs by
 _TOUCHING_M = 0.002
 _PAST_CENTRE_M = 0.004

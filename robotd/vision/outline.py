@@ -14,7 +14,7 @@ from robotd.room import Thing
 from robotd.vision.client import Detection, Region
 from robotd.vision.lens import Ray, View
 
-# How far a detector's edge is off: so many pixels, and this share of the box. Fitted with `make scenes`.
+# How far a detector's edge is off: so many pixels, and this share of the box. Both are guesses.
 _EDGE_PX, _EDGE_SHARE = 1.0, 0.03
 _SURFACE_M = 0.003  # a tape measure's error
 _BORDER_PX = 1.5
