@@ -318,6 +318,16 @@ def test_a_callers_grant_is_always_cut_to_the_ceiling():
         Envelopes(XLEROBOT).get(b"\x01")
 
 
+def test_a_new_ceiling_also_cuts_the_grants_already_seen():
+    envelopes, packed = Envelopes(XLEROBOT), msgspec.msgpack.encode(Grant("g", skills=frozenset("*")))
+    first = envelopes.get(packed)
+    assert envelopes.within(None).get(packed) is first
+    assert envelopes.within(Grant("new", skills=frozenset({"observe"}))).get(packed).grant.skills == {
+        "observe"
+    }
+    assert envelopes.within(None).get(packed).grant.skills == {"move_arm"}
+
+
 def test_only_the_latest_grants_are_kept():
     envelopes, packed = Envelopes(XLEROBOT), [msgspec.msgpack.encode(Grant(str(i))) for i in range(33)]
     first = [envelopes.get(grant) for grant in packed]
