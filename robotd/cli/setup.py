@@ -167,7 +167,7 @@ def commission(
             raise SetupError(f"There is no config at {home.config}. Run `robotd setup` first.")
         return 0 if proving.commission(home, Terminal(), only or proving.PARTS, report).passed else FAILED
 
-    _interactively(work, "Commissioning was cancelled. The wheels are stopped, and the joints hold.")
+    _interactively(work, "Commissioning was cancelled. The wheels are stopped.")
 
 
 def doctor(

@@ -58,6 +58,9 @@ class Button:
         tapped = self._request.wait_edge_events(0) and bool(self._request.read_edge_events())
         return bool(self._request.get_value(self._line).value) or tapped
 
+    def release(self) -> None:
+        self._request.release()
+
 
 class Pin:
     def __init__(self, chip: str, line: int) -> None:

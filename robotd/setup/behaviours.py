@@ -222,40 +222,40 @@ def try_bus(bench: Bench, report: Report) -> None:
 
 
 def try_wheel(bench: Bench, report: Report, wheel: Motor) -> None:
+    """Nothing is shown until the wheel has stopped, since a terminal can keep a writer waiting."""
     bench.energise(wheel)
+    rates: list[float] = []
+    told = reported = resumed = 0
 
     def turning() -> None:
-        # Nothing is sent meanwhile. The middle one of three rates is proof against one late reading.
-        rates, told = [], bench.axes[wheel].goal_speed
+        nonlocal told, reported, resumed
+        told = bench.axes[wheel].goal_speed
         seen, seen_s = bench.look(wheel), time.monotonic()
-        for _ in range(3):
+        for _ in range(3):  # with nothing sent meanwhile
             time.sleep(0.3)
             before, before_s, seen, seen_s = seen, seen_s, bench.look(wheel), time.monotonic()
             rates.append(apart(seen.position, before.position) / (seen_s - before_s))
-        rate = sorted(rates)[1]
-        right = abs(rate - told) <= 0.2 * told and abs(seen.speed - rate) <= 0.2 * told + 50
-        detail = f"Told {told} tick/s, a wheel turned at {rate:.0f} and reported {seen.speed}."
-        report.add(
-            "wheel_speed", "ok" if right else "fail", detail + " Speed limits depend on these." * (not right)
-        )
-        if abs(rates[-1]) > told / 4:
-            report.add(
-                "no_bus_timeout", "ok", "A wheel runs on when commands cease, so only a stop stops it."
-            )
-        else:
-            report.add("no_bus_timeout", "note", "A wheel stopped by itself when commands ceased.")
+        reported = seen.speed
         bench.release(wheel)
         bench.settle(wheel)
         bench.chains[wheel.bus].write(wheel.id, {registers.TORQUE: b"\1"})
         time.sleep(0.3)
-        if abs(bench.look(wheel).speed) > told / 4:
-            report.add(
-                "wheel_resumes",
-                "ok",
-                "Given torque again, a wheel resumes its old speed; robotd zeroes it first.",
-            )
-        else:
-            report.add("wheel_resumes", "note", "Given torque again, a wheel stays still.")
+        resumed = bench.look(wheel).speed
 
     bench.spin(wheel, _WHEEL_SPEED, 0.6, turning)
+    rate = sorted(rates)[1]  # the middle one is proof against one late reading
+    right = abs(rate - told) <= 0.2 * told and abs(reported - rate) <= 0.2 * told + 50
+    detail = f"Told {told} tick/s, a wheel turned at {rate:.0f} and reported {reported}."
+    report.add(
+        "wheel_speed", "ok" if right else "fail", detail + " Speed limits depend on these." * (not right)
+    )
+    if abs(rates[-1]) > told / 4:
+        report.add("no_bus_timeout", "ok", "A wheel runs on when commands cease, so only a stop stops it.")
+    else:
+        report.add("no_bus_timeout", "note", "A wheel stopped by itself when commands ceased.")
+    if abs(resumed) > told / 4:
+        detail = "Given torque again, a wheel resumes its old speed; robotd zeroes it first."
+        report.add("wheel_resumes", "ok", detail)
+    else:
+        report.add("wheel_resumes", "note", "Given torque again, a wheel stays still.")
     report.add("wheel_stops", "ok", "A speed of zero stops a wheel.")

@@ -17,6 +17,7 @@ from robotd.bus import packets, registers
 from robotd.bus.registers import Feedback
 from robotd.config import Config
 from robotd.control.robot import Robot
+from robotd.devices.gpio import Button
 from robotd.errors import SetupError
 from robotd.guardian import halt
 from robotd.setup.chain import Chain, Table
@@ -27,6 +28,7 @@ RATE_HZ = 50
 # Enough for a shoulder to lift a folded arm, and easily held back by a hand. Guess.
 JOINT_EFFORT, PROBE_EFFORT, WHEEL_FORCE_N = 350, 150, 15.0
 _GENTLE = {"max_joint_speed_dps": 30.0, "max_base_speed_mps": 0.06, "max_base_force_n": WHEEL_FORCE_N}
+PRESSED = "The stop button was pressed, or its wire is cut. Release it, and run this again."
 _STILL_S = 0.15
 _GIVE_UP_S = 1.0  # for a joint to settle, or a wheel to stop
 
@@ -50,9 +52,27 @@ class Bench:
         self.latch = Latch(0, "enabled")
         self.axes: dict[Motor, Axis] = {}
         self.wheels = [self.robot.motors[name] for name in self.robot.wheels]
+        self._button: Button | None = None
 
     def __enter__(self) -> Self:
         """Raises SetupError, having written nothing, unless these are the calibrated servos, and sound."""
+        with contextlib.ExitStack() as stack:
+            if (line := self.config.gpio.stop_button) is not None:
+                self._button = Button(self.config.gpio.chip, line)
+                stack.callback(self._button.release)
+            self._heed_button()
+            self._take_stock()
+            self._lines = stack.pop_all()
+        return self
+
+    def _heed_button(self) -> None:
+        try:
+            if self._button and self._button.pressed():
+                raise SetupError(PRESSED)
+        except OSError as error:
+            raise SetupError(f"The stop button's line is lost ({error.strerror}). Mend it.") from None
+
+    def _take_stock(self) -> None:
         config = self.config
         tables = {motor: self.chains[motor.bus].table(motor.id) for motor in config.description.motors}
         findings = stale_calibration(
@@ -73,10 +93,9 @@ class Bench:
                 goal=table.feedback.goal,
                 effort=table.feedback.effort,
             )
-        return self
 
     def __exit__(self, *_: object) -> None:
-        with uninterrupted():
+        with uninterrupted(), self._lines:
             for wheel in self.wheels:
                 with contextlib.suppress(SetupError):
                     self.chains[wheel.bus].release(wheel.id)
@@ -89,6 +108,8 @@ class Bench:
                 )
 
     def look(self, motor: Motor) -> Feedback:
+        """Every move starts with this, and repeats it as it goes."""
+        self._heed_button()
         table = self.chains[motor.bus].table(motor.id)
         seen, axis, floors = table.feedback, self.axes[motor], self.config.floors
         for finding in servo_findings({motor: vitals(table, floors)}, floors):

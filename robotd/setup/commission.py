@@ -12,9 +12,10 @@ from robotd import files
 from robotd.client import RobotError
 from robotd.config import Config, load_config
 from robotd.errors import SetupError
-from robotd.setup import behaviours, config_file, directions, stops, timing
+from robotd.setup import behaviours, config_file, directions, relay, stops, timing
 from robotd.setup.bench import Bench
 from robotd.setup.chain import Chain
+from robotd.setup.deadman import halt_if_killed
 from robotd.setup.directions import Corrections
 from robotd.setup.home import Home
 from robotd.setup.owner import Owner, confirm, uninterrupted
@@ -39,10 +40,12 @@ def commission(
     owner.wait("ready", f"{lift}Fold the arms, empty the grippers, and clear a hand's width around them.")
     report, path = Report(owner), report_path or home.folder / NAME
     try:
-        with home.service_paused(owner):
-            rate_hz = _on_the_bench(home, config, owner, report, parts)
+        with relay.borrowed(home, owner) as power, halt_if_killed(home.config):
+            rate_hz = _on_the_bench(home, config, owner, report, parts, power)
             if {"timing", "stops"} & set(parts):
                 _with_a_daemon(home, owner, report, parts, rate_hz)
+            if "stops" in parts and config.gpio.heartbeat is not None:
+                relay.prove(power, config, owner, report)
         report.unfinished = None
     except (SetupError, RobotError) as error:
         report.unfinished = str(error)
@@ -55,7 +58,9 @@ def commission(
     return report
 
 
-def _on_the_bench(home: Home, config: Config, owner: Owner, report: Report, parts: Collection[str]) -> int:
+def _on_the_bench(
+    home: Home, config: Config, owner: Owner, report: Report, parts: Collection[str], power: relay.Relay
+) -> int:
     motors, fixes, rate_hz = config.description.motors, Corrections(), config.rate_hz
     jaws = [motor for motor in motors if motor.role == "gripper"]
     with contextlib.ExitStack() as stack:
@@ -66,6 +71,7 @@ def _on_the_bench(home: Home, config: Config, owner: Owner, report: Report, part
             raise SetupError(
                 f"{error}\nNothing was moved. `{home.command('doctor')}` may say more."
             ) from None
+        power.at_rest = lambda: relay.wheels_rest(config)
         for motor in motors:
             table = chains[motor.bus].table(motor.id)
             state = (
@@ -190,7 +196,6 @@ def _sum_up(home: Home, owner: Owner, report: Report, path: Path, whole: bool) -
     else:
         failed = ", ".join(check.code for check in report.checks if check.level == "fail")
         owner.say(f"Do not use the robot until these are put right: {failed}.", "fail")
-    owner.say(
-        f"\nThe report, fit to attach to a bug, is {path}\nThe servos that were tried are still holding. "
-        f"With robotd running, `{home.command('enable')}` lets the robot move."
-    )
+    owner.say(f"\nThe report, fit to attach to a bug, is {path}")
+    if report.passed:
+        owner.say(f"With robotd running, `{home.command('enable')}` lets the robot move.")

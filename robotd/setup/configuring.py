@@ -6,7 +6,7 @@ from robotd.authority import tls
 from robotd.body.description import BUILT_IN, Description
 from robotd.config import Config, load_config
 from robotd.setup import config_file
-from robotd.setup.home import INSTALLED_STATE
+from robotd.setup.home import INSTALLED_STATE, give_to_folders_owner
 from robotd.setup.owner import uninterrupted
 from robotd.setup.session import CALIBRATION, Session
 
@@ -79,6 +79,7 @@ class Configurer:
         certificate, key = home.folder / CERTIFICATE, home.folder / KEY
         if not (certificate.exists() and key.exists()):  # a pair that clients may have pinned is kept
             tls.make_certificate(certificate, key, ["robot.local"], replace=True)
+            give_to_folders_owner(certificate)
         home.give_to_service(key)
         return changes | {("tls_certificate",): CERTIFICATE, ("tls_key",): KEY}
 

@@ -13,6 +13,7 @@ import msgspec
 
 from firmware_limits.floors import Floors
 from robotd import files
+from robotd.authority import tls
 from robotd.body.calibration import MotorCalibration, load_calibration
 from robotd.body.description import Description, Motor
 from robotd.bus.port import PortBusyError
@@ -42,7 +43,7 @@ def examine(
     home: Home, adapters: Sequence[str], ask_daemon: Callable[[], State], sysfs: Path = host.SYSFS
 ) -> list[Finding]:
     """`adapters` are probed only while there is no usable config to name the robot's own."""
-    state_dir, floors, seen = home.folder, Floors(), _Seen()
+    state_dir, floors, seen, relay = home.folder, Floors(), _Seen(), False
     try:
         robot, buses = load_wiring(home.config)
     except SetupError as error:
@@ -52,6 +53,9 @@ def examine(
         try:
             config = load_config(home.config)
             state_dir, floors = Path(config.state_dir), config.floors
+            relay = config.gpio.heartbeat is not None
+            if config.tls and os.access(config.tls[1], os.R_OK) == os.path.lexists(config.tls[1]):
+                tls.server_context(*map(Path, config.tls))  # unless the key is the service's alone
             findings.append(Finding("ok", "config.invalid", f"{home.config} is good: {robot.name}."))
         except SetupError as error:
             if calibration is not None:
@@ -60,6 +64,11 @@ def examine(
                 )
         findings += _look(buses, robot, floors, ask_daemon, seen)
         findings += _bus_findings(home, robot, floors, calibration, seen)
+        if not seen.state:
+            findings += _service_findings(home)
+        if relay and not seen.state and any(each.code == "bus.unpowered" for each in findings):
+            cause = "The heartbeat relay is open, and so cuts the servos' power, until robotd has started."
+            findings.append(Finding("note", "bus.unpowered", cause, "Start robotd, and run this again."))
     findings += host.power_findings(sysfs)
     if seen.state and seen.state["ok"]:
         findings.append(host.priority_finding(seen.state["loop"]["realtime"], running=True))
@@ -74,6 +83,20 @@ def _no_config(home: Home, error: SetupError) -> Finding:
             "fail", "config.invalid", str(error), "Correct it, or delete it and run `robotd setup`."
         )
     return Finding("fail", "config.missing", f"There is no config at {home.config}.", "Run `robotd setup`.")
+
+
+def _service_findings(home: Home) -> list[Finding]:
+    """The service has its own user and sandbox, so it can fail where everything here looks right."""
+    state = home.service("ActiveState")
+    if state in ("failed", "activating") and home.service("Result") not in ("", "success"):
+        why = home.service("StatusText") or "`journalctl -u robotd` says why."
+        fix = "Put that right, then run `sudo systemctl restart robotd`."
+        return [Finding("fail", "service.failed", f"The service cannot start. {why}", fix)]
+    if state == "inactive":
+        return [
+            Finding("note", "service.stopped", "The service is stopped.", "`sudo systemctl start robotd`")
+        ]
+    return []
 
 
 def _adapter_findings(adapters: Sequence[str]) -> list[Finding]:

@@ -12,7 +12,7 @@ from robotd.body.description import Description, load_description
 from robotd.config import Config
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
-from robotd.setup import backup, calibrating, config_file, finding
+from robotd.setup import backup, calibrating, config_file, finding, relay
 from robotd.setup.chain import Chain, Table
 from robotd.setup.configuring import Configurer
 from robotd.setup.diagnosis import servo_findings, vitals
@@ -52,7 +52,7 @@ class Setup:
     def run(self) -> Config:
         session = self._session
         session.recall()
-        with session.home.service_paused(session.owner):
+        with relay.borrowed(session.home, session.owner):
             with contextlib.ExitStack() as stack:
                 name, robot, chains = self._find(stack)
                 self._calibrate(robot, chains)
@@ -142,7 +142,7 @@ class Setup:
         secure = config_file.read(home.config).get("tls_certificate")
         if not home.installed:
             start = [(home.command("run"), "start the daemon, and leave it running")]
-        elif home.systemctl("restart"):
+        elif home.start_service():
             owner.say("robotd is running, and starts at every boot. Nothing moves until you enable it.", "ok")
             start = []
         else:

@@ -59,6 +59,7 @@ class Home:
         try:
             _make_folder(path.parent)
             write_atomic(path.resolve(), text.encode(), 0o644)
+            give_to_folders_owner(path.resolve())
         except OSError as error:
             raise SetupError(
                 f"{path} cannot be written: {error.strerror}. Put that right, and try again."
@@ -66,6 +67,7 @@ class Home:
 
     def give_to_service(self, secret: Path) -> None:
         if not self.installed:
+            give_to_folders_owner(secret)
             return
         try:
             user = pwd.getpwnam(SERVICE_USER)
@@ -77,36 +79,54 @@ class Home:
                 f"{secret} cannot be given to {SERVICE_USER}: {error.strerror}. Use sudo."
             ) from None
 
-    def systemctl(self, verb: str) -> bool:
-        """False too where the service does not run on this config."""
+    def _systemctl(self, *words: str) -> str | None:
+        """What it printed. None if it failed, or where the service does not run on this config."""
         if not self.installed or not (program := shutil.which("systemctl")):
-            return False
+            return None
         try:
-            done = subprocess.run([program, verb, SERVICE], capture_output=True, timeout=_SYSTEMCTL_S)
+            done = subprocess.run(
+                [program, *words, SERVICE],
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_SYSTEMCTL_S,
+                start_new_session=True,  # out of reach of Ctrl-C
+            )
         except (OSError, subprocess.TimeoutExpired):
-            return False
-        return done.returncode == 0
+            return None
+        return None if done.returncode else done.stdout.strip()
+
+    def service(self, key: str) -> str:
+        """One of systemd's properties of the service, or empty."""
+        return self._systemctl("show", "--value", f"--property={key}") or ""
+
+    def start_service(self) -> bool:
+        return self._systemctl("start") is not None
 
     @contextlib.contextmanager
     def service_paused(self, owner: Owner) -> Iterator[None]:
-        """The ports are the service's while it runs. It always comes back disabled or stopped."""
-        running = os.path.lexists(self.config) and self.systemctl("is-active")
-        if running:
-            question = (
-                "robotd is running, and has the ports. Stop it for now? "
-                "The arms keep holding, unless a heartbeat relay cuts their power."
-            )
-            if not confirm(owner, "service.stop", question, True):
-                raise SetupError("robotd has the ports, so nothing was done.")
-            if not self.systemctl("stop"):
+        """The ports are the service's, also while it retries. It always comes back disabled or stopped."""
+        if self.service("ActiveState") in ("", "inactive", "failed"):
+            yield
+            return
+        question = "robotd is running, and has the ports. Stop it for now?"
+        if not confirm(owner, "service.stop", question, True):
+            raise SetupError("robotd has the ports, so nothing was done.")
+        try:
+            if self._systemctl("stop") is None:
                 raise SetupError(
                     "robotd could not be stopped. Run `sudo systemctl stop robotd`, and try again."
                 )
-        try:
             yield
         finally:
-            if running:
-                self.systemctl("start")
+            self.start_service()
+
+
+def give_to_folders_owner(path: Path) -> None:
+    """What sudo makes in somebody's own folder is theirs, or they could not run the daemon on it."""
+    with contextlib.suppress(OSError):
+        if os.geteuid() == 0 and (folder := path.parent.stat()).st_uid:
+            os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
 
 
 def _make_folder(folder: Path) -> None:
@@ -114,3 +134,4 @@ def _make_folder(folder: Path) -> None:
         _make_folder(folder.parent)
         folder.mkdir()
         folder.chmod(0o755)
+        give_to_folders_owner(folder)

@@ -2,7 +2,9 @@
 
 import contextlib
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
@@ -11,6 +13,7 @@ from robotd.errors import SetupError
 Rows = Sequence[Sequence[str]]  # the first row is the heading
 YES_NO = {"yes": "", "no": ""}
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_UNWIND_S = 3.0
 
 
 class Owner(Protocol):
@@ -98,20 +101,29 @@ def _handling(handler: Callable[[int, object], None], numbers: Sequence[int]) ->
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For a stop or a write that must not be left half done. Ctrl-C takes effect afterwards."""
+    """For a stop or a write that must not be left half done. Ctrl-C takes effect afterwards.
+
+    While an error is on its way out, Ctrl-C is dropped: the error may say that a wheel is still turning.
+    """
     caught: list[int] = []
     with _handling(lambda number, _: caught.append(number), ENDING_SIGNALS):
         yield
-    if caught:
-        raise KeyboardInterrupt
+    if caught and not sys.exception():
+        signal.raise_signal(caught[0])
 
 
 @contextlib.contextmanager
 def orderly_exit() -> Iterator[None]:
-    """A dropped connection or a `kill` unwinds like Ctrl-C. Ctrl-Z would leave a wheel turning."""
+    """A dropped connection or a `kill` unwinds like Ctrl-C. Ctrl-Z would leave a wheel turning.
+
+    A hang-up comes from the kernel, the shell and sudo in turn, and the repeats must not cut the stop short.
+    """
+    deaf_until_s = 0.0
 
     def interrupt(number: int, _: object) -> None:
-        if number != signal.SIGTSTP:
+        nonlocal deaf_until_s
+        if number != signal.SIGTSTP and time.monotonic() > deaf_until_s:
+            deaf_until_s = time.monotonic() + _UNWIND_S
             raise KeyboardInterrupt
 
     with _handling(interrupt, (*ENDING_SIGNALS, signal.SIGTSTP)):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from robotd.config import load_config, load_wiring
 from robotd.errors import SetupError
-from robotd.setup import backup, config_file
+from robotd.setup import backup, config_file, relay
 from robotd.setup.chain import Chain
 from robotd.setup.home import Home
 from robotd.setup.owner import Owner, uninterrupted
@@ -19,7 +19,7 @@ def restore(home: Home, owner: Owner, path: Path, release: bool) -> None:
     robot, buses = load_wiring(home.config)
     backup.check(saved, robot, path)
     home.require_writable()
-    with home.service_paused(owner), contextlib.ExitStack() as stack:
+    with relay.borrowed(home, owner), contextlib.ExitStack() as stack:
         chains = {bus: stack.enter_context(Chain(device, bus)) for bus, device in buses.items()}
         tables = read_all(robot, chains)
         go_limp(owner, chains, tables, release)

@@ -14,7 +14,7 @@ from robotd.setup.bench import apart
 from robotd.setup.diagnosis import Level
 from robotd.setup.owner import Owner, confirm, uninterrupted
 from robotd.setup.report import Report
-from robotd.setup.trial import Trial
+from robotd.setup.trial import BUTTON, Trial
 
 State = Mapping[str, Any]
 
@@ -23,6 +23,7 @@ _TIMING_S = 3.0
 _MOST_LATE = 0.02
 _SLOWEST_STOP_S = 1.0
 _PRESS_S = 30.0
+_SILENT_S = 0.5
 
 
 def loop_keeps_time(trial: Trial, report: Report, last_chance: bool) -> bool:
@@ -72,7 +73,7 @@ class Stops:
             _sender("control", signal.SIGSTOP),
         )
         self._try("gateway_killed", "The gateway dying", "gateway.died", _sender("gateway", signal.SIGKILL))
-        if "stop_button" in trial.document.get("gpio", {}):
+        if trial.config.gpio.stop_button is not None:
             self._button()
         self._halt()
         if self._wheels and not confirm(
@@ -151,14 +152,28 @@ class Stops:
             if self._wheels:
                 trial.client.call("set_base_velocity", vx=_CREEP_MPS)
             time.sleep(0.05)
-        if state["cause"] and state["cause"]["code"] == "stop.button":
-            trial.until("stop", lambda: self._at_rest(latched=True))
-            self._report.add("stop.button", "ok", "The button stops the robot.")
-        else:
-            self._report.add(
-                "stop.button", "fail", f"The button did not stop the robot within {_PRESS_S:g} s."
+        if state["cause"] and state["cause"]["code"] == BUTTON:
+            trial.until("stop", lambda: self._unpowered() or self._at_rest(latched=True))
+            self._report.add(BUTTON, "ok", "The button stops the robot.")
+        elif state["cause"]:
+            detail = (
+                f"The robot stopped for another reason before the button was seen: {state['cause']['detail']}"
             )
-        self._owner.wait("button.release", "Release the button.")
+            self._report.add(BUTTON, "fail", detail)
+        else:
+            trial.client.estop()
+            detail = (
+                f"The button did not stop the robot within {_PRESS_S:g} s. Check its wiring and its line."
+            )
+            self._report.add(BUTTON, "fail", detail)
+        again = " The wheels will then turn once more." * bool(self._wheels)
+        self._owner.wait("button.release", f"Release the button.{again}")
+        trial.until("reset", trial.client.reset)
+
+    def _unpowered(self) -> bool:
+        """As when the button has a second contact, in the relay's coil."""
+        servos = self._trial.client.state()["servos"].values()
+        return bool(servos) and all((servo["age_s"] or 0) > _SILENT_S for servo in servos)
 
     def _halt(self) -> None:
         self._drive()

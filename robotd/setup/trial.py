@@ -20,13 +20,14 @@ from robotd.config import Config
 from robotd.errors import SetupError
 from robotd.guardian import launch
 from robotd.setup import config_file
-from robotd.setup.bench import gentle
+from robotd.setup.bench import PRESSED, gentle
 from robotd.setup.owner import uninterrupted
 from robotd.wiring import IMPORT_ROOT
 
 T = TypeVar("T")
 
-_CARRIED = ("body", "watchdog_ms", "gpio")
+BUTTON = "stop.button"
+_CARRIED = ("body", "watchdog_ms")
 _START_S = 60.0
 _PR_SET_PDEATHSIG = 1
 
@@ -81,6 +82,8 @@ class Trial:
             "rate_hz": self._rate_hz,
             "floors": dataclasses.asdict(floors),
         }
+        if config.gpio.stop_button is not None:  # not the heartbeat, which commissioning keeps throughout
+            document["gpio"] = {"chip": config.gpio.chip, "stop_button": config.gpio.stop_button}
         self.path.write_text(json.dumps(document))
 
     def _start(self) -> None:
@@ -122,7 +125,19 @@ class Trial:
             time.sleep(0.01)
 
     def enable(self) -> None:
-        self.until("enable", lambda: self.client.reset() and self.client.enable())
+        """Resets the stops that commissioning makes, but never the owner's."""
+
+        def enabled() -> object:
+            try:
+                if (self.client.state()["cause"] or {}).get("code") == BUTTON:
+                    raise SetupError(PRESSED)
+                return self.client.reset() and self.client.enable()
+            except RobotError as error:
+                if error.code == BUTTON:
+                    raise SetupError(PRESSED) from None
+                raise
+
+        self.until("enable", enabled)
 
     def kill(self) -> None:
         """All three processes, frozen first so that none of them sees another die."""

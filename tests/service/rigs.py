@@ -1,14 +1,19 @@
-"""A stand-in for systemd's socket, and the command line."""
+"""A stand-in for systemd's socket, the mock GPIO chip, and the command line."""
 
+import contextlib
 import os
 import socket
 import subprocess
 import sys
 import threading
 import time
+from itertools import pairwise
+from pathlib import Path
 
 from robotd.wiring import IMPORT_ROOT
 from sim.harness.daemon import wait_for
+
+MOCK = {"PYTHONPATH": str(Path(__file__).with_name("mock_gpio"))}
 
 
 class Manager:
@@ -36,6 +41,42 @@ class Manager:
 
     def expect(self, start, since_s=0.0):
         return wait_for(start, lambda: [line for line in self.lines(since_s) if line.startswith(start)])[0]
+
+
+class Chip:
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir()
+        os.mkfifo(folder / "edges")
+
+    def tap(self):
+        (self.folder / "edges").write_bytes(b"/")
+
+    def press(self):
+        (self.folder / "open").touch()
+
+    def release(self):
+        (self.folder / "open").unlink()
+
+    def edges(self, since_s=0.0):
+        """The time, level and writer of each."""
+        rows = [line.split() for line in (self.folder / "1.written").read_text().split("\n")[:-1]]
+        return [(float(at_s), int(level), int(pid)) for at_s, level, pid in rows if float(at_s) > since_s]
+
+    def longest_gap_s(self, since_s):
+        times = [since_s, *(at_s for at_s, _, _ in self.edges(since_s)), time.monotonic()]
+        return max(after - before for before, after in pairwise(times))
+
+
+@contextlib.contextmanager
+def keeping(config, state_dir):
+    command = [sys.executable, "-m", "robotd", "heartbeat", "--config", config]
+    with subprocess.Popen(command, cwd=IMPORT_ROOT, env=os.environ | MOCK) as process:
+        try:
+            wait_for("the keeper", (state_dir / "heartbeat.sock").exists, 60)
+            yield process
+        finally:
+            process.kill()
 
 
 def robotd(*arguments, env=None):

@@ -2,11 +2,9 @@
 
 import os
 import signal
-import subprocess
 import sys
 import time
 from itertools import pairwise
-from pathlib import Path
 
 import psutil
 import pytest
@@ -15,38 +13,11 @@ from robotd.client import Conflict
 from robotd.config import load_config
 from robotd.devices.gpio import Button, Pin
 from robotd.errors import SetupError
-from robotd.wiring import IMPORT_ROOT
 from sim.harness.daemon import Daemon, wait_for
 from sim.process import SimProcess
-from tests.service.rigs import robotd
+from tests.service.rigs import MOCK, Chip, keeping, robotd
 
-MOCK = {"PYTHONPATH": str(Path(__file__).with_name("mock_gpio"))}
 RELAY_S = 0.5
-
-
-class Chip:
-    def __init__(self, folder):
-        self.folder = folder
-        folder.mkdir()
-        os.mkfifo(folder / "edges")
-
-    def tap(self):
-        (self.folder / "edges").write_bytes(b"/")
-
-    def press(self):
-        (self.folder / "open").touch()
-
-    def release(self):
-        (self.folder / "open").unlink()
-
-    def edges(self, since_s=0.0):
-        """The time, level and writer of each."""
-        rows = [line.split() for line in (self.folder / "1.written").read_text().split("\n")[:-1]]
-        return [(float(at_s), int(level), int(pid)) for at_s, level, pid in rows if float(at_s) > since_s]
-
-    def longest_gap_s(self, since_s):
-        times = [since_s, *(at_s for at_s, _, _ in self.edges(since_s)), time.monotonic()]
-        return max(after - before for before, after in pairwise(times))
 
 
 @pytest.fixture
@@ -65,13 +36,8 @@ def daemon(tmp_path, chip):
 
 @pytest.fixture
 def keeper(daemon):
-    command = [sys.executable, "-m", "robotd", "heartbeat", "--config", daemon.config_path]
-    with subprocess.Popen(command, cwd=IMPORT_ROOT, env=os.environ | MOCK) as process:
-        try:
-            wait_for("the keeper", (daemon.state_dir / "heartbeat.sock").exists, 60)
-            yield process
-        finally:
-            process.kill()
+    with keeping(daemon.config_path, daemon.state_dir) as process:
+        yield process
 
 
 def drive(daemon):

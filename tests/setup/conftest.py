@@ -31,6 +31,19 @@ def brisk(monkeypatch):
 
 
 @pytest.fixture
+def systemd(tmp_path, monkeypatch):
+    """A folder with a file for each of the service's properties. `calls` gets what is asked of it."""
+    (folder := tmp_path / "systemd").mkdir()
+    (folder / "systemctl").write_text(
+        f'#!/bin/sh\ncd "{folder}"\n'
+        'if [ "$1" = show ]; then read -r value <"${3#*=}"; echo "$value"; else echo "$1" >>calls; fi\n'
+    )
+    (folder / "systemctl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder))
+    return folder
+
+
+@pytest.fixture
 def start(tmp_path):
     """Starts the test's simulator."""
     with contextlib.ExitStack() as stack:

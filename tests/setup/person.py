@@ -1,5 +1,6 @@
 """An owner with hands and eyes: the simulator's faults are the hands, and its ground truth the eyes."""
 
+import contextlib
 import math
 import threading
 import time
@@ -7,6 +8,7 @@ import time
 from robotd.setup.flow import Setup
 from robotd.setup.home import Home
 from robotd.setup.session import Wishes
+from sim.errors import SimError
 from sim.layouts import LAYOUTS
 
 # What a person says when a joint's true angle has grown, and when it has shrunk.
@@ -63,9 +65,10 @@ class Person:
             self._eyes.start()
 
     def _watch_wheels(self):
-        while not self._blink.wait(0.1):
-            for name, speed in self.sim.truth()["wheels_mps"].items():
-                self._rolled[name] = self._rolled.get(name, 0) + speed
+        with contextlib.suppress(SimError):  # the test ended without asking what was seen
+            while not self._blink.wait(0.1):
+                for name, speed in self.sim.truth()["wheels_mps"].items():
+                    self._rolled[name] = self._rolled.get(name, 0) + speed
 
     def look_away(self):
         if self._eyes:

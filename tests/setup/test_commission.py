@@ -1,5 +1,8 @@
 """Commissioning must notice servos that differ from the assumed ones, and never leave the robot moving."""
 
+import contextlib
+import signal
+
 import pytest
 
 from firmware_limits.floors import Floors
@@ -9,6 +12,7 @@ from robotd.setup.bench import JOINT_EFFORT, Bench
 from robotd.setup.chain import Chain
 from robotd.setup.commission import commission
 from robotd.setup.home import Home
+from robotd.setup.owner import uninterrupted
 from robotd.setup.timing import rate_for
 from sim.harness.files import write_config
 from sim.rig import Variation
@@ -106,6 +110,22 @@ def test_an_error_while_a_wheel_turns_leaves_it_still(start, tmp_path):
     assert (wheel["goal_speed"], wheel["torque_on"]) == (0, False)
     speeds = [w["registers"].get(46, 0) for packet in sim.wire_log() for w in packet["writes"]]
     assert max(speeds) * 0.05 * 6.283 / 4096 <= 0.06
+
+
+def test_ctrl_c_waits_for_a_stop_and_never_hides_that_it_failed():
+    done = []
+
+    def stop():
+        with uninterrupted():
+            signal.raise_signal(signal.SIGINT)
+            done.append(True)
+
+    with pytest.raises(KeyboardInterrupt):
+        stop()
+    with pytest.raises(SetupError), contextlib.ExitStack() as stack:
+        stack.callback(stop)
+        raise SetupError("Not confirmed at rest")
+    assert done == [True, True]
 
 
 def test_servos_that_are_not_the_calibrated_ones_are_not_moved(start, tmp_path):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from robotd.client import Client, Unreachable
-from robotd.setup import host
+from robotd.setup import home, host
 from robotd.setup.doctor import examine
 from robotd.setup.home import Home
 from robotd.wiring import IMPORT_ROOT
@@ -87,6 +87,11 @@ WIRE_FAULTS = [
         "calibration.stale",
         "head_motor_2",
         [("save_register", {"motor": "head_motor_2", "address": 31, "value": 5})],
+    ),
+    (
+        "servo.model",
+        "is model 2825",
+        [("save_register", {"motor": "head_motor_2", "address": 3, "value": 2825})],
     ),
     ("port.missing", "/left is not there", [("unplug", {"bus": "left"})]),
 ]
@@ -179,6 +184,20 @@ def test_calibration_files_that_lerobot_leaves_behind(start, tmp_path):
     seam = good | {"elbow_flex": good["elbow_flex"] | {"range_min": 3, "range_max": 4090}}
     assert "elbow_flex" in verdict("arm.json", "arm.json", seam)["calibration.seam"]
     assert list(verdict("arm.json", "arm.json", [])) == ["calibration.invalid"]
+
+
+def test_a_robot_that_is_sound_but_whose_daemon_cannot_start(start, tmp_path, systemd):
+    sim, folder = start("so101"), home.INSTALLED_CONFIG.parent
+    for key, value in (("ActiveState", "failed"), ("Result", "exit-code"), ("StatusText", "No grant.")):
+        (systemd / key).write_text(value)
+    config = configured(sim, folder, "so101")
+    assert "cannot start. No grant." in problems(config)["service.failed"]
+    (systemd / "ActiveState").write_text("inactive")
+    assert problems(config) == {}
+    config.write_text('tls_certificate = "gone.crt"\ntls_key = "gone.key"\n' + config.read_text())
+    assert "gone.crt is missing" in problems(config)["config.invalid"]
+    config = write_config(folder, {"main": config}, sim.calibration_path, robot="so101")
+    assert list(problems(config)) == ["port.unusable"]
 
 
 def test_without_a_config_it_says_what_is_plugged_in(start, tmp_path):

@@ -165,14 +165,12 @@ def test_a_failed_save_is_rolled_back_and_a_backup_restores(start, tmp_path):
     assert (eeprom(sim), load_config(tmp_path / "robotd.toml").calibration) == (after, calibration)
 
 
-def test_an_installed_robot_gets_files_that_its_service_can_read(start, tmp_path, monkeypatch):
-    sim, data, calls = start("so101"), tmp_path / "data", tmp_path / "calls"
+def test_an_installed_robot_gets_files_that_its_service_can_read(start, tmp_path, monkeypatch, systemd):
+    sim, data, calls = start("so101"), tmp_path / "data", systemd / "calls"
     data.mkdir()
     (tmp_path / "etc").mkdir()
     (folder := home.INSTALLED_CONFIG.parent).symlink_to(data)
-    (tmp_path / "systemctl").write_text(f'#!/bin/sh\necho "$@" >> {calls}\n')
-    (tmp_path / "systemctl").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    (systemd / "ActiveState").write_text("failed")
     user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
     monkeypatch.setattr(home, "SERVICE_USER", user.pw_name)
     monkeypatch.setattr(configuring, "INSTALLED_STATE", tmp_path / "var")
@@ -185,9 +183,25 @@ def test_an_installed_robot_gets_files_that_its_service_can_read(start, tmp_path
     key = (data / "tls.key").stat()
     assert (key.st_uid, key.st_mode & 0o777) == (user.pw_uid, 0o600)
     assert [path.name for path in data.rglob("*") if not path.stat().st_mode & 0o004] == ["tls.key"]
-    assert calls.read_text() == "restart robotd.service\n"
-    set_up(folder, sim, nobody(sim), network=None)
-    assert calls.read_text().split()[2::2] == ["is-active", "stop", "start", "restart"]
+    assert calls.read_text() == "start\n"
+
+    # One that waits for an adapter takes the other's port at each try, and one may outlive its config.
+    for state in ("activating", "active"):
+        calls.unlink()
+        (systemd / "ActiveState").write_text(state)
+        with pytest.raises(SetupError, match="No USB serial adapter"):
+            set_up(folder, sim, nobody(sim), adapters=[])
+        assert calls.read_text().split() == ["stop", "start"]
+        home.INSTALLED_CONFIG.unlink(missing_ok=True)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make files in another user's name")
+def test_what_sudo_makes_in_a_users_own_folder_is_theirs(start, tmp_path):
+    sim = start("so101")
+    os.chown(tmp_path, 65534, 65534)
+    set_up(tmp_path / "robot", sim, nobody(sim), network="tls")
+    roots = [path.name for path in (tmp_path / "robot").rglob("*") if path.stat().st_uid != 65534]
+    assert roots == []
 
 
 def test_adapters_get_names_that_survive_a_reboot(start, tmp_path):

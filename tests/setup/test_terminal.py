@@ -13,6 +13,7 @@ import pytest
 
 from robotd.cli.app import invoke
 from robotd.config import load_config
+from robotd.errors import SetupError
 from robotd.setup.chain import Chain
 from robotd.wiring import IMPORT_ROOT
 from sim.harness.daemon import wait_for
@@ -82,8 +83,10 @@ def test_an_owner_records_a_calibration_with_live_ranges(start, tmp_path):
     assert elbow.range_max - elbow.range_min == pytest.approx(2203, abs=2)
 
 
-@pytest.mark.parametrize(("part", "number"), [("wheels", signal.SIGINT), ("stops", signal.SIGHUP)])
-def test_ctrl_c_or_a_dropped_connection_stops_a_turning_wheel(start, tmp_path, part, number):
+@pytest.mark.parametrize(
+    ("part", "number"), [("wheels", signal.SIGHUP), ("wheels", signal.SIGKILL), ("stops", signal.SIGINT)]
+)
+def test_ctrl_c_a_dropped_connection_or_a_kill_stops_a_turning_wheel(start, tmp_path, part, number):
     sim = start("lekiwi")
     config = write_config(tmp_path, sim.ports, sim.calibration_path, robot="lekiwi")
 
@@ -93,13 +96,22 @@ def test_ctrl_c_or_a_dropped_connection_stops_a_turning_wheel(start, tmp_path, p
     with terminal("commission", "--config", config, "--only", part) as screen:
         screen.answer("Press Enter when that is done. ")
         wait_for("a wheel to turn", lambda: fastest() > 0.02, 60)
-        screen.process.send_signal(number)
-        screen.expect("cancelled")
-        assert screen.process.wait(30) == 130
+        for _ in range(200):  # a hang-up is passed on by the shell and by sudo, and a key repeats
+            screen.process.send_signal(number)
+            time.sleep(0.0001)
+        if number == signal.SIGKILL:
+            wait_for("the halt", lambda: fastest() < 0.001)
+        else:
+            screen.expect("cancelled")
+            assert screen.process.wait(30) in (130, -number)
     assert not any(servo["goal_speed"] for name, servo in sim.truth()["servos"].items() if "wheel" in name)
     wait_for("the wheels to rest", lambda: fastest() < 0.001)
-    with Chain(str(sim.ports["main"])):
-        pass  # no daemon was left holding the port
+
+    def port_is_free():
+        with contextlib.suppress(SetupError), Chain(str(sim.ports["main"])):
+            return True
+
+    wait_for("the port", port_is_free, 20 if number == signal.SIGKILL else 0)
 
 
 @pytest.mark.parametrize(
