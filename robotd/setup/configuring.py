@@ -36,6 +36,9 @@ class Configurer:
         with uninterrupted():
             config_file.change(home, changes)
         config = load_config(home.config)
+        key = home.folder / KEY
+        if config.tls and config.tls[1] == str(key) and key.exists():
+            home.give_to_service(key)  # at every run: one that was copied back to a new card is root's
         owner.say(f"Wrote {home.config}", "ok")
         for warning in config.warnings:
             owner.say(warning, "warn")
@@ -80,7 +83,6 @@ class Configurer:
         if not (certificate.exists() and key.exists()):  # a pair that clients may have pinned is kept
             tls.make_certificate(certificate, key, ["robot.local"], replace=True)
             give_to_folders_owner(certificate)
-        home.give_to_service(key)
         return changes | {("tls_certificate",): CERTIFICATE, ("tls_key",): KEY}
 
     def _grant(self, robot: Description) -> dict[tuple[str, ...], object]:

@@ -145,8 +145,11 @@ class Setup:
         elif home.start_service():
             owner.say("robotd is running, and starts at every boot. Nothing moves until you enable it.", "ok")
             start = []
+        elif home.service("ActiveState"):
+            why = home.service("StatusText") or "`journalctl -u robotd` says why."
+            raise SetupError(f"The set-up is saved, but robotd's service did not start. {why}")
         else:
-            owner.say("robotd's service did not start. `journalctl -u robotd` says why.", "warn")
+            owner.say("systemd does not answer, so robotd's service was not started.", "warn")
             start = [("sudo systemctl start robotd", "start the daemon")]
         host = (
             f"{socket.gethostname().partition('.')[0].lower()}.local"

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from robotd.setup import bench, chain, directions, finding, home, stops
+from robotd.setup import behaviours, bench, chain, directions, finding, home, stops, survey, timing
 from sim.process import SimProcess
 
 
@@ -22,12 +22,22 @@ def no_waiting(monkeypatch):
     monkeypatch.setattr(bench, "_STILL_S", 0.06)
     monkeypatch.setattr(directions, "_WHEEL_S", 0.5)
     monkeypatch.setattr(stops, "_TIMING_S", 1.0)
+    monkeypatch.setattr(behaviours, "_RACES", 2)
+    monkeypatch.setattr(timing, "_ROUNDS", 50)
+
+
+@pytest.fixture(autouse=True)
+def few_ids(request, monkeypatch):
+    """Asking for all 254 takes a third of a second each time."""
+    if "unexpected_id" not in request.node.name:
+        monkeypatch.setattr(survey, "_ALL_IDS", range(16))
 
 
 @pytest.fixture
 def brisk(monkeypatch):
-    """Joints move at the ordinary floor's speed, in tests that are not about their gentleness."""
+    """Joints move faster and less far, in tests that are not about their gentleness."""
     monkeypatch.setitem(bench._GENTLE, "max_joint_speed_dps", 120.0)
+    monkeypatch.setattr(directions, "_NUDGE_TICKS", 50)
 
 
 @pytest.fixture
@@ -36,7 +46,8 @@ def systemd(tmp_path, monkeypatch):
     (folder := tmp_path / "systemd").mkdir()
     (folder / "systemctl").write_text(
         f'#!/bin/sh\ncd "{folder}"\n'
-        'if [ "$1" = show ]; then read -r value <"${3#*=}"; echo "$value"; else echo "$1" >>calls; fi\n'
+        'if [ "$1" = show ]; then read -r value <"${3#*=}"; echo "$value"; exit; fi\n'
+        'echo "$1" >>calls; [ ! -e refuses ]\n'
     )
     (folder / "systemctl").chmod(0o755)
     monkeypatch.setenv("PATH", str(folder))

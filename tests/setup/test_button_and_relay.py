@@ -11,7 +11,6 @@ import pytest
 from robotd.config import load_config
 from robotd.devices.gpio import Pin
 from robotd.errors import SetupError
-from robotd.guardian.keeper import hand_over
 from robotd.setup import relay, stops
 from robotd.setup.commission import commission
 from robotd.setup.home import Home
@@ -82,7 +81,9 @@ def writers(chip):
     return [pid for pid, _ in groupby(pid for _, _, pid in chip.edges())]
 
 
-def test_both_are_proved_and_the_keeper_gets_its_line_back(sim, chip, switched, tmp_path, monkeypatch):
+def test_set_up_closes_the_relay_commissioning_proves_both_and_the_keeper_carries_on(
+    sim, chip, switched, tmp_path, monkeypatch
+):
     monkeypatch.setattr(stops.Stops, "_try", lambda *_: None)  # the box of parts goes through those
     home = fitted(sim, chip, tmp_path)
 
@@ -98,12 +99,13 @@ def test_both_are_proved_and_the_keeper_gets_its_line_back(sim, chip, switched, 
         chip.release()
 
     with keeping(home.config, tmp_path / "state") as keeper:
-        hand_over(str(tmp_path / "state"), Pin(str(chip.folder), 1))  # as the stopped service's guardian did
-        wait_for("power", lambda: switched[-1])
-        time.sleep(relay._BOOT_S)
+        with monkeypatch.context() as open_already:
+            open_already.setattr(relay, "_OPEN_S", 0)
+            set_up(tmp_path, sim, Unattended(Person(sim)))
+        wait_for("the keeper", lambda: writers(chip) == [os.getpid(), keeper.pid])
         owner = Presser(sim, "lekiwi", {"button.release": release, "relay": "yes"})
         report = commission(home, owner, ["stops"])
-        wait_for("the keeper", lambda: writers(chip) == [keeper.pid, os.getpid(), keeper.pid])
+        wait_for("the keeper", lambda: writers(chip) == [os.getpid(), keeper.pid] * 2)
     assert {check.code: check.level for check in report.checks} == dict.fromkeys(
         ("stop.button", "stop.halt", "stop.relay"), "ok"
     ), owner.transcript
@@ -127,13 +129,6 @@ def test_a_bridged_relay_fails_and_a_turning_wheel_is_not_handed_on(sim, chip, t
     deaf.join()
     assert turning(sim) and not handed
     Pin(str(chip.folder), 1).release()
-
-
-def test_set_up_closes_a_relay_that_no_daemon_has_closed(sim, chip, switched, tmp_path, monkeypatch):
-    monkeypatch.setattr(relay, "_OPEN_S", 0)
-    fitted(sim, chip, tmp_path)
-    assert set_up(tmp_path, sim, Unattended(Person(sim))).gpio.heartbeat == 1
-    assert switched[:2] == [False, True]
 
 
 @pytest.mark.parametrize("part", ["wheels", "stops"])

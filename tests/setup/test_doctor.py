@@ -109,6 +109,13 @@ def test_a_fault_on_the_wire_is_named_and_nothing_is_written(start, tmp_path, co
     assert {packet["op"] for packet in sim.wire_log()} == {"read"}
 
 
+def test_an_unexpected_id_is_found_however_high(start, tmp_path):
+    sim = start("so101")
+    sim.inject("save_register", motor="elbow_flex", address=5, value=253)
+    found = problems(configured(sim, tmp_path, "so101"))
+    assert list(found) == ["bus.unexpected_id", "servo.absent"] and "id 253" in found["bus.unexpected_id"]
+
+
 def test_a_sound_robot_is_passed_even_through_an_adapter_that_echoes(start, tmp_path):
     sim = start()
     sim.inject("echo")
@@ -270,6 +277,14 @@ def test_while_the_daemon_has_the_ports_it_is_asked(start, tmp_path):
         assert done.returncode == 0 and json.loads(done.stdout)["ok"], done.stdout
         assert "read" not in {packet["op"] for packet in sim.wire_log(began_s)}
         assert list(problems(daemon.config_path, Client(daemon.url).state)) == ["daemon.no_access"]
+        assert list(problems(daemon.config_path, lambda: daemon.client.state() | {"ok": False})) == [
+            "daemon.silent"
+        ]
+        daemon.client.estop()
+        assert "estop" in problems(daemon.config_path, daemon.client.state)["daemon.stopped"]
+        sim.inject("position_jump", motor="head_motor_2", ticks=2000, once=False)
+        named("joint.out_of_range")
+        sim.clear()
 
         sim.inject("break_chain", bus="right", after_id=6)
         assert "after id 6" in named("bus.chain_broken")["bus.chain_broken"]

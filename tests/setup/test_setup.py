@@ -185,6 +185,14 @@ def test_an_installed_robot_gets_files_that_its_service_can_read(start, tmp_path
     assert [path.name for path in data.rglob("*") if not path.stat().st_mode & 0o004] == ["tls.key"]
     assert calls.read_text() == "start\n"
 
+    os.chown(data / "tls.key", os.geteuid(), -1)
+    (systemd / "refuses").touch()
+    (systemd / "StatusText").write_text("Cannot listen.")
+    with pytest.raises(SetupError, match="saved, but robotd's service did not start. Cannot listen"):
+        set_up(folder, sim, nobody(sim), network=None)
+    assert (data / "tls.key").stat().st_uid == user.pw_uid
+    (systemd / "refuses").unlink()
+
     # One that waits for an adapter takes the other's port at each try, and one may outlive its config.
     for state in ("activating", "active"):
         calls.unlink()
