@@ -13,6 +13,7 @@ from robotd.devices.gpio import Pin
 from robotd.errors import SetupError
 from robotd.setup import relay, stops
 from robotd.setup.commission import commission
+from robotd.setup.doctor import examine
 from robotd.setup.home import Home
 from robotd.setup.owner import Unattended
 from robotd.setup.report import Report
@@ -129,6 +130,12 @@ def test_a_bridged_relay_fails_and_a_turning_wheel_is_not_handed_on(sim, chip, t
     deaf.join()
     assert turning(sim) and not handed
     Pin(str(chip.folder), 1).release()
+
+
+def test_the_doctor_does_not_close_the_relay_and_says_that_it_is_open(sim, chip, switched, tmp_path):
+    findings = examine(fitted(sim, chip, tmp_path), [], dict, tmp_path)
+    causes = [each.cause for each in findings if each.code == "bus.unpowered"]
+    assert "relay is open" in causes[-1] and not chip.edges()
 
 
 @pytest.mark.parametrize("part", ["wheels", "stops"])

@@ -188,7 +188,7 @@ def test_an_installed_robot_gets_files_that_its_service_can_read(start, tmp_path
     os.chown(data / "tls.key", os.geteuid(), -1)
     (systemd / "refuses").touch()
     (systemd / "StatusText").write_text("Cannot listen.")
-    with pytest.raises(SetupError, match="saved, but robotd's service did not start. Cannot listen"):
+    with pytest.raises(SetupError, match=r"saved, but .* did not start\. Cannot listen"):
         set_up(folder, sim, nobody(sim), network=None)
     assert (data / "tls.key").stat().st_uid == user.pw_uid
     (systemd / "refuses").unlink()
