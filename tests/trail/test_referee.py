@@ -129,7 +129,7 @@ def test_right_hashes_and_signatures_do_not_save_an_illegal_run(honest, tmp_path
     "edit",
     [
         both(ASKING, before(HEAD, YES)),
-        granted(budget=Budget(max_commands=4)),
+        granted(budget=Budget(max_commands=5)),
         both(
             deciding(HEAD, actor=ev.Actor("test", expires_s=0.1)),
             changed(ev.Outcome, HEAD, lambda e: replace(e, outcome="killed", path=())),
