@@ -32,6 +32,11 @@ def steps(limits, axis, wanted, count):
     return moves
 
 
+def test_a_step_may_exceed_the_last_by_the_same_rise_however_small_the_last():
+    first, *_ = steps(gate(), joint(), 3000, 1)
+    assert steps(gate(), joint(step=1), 3000, 1) == [first + 1]
+
+
 def test_nothing_is_sent_unless_enabled_and_freshly_read():
     assert not Axis().live
     for send in (gate().joint, gate().gripper):
