@@ -100,6 +100,8 @@ class HttpDoor:
         if not response.prepared:
             response.headers.update(visit.headers)
         self._services.statuses[response.status] += 1
+        # A crowd's requests pass each `await` together, so every stretch between two needs a beat.
+        self._services.switches.beat()
         return response
 
     async def _serve(self, request: web.BaseRequest, visit: _Visit) -> web.StreamResponse:
@@ -107,6 +109,7 @@ class HttpDoor:
         self._services.switches.beat()
         # Requests pipelined on one connection would otherwise run back to back, ahead of a stop.
         await asyncio.sleep(0)
+        self._services.switches.beat()
         try:
             caller = self._identify(request, visit)
         except Unidentified as stranger:
