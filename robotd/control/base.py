@@ -15,12 +15,14 @@ from robotd.errors import Refusal
 
 # Above this share of its free speed a wheel has no torque left to keep pace with its partner.
 _USABLE_SPEED = 0.82
+# Of the force floor. A wheel that has just been blocked still has some of the effort that turning took.
+_USABLE_FORCE = 0.75
 # Rolling takes about 3 N on the simulator's hard floor, gearboxes included; the others are guesses.
 _HARD_FLOOR_N, _CARPET_N, _MOST_ROLLING_N = 3.0, 8.0, 14.0
 _GEARBOX_KG = 11.2  # one wheel's rotor as felt at its rim, from the SO-101's published model
 _SLIP_N, _SLIP_S = 6.0, 0.5  # pushing this much harder for this long, with wheels turning, is no rolling
 _STALL_DOUBT_M = 0.01  # wheels skid a little in any collision
-_BLOCKED_S = 0.25
+_BLOCKED_S, _FAR_BEHIND_TICKS = 0.25, 300
 _ROLLING_TICKS = 400  # tick/s: a wheel told this much is past its own friction
 _RELAX_S = 0.4
 _RETREAT_MPS = 0.05  # for most of that time: about a centimetre
@@ -234,7 +236,7 @@ def _force_limit_n(frame: Frame, budget_n: float) -> float:
         # In a turn the casters scrub, and a gripper has about twice the wheels' lever.
         budget_n += max(base.rolling_n or 0.0, _HARD_FLOOR_N)
         budget_n *= 1 + _turning_share(frame)
-    return min(0.85 * frame.robot.floors.max_base_force_n, budget_n)
+    return min(_USABLE_FORCE * frame.robot.floors.max_base_force_n, budget_n)
 
 
 def _turning_share(frame: Frame) -> float:
@@ -278,7 +280,9 @@ def _watch(frame: Frame, wheels: list[Servo]) -> None:
         push_n += duty / wheel.variant.duty_for_torque(frame.robot.body.base.wheel_radius_m, wheel.voltage_v)
     base.push_n += (push_n - base.push_n) * dt_s / 0.1
     if held is None:
-        base.blocked_s = 0.0
+        # A wheel that is still far behind has not come free, whatever one reading of its load says.
+        if all([abs(wheel.goal_speed - wheel.speed) < _FAR_BEHIND_TICKS for wheel in wheels]):
+            base.blocked_s = 0.0
     else:
         # With an arm out, the cart's momentum may be going into it, so there is less time to be sure.
         rolling = abs(held.goal_speed) >= _ROLLING_TICKS and _turning_share(frame) < 0.5

@@ -92,7 +92,7 @@ def estimate(arm: ArmState, servos: Sequence[Servo], dt_s: float) -> None:
 
 def contact_threshold_n(max_force_n: float, moving: bool) -> float:
     """Below the grant by what the estimate may miss; inertia adds to the estimate while moving."""
-    return max(LEAST_FORCE_N, 0.65 * max_force_n) + (1.5 if moving else 0.0)
+    return max(LEAST_FORCE_N, 0.65 * max_force_n) + (1.3 if moving else 0.0)
 
 
 def carried_push_n(arms: Sequence[tuple[Sequence[float], float]]) -> float:
@@ -113,4 +113,4 @@ def carrying_share(push_n: float) -> float:
 
     Fitted on the simulator with `make force`.
     """
-    return 1.0 if push_n == math.inf else min(0.7, 0.12 + 0.042 * push_n)
+    return 1.0 if push_n == math.inf else min(0.7, 0.17 + 0.029 * push_n)

@@ -30,9 +30,15 @@ def test_nor_does_an_arm_that_is_driven_into_a_wall(variation, reach_m, force_n)
     assert_bounded(force.drive_arm_into_wall(variation, force_n, reach_m))
 
 
-@both
-def test_the_cart_pushes_with_at_most_40_newtons(variation):
-    push = force.drive_cart_into_wall(variation, 0.05)
+def test_a_heavy_weak_robot_on_a_slippery_floor_is_the_hardest_case():
+    worst = Variation(variant="7.4V", mass=1.3, friction=0.7, heating=1.3)
+    assert_bounded(force.drive_arm_into_wall(worst, 15, 0.25))
+    assert_bounded(force.press(worst, 5, "down, far", 0.03))
+
+
+@pytest.mark.parametrize(("variation", "speed_mps"), [(LIGHT, 0.05), (HEAVY, 0.5)], ids=["light", "heavy"])
+def test_the_cart_pushes_with_at_most_40_newtons(variation, speed_mps):
+    push = force.drive_cart_into_wall(variation, speed_mps)
     assert_bounded(push)
     assert push.steady_n <= 40
 
