@@ -26,6 +26,11 @@ digest() {
     (cd "$HERE" && find "$@" -type f -printf '%m ' -exec sha256sum {} \;) | sort | sha256sum | cut -c1-12
 }
 
+# The name and version of each Python library in a folder.
+libraries() {
+    find "$1" -maxdepth 1 -name '*.dist-info' -printf '%f\n' | sed 's/\.dist-info$//; s/-/ /' | sort
+}
+
 # Runs a command in an arm64 root, with none of the builder's environment. Its mounts end with it.
 inside() {
     # shellcheck disable=SC2016

@@ -17,13 +17,17 @@ echo "systemd-python; sys_platform == 'never'" >"$work/overrides.txt"
 
 # One environment serves whichever Python the system has: Raspberry Pi OS comes with 3.11 or 3.13.
 # The servo SDK has no wheel either, but is pure Python.
+# All get the versions that the oldest got, so that what they have in common is stored once.
+: >"$work/versions.txt"
 for python in 3.11 3.12 3.13; do
     say "Collecting libraries for Python $python"
     site=$venv/lib/python$python/site-packages
     uv pip install --quiet --target "$site" --link-mode copy \
         --only-binary :all: --no-binary feetech-servo-sdk \
         --python-version $python --python-platform aarch64-manylinux_2_36 \
-        --overrides "$work/overrides.txt" "$(echo "$work"/robotd-*.whl)[pi,discover]"
+        --overrides "$work/overrides.txt" --constraints "$work/versions.txt" \
+        "$(echo "$work"/robotd-*.whl)[pi,discover]"
+    libraries "$site" | sed 's/ /==/' >"$work/versions.txt"
     # These name the builder's paths.
     rm -rf "${site:?}"/{bin,.lock} "$site"/*.dist-info/{direct_url.json,uv_cache.json}
 done

@@ -53,7 +53,7 @@ rm -f "$OUT/$name".* "$OUT/SHA256SUMS"
 {
     dpkg-query --admindir="$root/var/lib/dpkg" -Wf 'deb ${Package} ${Version}\n'
     site=$root/opt/robotd/lib/$(readlink "$root/usr/bin/python3")/site-packages
-    find "$site" -maxdepth 1 -name '*.dist-info' -printf 'python %f\n' | sed 's/\.dist-info$//; s/-/ /' | sort
+    libraries "$site" | sed 's/^/python /'
 } >"$OUT/$name.packages.txt"
 
 say "Writing and compressing the card"
