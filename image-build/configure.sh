@@ -12,6 +12,8 @@ uri=$(sed -n 's/^URIs: //p' /usr/share/doc/apt/examples/debian.sources | head -1
     echo "Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg"
 } >/etc/apt/sources.list.d/debian.sources
 ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
+# systemd-resolved set the builder's aside when it was installed.
+rm -f /etc/.resolv.conf.systemd-resolved.bak
 
 # Left unset, these would be guessed from the builder's hardware. A Pi 4 does not boot with the default CMA.
 printf '%s\n' ROOTPART=LABEL=robotd-root CONSOLES=tty0 CMA=0 >>/etc/default/raspi-firmware
