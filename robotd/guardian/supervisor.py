@@ -345,7 +345,10 @@ class Supervisor:
             )
         self._lifeline.shutdown(socket.SHUT_WR)
         self._leave_heartbeat()
-        self._gateway.wait(4.0)
+        # Each feed since systemd asked for the stop has armed its watchdog again.
+        give_up_s = time.monotonic() + 4.0
+        while not self._gateway.wait(_POLL_S) and (now_s := time.monotonic()) < give_up_s:
+            self._notifier.feed(now_s)
         self._gateway.reap()
 
     def _leave_heartbeat(self) -> None:

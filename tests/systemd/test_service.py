@@ -110,6 +110,14 @@ def test_stop_while_driving_rests_the_wheels_and_keeps_the_arms_up(box, robot):
     assert holding(box)
 
 
+def test_a_gateway_that_is_slow_to_leave_does_not_trip_the_watchdog(box, robot):
+    """A feed that arrives during a stop arms systemd's watchdog again. A slow control makes sure of one."""
+    processes = robot.state()["processes"]
+    gateway, control = processes["gateway"], processes["control"]
+    box.run("sh", "-c", f"kill -STOP {gateway} {control}; systemctl stop robotd")
+    assert (box.show("ActiveState"), box.show("Result")) == ("inactive", "success")
+
+
 def test_restart_never_lets_an_arm_go(box, robot):
     began_s = time.monotonic()
     box.systemctl("restart")
