@@ -23,6 +23,7 @@ GATEWAY_DEADLINE_S = 0.4
 # Below the kernel's interrupt threads (50), which carry USB. A spinning loop cannot starve its guardian.
 CONTROL_PRIORITY, GUARDIAN_PRIORITY = 40, 45
 CHILD_NICENESS = -10
+_MCL_CURRENT, _MCL_ONFAULT = 1, 4
 
 # The guardian answers each heartbeat with one of these. While a stop is held, it cannot be reset.
 CLEAR, PRESSED, GPIO_LOST = b".", b"pressed", b"lost"
@@ -87,3 +88,13 @@ def take_realtime_priority(priority: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def lock_memory() -> None:
+    """Where it is permitted, keep this process's pages in memory, so that a stop never waits for the card.
+
+    Later mappings are left out: locking them too could make an allocation fail at the limit.
+    """
+    import ctypes  # late, so that `robotd halt` starts no slower
+
+    ctypes.CDLL(None).mlockall(_MCL_CURRENT | _MCL_ONFAULT)

@@ -30,6 +30,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: loop.shut_down())
     gc.collect()
     gc.freeze()  # so that a collection has only the last few ticks' objects to look through
+    wiring.lock_memory()
     loop.run()
 
 

@@ -113,6 +113,7 @@ class Supervisor:
         wiring.take_realtime_priority(wiring.GUARDIAN_PRIORITY)
         self._start_control()
         self._start_gateway()
+        wiring.lock_memory()
         try:
             while not self._leaving and self._quick_deaths < _RESTARTS:
                 self._watch()

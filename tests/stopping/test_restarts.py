@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -111,6 +112,14 @@ def test_sigterm_to_every_process_parks_the_robot_and_the_next_start_is_disabled
     daemon.start()
     pose = daemon.await_state("disabled")["pose"]
     assert pose["x"] == pytest.approx(daemon.sim.truth()["base"]["x"], abs=0.003)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="locking this much memory needs root")
+def test_the_processes_that_stop_the_robot_cannot_be_paged_out(daemon):
+    processes = daemon.client.state()["processes"]
+    for name in ("control", "guardian"):
+        status = Path(f"/proc/{processes[name]}/status").read_text()
+        assert int(status.partition("VmLck:")[2].split()[0]) > 0
 
 
 def test_the_pose_survives_control_dying_in_mid_drive(daemon):
