@@ -12,8 +12,9 @@ demo: $(READY)
 sim: $(READY)
 	$(BIN)/robotd sim $(ARGS)
 
+# Most tests wait on a robot that moves in real time, so two files run at once.
 test: lint coverage
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 # The code that says no must have every branch run by its own quick tests.
 coverage: $(READY).dev
