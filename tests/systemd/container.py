@@ -21,6 +21,9 @@ SERVOS = "/srv/servos"
 EMULATOR = f"""
 [Service]
 User=robotd
+# Real servos answer however busy the computer is.
+Nice=-15
+LimitRTPRIO=99
 ExecStartPre=+chown robotd {SERVOS}
 ExecStart=/opt/robotd/bin/python -m sim --no-physics --dir {SERVOS}
 """
