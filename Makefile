@@ -12,8 +12,9 @@ demo: $(READY) gl
 sim: $(READY) gl
 	$(BIN)/robotd sim $(ARGS)
 
+# Most tests wait on a robot that moves in real time, so two files run at once.
 test: gl lint coverage
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 # The simulator's cameras need it. Without root this only says so, and all else still runs.
 gl:

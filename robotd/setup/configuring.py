@@ -6,7 +6,7 @@ from robotd.authority import tls
 from robotd.body.description import BUILT_IN, Description
 from robotd.config import Config, load_config
 from robotd.setup import config_file
-from robotd.setup.home import INSTALLED_STATE
+from robotd.setup.home import INSTALLED_STATE, give_to_folders_owner
 from robotd.setup.owner import uninterrupted
 from robotd.setup.session import CALIBRATION, Session
 
@@ -36,6 +36,9 @@ class Configurer:
         with uninterrupted():
             config_file.change(home, changes)
         config = load_config(home.config)
+        key = home.folder / KEY
+        if config.tls and config.tls[1] == str(key) and key.exists():
+            home.give_to_service(key)  # at every run: one that was copied back to a new card is root's
         owner.say(f"Wrote {home.config}", "ok")
         for warning in config.warnings:
             owner.say(warning, "warn")
@@ -79,7 +82,7 @@ class Configurer:
         certificate, key = home.folder / CERTIFICATE, home.folder / KEY
         if not (certificate.exists() and key.exists()):  # a pair that clients may have pinned is kept
             tls.make_certificate(certificate, key, ["robot.local"], replace=True)
-        home.give_to_service(key)
+            give_to_folders_owner(certificate)
         return changes | {("tls_certificate",): CERTIFICATE, ("tls_key",): KEY}
 
     def _grant(self, robot: Description) -> dict[tuple[str, ...], object]:

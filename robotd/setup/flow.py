@@ -12,7 +12,7 @@ from robotd.body.description import Description, load_description
 from robotd.config import Config
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
-from robotd.setup import backup, calibrating, config_file, finding
+from robotd.setup import backup, calibrating, config_file, finding, relay
 from robotd.setup.chain import Chain, Table
 from robotd.setup.configuring import Configurer
 from robotd.setup.diagnosis import servo_findings, vitals
@@ -52,7 +52,7 @@ class Setup:
     def run(self) -> Config:
         session = self._session
         session.recall()
-        with session.home.service_paused(session.owner):
+        with relay.borrowed(session.home, session.owner):
             with contextlib.ExitStack() as stack:
                 name, robot, chains = self._find(stack)
                 self._calibrate(robot, chains)
@@ -142,11 +142,14 @@ class Setup:
         secure = config_file.read(home.config).get("tls_certificate")
         if not home.installed:
             start = [(home.command("run"), "start the daemon, and leave it running")]
-        elif home.systemctl("restart"):
+        elif home.start_service():
             owner.say("robotd is running, and starts at every boot. Nothing moves until you enable it.", "ok")
             start = []
+        elif home.service("ActiveState"):
+            why = home.service("StatusText") or "`journalctl -u robotd` says why."
+            raise SetupError(f"The set-up is saved, but robotd's service did not start. {why}")
         else:
-            owner.say("robotd's service did not start. `journalctl -u robotd` says why.", "warn")
+            owner.say("systemd does not answer, so robotd's service was not started.", "warn")
             start = [("sudo systemctl start robotd", "start the daemon")]
         host = (
             f"{socket.gethostname().partition('.')[0].lower()}.local"

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from robotd.client import Client, Unreachable
-from robotd.setup import host
+from robotd.setup import home, host
 from robotd.setup.doctor import examine
 from robotd.setup.home import Home
 from robotd.wiring import IMPORT_ROOT
@@ -32,7 +32,7 @@ def problems(config, ask=no_daemon, sysfs=None, adapters=()):
     """What this machine's own disk and priority are like is left to their own tests."""
     findings = examine(Home(config), adapters, ask, sysfs or config.parent / "sys")
     wrong = [each for each in findings if each.level in ("warn", "fail")]
-    assert all(each.fix or each.code == "bus.swapped" for each in wrong)
+    assert all(each.fix or each.code in ("bus.swapped", "joint.out_of_range") for each in wrong)
     return {each.code: str(each) for each in wrong if each.code not in ("host.realtime", "host.disk")}
 
 
@@ -88,6 +88,11 @@ WIRE_FAULTS = [
         "head_motor_2",
         [("save_register", {"motor": "head_motor_2", "address": 31, "value": 5})],
     ),
+    (
+        "servo.model",
+        "is model 2825",
+        [("save_register", {"motor": "head_motor_2", "address": 3, "value": 2825})],
+    ),
     ("port.missing", "/left is not there", [("unplug", {"bus": "left"})]),
 ]
 
@@ -102,6 +107,13 @@ def test_a_fault_on_the_wire_is_named_and_nothing_is_written(start, tmp_path, co
     found = problems(configured(sim, tmp_path))
     assert list(found) == [code] and words in found[code]
     assert {packet["op"] for packet in sim.wire_log()} == {"read"}
+
+
+def test_an_unexpected_id_is_found_however_high(start, tmp_path):
+    sim = start("so101")
+    sim.inject("save_register", motor="elbow_flex", address=5, value=253)
+    found = problems(configured(sim, tmp_path, "so101"))
+    assert list(found) == ["bus.unexpected_id", "servo.absent"] and "id 253" in found["bus.unexpected_id"]
 
 
 def test_a_sound_robot_is_passed_even_through_an_adapter_that_echoes(start, tmp_path):
@@ -181,6 +193,20 @@ def test_calibration_files_that_lerobot_leaves_behind(start, tmp_path):
     assert list(verdict("arm.json", "arm.json", [])) == ["calibration.invalid"]
 
 
+def test_a_robot_that_is_sound_but_whose_daemon_cannot_start(start, tmp_path, systemd):
+    sim, folder = start("so101"), home.INSTALLED_CONFIG.parent
+    for key, value in (("ActiveState", "failed"), ("Result", "exit-code"), ("StatusText", "No grant.")):
+        (systemd / key).write_text(value)
+    config = configured(sim, folder, "so101")
+    assert "cannot start. No grant." in problems(config)["service.failed"]
+    (systemd / "ActiveState").write_text("inactive")
+    assert problems(config) == {}
+    config.write_text('tls_certificate = "gone.crt"\ntls_key = "gone.key"\n' + config.read_text())
+    assert "gone.crt is missing" in problems(config)["config.invalid"]
+    config = write_config(folder, {"main": config}, sim.calibration_path, robot="so101")
+    assert list(problems(config)) == ["port.unusable"]
+
+
 def test_without_a_config_it_says_what_is_plugged_in(start, tmp_path):
     sim = start("so101")
     findings = examine(Home(tmp_path / "robotd.toml"), [str(sim.ports["main"])], no_daemon, tmp_path)
@@ -251,6 +277,14 @@ def test_while_the_daemon_has_the_ports_it_is_asked(start, tmp_path):
         assert done.returncode == 0 and json.loads(done.stdout)["ok"], done.stdout
         assert "read" not in {packet["op"] for packet in sim.wire_log(began_s)}
         assert list(problems(daemon.config_path, Client(daemon.url).state)) == ["daemon.no_access"]
+        assert list(problems(daemon.config_path, lambda: daemon.client.state() | {"ok": False})) == [
+            "daemon.silent"
+        ]
+        daemon.client.estop()
+        assert "estop" in problems(daemon.config_path, daemon.client.state)["daemon.stopped"]
+        sim.inject("position_jump", motor="head_motor_2", ticks=2000, once=False)
+        named("joint.out_of_range")
+        sim.clear()
 
         sim.inject("break_chain", bus="right", after_id=6)
         assert "after id 6" in named("bus.chain_broken")["bus.chain_broken"]
