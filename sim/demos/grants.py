@@ -21,7 +21,7 @@ from sim.process import SimClient
 _WHEEL = "base_left_wheel"
 _STEERING_TICKS = 15  # tick/s: more than steering trims a wheel by, and far less than one tick of braking
 _WHEEL_STEP = 50  # tick/s: what wheel speeds are rounded to
-_CRUISE_MPS, _TICK_S = 0.15, 0.01
+_CRUISE_MPS, _TICK_S = 0.12, 0.01
 _POINT = (0.25, 0.1, 0.15)
 
 
@@ -105,7 +105,7 @@ def _take_over(story: Story, daemon: Daemon) -> None:
         _holder(daemon, "joystick", capsule(), "teleoperator") as person,
     ):
         drive = planner.job(planner.move_base(3.5, 1.0, speed=_CRUISE_MPS, wait=False))
-        watch.await_speed(sim, 0.14)
+        watch.await_speed(sim, 0.9 * _CRUISE_MPS)
         taken_s, furthest_m = time.monotonic(), 0.0
         with person.lease("base"):
             while (x := sim.truth()["base"]["x"]) > furthest_m - 0.05 and time.monotonic() < taken_s + 20:
