@@ -10,18 +10,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
 from robotd import files
-from robotd.body.description import (
-    BUILT_IN,
-    HEAD_MOUNT_M,
-    Arm,
-    Base,
-    Description,
-    Head,
-    Motor,
-    Post,
-    Role,
-    Solid,
-)
+from robotd.body.description import BUILT_IN, Arm, Base, Description, Head, Motor, Post, Role, Solid
 from robotd.body.kinematics import JOINTS
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
@@ -59,7 +48,6 @@ class _Head(Struct):
     motors: tuple[_Servo, _Servo]
     pan_limits_deg: tuple[Degrees, Degrees]
     tilt_limits_deg: tuple[Degrees, Degrees]
-    mount_m: Point = HEAD_MOUNT_M
 
 
 class _Base(Struct):
@@ -95,7 +83,6 @@ class _Placement(Struct):
 class _Mount(Struct):
     arms: dict[str, _Placement] = {}
     posts: Annotated[tuple[_Post, ...], _FEW] | None = None
-    head_mount_m: Point | None = None
 
 
 class _File(Struct):
@@ -155,8 +142,6 @@ def _with_mount(file: _File, name: str | None, label: str, source: str) -> _File
         )
     mount = file.mounts[name]
     file = _with_placements(file, mount.arms, f"{label}: `mounts.{printable(name)}.arms")
-    if file.head and mount.head_mount_m:
-        file = replace(file, head=replace(file.head, mount_m=mount.head_mount_m))
     return file if mount.posts is None else replace(file, posts=mount.posts)
 
 
@@ -221,7 +206,7 @@ def _head(head: _Head, label: str) -> Head:
         if low >= high:
             raise SetupError(f"{label}: `head.{axis}_limits_deg` is [{low:g}, {high:g}]. Give [low, high].")
         limits.append((math.radians(low), math.radians(high)))
-    return Head((head.motors[0].name, head.motors[1].name), limits[0], limits[1], head.mount_m)
+    return Head((head.motors[0].name, head.motors[1].name), limits[0], limits[1])
 
 
 def _base(base: _Base, label: str) -> Base:

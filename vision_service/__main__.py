@@ -1,3 +1,0 @@
-from vision_service.cli import main
-
-main()
