@@ -22,7 +22,7 @@ def _install_and_demonstrate(folder: Path, requirement: str) -> None:
 
 
 def main() -> int:
-    url = f"git+{_ROOT.as_uri()}"
+    url = "git+" + _ROOT.as_uri().replace("file://", "file://localhost", 1)  # older pips want a host
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         try:
