@@ -4,17 +4,21 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 .PHONY: demo sim test lint coverage bench faults soak force keep-out mutate fuzz package clean
-.PHONY: kills bench-authority schema
+.PHONY: gl scenes kills bench-authority bench-vision schema
 
-demo: $(READY)
-	$(BIN)/robotd demo $(NAME)
+demo: $(READY) gl
+	$(BIN)/robotd demo $(NAME) $(ARGS)
 
-sim: $(READY)
+sim: $(READY) gl
 	$(BIN)/robotd sim $(ARGS)
 
 # Most tests wait on a robot that moves in real time, so two files run at once.
-test: lint coverage
+test: gl lint coverage
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+
+# The simulator's cameras need it. Without root this only says so, and all else still runs.
+gl:
+	@PATH="$$PATH:/sbin" ldconfig -p | grep -q libOSMesa || image-build/need.sh libosmesa6 || true
 
 # The code that says no must have every branch run by its own quick tests.
 coverage: $(READY).dev
@@ -29,7 +33,7 @@ lint: $(READY).dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-faults soak force: $(READY).dev
+faults soak force scenes: $(READY).dev
 	$(BIN)/python -m campaigns.$@ $(ARGS)
 
 mutate fuzz: %: $(READY).%
@@ -57,6 +61,9 @@ kills: $(READY).dev
 bench-authority: $(READY).dev
 	$(BIN)/python -m campaigns.authority_bench
 	$(BIN)/python -m campaigns.trail_bench
+
+bench-vision: $(READY).dev gl
+	$(BIN)/python -m campaigns.vision_bench $(ARGS)
 
 schema: $(READY).schema
 	$(BIN)/python -m campaigns.schema_fuzz $(ARGS)

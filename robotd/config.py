@@ -9,12 +9,15 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from firmware_limits.floors import Floors, tightened
-from robotd import files
+from robotd import files, room
 from robotd.authority.grant import Grant, load_grant
 from robotd.body.calibration import MotorCalibration, calibration_warnings, load_calibration
 from robotd.body.description import Description, load_description
+from robotd.devices.camera_settings import CameraSettings, CameraTable, camera_warnings, load_cameras
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
+from robotd.vision.marker_settings import MARKER_IDS, Marker, check_markers
+from robotd.vision.settings import VisionSettings, checked
 
 TRAIL_CAP_MIB = 256
 
@@ -53,6 +56,11 @@ class Config(Struct, frozen=True):
     gpio: Gpio = Gpio()
     trail_cap_mib: int = TRAIL_CAP_MIB
     tls: tuple[str, str] | None = None  # the certificate, then the key
+    vision: VisionSettings | None = None
+    cameras: dict[str, CameraSettings] = {}
+    places: dict[str, room.Place] = {}
+    surfaces: dict[str, room.Surface] = {}
+    markers: tuple[Marker, ...] = ()
 
 
 class _Wiring(Struct):
@@ -77,6 +85,11 @@ class _File(_Wiring):
     body: dict[str, Any] = {}
     floors: dict[str, float] = {}
     gpio: Gpio | None = None
+    vision: VisionSettings | None = None
+    cameras: dict[str, CameraTable] = {}
+    places: dict[str, room.Place] = {}
+    surfaces: dict[str, room.Surface] = {}
+    markers: Annotated[tuple[Marker, ...], Meta(max_length=MARKER_IDS)] = ()
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -118,7 +131,11 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     elif (file.tls_certificate, file.tls_key) != (None, None):
         raise SetupError(f"{label}: TLS needs both `tls_certificate` and `tls_key`. Add the other.")
 
+    room.check(file.places, file.surfaces, label)
+    cameras = load_cameras(file.cameras, robot, locate, label)
+    check_markers(file.markers, cameras, robot, label)
     warnings = calibration_warnings(calibration, robot) + _grant_warnings(grant, robot)
+    warnings += camera_warnings(cameras)
     if local_grant:
         warnings += _grant_warnings(local_grant, robot)
     if file.start_pose and not robot.base:
@@ -143,6 +160,11 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         gpio=_gpio(file.gpio, path, label),
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
+        vision=file.vision and checked(file.vision, path.parent, label),
+        cameras=cameras,
+        places=file.places,
+        surfaces=file.surfaces,
+        markers=file.markers,
     )
 
 

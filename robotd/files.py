@@ -37,6 +37,12 @@ def load(path: str | os.PathLike[str], type: type[T], what: str) -> T:
     return convert(_parse(text, "json" if is_json else "toml", label), type, label)
 
 
+def read_text(path: str | os.PathLike[str], what: str) -> str:
+    """A file that is plain text, such as a token, with every line ending as a line feed."""
+    label = describe(what, path)
+    return _decode(_read(path, label), label)
+
+
 def parse(data: bytes, format: Format, type: type[T], what: str) -> T:
     """Read a document that is already in memory. Messages begin with `what`."""
     return convert(_parse(_decode(data, what), format, what), type, what)

@@ -16,6 +16,7 @@ from sim.layouts import LAYOUTS
 from sim.plant import Box
 from sim.realtime.server import Server
 from sim.rig import Rig, Variation
+from sim.scene import Scene
 from sim.servo.motor import MOTORS
 
 
@@ -39,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--start-pose", type=json.loads, default=[1.0, 1.0, 0.0], metavar="'[X, Y, HEADING]'")
     add("--start-joints", type=json.loads, default={}, metavar="'{\"MOTOR\": DEGREES}'")
     add("--box", type=json.loads, action="append", default=[], metavar="JSON", help="{name, box_m, solid}")
+    add("--scene", type=json.loads, metavar="JSON", help="the fields of sim.scene.Scene")
     add("--reply-per-servo", action="store_true", help="deliver each reply of a sync-read in its own slot")
     add("--no-realtime", action="store_true", help="do not ask for SCHED_FIFO")
     add("--parent", type=int, default=os.getppid(), help=argparse.SUPPRESS)
@@ -75,6 +77,7 @@ def _rig(args: argparse.Namespace) -> Rig:
         args.start_joints,
         boxes,
         args.floor_friction,
+        None if args.scene is None else Scene.from_json(args.scene),
     )
 
 

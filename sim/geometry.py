@@ -65,6 +65,17 @@ TRACK_M = 0.45
 OMNI_RADIUS_M = 0.125
 
 
+class Camera(NamedTuple):
+    """On the head's tilt link, or on a hand whose x is along the fingers and whose z is the roll link's y."""
+
+    position_m: Vector
+    pitch_deg: float
+    fov_deg: float  # vertical
+
+
+CAMERAS = {"head": Camera((0.055, 0.02, 0.0225), 0, 70), "hand": Camera((0.02, 0, 0.05), 25, 80)}
+
+
 def _turn(a: float, b: float, angle_rad: float) -> tuple[float, float]:
     cos, sin = math.cos(angle_rad), math.sin(angle_rad)
     return a * cos - b * sin, a * sin + b * cos

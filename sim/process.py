@@ -16,6 +16,7 @@ from typing import Any, Self
 from sim.errors import SimError
 from sim.plant import Box, Ranges
 from sim.realtime import channel
+from sim.scene import Scene
 from sim.servo.sts3215 import Variation
 from sim.servo.wire_log import decode
 
@@ -116,6 +117,7 @@ class SimProcess(SimClient):
         view: bool = False,
         reply_per_servo: bool = False,
         realtime: bool = True,
+        scene: Scene | None = None,
     ) -> None:
         super().__init__(directory)
         variation = variation or Variation()
@@ -131,6 +133,8 @@ class SimProcess(SimClient):
             "start-pose": json.dumps(list(start_pose)),
             "start-joints": json.dumps(dict(start_joints_deg or {})),
         }
+        if scene:
+            values["scene"] = json.dumps(dataclasses.asdict(scene))
         flags = {
             "no-physics": not physics,
             "view": view,

@@ -12,6 +12,7 @@ from sim.faults import Faults, Injector, number, vector
 from sim.geometry import WHEEL_RADIUS_M
 from sim.layouts import LAYOUTS, Joint
 from sim.plant import Box, Plant, Ranges
+from sim.scene import Scene
 from sim.servo import registers as reg
 from sim.servo.bus import Bus
 from sim.servo.motor import MOTORS
@@ -39,6 +40,7 @@ class Rig:
         start_joints_deg: Mapping[str, float] | None = None,
         boxes: Sequence[Box] = (),
         floor_friction: float = 1.0,
+        scene: Scene | None = None,
     ) -> None:
         """`seed` decides the random faults; the calibration and the physics are the same on every run."""
         self.layout = layout = _choose("robot", robot, LAYOUTS)
@@ -69,7 +71,11 @@ class Rig:
             for box in boxes:
                 _check_ranges(box.name, box.box_m)
             grip = number("floor_friction", floor_friction, 0.001, 5) * variation.friction
-            self.plant = self._world = _world_class()(layout, shafts, variation, (x, y, heading), boxes, grip)
+            self.plant = self._world = _world_class()(
+                layout, shafts, variation, (x, y, heading), boxes, grip, scene or Scene()
+            )
+        elif scene:
+            raise SimError("a scene needs physics")
         elif boxes:
             raise SimError("boxes need physics; without it, inject hard_stop or block")
         else:

@@ -1,6 +1,7 @@
 """What the README tells a newcomer to type."""
 
 import json
+import os
 import re
 import shlex
 import signal
@@ -71,10 +72,13 @@ def is_alive(process):
 
 
 @pytest.mark.timeout(400)
-def test_the_fetch_demo_holds():
-    done = robotd("demo")
+def test_the_fetch_demo_holds_and_saves_its_animation(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    done = robotd("demo", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("denied (") == 5
+    if os.environ.get("CI") or "GL library" not in done.stdout:
+        assert (tmp_path / "robotd-fetch.gif").read_bytes().startswith(b"GIF89a")
 
 
 @pytest.mark.timeout(400)

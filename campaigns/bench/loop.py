@@ -25,7 +25,7 @@ _REQUESTS = (
 )
 
 
-def _peak_mib(pid: int) -> float:
+def peak_mib(pid: int) -> float:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) / 1024
 
@@ -39,7 +39,7 @@ def measure_alone(folder: Path) -> list[Row]:
         unfold(daemon.client)
         with moving(daemon.client, base=True):
             window = watch_moving(daemon, _SECONDS, base=True)
-        memory = {name: _peak_mib(pid) for name, pid in daemon.pids().items()}
+        memory = {name: peak_mib(pid) for name, pid in daemon.pids().items()}
     return [
         Row.at_least(f"Rate, {_priority(window)}", window.rate_hz, "Hz", HELD_RATE_HZ),
         Row("Lateness, median, at most", window.lateness_s(0.5) * 1e3, "ms"),

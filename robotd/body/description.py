@@ -13,6 +13,7 @@ Vec3 = tuple[float, float, float]
 Role = Literal["joint", "gripper", "head", "wheel"]
 
 BUILT_IN = ("xlerobot", "xlerobot-omni", "lekiwi", "so101", "so101-dual")
+HEAD_MOUNT_M = (0.022, 0.0, 0.73)
 
 
 class Motor(msgspec.Struct, frozen=True):
@@ -35,11 +36,12 @@ class Arm(msgspec.Struct, frozen=True):
 
 
 class Head(msgspec.Struct, frozen=True):
-    """`motors` is (pan, tilt)."""
+    """`motors` is (pan, tilt). `mount_m` is on the pan axis, where XLeRobot's URDF puts that joint."""
 
     motors: tuple[str, str]
     pan_limits_rad: tuple[float, float]
     tilt_limits_rad: tuple[float, float]
+    mount_m: Vec3 = HEAD_MOUNT_M
 
 
 class Base(msgspec.Struct, frozen=True):

@@ -10,7 +10,18 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
 from robotd import files
-from robotd.body.description import BUILT_IN, Arm, Base, Description, Head, Motor, Post, Role, Solid
+from robotd.body.description import (
+    BUILT_IN,
+    HEAD_MOUNT_M,
+    Arm,
+    Base,
+    Description,
+    Head,
+    Motor,
+    Post,
+    Role,
+    Solid,
+)
 from robotd.body.kinematics import JOINTS
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
@@ -48,6 +59,7 @@ class _Head(Struct):
     motors: tuple[_Servo, _Servo]
     pan_limits_deg: tuple[Degrees, Degrees]
     tilt_limits_deg: tuple[Degrees, Degrees]
+    mount_m: Point = HEAD_MOUNT_M
 
 
 class _Base(Struct):
@@ -83,6 +95,7 @@ class _Placement(Struct):
 class _Mount(Struct):
     arms: dict[str, _Placement] = {}
     posts: Annotated[tuple[_Post, ...], _FEW] | None = None
+    head_mount_m: Point | None = None
 
 
 class _File(Struct):
@@ -142,6 +155,8 @@ def _with_mount(file: _File, name: str | None, label: str, source: str) -> _File
         )
     mount = file.mounts[name]
     file = _with_placements(file, mount.arms, f"{label}: `mounts.{printable(name)}.arms")
+    if file.head and mount.head_mount_m:
+        file = replace(file, head=replace(file.head, mount_m=mount.head_mount_m))
     return file if mount.posts is None else replace(file, posts=mount.posts)
 
 
@@ -206,7 +221,7 @@ def _head(head: _Head, label: str) -> Head:
         if low >= high:
             raise SetupError(f"{label}: `head.{axis}_limits_deg` is [{low:g}, {high:g}]. Give [low, high].")
         limits.append((math.radians(low), math.radians(high)))
-    return Head((head.motors[0].name, head.motors[1].name), limits[0], limits[1])
+    return Head((head.motors[0].name, head.motors[1].name), limits[0], limits[1], head.mount_m)
 
 
 def _base(base: _Base, label: str) -> Base:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from robotd import __version__
-from robotd.cli import credentials, lending, local, remote, setup, trail
+from robotd.cli import calibrate, credentials, lending, local, remote, setup, trail
 from robotd.cli.grammar import AsJson, Config, ask, remotely
 from robotd.cli.output import BAD_SETUP, UsageError, complain, report_failure
 from robotd.cli.replay import replay
@@ -227,9 +227,11 @@ def sim(
 @app.command(rich_help_panel=_RUN)
 def demo(
     name: Annotated[str | None, typer.Argument(help="A scenario; the main one if left out.")] = None,
+    detector: Annotated[str, typer.Option(help="colour, or transformers for the real model.")] = "colour",
 ) -> None:
     """Play a narrated scenario in the simulator."""
-    raise typer.Exit(local.guarded(lambda: local.demonstrate(name)))
+    raise typer.Exit(local.guarded(lambda: local.demonstrate(name, detector)))
 
 
 setup.attach(app)
+app.add_typer(calibrate.app, name="calibrate", rich_help_panel="Set up a robot")

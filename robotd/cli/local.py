@@ -89,11 +89,11 @@ def simulate(port: int, state_dir: Path, view: bool, robot: str, physics: bool) 
     return serve(port=port, state_dir=state_dir, view=view, robot=robot, physics=physics)
 
 
-def demonstrate(name: str | None) -> int:
+def demonstrate(name: str | None, detector: str) -> int:
     _need_simulator(True)
     from sim.demos import run as run_demo
 
-    return run_demo(name)
+    return run_demo(name, detector)
 
 
 def _need_simulator(physics: bool) -> None:

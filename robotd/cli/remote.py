@@ -62,6 +62,8 @@ def show_call(reply: Json) -> None:
 
 def _show_fields(fields: Json, indent: str) -> None:
     for name, value in fields.items():
+        if name == "jpeg_b64":
+            value = f"{len(str(value))} characters; --json prints them"
         line = f"{indent}{name}: {json.dumps(value, ensure_ascii=False)}"
         if isinstance(value, dict) and len(line) > _LINE_CHARS:
             say(f"{indent}{name}:")

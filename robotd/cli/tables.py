@@ -67,6 +67,11 @@ def _summary(status: Json) -> list[tuple[str, str, str]]:
             rows.append((label, "a servo is not answering" if stale else reading["error"], "yellow"))
         elif reading:
             rows.append((label, form.format_map(reading), ""))
+    for name, camera in status.get("cameras", {}).items():
+        mode = " {width}x{height} {format}".format_map(camera) if camera["width"] else ""
+        rate = f", {camera['measured_fps']:g} fps" if camera["measured_fps"] else ""
+        line = camera["detail"] or f"{camera['state']}{mode}{rate}"
+        rows.append((f"{name.capitalize()} camera", line, "yellow" if camera["detail"] else ""))
     if status.get("loop", {}).get("rate_hz"):
         priority = "real-time" if status["loop"]["realtime"] else "ordinary"
         rows.append(("Loop", _LOOP.format_map(status["loop"]) + f", {priority} priority", ""))

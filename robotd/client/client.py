@@ -1,5 +1,6 @@
 """The client: one method for each route and skill."""
 
+import base64
 import time
 from collections.abc import Mapping
 from typing import Any, Self
@@ -166,6 +167,23 @@ class Client:
     def observe(self) -> Json:
         return self._read("observe")
 
+    def read_camera(self, name: str = "head") -> bytes:
+        """The newest picture, as a JPEG."""
+        return base64.b64decode(_having(self._read("read_camera", name=name), "jpeg_b64")["jpeg_b64"])
+
+    def capture_image(self, name: str = "head") -> Json:
+        return _having(self._read("capture_image", name=name), "jpeg_b64")
+
+    def scan_qr(self, *, camera: str = "head", timeout_s: float | None = None) -> str:
+        """The code's text, or "" if none came into sight."""
+        return str(_having(self._look("scan_qr", camera=camera, timeout_s=timeout_s), "payload")["payload"])
+
+    def detect_object(self, name: str, *, camera: str = "head") -> Json:
+        return _having(self._look("detect_object", name=name, camera=camera), "found")
+
+    def list_visible_items(self, *, camera: str = "head") -> list[str]:
+        return list(_having(self._look("list_visible_items", camera=camera), "items")["items"])
+
     def move_arm(
         self,
         x: float,
@@ -209,6 +227,58 @@ class Client:
     ) -> Result:
         return self._act("move_base", x=x, y=y, heading=heading, speed=speed, reverse=reverse, wait=wait)
 
+    def go_to(
+        self,
+        place: str | None = None,
+        *,
+        x: float | None = None,
+        y: float | None = None,
+        heading: float | None = None,
+        speed: float | None = None,
+        wait: bool = True,
+    ) -> Result:
+        return self._act("go_to", place=place, x=x, y=y, heading=heading, speed=speed, wait=wait)
+
+    def pick(
+        self,
+        name: str,
+        *,
+        surface: str | None = None,
+        arm: str | None = None,
+        force: float | None = None,
+        speed: float | None = None,
+        wait: bool = True,
+    ) -> Result:
+        return self._act("pick", name=name, surface=surface, arm=arm, force=force, speed=speed, wait=wait)
+
+    def place(
+        self,
+        surface: str,
+        x: float | None = None,
+        y: float | None = None,
+        *,
+        arm: str | None = None,
+        speed: float | None = None,
+        wait: bool = True,
+    ) -> Result:
+        return self._act("place", surface=surface, x=x, y=y, arm=arm, speed=speed, wait=wait)
+
+    def read_room(self) -> Json:
+        return _having(self._read("read_room"), "surfaces")
+
+    def locate_object(
+        self, name: str, *, surface: str | None = None, near: Json | None = None, two_views: bool = False
+    ) -> Json:
+        """Its `outcome` is `found` or `not_found`. Raises NoReading where it could not look."""
+        return self._look("locate_object", name=name, surface=surface, near=near, two_views=two_views)
+
+    def detect_grasps(self, name: str, *, surface: str | None = None, arm: str | None = None) -> Json:
+        """As `locate_object`."""
+        return self._look("detect_grasps", name=name, surface=surface, arm=arm)
+
+    def transform_to_arm(self, x: float, y: float, z: float, *, arm: str | None = None) -> Json:
+        return self._look("transform_to_arm", x=x, y=y, z=z, arm=arm)
+
     def set_base_velocity(
         self, vx: float = 0.0, vy: float = 0.0, omega: float = 0.0, *, duration_s: float | None = None
     ) -> Result:
@@ -226,6 +296,13 @@ class Client:
 
     def _act(self, skill: str, /, **arguments: Any) -> Result:
         return Result.from_json(self.call(skill, **arguments))
+
+    def _look(self, skill: str, /, **arguments: Any) -> Json:
+        """A reading that may wait for the vision service, and so has an action's time."""
+        reply = self.call(skill, **arguments)
+        if "error" in reply:
+            raise NoReading(str(reply.get("code")), str(reply["error"]))
+        return reply
 
     def _read(self, skill: str, **arguments: Any) -> Json:
         reply = self.request("POST", f"/skill/{skill}", arguments)

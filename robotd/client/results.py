@@ -38,6 +38,8 @@ class Result(_Reply):
     clamped: dict[str, Clamp] = field(default_factory=dict)
     grip: Grip | None = None
     job: str | None = None
+    arm: str | None = None
+    world: dict[str, float] | None = None
     dry_run: bool = False
     expected_s: float | None = None
     needs_approval: bool = False

@@ -116,11 +116,29 @@ class Reset(Message, frozen=True):
     epoch: int
 
 
+class Pose(Struct, frozen=True):
+    """Odometry, with the encoder ticks it was taken at, so that a new process can carry it on."""
+
+    x: float = 0.0
+    y: float = 0.0
+    heading: float = 0.0
+    known: bool = False
+    uncertainty_m: float = 0.0
+    uncertainty_rad: float = 0.0
+    wheel_ticks: tuple[int, ...] = ()
+
+
 class SetPose(Message, frozen=True):
+    """With `replaces`, it is taken only if that is still the pose."""
+
     id: int
     x: float
     y: float
     heading: float
+    uncertainty_m: float = 0.0
+    uncertainty_rad: float = 0.0
+    known: bool = True
+    replaces: Pose | None = None
 
 
 class Ping(Message, frozen=True):
@@ -185,18 +203,6 @@ class HeadView(Struct, frozen=True):
     fresh: bool
     pan_rad: float
     tilt_rad: float
-
-
-class Pose(Struct, frozen=True):
-    """Odometry, with the encoder ticks it was taken at, so that a new process can carry it on."""
-
-    x: float = 0.0
-    y: float = 0.0
-    heading: float = 0.0
-    known: bool = False
-    uncertainty_m: float = 0.0
-    uncertainty_rad: float = 0.0
-    wheel_ticks: tuple[int, ...] = ()
 
 
 class BaseView(Struct, frozen=True):

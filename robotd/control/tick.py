@@ -258,12 +258,15 @@ def _reset(frame: Frame, request: m.Reset) -> None:
 
 def _set_pose(frame: Frame, request: m.SetPose) -> None:
     state = frame.state
-    if not math.isfinite(request.x + request.y + request.heading):
+    doubt = request.uncertainty_m, request.uncertainty_rad
+    if not math.isfinite(request.x + request.y + request.heading + sum(doubt)) or min(doubt) < 0:
         raise Refusal("pose.malformed", "A pose needs finite numbers.")
     if state.jobs() or any(state.base.wheels):
         raise Refusal("limb.busy", "The robot is moving. Set its pose once it is at rest.")
+    if request.replaces not in (None, state.pose):
+        raise Refusal("limb.busy", "The robot has moved since it was sighted.")
     heading = math.remainder(request.heading, math.tau)
-    state.pose = m.Pose(request.x, request.y, heading, known=True, wheel_ticks=state.pose.wheel_ticks)
+    state.pose = m.Pose(request.x, request.y, heading, request.known, *doubt, state.pose.wheel_ticks)
 
 
 def _pack(frame: Frame) -> dict[str, bytes]:

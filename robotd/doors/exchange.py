@@ -11,6 +11,7 @@ from msgspec import Struct
 from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
 from robotd.authority.tokens import token_id
+from robotd.devices.cameras import Cameras
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.limits import DELEGATIONS, LEASINGS, Allowances
 from robotd.skills.ports import Switches
@@ -29,8 +30,10 @@ class Services:
     switches: Switches
     allowed_hosts: tuple[str, ...]
     guardian_pid: int
+    cameras: Cameras
     statuses: Counter[int] = field(default_factory=Counter)
     streams: dict[web.WebSocketResponse, str] = field(default_factory=dict)  # to each reader's family
+    viewers: Counter[str] = field(default_factory=Counter)  # of cameras, by family
     delegations: Allowances = field(default_factory=lambda: Allowances(*DELEGATIONS))
     leasings: Allowances = field(default_factory=lambda: Allowances(*LEASINGS))
 

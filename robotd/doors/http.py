@@ -34,7 +34,8 @@ _STATUSES = {
     **dict.fromkeys(("request.argument", "token.too_large"), 400),
     **dict.fromkeys(("token.expired", "token.revoked"), 401),
     **dict.fromkeys(("operator.required", "grant.limb", "token.wider", "token.too_deep"), 403),
-    **dict.fromkeys(("token.not_found", "approval.unknown"), 404),
+    **dict.fromkeys(("token.not_found", "approval.unknown", "camera.unknown"), 404),
+    "camera.unavailable": 503,
 }
 
 _log = logging.getLogger(__name__)

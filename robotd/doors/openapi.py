@@ -133,8 +133,17 @@ def _route_operation(route: Route) -> Schema:
         {"name": parameter, "in": "path", "required": True, "schema": {"type": "string"}}
         for parameter in re.findall(r"{(\w+)}", route.path)
     ]
+    count = {"type": "integer", "minimum": 0, "maximum": 999_999_999}
+    if route.path == "/cameras/{name}":
+        operation["parameters"] += [
+            {"name": it, "in": "query", "schema": count} for it in ("fps", "max_frames")
+        ]
+        operation["responses"]["200"] = {
+            "description": "JPEGs.",
+            "content": {"multipart/x-mixed-replace": {}},
+        }
+        operation["responses"]["503"] = {"$ref": "#/components/responses/Problem"}
     if route.path == "/stream":
-        count = {"type": "integer", "minimum": 0, "maximum": 999_999_999}
         operation["parameters"].append({"name": "max_frames", "in": "query", "schema": count})
         operation["responses"]["101"] = {"description": "Ten JSON text frames a second."}
         del operation["responses"]["200"]

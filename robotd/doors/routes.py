@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from firmware_limits.latch import State
-from robotd.doors import lending, openapi, status
+from robotd.doors import lending, mjpeg, openapi, status
 from robotd.doors.exchange import Exchange, Route, json_response, raw_response
 from robotd.doors.metrics import serve_metrics
 from robotd.doors.stream import STREAM_SKILLS, serve_stream
@@ -127,5 +127,6 @@ ROUTES = (
     Route(
         "GET", "/metrics", "caller", serve_metrics, "Prometheus figures.", needs=("read_joints", "observe")
     ),
+    Route("GET", "/cameras/{name}", "caller", mjpeg.serve_camera, "A camera as MJPEG.", needs=(mjpeg.SKILL,)),
     *lending.ROUTES,
 )

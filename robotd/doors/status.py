@@ -10,6 +10,7 @@ from firmware_limits.latch import Cause, State
 from robotd import __version__
 from robotd.authority.identity import Caller
 from robotd.control.messages import LATENESS_BUCKETS_S, BusView, LoopView, Pose, ServoView, Snapshot
+from robotd.devices.camera import CameraStatus
 from robotd.doors.exchange import Services
 from robotd.skills.ports import NO_CONTROL
 from robotd.skills.replies import Reply, as_reply
@@ -85,6 +86,7 @@ class FullState(Struct, frozen=True, kw_only=True):
     base: dict[str, Any] | None = None
     servos: dict[str, ServoView] = {}
     buses: dict[str, BusView] = {}
+    cameras: dict[str, CameraStatus] = {}
     rejected_readings: int = 0
     loop: Loop = Loop()
     processes: Processes
@@ -141,6 +143,7 @@ def full_state(services: Services) -> FullState:
         base=seen["base"],
         servos=snapshot.servos,
         buses=snapshot.buses,
+        cameras=services.cameras.status(),
         rejected_readings=snapshot.rejected_readings,
         loop=_loop(snapshot.loop),
         processes=processes,

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from firmware_limits.latch import State
 from robotd.authority.approvals import ApprovalChange
 from robotd.authority.budgets import LOCAL
+from robotd.authority.clock import Clocks
 from robotd.authority.grant import grant_from_capsule
 from robotd.authority.identity import OPERATOR, operator_token
 from robotd.authority.keys import robot_key
@@ -30,7 +31,8 @@ _log = logging.getLogger(__name__)
 class Clerk:
     """A state folder that cannot be used is logged, and leaves a robot that stops but does not move."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, clocks: Clocks | None = None) -> None:
+        clocks = clocks or Clocks()
         state_dir = Path(config.state_dir)
         token = key = None
         try:
@@ -47,7 +49,7 @@ class Clerk:
         ceiling = REGISTRY.canonical(config.grant)
         local = config.local_grant and REGISTRY.canonical(config.local_grant)
         self.authority = authority = Authority(
-            state_dir, key or Ed25519PrivateKey.generate(), token, ceiling, local, REGISTRY.canonical
+            state_dir, key or Ed25519PrivateKey.generate(), token, ceiling, local, REGISTRY.canonical, clocks
         )
         if authority.store.warning:
             _log.error("%s", authority.store.warning)
@@ -58,6 +60,7 @@ class Clerk:
             ceiling,
             secrets=[token or ""],
             cap_bytes=config.trail_cap_mib << 20,
+            clock=lambda: (clocks.wall(), clocks.monotonic()),
         )
         self.recorder = Recorder(self.trail)
         self._renews = local is not None and local.budget is not None

@@ -20,6 +20,7 @@ from firmware_limits.latch import Cause
 from robotd import saved_state
 from robotd.config import Config
 from robotd.control.messages import Disable, Snapshot
+from robotd.devices.cameras import Cameras
 from robotd.doors.exchange import Services
 from robotd.doors.http import HttpDoor
 from robotd.errors import SetupError
@@ -29,11 +30,15 @@ from robotd.gateway.journal import Journal, Narrator
 from robotd.gateway.link import Link
 from robotd.gateway.panel import Panel
 from robotd.gateway.saver import Saver
+from robotd.gateway.surveyor import Surveyor
 from robotd.planning import Planner
 from robotd.skills.catalogue import REGISTRY
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.ledger import Ledger
 from robotd.skills.mover import Mover
+from robotd.skills.sight import Sight
+from robotd.skills.surroundings import Surroundings
+from robotd.vision.client import VisionClient
 from robotd.wiring import RELOADED, GatewayWiring, edition, read_all
 
 _SURVEY_S = 3.0
@@ -85,9 +90,15 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     link.watch(Narrator().observe)
     panel = Panel(link, saver)
     mover = Mover(link, Planner(config), authority, ledger)
-    dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger)
+    cameras = Cameras(config.cameras, config.description)
+    link.watch(cameras.observe)
+    room = Surroundings(config)
+    link.watch(room.observe)
+    surveyor = Surveyor(config.markers, cameras, link, mover.idle, clerk.trail.append)
+    sight = Sight(cameras, _vision(config), room, surveyor.sighting, surveyor.survey)
+    dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, sight)
     door = HttpDoor(
-        Services(authority, clerk.trail, dispatch, panel, config.allowed_hosts, wiring.guardian_pid)
+        Services(authority, clerk.trail, dispatch, panel, config.allowed_hosts, wiring.guardian_pid, cameras)
     )
     # A full collection would otherwise walk every imported module while a stop waits.
     gc.freeze()
@@ -99,9 +110,12 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     if not leaving.done():
         await door.open(_adopt(wiring.listen_fd), tls)
         lifeline.serving()
+    surveying = asyncio.create_task(surveyor.run())
     await leaving
 
+    surveying.cancel()
     panel.close()
+    cameras.close()
     mover.close(_LEAVING)
     link.request(Disable(link.next_id(), release=False))
     if link.latest is not None:
@@ -127,6 +141,14 @@ def _tls(config: Config) -> ssl.SSLContext | None:
     from robotd.authority.tls import server_context
 
     return server_context(Path(config.tls[0]), Path(config.tls[1]))
+
+
+def _vision(config: Config) -> VisionClient | None:
+    try:
+        return VisionClient(config.vision) if config.vision else None
+    except SetupError as error:
+        _log.error("%s Then restart robotd. Until then it has no vision service.", error)
+        return None
 
 
 def _reload(clerk: Clerk, mover: Mover, config: Config) -> None:

@@ -1,6 +1,17 @@
 """Every skill that robotd has. A new family is one more entry here."""
 
-from robotd.skills import arms, driving, sensing, stopping
+from robotd.skills import arms, driving, locating, picking, placing, seeing, sensing, stopping
 from robotd.skills.registry import Registry
 
-REGISTRY = Registry((*sensing.SKILLS, *arms.SKILLS, *driving.SKILLS, *stopping.SKILLS))
+REGISTRY = Registry(
+    (
+        *sensing.SKILLS,
+        *seeing.SKILLS,
+        *arms.SKILLS,
+        *driving.SKILLS,
+        *locating.SKILLS,
+        *picking.SKILLS,
+        *placing.SKILLS,
+        *stopping.SKILLS,
+    )
+)

@@ -6,8 +6,9 @@ The order is: validate, grant and approval here; lease, budget, record, run, ver
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -35,7 +36,10 @@ from robotd.skills.registry import (
     permits,
 )
 from robotd.skills.replies import Reply, Report, as_reply, no_reading
+from robotd.skills.sight import BLIND, Sight
 from robotd.skills.validation import validate
+
+_WATCH_S = 0.1  # between checks that a task which waits for an answer may still go on
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +52,7 @@ class Dispatch:
         fresh: Callable[[], Snapshot | None],
         authority: Authority,
         ledger: Ledger,
+        sight: Sight = BLIND,
     ) -> None:
         self.registry = registry
         self.jobs = Jobs()
@@ -56,6 +61,7 @@ class Dispatch:
         self._fresh = fresh
         self._authority = authority
         self._ledger = ledger
+        self._sight = sight
         self._questions = Allowances(*QUESTIONS)
 
     async def call(self, caller: Caller, name: str, arguments: object) -> Reply:
@@ -63,6 +69,9 @@ class Dispatch:
 
         Cancelling the call, as when the caller hangs up, ends a motion that it was waiting for.
         """
+        return as_reply(await self._answer(caller, name, arguments, None))
+
+    async def _answer(self, caller: Caller, name: str, arguments: object, task: Activity | None) -> Struct:
         skill = self.registry.find(name)
         args = validate(arguments, skill.arguments, skill.name)
         given = {key: value for key, value in msgspec.to_builtins(args).items() if value is not None}
@@ -77,8 +86,27 @@ class Dispatch:
             report = await self._act(call, skill, args)
             answer = replace(report, dry_run=True, needs_approval=_needs_approval(call))
         else:
-            answer = await self._act(call, skill, args)
-        return self._count(skill, answer)
+            answer = await self._act(call, skill, args, task)
+        self._count(skill, answer)
+        return answer
+
+    async def _step(self, task: Activity, name: str, arguments: Mapping[str, Any]) -> Struct:
+        """A motion ends with its task. A reading, or a wait for approval, is given up."""
+        self._mover.confirm(task)
+        given = {key: value for key, value in arguments.items() if value is not None}
+        step = asyncio.create_task(self._answer(task.call.caller, name, given, task))
+        try:
+            while not (await asyncio.wait([step], timeout=_WATCH_S))[0]:
+                if not self._mover.is_moving(task):
+                    self._mover.confirm(task)
+            answer = step.result()
+        except Rejected as rejected:
+            raise Refusal(rejected.code, rejected.detail) from None
+        finally:
+            step.cancel()
+        if not isinstance(answer, Report):
+            self._mover.confirm(task)
+        return answer
 
     async def written(self) -> None:
         """Wait until the trail so far is on disk, or is found to be failing."""
@@ -110,14 +138,18 @@ class Dispatch:
             return no_reading(refusal.code, refusal.detail, "denied")
         self._ledger.called(call)
         try:
-            return await skill.handler(Senses(call.caller, self._fresh), args)
+            reading = await skill.handler(Senses(call.caller, self._fresh, self._sight), args)
+            self._authority.confirm(call.caller)  # a look can outlast its token
+            return reading
         except Refusal as refusal:
             return no_reading(refusal.code, refusal.detail)
 
-    async def _act(self, call: Call, skill: ActuateSkill, args: Arguments) -> Report:
+    async def _act(
+        self, call: Call, skill: ActuateSkill, args: Arguments, task: Activity | None = None
+    ) -> Report:
         try:
             self._authorise(call, skill)
-            activity = self._mover.admit(call)
+            activity = self._mover.admit(call, task)
         except Refusal as refusal:
             return self._refuse(call, refusal)
         if isinstance(args, Waitable) and not (args.wait or call.dry_run):
@@ -131,7 +163,7 @@ class Dispatch:
             self._mover.dismiss(activity)
 
     async def _actuate(self, activity: Activity, skill: ActuateSkill, args: Arguments) -> Report:
-        call, hands = activity.call, Hands(activity, self._mover, self._fresh)
+        call, hands = activity.call, Hands(activity, self._mover, self._fresh, self._sight, self._step)
         try:
             if _needs_approval(call) and not call.dry_run:
                 # Nobody is asked about a call that would be refused anyway.
@@ -145,11 +177,15 @@ class Dispatch:
         except Refusal as refusal:
             return self._refuse(call, refusal)
         except asyncio.CancelledError:
-            if not call.steps:
+            if activity.occupied is not None:
+                self._ledger.concluded(call, "killed", HUNG_UP.code, HUNG_UP.detail)
+            elif not call.steps:
                 self._ledger.refused(call, Ended(HUNG_UP.code, HUNG_UP.detail))
             raise
         if call.dry_run:
             self._ledger.called(call)
+        elif activity.occupied is not None:
+            self._ledger.concluded(call, report.outcome, report.code, report.detail)
         return report
 
     def _refuse(self, call: Call, refusal: Refusal) -> Report:
@@ -171,7 +207,7 @@ class Dispatch:
         if task.done():
             return task.result()
         accepted = activity.begun.result()
-        task.add_done_callback(lambda _: task.cancelled() or self._count(skill, task.result()))
+        task.add_done_callback(lambda _: None if task.cancelled() else self._count(skill, task.result()))
         job = self.jobs.add(owner, skill.name, accepted, task, partial(self._mover.end, activity))
         return replace(accepted, job=job.id)
 
@@ -185,12 +221,10 @@ class Dispatch:
             _log.exception("A %s job failed inside robotd.", skill.name)
             return Report("killed", "The job failed inside robotd; its log has the cause.", "daemon.fault")
 
-    def _count(self, skill: Skill, answer: Struct) -> Reply:
+    def _count(self, skill: Skill, answer: Struct) -> None:
         """Every answer passes here, and so does the end of every job."""
-        reply = as_reply(answer)
-        outcome = reply.get("outcome") or ("failed" if "error" in reply else "read")
-        self.outcomes[skill.name, "dry_run" if reply.get("dry_run") else outcome] += 1
-        return reply
+        outcome = getattr(answer, "outcome", None) or ("failed" if hasattr(answer, "error") else "read")
+        self.outcomes[skill.name, "dry_run" if getattr(answer, "dry_run", False) else outcome] += 1
 
 
 def _needs_approval(call: Call) -> bool:

@@ -1,23 +1,36 @@
 """What a skill's handler is given. Its effect decides which, so mypy rejects a reader that moves."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from msgspec import Struct
 
 from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
 from robotd.control.messages import Snapshot
+from robotd.devices.camera_frame import Frame
+from robotd.devices.camera_settings import CameraSettings
 from robotd.errors import Refusal
 from robotd.planning import Plan
 from robotd.skills.mover import Activity, Mover, Planning
 from robotd.skills.ports import NO_CONTROL
+from robotd.skills.readings import MarkerSighting
 from robotd.skills.replies import Report
+from robotd.skills.sight import BLIND, Sight
+from robotd.skills.surroundings import Surroundings
+from robotd.vision.client import VisionClient
+
+Stepping = Callable[[Activity, str, Mapping[str, Any]], Awaitable[Struct]]
 
 
 class Senses:
     """Reads the robot. It holds nothing that can move it."""
 
-    def __init__(self, caller: Caller, fresh: Callable[[], Snapshot | None]) -> None:
+    def __init__(self, caller: Caller, fresh: Callable[[], Snapshot | None], sight: Sight = BLIND) -> None:
         self.caller = caller
         self._fresh = fresh
+        self._sight = sight
 
     def snapshot(self) -> Snapshot:
         """Raises Refusal rather than pass the past off as the present."""
@@ -25,6 +38,35 @@ class Senses:
         if snapshot is None:
             raise Refusal(NO_CONTROL.code, NO_CONTROL.detail)
         return snapshot
+
+    async def frame(self, name: str, max_age_s: float = 0.0) -> Frame:
+        """A camera's newest frame; by default one exposed after this call. Raises Refusal."""
+        return await self._sight.cameras.frame(name, max_age_s)
+
+    def looking(self) -> AbstractContextManager[None]:
+        """Counts a call that holds a picture. Raises Rejected if too many do."""
+        return self._sight.looking(self.caller.id)
+
+    def marker(self) -> MarkerSighting | None:
+        return self._sight.marker()
+
+    @property
+    def cameras(self) -> Mapping[str, CameraSettings]:
+        return self._sight.cameras.settings
+
+    @property
+    def vision(self) -> VisionClient:
+        """Raises Refusal on a robot that has no vision service."""
+        if self._sight.vision is None:
+            detail = "This robot has no vision service. The owner can name one under [vision] in the config."
+            raise Refusal("vision.unconfigured", detail)
+        return self._sight.vision
+
+    @property
+    def room(self) -> Surroundings:
+        if self._sight.room is None:
+            raise Refusal("room.unknown", "This gateway knows nothing of the room.")
+        return self._sight.room
 
 
 class Brakes:
@@ -41,9 +83,17 @@ class Brakes:
 class Hands(Senses):
     """Moves the robot, inside the caller's grant."""
 
-    def __init__(self, activity: Activity, mover: Mover, fresh: Callable[[], Snapshot | None]) -> None:
-        super().__init__(activity.call.caller, fresh)
+    def __init__(
+        self,
+        activity: Activity,
+        mover: Mover,
+        fresh: Callable[[], Snapshot | None],
+        sight: Sight,
+        step: Stepping,
+    ) -> None:
+        super().__init__(activity.call.caller, fresh, sight)
         self._activity = activity
+        self._step = step
         self._mover = mover
 
     async def move(self, planning: Planning, *, inline: bool = False) -> Report:
@@ -52,6 +102,24 @@ class Hands(Senses):
         `planning` runs on the planner's thread, perhaps more than once; `inline` is for a trivial one.
         """
         return await self._mover.move(self._activity, planning, inline)
+
+    def begin(self, limbs: Iterable[str]) -> bool:
+        """Begin a task that keeps these limbs between its steps. True for a dry run. Raises Refusal."""
+        return self._mover.begin_task(self._activity, limbs)
+
+    def occupy(self, limbs: Iterable[str]) -> None:
+        """Keep these too. Raises Refusal."""
+        self._mover.occupy(self._activity, limbs)
+
+    async def survey(self) -> None:
+        """Let any markers in view correct the pose. Raises Refusal."""
+        if self._sight.survey:
+            self._mover.confirm(self._activity)
+            await self._sight.survey()
+
+    async def step(self, skill: str, arguments: Mapping[str, Any]) -> Struct:
+        """Call another skill as the caller would. Raises Refusal once the task may not go on."""
+        return await self._step(self._activity, skill, arguments)
 
 
 def unasked(plan: Plan, amount: str) -> Plan:

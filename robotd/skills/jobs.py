@@ -11,7 +11,7 @@ from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
 from robotd.control.messages import Grip, Outcome
 from robotd.skills.ports import CANCELLED, Rejected
-from robotd.skills.replies import Clamped, Report
+from robotd.skills.replies import Clamped, Point, Report
 
 # A limb runs one motion, so few jobs are ever unfinished; the rest of this is history to poll.
 MAX_JOBS_PER_CALLER = 64
@@ -31,6 +31,8 @@ class JobReport(Struct, frozen=True, omit_defaults=True):
     code: str | None = None
     clamped: dict[str, Clamped] | None = None
     grip: Grip | None = None
+    arm: str | None = None
+    world: Point | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Job:
     def report(self) -> JobReport:
         done = self.task.done()
         now = self.task.result() if done else self.accepted
-        return JobReport(now.outcome, now.detail, self.id, self.skill, done, now.code, now.clamped, now.grip)
+        extras = now.code, now.clamped, now.grip, now.arm, now.world
+        return JobReport(now.outcome, now.detail, self.id, self.skill, done, *extras)
 
 
 class Jobs:

@@ -66,9 +66,9 @@ class Ledger:
         self._recorder, self._trail = recorder, recorder.trail
         self._breached: Recent[str, str] = Recent(_BREACHES_REMEMBERED)
 
-    def check(self, call: Call, plan: Plan) -> None:
-        """Raises Refusal as `enter` would, and spends nothing."""
-        self._budgets.check(call.caller, _cost(call, plan))
+    def check(self, call: Call, plan: Plan | None) -> None:
+        """Raises Refusal as `enter` would, for this plan or else for any. Spends nothing."""
+        self._budgets.check(call.caller, _cost(call, plan) if plan else MOTION)
         self._trail.require()
 
     async def enter(self, call: Call, plan: Plan, still_wanted: Callable[[], object]) -> Entry:
@@ -127,6 +127,9 @@ class Ledger:
         self._trail.append(ev.Refused(call.caller.id, call.skill, refusal.code, refusal.detail, args))
         if isinstance(refusal, Exhausted) and not call.dry_run:
             self._breach(call.caller, refusal.code)
+
+    def concluded(self, call: Call, outcome: str, code: str | None, detail: str) -> None:
+        self._trail.append(ev.Concluded(call.caller.id, call.skill, outcome, code, detail, call.args))
 
     def braked(self, call: Call) -> None:
         self._trail.append(ev.StopAsked(call.caller.id, call.skill))

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -40,7 +40,10 @@ _ROTATED = Cause("token.revoked", "The operator's token was replaced.")
 
 @dataclass(eq=False)
 class Activity:
-    """One call of an actuating skill. It belongs to the epoch in which it was admitted."""
+    """One call of an actuating skill. It belongs to the epoch in which it was admitted.
+
+    A task's step has the task's place in the order of arrival, and ends with it.
+    """
 
     call: Call
     order: int
@@ -49,6 +52,8 @@ class Activity:
     ended: Cause | None = None
     motions: set[int] = field(default_factory=set)
     limbs: set[str] = field(default_factory=set)
+    task: "Activity | None" = None
+    occupied: ExitStack | None = None  # a task's leases, once it has begun
 
     @property
     def owner(self) -> str:
@@ -99,19 +104,28 @@ class Mover:
         for owner in self._busy():
             self._halt(owner, cause)
 
+    def idle(self) -> bool:
+        """Whether no action has been admitted that has yet to end."""
+        return not self._activities
+
     def _busy(self) -> set[str]:
         return {activity.owner for activity in self._activities} | {it.owner for it in self._last.values()}
 
-    def admit(self, call: Call) -> Activity:
+    def admit(self, call: Call, task: Activity | None = None) -> Activity:
         """Raises Refusal unless the robot is enabled. Each activity must be dismissed."""
         begun: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
-        activity = Activity(call, next(self._order), self._enabled().epoch, begun)
+        if task:
+            self.confirm(task)
+        order = task.order if task else next(self._order)
+        activity = Activity(call, order, self._enabled().epoch, begun, task=task)
         self._activities.add(activity)
         return activity
 
     def dismiss(self, activity: Activity) -> None:
         owner = activity.owner
         self._activities.remove(activity)
+        if activity.occupied is not None:
+            activity.occupied.close()
         if not any(other.owner == owner for other in self._activities):
             self._newest = {key: order for key, order in self._newest.items() if key[0] != owner}
 
@@ -120,6 +134,41 @@ class Mover:
         activity.ended = activity.ended or cause
         for motion in activity.motions:
             self._link.cancel(activity.owner, motion, cause.code, cause.detail)
+        for step in self._activities:
+            if step.task is activity:
+                self.end(step, cause)
+
+    def begin_task(self, activity: Activity, limbs: Iterable[str]) -> bool:
+        """True for a dry run. Raises Refusal."""
+        call, limbs = activity.call, list(limbs)
+        self._still_admitted(activity)
+        for limb in limbs:
+            self._authority.leases.check(call.caller, limb)
+        self._ledger.check(call, None)
+        if not call.dry_run:
+            activity.occupied = ExitStack()
+            self._ledger.called(call)
+            self.occupy(activity, limbs)
+            activity.begun.set_result(Report("accepted", "Under way."))
+        return call.dry_run
+
+    def occupy(self, task: Activity, limbs: Iterable[str]) -> None:
+        """Whoever takes one of them from it, even between two steps, ends the task. Raises Refusal."""
+        assert task.occupied is not None
+        for limb in limbs:
+            self._still_wanted(task, limb)
+            self._newest[task.owner, limb] = task.order
+            task.occupied.callback(self._authority.leases.hold(task.call.caller, limb))
+            task.limbs.add(limb)
+
+    def is_moving(self, task: Activity) -> bool:
+        return any(step.task is task and step.motions for step in self._activities)
+
+    def confirm(self, task: Activity) -> None:
+        """Raises Refusal unless it may go on."""
+        self._still_admitted(task)
+        for limb in task.limbs:
+            self._still_wanted(task, limb)
 
     async def end_all(self, owner: str, cause: Cause) -> Report:
         """End everything of one caller's, streams and plans included, and wait until it is at rest."""
@@ -265,8 +314,8 @@ class Mover:
             raise Ended(_REPLACED.code, _REPLACED.detail)
 
     def _still_admitted(self, activity: Activity) -> Snapshot:
-        if activity.ended:
-            raise Ended(activity.ended.code, activity.ended.detail)
+        if ended := activity.ended or (activity.task and activity.task.ended):
+            raise Ended(ended.code, ended.detail)
         self._authority.confirm(activity.call.caller)
         snapshot = self._enabled()
         if snapshot.epoch != activity.epoch:

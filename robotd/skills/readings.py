@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from math import degrees
-from typing import TypeVar
+from typing import Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from robotd.body import kinematics
 from robotd.control.messages import ArmView, Grip, Snapshot
@@ -39,6 +39,15 @@ class ArmPose(Struct, frozen=True):
     estimated_grip_force_n: float
 
 
+class MarkerSighting(Struct, frozen=True):
+    """What the markers last seen did to the pose, and how far from odometry's they put the robot."""
+
+    result: Literal["confirmed", "corrected", "placed", "disputed"]
+    ids: tuple[int, ...]
+    offset_m: float
+    age_s: float
+
+
 class BasePose(Struct, frozen=True):
     """Odometry in the floor frame, and velocity in the robot's."""
 
@@ -54,6 +63,7 @@ class BasePose(Struct, frozen=True):
     omega: float
     moving: bool
     wheel_temps_c: dict[str, int]
+    marker: MarkerSighting | UnsetType = UNSET
 
 
 class LostBase(Struct, frozen=True):
@@ -68,6 +78,7 @@ class LostBase(Struct, frozen=True):
     vy: float
     omega: float
     moving: bool
+    marker: MarkerSighting | UnsetType = UNSET
 
 
 class HeadPose(Struct, frozen=True):

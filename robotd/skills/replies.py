@@ -1,5 +1,6 @@
 """What skills answer, and how an answer becomes bytes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -18,8 +19,19 @@ class Clamped(Struct, frozen=True):
     limit: str
 
 
+class Point(Struct, frozen=True):
+    x: float
+    y: float
+    z: float
+
+
+def point(at: Iterable[float]) -> Point:
+    """To a tenth of a millimetre, and never -0.0."""
+    return Point(*(round(axis, 4) + 0.0 for axis in at))
+
+
 class Report(Struct, frozen=True, omit_defaults=True):
-    """How an action ended, or that it has begun. The last three fields are a dry run's."""
+    """How an action ended, or that it has begun. `arm` and `world` are a task's, the last 3 a dry run's."""
 
     outcome: Outcome
     detail: str
@@ -27,6 +39,8 @@ class Report(Struct, frozen=True, omit_defaults=True):
     clamped: dict[str, Clamped] | None = None
     grip: Grip | None = None
     job: str | None = None
+    arm: str | None = None
+    world: Point | None = None
     dry_run: bool = False
     expected_s: float | None = None
     needs_approval: bool = False

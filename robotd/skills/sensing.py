@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from firmware_limits.latch import Cause, State
 from robotd.control.messages import Snapshot
@@ -70,8 +71,9 @@ async def read_arm_pose(senses: Senses, args: OneArm) -> ArmPose:
 
 @sense
 async def read_base(senses: Senses, args: Arguments) -> BasePose | LostBase:
-    """Where the base is on the floor, by its wheel encoders, and how sure that is."""
-    return readings.base(senses.snapshot())
+    """Where the base is on the floor, by its wheel encoders and any markers, and how sure that is."""
+    reading, marker = readings.base(senses.snapshot()), senses.marker()
+    return replace(reading, marker=marker) if marker else reading
 
 
 @sense

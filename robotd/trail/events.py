@@ -163,7 +163,7 @@ class Streamed(Base, frozen=True, tag="stream"):
 
 
 class Called(Base, frozen=True, tag="call"):
-    """A skill that starts no motion was allowed: a reading, a message or a dry run. No reply is kept."""
+    """A skill that starts no motion itself was allowed: a reading, a task or a dry run. No reply is kept."""
 
     actor: Actor
     grant: str
@@ -181,13 +181,24 @@ class Refused(Base, frozen=True, tag="refusal"):
     args: Arguments = {}
 
 
+class Concluded(Base, frozen=True, tag="task"):
+    """How a task ended. It began with a `call`, and its steps lie between as calls of their own."""
+
+    caller: str
+    skill: str
+    outcome: str
+    code: str | None = None
+    detail: str = ""
+    args: Arguments = {}
+
+
 class StopAsked(Base, frozen=True, tag="stop"):
     caller: str
     how: str = "estop"
 
 
 class Summary(Base, frozen=True, tag="summary"):
-    """Calls, refusals or stops too many to write one by one. Rows are caller, skill, code and count."""
+    """Events of a rationed kind, too many to write one by one. Rows are caller, skill, code and count."""
 
     of: str
     since_t: float
@@ -206,6 +217,16 @@ class Operated(Base, frozen=True, tag="operator"):
 
     what: str
     args: Arguments = {}
+
+
+class MarkerSeen(Base, frozen=True, tag="marker"):
+    """Markers changed the pose. Poses are x, y and heading; `doubt` is metres and radians."""
+
+    change: Literal["corrected", "placed", "disputed"]
+    ids: tuple[int, ...]
+    odometry: Numbers
+    pose: Numbers
+    doubt: Numbers
 
 
 class TokenChanged(Base, frozen=True, tag="token"):
@@ -245,7 +266,7 @@ class Carried(Base, frozen=True, tag="carried"):
     event: Decision | ApprovalChanged
 
 
-Noise = Called | Refused | StopAsked
+Noise = Called | Refused | Concluded | StopAsked
 Event = (
     Started
     | Reloaded
@@ -261,6 +282,7 @@ Event = (
     | Summary
     | StateChanged
     | Operated
+    | MarkerSeen
     | TokenChanged
     | LeaseChanged
     | BudgetChanged

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from robotd.trail.events import Called, Noise, Refused, Summary
+from robotd.trail.events import Called, Concluded, Noise, Refused, Summary
 
 WINDOW_S = 10.0
 WHOLE_PER_WINDOW = 20
@@ -41,6 +41,8 @@ class Ration:
             row = (event.actor.id[:64], event.skill[:64], "")
         elif isinstance(event, Refused):
             row = (event.caller[:64], event.skill[:64], event.code[:64])
+        elif isinstance(event, Concluded):
+            row = (event.caller[:64], event.skill[:64], (event.code or event.outcome)[:64])
         else:
             row = (event.caller[:64], event.how[:64], "")
         if not self._rows:

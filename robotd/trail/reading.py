@@ -61,6 +61,9 @@ def _words(event: ev.Event) -> str:
             return f"{event.actor.id} {event.skill} {_pairs(event.args)}"
         case ev.Refused():
             return f"{event.caller} {event.skill} {_pairs(event.args)}: {event.code}"
+        case ev.Concluded():
+            code = f" ({event.code})" if event.code else ""
+            return f"{event.caller} {event.skill}: {event.outcome}{code} {event.detail}"
         case ev.Started():
             return f'robotd {event.robotd} on {event.robot.name}, ceiling "{event.ceiling.name}"'
         case ev.Reloaded():

@@ -35,6 +35,7 @@ TIMEOUT_S = 2.0  # a guess: several times the worst sync of a healthy SD card
 SIGN_EVERY_S = 5.0
 _WRITE_EVERY_S = 0.2  # when nobody waits, and between retries
 _REMEMBERED = 256
+_RATIONED = ("call", "refusal", "task", "stop")
 
 _log = logging.getLogger(__name__)
 _encode = msgspec.json.Encoder(order="deterministic").encode
@@ -71,7 +72,7 @@ class Trail:
         file_bytes = file_bytes or min(MAX_FILE_BYTES, cap_bytes // 16)
         self._store = Store(folder, key or Ed25519PrivateKey.generate(), started, cap_bytes, file_bytes)
         self._timeout_s = timeout_s
-        self._rations = {kind: Ration(kind, cap_bytes, clock()[1]) for kind in ("call", "refusal", "stop")}
+        self._rations = {kind: Ration(kind, cap_bytes, clock()[1]) for kind in _RATIONED}
         self._grants: Recent[int, tuple[Grant, Context]] = Recent(_REMEMBERED)
         self._referred: Recent[str, tuple[Context, ...]] = Recent(_REMEMBERED)
         self._lock = threading.Lock()

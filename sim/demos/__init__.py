@@ -10,15 +10,18 @@ from robotd.schema import printable, suggest
 from sim.demos.story import Broken, Story
 from sim.errors import SimError
 
-SCENARIOS = ("fetch", "physics", "grants", "referee")
+SCENARIOS = ("fetch", "fridge", "physics", "grants", "referee")
+DETECTORS = ("colour", "transformers")
 
 
-def run(name: str | None) -> int:
+def run(name: str | None, detector: str = "colour") -> int:
     """The exit status: 0 only if every claim held."""
     name = SCENARIOS[0] if name is None else name
     if name not in SCENARIOS:
         raise SetupError(f'There is no demo "{printable(name)}". {suggest(name, SCENARIOS)}')
-    story = Story()
+    if detector not in DETECTORS:
+        raise SetupError(f'--detector is "{printable(detector)}". {suggest(detector, DETECTORS)}')
+    story = Story(detector)
     try:
         with tempfile.TemporaryDirectory(prefix="robotd-demo-") as folder:
             importlib.import_module(f"sim.demos.{name}").play(story, Path(folder))

@@ -1,16 +1,21 @@
 """`robotd sim`: the simulator and the unchanged daemon, until either ends."""
 
+import contextlib
 import signal
 import socket
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from robotd.client import RobotError
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
 from robotd.skills.catalogue import REGISTRY
+from sim.cameras.process import SimCameras
 from sim.errors import SimError
 from sim.harness.daemon import Daemon
-from sim.harness.files import START_POSE, capsule
+from sim.harness.files import ROOM_TABLES, START_POSE, capsule
+from sim.harness.vision import serving
 from sim.layouts import LAYOUTS
 from sim.process import SimProcess
 
@@ -31,7 +36,7 @@ def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool) 
         signal.signal(number, _leave)
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with SimProcess(folder, robot, physics, view=view) as sim:
+        with SimProcess(folder, robot, physics, view=view) as sim, _cameras(sim, physics) as cameras:
             daemon = Daemon(
                 folder,
                 sim,
@@ -40,6 +45,7 @@ def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool) 
                 state_dir=state_dir,
                 ceiling=grant,
                 local=grant,
+                extra=cameras,
                 quiet=False,
                 ends_with_parent=True,
             )
@@ -53,6 +59,20 @@ def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool) 
         raise SetupError(f"{state_dir} cannot be used: {error.strerror}. Give another --state-dir.") from None
     except (SimError, RobotError) as error:
         raise SetupError(str(error)) from None
+
+
+@contextlib.contextmanager
+def _cameras(sim: SimProcess, physics: bool) -> Iterator[str]:
+    """The config's tables for them, the colour detector and the room; or none where nothing can be drawn."""
+    with contextlib.ExitStack() as stack:
+        tables = ""
+        try:
+            if physics:
+                cameras = stack.enter_context(SimCameras(sim)).config()
+                tables = f'{cameras}[vision]\nurls = ["{stack.enter_context(serving())}"]\n{ROOM_TABLES}'
+        except SimError as error:
+            print(f"Carrying on without cameras. {error}", file=sys.stderr)
+        yield tables
 
 
 def _leave(*_: object) -> None:

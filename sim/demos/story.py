@@ -16,16 +16,28 @@ class Broken(Exception):
 
 
 class Story:
-    def __init__(self) -> None:
+    """`detector` is the vision service's backend, for a demo that starts one."""
+
+    def __init__(self, detector: str = "colour") -> None:
+        self.detector, self.title = detector, ""
         self.console = Console(highlight=False)
         self._began_s = time.monotonic()
         self._steps = self._checks = 0
+
+    @property
+    def detector_note(self) -> str:
+        if self.detector != "colour":
+            return "The vision service runs the OWL-ViT model."
+        return (
+            "The vision service runs its plain colour detector, which knows no shapes. With the `vision` "
+            "extra installed, --detector transformers runs the model."
+        )
 
     def say(self, text: str) -> None:
         self.console.print(Text(text))
 
     def step(self, title: str) -> None:
-        self._steps += 1
+        self._steps, self.title = self._steps + 1, title
         self.console.print(Text(f"\n{self._steps}. {title}", "bold"))
 
     def note(self, label: str, text: str, style: str = "") -> None:

@@ -43,7 +43,7 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def _end_with_parent() -> None:
+def end_with_parent() -> None:
     """Strictly, with the thread that started it."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
@@ -88,7 +88,7 @@ class Daemon:
         )
         self.process: subprocess.Popen[bytes] | None = None
         self.client = Client(self.url)
-        self._before_exec = _end_with_parent if ends_with_parent else None
+        self._before_exec = end_with_parent if ends_with_parent else None
         self._quiet, self._env = quiet, env or {}
 
     def __enter__(self) -> Self:

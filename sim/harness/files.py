@@ -5,9 +5,28 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sim.scene import COUNTER_M, TABLE_TOP_M
+
 Capsule = dict[str, Any]
 
 START_POSE = (1.0, 1.0, 0.0)
+ROOM_TABLES = f"""
+[surfaces.counter]
+area_m = {json.dumps(COUNTER_M[:2])}
+height_m = {COUNTER_M[2][1]}
+sides = ["-x"]
+
+[surfaces.table]
+area_m = {json.dumps(TABLE_TOP_M[:2])}
+height_m = {TABLE_TOP_M[2][1]}
+sides = ["-y"]
+
+[places]
+start = {list(START_POSE)}
+counter = [2.0, 1.0, 0.0]
+table = [2.0, 2.0, 1.5708]
+fridge = [0.45, 2.05, 3.1416]
+"""
 
 
 def capsule(

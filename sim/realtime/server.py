@@ -61,6 +61,7 @@ class Server:
             "stats": self._stats,
             "mjcf": lambda: rig.world.mjcf,
             "qpos": lambda: rig.world.data.qpos.tolist(),
+            "moment": lambda: (self._plant_s, rig.world.data.qpos.tolist()),
         }
 
     def run(self, parent_pid: int) -> None:

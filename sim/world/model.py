@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, tostring
 from sim.geometry import Pose
 from sim.layouts import Layout
 from sim.plant import Box
+from sim.scene import Scene
 from sim.servo.sts3215 import Variation
 from sim.world.mjcf import add, collides
 from sim.world.robot import RobotBuilder
@@ -16,7 +17,12 @@ SURFACE_FRICTION = 0.5  # guess: plastic or glaze on wood
 
 
 def build_mjcf(
-    layout: Layout, variation: Variation, pose: Pose, boxes: Sequence[Box], floor_friction: float
+    layout: Layout,
+    variation: Variation,
+    pose: Pose,
+    boxes: Sequence[Box],
+    floor_friction: float,
+    scene: Scene,
 ) -> str:
     root = Element("mujoco", model="room")
     add(root, "compiler", angle="radian", eulerseq="XYZ", inertiagrouprange=(0, 0))
@@ -41,8 +47,8 @@ def build_mjcf(
     )  # fmt: skip
 
     world = add(root, "worldbody")
-    RobotBuilder(layout, variation, floor_friction).add_to(world, pose)
-    add_room(world, boxes, variation)
+    RobotBuilder(layout, variation, floor_friction, scene.wheels).add_to(world, pose)
+    add_room(world, boxes, variation, scene)
 
     actuators = add(root, "actuator")
     for joint in layout.joints:

@@ -11,6 +11,7 @@ from sim.errors import SimError
 from sim.geometry import Pose
 from sim.layouts import Layout
 from sim.plant import Box, Ranges
+from sim.scene import Scene
 from sim.servo.motor import Shaft
 from sim.servo.sts3215 import Variation
 from sim.world.model import TIMESTEP_S, build_mjcf
@@ -33,8 +34,9 @@ class World:
         pose: Pose,
         boxes: Sequence[Box],
         floor_friction: float,
+        scene: Scene,
     ) -> None:
-        self.mjcf = build_mjcf(layout, variation, pose, boxes, floor_friction)
+        self.mjcf = build_mjcf(layout, variation, pose, boxes, floor_friction, scene)
         self.model = model = mujoco.MjModel.from_xml_string(self.mjcf)
         self.data = data = mujoco.MjData(model)
         self._layout = layout

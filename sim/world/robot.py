@@ -37,7 +37,10 @@ _DARK, _BLUE, _WHITE = (0.12, 0.12, 0.13, 1), (0.2, 0.36, 0.5, 1), (0.95, 0.8, 0
 
 
 class RobotBuilder:
-    def __init__(self, layout: Layout, variation: Variation, floor_friction: float) -> None:
+    def __init__(
+        self, layout: Layout, variation: Variation, floor_friction: float, tyres: tuple[float, float]
+    ) -> None:
+        self._tyres = tyres
         self._layout = layout
         self._variation = variation
         self._floor_friction = floor_friction
@@ -69,8 +72,8 @@ class RobotBuilder:
         )  # fmt: skip
 
     def _add_wheels(self, cart: Element) -> None:
-        radius = geometry.WHEEL_RADIUS_M
-        for wheel, side in zip(self._layout.wheels, (1, -1), strict=True):
+        for wheel, side, scale in zip(self._layout.wheels, (1, -1), self._tyres, strict=True):
+            radius = geometry.WHEEL_RADIUS_M * scale
             body = add(cart, "body", name=wheel.name, pos=(0, side * geometry.TRACK_M / 2, radius))
             self._add_mass(body, 0.15, (0, 0, 0), (1e-4, 2e-4, 1e-4))
             self._add_joint(body, wheel, (0, wheel.forward, 0))
@@ -98,7 +101,15 @@ class RobotBuilder:
         self._add_mass(head, 0.12, (0.015, 0, 0.015), (1e-4, 1e-4, 1e-4))
         self._add_joint(head, self._joints["head_motor_2"], (0, 1, 0))
         add_box(head, ((-0.02, 0.05), (-0.045, 0.045), (-0.01, 0.04)), rgba=_WHITE, **solid)
-        add(head, "camera", name="head", pos=(0.055, 0.02, 0.0225), xyaxes=(0, -1, 0, 0, 0, 1), fovy=70)
+        camera = geometry.CAMERAS["head"]
+        add(
+            head,
+            "camera",
+            name="head",
+            pos=camera.position_m,
+            xyaxes=(0, -1, 0, 0, 0, 1),
+            fovy=camera.fov_deg,
+        )
 
     def _add_arm(self, cart: Element, arm: Arm, solid: dict[str, Any]) -> None:
         body = add(cart, "body", name=f"{arm.name}:base", pos=arm.mount_m)
@@ -121,6 +132,9 @@ class RobotBuilder:
             if link.joint == "wrist_roll":
                 tip = add(body, "body", name=f"{arm.name}:tip", pos=geometry.GRIPPER_FRAME_M)
                 self._add_mass(tip, 1e-6, (0, 0, 0), (1e-12, 1e-12, 1e-12))
+                (forward, left, up), pitch_deg, fov_deg = geometry.CAMERAS["hand"]
+                tipped = (-math.radians(pitch_deg), 0, 0)
+                add(body, "camera", name=arm.name, pos=(-left, up, -forward), euler=tipped, fovy=fov_deg)
 
 
 def _add_capsule(body: Element, capsule: _Capsule, solid: dict[str, Any]) -> None:

@@ -38,6 +38,7 @@ WHO = {
     "GET /openapi.json": (401, 200, 200),
     "GET /stream": (401, 400, 400),
     "GET /metrics": (401, 200, 200),
+    "GET /cameras/none": (401, 403, 404),
     "POST /tokens": (401, 403, 400),
     "GET /tokens": (401, 403, 200),
     "DELETE /tokens": (401, 403, 200),
@@ -179,10 +180,14 @@ def test_openapi_is_valid_and_true_of_the_replies(web):
     api = web("GET", "/openapi.json").json
     openapi_spec_validator.validate(api, cls=openapi_spec_validator.OpenAPIV31SpecValidator)
     job = web.skill("grasp_arm", force=99, wait=False).json["job"]
-    readings = [skill["name"] for skill in web("GET", "/skills").json["skills"] if skill["effect"] == "sense"]
+    readings = {
+        skill["name"]: {key: "cup" if key == "name" else 1 for key in skill["arguments"].get("required", ())}
+        for skill in web("GET", "/skills").json["skills"]
+        if skill["effect"] == "sense"
+    }
     for method, path, body in [
         *(("GET", path, None) for path in ("/health", "/state", "/skills", "/jobs/{id}")),
-        *(("POST", f"/skill/{name}", {}) for name in (*readings, "stop_motion")),
+        *(("POST", f"/skill/{name}", given) for name, given in (readings | {"stop_motion": {}}).items()),
         ("POST", "/skill/read_joints", {"arm": "third"}),
         ("POST", "/skill/grasp", {"force": 99}),
         ("POST", "/pose", {"x": 1, "y": 1, "heading": 0}),

@@ -19,6 +19,9 @@ GOOD = {
     "move_head": {"pan": 0, "tilt": 0},
     "set_gripper": {"position": 50},
     "move_base": {"x": 1, "y": 1},
+    "transform_to_arm": {"x": 1, "y": 1, "z": 1},
+    "place": {"surface": "table", "x": 1, "y": 1},
+    **{skill: {"name": "cup"} for skill in ("locate_object", "detect_grasps", "pick")},
 }
 NUMBERS = [
     (skill.name, field.name)

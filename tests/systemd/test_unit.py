@@ -10,7 +10,9 @@ from robotd import wiring
 from tests.systemd.container import REPO
 
 UNIT = (REPO / "systemd/robotd.service").read_text()
-each_unit = pytest.mark.parametrize("name", ["robotd.service", "robotd-heartbeat.service"])
+each_unit = pytest.mark.parametrize(
+    "name", ["robotd.service", "robotd-heartbeat.service", "robotd-vision.service"]
+)
 
 
 @pytest.fixture
@@ -18,7 +20,7 @@ def analyze(systemd_analyze, tmp_path, name):
     def run(*arguments, spoil=("", "")):
         text = (REPO / "systemd" / name).read_text().replace(*spoil)
         # verify insists that the program exists.
-        (tmp_path / name).write_text(text.replace("/opt/robotd/bin/robotd", "/bin/true"))
+        (tmp_path / name).write_text(re.sub(r"/opt/\S+/bin/robotd\S*", "/bin/true", text))
         command = ["systemd-analyze", *arguments, tmp_path / name]
         return subprocess.run(command, capture_output=True, text=True)
 

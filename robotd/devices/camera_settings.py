@@ -1,0 +1,113 @@
+"""The config's `[cameras]` tables."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct
+
+from robotd.body.description import Description
+from robotd.errors import SetupError
+from robotd.schema import printable, suggest
+from robotd.vision.lens import HAND_MOUNT, HEAD_MOUNT, Intrinsics, Lens
+from robotd.vision.lens_file import Pixels, load_lens
+
+HEAD = "head"
+# A guess, for a webcam whose field of view and bracket nobody has measured.
+UNCALIBRATED_ERROR_DEG = 5.0
+
+
+class CameraTable(Struct):
+    source: str
+    width: Pixels = 640
+    height: Pixels = 480
+    fps: Annotated[float, Meta(ge=1, le=120)] = 30
+    calibration: str | None = None
+    fov_deg: Annotated[float, Meta(ge=10, le=150)] = 70
+    latency_ms: Annotated[float, Meta(ge=0, le=1000)] = 50
+    timeout_s: Annotated[float, Meta(ge=0.2, le=30)] = 2
+    keep_open: bool | None = None
+
+
+class CameraSettings(Struct, frozen=True):
+    """`source` is an absolute path or a URL. `latency_s` is from exposure to the frame's time stamp."""
+
+    name: str
+    source: str
+    width: int
+    height: int
+    fps: float
+    latency_s: float
+    timeout_s: float
+    keep_open: bool
+    lens: Lens
+
+    @property
+    def networked(self) -> bool:
+        return not self.source.startswith("/")
+
+
+def load_cameras(
+    tables: dict[str, CameraTable], robot: Description, locate: Callable[[str, str], Path], label: str
+) -> dict[str, CameraSettings]:
+    """Raises SetupError. No camera is opened."""
+    cameras: dict[str, CameraSettings] = {}
+    for name, table in tables.items():
+        key = f"cameras.{printable(name)}"
+        if name not in (HEAD, *robot.arms):
+            hint = suggest(name, (HEAD, *robot.arms))
+            raise SetupError(f"{label}: `{key}` names neither the head nor an arm of {robot.name}. {hint}")
+        networked = "://" in table.source
+        if networked:
+            _check_url(table.source, f"{label}: `{key}.source`")
+        elif table.source.strip().isdecimal():
+            raise SetupError(f"{label}: `{key}.source` is a number. Give a path from /dev/v4l/by-path/.")
+        source = table.source if networked else str(locate(f"{key}.source", table.source))
+        for other in cameras.values():
+            if other.source == source:
+                raise SetupError(
+                    f"{label}: `cameras.{other.name}` and `{key}` have the same source. Give each its own."
+                )
+        if table.calibration is None:
+            intrinsics = Intrinsics.ideal(table.width, table.height, table.fov_deg)
+            lens = Lens(intrinsics, HEAD_MOUNT if name == HEAD else HAND_MOUNT, UNCALIBRATED_ERROR_DEG)
+        else:
+            lens = load_lens(locate(f"{key}.calibration", table.calibration), name)
+        cameras[name] = CameraSettings(
+            name=name,
+            source=source,
+            width=table.width,
+            height=table.height,
+            fps=table.fps,
+            latency_s=table.latency_ms / 1000,
+            timeout_s=table.timeout_s,
+            # A USB camera takes a second to open and to find its exposure. A stream is already running.
+            keep_open=not networked if table.keep_open is None else table.keep_open,
+            lens=lens,
+        )
+    return cameras
+
+
+def camera_warnings(cameras: dict[str, CameraSettings]) -> list[str]:
+    return [
+        f"`cameras.{camera.name}.source` is {camera.source}, which may be another camera after a boot. "
+        "Use its name in /dev/v4l/by-path/."
+        for camera in cameras.values()
+        if re.fullmatch(r"/dev/video\d+", camera.source)
+    ]
+
+
+def _check_url(text: str, what: str) -> None:
+    try:
+        url = urlsplit(text)
+        good = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+        good = good and "@" not in url.netloc and re.fullmatch(r"[!-~]+", text) is not None
+    except ValueError:
+        good = False
+    if not good:
+        raise SetupError(
+            f"{what} is not the address of an MJPEG stream. Give http://HOST:PORT/PATH or https://..., "
+            "with no spaces, user or password; or a path from /dev/v4l/by-path/."
+        )

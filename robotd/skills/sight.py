@@ -1,0 +1,42 @@
+"""The cameras, the vision service and what is known of the room, as skills are given them."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from robotd.devices.cameras import Eyes, NoEyes
+from robotd.skills.ports import Rejected
+from robotd.skills.readings import MarkerSighting
+from robotd.skills.surroundings import Surroundings
+from robotd.vision.client import VisionClient
+
+# Each holds a picture, and may wait seconds for the vision service. Both are choices.
+MAX_LOOKS_PER_CALLER, MAX_LOOKS = 8, 32
+
+
+@dataclass(frozen=True)
+class Sight:
+    cameras: Eyes
+    vision: VisionClient | None = None
+    room: Surroundings | None = None
+    marker: Callable[[], MarkerSighting | None] = lambda: None
+    survey: Callable[[], Awaitable[None]] | None = None
+    looks: Counter[str] = field(default_factory=Counter)
+
+    @contextmanager
+    def looking(self, caller: str) -> Iterator[None]:
+        """Raises Rejected."""
+        if self.looks[caller] >= MAX_LOOKS_PER_CALLER or self.looks.total() >= MAX_LOOKS:
+            detail = f"Too many camera calls at once: {MAX_LOOKS_PER_CALLER} a caller, {MAX_LOOKS} in all."
+            raise Rejected(429, "rate.cameras", f"{detail} Wait for one to end.", retry_after_s=1.0)
+        self.looks[caller] += 1
+        try:
+            yield
+        finally:
+            self.looks[caller] -= 1
+            if not self.looks[caller]:
+                del self.looks[caller]
+
+
+BLIND = Sight(NoEyes())

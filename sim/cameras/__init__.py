@@ -1,0 +1,1 @@
+"""The simulated robot's cameras: rendered outside the physics loop, and served as MJPEG streams."""

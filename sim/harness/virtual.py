@@ -1,0 +1,125 @@
+"""The gateway's own dispatch, authority and trail on a lockstep robot. Time passes only while it moves."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from msgspec.structs import replace
+
+from robotd.authority.clock import Clocks
+from robotd.authority.identity import Caller
+from robotd.control import messages as m
+from robotd.devices.cameras import Eyes
+from robotd.gateway.clerk import Clerk
+from robotd.gateway.surveyor import Surveyor
+from robotd.skills.catalogue import REGISTRY
+from robotd.skills.dispatch import Dispatch
+from robotd.skills.ledger import Ledger
+from robotd.skills.mover import Mover
+from robotd.skills.ports import Request
+from robotd.skills.replies import Reply
+from robotd.skills.sight import Sight
+from robotd.skills.surroundings import Surroundings
+from robotd.vision.client import VisionClient
+from robotd.vision.marker_settings import Marker
+from sim.harness.lockstep import Lockstep
+
+T = TypeVar("T")
+
+_TICKS_PER_SNAPSHOT = 5
+_PATIENCE = 20
+
+
+class _PatientLoop(asyncio.SelectorEventLoop):
+    """Deadlines that are meant for a robot in real time must not pass because this machine is busy."""
+
+    def time(self) -> float:
+        return time.monotonic() / _PATIENCE
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    with asyncio.Runner(loop_factory=_PatientLoop) as runner:
+        return runner.run(work)
+
+
+class VirtualLink:
+    """Stands in for the link to control. `listeners` get each snapshot."""
+
+    def __init__(self, robot: Lockstep) -> None:
+        self.listeners: list[Callable[[m.Snapshot], None]] = []
+        self._robot, self._ids = robot, itertools.count(1 << 32)
+        self._latest = robot.snapshot()
+        self._pending: dict[int, asyncio.Future[m.Result]] = {}
+        self._ticking: asyncio.Task[None] | None = None
+
+    def fresh(self) -> m.Snapshot:
+        return self._latest
+
+    def next_id(self) -> int:
+        return next(self._ids)
+
+    def request(self, intent: Request | m.Cancel) -> asyncio.Future[m.Result]:
+        self._robot.send(lambda _: intent)
+        answer = self._pending[intent.id] = asyncio.get_running_loop().create_future()
+        if self._ticking is None or self._ticking.done():
+            self._ticking = asyncio.create_task(self._tick())
+        return answer
+
+    def cancel(self, owner: str, motion: int | None, code: str, detail: str) -> asyncio.Future[m.Result]:
+        return self.request(m.Cancel(self.next_id(), owner, motion, code, detail))
+
+    def publish(self) -> None:
+        """Call it after stepping or stopping the robot directly."""
+        self._latest = self._robot.snapshot()
+        for listener in self.listeners:
+            listener(self._latest)
+        for answered in self._pending.keys() & self._robot.results.keys():
+            if not (answer := self._pending.pop(answered)).done():
+                answer.set_result(self._robot.results[answered])
+
+    async def _tick(self) -> None:
+        while self._pending:
+            for _ in range(_TICKS_PER_SNAPSHOT):
+                if self._robot.step().results:
+                    break
+            self.publish()
+            await asyncio.sleep(0)
+
+
+class VirtualGateway:
+    """`async with` it, inside `run`. Calls are a local caller's, under the robot's whole ceiling."""
+
+    def __init__(self, robot: Lockstep, state_dir: Path, eyes: Eyes, markers: Sequence[Marker] = ()) -> None:
+        config = replace(robot.config, state_dir=str(state_dir), local_grant=robot.config.grant)
+        self.robot, self.link = robot, VirtualLink(robot)
+        self._clerk = clerk = Clerk(config, Clocks(monotonic=lambda: robot.now_s))
+        self._vision = VisionClient(config.vision) if config.vision else None
+        self.authority, ledger, room = (
+            clerk.authority,
+            Ledger(clerk.authority, clerk.recorder),
+            Surroundings(config),
+        )
+        self.link.listeners += [clerk.observe, room.observe]
+        mover = Mover(self.link, robot.planner, self.authority, ledger, lambda: robot.now_s)
+        surveyor = Surveyor(markers, eyes, self.link, mover.idle, clerk.trail.append)
+        sight = Sight(eyes, self._vision, room, surveyor.sighting, surveyor.survey)
+        self.dispatch = Dispatch(REGISTRY, mover, self.link.fresh, self.authority, ledger, sight)
+        self.caller = self.authority.identify(None, None)
+        self.operator = self.authority.identify((state_dir / "operator.token").read_text().strip(), None)
+
+    async def __aenter__(self) -> Self:
+        self.link.publish()
+        self.robot.enable()
+        self.link.publish()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._vision:
+            await self._vision.close()
+        self._clerk.close()
+
+    async def call(self, skill: str, by: Caller | None = None, /, **arguments: Any) -> Reply:
+        return await self.dispatch.call(by or self.caller, skill, arguments)
