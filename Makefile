@@ -14,7 +14,7 @@ sim: $(READY) gl
 
 # Most tests wait on a robot that moves in real time, so two files run at once.
 test: gl lint coverage
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --again-alone $(ARGS)
 
 # The simulator's cameras need it. Without root this only says so, and all else still runs.
 gl:

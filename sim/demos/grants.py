@@ -70,13 +70,15 @@ def _lend_and_take_back(story: Story, daemon: Daemon) -> None:
         story.check(before["speed_mps"] < 0.11, f"asked for 1 m/s, it drives at {before['speed_mps']:.2f}.")
 
         story.step("Revoke the agent's token while the courier drives")
+        missed = _missed_replies(daemon)
         daemon.client.revoke_token(issued.id)
         watch.await_rest(sim)
         story.expect(daemon.client.job(drive).wait(30), "killed", "token.revoked")
         ticks = ticks_to_brake(sim, revoked_at(daemon.state_dir, narrow.id))
         rolled_m = sim.truth()["base"]["x"] - before["x"]
         story.check(
-            ticks <= 2, f"braking was on the wire by tick {ticks}; the cart rolled {rolled_m * 1000:.0f} mm."
+            ticks <= 2 + _missed_replies(daemon) - missed,
+            f"braking was on the wire by tick {ticks}; the cart rolled {rolled_m * 1000:.0f} mm.",
         )
         try:
             courier.move_base(2.0, 1.0)
@@ -99,7 +101,7 @@ def _spend_nothing(story: Story, daemon: Daemon) -> None:
 
 def _take_over(story: Story, daemon: Daemon) -> None:
     story.step("A planner drives forward, and a teleoperator takes the base and backs it up")
-    sim, began_s = daemon.sim, time.monotonic()
+    sim, began_s, missed = daemon.sim, time.monotonic(), _missed_replies(daemon)
     with (
         _holder(daemon, "planner", "household") as planner,
         _holder(daemon, "joystick", capsule(), "teleoperator") as person,
@@ -119,11 +121,17 @@ def _take_over(story: Story, daemon: Daemon) -> None:
     speeds = [speed for _, speed in _speeds(sim, began_s)]
     worst = max(abs(new - old) for old, new in itertools.pairwise(speeds))
     ramp = max(map(abs, speeds)) / _CRUISE_MPS * BRAKING_MPS2 * _TICK_S
+    missed = _missed_replies(daemon) - missed
     story.check(
-        worst <= ramp + _WHEEL_STEP,
+        worst <= ramp * (1 + missed) + _WHEEL_STEP,
         f"no jerk: a wheel swung between {min(speeds)} and {max(speeds)} tick/s in steps of at most {worst}, "
-        "as in any braking.",
+        + (f"as in any braking with {missed} late replies." if missed else "as in any braking."),
     )
+
+
+def _missed_replies(daemon: Daemon) -> int:
+    """A tick without the wheels' readings writes no speed, and the next one brakes for both."""
+    return int(daemon.client.state()["buses"]["right"]["missed_replies"])
 
 
 def _speeds(sim: SimClient, since_s: float) -> list[tuple[float, int]]:

@@ -2,11 +2,13 @@
 
 import itertools
 import math
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from robotd.control import messages as m
+from robotd.control.route import BRAKING_MPS2
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.rig import Variation
@@ -259,3 +261,21 @@ def test_an_axle_off_the_centre_still_puts_the_centre_on_the_target(axle_m, reve
     robot = enabled(physics=False, extra=f"body.axle_x_m = {axle_m}")
     assert robot.do("drive_to", 1.4, 1.5, None, 0.3, reverse).outcome == "reached"
     assert math.dist((robot.state.pose.x, robot.state.pose.y), (1.4, 1.5)) < 0.015
+
+
+@pytest.mark.parametrize("lost", [0, 2])
+def test_braking_keeps_one_rate_and_makes_up_for_ticks_without_readings(lost, monkeypatch):
+    robot = enabled()
+    stream(robot, 2, vx=0.12)
+    wheel, speeds = robot.state.servos["base_left_wheel"], []
+    robot.watchers.append(lambda *_: speeds.append(wheel.goal_speed))
+    a_tick = abs(wheel.goal_speed) / 0.12 * BRAKING_MPS2 * robot.robot.period_s
+    robot.step()
+    robot.wait(robot.start(m.DriveVelocity(0.01, 0, 0), 0.25))
+    with monkeypatch.context() as patch:
+        patch.setitem(robot.wires, "right", SimpleNamespace(exchange=lambda _: b""))
+        robot.run(lost * robot.robot.period_s)
+    robot.run(0.5)
+    assert speeds[0] and not speeds[-1]
+    worst = max(abs(new - old) for old, new in itertools.pairwise(speeds))
+    assert worst == pytest.approx((1 + lost) * a_tick, abs=50)
