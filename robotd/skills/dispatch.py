@@ -19,7 +19,7 @@ from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
 from robotd.control.messages import Snapshot
 from robotd.errors import Refusal
-from robotd.skills.handles import Brakes, Hands, Senses
+from robotd.skills.handles import Brakes, Hands, Senses, Signs
 from robotd.skills.jobs import Jobs
 from robotd.skills.ledger import Call, Ledger
 from robotd.skills.limits import QUESTIONS, Allowances
@@ -29,6 +29,7 @@ from robotd.skills.registry import (
     ActuateSkill,
     Arguments,
     BrakeSkill,
+    InformSkill,
     Registry,
     SenseSkill,
     Skill,
@@ -82,6 +83,8 @@ class Dispatch:
             answer = await skill.handler(Brakes(caller, self._mover), args)
         elif isinstance(skill, SenseSkill):
             answer = await self._sense(call, skill, args)
+        elif isinstance(skill, InformSkill):
+            answer = await self._inform(call, skill, args)
         elif call.dry_run:
             report = await self._act(call, skill, args)
             answer = replace(report, dry_run=True, needs_approval=_needs_approval(call))
@@ -143,6 +146,16 @@ class Dispatch:
             return reading
         except Refusal as refusal:
             return no_reading(refusal.code, refusal.detail)
+
+    async def _inform(self, call: Call, skill: InformSkill, args: Arguments) -> Struct:
+        try:
+            self._authorise(call, skill)
+            if _needs_approval(call):
+                await self._ask(call)
+            self._ledger.called(call)
+            return await skill.handler(Signs(call.caller, self._fresh, self._sight), args)
+        except Refusal as refusal:
+            return self._refuse(call, refusal)
 
     async def _act(
         self, call: Call, skill: ActuateSkill, args: Arguments, task: Activity | None = None

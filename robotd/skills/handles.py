@@ -69,6 +69,10 @@ class Senses:
         return self._sight.room
 
 
+class Signs(Senses):
+    """Tells the people in the room something. It holds nothing that can move the robot."""
+
+
 class Brakes:
     """Ends the caller's own motions, and can start none."""
 

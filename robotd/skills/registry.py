@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from robotd.authority.grant import EVERY_SKILL, Grant
 from robotd.schema import suggest
-from robotd.skills.handles import Brakes, Hands, Senses
+from robotd.skills.handles import Brakes, Hands, Senses, Signs
 from robotd.skills.ports import Rejected
 from robotd.skills.replies import Report
 from robotd.skills.validation import quoted
@@ -75,7 +75,15 @@ class BrakeSkill(_Declared):
     handler: Callable[[Brakes, Any], Awaitable[Report]]
 
 
-Skill = SenseSkill | ActuateSkill | BrakeSkill
+@dataclass(frozen=True)
+class InformSkill(_Declared):
+    """Shows or says something. It works in any state, and spends no budget."""
+
+    effect = "inform"
+    handler: Callable[[Signs, Any], Awaitable[Struct]]
+
+
+Skill = SenseSkill | ActuateSkill | BrakeSkill | InformSkill
 
 
 def sense(handler: Callable[[Senses, A], Awaitable[Struct]]) -> SenseSkill:
@@ -89,6 +97,10 @@ def actuate(*aliases: str) -> Callable[[Callable[[Hands, M], Awaitable[Report]]]
 
 def brake(handler: Callable[[Brakes, A], Awaitable[Report]]) -> BrakeSkill:
     return BrakeSkill(*_describe(handler), (), handler)
+
+
+def inform(handler: Callable[[Signs, A], Awaitable[Struct]]) -> InformSkill:
+    return InformSkill(*_describe(handler), (), handler)
 
 
 def _describe(handler: Callable[..., object]) -> tuple[str, str, type[Arguments], type[Struct]]:
