@@ -13,12 +13,17 @@ sim: $(READY) gl
 	$(BIN)/robotd sim $(ARGS)
 
 # Most tests wait on a robot that moves in real time, so two files run at once.
-test: gl lint coverage
+test: gl browser lint coverage
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 # The simulator's cameras need it. Without root this only says so, and all else still runs.
 gl:
 	@PATH="$$PATH:/sbin" ldconfig -p | grep -q libOSMesa || image-build/need.sh libosmesa6 || true
+
+# The web pages' tests need it.
+.PHONY: browser
+browser:
+	@command -v chromium >/dev/null || image-build/need.sh chromium || true
 
 # The code that says no must have every branch run by its own quick tests.
 coverage: $(READY).dev

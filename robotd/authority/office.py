@@ -15,6 +15,7 @@ from robotd.authority.grant import Grant
 from robotd.authority.identity import OPERATOR_TOKEN_FILE, Caller, Identities, Unidentified
 from robotd.authority.leases import Leases
 from robotd.authority.listeners import Listeners
+from robotd.authority.pairing import Pairing
 from robotd.authority.proofs import Proofs, Signed
 from robotd.authority.records import TokenChange
 from robotd.authority.signing import Signer
@@ -56,6 +57,7 @@ class Authority:
         self.leases = Leases(self.tokens.rank, clocks.monotonic)
         self.approvals = Approvals(clocks.monotonic, approval_wait_s)
         self.proofs = Proofs(clocks.monotonic)
+        self.pairing = Pairing(clocks.monotonic)
         self.tokens.listeners.add(self._token_changed)
 
     def identify(self, token: str | None, not_local: str | None, signed: Signed | None = None) -> Caller:
@@ -120,7 +122,7 @@ class Authority:
 
     def tick(self) -> None:
         """Call every `TICK_S`."""
-        for part in (self.tokens, self.budgets, self.leases, self.approvals, self.proofs):
+        for part in (self.tokens, self.budgets, self.leases, self.approvals, self.proofs, self.pairing):
             part.tick()
 
     def close(self) -> None:

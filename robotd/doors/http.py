@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import re
 import socket
 import ssl
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ class HttpDoor:
         self._listener: asyncio.Server | None = None
         self._routes: dict[str, dict[str, Route]] = {}
         for route in ROUTES:
-            self._routes.setdefault(route.path.partition("{")[0], {})[route.method] = route
+            self._routes.setdefault(re.sub(r"{(?!path})\w+}", "{}", route.path), {})[route.method] = route
 
     async def open(self, listening: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         loop = asyncio.get_running_loop()
@@ -167,10 +168,11 @@ class HttpDoor:
         return caller
 
     def _find(self, request: web.BaseRequest) -> tuple[Route, str]:
-        path, parameter = request.path, ""
-        if path not in self._routes:
-            folder, _, parameter = path.rpartition("/")
-            path = f"{folder}/"
+        """A parameter is the path's last part, or if it is named `path`, all but the first."""
+        folder, _, last = request.path.rpartition("/")
+        first, _, rest = request.path[1:].partition("/")
+        readings = ((request.path, ""), (f"{folder}/{{}}", last), (f"/{first}/{{path}}", rest))
+        path, parameter = next((it for it in readings if it[0] in self._routes), ("", ""))
         methods = self._routes.get(path)
         if methods is None:
             raise Rejected(404, "route.unknown", f"not found: {quoted(request.path)}. See /openapi.json.")

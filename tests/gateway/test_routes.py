@@ -51,6 +51,7 @@ WHO = {
     "DELETE /leases/none": (401, 200, 200),
     "GET /approvals": (401, 403, 200),
     "POST /approvals/none": (401, 403, 400),
+    "GET /web/none": (404, 404, 404),
 }
 
 
