@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from robotd.authority.grant import EVERY_SKILL, Budget, Grant
+from robotd.authority.grant import EVERY_SKILL, Budget, Grant, KeepOut
 
 
 def explain(grant: Grant) -> list[str]:
@@ -15,19 +15,22 @@ def explain(grant: Grant) -> list[str]:
         lines.append("Every call waits for the operator's yes.")
     elif asking := sorted(filter(grant.allows, grant.approval)):
         lines.append(f"Each call of {_listed(asking)} waits for the operator's yes.")
-    limbs = _limbs(grant)
+    limbs = explain_limbs(grant)
     lines += limbs
     lines.append("No other limb may move." if limbs else "No limb may move.")
-    for zone in grant.keep_out:
-        fixed = "fixed in the room" if zone.frame == "floor" else "carried with the robot"
-        lines.append(f'Must keep out of "{zone.name}", {fixed}: {_bounds(zone.box_m)}.')
-    lines.append(_budget(grant.budget or Budget()))
+    lines += map(explain_keep_out, grant.keep_out)
+    lines.append(explain_budget(grant.budget or Budget()))
     if grant.not_enforced:
         lines.append(f"robotd does not enforce {_listed(grant.not_enforced)}.")
     return [*lines, "May always stop the robot, and end its own motions."]
 
 
-def _limbs(grant: Grant) -> list[str]:
+def explain_keep_out(zone: KeepOut) -> str:
+    fixed = "fixed in the room" if zone.frame == "floor" else "carried with the robot"
+    return f'Must keep out of "{zone.name}", {fixed}: {_bounds(zone.box_m)}.'
+
+
+def explain_limbs(grant: Grant) -> list[str]:
     lines = [
         f"The {name} arm may move at up to {arm.max_velocity_mps:g} m/s and push with about "
         f"{arm.max_force_n:g} N, with its gripper within {_bounds(arm.workspace_m)} of the arm's base."
@@ -49,7 +52,7 @@ def _limbs(grant: Grant) -> list[str]:
     return lines
 
 
-def _budget(budget: Budget) -> str:
+def explain_budget(budget: Budget) -> str:
     limits = [
         f"{amount:.15g} {one if amount == 1 else many}"
         if isinstance(amount, float)

@@ -2,17 +2,22 @@
 
 import re
 import types
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from robotd import __version__
+from robotd.authority.explain import explain
+from robotd.authority.identity import Caller
 from robotd.doors.exchange import Route
-from robotd.skills.registry import Effect, SenseSkill, Skill
+from robotd.skills.registry import BrakeSkill, Effect, SenseSkill, Skill
 from robotd.skills.replies import NoReading, Problem
 from robotd.skills.sensing import Observation
+from robotd.skills.wording import limits
 
 SKILL_PATH = "/skill/{name}"
 
@@ -27,17 +32,32 @@ _WHO = {
 
 
 class SkillSummary(Struct, frozen=True):
-    """`arguments` is a JSON Schema that stands alone."""
+    """`arguments` is a JSON Schema that stands alone. `limits` and `needs_approval` are this caller's."""
 
     name: str
     effect: Effect
     summary: str
     aliases: tuple[str, ...]
     arguments: Schema
+    limits: tuple[str, ...] = ()
+    needs_approval: bool = False
 
 
 class SkillList(Struct, frozen=True):
+    """`allows` is the caller's whole grant in words."""
+
     skills: list[SkillSummary]
+    allows: list[str]
+
+
+def skill_list(skills: Iterable[Skill], caller: Caller) -> SkillList:
+    grant = caller.grant
+
+    def entry(skill: Skill) -> SkillSummary:
+        asks = not (caller.operator or isinstance(skill, BrakeSkill)) and grant.needs_approval(skill.name)
+        return replace(summarise(skill), limits=tuple(limits(grant, skill)), needs_approval=asks)
+
+    return SkillList([*map(entry, skills)], explain(grant))
 
 
 @lru_cache(maxsize=256)

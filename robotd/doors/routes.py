@@ -95,7 +95,7 @@ async def _cancel_job(exchange: Exchange) -> web.Response:
 
 async def _skills(exchange: Exchange) -> web.Response:
     skills = exchange.services.dispatch.registry.granted(exchange.caller.grant)
-    return json_response(openapi.SkillList([openapi.summarise(skill) for skill in skills]))
+    return json_response(openapi.skill_list(skills, exchange.caller))
 
 
 async def _openapi(exchange: Exchange) -> web.Response:
