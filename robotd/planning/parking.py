@@ -103,8 +103,10 @@ def spots(
     for side in surface.sides:
         depth_m, span_m = (x1 - x0, y1 - y0) if "x" in side else (y1 - y0, x1 - x0)
         middle = ((x0 + x1) / 2, (y0 + y1) / 2, _HEADINGS[side])
-        steps = min(8, max(0, int((span_m / 2 - inset_m) / _SPOT_EVERY_M)))
+        half_m = max(0.0, span_m / 2 - inset_m)
+        steps = min(8, round(half_m / _SPOT_EVERY_M))
         for step in range(-steps, steps + 1):
-            x, y, _ = ahead(middle, min(0.0, inset_m - depth_m / 2), step * _SPOT_EVERY_M)
+            along_m = max(-half_m, min(half_m, step * _SPOT_EVERY_M))
+            x, y, _ = ahead(middle, min(0.0, inset_m - depth_m / 2), along_m)
             found.append((math.dist((x, y), (pose.x, pose.y)) + 2 * _SPOT_EVERY_M * abs(step), x, y))
     return [(x, y) for _, x, y in sorted(found)[:_MOST_SPOTS]]

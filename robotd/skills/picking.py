@@ -26,15 +26,15 @@ from robotd.skills.locating import Label, Located, Name, free_arms, plan_grasps
 from robotd.skills.registry import Side, Waitable, actuate
 from robotd.skills.replies import Report
 from robotd.skills.surroundings import Held
-from robotd.skills.task import ATTEMPTS, Task
+from robotd.skills.task import ATTEMPTS, FAINT, Task
 
 STEPS = ("locate_object", "move_arm", "set_gripper", "grasp_arm")
 # Parking on a worse guess than this could use up the room between the cart and the furniture.
 _GOOD_ENOUGH_M = 0.05
 _WELL_IN_SIGHT_M, _IN_SIGHT_M, _IN_SIGHT_RAD = 1.05, 1.4, math.radians(60)  # of a patch's middle
-# A hint this faint is worth a close look, which must then satisfy the service's own threshold.
-_LEAD_CONFIDENCE, _MOST_FALSE_LEADS = 0.01, 5
-_SAME_PLACE_M, _WIDER_M = 0.04, 0.22
+# A faint hint is worth a close look, which must then satisfy the service's own threshold.
+_MOST_FALSE_LEADS = 5
+_SAME_PLACE_M = 0.04
 _SAME_WIDTH_M = 0.02
 
 
@@ -123,7 +123,7 @@ class _Picking:
                     await task.face(viewpoint.patch)
                     self._searched[viewpoint.surface], placed = None, True
                 seen = await task.locate(
-                    self._name, viewpoint.surface, near, within_m=within_m, min_confidence=_LEAD_CONFIDENCE
+                    self._name, viewpoint.surface, near, within_m=within_m, min_confidence=FAINT
                 )
                 if seen and seen.surface:
                     placed = False
@@ -160,9 +160,7 @@ class _Picking:
         while self._attempts < ATTEMPTS:
             parked = await self._approach(seen, surface)
             await task.face(seen.thing.centre)
-            close = await task.locate(self._name, surface, seen.thing.centre)
-            # A model's answer varies with the crop, and the object may lie across this one's edge.
-            close = close or await task.locate(self._name, surface, seen.thing.centre, within_m=_WIDER_M)
+            close = await task.look_closely(self._name, surface, seen.thing.centre)
             if close is None or close.held_by:
                 self._beyond = self._beyond if parked else seen
                 lost = f"What looked like a {self._name} on the {surface} is not to be seen from close by."

@@ -23,7 +23,7 @@ from robotd.skills.ports import Rejected
 from robotd.skills.registry import Side, Waitable, actuate
 from robotd.skills.replies import Report
 from robotd.skills.surroundings import Held
-from robotd.skills.task import ATTEMPTS, Task
+from robotd.skills.task import ATTEMPTS, FAINT, Task
 
 STEPS = ("locate_object", "move_arm", "set_gripper")
 _ELBOW_ROOM_M = 0.14  # between centres, for the open jaw
@@ -204,7 +204,8 @@ class _Placing:
         await task.do("set_gripper", arm=hold.arm, position=grasp.opening)
         task.room.set_down.append(spot)
         await task.reach(hold, grasp.beside, grasp.before, grasp.carry, grasp.aside)
-        seen = await task.locate(name, surface, spot.centre)
+        # Here a faint box will do, since its place and height must be right too.
+        seen = await task.look_closely(name, surface, spot.centre, min_confidence=FAINT)
         if seen is None or not seen.surface:
             raise Refusal(
                 "task.unverified", f"The gripper let go, but the {name} is not to be seen on the {surface}."

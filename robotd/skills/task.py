@@ -22,11 +22,13 @@ from robotd.skills.replies import Clamped, NoReading, Report
 from robotd.vision.lens import aim
 
 ATTEMPTS = 3
+FAINT = 0.01  # a detector's score that is no more than a hint
 # What ends a caller's authority, as against what merely gets in a task's way.
 _KILLING = ("state.", "token.", "budget.", "lease.", "control.", "daemon.", "grant.reloaded")
 # Margins grow on the way, so a route that was clear may need planning again.
 _REROUTING = ("grant.keep_out", "grant.floor_area", "base.missed")
 _AIMED_DEG = 6.0
+_WIDER_M = 0.22
 
 
 class StepFailed(Refusal):
@@ -107,6 +109,11 @@ class Task:
         if isinstance(seen, NoReading):
             raise Refusal(seen.code, seen.detail)
         return seen if isinstance(seen, Located) else None
+
+    async def look_closely(self, name: str, surface: str, near: Vec3, **more: float) -> Located | None:
+        """Twice if need be: a model's answer varies with the crop, and the object may lie across its edge."""
+        seen = await self.locate(name, surface, near, **more)
+        return seen or await self.locate(name, surface, near, within_m=_WIDER_M, **more)
 
     async def get_bearings(self) -> None:
         """A correction moves the floor frame, so nothing that was located before it may be used after."""
