@@ -28,7 +28,7 @@ _KILLING = ("state.", "token.", "budget.", "lease.", "control.", "daemon.", "gra
 # Margins grow on the way, so a route that was clear may need planning again.
 _REROUTING = ("grant.keep_out", "grant.floor_area", "base.missed")
 _AIMED_DEG = 6.0
-_WIDER_M = 0.22
+_CLOSE_LOOKS_M = (0.15, 0.22, 0.45)
 
 
 class StepFailed(Refusal):
@@ -111,9 +111,11 @@ class Task:
         return seen if isinstance(seen, Located) else None
 
     async def look_closely(self, name: str, surface: str, near: Vec3, **more: float) -> Located | None:
-        """Twice if need be: a model's answer varies with the crop, and the object may lie across its edge."""
-        seen = await self.locate(name, surface, near, **more)
-        return seen or await self.locate(name, surface, near, within_m=_WIDER_M, **more)
+        """Wider and wider: a model's answer varies with the crop, and the object may lie across its edge."""
+        for within_m in _CLOSE_LOOKS_M:
+            if seen := await self.locate(name, surface, near, within_m=within_m, **more):
+                return seen
+        return None
 
     async def get_bearings(self) -> None:
         """A correction moves the floor frame, so nothing that was located before it may be used after."""

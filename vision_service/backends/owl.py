@@ -29,6 +29,10 @@ _SENTENCE = "a photo of the {}."
 _ARTICLE = re.compile(r"^(?:an?|the|my|your|some) ")
 _MAX_ZOOM = 2.0
 _GREY = 128
+# A rival must be clearly better to count. On rendered close-ups "cup" scored 0.2 to 2.2 times its best rival
+# on a cup, and under 0.45 on a bottle, box or ball.
+_TIE = 0.6
+_NO_RIVALS = ("toy",)  # true of anything small and bright
 
 
 class Owl:
@@ -51,7 +55,7 @@ class Owl:
         self._grid = torch.arange(self._side**2, device=device).view(self._side, self._side)
         self._mean, self._spread = torch.tensor([OPENAI_CLIP_MEAN, OPENAI_CLIP_STD], device=device) * 255
         self._cache: OrderedDict[str, torch.Tensor] = OrderedDict()
-        self._rivals = [_plain(name) for name in rivals]
+        self._rivals = [_plain(name) for name in rivals if name not in _NO_RIVALS]
         with torch.inference_mode():
             self._rival_embeddings = self.embeddings(self._rivals)
 
@@ -121,7 +125,7 @@ class Owl:
             raise ArithmeticError("the model's output is not finite.")
         other = [[f" {rival} " not in f" {noun} " for rival in self._rivals] for noun in nouns]
         best_rival = (rivals[:, None] * rivals.new_tensor(other)).amax(2)
-        confidence = whole.maximum(bare) * (bare / best_rival.clamp(min=1e-9)).clamp(max=1) ** 2
+        confidence = whole.maximum(bare) * (bare / (_TIE * best_rival).clamp(min=1e-9)).clamp(max=1) ** 2
         best, patches = confidence.T.topk(min(MAX_PER_NAME, len(boxes)))
         ranked = torch.cat([best[..., None], boxes[patches]], 2).tolist()
         return [
