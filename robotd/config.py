@@ -61,6 +61,11 @@ class Config(Struct, frozen=True):
     places: dict[str, room.Place] = {}
     surfaces: dict[str, room.Surface] = {}
     markers: tuple[Marker, ...] = ()
+    recipes: str | None = None
+
+    @property
+    def recipes_folder(self) -> Path:
+        return Path(self.recipes or Path(self.state_dir) / "recipes")
 
 
 class _Wiring(Struct):
@@ -76,6 +81,7 @@ class _File(_Wiring):
     listen: str = "127.0.0.1:8900"
     allowed_hosts: tuple[str, ...] = ()
     local_grant: str | None = None
+    recipes: str | None = None
     start_pose: tuple[_Place, _Place, _Place] | None = None
     rate_hz: Annotated[int, Meta(ge=50, le=100)] = 100
     watchdog_ms: Annotated[int, Meta(ge=50, le=500)] = 150
@@ -165,6 +171,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         places=file.places,
         surfaces=file.surfaces,
         markers=file.markers,
+        recipes=None if file.recipes is None else str(locate("recipes", file.recipes)),
     )
 
 

@@ -83,7 +83,7 @@ def _items(value: object, type: Any, key: str) -> Iterator[tuple[object, object,
         if isinstance(value, dict) and origin is dict:
             yield from ((name, item, args[1]) for name, item in value.items())
         elif isinstance(value, dict) and hasattr(option, "__struct_fields__"):
-            fields = _fields(option)
+            fields = fields_of(option)
             for name in value:
                 if name not in fields:
                     raise Mismatch(f"unknown key `{child(key, name)}`. {suggest(str(name), fields)}")
@@ -97,8 +97,8 @@ def _items(value: object, type: Any, key: str) -> Iterator[tuple[object, object,
             yield from ((index, item, args[0]) for index, item in enumerate(value))
 
 
-@functools.cache
-def _fields(struct: Any) -> dict[str, msgspec.structs.FieldInfo]:
+@functools.lru_cache(maxsize=1024)  # bounded, since each draft of a recipe may bring a new type
+def fields_of(struct: Any) -> dict[str, msgspec.structs.FieldInfo]:
     return {field.encode_name: field for field in msgspec.structs.fields(struct)}
 
 

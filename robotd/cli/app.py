@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from robotd import __version__
-from robotd.cli import calibrate, credentials, lending, local, remote, setup, trail
+from robotd.cli import calibrate, credentials, lending, local, recipes, remote, setup, trail
 from robotd.cli.grammar import AsJson, Config, ask, remotely
 from robotd.cli.output import BAD_SETUP, UsageError, complain, report_failure
 from robotd.cli.replay import replay
@@ -30,6 +30,7 @@ app.add_typer(lending.token, name="token", rich_help_panel=_LEND)
 app.add_typer(lending.approval, name="approval", rich_help_panel=_LEND)
 app.add_typer(credentials.grant, name="grant", rich_help_panel=_LEND)
 app.add_typer(credentials.tls, name="tls", rich_help_panel=_LEND)
+app.add_typer(recipes.app, name="recipe", rich_help_panel=_LEND)
 app.add_typer(trail.app, name="trail", rich_help_panel=_LEND)
 
 

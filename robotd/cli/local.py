@@ -38,9 +38,11 @@ def _load(path: Path) -> "Config":
 
 def check(path: Path, as_json: bool) -> int:
     from robotd.skills.catalogue import REGISTRY
+    from robotd.skills.cookbook import survey
 
     config = _load(path)
-    warnings = [*config.warnings, *REGISTRY.warnings(config.grant, config.local_grant)]
+    skills, problems = survey(config.recipes_folder, REGISTRY)
+    warnings = [*config.warnings, *skills.warnings(config.grant, config.local_grant), *problems]
     robot = config.description
     if as_json:
         say_json({"ok": True, "robot": robot.name, "servos": len(robot.motors), "warnings": warnings})

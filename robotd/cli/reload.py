@@ -12,6 +12,7 @@ from robotd.errors import SetupError
 def reload(path: Path, as_json: bool) -> int:
     from robotd.config import load_config
     from robotd.skills.catalogue import REGISTRY
+    from robotd.skills.cookbook import survey
 
     try:
         config = load_config(path)
@@ -21,7 +22,8 @@ def reload(path: Path, as_json: bool) -> int:
     if "error" in report:
         report_failure("reload.failed", report["error"], as_json)
         return FAILED
-    warnings = [*config.warnings, *REGISTRY.warnings(config.grant, config.local_grant)]
+    skills, problems = survey(config.recipes_folder, REGISTRY)
+    warnings = [*config.warnings, *skills.warnings(config.grant, config.local_grant), *problems]
     if as_json:
         say_json(report | {"warnings": warnings})
         return 0

@@ -151,6 +151,25 @@ class Client:
     def refuse(self, id: str) -> Json:
         return _having(self.request("POST", f"/approvals/{_segment(id)}", {"approve": False}), "skill")
 
+    def recipes(self) -> list[Json]:
+        return self._list("GET", "/recipes", "recipes")
+
+    def recipe(self, name: str) -> Json:
+        return _having(self.request("GET", f"/recipes/{_segment(name)}"), "digest")
+
+    def try_recipe(self, text: str, arguments: Json | None = None) -> Json:
+        """A dry run of a recipe that need not be installed."""
+        body = {"text": text, "arguments": arguments or {}}
+        return self._transport.request("POST", "/recipes/dry_run", body, self._skill_timeout_s)
+
+    def install_recipe(self, text: str, *, replaces: str | None = None) -> Json:
+        """Waits for the operator's yes. `replaces` is the digest of the installed one of that name."""
+        body = {"text": text, "replaces": replaces}
+        return _having(self._transport.request("POST", "/recipes", body, self._skill_timeout_s), "digest")
+
+    def remove_recipe(self, name: str) -> Json:
+        return _having(self.request("DELETE", f"/recipes/{_segment(name)}"), "digest")
+
     def read_joints(self, arm: str = "left") -> Joints:
         return Joints.from_json(self._read("read_joints", arm=arm))
 

@@ -12,6 +12,7 @@ from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
 from robotd.authority.tokens import token_id
 from robotd.devices.cameras import Cameras
+from robotd.skills.cookbook import Cookbook
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.limits import DELEGATIONS, LEASINGS, Allowances
 from robotd.skills.ports import Switches
@@ -31,6 +32,7 @@ class Services:
     allowed_hosts: tuple[str, ...]
     guardian_pid: int
     cameras: Cameras
+    cookbook: Cookbook
     statuses: Counter[int] = field(default_factory=Counter)
     streams: dict[web.WebSocketResponse, str] = field(default_factory=dict)  # to each reader's family
     viewers: Counter[str] = field(default_factory=Counter)  # of cameras, by family

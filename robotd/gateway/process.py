@@ -33,6 +33,7 @@ from robotd.gateway.saver import Saver
 from robotd.gateway.surveyor import Surveyor
 from robotd.planning import Planner
 from robotd.skills.catalogue import REGISTRY
+from robotd.skills.cookbook import Cookbook
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.ledger import Ledger
 from robotd.skills.mover import Mover
@@ -78,8 +79,6 @@ def run(wiring: GatewayWiring) -> NoReturn:
 async def _serve(wiring: GatewayWiring, config: Config) -> None:
     lifeline = _Lifeline(wiring, lambda new: _reload(clerk, mover, new))
     leaving, state_dir = lifeline.leaving, Path(config.state_dir)
-    for warning in REGISTRY.warnings(config.grant, config.local_grant):
-        _log.warning("Warning: %s", warning)
     tls = _tls(config)
     clerk = Clerk(config)
     authority, ledger = clerk.authority, Ledger(clerk.authority, clerk.recorder)
@@ -97,8 +96,20 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     surveyor = Surveyor(config.markers, cameras, link, mover.idle, clerk.trail.append)
     sight = Sight(cameras, _vision(config), room, surveyor.sighting, surveyor.survey)
     dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, sight)
+    cookbook = Cookbook(config.recipes_folder, dispatch, authority, clerk.trail)
+    for warning in dispatch.registry.warnings(config.grant, config.local_grant):
+        _log.warning("Warning: %s", warning)
     door = HttpDoor(
-        Services(authority, clerk.trail, dispatch, panel, config.allowed_hosts, wiring.guardian_pid, cameras)
+        Services(
+            authority,
+            clerk.trail,
+            dispatch,
+            panel,
+            config.allowed_hosts,
+            wiring.guardian_pid,
+            cameras,
+            cookbook,
+        )
     )
     # A full collection would otherwise walk every imported module while a stop waits.
     gc.freeze()

@@ -24,12 +24,13 @@ from robotd.skills.jobs import Jobs
 from robotd.skills.ledger import Call, Ledger
 from robotd.skills.limits import QUESTIONS, Allowances
 from robotd.skills.mover import Activity, Mover
-from robotd.skills.ports import HUNG_UP, Ended, Rejected
+from robotd.skills.ports import HUNG_UP, Ended, Misfit, Rejected
 from robotd.skills.registry import (
     ActuateSkill,
     Arguments,
     BrakeSkill,
     InformSkill,
+    RecipeSkill,
     Registry,
     SenseSkill,
     Skill,
@@ -72,11 +73,20 @@ class Dispatch:
         """
         return as_reply(await self._answer(caller, name, arguments, None))
 
+    async def rehearse(self, caller: Caller, draft: RecipeSkill, arguments: Mapping[str, object]) -> Reply:
+        """A dry run of a recipe that is not in the registry."""
+        return as_reply(await self._perform(caller, draft, {**arguments, "dry_run": True}, None))
+
     async def _answer(self, caller: Caller, name: str, arguments: object, task: Activity | None) -> Struct:
-        skill = self.registry.find(name)
+        return await self._perform(caller, self.registry.find(name), arguments, task)
+
+    async def _perform(
+        self, caller: Caller, skill: Skill, arguments: object, task: Activity | None
+    ) -> Struct:
         args = validate(arguments, skill.arguments, skill.name)
         given = {key: value for key, value in msgspec.to_builtins(args).items() if value is not None}
         call = Call(caller, skill.name, given, given.pop("dry_run", False))
+        call.recipe = skill.digest if isinstance(skill, RecipeSkill) else ""
         answer: Struct
         if isinstance(skill, BrakeSkill):
             self._ledger.braked(call)
@@ -87,7 +97,9 @@ class Dispatch:
             answer = await self._inform(call, skill, args)
         elif call.dry_run:
             report = await self._act(call, skill, args)
-            answer = replace(report, dry_run=True, needs_approval=_needs_approval(call))
+            answer = replace(
+                report, dry_run=True, needs_approval=report.needs_approval or _needs_approval(call)
+            )
         else:
             answer = await self._act(call, skill, args, task)
         self._count(skill, answer)
@@ -120,9 +132,11 @@ class Dispatch:
         self._authority.confirm(call.caller)
         grant = call.caller.grant
         if not permits(grant, skill):
+            steps = skill.uses if isinstance(skill, RecipeSkill) else (skill,)
+            missing = ", ".join(step.name for step in steps if not permits(grant, step))
             raise Refusal(
                 "grant.skill",
-                f'Grant "{grant.name}" does not allow {skill.name}. Nothing was done. '
+                f'Grant "{grant.name}" does not allow {missing}. Nothing was done. '
                 "Ask the operator for a grant that names it.",
             )
 
@@ -204,7 +218,8 @@ class Dispatch:
     def _refuse(self, call: Call, refusal: Refusal) -> Report:
         self._ledger.refused(call, refusal)
         killed = isinstance(refusal, Ended | Exhausted)
-        return Report("killed" if killed else "denied", refusal.detail, refusal.code)
+        step = refusal.step if isinstance(refusal, Misfit) else None
+        return Report("killed" if killed else "denied", refusal.detail, refusal.code, step=step)
 
     async def _start_job(self, activity: Activity, skill: ActuateSkill, args: Arguments) -> Report:
         """Answers once the motion is on its way, so a refusal is the reply and never a job."""

@@ -107,8 +107,12 @@ class Hands(Senses):
         """
         return await self._mover.move(self._activity, planning, inline)
 
-    def begin(self, limbs: Iterable[str]) -> bool:
-        """Begin a task that keeps these limbs between its steps. True for a dry run. Raises Refusal."""
+    def begin(self, limbs: Iterable[str], *, keeping: bool = False) -> bool:
+        """Begin a task that keeps these limbs between its steps. True for a dry run. Raises Refusal.
+
+        One that is `keeping` also keeps each limb that a step has moved.
+        """
+        self._activity.keeping = keeping
         return self._mover.begin_task(self._activity, limbs)
 
     def occupy(self, limbs: Iterable[str]) -> None:

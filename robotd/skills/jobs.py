@@ -11,7 +11,7 @@ from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
 from robotd.control.messages import Grip, Outcome
 from robotd.skills.ports import CANCELLED, Rejected
-from robotd.skills.replies import Clamped, Point, Report
+from robotd.skills.replies import Clamped, FailedStep, Point, Report
 
 # A limb runs one motion, so few jobs are ever unfinished; the rest of this is history to poll.
 MAX_JOBS_PER_CALLER = 64
@@ -33,6 +33,7 @@ class JobReport(Struct, frozen=True, omit_defaults=True):
     grip: Grip | None = None
     arm: str | None = None
     world: Point | None = None
+    step: FailedStep | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Job:
     def report(self) -> JobReport:
         done = self.task.done()
         now = self.task.result() if done else self.accepted
-        extras = now.code, now.clamped, now.grip, now.arm, now.world
+        extras = now.code, now.clamped, now.grip, now.arm, now.world, now.step
         return JobReport(now.outcome, now.detail, self.id, self.skill, done, *extras)
 
 

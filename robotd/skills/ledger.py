@@ -33,6 +33,7 @@ class Call:
     approval: str | None = None
     steps: int = 0
     paid: bool = False
+    recipe: str = ""  # its digest, if the skill is one
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Ledger:
             await self._trail.durable()
 
     def called(self, call: Call) -> None:
-        self._recorder.called(call.caller, call.skill, call.args, call.approval, call.dry_run)
+        self._recorder.called(call.caller, call.skill, call.args, call.approval, call.dry_run, call.recipe)
 
     def refused(self, call: Call, refusal: Refusal) -> None:
         args = call.args | {"dry_run": True} if call.dry_run else call.args

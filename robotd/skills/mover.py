@@ -54,6 +54,7 @@ class Activity:
     limbs: set[str] = field(default_factory=set)
     task: "Activity | None" = None
     occupied: ExitStack | None = None  # a task's leases, once it has begun
+    keeping: bool = False  # a task that occupies each limb that its steps move
 
     @property
     def owner(self) -> str:
@@ -161,8 +162,15 @@ class Mover:
             task.occupied.callback(self._authority.leases.hold(task.call.caller, limb))
             task.limbs.add(limb)
 
+    def _keep(self, task: Activity | None, limb: str) -> None:
+        while task:
+            if task.keeping and limb not in task.limbs:
+                self.occupy(task, [limb])
+            task = task.task
+
     def is_moving(self, task: Activity) -> bool:
-        return any(step.task is task and step.motions for step in self._activities)
+        """Whether a step is under way that ends by itself with the task: a motion, or a task within it."""
+        return any(it.task is task and (it.motions or it.occupied is not None) for it in self._activities)
 
     def confirm(self, task: Activity) -> None:
         """Raises Refusal unless it may go on."""
@@ -257,6 +265,7 @@ class Mover:
             self._newest[activity.owner, limb] = activity.order
             leased.callback(leases.hold(call.caller, limb, stream_s(plan)))
             activity.limbs.add(limb)
+            self._keep(activity.task, limb)
             last = self._last.get(limb)
             if last is None or last.id in at_rest or not isinstance(plan.motion, ArmPath | HeadMove):
                 return plan

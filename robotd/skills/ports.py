@@ -9,6 +9,7 @@ from msgspec import Struct
 from firmware_limits.latch import Cause, State
 from robotd.control.messages import Disable, Enable, Pose, Reset, Result, SetPose, Snapshot, Start
 from robotd.errors import Refusal
+from robotd.skills.replies import FailedStep
 
 Request = Start | Enable | Disable | Reset | SetPose
 
@@ -22,6 +23,14 @@ CANCELLED = "motion.cancelled"
 
 class Ended(Refusal):
     """The call was cut short while none of its motions ran. The outcome is `killed`."""
+
+
+class Misfit(Refusal):
+    """A recipe is refused for one of its steps."""
+
+    def __init__(self, code: str, step: FailedStep, fact: str) -> None:
+        super().__init__(code, f"Recipe {step.recipe}, at `{step.at}` ({step.skill}): {fact}")
+        self.step = step
 
 
 class Rejected(Exception):

@@ -68,6 +68,14 @@ class ActuateSkill(_Declared):
 
 
 @dataclass(frozen=True)
+class RecipeSkill(ActuateSkill):
+    """The owner's. A grant allows it by allowing all that it `uses`, through any depth of recipes."""
+
+    uses: tuple["Skill", ...]
+    digest: str
+
+
+@dataclass(frozen=True)
 class BrakeSkill(_Declared):
     """Only ever ends motion, so it needs no grant, works in any state and is never limited."""
 
@@ -156,4 +164,6 @@ class Registry:
 
 
 def permits(grant: Grant, skill: Skill) -> bool:
+    if isinstance(skill, RecipeSkill):
+        return all(permits(grant, step) for step in skill.uses)
     return isinstance(skill, BrakeSkill) or any(map(grant.allows, (skill.name, *skill.aliases)))

@@ -30,6 +30,15 @@ def point(at: Iterable[float]) -> Point:
     return Point(*(round(axis, 4) + 0.0 for axis in at))
 
 
+class FailedStep(Struct, frozen=True, omit_defaults=True):
+    """Where a recipe failed. `at` is the place in its file, such as `steps[0]`."""
+
+    recipe: str
+    at: str
+    skill: str
+    argument: str | None = None
+
+
 class Report(Struct, frozen=True, omit_defaults=True):
     """How an action ended, or that it has begun. `arm` and `world` are a task's, the last 3 a dry run's."""
 
@@ -41,6 +50,7 @@ class Report(Struct, frozen=True, omit_defaults=True):
     job: str | None = None
     arm: str | None = None
     world: Point | None = None
+    step: FailedStep | None = None
     dry_run: bool = False
     expected_s: float | None = None
     needs_approval: bool = False

@@ -23,7 +23,7 @@ from robotd.vision.lens import aim
 
 ATTEMPTS = 3
 # What ends a caller's authority, as against what merely gets in a task's way.
-_KILLING = ("state.", "token.", "budget.", "lease.", "control.", "daemon.", "grant.reloaded")
+KILLING = ("state.", "token.", "budget.", "lease.", "control.", "daemon.", "grant.reloaded")
 # Margins grow on the way, so a route that was clear may need planning again.
 _REROUTING = ("grant.keep_out", "grant.floor_area", "base.missed")
 _AIMED_DEG = 6.0
@@ -176,4 +176,4 @@ class Task:
 def _outcome(refusal: Refusal) -> Outcome:
     if isinstance(refusal, StepFailed) and refusal.outcome != "denied":
         return refusal.outcome
-    return "killed" if isinstance(refusal, Ended) or refusal.code.startswith(_KILLING) else "stalled"
+    return "killed" if isinstance(refusal, Ended) or refusal.code.startswith(KILLING) else "stalled"

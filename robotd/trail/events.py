@@ -171,6 +171,7 @@ class Called(Base, frozen=True, tag="call"):
     args: Arguments = {}
     approval: str | None = None
     dry_run: bool = False
+    recipe: str = ""  # its digest, if the skill is one of the owner's
 
 
 class Refused(Base, frozen=True, tag="refusal"):

@@ -99,9 +99,10 @@ class Recorder:
         args: ev.Arguments,
         approval: str | None = None,
         dry_run: bool = False,
+        recipe: str = "",
     ) -> None:
         """A granted skill that starts no motion."""
-        self.trail.append(ev.Called(_actor(caller), "", skill, args, approval, dry_run), caller.grant)
+        self.trail.append(ev.Called(_actor(caller), "", skill, args, approval, dry_run, recipe), caller.grant)
 
     def begin(
         self,

@@ -237,7 +237,10 @@ class Referee:
     def _call(self, seq: int, t: float, call: ev.Called) -> None:
         if call.skill != "stop_motion":
             grant = self._grant(call)
-            faults = [*self._skill(grant, call.skill), *self._ended(call.actor, t)]
+            faults = list(self._ended(call.actor, t))
+            # A recipe needs no grant of its own: each of its steps is judged under the step's name.
+            if not call.recipe or _ALIASES.get(call.skill, call.skill) in _MOVES:
+                faults[:0] = self._skill(grant, call.skill)
             if not (call.dry_run or call.actor.operator):
                 faults += self._approval(grant, call, again=False)
             self._report(seq, call, faults)
