@@ -13,7 +13,7 @@ sim: $(READY) gl
 	$(BIN)/robotd sim $(ARGS)
 
 # Most tests wait on a robot that moves in real time, so two files run at once.
-test: gl browser lint coverage
+test: gl browser lint coverage speech
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile --again-alone $(ARGS)
 
 # The simulator's cameras need it. Without root this only says so, and all else still runs.
@@ -24,6 +24,16 @@ gl:
 .PHONY: browser
 browser:
 	@command -v chromium >/dev/null || image-build/need.sh chromium || true
+
+# A loopback sound card, and 190 MB of models that are kept in ~/.cache/robotd. Tests say what they lack.
+.PHONY: speech bench-voice
+speech: $(READY).dev
+	@image-build/need.sh libasound2-plugins libportaudio2 pulseaudio pulseaudio-utils || true
+	@command -v npm >/dev/null || image-build/need.sh npm || true
+	-$(BIN)/python -m sim.harness.speech_models
+
+bench-voice: speech
+	$(BIN)/python -m campaigns.voice_bench $(ARGS)
 
 # The code that says no must have every branch run by its own quick tests.
 coverage: $(READY).dev

@@ -18,6 +18,7 @@ from robotd.errors import SetupError
 from robotd.schema import printable, suggest
 from robotd.vision.marker_settings import MARKER_IDS, Marker, check_markers
 from robotd.vision.settings import VisionSettings, checked
+from robotd.voice import settings as voices
 
 TRAIL_CAP_MIB = 256
 
@@ -57,6 +58,7 @@ class Config(Struct, frozen=True):
     trail_cap_mib: int = TRAIL_CAP_MIB
     tls: tuple[str, str] | None = None  # the certificate, then the key
     vision: VisionSettings | None = None
+    voice: voices.VoiceSettings = voices.VoiceSettings()
     cameras: dict[str, CameraSettings] = {}
     places: dict[str, room.Place] = {}
     surfaces: dict[str, room.Surface] = {}
@@ -92,6 +94,7 @@ class _File(_Wiring):
     floors: dict[str, float] = {}
     gpio: Gpio | None = None
     vision: VisionSettings | None = None
+    voice: voices.VoiceSettings = voices.VoiceSettings()
     cameras: dict[str, CameraTable] = {}
     places: dict[str, room.Place] = {}
     surfaces: dict[str, room.Surface] = {}
@@ -167,6 +170,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
         vision=file.vision and checked(file.vision, path.parent, label),
+        voice=voices.checked(file.voice, path.parent, state_dir, label),
         cameras=cameras,
         places=file.places,
         surfaces=file.surfaces,

@@ -14,6 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from vision_service import metrics
 from vision_service.errors import Problem
 from vision_service.routes import Reply, Routes
+from vision_service.speech import Speech
 
 log = logging.getLogger("robotd-vision")
 
@@ -29,7 +30,8 @@ _MAX_LINE_BYTES = 1 << 17  # the most names, at their longest, in any script
 class Service:
     """It answers at once, and takes pictures when `load` has returned."""
 
-    def __init__(self, routes: Routes, tokens: Sequence[str] = ()) -> None:
+    def __init__(self, routes: Routes, tokens: Sequence[str] = (), speech: Speech | None = None) -> None:
+        self._speech = speech
         self._routes, self._tokens = routes, [token.encode() for token in tokens]
         self._backends = list(dict.fromkeys(filter(None, (routes.detector, routes.chat))))
         self._ready, self._admitted = False, 0
@@ -44,6 +46,7 @@ class Service:
                 web.post("/vision/detect", self._queued(routes.detect)),
                 web.post("/vision/describe", self._queued(routes.describe)),
                 web.post("/vision/judge", self._queued(routes.judge)),
+                web.post("/v1/audio/speech", self._queued(self._speak)),
             ]
         )
         self.runner = web.AppRunner(
@@ -59,6 +62,8 @@ class Service:
     async def load(self) -> None:
         for backend in self._backends:
             await backend.start()
+        if self._speech:
+            await self._speech.start()
         self._working = asyncio.create_task(self._routes.detector.serve())
         self._ready = True
 
@@ -105,7 +110,7 @@ class Service:
             detail = f"The queue is full at {self._admitted} requests. Try again shortly, or another machine."
             raise Problem("service.busy", detail, 1)
 
-    def _queued(self, answer: Callable[[web.Request], Awaitable[Reply]]) -> Handler:
+    def _queued(self, answer: Callable[[web.Request], Awaitable[Reply | web.Response]]) -> Handler:
         timeout_s = self._routes.limits.timeout_s
 
         async def handler(request: web.Request) -> web.Response:
@@ -114,7 +119,8 @@ class Service:
             try:
                 with metrics.ADMITTED.track_inprogress():
                     async with asyncio.timeout(timeout_s):
-                        return _json(await answer(request))
+                        reply = await answer(request)
+                        return reply if isinstance(reply, web.Response) else _json(reply)
             except TimeoutError:
                 detail = f"There was no answer within {timeout_s:g} s. Check the model and the load."
                 raise Problem("service.timeout", detail) from None
@@ -122,6 +128,11 @@ class Service:
                 self._admitted -= 1
 
         return handler
+
+    async def _speak(self, request: web.Request) -> web.Response:
+        if self._speech is None:
+            raise Problem("backend.unsupported", "This service does not speak. Start it with --speech.")
+        return await self._speech.answer(request)
 
     async def _health(self, _: web.Request) -> web.Response:
         detector, chat = self._routes.detector, self._routes.chat

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("robotd-vision")
 
 DEFAULT_MODEL = "google/owlvit-base-patch32"
+SPEECH_MODEL = "onnx-community/Kokoro-82M-v1.0-ONNX"
 MIN_TOKEN_CHARS = 16
 _INSTALL = "Install it with: pip install '.[vision]'"
 
@@ -67,6 +68,8 @@ def parser() -> argparse.ArgumentParser:
     add("--chat-url", "URL", "an OpenAI-compatible API, such as http://127.0.0.1:11434/v1")
     add("--chat-model", "NAME", "its vision model; repeat to offer more for /vision/judge", action="append")
     add("--chat-key-file", "FILE", "its API key", type=Path)
+    speech = f"serve Kokoro at /v1/audio/speech, by hub name or folder (default: {SPEECH_MODEL})"
+    add("--speech", "MODEL", speech, nargs="?", const=SPEECH_MODEL)
     add("--max-queue", "N", "requests let in at once; more get 503", type=count, default=32)
     add("--max-bytes", "N", "of one picture", type=count, default=8 << 20)
     add("--max-pixels", "N", "of one picture", type=count, default=4096 * 3072)
@@ -168,6 +171,7 @@ def _service(options: argparse.Namespace, host: str) -> "Service":
     from vision_service.errors import Problem
     from vision_service.requests import checked_names
     from vision_service.routes import Limits, Routes
+    from vision_service.speech import Speech
 
     if options.token_file and options.no_auth:
         raise SetupError("--token-file and --no-auth contradict each other. Keep one.")
@@ -184,7 +188,8 @@ def _service(options: argparse.Namespace, host: str) -> "Service":
         except Problem as problem:
             raise SetupError(f"--vocabulary {options.vocabulary}: {problem.detail}") from None
     limits = Limits(options.max_bytes, options.max_pixels, options.max_queue, options.timeout_s)
-    return Service(Routes(detector, chat, limits), tokens)
+    speech = Speech(options.speech, options.device, options.threads) if options.speech else None
+    return Service(Routes(detector, chat, limits), tokens, speech)
 
 
 async def _serve(options: argparse.Namespace) -> None:

@@ -203,6 +203,13 @@ class Client:
     def list_visible_items(self, *, camera: str = "head") -> list[str]:
         return list(_having(self._look("list_visible_items", camera=camera), "items")["items"])
 
+    def speak(self, text: str, *, wait: bool = True) -> Result:
+        return self._act("speak", text=text, wait=wait)
+
+    def listen(self, seconds: float | None = None) -> str:
+        """What somebody says before they pause, or "" after silence. `seconds` is the most to record."""
+        return str(_having(self._look("listen", seconds=seconds), "transcript")["transcript"])
+
     def move_arm(
         self,
         x: float,
@@ -317,7 +324,7 @@ class Client:
         return Result.from_json(self.call(skill, **arguments))
 
     def _look(self, skill: str, /, **arguments: Any) -> Json:
-        """A reading that may wait for the vision service, and so has an action's time."""
+        """A reading that may wait for a model, and so has an action's time."""
         reply = self.call(skill, **arguments)
         if "error" in reply:
             raise NoReading(str(reply.get("code")), str(reply["error"]))

@@ -18,6 +18,7 @@ from robotd.skills.limits import DELEGATIONS, LEASINGS, Allowances
 from robotd.skills.ports import Switches
 from robotd.skills.replies import Reply, as_reply, encode
 from robotd.trail.writer import Trail
+from robotd.voice.host import Voice
 
 # `caller` is anyone with an identity, and `holder` one with a token. What each gets depends on its grant.
 Who = Literal["anyone", "caller", "holder", "operator"]
@@ -33,6 +34,7 @@ class Services:
     guardian_pid: int
     cameras: Cameras
     cookbook: Cookbook
+    voice: Voice
     statuses: Counter[int] = field(default_factory=Counter)
     streams: dict[web.WebSocketResponse, str] = field(default_factory=dict)  # to each reader's family
     viewers: Counter[str] = field(default_factory=Counter)  # of cameras, by family

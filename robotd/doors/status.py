@@ -15,6 +15,7 @@ from robotd.doors.exchange import Services
 from robotd.skills.ports import NO_CONTROL
 from robotd.skills.replies import Reply, as_reply
 from robotd.skills.sensing import observation
+from robotd.voice.host import VoiceStatus
 
 
 class Place(Struct, frozen=True):
@@ -87,6 +88,7 @@ class FullState(Struct, frozen=True, kw_only=True):
     servos: dict[str, ServoView] = {}
     buses: dict[str, BusView] = {}
     cameras: dict[str, CameraStatus] = {}
+    voice: VoiceStatus
     rejected_readings: int = 0
     loop: Loop = Loop()
     processes: Processes
@@ -121,6 +123,7 @@ def full_state(services: Services) -> FullState:
             ok=False,
             state="stopped",
             cause=NO_CONTROL,
+            voice=services.voice.status(),
             processes=processes,
             saving_failure=failure,
             records=records,
@@ -144,6 +147,7 @@ def full_state(services: Services) -> FullState:
         servos=snapshot.servos,
         buses=snapshot.buses,
         cameras=services.cameras.status(),
+        voice=services.voice.status(),
         rejected_readings=snapshot.rejected_readings,
         loop=_loop(snapshot.loop),
         processes=processes,

@@ -40,6 +40,7 @@ from robotd.skills.mover import Mover
 from robotd.skills.sight import Sight
 from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
+from robotd.voice.host import Voice
 from robotd.wiring import RELOADED, GatewayWiring, edition, read_all
 
 _SURVEY_S = 3.0
@@ -94,7 +95,9 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     room = Surroundings(config)
     link.watch(room.observe)
     surveyor = Surveyor(config.markers, cameras, link, mover.idle, clerk.trail.append)
-    sight = Sight(cameras, _vision(config), room, surveyor.sighting, surveyor.survey)
+    voice = Voice(config, link.fresh, authority.confirm)
+    link.watch(voice.observe)
+    sight = Sight(cameras, _vision(config), room, surveyor.sighting, surveyor.survey, voice=voice)
     dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, sight)
     cookbook = Cookbook(config.recipes_folder, dispatch, authority, clerk.trail)
     for warning in dispatch.registry.warnings(config.grant, config.local_grant):
@@ -109,6 +112,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
             wiring.guardian_pid,
             cameras,
             cookbook,
+            voice,
         )
     )
     # A full collection would otherwise walk every imported module while a stop waits.
@@ -127,6 +131,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     surveying.cancel()
     panel.close()
     cameras.close()
+    voice.close(_LEAVING)
     mover.close(_LEAVING)
     link.request(Disable(link.next_id(), release=False))
     if link.latest is not None:

@@ -1,6 +1,6 @@
 """Every skill that robotd has. A new family is one more entry here."""
 
-from robotd.skills import arms, driving, locating, picking, placing, seeing, sensing, stopping
+from robotd.skills import arms, driving, locating, picking, placing, seeing, sensing, stopping, talking
 from robotd.skills.registry import Registry
 
 REGISTRY = Registry(
@@ -12,6 +12,7 @@ REGISTRY = Registry(
         *locating.SKILLS,
         *picking.SKILLS,
         *placing.SKILLS,
+        *talking.SKILLS,
         *stopping.SKILLS,
     )
 )

@@ -6,7 +6,7 @@ The order is: validate, grant and approval here; lease, budget, record, run, ver
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from firmware_limits.latch import Cause
 from robotd.authority.budgets import Exhausted
 from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
@@ -167,9 +168,35 @@ class Dispatch:
             if _needs_approval(call):
                 await self._ask(call)
             self._ledger.called(call)
-            return await skill.handler(Signs(call.caller, self._fresh, self._sight), args)
+            signs = Signs(call.caller, self._fresh, self._sight, partial(self._attend, call, skill))
+            return await skill.handler(signs, args)
         except Refusal as refusal:
             return self._refuse(call, refusal)
+
+    async def _attend(
+        self,
+        call: Call,
+        skill: InformSkill,
+        work: Coroutine[None, None, Report],
+        end: Callable[[Cause], None],
+        wait: bool,
+    ) -> Report:
+        async def recorded() -> Report:
+            report = await work
+            self._ledger.concluded(call, report.outcome, report.code, report.detail)
+            return report
+
+        task = asyncio.create_task(recorded())
+        try:
+            if wait:
+                return await asyncio.shield(task)
+            self.jobs.make_room(call.caller.id)
+        except (asyncio.CancelledError, Rejected):
+            end(Cause(HUNG_UP.code, "The caller hung up."))
+            raise
+        task.add_done_callback(lambda _: None if task.cancelled() else self._count(skill, task.result()))
+        accepted = Report("accepted", "Under way.")
+        return replace(accepted, job=self.jobs.add(call.caller.id, skill.name, accepted, task, end).id)
 
     async def _act(
         self, call: Call, skill: ActuateSkill, args: Arguments, task: Activity | None = None

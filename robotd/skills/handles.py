@@ -1,6 +1,6 @@
 """What a skill's handler is given. Its effect decides which, so mypy rejects a reader that moves."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -20,8 +20,10 @@ from robotd.skills.replies import Report
 from robotd.skills.sight import BLIND, Sight
 from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
+from robotd.voice.host import Voice
 
 Stepping = Callable[[Activity, str, Mapping[str, Any]], Awaitable[Struct]]
+Attending = Callable[[Coroutine[None, None, Report], Callable[[Cause], None], bool], Awaitable[Report]]
 
 
 class Senses:
@@ -63,6 +65,12 @@ class Senses:
         return self._sight.vision
 
     @property
+    def voice(self) -> Voice:
+        if self._sight.voice is None:
+            raise Refusal("voice.device", "This gateway has no speaker or microphone.")
+        return self._sight.voice
+
+    @property
     def room(self) -> Surroundings:
         if self._sight.room is None:
             raise Refusal("room.unknown", "This gateway knows nothing of the room.")
@@ -71,6 +79,13 @@ class Senses:
 
 class Signs(Senses):
     """Tells the people in the room something. It holds nothing that can move the robot."""
+
+    def __init__(
+        self, caller: Caller, fresh: Callable[[], Snapshot | None], sight: Sight, attend: Attending
+    ) -> None:
+        """`attend(work, end, wait)` sees out something that takes a while, or makes a job of it."""
+        super().__init__(caller, fresh, sight)
+        self.attend = attend
 
 
 class Brakes:

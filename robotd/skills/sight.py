@@ -10,6 +10,7 @@ from robotd.skills.ports import Rejected
 from robotd.skills.readings import MarkerSighting
 from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
+from robotd.voice.host import Voice
 
 # Each holds a picture, and may wait seconds for the vision service. Both are choices.
 MAX_LOOKS_PER_CALLER, MAX_LOOKS = 8, 32
@@ -22,6 +23,7 @@ class Sight:
     room: Surroundings | None = None
     marker: Callable[[], MarkerSighting | None] = lambda: None
     survey: Callable[[], Awaitable[None]] | None = None
+    voice: Voice | None = None
     looks: Counter[str] = field(default_factory=Counter)
 
     @contextmanager

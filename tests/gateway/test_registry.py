@@ -63,8 +63,8 @@ def test_an_alias_and_its_skill_are_one_permission():
 
 
 def test_a_skill_that_robotd_lacks_is_a_warning_with_a_guess():
-    first, second = REGISTRY.warnings(grant("*", "grasp", "move_arn", "listen"), None)
-    assert first.endswith("`listen`, which robotd lacks.")
+    first, second = REGISTRY.warnings(grant("*", "grasp", "move_arn", "juggle"), None)
+    assert first.endswith("`juggle`, which robotd lacks.")
     assert second.endswith("Did you mean `move_arm`?")
 
 

@@ -1,0 +1,73 @@
+"""`robotd models`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robotd.cli import local
+from robotd.cli.grammar import AsJson
+from robotd.cli.output import FAILED, report_failure, say, say_json
+from robotd.cli.target import USUAL_CONFIGS, simulator_state_dir
+from robotd.errors import SetupError
+
+if TYPE_CHECKING:
+    from robotd.voice.settings import VoiceSettings
+
+app = typer.Typer(help="The models that speak and listen.", no_args_is_help=True)
+
+
+class Skill(StrEnum):
+    SPEAK = "speak"
+    LISTEN = "listen"
+
+
+@app.command()
+def pull(
+    skill: Annotated[Skill | None, typer.Argument(help="Only this one's.", show_default="both")] = None,
+    config: Annotated[Path | None, typer.Option("--config", "-c", help="The robot's robotd.toml.")] = None,
+    state_dir: Annotated[Path | None, typer.Option(help="For `robotd sim`: its --state-dir.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fetch the models that the config names. What is already there is kept."""
+    raise typer.Exit(local.guarded(lambda: _pull(skill, _settings(config, state_dir), as_json), as_json))
+
+
+def _settings(config: Path | None, state_dir: Path | None) -> "VoiceSettings":
+    from robotd.config import load_config
+    from robotd.voice.settings import VoiceSettings, checked
+
+    if config and state_dir:
+        raise SetupError("--config names a robot, and --state-dir a simulator. Keep one.")
+    if not state_dir and (path := config or next(filter(Path.exists, USUAL_CONFIGS), None)):
+        return load_config(path).voice
+    return checked(VoiceSettings(), Path.cwd(), (state_dir or simulator_state_dir()).absolute(), "defaults")
+
+
+def _pull(skill: Skill | None, settings: "VoiceSettings", as_json: bool) -> int:
+    from robotd.voice.messages import Role, VoiceError
+    from robotd.voice.models import model_for
+    from robotd.voice.pulling import pull
+
+    roles: tuple[Role, ...] = ("speak", "listen")
+    done, faults = [], []
+    for role in (role for role in roles if skill in (None, role)):
+        if (model := model_for(role, settings)) is None:
+            if not as_json:
+                say(f"{role}: {settings.speak.url} has the model, so none is needed here.")
+            continue
+        try:
+            fetched = pull(model, quiet=as_json)
+        except VoiceError as error:
+            faults.append(f"{role}: {error.detail}")
+            continue
+        done.append({"skill": role, "model": model.name, "folder": str(model.folder), "fetched": fetched})
+        if not as_json:
+            say(f"{role}: the model is {'now' if fetched else 'already'} in {model.folder}.")
+    if faults:
+        report_failure("models.unavailable", " ".join(faults), as_json)
+        return FAILED
+    if as_json:
+        say_json({"models": done})
+    return 0

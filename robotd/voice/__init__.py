@@ -1,0 +1,1 @@
+"""Speaking and listening. Models and sound devices are only ever opened in a worker process."""

@@ -1,0 +1,77 @@
+"""What a worker gives up before it reads a caller's text, which goes through C libraries."""
+
+import ctypes
+import os
+import resource
+import signal
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
+# Landlock's calls have these numbers on every architecture.
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION = _PATH_BENEATH = 1
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER = 1, 2, 4, 8
+_READ = _EXECUTE | _READ_FILE | _READ_FOLDER
+_VERSION_1, _TRUNCATE = (1 << 13) - 1, 1 << 14
+_SCOPE_SIGNAL = 2
+_DEVICES = ("snd", "shm", "null", "zero", "random", "urandom")
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def step_back() -> None:
+    """The gateway's priority and its standing with the OOM killer are inherited, and must not be kept."""
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the recording
+    with suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, 0, max(0, os.getpriority(os.PRIO_PROCESS, 0)))
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def confine(private: Iterable[Path], readable: Iterable[Path], scratch: Path) -> bool:
+    """Close `private`, but for `readable`, and every device but sound. False if the kernel lacks Landlock.
+
+    Only `scratch` stays writable. It binds the calling thread, and those that are started later.
+    """
+    version = _libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_VERSION)
+    if version < 1:
+        return False
+    every = _VERSION_1 | (_TRUNCATE if version >= 3 else 0)
+    handled = struct.pack("QQQ", every, 0, _SCOPE_SIGNAL if version >= 6 else 0)
+    ruleset = _libc.syscall(_CREATE_RULESET, handled, ctypes.c_size_t(len(handled)), 0)
+    if ruleset < 0:
+        return False
+    closed = {Path("/dev"), *(path.resolve() for path in private)}
+    for path in (*_all_but(Path("/"), closed), *readable):
+        _allow(ruleset, path, _READ)
+    for path in (scratch, *(Path("/dev", name) for name in _DEVICES)):
+        _allow(ruleset, path, every)
+    _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    confined: bool = _libc.syscall(_RESTRICT_SELF, ruleset, 0) == 0
+    os.close(ruleset)
+    return confined
+
+
+def _all_but(folder: Path, closed: set[Path]) -> Iterator[Path]:
+    """Landlock can only allow, so closing a folder means allowing all that lies beside the way to it."""
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if path in closed or path.is_symlink():
+                continue
+            if any(other.is_relative_to(path) for other in closed):
+                yield from _all_but(path, closed)
+            else:
+                yield path
+
+
+def _allow(ruleset: int, path: Path, access: int) -> None:
+    with suppress(OSError):
+        if not path.is_dir():
+            access &= _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
+        fd = os.open(path, os.O_PATH)
+        _libc.syscall(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", access, fd), 0)
+        os.close(fd)
