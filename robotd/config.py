@@ -18,6 +18,7 @@ from robotd.errors import SetupError
 from robotd.schema import printable, suggest
 from robotd.vision.marker_settings import MARKER_IDS, Marker, check_markers
 from robotd.vision.settings import VisionSettings, checked
+from robotd.voice import settings as voices
 
 TRAIL_CAP_MIB = 256
 
@@ -57,10 +58,16 @@ class Config(Struct, frozen=True):
     trail_cap_mib: int = TRAIL_CAP_MIB
     tls: tuple[str, str] | None = None  # the certificate, then the key
     vision: VisionSettings | None = None
+    voice: voices.VoiceSettings = voices.VoiceSettings()
     cameras: dict[str, CameraSettings] = {}
     places: dict[str, room.Place] = {}
     surfaces: dict[str, room.Surface] = {}
     markers: tuple[Marker, ...] = ()
+    recipes: str | None = None
+
+    @property
+    def recipes_folder(self) -> Path:
+        return Path(self.recipes or Path(self.state_dir) / "recipes")
 
 
 class _Wiring(Struct):
@@ -76,6 +83,7 @@ class _File(_Wiring):
     listen: str = "127.0.0.1:8900"
     allowed_hosts: tuple[str, ...] = ()
     local_grant: str | None = None
+    recipes: str | None = None
     start_pose: tuple[_Place, _Place, _Place] | None = None
     rate_hz: Annotated[int, Meta(ge=50, le=100)] = 100
     watchdog_ms: Annotated[int, Meta(ge=50, le=500)] = 150
@@ -86,6 +94,7 @@ class _File(_Wiring):
     floors: dict[str, float] = {}
     gpio: Gpio | None = None
     vision: VisionSettings | None = None
+    voice: voices.VoiceSettings = voices.VoiceSettings()
     cameras: dict[str, CameraTable] = {}
     places: dict[str, room.Place] = {}
     surfaces: dict[str, room.Surface] = {}
@@ -161,10 +170,12 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
         vision=file.vision and checked(file.vision, path.parent, label),
+        voice=voices.checked(file.voice, path.parent, state_dir, label),
         cameras=cameras,
         places=file.places,
         surfaces=file.surfaces,
         markers=file.markers,
+        recipes=None if file.recipes is None else str(locate("recipes", file.recipes)),
     )
 
 

@@ -151,6 +151,25 @@ class Client:
     def refuse(self, id: str) -> Json:
         return _having(self.request("POST", f"/approvals/{_segment(id)}", {"approve": False}), "skill")
 
+    def recipes(self) -> list[Json]:
+        return self._list("GET", "/recipes", "recipes")
+
+    def recipe(self, name: str) -> Json:
+        return _having(self.request("GET", f"/recipes/{_segment(name)}"), "digest")
+
+    def try_recipe(self, text: str, arguments: Json | None = None) -> Json:
+        """A dry run of a recipe that need not be installed."""
+        body = {"text": text, "arguments": arguments or {}}
+        return self._transport.request("POST", "/recipes/dry_run", body, self._skill_timeout_s)
+
+    def install_recipe(self, text: str, *, replaces: str | None = None) -> Json:
+        """Waits for the operator's yes. `replaces` is the digest of the installed one of that name."""
+        body = {"text": text, "replaces": replaces}
+        return _having(self._transport.request("POST", "/recipes", body, self._skill_timeout_s), "digest")
+
+    def remove_recipe(self, name: str) -> Json:
+        return _having(self.request("DELETE", f"/recipes/{_segment(name)}"), "digest")
+
     def read_joints(self, arm: str = "left") -> Joints:
         return Joints.from_json(self._read("read_joints", arm=arm))
 
@@ -183,6 +202,13 @@ class Client:
 
     def list_visible_items(self, *, camera: str = "head") -> list[str]:
         return list(_having(self._look("list_visible_items", camera=camera), "items")["items"])
+
+    def speak(self, text: str, *, wait: bool = True) -> Result:
+        return self._act("speak", text=text, wait=wait)
+
+    def listen(self, seconds: float | None = None) -> str:
+        """What somebody says before they pause, or "" after silence. `seconds` is the most to record."""
+        return str(_having(self._look("listen", seconds=seconds), "transcript")["transcript"])
 
     def move_arm(
         self,
@@ -298,7 +324,7 @@ class Client:
         return Result.from_json(self.call(skill, **arguments))
 
     def _look(self, skill: str, /, **arguments: Any) -> Json:
-        """A reading that may wait for the vision service, and so has an action's time."""
+        """A reading that may wait for a model, and so has an action's time."""
         reply = self.call(skill, **arguments)
         if "error" in reply:
             raise NoReading(str(reply.get("code")), str(reply["error"]))

@@ -12,11 +12,13 @@ from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
 from robotd.authority.tokens import token_id
 from robotd.devices.cameras import Cameras
+from robotd.skills.cookbook import Cookbook
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.limits import DELEGATIONS, LEASINGS, Allowances
 from robotd.skills.ports import Switches
 from robotd.skills.replies import Reply, as_reply, encode
 from robotd.trail.writer import Trail
+from robotd.voice.host import Voice
 
 # `caller` is anyone with an identity, and `holder` one with a token. What each gets depends on its grant.
 Who = Literal["anyone", "caller", "holder", "operator"]
@@ -31,6 +33,8 @@ class Services:
     allowed_hosts: tuple[str, ...]
     guardian_pid: int
     cameras: Cameras
+    cookbook: Cookbook
+    voice: Voice
     statuses: Counter[int] = field(default_factory=Counter)
     streams: dict[web.WebSocketResponse, str] = field(default_factory=dict)  # to each reader's family
     viewers: Counter[str] = field(default_factory=Counter)  # of cameras, by family

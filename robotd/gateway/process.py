@@ -33,12 +33,14 @@ from robotd.gateway.saver import Saver
 from robotd.gateway.surveyor import Surveyor
 from robotd.planning import Planner
 from robotd.skills.catalogue import REGISTRY
+from robotd.skills.cookbook import Cookbook
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.ledger import Ledger
 from robotd.skills.mover import Mover
 from robotd.skills.sight import Sight
 from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
+from robotd.voice.host import Voice
 from robotd.wiring import RELOADED, GatewayWiring, edition, read_all
 
 _SURVEY_S = 3.0
@@ -78,8 +80,6 @@ def run(wiring: GatewayWiring) -> NoReturn:
 async def _serve(wiring: GatewayWiring, config: Config) -> None:
     lifeline = _Lifeline(wiring, lambda new: _reload(clerk, mover, new))
     leaving, state_dir = lifeline.leaving, Path(config.state_dir)
-    for warning in REGISTRY.warnings(config.grant, config.local_grant):
-        _log.warning("Warning: %s", warning)
     tls = _tls(config)
     clerk = Clerk(config)
     authority, ledger = clerk.authority, Ledger(clerk.authority, clerk.recorder)
@@ -95,10 +95,25 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     room = Surroundings(config)
     link.watch(room.observe)
     surveyor = Surveyor(config.markers, cameras, link, mover.idle, clerk.trail.append)
-    sight = Sight(cameras, _vision(config), room, surveyor.sighting, surveyor.survey)
+    voice = Voice(config, link.fresh, authority.confirm)
+    link.watch(voice.observe)
+    sight = Sight(cameras, _vision(config), room, surveyor.sighting, surveyor.survey, voice=voice)
     dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, sight)
+    cookbook = Cookbook(config.recipes_folder, dispatch, authority, clerk.trail)
+    for warning in dispatch.registry.warnings(config.grant, config.local_grant):
+        _log.warning("Warning: %s", warning)
     door = HttpDoor(
-        Services(authority, clerk.trail, dispatch, panel, config.allowed_hosts, wiring.guardian_pid, cameras)
+        Services(
+            authority,
+            clerk.trail,
+            dispatch,
+            panel,
+            config.allowed_hosts,
+            wiring.guardian_pid,
+            cameras,
+            cookbook,
+            voice,
+        )
     )
     # A full collection would otherwise walk every imported module while a stop waits.
     gc.freeze()
@@ -116,6 +131,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     surveying.cancel()
     panel.close()
     cameras.close()
+    voice.close(_LEAVING)
     mover.close(_LEAVING)
     link.request(Disable(link.next_id(), release=False))
     if link.latest is not None:

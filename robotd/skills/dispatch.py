@@ -6,7 +6,7 @@ The order is: validate, grant and approval here; lease, budget, record, run, ver
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from firmware_limits.latch import Cause
 from robotd.authority.budgets import Exhausted
 from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
@@ -24,12 +25,13 @@ from robotd.skills.jobs import Jobs
 from robotd.skills.ledger import Call, Ledger
 from robotd.skills.limits import QUESTIONS, Allowances
 from robotd.skills.mover import Activity, Mover
-from robotd.skills.ports import HUNG_UP, Ended, Rejected
+from robotd.skills.ports import HUNG_UP, Ended, Misfit, Rejected
 from robotd.skills.registry import (
     ActuateSkill,
     Arguments,
     BrakeSkill,
     InformSkill,
+    RecipeSkill,
     Registry,
     SenseSkill,
     Skill,
@@ -72,11 +74,20 @@ class Dispatch:
         """
         return as_reply(await self._answer(caller, name, arguments, None))
 
+    async def rehearse(self, caller: Caller, draft: RecipeSkill, arguments: Mapping[str, object]) -> Reply:
+        """A dry run of a recipe that is not in the registry."""
+        return as_reply(await self._perform(caller, draft, {**arguments, "dry_run": True}, None))
+
     async def _answer(self, caller: Caller, name: str, arguments: object, task: Activity | None) -> Struct:
-        skill = self.registry.find(name)
+        return await self._perform(caller, self.registry.find(name), arguments, task)
+
+    async def _perform(
+        self, caller: Caller, skill: Skill, arguments: object, task: Activity | None
+    ) -> Struct:
         args = validate(arguments, skill.arguments, skill.name)
         given = {key: value for key, value in msgspec.to_builtins(args).items() if value is not None}
         call = Call(caller, skill.name, given, given.pop("dry_run", False))
+        call.recipe = skill.digest if isinstance(skill, RecipeSkill) else ""
         answer: Struct
         if isinstance(skill, BrakeSkill):
             self._ledger.braked(call)
@@ -87,7 +98,9 @@ class Dispatch:
             answer = await self._inform(call, skill, args)
         elif call.dry_run:
             report = await self._act(call, skill, args)
-            answer = replace(report, dry_run=True, needs_approval=_needs_approval(call))
+            answer = replace(
+                report, dry_run=True, needs_approval=report.needs_approval or _needs_approval(call)
+            )
         else:
             answer = await self._act(call, skill, args, task)
         self._count(skill, answer)
@@ -120,9 +133,11 @@ class Dispatch:
         self._authority.confirm(call.caller)
         grant = call.caller.grant
         if not permits(grant, skill):
+            steps = skill.uses if isinstance(skill, RecipeSkill) else (skill,)
+            missing = ", ".join(step.name for step in steps if not permits(grant, step))
             raise Refusal(
                 "grant.skill",
-                f'Grant "{grant.name}" does not allow {skill.name}. Nothing was done. '
+                f'Grant "{grant.name}" does not allow {missing}. Nothing was done. '
                 "Ask the operator for a grant that names it.",
             )
 
@@ -153,9 +168,35 @@ class Dispatch:
             if _needs_approval(call):
                 await self._ask(call)
             self._ledger.called(call)
-            return await skill.handler(Signs(call.caller, self._fresh, self._sight), args)
+            signs = Signs(call.caller, self._fresh, self._sight, partial(self._attend, call, skill))
+            return await skill.handler(signs, args)
         except Refusal as refusal:
             return self._refuse(call, refusal)
+
+    async def _attend(
+        self,
+        call: Call,
+        skill: InformSkill,
+        work: Coroutine[None, None, Report],
+        end: Callable[[Cause], None],
+        wait: bool,
+    ) -> Report:
+        async def recorded() -> Report:
+            report = await work
+            self._ledger.concluded(call, report.outcome, report.code, report.detail)
+            return report
+
+        task = asyncio.create_task(recorded())
+        try:
+            if wait:
+                return await asyncio.shield(task)
+            self.jobs.make_room(call.caller.id)
+        except (asyncio.CancelledError, Rejected):
+            end(Cause(HUNG_UP.code, "The caller hung up."))
+            raise
+        task.add_done_callback(lambda _: None if task.cancelled() else self._count(skill, task.result()))
+        accepted = Report("accepted", "Under way.")
+        return replace(accepted, job=self.jobs.add(call.caller.id, skill.name, accepted, task, end).id)
 
     async def _act(
         self, call: Call, skill: ActuateSkill, args: Arguments, task: Activity | None = None
@@ -204,7 +245,8 @@ class Dispatch:
     def _refuse(self, call: Call, refusal: Refusal) -> Report:
         self._ledger.refused(call, refusal)
         killed = isinstance(refusal, Ended | Exhausted)
-        return Report("killed" if killed else "denied", refusal.detail, refusal.code)
+        step = refusal.step if isinstance(refusal, Misfit) else None
+        return Report("killed" if killed else "denied", refusal.detail, refusal.code, step=step)
 
     async def _start_job(self, activity: Activity, skill: ActuateSkill, args: Arguments) -> Report:
         """Answers once the motion is on its way, so a refusal is the reply and never a job."""
