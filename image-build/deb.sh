@@ -43,6 +43,7 @@ done <<'LIST'
 systemd/robotd.service usr/lib/systemd/system/robotd.service
 systemd/robotd-heartbeat.service usr/lib/systemd/system/robotd-heartbeat.service
 systemd/backoff.conf opt/robotd/share/backoff.conf
+systemd/robotd-workspace.service usr/lib/systemd/system/robotd-workspace.service
 systemd/sysusers.conf usr/lib/sysusers.d/robotd.conf
 systemd/tmpfiles.conf usr/lib/tmpfiles.d/robotd.conf
 systemd/70-robotd.rules usr/lib/udev/rules.d/70-robotd.rules

@@ -7,7 +7,18 @@ from typing import Annotated
 import typer
 
 from robotd import __version__
-from robotd.cli import calibrate, credentials, lending, local, models, recipes, remote, setup, trail
+from robotd.cli import (
+    calibrate,
+    credentials,
+    lending,
+    local,
+    models,
+    recipes,
+    remote,
+    setup,
+    trail,
+    workspace,
+)
 from robotd.cli.grammar import AsJson, Config, ask, remotely
 from robotd.cli.output import BAD_SETUP, UsageError, complain, report_failure
 from robotd.cli.replay import replay
@@ -236,4 +247,5 @@ def demo(
 
 setup.attach(app)
 app.add_typer(models.app, name="models", rich_help_panel="Set up a robot")
+workspace.attach(app, _LEND)
 app.add_typer(calibrate.app, name="calibrate", rich_help_panel="Set up a robot")

@@ -78,6 +78,10 @@ def find_pin(options: Options, url: str) -> str | None:
     return None
 
 
+def given_key(options: Options) -> bytes | None:
+    return _read(options.key_file, "key file").encode() if options.key_file else None
+
+
 def connect(url: str, token: str | None, pin: str | None = None, key: bytes | None = None) -> Client:
     try:
         return Client(url, token, fingerprint=pin, key=key)
@@ -89,7 +93,7 @@ def with_client(options: Options, action: Callable[[Client], T]) -> T:
     """A token found by looking may be another daemon's. A 401 means nothing ran, so the next is tried."""
     url = find_url(options)
     pin = find_pin(options, url)
-    key = _read(options.key_file, "key file").encode() if options.key_file else None
+    key = given_key(options)
     *guesses, last = _tokens(options, url)
     for token in guesses:
         try:
@@ -102,10 +106,15 @@ def with_client(options: Options, action: Callable[[Client], T]) -> T:
         return action(client)
 
 
-def _tokens(options: Options, url: str) -> list[str | None]:
+def given_token(options: Options) -> str | None:
+    """From `--token-file` or the environment. It is never one that was found by looking."""
     if options.token_file:
-        return [_read_token(options.token_file)]
-    if token := os.environ.get("ROBOTD_TOKEN", "").strip():
+        return _read_token(options.token_file)
+    return os.environ.get("ROBOTD_TOKEN", "").strip() or None
+
+
+def _tokens(options: Options, url: str) -> list[str | None]:
+    if token := given_token(options):
         return [token]
     if options.state_dir:
         return [_read_token(options.state_dir / _TOKEN_FILE)]

@@ -11,6 +11,7 @@ from openapi_spec_validator import validate
 
 from robotd.client import Client, RobotError
 from sim.harness.daemon import running, wait_for
+from sim.harness.fetching import violations
 from sim.harness.files import ROOM_TABLES, capsule
 
 LOOK = re.findall(r"(?s)```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/recipes.md").read_text())[0]
@@ -44,8 +45,7 @@ def daemon(tmp_path_factory):
         daemon.end()
         assert "Traceback" not in daemon.log()
         assert "torn.toml" in daemon.log()
-        done = robotd("trail", "verify", daemon.state_dir, "--key", daemon.state_dir / "robot.pub")
-        assert (done.returncode, done.stdout[:3]) == (0, "OK:"), done.stdout + done.stderr
+        assert violations(daemon.state_dir) == []
 
 
 @pytest.fixture

@@ -1,0 +1,97 @@
+"""`robotd workspace` and `robotd inspect`: the door for agents that only read and write files."""
+
+import json
+import logging
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from robotd.cli import local, target
+from robotd.cli.grammar import AsJson, remotely
+from robotd.cli.output import FAILED, UsageError, say, say_json
+from robotd.cli.target import Options
+from robotd.client.results import Json
+from robotd.errors import SetupError
+
+_Folder = Annotated[Path, typer.Argument(metavar="DIR", readable=False, help="The workspace's folder.")]
+
+
+def attach(app: typer.Typer, panel: str) -> None:
+    app.command(rich_help_panel=panel)(workspace)
+    app.command(rich_help_panel=panel)(inspect)
+
+
+@remotely
+def workspace(
+    options: Options,
+    folder: _Folder,
+    records: Annotated[
+        Path | None,
+        typer.Option(
+            help="A folder out of the agent's reach, for what has run.",
+            show_default="~/.local/state/robotd/workspaces",
+        ),
+    ] = None,
+    accept_safety: Annotated[
+        bool, typer.Option("--accept-safety", help="Only put a loosened SAFETY.md in force, and exit.")
+    ] = False,
+) -> None:
+    """Let an agent drive through a folder of Markdown files."""
+    work = partial(_accept, folder, records) if accept_safety else partial(_serve, options, folder, records)
+    raise typer.Exit(local.guarded(work))
+
+
+def inspect(folder: _Folder, as_json: AsJson = False) -> None:
+    """Summarise a workspace."""
+    raise typer.Exit(local.guarded(lambda: _inspect(folder, as_json), as_json))
+
+
+def _serve(options: Options, folder: Path, records: Path | None) -> int:
+    from robotd.workspace.serving import serve
+
+    for secret in filter(None, (options.token_file, options.key_file)):
+        if secret.resolve().is_relative_to(folder.resolve()):
+            raise SetupError(f"{secret} is inside the workspace, where the agent could read it. Move it out.")
+    try:
+        token, url = target.given_token(options) or "", target.find_url(options)
+        connect = partial(
+            target.connect, url, pin=target.find_pin(options, url), key=target.given_key(options)
+        )
+        connect(token or None).close()
+    except UsageError as error:
+        raise SetupError(str(error)) from None
+    logging.basicConfig(level=logging.INFO, format="robotd: %(message)s")
+    serve(folder, records, token, connect)
+    return 0
+
+
+def _accept(folder: Path, records: Path | None) -> int:
+    from robotd.workspace.serving import accept_safety
+
+    def agrees(old: Json, new: Json) -> bool:
+        changed = [key for key in old | new if old.get(key) != new.get(key)]
+        for key in changed:
+            was, now = (json.dumps(limits[key]) if key in limits else "no limit" for limits in (old, new))
+            say(f"{key}: from {was} to {now}")
+        if changed:
+            print("Put these in force? [y/N] ", end="", flush=True)
+        return not changed or sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    accepted = accept_safety(folder, records, agrees)
+    say("SAFETY.md is in force as it is written." if accepted else "Nothing was changed.")
+    return 0 if accepted else FAILED
+
+
+def _inspect(folder: Path, as_json: bool) -> int:
+    from robotd.workspace.summary import describe, summarise
+
+    summary = summarise(folder)
+    if as_json:
+        say_json(summary)
+    else:
+        for line in describe(summary):
+            say(line)
+    return 0 if summary["ok"] else FAILED
