@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# The tests start hundreds of processes, and each would compile the project anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo sim test lint coverage bench faults soak force keep-out mutate fuzz package clean
 .PHONY: gl scenes kills bench-authority bench-vision schema

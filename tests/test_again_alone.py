@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -22,7 +23,8 @@ def test_it():
 def test_only_a_test_that_ran_processes_gets_one_more_run(tmp_path, processes, failures, runs, status):
     (tmp_path / "test_it.py").write_text(FAILS.format(processes=processes, failures=failures))
     (tmp_path / "conftest.py").write_text(Path(__file__).with_name("again_alone.py").read_text())
-    command = [sys.executable, "-m", "pytest", "--again-alone", *["--numprocesses=1"] * (status == 0)]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    command = [sys.executable, "-m", "pytest", "--again-alone", *["-pxdist.plugin", "-n1"] * (status == 0)]
+    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert (done.returncode, len((tmp_path / "runs").read_text())) == (status, runs), done.stdout
     assert "1 failed" in done.stdout

@@ -75,6 +75,7 @@ def test_no_route_or_skill_moves_or_leaks_for_those_without_authority(
         fields = getattr(shape, "__struct_fields__", ())
         offered = MOVING | {"vx": 0.1, "heading": 0, "limbs": ["base"], "approve": True, "release": True}
         offered |= {"subject": "wider", "grant": capsule(), "ttl_s": 30}
+        offered |= {"name": "cup", "surface": "table", "text": "Hello."}
         return {name: offered[name] for name in fields if name in offered}
 
     requests = [(SKILL, f"/skill/{n}", body(it.arguments)) for it in REGISTRY for n in (it.name, *it.aliases)]
