@@ -22,7 +22,7 @@ test -s /boot/firmware/config.txt
 
 dpkg --install /tmp/robotd.deb
 
-systemctl --quiet enable systemd-networkd.service grow-data.service
+systemctl --quiet enable systemd-networkd.service grow-data.service robotd-kiosk.service
 # The robot must start without a network, and no timer may load the Pi while it moves.
 systemctl --quiet mask systemd-networkd-wait-online.service apt-daily.timer apt-daily-upgrade.timer
 

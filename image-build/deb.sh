@@ -42,6 +42,7 @@ while read -r source target; do
 done <<'LIST'
 systemd/robotd.service usr/lib/systemd/system/robotd.service
 systemd/robotd-heartbeat.service usr/lib/systemd/system/robotd-heartbeat.service
+systemd/robotd-kiosk.service usr/lib/systemd/system/robotd-kiosk.service
 systemd/backoff.conf opt/robotd/share/backoff.conf
 systemd/robotd-workspace.service usr/lib/systemd/system/robotd-workspace.service
 systemd/sysusers.conf usr/lib/sysusers.d/robotd.conf

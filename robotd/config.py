@@ -14,6 +14,7 @@ from robotd.authority.grant import Grant, load_grant
 from robotd.body.calibration import MotorCalibration, calibration_warnings, load_calibration
 from robotd.body.description import Description, load_description
 from robotd.devices.camera_settings import CameraSettings, CameraTable, camera_warnings, load_cameras
+from robotd.devices.screen_settings import DisplaySettings, load_display
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
 from robotd.vision.marker_settings import MARKER_IDS, Marker, check_markers
@@ -63,6 +64,7 @@ class Config(Struct, frozen=True):
     places: dict[str, room.Place] = {}
     surfaces: dict[str, room.Surface] = {}
     markers: tuple[Marker, ...] = ()
+    display: DisplaySettings = DisplaySettings()
     recipes: str | None = None
 
     @property
@@ -99,6 +101,7 @@ class _File(_Wiring):
     places: dict[str, room.Place] = {}
     surfaces: dict[str, room.Surface] = {}
     markers: Annotated[tuple[Marker, ...], Meta(max_length=MARKER_IDS)] = ()
+    display: DisplaySettings = DisplaySettings()
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -175,6 +178,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         places=file.places,
         surfaces=file.surfaces,
         markers=file.markers,
+        display=load_display(file.display, locate),
         recipes=None if file.recipes is None else str(locate("recipes", file.recipes)),
     )
 

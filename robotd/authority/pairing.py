@@ -64,6 +64,9 @@ class Pairing:
             )
         self._keep(others)
 
+    def withdraw_from_screen(self) -> None:
+        self._keep([offer for offer in self._offers if not offer.on_screen])
+
     def withdraw_all(self) -> None:
         self._keep([])
 

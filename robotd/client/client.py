@@ -2,7 +2,7 @@
 
 import base64
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -311,6 +311,35 @@ class Client:
         """Lasts 250 ms. Call it again before then to keep driving."""
         return self._act("set_base_velocity", vx=vx, vy=vy, omega=omega, duration_s=duration_s)
 
+    def show_text(self, text: str) -> Result:
+        return self._act("show_text", text=text)
+
+    def show_image(self, source: str | bytes) -> Result:
+        """`source` is a file of the robot's media folder, a web address, or the picture itself."""
+        return self._act("show_image", source=_source(source))
+
+    def show_video(self, source: str | bytes) -> Result:
+        return self._act("show_video", source=_source(source))
+
+    def show_url(self, url: str) -> Result:
+        return self._act("show_url", url=url)
+
+    def show_report(self, source: str | bytes, items: Sequence[str] = (), caption: str = "") -> Result:
+        return self._act("show_report", source=_source(source), items=items, caption=caption)
+
+    def show_prompt(self, question: str, options: Sequence[str]) -> Result:
+        return self._act("show_prompt", question=question, options=options)
+
+    def render_qr(self, payload: str) -> Result:
+        return self._act("render_qr", payload=payload)
+
+    def clear_display(self) -> Result:
+        return self._act("clear_display")
+
+    def read_touch(self, timeout_s: float | None = None) -> str:
+        """The option that was tapped on your prompt, or "" if none was within `timeout_s`."""
+        return str(_having(self._look("read_touch", timeout_s=timeout_s), "option")["option"])
+
     def stop_motion(self) -> Result:
         """End this caller's own motions. The robot stays enabled."""
         return Result.from_json(
@@ -365,6 +394,10 @@ class Job:
 
 def _segment(text: str) -> str:
     return quote(text, safe="", errors="replace")
+
+
+def _source(source: str | bytes) -> str:
+    return source if isinstance(source, str) else f"data:;base64,{base64.b64encode(source).decode()}"
 
 
 def _having(reply: Json, name: str) -> Json:

@@ -49,6 +49,7 @@ class Camera:
         self, settings: CameraSettings, opener: Callable[[CameraSettings], Source] = open_source
     ) -> None:
         self.settings = settings
+        self.covered = False
         self._open = opener
         self._loop = asyncio.get_running_loop()
         self._wake = threading.Event()
@@ -75,6 +76,9 @@ class Camera:
         try:
             async with asyncio.timeout(self.settings.timeout_s):
                 while True:
+                    if self.covered:
+                        detail = "The cameras are paused while a sign-in code is on the screen. Try later."
+                        raise Refusal("camera.paused", detail)
                     news = self._loop.create_future()
                     self._waiters.add(news)
                     try:
@@ -114,9 +118,12 @@ class Camera:
         detail = f"The {self.settings.name} camera {fault}. Check it; robotd reopens it by itself."
         return Refusal("camera.unavailable", detail)
 
+    def in_use(self) -> bool:
+        """Whether anything takes its pictures. One that is merely kept open drops them unseen."""
+        return bool(self._waiters) or time.monotonic() - self._used_s < LINGER_S
+
     def _wanted(self) -> bool:
-        used = bool(self._waiters) or time.monotonic() - self._used_s < LINGER_S
-        return not self._closed and (self.settings.keep_open or used)
+        return not self._closed and (self.settings.keep_open or self.in_use())
 
     def _run(self) -> None:
         while not self._closed:

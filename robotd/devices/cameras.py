@@ -95,6 +95,14 @@ class Cameras:
     def status(self) -> dict[str, CameraStatus]:
         return {name: camera.status() for name, camera in self._cameras.items()}
 
+    def in_use(self) -> tuple[str, ...]:
+        return tuple(name for name, camera in self._cameras.items() if camera.in_use())
+
+    def cover(self, covered: bool) -> None:
+        """While they are covered, nobody gets a picture."""
+        for camera in self._cameras.values():
+            camera.covered = covered
+
     def close(self) -> None:
         for camera in self._cameras.values():
             camera.close()

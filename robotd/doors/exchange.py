@@ -12,6 +12,7 @@ from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
 from robotd.authority.tokens import token_id
 from robotd.devices.cameras import Cameras
+from robotd.devices.screen import Screen
 from robotd.skills.cookbook import Cookbook
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.limits import DELEGATIONS, LEASINGS, Allowances
@@ -21,7 +22,7 @@ from robotd.trail.writer import Trail
 from robotd.voice.host import Voice
 
 # `caller` is anyone with an identity, and `holder` one with a token. What each gets depends on its grant.
-Who = Literal["anyone", "caller", "holder", "operator"]
+Who = Literal["anyone", "caller", "holder", "operator", "screen"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Services:
     cameras: Cameras
     cookbook: Cookbook
     voice: Voice
+    screen: Screen
     statuses: Counter[int] = field(default_factory=Counter)
     streams: dict[web.WebSocketResponse, str] = field(default_factory=dict)  # to each reader's family
     viewers: Counter[str] = field(default_factory=Counter)  # of cameras, by family
@@ -77,6 +79,8 @@ class Route:
     limited: bool = True
 
     def admits(self, caller: Caller) -> bool:
+        if self.who == "screen":
+            return False
         if caller.operator or self.who == "anyone":
             return True
         if self.who == "holder":

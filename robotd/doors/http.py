@@ -14,6 +14,7 @@ from aiohttp import WSCloseCode, web
 from robotd.authority.identity import Caller, Unidentified
 from robotd.authority.proofs import Signed, Unproven
 from robotd.doors.connections import ACCEPT_BATCH, SheddingServer, claim_descriptors
+from robotd.doors.display import is_screen
 from robotd.doors.exchange import Exchange, Route, Services, json_response
 from robotd.doors.locality import bearer_token, is_signed, not_local
 from robotd.doors.routes import ESTOP, ROUTES, SKILL
@@ -36,7 +37,7 @@ _STATUSES = {
     **dict.fromkeys(("token.expired", "token.revoked"), 401),
     **dict.fromkeys(("operator.required", "grant.limb", "token.wider", "token.too_deep"), 403),
     **dict.fromkeys(("token.not_found", "approval.unknown", "camera.unknown"), 404),
-    "camera.unavailable": 503,
+    **dict.fromkeys(("camera.unavailable", "camera.paused"), 503),
 }
 
 _log = logging.getLogger(__name__)
@@ -112,6 +113,8 @@ class HttpDoor:
         # Requests pipelined on one connection would otherwise run back to back, ahead of a stop.
         await asyncio.sleep(0)
         self._services.switches.beat()
+        if is_screen(request, self._services):
+            return await self._serve_screen(request, visit)
         try:
             caller = self._identify(request, visit)
         except Unidentified as stranger:
@@ -138,6 +141,17 @@ class HttpDoor:
             authority.confirm(caller)
         with self._server.working(request):
             return await route.handler(Exchange(self._services, request, caller, parameter, body))
+
+    async def _serve_screen(self, request: web.BaseRequest, visit: _Visit) -> web.StreamResponse:
+        """It has an allowance of its own, so that no local program can crowd out a tap."""
+        visit.who = "screen"
+        self._callers.spend(visit.who)
+        route, parameter = self._find(request)
+        if route.who != "screen":
+            raise Rejected(401, "token.missing", "The screen's key is not a token, and opens no other route.")
+        body = parse(await self._read(request, visit.who)) if route.body else None
+        with self._server.working(request):
+            return await route.handler(Exchange(self._services, request, None, parameter, body))
 
     def _identify(self, request: web.BaseRequest, visit: _Visit) -> Caller:
         """Raises Unidentified, or Rejected for a stranger who has had its share."""
@@ -218,6 +232,9 @@ def _too_large() -> Rejected:
 
 
 def _forbidden(route: Route, caller: Caller) -> Rejected:
+    if route.who == "screen":
+        detail = f"Only the robot's own screen may use {route.path}. Nobody else can answer a prompt."
+        return Rejected(403, "display.not_screen", detail)
     if route.who == "holder":
         detail = f"Only the operator or a token's holder may use {route.path}. Send a token."
         return Rejected(403, "operator.required", detail)

@@ -28,6 +28,7 @@ _WHO = {
     "caller": "By grant.",
     "holder": "The operator, or a token's holder.",
     "operator": "The operator only.",
+    "screen": "The robot's own screen only.",
 }
 
 

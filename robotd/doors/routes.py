@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from firmware_limits.latch import State
-from robotd.doors import lending, mjpeg, openapi, pages, recipes, status
+from robotd.doors import display, lending, mjpeg, openapi, pages, recipes, status
 from robotd.doors.exchange import Exchange, Route, json_response, raw_response
 from robotd.doors.metrics import serve_metrics
 from robotd.doors.stream import STREAM_SKILLS, serve_stream
@@ -131,4 +131,5 @@ ROUTES = (
     *lending.ROUTES,
     *recipes.ROUTES,
     *pages.ROUTES,
+    *display.ROUTES,
 )

@@ -30,6 +30,7 @@ from robotd.gateway.journal import Journal, Narrator
 from robotd.gateway.link import Link
 from robotd.gateway.panel import Panel
 from robotd.gateway.saver import Saver
+from robotd.gateway.screen import open_screen
 from robotd.gateway.surveyor import Surveyor
 from robotd.planning import Planner
 from robotd.skills.catalogue import REGISTRY
@@ -97,7 +98,11 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     surveyor = Surveyor(config.markers, cameras, link, mover.idle, clerk.trail.append)
     voice = Voice(config, link.fresh, authority.confirm)
     link.watch(voice.observe)
-    sight = Sight(cameras, _vision(config), room, surveyor.sighting, surveyor.survey, voice=voice)
+    screen = open_screen(config, authority, cameras)
+    voice.microphone.add(lambda _: screen.announce())
+    sight = Sight(
+        cameras, _vision(config), room, surveyor.sighting, surveyor.survey, voice=voice, screen=screen
+    )
     dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, sight)
     cookbook = Cookbook(config.recipes_folder, dispatch, authority, clerk.trail)
     for warning in dispatch.registry.warnings(config.grant, config.local_grant):
@@ -113,6 +118,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
             cameras,
             cookbook,
             voice,
+            screen=screen,
         )
     )
     # A full collection would otherwise walk every imported module while a stop waits.

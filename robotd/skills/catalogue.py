@@ -1,6 +1,17 @@
 """Every skill that robotd has. A new family is one more entry here."""
 
-from robotd.skills import arms, driving, locating, picking, placing, seeing, sensing, stopping, talking
+from robotd.skills import (
+    arms,
+    driving,
+    locating,
+    picking,
+    placing,
+    seeing,
+    sensing,
+    showing,
+    stopping,
+    talking,
+)
 from robotd.skills.registry import Registry
 
 REGISTRY = Registry(
@@ -13,6 +24,7 @@ REGISTRY = Registry(
         *picking.SKILLS,
         *placing.SKILLS,
         *talking.SKILLS,
+        *showing.SKILLS,
         *stopping.SKILLS,
     )
 )

@@ -11,6 +11,7 @@ from robotd.authority.identity import Caller
 from robotd.control.messages import Snapshot
 from robotd.devices.camera_frame import Frame
 from robotd.devices.camera_settings import CameraSettings
+from robotd.devices.screen import Screen, Tap
 from robotd.errors import Refusal
 from robotd.planning import Plan
 from robotd.skills.mover import Activity, Mover, Planning
@@ -76,6 +77,16 @@ class Senses:
             raise Refusal("room.unknown", "This gateway knows nothing of the room.")
         return self._sight.room
 
+    async def tap(self, timeout_s: float) -> tuple[Tap | None, bool]:
+        """The unread tap on the caller's own prompt, and whether that prompt is still showing."""
+        screen = self._screen()
+        return await screen.wait_for_tap(self.caller, timeout_s), screen.is_asking(self.caller)
+
+    def _screen(self) -> Screen:
+        if self._sight.screen is None:
+            raise Refusal("display.absent", "This gateway has no screen.")
+        return self._sight.screen
+
 
 class Signs(Senses):
     """Tells the people in the room something. It holds nothing that can move the robot."""
@@ -86,6 +97,14 @@ class Signs(Senses):
         """`attend(work, end, wait)` sees out something that takes a while, or makes a job of it."""
         super().__init__(caller, fresh, sight)
         self.attend = attend
+
+    @property
+    def screen(self) -> Screen:
+        return self._screen()
+
+    def pace(self) -> None:
+        """Counts a change of the screen. Raises Rejected if they come too fast."""
+        self._sight.showings.spend(self.caller.id)
 
 
 class Brakes:

@@ -12,6 +12,7 @@ BURST = 600.0
 # Strangers have only /health to ask for.
 STRANGER_REQUESTS_PER_S = 100.0
 STRANGER_BURST = 200.0
+SHOWINGS = (5.0, 100.0, "changes of the screen", "rate.display")  # a choice: more than anyone can read
 # These are written whole in the trail, where a flood of them would rotate history away. All are choices.
 DELEGATIONS = (0.1, 64.0, "tokens handed on", "rate.tokens")
 LEASINGS = (1.0, 120.0, "limbs leased", "rate.leases")

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from robotd.devices.cameras import Eyes, NoEyes
+from robotd.devices.screen import Screen
+from robotd.skills.limits import SHOWINGS, Allowances
 from robotd.skills.ports import Rejected
 from robotd.skills.readings import MarkerSighting
 from robotd.skills.surroundings import Surroundings
@@ -24,6 +26,8 @@ class Sight:
     marker: Callable[[], MarkerSighting | None] = lambda: None
     survey: Callable[[], Awaitable[None]] | None = None
     voice: Voice | None = None
+    screen: Screen | None = None
+    showings: Allowances = field(default_factory=lambda: Allowances(*SHOWINGS))
     looks: Counter[str] = field(default_factory=Counter)
 
     @contextmanager

@@ -230,6 +230,15 @@ class MarkerSeen(Base, frozen=True, tag="marker"):
     doubt: Numbers
 
 
+class Touched(Base, frozen=True, tag="touch"):
+    """Someone at the robot's screen answered `asker`'s question, or asked for a sign-in code."""
+
+    what: Literal["prompt", "sign_in"]
+    asker: str = ""
+    question: str = ""
+    option: str = ""
+
+
 class TokenChanged(Base, frozen=True, tag="token"):
     change: Literal["issued", "revoked", "expired", "rotated"]
     id: str
@@ -284,6 +293,7 @@ Event = (
     | StateChanged
     | Operated
     | MarkerSeen
+    | Touched
     | TokenChanged
     | LeaseChanged
     | BudgetChanged

@@ -1,4 +1,4 @@
-"""Drive to a named place, around a keep-out, and list what is there."""
+"""Drive to a named place, around a keep-out, and report on the screen what is there."""
 
 import math
 import time
@@ -7,11 +7,14 @@ from pathlib import Path
 from robotd.client import Client
 from sim.demos.story import Story
 from sim.harness.files import capsule
+from sim.harness.screen import Touchscreen
 from sim.harness.seeing import seeing
 from sim.plant import Box
 from sim.scene import FRIDGE_M, Prop, Scene
 
-_SKILLS = ("read_room", "go_to", "move_base", "move_head", "list_visible_items")
+PHOTO = Path("robotd-fridge.jpg")
+
+_SKILLS = ("read_room", "go_to", "move_base", "move_head", "list_visible_items", "read_camera", "show_report")
 _BOWL_M = [[0.8, 1.0], [1.25, 1.45], [0.0, 0.3]]
 _START = (1.3, 0.6, math.pi / 2)
 _STOCK = (
@@ -60,3 +63,21 @@ def play(story: Story, folder: Path) -> None:
             len(listed) >= (len(stock) if story.detector == "colour" else 1),
             f"it holds a {', a '.join(stock)}. The list has {len(listed)} of the {len(stock)}.",
         )
+        _report(story, daemon.state_dir, robot, items)
+
+
+def _report(story: Story, state_dir: Path, robot: Client, items: list[str]) -> None:
+    story.step("Put the photo and the list on the robot's screen")
+    with Touchscreen(state_dir) as screen:
+        photo = robot.read_camera()
+        story.expect(robot.show_report(photo, items, "In the fridge"), "reached")
+        shown = screen.frame["what"]
+        story.check(
+            (shown["kind"], shown.get("items"), screen.media) == ("report", items, photo),
+            f"the screen got a report of {len(items)} items, and the camera's {len(photo) // 1000} kB photo.",
+        )
+    try:
+        PHOTO.write_bytes(screen.media)
+        story.say(f"\nThe report's photo is in {PHOTO.absolute()}.")
+    except OSError as error:
+        story.say(f"\nThe photo could not be saved in this folder: {error.strerror}. Run it from another.")

@@ -58,6 +58,13 @@ WHO = {
     "GET /approvals": (401, 403, 200),
     "POST /approvals/none": (401, 403, 400),
     "GET /web/none": (404, 404, 404),
+    "GET /display": (200, 200, 200),
+    "GET /display/state": (401, 200, 200),
+    "GET /display/content": (404, 404, 404),
+    "GET /display/stream": (401, 403, 403),
+    "POST /display/touch": (401, 403, 403),
+    "POST /display/drawn": (401, 403, 403),
+    "POST /display/sign-in": (401, 403, 403),
 }
 
 

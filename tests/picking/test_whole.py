@@ -24,8 +24,10 @@ def test_the_real_detector_fetches_the_cup_among_distractors(tmp_path):
     assert (run.false_claim, run.breaches, run.bump_n) == (False, [], 0)
 
 
-def test_the_fridge_demo_holds(capsys):
+def test_the_fridge_demo_holds(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert demos.run("fridge") == 0, capsys.readouterr().out
+    assert (tmp_path / "robotd-fridge.jpg").read_bytes().startswith(b"\xff\xd8")
 
 
 def test_killing_the_vision_service_or_the_camera_ends_a_pick_with_the_robot_still(tmp_path):

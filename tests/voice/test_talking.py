@@ -14,6 +14,7 @@ from robotd.client import BadRequest, Client, NoReading
 from sim.harness.daemon import Daemon, wait_for
 from sim.harness.files import capsule
 from sim.harness.loopback import DEVICE
+from sim.harness.screen import Touchscreen
 from sim.process import SimProcess
 
 
@@ -67,10 +68,12 @@ def test_a_grant_without_listen_never_opens_the_microphone(daemon, robot, loopba
 
 
 def test_whisper_hears_what_kokoro_says(daemon, robot, loopback):
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool, Touchscreen(daemon.state_dir) as screen:
+        wait_for("the screen's sign to be off", lambda: not screen.frame["microphone"])
         hearing = pool.submit(robot.call, "listen", seconds=30)
         wait_for("the microphone", loopback.recording, 60)
         assert robot.state()["voice"] == {"speaking": False, "microphone_open": True}
+        wait_for("the screen's sign", lambda: screen.frame["microphone"])
         assert robot.call("listen")["code"] == "voice.busy"
         robot.speak("Please bring me the red cup.").check()
         heard = hearing.result()
