@@ -37,6 +37,14 @@ speech: $(READY).dev
 bench-voice: speech
 	$(BIN)/python -m campaigns.voice_bench $(ARGS)
 
+# Rebuilds the console's copy of three.js. Needs npm.
+.PHONY: three bench-console
+three:
+	robotd/doors/web/three/build.sh
+
+bench-console: $(READY).dev browser
+	$(BIN)/python -m campaigns.bench console $(ARGS)
+
 # The code that says no must have every branch run by its own quick tests.
 coverage: $(READY).dev
 	$(BIN)/pytest -q tests/firmware tests/authority/test_grant.py tests/control/test_envelope.py \
@@ -59,7 +67,7 @@ mutate fuzz: %: $(READY).%
 keep-out: $(READY).dev
 	$(BIN)/python -m campaigns.keep_out $(ARGS)
 
-bench: $(READY).dev
+bench: $(READY).dev browser
 	-@$(MAKE) --silent .venv-peers/.ready
 	$(BIN)/python -m campaigns.bench $(ARGS)
 

@@ -42,6 +42,9 @@ def test_the_readmes_curl_moves_the_arm_and_status_shows_it(tmp_path):
     good, bad = re.findall(r"(?m)^curl .*/skill/.*$", README)
     with simulator(tmp_path) as (process, url, greeting):
         assert "is enabled" in greeting
+        code = next(line for line in process.stdout if f"{url}/#pair=" in line).partition("=")[2].strip()
+        with Client(url) as browser:
+            assert browser.request("POST", "/sessions", {"code": code})["token"]
         for line, outcome in ((good, "reached"), (bad, "denied")):
             reply = subprocess.check_output(
                 [*shlex.split(line.replace("localhost:8900", url)), "--noproxy", "*"]

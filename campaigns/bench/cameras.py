@@ -59,7 +59,7 @@ def _serve(listener: socket.socket) -> None:
 
 
 @contextlib.contextmanager
-def _webcams() -> Iterator[str]:
+def webcams() -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         process = _PROCESSES.Process(target=_serve, args=(listener,), daemon=True)
         process.start()
@@ -104,7 +104,7 @@ def measure(folder: Path) -> list[Row]:
         unfold(daemon.client)
         blind, blind_cpu, blind_mib = _watch(daemon)
     with (
-        _webcams() as tables,
+        webcams() as tables,
         running(folder / "seeing", WORLD, extra=tables) as daemon,
         ProcessPoolExecutor(1, _PROCESSES) as pool,
     ):

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -12,12 +13,12 @@ from robotd.authority.approvals import WAIT_S, Approvals
 from robotd.authority.budgets import Budgets
 from robotd.authority.clock import Clocks
 from robotd.authority.grant import Grant
-from robotd.authority.identity import OPERATOR_TOKEN_FILE, Caller, Identities, Unidentified
+from robotd.authority.identity import OPERATOR, OPERATOR_TOKEN_FILE, Caller, Identities, Unidentified
 from robotd.authority.leases import Leases
 from robotd.authority.listeners import Listeners
 from robotd.authority.pairing import Pairing
 from robotd.authority.proofs import Proofs, Signed
-from robotd.authority.records import TokenChange
+from robotd.authority.records import Issued, TokenChange
 from robotd.authority.signing import Signer
 from robotd.authority.store import Store
 from robotd.authority.tokens import Tokens
@@ -80,12 +81,17 @@ class Authority:
         """Raises Refusal if the caller's token has ended, or its grant changed, since it was identified."""
         if caller.edition != self._edition:
             raise Refusal(*RELOADED)
-        if caller.operator and caller is not self._identities.operator:
+        if caller.id == OPERATOR and caller is not self._identities.operator:
             raise Refusal("token.revoked", f"The operator's token was replaced. See {OPERATOR_TOKEN_FILE}.")
         self.tokens.lineage(caller)
 
+    async def sign_in(self, name: str, ttl_s: float) -> Issued:
+        """A console's token: the operator's powers, with a teleoperator's rank. Raises Refusal."""
+        operator = self._identities.operator
+        return await self.tokens.issue(operator, name, Grant("console"), ttl_s, "teleoperator", console=True)
+
     async def rotate_operator(self) -> str:
-        """Replace the operator's token and give the new one. Issued tokens stay. Raises Refusal."""
+        """Give a new operator's token. Consoles are signed out, and other tokens stay. Raises Refusal."""
         # Shielded, or a hang-up could leave one token in the file and another in force.
         return await asyncio.shield(self._rotate())
 
@@ -105,7 +111,11 @@ class Authority:
             self._operator_token = token
             self._identities = Identities(token, *self._grants, self._edition)
             self.rotations.tell(token)
-            self.leases.release(self._identities.operator.id)
+            self.leases.release(OPERATOR)
+            self.pairing.withdraw_all()
+            self.tokens.sign_out_consoles()
+            with suppress(Refusal):  # saving is retried, and the new token must be handed over
+                await self.store.saved()
         return token
 
     def reload(self, ceiling: Grant, local_grant: Grant | None) -> None:

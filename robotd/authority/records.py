@@ -29,6 +29,7 @@ class Record(Struct):
     deadline_s: float
     not_before: float | None = None  # a date that the robot had reached before it booted with an earlier one
     ended: Ending | None = None
+    console: bool = False  # it acts as the operator, under the ceiling, whatever `capsule` says
 
     @property
     def caller_id(self) -> str:
@@ -49,6 +50,7 @@ class TokenInfo(Struct, frozen=True):
     expires_in_s: float
     grant_name: str
     grant: dict[str, Any]
+    console: bool
 
 
 class Issued(Struct, frozen=True):

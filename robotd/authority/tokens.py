@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from robotd.authority.clock import MARK_EVERY_S, Clocks, Mark, SteadyClock
 from robotd.authority.grant import Grant, grant_from_capsule, intersect
-from robotd.authority.identity import Caller, Unidentified
+from robotd.authority.identity import OPERATOR, Caller, Unidentified
 from robotd.authority.listeners import Listeners
 from robotd.authority.records import Ending, Issued, Rank, Record, TokenChange, TokenInfo, outranks
 from robotd.authority.signing import Signer, compact_capsule, forged
@@ -91,7 +91,7 @@ class Tokens:
                 "Wait for the clock to be set, or ask the operator for a new token.",
             )
         expires_s = self._clock.to_monotonic(record.deadline_s)
-        return Caller(record.caller_id, self._effective(record), expires_s=expires_s), record.holder
+        return Caller(record.caller_id, self._effective(record), record.console, expires_s), record.holder
 
     def _verify(self, token: str, digest: str) -> Record:
         claims = self._signer.verify(token)
@@ -117,10 +117,9 @@ class Tokens:
         return [(record.id, self._effective(record)) for record in self._chain(self._own(caller))]
 
     def rank(self, caller: Caller) -> Rank:
-        if caller.operator:
-            return "operator"
-        record = self._live.get(token_id(caller.id) or "")
-        return record.rank if record else "agent"
+        if record := self._live.get(token_id(caller.id) or ""):
+            return record.rank
+        return "operator" if caller.id == OPERATOR else "agent"
 
     def family(self, caller: Caller) -> str:
         """The caller at the top of this one's chain. A limit kept by it is not multiplied by handing on."""
@@ -138,11 +137,13 @@ class Tokens:
         ttl_s: float,
         rank: Rank = "agent",
         holder: str | None = None,
+        console: bool = False,
     ) -> Issued:
         """Answers once the token is on disk. `holder` is a JWK thumbprint to bind it to. Raises Refusal."""
         _check_request(subject, ttl_s, rank, holder)
         self._expire()
-        parent = self._own(by)
+        own = self._own(by)
+        parent = None if by.operator else own
         self._check_issuer(by, parent, rank)
         now_s, wall_s = self._clock.now(), self._clock.wall()
         asked = carried = self._canonical(grant)
@@ -170,6 +171,7 @@ class Tokens:
             issued_at=wall_s,
             expires_at=wall_s + life_s,
             deadline_s=deadline_s,
+            console=console,
         )
         try:
             effective = self._effective(record)
@@ -185,13 +187,19 @@ class Tokens:
         except BaseException:
             self.take_back(id)
             raise
-        cut = {"grant": _reach(effective) != _reach(asked), "ttl_s": deadline_s < now_s + ttl_s}
+        cut = {
+            "grant": not console and _reach(effective) != _reach(asked),
+            "ttl_s": deadline_s < now_s + ttl_s,
+        }
         return Issued(id, token, round(life_s, 3), tuple(name for name in cut if cut[name]))
 
     def take_back(self, id: str) -> None:
         """End a token that was never handed over."""
         if id in self._live:
             self._end([self._live[id]], "revoked", None)
+
+    def sign_out_consoles(self) -> None:
+        self._end([record for record in self._live.values() if record.console], "revoked", OPERATOR)
 
     def _check_issuer(self, by: Caller, parent: Record | None, rank: Rank) -> None:
         if parent is None:
@@ -337,6 +345,8 @@ class Tokens:
         return self._canonical(grant_from_capsule(msgspec.json.decode(record.capsule), record.grant_name))
 
     def _effective(self, record: Record) -> Grant:
+        if record.console:
+            return self._ceiling
         if record.id not in self._grants:
             parts = [*map(self._carried, self._chain(record)), self._ceiling]
             self._grants[record.id] = reduce(intersect, parts)
@@ -355,6 +365,7 @@ class Tokens:
             expires_in_s=round(max(0.0, record.deadline_s - self._clock.now()), 3),
             grant_name=record.grant_name,
             grant=msgspec.json.decode(record.capsule),
+            console=record.console,
         )
 
 
@@ -366,10 +377,15 @@ def _reach(grant: Grant) -> Grant:
     return replace(grant, name="", not_enforced=(), keep_out=tuple(sorted(grant.keep_out, key=repr)))
 
 
-def _check_request(subject: str, ttl_s: float, rank: str, holder: str | None) -> None:
+def check_subject(subject: str, field: str = "subject") -> None:
     if not (subject.strip() and subject.isprintable() and len(subject) <= MAX_SUBJECT_CHARS):
-        fault = f"`subject` must be 1 to {MAX_SUBJECT_CHARS} printable characters"
-    elif not 0 < ttl_s <= MAX_TTL_S:
+        fault = f"`{field}` must be 1 to {MAX_SUBJECT_CHARS} printable characters"
+        raise Refusal("request.argument", f"{fault}. No token was issued.")
+
+
+def _check_request(subject: str, ttl_s: float, rank: str, holder: str | None) -> None:
+    check_subject(subject)
+    if not 0 < ttl_s <= MAX_TTL_S:
         fault = f"`ttl_s` must be above 0 and at most {MAX_TTL_S}, which is 366 days"
     elif rank not in ("agent", "teleoperator"):
         fault = f'`rank` is "{printable(rank)}", and must be agent or teleoperator'

@@ -175,6 +175,20 @@ def park(options: Options, as_json: AsJson = False) -> None:
 
 
 @app.command(rich_help_panel=_OPERATE)
+@remotely
+def pair(
+    options: Options,
+    screen: Annotated[bool, typer.Option("--screen", help="Also show it on the robot's screen.")] = False,
+    address: Annotated[str | None, typer.Option(help="The robot's address, as the phone knows it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Sign a phone or laptop in to the web console."""
+    from robotd.cli import pair as pairing
+
+    ask(options, as_json, lambda robot: pairing.offer(robot, screen, address), pairing.show)
+
+
+@app.command(rich_help_panel=_OPERATE)
 def discover(
     wait: Annotated[float, typer.Option(help="Seconds to listen.")] = 2.0,
     interface: Annotated[str | None, typer.Option(help="Ask only from this address of ours.")] = None,

@@ -108,7 +108,7 @@ def revoke(
 @token.command()
 @remotely
 def rotate_operator(options: Options, as_json: AsJson = False) -> None:
-    """Replace the operator's token. Issued tokens stay in force."""
+    """Replace the operator's token. Consoles are signed out; other tokens stay."""
 
     def show(reply: Json) -> None:
         complain("The old token no longer works. The new one is also in the robot's operator.token.")
@@ -159,7 +159,7 @@ def _call(question: Json) -> str:
 
 def _headline(one: Json) -> str:
     facts = [one["state"] + (f" for {_spoken(one['expires_in_s'])}" if one["expires_in_s"] else "")]
-    facts += [one["rank"], f'grant "{one["grant_name"]}"']
+    facts += [one["rank"], "a console" if one["console"] else f'grant "{one["grant_name"]}"']
     facts += [f"from {one['parent']}"] * bool(one["parent"]) + ["bound to a key"] * bool(one["holder"])
     return f"{one['id']}  {one['subject']}: {', '.join(facts)}"
 

@@ -71,7 +71,7 @@ def find_pin(options: Options, url: str) -> str | None:
     with suppress(UsageError, ValueError):
         daemons = [_read_config(options.config)] if options.config else _usual_daemons()
         for daemon in daemons:
-            same = daemon.url == url or (_is_loopback(url) and _port(daemon.url) == _port(url))
+            same = daemon.url == url or (is_loopback(url) and _port(daemon.url) == _port(url))
             if daemon.certificate and (options.config or same):
                 pem = _read(daemon.certificate, "certificate").partition("BEGIN CERTIFICATE-----")[2]
                 return hashlib.sha256(base64.b64decode(pem.partition("-----")[0])).hexdigest()
@@ -124,7 +124,7 @@ def _tokens(options: Options, url: str) -> list[str | None]:
             return [_read_token(_read_config(options.config).state_dir / _TOKEN_FILE)]
         return [None]
     found: list[str | None] = []
-    if _is_loopback(connect(url, None).url):
+    if is_loopback(connect(url, None).url):
         # A real robot's token is not shown to whatever listens on some other port.
         folders = [daemon.state_dir for daemon in _usual_daemons() if _port(daemon.url) == _port(url)]
         for folder in (*folders, simulator_state_dir()):
@@ -188,7 +188,7 @@ def _port(url: str) -> str:
     return url.split("://")[-1].partition("/")[0].rpartition(":")[2]
 
 
-def _is_loopback(url: str) -> bool:
+def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback

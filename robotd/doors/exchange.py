@@ -11,11 +11,12 @@ from msgspec import Struct
 from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
 from robotd.authority.tokens import token_id
+from robotd.config import Config
 from robotd.devices.cameras import Cameras
 from robotd.devices.screen import Screen
 from robotd.skills.cookbook import Cookbook
 from robotd.skills.dispatch import Dispatch
-from robotd.skills.limits import DELEGATIONS, LEASINGS, Allowances
+from robotd.skills.limits import ALL_GUESSES, DELEGATIONS, GUESSES, LEASINGS, Allowances
 from robotd.skills.ports import Switches
 from robotd.skills.replies import Reply, as_reply, encode
 from robotd.trail.writer import Trail
@@ -37,11 +38,15 @@ class Services:
     cookbook: Cookbook
     voice: Voice
     screen: Screen
+    config: Config  # as at start: the grants may have been reloaded since
     statuses: Counter[int] = field(default_factory=Counter)
     streams: dict[web.WebSocketResponse, str] = field(default_factory=dict)  # to each reader's family
     viewers: Counter[str] = field(default_factory=Counter)  # of cameras, by family
     delegations: Allowances = field(default_factory=lambda: Allowances(*DELEGATIONS))
     leasings: Allowances = field(default_factory=lambda: Allowances(*LEASINGS))
+    guesses: tuple[Allowances, Allowances] = field(
+        default_factory=lambda: (Allowances(*GUESSES), Allowances(*ALL_GUESSES))
+    )
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from robotd.trail.events import Refused
 BODY_DEADLINE_S = 5.0
 # A body costs one more request for each of these, which bounds the memory that slow senders can hold.
 _BYTES_PER_REQUEST = 1 << 14
+_STRANGER_BYTES = 1 << 10
 # A 429 is held back this long, so that a client which ignores it costs almost nothing.
 _PENALTY_S = 0.1
 # For a Refusal that a route lets out. Any other is a conflict with how things stand: 409.
@@ -38,6 +39,7 @@ _STATUSES = {
     **dict.fromkeys(("operator.required", "grant.limb", "token.wider", "token.too_deep"), 403),
     **dict.fromkeys(("token.not_found", "approval.unknown", "camera.unknown"), 404),
     **dict.fromkeys(("camera.unavailable", "camera.paused"), 503),
+    "pair.wrong": 403,
 }
 
 _log = logging.getLogger(__name__)
@@ -121,7 +123,8 @@ class HttpDoor:
             route, parameter = self._find(request)
             if route.who != "anyone":
                 raise Rejected(401, stranger.code, stranger.detail) from None
-            return await route.handler(Exchange(self._services, request, None, parameter, None))
+            sent = parse(await self._read(request, visit.who, _STRANGER_BYTES)) if route.body else None
+            return await route.handler(Exchange(self._services, request, None, parameter, sent))
 
         family = authority.tokens.family(caller)
         try:
@@ -194,9 +197,9 @@ class HttpDoor:
             raise _WrongMethod(request, list(methods))
         return methods[request.method], parameter
 
-    async def _read(self, request: web.BaseRequest, family: str) -> bytes:
-        if (request.content_length or 0) > MAX_BODY_BYTES:
-            raise _too_large()
+    async def _read(self, request: web.BaseRequest, family: str, most: int = MAX_BODY_BYTES) -> bytes:
+        if (request.content_length or 0) > most:
+            raise _too_large(most)
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = bytearray()
@@ -205,8 +208,8 @@ class HttpDoor:
                 while chunk := await request.content.readany():
                     paid = len(body) // _BYTES_PER_REQUEST
                     body += chunk
-                    if len(body) > MAX_BODY_BYTES:
-                        raise _too_large()
+                    if len(body) > most:
+                        raise _too_large(most)
                     if owed := len(body) // _BYTES_PER_REQUEST - paid:
                         self._callers.spend(family, owed)
         except TimeoutError:
@@ -227,8 +230,9 @@ def _with_status(refusal: Refusal) -> Rejected:
     return Rejected(_STATUSES.get(refusal.code, 409), refusal.code, refusal.detail)
 
 
-def _too_large() -> Rejected:
-    return Rejected(413, "request.too_large", "The body is over 1 MiB. Nothing was done; send less.")
+def _too_large(most: int) -> Rejected:
+    size = f"{most >> 20} MiB" if most >> 20 else f"{most >> 10} KiB"
+    return Rejected(413, "request.too_large", f"The body is over {size}. Nothing was done; send less.")
 
 
 def _forbidden(route: Route, caller: Caller) -> Rejected:

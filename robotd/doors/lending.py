@@ -11,10 +11,11 @@ from robotd.authority.approvals import Question
 from robotd.authority.budgets import MOTION, Spent
 from robotd.authority.explain import explain
 from robotd.authority.grant import Grant, grant_from_capsule
+from robotd.authority.identity import OPERATOR
 from robotd.authority.leases import LeaseInfo
 from robotd.authority.ready import ready_grant
 from robotd.authority.records import Issued, TokenInfo
-from robotd.doors.exchange import Exchange, Route, json_response
+from robotd.doors.exchange import Exchange, Route, Services, json_response
 from robotd.errors import Refusal, SetupError
 from robotd.skills.catalogue import REGISTRY
 from robotd.skills.registry import ActuateSkill, Arguments
@@ -80,12 +81,24 @@ async def _issue(exchange: Exchange) -> web.Response:
     if not by.operator:
         services.delegations.spend(desk.family(by))
     issued = await desk.issue(by, asked.subject, grant, asked.ttl_s, asked.rank, asked.holder)
+    return await handed_over(services, issued)
+
+
+async def handed_over(services: Services, issued: Issued) -> web.Response:
+    """A token that is not in the trail is never given out."""
     try:
         await services.trail.durable()
     except BaseException:
-        desk.take_back(issued.id)
+        services.authority.tokens.take_back(issued.id)
         raise
     return json_response(issued)
+
+
+def require_own_token(exchange: Exchange) -> None:
+    """Or a console that was revoked could have left itself a way back in. Raises Refusal."""
+    if exchange.caller.id != OPERATOR:
+        detail = f"A console may not use {exchange.request.path}. Send the token in operator.token."
+        raise Refusal("operator.required", detail)
 
 
 def _grant(asked: Issuing) -> Grant:
@@ -130,6 +143,7 @@ async def _revoked(exchange: Exchange, ids: list[str]) -> web.Response:
 
 async def _rotate(exchange: Exchange) -> web.Response:
     validate(exchange.body, Arguments, "/operator/rotate")
+    require_own_token(exchange)
     token = await exchange.services.authority.rotate_operator()
     await exchange.services.dispatch.written()
     return json_response(Rotated(token))

@@ -28,18 +28,24 @@ def not_local(peer: str | None, headers: CIMultiDictProxy[str], allowed_hosts: C
     name = match and (match[1] or match[2]).removesuffix(".")
     if not name or not (name == "localhost" or name in allowed_hosts or _is_loopback(name)):
         return "its Host is neither this machine's loopback name nor in the config's `allowed_hosts`"
-    own_origins = (f"http://{hosts[0]}", f"https://{hosts[0]}")
+    return "the request comes from another site's web page" if is_foreign(headers) else None
+
+
+def is_foreign(headers: CIMultiDictProxy[str]) -> bool:
+    """Whether a browser says that a page of another origin made the request."""
+    host = headers.get("Host", "").lower()
+    own_origins = (f"http://{host}", f"https://{host}")
     foreign = any(origin.lower() not in own_origins for origin in headers.getall("Origin", ()))
-    if foreign or headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
-        return "the request comes from another site's web page"
-    return None
+    return foreign or headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
 
 
 def bearer_token(headers: CIMultiDictProxy[str]) -> str | None:
     """None only if no credentials were offered. Malformed ones come back as a token that matches nothing."""
     offered = headers.getall("Authorization", ())
     if not offered:
-        return None
+        # The one header that a browser lets a page set on a WebSocket.
+        protocols = map(str.strip, headers.get("Sec-WebSocket-Protocol", "").split(","))
+        return next((it.removeprefix("bearer.") for it in protocols if it.startswith("bearer.")), None)
     scheme, _, token = offered[0].strip().partition(" ")
     return token.strip() if len(offered) == 1 and scheme.lower() in ("bearer", "dpop") else ""
 

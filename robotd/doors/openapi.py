@@ -166,7 +166,8 @@ def _route_operation(route: Route) -> Schema:
         operation["responses"]["503"] = {"$ref": "#/components/responses/Problem"}
     if route.path == "/stream":
         operation["parameters"].append({"name": "max_frames", "in": "query", "schema": count})
-        operation["responses"]["101"] = {"description": "Ten JSON text frames a second."}
+    if route.path in ("/stream", "/watch", "/hold/{skill}"):
+        operation["responses"]["101"] = {"description": "JSON text frames."}
         del operation["responses"]["200"]
     return operation
 

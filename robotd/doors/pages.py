@@ -96,4 +96,9 @@ def _files() -> dict[str, _File]:
     return files
 
 
-ROUTES = (Route("GET", "/web/{path}", "anyone", _asset, "A script, style sheet or icon of the web pages."),)
+_console = page("console/index.html")
+ROUTES = (
+    Route("GET", "/", "anyone", _console, "The owner's console."),
+    Route("GET", "/control", "anyone", _console, "The same, opened at its controls."),
+    Route("GET", "/web/{path}", "anyone", _asset, "A script, style sheet or icon of the web pages."),
+)

@@ -7,7 +7,18 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from firmware_limits.latch import State
-from robotd.doors import display, lending, mjpeg, openapi, pages, recipes, status
+from robotd.doors import (
+    display,
+    holding,
+    lending,
+    mjpeg,
+    openapi,
+    pages,
+    recipes,
+    signing_in,
+    status,
+    watching,
+)
 from robotd.doors.exchange import Exchange, Route, json_response, raw_response
 from robotd.doors.metrics import serve_metrics
 from robotd.doors.stream import STREAM_SKILLS, serve_stream
@@ -132,4 +143,7 @@ ROUTES = (
     *recipes.ROUTES,
     *pages.ROUTES,
     *display.ROUTES,
+    *signing_in.ROUTES,
+    *watching.ROUTES,
+    *holding.ROUTES,
 )

@@ -1,9 +1,12 @@
 """`/stream`: the robot's state over a WebSocket, ten times a second."""
 
 import asyncio
+import itertools
+import logging
 import re
 import socket
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import WSCloseCode, web
 
@@ -14,9 +17,11 @@ from robotd.errors import Refusal
 from robotd.skills.ports import NO_CONTROL, Rejected
 from robotd.skills.replies import Reply, as_reply, encode
 from robotd.skills.sensing import observation
+from robotd.skills.validation import quoted
 from robotd.trail.events import Actor, Called
 
 STREAM_SKILLS = ("read_joints", "read_base", "observe")
+PROTOCOL = "robotd"
 FRAME_PERIOD_S = 0.1
 MAX_STREAMS = 64
 MAX_STREAMS_PER_CALLER = 16
@@ -24,6 +29,9 @@ MAX_STREAMS_PER_CALLER = 16
 STALLED_S = 10.0
 # The kernel would otherwise queue minutes of frames for a slow reader, who would take them for the present.
 _SEND_BUFFER_BYTES = 4096
+
+# It would log the subprotocols that a client offers, and one of them may be a token.
+logging.getLogger("aiohttp.websocket").disabled = True
 
 
 def frame(snapshot: Snapshot | None, caller: Caller) -> Reply:
@@ -41,39 +49,59 @@ def frame(snapshot: Snapshot | None, caller: Caller) -> Reply:
 
 
 async def serve_stream(exchange: Exchange) -> web.StreamResponse:
-    request, caller, streams = exchange.request, exchange.caller, exchange.services.streams
-    max_frames = _max_frames(request)
-    stream = web.WebSocketResponse(timeout=1.0, compress=False, max_msg_size=1024)
+    services, caller, max_frames = exchange.services, exchange.caller, _max_frames(exchange.request)
+    frames = (encode(frame(services.switches.snapshot(), caller)) for _ in itertools.count())
+    async with opened(exchange) as stream:
+        # The operator may watch whatever the ceiling names, and then there is no skill to record.
+        if skill := next(filter(caller.may, STREAM_SKILLS), None):
+            actor = Actor(caller.id, caller.operator, caller.expires_s)
+            services.trail.append(Called(actor, "", skill, {"route": "/stream"}), caller.grant)
+        await send_frames(exchange, stream, frames, max_frames)
+    return stream
+
+
+@asynccontextmanager
+async def opened(exchange: Exchange) -> AsyncIterator[web.WebSocketResponse]:
+    """The caller's WebSocket, counted against its share. Raises Rejected."""
+    request, streams = exchange.request, exchange.services.streams
+    stream = web.WebSocketResponse(timeout=1.0, compress=False, max_msg_size=1024, protocols=(PROTOCOL,))
     if not stream.can_prepare(request):
-        raise Rejected(400, "stream.upgrade", "/stream is a WebSocket. Connect with a WebSocket client.")
-    family = exchange.services.authority.tokens.family(caller)
+        detail = f"{quoted(request.path)} is a WebSocket. Connect with a WebSocket client."
+        raise Rejected(400, "stream.upgrade", detail)
+    family = exchange.services.authority.tokens.family(exchange.caller)
     own = sum(other == family for other in streams.values())
     if own >= MAX_STREAMS_PER_CALLER or len(streams) >= MAX_STREAMS:
         detail = f"Too many streams: {MAX_STREAMS_PER_CALLER} a caller, {MAX_STREAMS} in all. Close one."
         raise Rejected(429, "rate.streams", detail, retry_after_s=1.0)
-    # The operator may watch whatever the ceiling names, and then there is no skill to record.
-    if skill := next(filter(caller.may, STREAM_SKILLS), None):
-        actor = Actor(caller.id, caller.operator, caller.expires_s)
-        exchange.services.trail.append(Called(actor, "", skill, {"route": "/stream"}), caller.grant)
     streams[stream] = family
     try:
         await stream.prepare(request)
-        listening = asyncio.create_task(_listen(stream))
-        try:
-            with suppress(ConnectionError):
-                await _send_frames(exchange, stream, max_frames)
-        finally:
-            listening.cancel()
+        with suppress(ConnectionError):
+            yield stream
     finally:
         del streams[stream]
-    return stream
 
 
-async def _send_frames(exchange: Exchange, stream: web.WebSocketResponse, max_frames: int) -> None:
+async def send_frames(
+    exchange: Exchange, stream: web.WebSocketResponse, frames: Iterator[bytes], max_frames: int = 0
+) -> None:
+    """Takes each frame only when it can be sent."""
+    listening = asyncio.create_task(_listen(stream))
+    try:
+        await _send_frames(exchange, stream, frames, max_frames)
+    finally:
+        listening.cancel()
+
+
+async def _send_frames(
+    exchange: Exchange, stream: web.WebSocketResponse, frames: Iterator[bytes], max_frames: int
+) -> None:
     transport = exchange.request.transport
     if transport is None:
         return
     transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+    # A write then never waits, so a reader who has stopped cannot outstay its token.
+    transport.set_write_buffer_limits(high=1 << 30)
     loop = asyncio.get_running_loop()
     sent = 0
     due_s = taken_s = loop.time()
@@ -84,9 +112,7 @@ async def _send_frames(exchange: Exchange, stream: web.WebSocketResponse, max_fr
             await stream.close(code=WSCloseCode.POLICY_VIOLATION, message=ended.code.encode(), drain=False)
             return
         if not transport.get_write_buffer_size():
-            await stream.send_str(
-                encode(frame(exchange.services.switches.snapshot(), exchange.caller)).decode()
-            )
+            await stream.send_str(next(frames).decode())
             sent, taken_s = sent + 1, loop.time()
             if sent == max_frames:
                 await stream.close()

@@ -109,7 +109,7 @@ class Clerk:
         parent = by if token.parent else None
         expires_at = round(token.issued_at + token.expires_in_s, 3)
         # What it carries, and not what it gets today: the owner may widen the ceiling while it lasts.
-        carried = grant_from_capsule(token.grant, token.grant_name)
+        carried = None if token.console else grant_from_capsule(token.grant, token.grant_name)
         self.trail.append(
             ev.TokenChanged("issued", token.caller, by, token.subject, parent, expires_at=expires_at), carried
         )

@@ -119,6 +119,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
             cookbook,
             voice,
             screen=screen,
+            config=config,
         )
     )
     # A full collection would otherwise walk every imported module while a stop waits.

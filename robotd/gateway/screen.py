@@ -1,7 +1,6 @@
 """Joins the screen to the gateway's other parts."""
 
 import logging
-import socket
 from pathlib import Path
 
 from robotd.authority.office import Authority
@@ -10,6 +9,7 @@ from robotd.config import Config
 from robotd.devices import screen_file
 from robotd.devices.cameras import Cameras
 from robotd.devices.screen import Screen
+from robotd.doors.signing_in import address
 from robotd.errors import SetupError
 
 _log = logging.getLogger(__name__)
@@ -18,10 +18,8 @@ _log = logging.getLogger(__name__)
 def open_screen(config: Config, authority: Authority, cameras: Cameras) -> Screen:
     screen = Screen(config.display, authority.confirm)
     certificate = Path(config.tls[0]) if config.tls else None
-    everywhere = screen_file.LOOPBACK.get(config.host)
-    own = _address(config, everywhere or config.host)
-    name = socket.gethostname().partition(".")[0]
-    screen.console_address = _address(config, f"{name}.local") if everywhere else own
+    own = address(config, screen_file.LOOPBACK.get(config.host))
+    screen.console_address = address(config)
     try:
         url = f"{own}/display?lang={config.display.language}"
         screen.key = screen_file.publish(Path(config.state_dir), url, certificate).key
@@ -36,7 +34,3 @@ def open_screen(config: Config, authority: Authority, cameras: Cameras) -> Scree
 
     authority.pairing.listeners.add(signing_in)
     return screen
-
-
-def _address(config: Config, host: str) -> str:
-    return f"{'https' if config.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{config.port}"

@@ -78,6 +78,7 @@ class Trail:
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._queue: deque[Item] = deque()
+        self._latest: deque[Item] = deque(maxlen=_REMEMBERED)
         self._waiters: deque[tuple[int, Future[bool]]] = deque()
         self._appended = self._written = self._waiting_bytes = self._lost = 0
         self._error = None if key else "the robot's key cannot be used; see the log"
@@ -134,10 +135,14 @@ class Trail:
         item = Item(self.clock(), _encode(event), ceiling=event.ceiling)
         with self._lock:
             # Never dropped: all that follows is judged by it.
-            self._queue.append(item)
-            self._appended += 1
-            self._waiting_bytes += len(item.event)
+            self._take(item)
         self._wake.set()
+
+    def since(self, count: int) -> tuple[int, list[Item]]:
+        """How many events there have been, and those after the first `count` that are still remembered."""
+        with self._lock:
+            missed = min(self._appended - count, len(self._latest))
+            return self._appended, list(islice(reversed(self._latest), missed))[::-1]
 
     async def durable(self) -> None:
         """Returns once everything appended so far is on disk. Raises Refusal if it cannot be, in time."""
@@ -201,7 +206,11 @@ class Trail:
         if self._lost or self._waiting_bytes > MAX_WAITING_BYTES:
             self._lost += 1
             return
+        self._take(item)
+
+    def _take(self, item: Item) -> None:
         self._queue.append(item)
+        self._latest.append(item)
         self._appended += 1
         self._waiting_bytes += len(item.event)
 

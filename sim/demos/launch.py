@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from robotd.authority.pairing import MAX_TTL_S
 from robotd.client import RobotError
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
@@ -105,5 +106,8 @@ def _welcome(daemon: Daemon, drives: bool) -> None:
             f"""  curl -s {daemon.url}/skill/move_arm -d '{{"arm":"left","x":0.25,"y":0.1,"z":0.15}}'"""
         )
         lines.append(f"  robotd status{where}")
+    link = operator.request("POST", "/pair", {"ttl_s": MAX_TTL_S})["link"]
+    lines.append(f"Its console, signed in (the link works once; `robotd pair{where}` makes another):")
+    lines.append(f"  {link}")
     lines.append(f"The operator's token is in {daemon.state_dir / 'operator.token'}. Ctrl-C ends it.")
     print("\n".join(lines), flush=True)

@@ -12,6 +12,13 @@ if TYPE_CHECKING:
 
 # With no graphics card, WebGL is drawn in software, which Chromium allows only when asked.
 _FLAGS = ("--enable-unsafe-swiftshader", "--disable-gpu-compositing", "--no-proxy-server")
+# A script for a page to run first. Drawing in software takes a core, which a real phone would bring itself.
+NO_WEBGL = """
+const context = HTMLCanvasElement.prototype.getContext;
+HTMLCanvasElement.prototype.getContext = function (kind, ...rest) {
+  return kind.startsWith("webgl") ? null : context.call(this, kind, ...rest);
+};
+"""
 
 
 @contextlib.contextmanager

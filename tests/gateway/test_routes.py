@@ -65,6 +65,14 @@ WHO = {
     "POST /display/touch": (401, 403, 403),
     "POST /display/drawn": (401, 403, 403),
     "POST /display/sign-in": (401, 403, 403),
+    "GET /": (200, 200, 200),
+    "GET /control": (200, 200, 200),
+    "POST /pair": (401, 403, 200),
+    "POST /sessions": (400, 400, 400),
+    "GET /robot": (401, 403, 200),
+    "GET /grants": (401, 403, 200),
+    "GET /watch": (401, 403, 400),
+    "GET /hold/none": (401, 404, 404),
 }
 
 

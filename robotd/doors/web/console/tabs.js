@@ -1,0 +1,11 @@
+// The console's tabs, in order. Each module exports {id, title, icon, open(signal)}.
+// `open` returns the tab's element each time that it is shown, and `signal` is aborted when it is left.
+// `icon` is an SVG path on a 24 by 24 grid.
+
+import access from "./access.js";
+import drive from "./drive.js";
+import health from "./health.js";
+import overview from "./overview.js";
+import trail from "./trail.js";
+
+export const TABS = [overview, drive, health, access, trail];
