@@ -1,5 +1,6 @@
 """`robotd models`."""
 
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,9 +41,24 @@ def _settings(config: Path | None, state_dir: Path | None) -> "VoiceSettings":
 
     if config and state_dir:
         raise SetupError("--config names a robot, and --state-dir a simulator. Keep one.")
-    if not state_dir and (path := config or next(filter(Path.exists, USUAL_CONFIGS), None)):
-        return load_config(path).voice
-    return checked(VoiceSettings(), Path.cwd(), (state_dir or simulator_state_dir()).absolute(), "defaults")
+    if not state_dir and (path := config or next(filter(_may_exist, USUAL_CONFIGS), None)):
+        robot = load_config(path)
+        state_dir, settings = Path(robot.state_dir), robot.voice
+    else:
+        state_dir = (state_dir or simulator_state_dir()).absolute()
+        settings = checked(VoiceSettings(), state_dir, state_dir, "the defaults")
+    # It will hold the operator's token, so it must not be made as an ordinary parent of the models.
+    if Path(settings.models_dir or "").is_relative_to(state_dir):
+        with suppress(OSError):
+            state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return settings
+
+
+def _may_exist(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:
+        return True  # loading it names the fault
 
 
 def _pull(skill: Skill | None, settings: "VoiceSettings", as_json: bool) -> int:

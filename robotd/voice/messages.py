@@ -52,6 +52,10 @@ class Waiting(Struct, frozen=True, tag=True):
     part: Part
 
 
+class Feeding(Struct, frozen=True, tag=True):
+    """The speaker is being given silence while the model works, so either may be late."""
+
+
 class Closed(Struct, frozen=True, tag=True):
     """The sound device is closed, though the work goes on."""
 
@@ -70,7 +74,7 @@ class Failed(Struct, frozen=True, tag=True):
 
 
 Order = Load | Say | Hear | Cancel
-News = Waiting | Closed | Done | Failed
+News = Waiting | Feeding | Closed | Done | Failed
 
 
 def line(message: Order | News) -> bytes:

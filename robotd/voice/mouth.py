@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robotd.voice.engines import Clip, Engine
-from robotd.voice.messages import Done, News, VoiceError, Waiting
+from robotd.voice.messages import Done, Feeding, News, VoiceError, Waiting
 from robotd.voice.sound import Device, Samples, resampled
 
 _BLOCK_S = 0.025  # a cancel is noticed between two blocks
@@ -55,6 +55,7 @@ class Mouth:
         """A stream that runs dry clicks, so it is fed silence."""
         self._tell(Waiting("model"))
         while not (coming.done() or cancelled.is_set()):
+            self._tell(Feeding())
             stream.write(np.zeros(int(_BLOCK_S * rate_hz), np.float32))
 
 

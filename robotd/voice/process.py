@@ -13,6 +13,7 @@ from robotd.voice.messages import (
     Closed,
     Done,
     Failed,
+    Feeding,
     Hear,
     Load,
     News,
@@ -103,17 +104,22 @@ class Worker:
 
     async def _follow(self) -> Done:
         """Any failure ends the worker: a new one finds a device that has been plugged in since."""
+        now = asyncio.get_running_loop().time
         part: Part = "model"
+        due_s = {part: now() + self._patience_s(part)}
         news = self._process.stdout if self._process else None
         try:
             while True:
-                async with asyncio.timeout(self._patience_s(part)):
+                part = min(due_s, key=due_s.__getitem__)
+                async with asyncio.timeout_at(due_s[part]):
                     message = _decode(await news.readline() if news else b"")
                 if isinstance(message, Failed):
                     error = VoiceError(message.code, message.detail)
                     break
                 if isinstance(message, Waiting):
-                    part = message.part
+                    due_s = {message.part: now() + self._patience_s(message.part)}
+                if isinstance(message, Feeding):
+                    due_s["device"] = now() + DEVICE_S
                 if isinstance(message, Closed | Done):
                     self._holding(False)
                 if isinstance(message, Done):
