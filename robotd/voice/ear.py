@@ -1,6 +1,7 @@
 """Records until a pause, then transcribes. The sound exists only in this process's memory."""
 
 import math
+import mmap
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -86,15 +87,31 @@ class Ear:
     def _transcribe(self, samples: Samples) -> tuple[str, float]:
         """The confidence is the geometric mean of the tokens' probabilities."""
         language = self._settings.language
-        found, _ = self._whisper.transcribe(
-            samples,
-            None if language == "auto" else language,
-            temperature=0,
-            vad_filter=True,
-            without_timestamps=True,
-            condition_on_previous_text=False,
-        )
-        segments = list(found)
+        try:
+            found, _ = self._whisper.transcribe(
+                samples,
+                None if language == "auto" else language,
+                temperature=0,
+                vad_filter=True,
+                without_timestamps=True,
+                condition_on_previous_text=False,
+            )
+            segments = list(found)
+        except RuntimeError:
+            _require_compiling()
+            raise
         if not (text := "".join(segment.text for segment in segments).strip()):
             return "", 0.0
         return text, math.exp(sum(segment.avg_logprob for segment in segments) / len(segments))
+
+
+def _require_compiling() -> None:
+    """On x86, CTranslate2 writes machine code as it runs, and does not say so when that is forbidden."""
+    try:
+        mmap.mmap(-1, 1, prot=mmap.PROT_WRITE | mmap.PROT_EXEC).close()
+    except PermissionError:
+        raise VoiceError(
+            "voice.library",
+            "On this processor Whisper must make executable memory, which the sandbox forbids. The owner can "
+            "add MemoryDenyWriteExecute=no under [Service] with `systemctl edit robotd`, and restart it.",
+        ) from None

@@ -131,7 +131,7 @@ def _confine(load: Load, readable: list[Path]) -> None:
         raise VoiceError("voice.failed", detail) from None
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
     if not confinement.confine(map(Path, (load.state_dir, *load.secrets)), readable, scratch):
-        print("This kernel has no Landlock, so the voice's worker can open what robotd can.", file=sys.stderr)
+        print("Landlock is unavailable, so the voice's worker can open what robotd can.", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Real Whisper on a card of another rate, hearing Piper, the vision service's Kokoro, and noise."""
 
 import json
+import subprocess
+import sys
 import threading
 import urllib.error
 import urllib.request
@@ -15,6 +17,7 @@ from robotd.voice.messages import Hear
 from robotd.voice.models import model_for
 from robotd.voice.remote import Server
 from robotd.voice.sound import resampled
+from robotd.wiring import IMPORT_ROOT
 from sim.harness.vision import serving
 from tests.voice.kit import Card, settings, tone
 
@@ -33,16 +36,40 @@ def hear(whisper):
     return hear
 
 
-def test_a_recording_outlasts_the_wait_and_ends_at_the_pause(hear, piper):
+@pytest.fixture(scope="module")
+def clip(piper):
     onnxruntime.set_seed(0)  # Piper says nothing the same way twice.
     chosen = settings(models_dir=str(piper), speak={"engine": "piper"})
-    clip = engines.piper(chosen.speak, *model_for("speak", chosen).paths(), 1)(
+    return engines.piper(chosen.speak, *model_for("speak", chosen).paths(), 1)(
         "Please open the kitchen door."
     )
+
+
+def test_a_recording_outlasts_the_wait_and_ends_at_the_pause(hear, clip):
     heard = hear(*clip, after_s=2)
     assert "kitchen" in heard.transcript.lower()
     assert 0.3 < heard.seconds - 2 - len(clip.samples) / clip.rate_hz < 1.3
     assert hear(*clip, after_s=4).transcript == ""
+
+
+SANDBOXED = """
+import ctypes, sys, threading, numpy
+from robotd.voice import ear, messages, settings
+from tests.voice.kit import Card
+if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE, as MemoryDenyWriteExecute= does
+    sys.exit(77)
+card = Card(16000)
+card.sound = numpy.frombuffer(sys.stdin.buffer.read(), numpy.float32)
+print(ear.Ear(settings.Listening(), sys.argv[1], 1, card, id).hear(messages.Hear(3, 30), threading.Event()))
+"""
+
+
+def test_under_the_units_memory_rule_whisper_works_or_says_what_to_change(whisper, clip):
+    command, sound = [sys.executable, "-c", SANDBOXED, whisper], resampled(*clip, 16000).tobytes()
+    done = subprocess.run(command, input=sound, capture_output=True, cwd=IMPORT_ROOT)
+    if done.returncode == 77:
+        pytest.skip("this kernel has no PR_SET_MDWE")
+    assert b"kitchen" in done.stdout or b"add MemoryDenyWriteExecute=no" in done.stderr, done.stderr
 
 
 def test_silence_and_noise_give_no_words(hear):
