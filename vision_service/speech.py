@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import tempfile
 import textwrap
 import wave
@@ -81,6 +82,7 @@ class Speech:
         return web.Response(body=file.getvalue(), content_type="audio/wav")
 
     def _load(self) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
         from kokoro_onnx import Kokoro
 

@@ -16,7 +16,7 @@ _ASK_VERSION = _PATH_BENEATH = 1
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER = 1, 2, 4, 8
 _READ = _EXECUTE | _READ_FILE | _READ_FOLDER
 _VERSION_1, _TRUNCATE = (1 << 13) - 1, 1 << 14
-_SCOPE_SIGNAL = 2
+_TCP, _SCOPE_SIGNAL = 3, 2
 _DEVICES = ("snd", "shm", "null", "zero", "random", "urandom")
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -32,7 +32,7 @@ def step_back() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def confine(private: Iterable[Path], readable: Iterable[Path], scratch: Path) -> bool:
+def confine(private: Iterable[Path], readable: Iterable[Path], scratch: Path, tcp: bool) -> bool:
     """Close `private`, but for `readable`, and every device but sound. False if the kernel lacks Landlock.
 
     Only `scratch` stays writable. It binds the calling thread, and those that are started later.
@@ -41,7 +41,8 @@ def confine(private: Iterable[Path], readable: Iterable[Path], scratch: Path) ->
     if version < 1:
         return False
     every = _VERSION_1 | (_TRUNCATE if version >= 3 else 0)
-    handled = struct.pack("QQQ", every, 0, _SCOPE_SIGNAL if version >= 6 else 0)
+    network = _TCP if version >= 4 and not tcp else 0
+    handled = struct.pack("QQQ", every, network, _SCOPE_SIGNAL if version >= 6 else 0)
     ruleset = _libc.syscall(_CREATE_RULESET, handled, ctypes.c_size_t(len(handled)), 0)
     if ruleset < 0:
         return False

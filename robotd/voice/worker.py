@@ -81,9 +81,10 @@ def _prepare(load: Load, tell: Tell) -> Work:
     model = model_for(load.role, settings)
     paths = model.paths() if model else []
     threads = settings.threads or max(1, len(os.sched_getaffinity(0)) - 1)
-    os.environ |= {"HF_HUB_OFFLINE": "1", "OPENBLAS_NUM_THREADS": "1"}
+    # Left alone, ONNX Runtime reports its use to its maker.
+    os.environ |= {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
     own = [Path(it) for it in (settings.speak.token_file, settings.speak.ca_file) if it]
-    _confine(load, [model.folder, *paths] if model else own)
+    _confine(load, [model.folder, *paths] if model else own, tcp=model is None)
 
     # After the confinement, which does not bind threads that were there before it.
     from robotd.voice import ear, engines, mouth, remote, sound
@@ -120,7 +121,7 @@ def _prepare(load: Load, tell: Tell) -> Work:
     return lambda order, cancelled: speaker.say(order.sentences, cancelled)
 
 
-def _confine(load: Load, readable: list[Path]) -> None:
+def _confine(load: Load, readable: list[Path], tcp: bool) -> None:
     # Kokoro's phonemizer leaves copies of a library behind when it is killed, so each worker clears up.
     scratch = Path(load.state_dir, f"{load.role}.tmp")
     shutil.rmtree(scratch, ignore_errors=True)
@@ -130,7 +131,7 @@ def _confine(load: Load, readable: list[Path]) -> None:
         detail = f"The state folder cannot be written: {error.strerror}. Free some space, or mend the disk."
         raise VoiceError("voice.failed", detail) from None
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
-    if not confinement.confine(map(Path, (load.state_dir, *load.secrets)), readable, scratch):
+    if not confinement.confine(map(Path, (load.state_dir, *load.secrets)), readable, scratch, tcp):
         print("Landlock is unavailable, so the voice's worker can open what robotd can.", file=sys.stderr)
 
 

@@ -6,6 +6,8 @@ from sim.errors import SimError
 from sim.harness import speech_models
 from sim.harness.loopback import Loopback
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests load a model themselves, as a worker would.
+
 
 def _have(get):
     try:

@@ -132,6 +132,7 @@ def test_workers_yield_to_the_robot_and_end_with_the_gateway(daemon, robot):
             it for it in Path(f"/proc/{worker.pid}/fd").iterdir() if "/dev/pts" in os.path.realpath(it)
         ]
         assert "torch" not in Path(f"/proc/{worker.pid}/maps").read_text()
+        assert not worker.net_connections("inet")
         worker.suspend()
     psutil.Process(daemon.pids()["gateway"]).kill()
     wait_for("them to end", lambda: not any(it.is_running() and it.status() != "zombie" for it in running))

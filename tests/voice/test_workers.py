@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -111,11 +112,11 @@ async def test_whatever_hangs_is_given_up_and_the_next_call_starts_afresh(worker
 
 
 CONFINED = """
-import os, sys
+import ctypes, os, socket, sys
 from pathlib import Path
 from robotd.voice.confinement import confine
 state, port = Path(sys.argv[1]), sys.argv[2]
-if not confine([state], [state / "models"], state / "scratch"):
+if not confine([state], [state / "models"], state / "scratch", False):
     sys.exit(77)
 def opens(path, flags):
     try:
@@ -126,22 +127,25 @@ read, write = os.O_RDONLY, os.O_WRONLY | os.O_CREAT
 print([opens(state / "models/model", read), opens(state / "scratch/new", write), opens(sys.executable, read)])
 print({opens(state / "token", read), opens(state.parent / "link/token", read), opens(state / "new", write),
        opens(state / "models/model", write), opens(state.parent / "new", write), opens(port, os.O_RDWR)})
+if ctypes.CDLL(None).syscall(444, None, 0, 1) >= 4:  # the first Landlock that knows of TCP
+    assert socket.socket().connect_ex(("127.0.0.1", int(sys.argv[3]))) == 13
 """
 
 
-def test_a_confined_worker_reaches_its_model_but_no_token_or_port(tmp_path):
+def test_a_confined_worker_reaches_its_model_but_no_token_port_or_server(tmp_path):
     for name in ("models/model", "scratch/old", "token"):
         (tmp_path / "state" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "state" / name).touch()
     (tmp_path / "link").symlink_to("state")
     ends = os.openpty()
     command = [sys.executable, "-c", CONFINED, tmp_path / "state", os.ttyname(ends[1])]
-    done = subprocess.run(command, capture_output=True, text=True)
+    with socket.create_server(("127.0.0.1", 0)) as door:
+        done = subprocess.run([*command, str(door.getsockname()[1])], capture_output=True, text=True)
     for end in ends:
         os.close(end)
     if done.returncode == 77:
         pytest.skip("this kernel has no Landlock")
-    assert done.stdout.splitlines() == ["[True, True, True]", "{False}"], done.stderr
+    assert done.stdout.splitlines() == ["[True, True, True]", "{False}"] and not done.returncode, done.stderr
 
 
 def test_pull_fetches_what_is_missing_with_a_bar_and_half_a_model_is_none(tmp_path):
