@@ -4,6 +4,7 @@ import asyncio
 import math
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ Kind = Literal["blank", "text", "image", "video", "url", "report", "prompt", "qr
 Fate = Literal["drawn", "failed", "replaced", "absent", "slow"]
 
 DRAW_S = 8.0  # A Lex client hangs up at about 10.
+MAX_WAITING = 8  # each holds a connection, and a stop may need one
 _RETURN_S = 2.0  # a page that reloads, or loses its connection, is back within this
 _LOOK_S = 0.25  # between checks that a caller's authority lasts
 
@@ -74,6 +76,7 @@ class Screen:
         # Random, so that a tap meant for an earlier run of the gateway matches nothing.
         self._showing = Showing(secrets.randbelow(1 << 30), BLANK)
         self._left_s = -math.inf
+        self._waiting: Counter[str] = Counter()
         self._taps: dict[str, Tap] = {}
         self._news = asyncio.Event()
 
@@ -133,10 +136,17 @@ class Screen:
         return tap if tap and self._stands(tap.asker) else None
 
     async def wait_for_tap(self, caller: Caller, timeout_s: float) -> Tap | None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                while caller.id not in self._taps and self.is_asking(caller):
-                    await self.news()
+        """Raises Refusal."""
+        if timeout_s and self._waiting[caller.id] >= MAX_WAITING:
+            raise Refusal("display.busy", f"{MAX_WAITING} of your calls wait for a tap. Let one end first.")
+        self._waiting[caller.id] += 1
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    while timeout_s and caller.id not in self._taps and self.is_asking(caller):
+                        await self.news()
+        finally:
+            self._waiting -= Counter([caller.id])
         return self.take(caller)
 
     @contextmanager

@@ -168,6 +168,8 @@ async def _state(exchange: Exchange) -> web.Response:
     if not (caller.operator or (showing.by and showing.by.id == caller.id)):
         showing = Showing(showing.version, BLANK)
     reply = as_reply(showing.what) | {"version": showing.version}
+    if showing.media and not caller.operator:
+        reply["content"] = showing.what.content.partition("&")[0]
     # With one option, that it was answered is the answer.
     if showing.what.kind == "prompt" and (caller.operator or caller.may("read_touch")):
         reply["answered"] = showing.chosen is not None
@@ -179,7 +181,7 @@ async def _content(exchange: Exchange) -> web.StreamResponse:
     showing, ticket = screen.now(), request.query.get("ticket", "").encode(errors="replace")
     media, transport = showing.media, request.transport
     if media is None or transport is None or not hmac.compare_digest(ticket, showing.ticket.encode()):
-        raise Rejected(404, "display.no_file", "That is not on show. /display/state has the address.")
+        raise Rejected(404, "display.no_file", "That is not on show, or the ticket is not the screen's.")
     try:
         wanted = request.http_range
     except ValueError:

@@ -207,6 +207,7 @@ def test_markup_in_every_string_shows_as_text(page, holder):
         show().check()
         assert (stage.text_content().count(MARKUP), page.locator("img").count()) == (strings, pictures)
         assert MARKUP in page.locator("#author").text_content()
+        assert "ticket" not in caller.request("GET", "/display/state")["content"]
     assert opencv.read_qr(opencv.decode(page.screenshot(), grey=True)) == MARKUP + "猫"
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from robotd.authority.grant import Grant
 from robotd.authority.identity import Caller
-from robotd.devices.screen import BLANK, Content, Screen
+from robotd.devices.screen import BLANK, MAX_WAITING, Content, Screen
 from robotd.devices.screen_settings import DisplaySettings
 from robotd.errors import Refusal
 
@@ -63,6 +63,22 @@ def test_content_and_taps_end_with_their_callers_authority(screen, ended):
     assert (screen.now().what, screen.take(ANN)) == (BLANK, None)
     with pytest.raises(Refusal):
         screen.show(ANN, QUESTION)
+
+
+def test_a_wait_ends_with_one_tap_for_one_call_and_only_a_few_may_wait(screen):
+    async def main():
+        version = screen.show(ANN, QUESTION).version
+        waits = [asyncio.create_task(screen.wait_for_tap(ANN, 60)) for _ in range(MAX_WAITING)]
+        await asyncio.sleep(0)
+        with pytest.raises(Refusal, match="wait for a tap"):
+            await screen.wait_for_tap(ANN, 60)
+        screen.touch(version, "No")
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        screen.show(BOB, BLANK)
+        assert [tap.option for tap in await asyncio.gather(*waits) if tap] == ["No"]
+        assert await screen.wait_for_tap(ANN, 60) is None
+
+    asyncio.run(main())
 
 
 def test_only_the_screens_word_on_that_very_content_counts_as_drawn(screen):
