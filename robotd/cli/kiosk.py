@@ -30,7 +30,10 @@ _FLAGS = (
 
 def kiosk(path: Path, link_only: bool) -> int:
     """Raises SetupError. Returns only with `link_only`."""
-    screen = screen_file.read(path)
+    try:
+        screen = screen_file.read(path)
+    except SetupError as error:
+        raise SetupError(f"{error} robotd writes this file into its state folder when it starts.") from None
     if link_only:
         say(screen.link)
         return 0

@@ -69,7 +69,6 @@ class Screen:
     ) -> None:
         self.settings = settings
         self.key: str | None = None  # without one, nothing is the screen
-        self.console_address = ""
         self.panels = 0
         self.reserved = False  # for the sign-in code
         self._confirm, self._draw_s = confirm, draw_s

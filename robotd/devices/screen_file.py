@@ -19,8 +19,6 @@ from robotd.errors import SetupError
 
 NAME = "screen.json"
 
-LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-
 
 class ScreenFile(Struct, frozen=True):
     """`spki` is the SHA-256 of the TLS certificate's public key, in base64, as Chromium pins one."""

@@ -16,7 +16,7 @@ from robotd.authority.identity import Caller
 from robotd.authority.tokens import token_id
 from robotd.devices import screen_media
 from robotd.devices.screen import BLANK, Content, Showing
-from robotd.doors import pages
+from robotd.doors import pages, signing_in
 from robotd.doors.exchange import Exchange, Route, Services, json_response
 from robotd.doors.locality import not_local
 from robotd.doors.stream import FRAME_PERIOD_S, STALLED_S
@@ -128,7 +128,7 @@ async def _sign_in_card(services: Services, last: SignIn | None) -> SignIn | Non
         return None
     if last and last.code == offer.code:
         return last
-    address, modules = services.screen.console_address, tuple[str, ...]()
+    address, modules = signing_in.address(services.config), tuple[str, ...]()
     with suppress(Refusal):  # the code can still be typed
         modules = await screen_media.work(partial(qr_modules, offer.link(address)))
     return SignIn(offer.code, address, modules)

@@ -12,14 +12,15 @@ from robotd.devices.screen import Screen
 from robotd.doors.signing_in import address
 from robotd.errors import SetupError
 
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
 _log = logging.getLogger(__name__)
 
 
 def open_screen(config: Config, authority: Authority, cameras: Cameras) -> Screen:
     screen = Screen(config.display, authority.confirm)
     certificate = Path(config.tls[0]) if config.tls else None
-    own = address(config, screen_file.LOOPBACK.get(config.host))
-    screen.console_address = address(config)
+    own = address(config, _LOOPBACK.get(config.host))
     try:
         url = f"{own}/display?lang={config.display.language}"
         screen.key = screen_file.publish(Path(config.state_dir), url, certificate).key

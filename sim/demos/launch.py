@@ -1,6 +1,7 @@
 """`robotd sim`: the simulator and the unchanged daemon, until either ends."""
 
 import contextlib
+import shlex
 import signal
 import socket
 import sys
@@ -109,5 +110,6 @@ def _welcome(daemon: Daemon, drives: bool) -> None:
     link = operator.request("POST", "/pair", {"ttl_s": MAX_TTL_S})["link"]
     lines.append(f"Its console, signed in (the link works once; `robotd pair{where}` makes another):")
     lines.append(f"  {link}")
+    lines.append(f"Its touchscreen: robotd kiosk {shlex.quote(str(daemon.state_dir / 'screen.json'))}")
     lines.append(f"The operator's token is in {daemon.state_dir / 'operator.token'}. Ctrl-C ends it.")
     print("\n".join(lines), flush=True)

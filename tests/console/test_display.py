@@ -239,6 +239,12 @@ def test_the_camera_shows_in_use_and_is_paused_while_a_sign_in_code_is_up(daemon
     page.get_by_role("button", name="Cancel").tap()
     expect(page.locator("#own code")).to_have_count(0)
     assert owner.read_camera()
+    assert send(daemon, "POST", "/sessions", {"code": code})[0] == 403
+
+    code = owner.request("POST", "/pair", {"screen": True})["code"]
+    expect(page.locator("#own code")).to_have_text(code)
+    assert send(daemon, "POST", "/sessions", {"code": code})[0] == 200
+    expect(page.locator("#own code")).to_have_count(0)
 
 
 def test_nothing_shown_covers_the_stop_button_or_runs_as_us(daemon, page, owner, site):
