@@ -6,7 +6,7 @@ READY := .venv/.ready
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo sim test lint coverage bench faults soak force keep-out mutate fuzz package clean
-.PHONY: gl scenes kills bench-authority bench-vision schema
+.PHONY: gl scenes kills bench-authority bench-mcp bench-vision schema
 
 demo: $(READY) gl
 	$(BIN)/robotd demo $(NAME) $(ARGS)
@@ -89,6 +89,9 @@ bench-authority: $(READY).dev
 
 bench-vision: $(READY).dev gl
 	$(BIN)/python -m campaigns.vision_bench $(ARGS)
+
+bench-mcp: $(READY).dev
+	$(BIN)/python -m campaigns.mcp_bench $(ARGS)
 
 schema: $(READY).schema
 	$(BIN)/python -m campaigns.schema_fuzz $(ARGS)

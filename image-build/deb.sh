@@ -26,7 +26,7 @@ for python in 3.11 3.12 3.13; do
         --only-binary :all: --no-binary feetech-servo-sdk \
         --python-version $python --python-platform aarch64-manylinux_2_36 \
         --overrides "$work/overrides.txt" --constraints "$work/versions.txt" \
-        "$(echo "$work"/robotd-*.whl)[pi,discover]"
+        "$(echo "$work"/robotd-*.whl)[pi,agents,discover]"
     libraries "$site" | sed 's/ /==/' >"$work/versions.txt"
     # These name the builder's paths.
     rm -rf "${site:?}"/{bin,.lock} "$site"/*.dist-info/{direct_url.json,uv_cache.json}
@@ -43,6 +43,8 @@ done <<'LIST'
 systemd/robotd.service usr/lib/systemd/system/robotd.service
 systemd/robotd-heartbeat.service usr/lib/systemd/system/robotd-heartbeat.service
 systemd/robotd-kiosk.service usr/lib/systemd/system/robotd-kiosk.service
+systemd/robotd-mcp.service usr/lib/systemd/system/robotd-mcp.service
+systemd/robotd-a2a.service usr/lib/systemd/system/robotd-a2a.service
 systemd/backoff.conf opt/robotd/share/backoff.conf
 systemd/robotd-workspace.service usr/lib/systemd/system/robotd-workspace.service
 systemd/sysusers.conf usr/lib/sysusers.d/robotd.conf

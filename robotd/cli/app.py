@@ -8,6 +8,7 @@ import typer
 
 from robotd import __version__
 from robotd.cli import (
+    bridges,
     calibrate,
     credentials,
     lending,
@@ -272,6 +273,7 @@ def demo(
     raise typer.Exit(local.guarded(lambda: local.demonstrate(name, detector)))
 
 
+bridges.attach(app)
 setup.attach(app)
 app.add_typer(models.app, name="models", rich_help_panel="Set up a robot")
 workspace.attach(app, _LEND)

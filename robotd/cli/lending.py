@@ -43,7 +43,7 @@ def issue(
     """Print a new token. It is shown only this once."""
 
     def issuing(robot: Client) -> Json:
-        ttl_s = _seconds(ttl)
+        ttl_s = seconds(ttl)
         try:
             given = credentials.grant_to_send(grant)
         except SetupError as error:
@@ -164,7 +164,7 @@ def _headline(one: Json) -> str:
     return f"{one['id']}  {one['subject']}: {', '.join(facts)}"
 
 
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhd]?)", text.strip().lower())
     if not found:
         raise UsageError(f"--ttl is `{text[:60]}`. Give a time such as 90s, 10m, 8h or 30d.")

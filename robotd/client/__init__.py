@@ -18,6 +18,7 @@ from robotd.client.errors import (
     Unreachable,
 )
 from robotd.client.lease import Lease
+from robotd.client.line import Line
 from robotd.client.results import ArmPose, BasePose, Clamp, Health, Issued, Joints, Result
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "Job",
     "Joints",
     "Lease",
+    "Line",
     "NoReading",
     "NotAllowed",
     "NotFound",

@@ -14,6 +14,11 @@ def describe(skill: Json) -> str:
     return " ".join([skill["summary"], *skill.get("limits", ()), *asks])
 
 
+def has_advice(code: str) -> bool:
+    """Whether it is worth fetching the skills for `allowed`."""
+    return code.startswith((*_NO_SUCH_SKILL, "request.argument", *_PAST_A_LIMIT))
+
+
 def allowed(skills: Sequence[Json], name: str, code: str) -> list[str]:
     """What would be allowed, after a call of `name` ended with `code`. Empty if no limit was the cause."""
     skill = next((it for it in skills if name in (it["name"], *it["aliases"])), None)

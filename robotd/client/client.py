@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from robotd.client.errors import NoReading, Unreachable
 from robotd.client.lease import Lease
+from robotd.client.line import Line
 from robotd.client.results import ArmPose, BasePose, Health, Issued, Joints, Json, Result, State
 from robotd.client.transport import Transport
 
@@ -62,7 +63,12 @@ class Client:
     def call(self, skill: str, /, **arguments: Any) -> Json:
         """Any skill, and its reply as it came. Arguments that are None are left out."""
         given = {name: value for name, value in arguments.items() if value is not None}
-        return self._transport.request("POST", f"/skill/{_segment(skill)}", given, self._skill_timeout_s)
+        return self.send(skill, given)
+
+    def send(self, skill: str, arguments: Json, line: Line | None = None) -> Json:
+        """As `call`, with the arguments exactly as given. Another thread may hang `line` up."""
+        path = f"/skill/{_segment(skill)}"
+        return self._transport.request("POST", path, arguments, self._skill_timeout_s, line=line)
 
     def health(self) -> Health:
         return Health.from_json(self.request("GET", "/health"))

@@ -8,10 +8,12 @@ import selectors
 import ssl
 import threading
 import time
+from contextlib import nullcontext
 from typing import cast
 from urllib.parse import urlsplit
 
 from robotd.client import errors
+from robotd.client.line import Line
 from robotd.client.results import Json
 
 # Under the daemon's 60 s, so that a connection is never reused just as the daemon closes it.
@@ -72,14 +74,22 @@ class Transport:
             connection.close()
 
     def request(
-        self, method: str, path: str, body: Json | None, timeout_s: float, fresh: bool = False
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        timeout_s: float,
+        fresh: bool = False,
+        line: Line | None = None,
     ) -> Json:
         """Only a request that was refused for its proof's nonce, and so did nothing, is sent again."""
         data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
 
         def attempt() -> Json:
             connection = (None if fresh else self._reuse()) or self._connect(timeout_s, check=True)
-            return self._exchange(connection, method, path, data, self._identity(method, path), timeout_s)
+            return self._exchange(
+                connection, method, path, data, self._identity(method, path), timeout_s, line
+            )
 
         try:
             return attempt()
@@ -114,15 +124,17 @@ class Transport:
         data: bytes | None,
         headers: dict[str, str],
         timeout_s: float,
+        line: Line | None = None,
     ) -> Json:
         """Whatever interrupts the wait closes the connection, which cancels the move it was waiting for."""
         try:
             connection.sock.settimeout(timeout_s)
-            connection.request(
-                method, self._prefix + path, data, {"Content-Type": "application/json"} | headers
-            )
-            response = connection.getresponse()
-            payload = response.read(_MAX_REPLY_BYTES)
+            with line.carrying(connection.sock) if line else nullcontext():
+                connection.request(
+                    method, self._prefix + path, data, {"Content-Type": "application/json"} | headers
+                )
+                response = connection.getresponse()
+                payload = response.read(_MAX_REPLY_BYTES)
         except BaseException as error:
             connection.close()
             if isinstance(error, TimeoutError):

@@ -11,7 +11,15 @@ from tests.systemd.container import REPO
 
 UNIT = (REPO / "systemd/robotd.service").read_text()
 each_unit = pytest.mark.parametrize(
-    "name", ["robotd.service", "robotd-heartbeat.service", "robotd-vision.service", "robotd-kiosk.service"]
+    "name",
+    [
+        "robotd.service",
+        "robotd-heartbeat.service",
+        "robotd-vision.service",
+        "robotd-kiosk.service",
+        "robotd-mcp.service",
+        "robotd-a2a.service",
+    ],
 )
 
 

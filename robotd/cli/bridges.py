@@ -1,0 +1,200 @@
+"""`robotd mcp` and `robotd a2a`. Neither ever looks for the operator's token."""
+
+import importlib.util
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from robotd.cli import credentials, lending, local, target
+from robotd.cli.grammar import AsJson
+from robotd.cli.output import FAILED, UsageError, complain, report_failure, say, say_json
+from robotd.client import RobotError
+from robotd.errors import SetupError
+
+if TYPE_CHECKING:
+    from robotd.bridges.relay import Relay
+
+_PANEL, _DAEMON = "Let an agent drive", "Which daemon"
+
+_Url = Annotated[
+    str | None,
+    typer.Option(envvar="ROBOTD_URL", help="Its address, else the config's.", rich_help_panel=_DAEMON),
+]
+_TokenFile = Annotated[
+    Path | None, typer.Option(help="The door's token; or set ROBOTD_TOKEN.", rich_help_panel=_DAEMON)
+]
+_Fingerprint = Annotated[
+    str | None,
+    typer.Option(
+        envvar="ROBOTD_FINGERPRINT", help="Of its TLS certificate, to pin.", rich_help_panel=_DAEMON
+    ),
+]
+_KeyFile = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="ROBOTD_KEY_FILE", help="The key that the token is bound to.", rich_help_panel=_DAEMON
+    ),
+]
+_Certificate = Annotated[Path | None, typer.Option(help="Serve TLS with this PEM certificate.")]
+_TlsKey = Annotated[Path | None, typer.Option(help="That certificate's key.")]
+_CallerKey = Annotated[Path, typer.Option(help="Yours, from `robotd token keygen`.")]
+
+a2a = typer.Typer()
+
+
+def attach(app: typer.Typer) -> None:
+    app.command(rich_help_panel=_PANEL)(mcp)
+    app.add_typer(a2a, name="a2a", rich_help_panel=_PANEL)
+
+
+def mcp(
+    listen: Annotated[
+        str | None, typer.Option(help="Serve HTTP here, as 127.0.0.1:8902, and not stdio.")
+    ] = None,
+    tls_certificate: _Certificate = None,
+    tls_key: _TlsKey = None,
+    url: _Url = None,
+    token_file: _TokenFile = None,
+    fingerprint: _Fingerprint = None,
+    key_file: _KeyFile = None,
+) -> None:
+    """Offer the skills as MCP tools."""
+
+    def serve() -> int:
+        from robotd.bridges import mcp as door
+        from robotd.bridges import serving
+
+        options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file)
+        if listen is None:
+            if tls_certificate or tls_key:
+                raise UsageError("TLS is for HTTP. Give --listen too.")
+            door.over_stdio(_relay(options, target.given_token(options)))
+        elif token_file:
+            raise UsageError("Over HTTP each client sends a token of its own. Leave --token-file out.")
+        else:
+            door.over_http(_relay(options, None), serving.listen(listen, tls_certificate, tls_key))
+        return 0
+
+    _run("mcp", serve)
+
+
+@a2a.callback(invoke_without_command=True)
+def serve_a2a(
+    context: typer.Context,
+    allowlist: Annotated[Path | None, typer.Option(help="The file of who may open a session.")] = None,
+    listen: Annotated[str, typer.Option(help="Its address and port.")] = "127.0.0.1:8903",
+    public_url: Annotated[str | None, typer.Option(help="Where callers reach it, for its card.")] = None,
+    card_key: Annotated[
+        Path | None,
+        typer.Option(help="Signs its card; made if absent.", show_default="~/.local/state/robotd/a2a.key"),
+    ] = None,
+    tls_certificate: _Certificate = None,
+    tls_key: _TlsKey = None,
+    url: _Url = None,
+    token_file: _TokenFile = None,
+    fingerprint: _Fingerprint = None,
+    key_file: _KeyFile = None,
+) -> None:
+    """Offer the skills to other agents over A2A."""
+    if context.invoked_subcommand:
+        return
+
+    def serve() -> int:
+        from robotd.bridges import serving
+        from robotd.bridges.a2a import door
+        from robotd.bridges.a2a.keys import read_key
+
+        if allowlist is None:
+            raise UsageError(
+                'Give --allowlist, a TOML file with a line NAME = "KEY" under [callers] for each.'
+            )
+        if public_url and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", public_url):
+            raise UsageError("--public-url must look like https://robot.local:8903.")
+        options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file)
+        relay = _relay(options, target.given_token(options))
+        key = read_key(card_key or target.simulator_state_dir().with_name("a2a.key"), make=True)
+        listener = serving.listen(listen, tls_certificate, tls_key)
+        door.serve(relay, key, allowlist, listener, (public_url or listener.url).rstrip("/"))
+        return 0
+
+    _run("a2a", serve)
+
+
+@a2a.command()
+def card(name: Annotated[str, typer.Argument(help="What your agent is called.")], key: _CallerKey) -> None:
+    """As a caller: print a signed agent card."""
+
+    def make() -> int:
+        from robotd.bridges.a2a import make_card
+        from robotd.bridges.a2a.keys import read_key
+
+        if not (name.strip() and name.isprintable()):
+            raise UsageError("The agent's name must be printable and not blank.")
+        say_json(make_card(read_key(key).pem, name))
+        return 0
+
+    _run("a2a", make)
+
+
+@a2a.command("open")
+def open_a2a(
+    url: Annotated[str, typer.Argument(help="The robot's A2A door.")],
+    robot: Annotated[str, typer.Option(help="The thumbprint of the door's key, from its owner.")],
+    key: _CallerKey,
+    card: Annotated[Path, typer.Option(help="Your agent card, signed by that key.")],
+    grant: Annotated[str, typer.Option(help="observer, tabletop, household, or a grant file.")],
+    ttl: Annotated[str | None, typer.Option(help="As 90s or 10m; else as long as is allowed.")] = None,
+    cacert: Annotated[Path | None, typer.Option(help="The door's TLS certificate, to trust.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """As a caller: open a session, and print its secret."""
+
+    def ask() -> int:
+        from robotd import files
+        from robotd.bridges.a2a import open_session
+        from robotd.bridges.a2a.keys import read_key
+
+        signed, asked = files.load(card, dict[str, object], "card"), credentials.grant_to_send(grant)
+        ttl_s = lending.seconds(ttl) if ttl else None
+        try:
+            it = open_session(url, robot, read_key(key).pem, signed, asked, ttl_s, cacert)
+        except RobotError as error:
+            report_failure(error.code, error.detail, as_json)
+            return FAILED
+        if as_json:
+            say_json(
+                {"session": it.session, "id": it.id, "expires_in_s": it.expires_in_s, "allows": it.allows}
+            )
+            return 0
+        for line in (f"Session {it.id} lasts {it.expires_in_s:.0f} s.", *it.allows):
+            complain(line)
+        say(it.session)
+        return 0
+
+    _run("a2a", ask, as_json)
+
+
+def _relay(options: target.Options, token: str | None) -> "Relay":
+    from robotd.bridges.relay import Relay
+
+    url = target.find_url(options)
+    key = target.given_key(options) if token else None
+    try:
+        return Relay(url, target.find_pin(options, url), token, key)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _run(library: str, command: Callable[[], int], as_json: bool = False) -> NoReturn:
+    def checked() -> int:
+        if not all(map(importlib.util.find_spec, (library, "uvicorn", "sse_starlette"))):
+            raise SetupError("This needs the `agents` extra. Install it with: pip install '.[agents]'")
+        try:
+            return command()
+        except UsageError as error:
+            raise SetupError(str(error)) from None
+
+    raise typer.Exit(local.guarded(checked, as_json))
