@@ -27,7 +27,7 @@ gl:
 browser:
 	@command -v chromium >/dev/null || image-build/need.sh chromium || true
 
-# A loopback sound card, and 190 MB of models that are kept in ~/.cache/robotd. Tests say what they lack.
+# A loopback sound card, and 200 MB of models that are kept in ~/.cache/robotd. Tests say what they lack.
 .PHONY: speech bench-voice
 speech: $(READY).dev
 	@image-build/need.sh libasound2-plugins libportaudio2 pulseaudio pulseaudio-utils || true

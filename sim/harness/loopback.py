@@ -1,6 +1,7 @@
 """A private sound card whose microphone hears its speaker: PulseAudio with a null sink."""
 
 import contextlib
+import ctypes.util
 import os
 import shutil
 import subprocess
@@ -25,8 +26,8 @@ class Loopback:
     """A program reaches it as the ALSA device `DEVICE`, given `env`."""
 
     def __enter__(self) -> Self:
-        if not shutil.which("pulseaudio"):
-            raise SimError("PulseAudio is missing. `make speech` installs it.")
+        if not (shutil.which("pulseaudio") and ctypes.util.find_library("portaudio")):
+            raise SimError("PulseAudio or PortAudio is missing. `make speech` installs it.")
         with contextlib.ExitStack() as cleanup:
             # Not a test's own folder, whose name can be too long for a socket.
             self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="loopback")))

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from robotd.voice.messages import VoiceError
 from sim.errors import SimError
 from sim.harness import speech_models
 from sim.harness.loopback import Loopback
@@ -13,7 +14,7 @@ def _have(get):
     try:
         return get()
     except Exception as error:
-        if os.environ.get("CI") or not isinstance(error, SimError | OSError):
+        if os.environ.get("CI") or not isinstance(error, SimError | OSError | VoiceError):
             raise
         pytest.skip(f"`make speech` has not worked here: {error}")
 
