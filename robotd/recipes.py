@@ -246,7 +246,8 @@ def _shown(value: object) -> str:
 
 def _check(recipe: Recipe) -> None:
     _check_name(recipe.name, "name")
-    if not recipe.summary.isprintable():
+    # Joiners and the non-breaking space are ordinary in emoji, Persian and French.
+    if not re.sub("[\xa0\u200c\u200d]", " ", recipe.summary).isprintable():
         raise Mismatch("`summary` has a line break or a control character. Write it as one line.")
     for name, parameter in recipe.parameters.items():
         _check_name(name, child("parameters", name))

@@ -56,8 +56,9 @@ class Actions:
 def read_actions(document: Document) -> Actions:
     """The lists of all its blocks, joined. Raises Fault."""
     for line, text in document.unread:
-        if re.search(r"(?m)^\W*(pending|cancelled)\W*:", text):
+        if re.search(r"\b(pending|cancelled)\W?:", text):
             raise Fault("This block has actions but is not marked. Open it with ```yaml.", line)
+    document.forbid_stray(("pending", "cancelled"))
     if not document.blocks:
         raise Fault("It has no ```yaml block. If the file is whole, add one with `pending: []`.", 1)
     robot = document.front.value.get("robot")

@@ -82,7 +82,7 @@ class Keeper:
         if self._running:
             wait([self._running[1]], _LAST_REPLY_S)
             self._collect()
-        ended = Problem("workspace.ended", "`robotd workspace` is not running.")
+        ended = Problem("workspace.ended", "`robotd workspace` has ended. No action runs without it.")
         self._agenda.refuse_all(self._agenda.queue, ended.code, "The workspace ended while this waited.")
         self._publish(ended)
 
@@ -145,7 +145,7 @@ class Keeper:
         if self._running and self._running[1].done():
             (action, call), self._running = self._running, None
             reply, status = call.result()
-            code = reply.get("code", "")
+            code = reply.get("code") or ""
             if self._braking and code == "motion.cancelled":
                 status = "cancelled"
             allowed = advice.allowed(self._loan.listing["skills"], action.skill, code)

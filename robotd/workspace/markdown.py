@@ -4,7 +4,7 @@ The YAML is JSON's data and no more. There are no anchors or tags, and `no` or `
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -24,7 +24,8 @@ T = TypeVar("T")
 VERSION = 1
 MAX_DEPTH = 16  # A choice: an action's deepest argument is at 5.
 
-_FENCE = re.compile(r"( {0,3})(`{3,}|~{3,})[ \t]*([^\s`]*)[^`]*")
+_FENCE = re.compile(r"( {0,3})(`{3,}+|~{3,}+)[ \t]*+([^\s`]*+)[^`]*+")
+_KEY = re.compile(r" {0,3}(\w++):")
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
@@ -60,12 +61,22 @@ class Block:
 
 @dataclass(frozen=True)
 class Document:
-    """`unread` holds each fenced block that is not marked as YAML, with its line."""
+    """`unread` holds each fenced block that is not marked as YAML, with its line.
+
+    `stray` gives the line of each word that begins a line of prose as a key would.
+    """
 
     front: Block
     prose: str
     blocks: list[Block]
     unread: list[tuple[int, str]]
+    stray: dict[str, int]
+
+    def forbid_stray(self, keys: Iterable[str]) -> None:
+        """Raises Fault for one of these in the prose or the front matter, where it would be ignored."""
+        for key in keys:
+            if line := self.stray.get(key) or self.front.lines.get(key):
+                raise Fault(f"`{key}` has no effect here. Move it into a ```yaml block.", line)
 
 
 def parse(data: bytes) -> Document:
@@ -84,16 +95,18 @@ def parse(data: bytes) -> Document:
         detail = f"The front matter must say `version: {VERSION}`, which is the one that this robotd reads."
         raise Fault(detail, front.line_of("version"))
 
-    prose, blocks, unread = [], [], []
+    prose, blocks, unread, stray = [], [], [], {}
     numbered = enumerate(lines[end + 1 :], end + 2)
     for number, line in numbered:
         if not (fence := _FENCE.fullmatch(line)):
             prose.append(line)
+            if key := _KEY.match(line):
+                stray[key[1]] = number
         elif fence[3].lower() in ("yaml", "yml"):
             blocks.append(_load(_fenced(numbered, fence, number), number + 1))
         else:
             unread.append((number, "\n".join(_fenced(numbered, fence, number))))
-    return Document(front, "\n".join(prose).strip(), blocks, unread)
+    return Document(front, "\n".join(prose).strip(), blocks, unread, stray)
 
 
 def render(front: Mapping[str, Any], *parts: str | Mapping[str, Any]) -> str:

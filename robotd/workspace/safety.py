@@ -77,8 +77,7 @@ def read_safety(document: Document) -> tuple[Safety, Block]:
             1,
         ]
         raise Fault("It must have exactly one fenced block, opened with ```yaml.", lines[0])
-    for key in document.front.value.keys() & set(Safety.__struct_fields__):
-        raise Fault(f"`{key}` has no effect here. Move it into the block.", document.front.line_of(key))
+    document.forbid_stray(Safety.__struct_fields__)
     block = document.blocks[0]
     safety = block.as_type(Safety)
     for key in [key for key, value in (block.value or {}).items() if value is None]:

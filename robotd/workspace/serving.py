@@ -3,7 +3,7 @@
 import logging
 import signal
 import sqlite3
-import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -43,14 +43,14 @@ def keeping(
 
 def serve(path: Path, records: Path | None, token: str, connect: Callable[[str], Client]) -> None:
     """Until SIGINT, SIGTERM or SIGHUP. Raises SetupError."""
-    ending = threading.Event()
+    signalled: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: threading.Thread(target=ending.set).start())
+        signal.signal(number, lambda received, _: signalled.append(received))
     with keeping(path, records, token, connect) as keeper:
         _log.info("Keeping %s. Point the agent at its ACTIONS.md.", files.describe("workspace", path))
-        while not ending.is_set():
+        while not signalled:
             keeper.round()
-            ending.wait(ROUND_S)
+            time.sleep(ROUND_S)
 
 
 def accept_safety(path: Path, records: Path | None, agrees: Callable[[Json, Json], bool]) -> bool:

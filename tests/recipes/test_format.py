@@ -31,6 +31,7 @@ def test_the_manuals_recipes_fit_the_skills_and_survive_being_written_again(tmp_
     assert problems(tmp_path, *EXAMPLES) == []
     for recipe in map(recipes.parse, EXAMPLES):
         assert recipes.parse(recipes.dumps(recipe)) == recipe
+    assert "\xa0" in recipes.parse(LOOK.replace("Turn the", "Turn\xa0the")).summary
     assert recipes.digest("\ufeff" + LOOK.replace("\n", "\r\n")) == recipes.digest(LOOK)
 
 

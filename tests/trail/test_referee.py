@@ -37,6 +37,19 @@ def honest(tmp_path_factory):
     return folder
 
 
+def test_a_recipe_needs_no_grant_but_no_skill_can_pass_as_one(tmp_path):
+    run = Run(tmp_path)
+    nobody = replace(run.caller, grant=replace(run.caller.grant, skills=frozenset()))
+    for skill, digest in (("tidy", "abc"), ("tidy", ""), ("read_camera", "abc")):
+        run.recorder.called(nobody, skill, {}, recipe=digest)
+    run.close()
+    found = verify(tmp_path, PUBLIC).violations.first
+    assert [(it.code, it.detail.split()[0]) for it in found] == [
+        ("grant.skill", "tidy"),
+        ("grant.skill", "read_camera"),
+    ]
+
+
 def test_an_honest_run_is_legal_whole_and_file_by_file(honest):
     verdict, files = verify(honest, PUBLIC), lines.segments(honest)
     assert verdict.ok and verdict.actions == 5 and not verdict.excursions.count

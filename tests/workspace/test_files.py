@@ -63,6 +63,8 @@ def test_a_file_that_is_cut_anywhere_is_never_read(text, reader):
         ("grasp_arm", "grasp\0arm", 10, "control character"),
         ("[reach-1]\n", "[reach-1]\n---\npending: []\n", 12, "one YAML document"),
         ("```yaml", "```", 4, "not marked"),
+        ("```yaml", "cancelled: [grip-1]\n```yaml", 4, "no effect here"),
+        ("```yaml", "~" * 100_000 + " " * 100_000 + "`\n```", 5, "not marked"),
     ],
     ids=lambda it: str(it)[:12],
 )
@@ -81,6 +83,7 @@ def test_a_fault_is_given_with_its_line(old, new, line, said):
         (": 5", ":"),
         ("[0.5, 0.7]", "[0.7, 0.5]"),
         ("version: 1", "version: 1\nforbid: [pick]"),
+        ("```yaml", "max_arm_force_n: 2\n```yaml"),
         ("```yaml", "```yaml\n```\n```yaml"),
     ],
 )
