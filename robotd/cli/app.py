@@ -276,5 +276,5 @@ def demo(
 bridges.attach(app)
 setup.attach(app)
 app.add_typer(models.app, name="models", rich_help_panel="Set up a robot")
-workspace.attach(app, _LEND)
+workspace.attach(app, "Let an agent drive")
 app.add_typer(calibrate.app, name="calibrate", rich_help_panel="Set up a robot")

@@ -19,6 +19,7 @@ each_unit = pytest.mark.parametrize(
         "robotd-kiosk.service",
         "robotd-mcp.service",
         "robotd-a2a.service",
+        "robotd-workspace.service",
     ],
 )
 
