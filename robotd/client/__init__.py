@@ -4,6 +4,7 @@ with Client("http://127.0.0.1:8900") as robot:
     robot.move_arm(0.25, 0.1, 0.15).check()
 """
 
+from robotd.client.actions import ActionStream
 from robotd.client.client import DEFAULT_URL, Client, Job
 from robotd.client.errors import (
     BadRequest,
@@ -14,6 +15,7 @@ from robotd.client.errors import (
     NotReached,
     Rejected,
     RobotError,
+    StreamEnded,
     TooFast,
     Unreachable,
 )
@@ -23,6 +25,7 @@ from robotd.client.results import ArmPose, BasePose, Clamp, Health, Issued, Join
 
 __all__ = [
     "DEFAULT_URL",
+    "ActionStream",
     "ArmPose",
     "BadRequest",
     "BasePose",
@@ -42,6 +45,7 @@ __all__ = [
     "Rejected",
     "Result",
     "RobotError",
+    "StreamEnded",
     "TooFast",
     "Unreachable",
 ]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import quote
 
+from robotd.client.actions import ActionStream
 from robotd.client.errors import NoReading, Unreachable
 from robotd.client.lease import Lease
 from robotd.client.line import Line
@@ -316,6 +317,14 @@ class Client:
     ) -> Result:
         """Lasts 250 ms. Call it again before then to keep driving."""
         return self._act("set_base_velocity", vx=vx, vy=vy, omega=omega, duration_s=duration_s)
+
+    def apply_action(self, action: Mapping[str, float], *, ttl_s: float | None = None) -> Result:
+        """One action, by LeRobot's keys. For a series of them, `stream` costs less."""
+        return self._act("apply_action", action=dict(action), ttl_s=ttl_s)
+
+    def stream(self) -> ActionStream:
+        """Raises StreamEnded unless the robot is enabled."""
+        return ActionStream(self._transport.upgrade("/actions", self._timeout_s))
 
     def show_text(self, text: str) -> Result:
         return self._act("show_text", text=text)

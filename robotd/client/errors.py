@@ -25,6 +25,10 @@ class NotReached(RobotError):
     """Raised by `Result.check`."""
 
 
+class StreamEnded(RobotError):
+    """A stream of actions is over: by a stop, a takeover or a refusal. Open another to go on."""
+
+
 class Rejected(RobotError):
     """The daemon turned the request away, with this HTTP `status`."""
 

@@ -40,6 +40,8 @@ class Result(_Reply):
     job: str | None = None
     arm: str | None = None
     world: dict[str, float] | None = None
+    applied: dict[str, float] = field(default_factory=dict)
+    limits: dict[str, str] = field(default_factory=dict)
     dry_run: bool = False
     expected_s: float | None = None
     needs_approval: bool = False

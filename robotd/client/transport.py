@@ -1,10 +1,13 @@
 """JSON over kept-alive HTTP connections. It reads no proxy settings and follows no redirects."""
 
+import base64
 import hashlib
 import http.client
 import json
+import os
 import re
 import selectors
+import socket
 import ssl
 import threading
 import time
@@ -97,6 +100,33 @@ class Transport:
             if error.code != "proof.nonce":
                 raise
         return attempt()
+
+    def upgrade(self, path: str, timeout_s: float, again: bool = True) -> socket.socket:
+        """A connection that has become a WebSocket, on which the daemon does not speak first."""
+        connection = self._connect(timeout_s, check=True)
+        key = base64.b64encode(os.urandom(16)).decode()
+        headers = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+        try:
+            connection.sock.settimeout(timeout_s)
+            headers |= {"Sec-WebSocket-Key": key} | self._identity("GET", path)
+            connection.request("GET", self._prefix + path, None, headers)
+            response = connection.getresponse()
+            payload = response.read(_MAX_REPLY_BYTES)
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            raise errors.Unreachable("client.disconnected", f"{self.url} did not open the stream.") from error
+        if self._holder and (nonce := response.getheader("DPoP-Nonce")):
+            self._holder.nonce = nonce
+        if response.status == 101:
+            return cast(socket.socket, connection.sock)
+        connection.close()
+        try:
+            self._interpret(response, payload)
+        except errors.NotAllowed as error:
+            if error.code != "proof.nonce" or not again:
+                raise
+            return self.upgrade(path, timeout_s, again=False)
+        raise errors.Unreachable("client.reply", f"What answers at {self.url} is not robotd. Check the URL.")
 
     def estop(self, timeout_s: float) -> tuple[Json, errors.Unreachable | None]:
         """The reply, and why the certificate was not trusted. With no token to lose, it is sent anyway."""

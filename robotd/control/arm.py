@@ -4,12 +4,13 @@ import math
 from bisect import bisect_right
 
 from robotd.body.kinematics import JOINTS, TIP_REACH_M, tip
-from robotd.control import force, lead
-from robotd.control.envelope import Envelope, allowance_for, no_way_back, worsened
+from robotd.control import force, lead, limp, slide
+from robotd.control import track as tracks
+from robotd.control.envelope import Breaches, Envelope, allowance_for, no_way_back, worsened
 from robotd.control.frame import Frame, end, next_rate
 from robotd.control.lead import TICK_RAD
-from robotd.control.messages import ArmPath, Pose
-from robotd.control.state import ArmState, Job, Joints, Servo
+from robotd.control.messages import ArmPath, Limp, Pose
+from robotd.control.state import ArmState, Job, Joints, Servo, Touch, Track
 from robotd.errors import Refusal
 
 SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching up
@@ -26,6 +27,7 @@ _STALL_S = 0.6
 _YIELD_S = 0.4
 _FIRM_S, _SLACK_RAD = 0.15, 2 * TICK_RAD  # the end of a yield is left for the arm to settle in
 _SETTLE_S = 1.5
+_STEER_TICKS = 3  # between searches for a way along a bound, which cost several checks each
 _ARRIVED_M, _ARRIVED_RAD = 0.003, math.radians(0.7)
 _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
 
@@ -46,14 +48,18 @@ def _rebase(frame: Frame, name: str, servos: list[Servo]) -> None:
     lead.adopt(frame, name, servos)
 
 
-def begin(frame: Frame, job: Job, path: ArmPath) -> None:
-    """Raises Refusal, having changed nothing."""
-    name, arm, envelope = path.arm, frame.state.arms[path.arm], frame.envelope(job)
-    limits = envelope.grant.arms.get(name)
-    if limits is None:
+def _require_free(frame: Frame, job: Job, name: str) -> None:
+    arm = frame.state.arms[name]
+    if name not in frame.envelope(job).grant.arms:
         raise Refusal("grant.limb", f"The grant does not cover the {name} arm.")
     if arm.job or arm.yielding_s:
         raise Refusal("limb.busy", f"The {name} arm is still moving. Wait for it, or end its motion.")
+
+
+def begin(frame: Frame, job: Job, path: ArmPath) -> None:
+    """Raises Refusal, having changed nothing."""
+    name, arm, envelope = path.arm, frame.state.arms[path.arm], frame.envelope(job)
+    _require_free(frame, job, name)
     times = path.times_s
     if (
         not 2 <= len(times) == len(path.waypoints)
@@ -71,6 +77,26 @@ def begin(frame: Frame, job: Job, path: ArmPath) -> None:
     finish = envelope.arm_breaches(name, (*path.waypoints[-1], jaw), world, "finish")
     if key := no_way_back(breaches, finish):
         raise envelope.refusal(key, f"The {name} arm would")
+    _take(frame, job, name, breaches)
+
+
+def begin_open(frame: Frame, job: Job, name: str) -> None:
+    """A motion with no path: a stream, or going limp. Raises Refusal, having changed nothing."""
+    arm, envelope = frame.state.arms[name], frame.envelope(job)
+    _require_free(frame, job, name)
+    if isinstance(job.start.motion, Limp):
+        limp.require_parked(frame)
+        job.limp, arm.job = True, job
+        return
+    require_pose(envelope, frame.state.pose)
+    at = (*arm.reference, frame.jaw(name))
+    _take(frame, job, name, envelope.arm_breaches(name, at, frame.world(ahead=True), "ahead"))
+    tracks.begin(frame, job, arm.reference)
+
+
+def _take(frame: Frame, job: Job, name: str, breaches: Breaches) -> None:
+    arm, envelope = frame.state.arms[name], frame.envelope(job)
+    world, jaw, limits = frame.world(ahead=True), frame.jaw(name), envelope.grant.arms[name]
     motors = frame.robot.body.arms[name].motors[:5]
     goal = (*(frame.robot.scales[motor].to_rad(frame.state.servos[motor].goal) for motor in motors), jaw)
     arm.allowance, arm.goal_allowance = breaches, envelope.arm_breaches(name, goal, world, "goal", 0.0)
@@ -107,6 +133,9 @@ def advance(frame: Frame, name: str) -> None:
         errors.append(error := expected - angle)
         worst = error if error > worst else -error if -error > worst else worst
     arm.skipped = 0
+    if job and job.limp and limp.is_slack(job):
+        _hang(frame, name, job, servos)
+        return
     arm.model_age += 1
     if arm.model_age >= _MODEL_TICKS:
         force.refresh_model(robot, arm, servos, measured)
@@ -116,7 +145,12 @@ def advance(frame: Frame, name: str) -> None:
     if arm.yielding_s:
         _yield(frame, name, servos, measured)
     elif job:
-        _follow(frame, name, job, measured, errors, worst)
+        if job.track:
+            _stream(frame, name, job, job.track, errors, worst)
+        elif job.limp:
+            job.progress_s += 0.0 if job.ending else robot.period_s
+        else:
+            _follow(frame, name, job, measured, errors, worst)
     if arm.grant is not None and not arm.yielding_s:
         lead.learn(arm, servos, errors, worst, robot.period_s)
     arm.recent.append(arm.reference)
@@ -129,6 +163,18 @@ def advance(frame: Frame, name: str) -> None:
     if job and job.ending and not job.rate and not arm.yielding_s and arm.recent[0] == arm.reference:
         frame.answer(job.start.id, *job.ending)
         arm.job, arm.ahead = None, arm.reference
+
+
+def _hang(frame: Frame, name: str, job: Job, servos: list[Servo]) -> None:
+    """Other limbs keep clear of where the arm has been put, and a stop holds it with the lead that it has."""
+    arm = frame.state.arms[name]
+    if limp.advance(frame, job, servos):
+        assert job.ending is not None
+        frame.answer(job.start.id, *job.ending)
+        adopt(frame, name)
+        return
+    arm.grant, arm.force, arm.force_n = None, (0.0, 0.0, 0.0), 0.0
+    _rebase(frame, name, servos)
 
 
 def _skip(arm: ArmState, servos: list[Servo]) -> None:
@@ -161,6 +207,9 @@ def give_way(frame: Frame, name: str, code: str, detail: str) -> None:
     arm.recent = [arm.reference] * len(arm.recent)
     arm.learned = list(arm.unloaded)
     arm.yielding_s = _YIELD_S
+    if arm.job and arm.job.track and arm.force_n > 1.0:
+        along = tracks.scaled(arm.force, 1 / arm.force_n)
+        arm.touched = Touch(tip(arm.reference), along, frame.state.now_s + _YIELD_S + slide.LET_GO_S)
     if arm.job:
         arm.job.rate = 0.0
         end(arm.job, "stalled", code, detail)
@@ -208,23 +257,85 @@ def _pace(arm: ArmState, errors: list[float], worst: float) -> float:
     return max(0.0, min(1.0, by_gripper, by_joint))
 
 
-def _follow(
-    frame: Frame, name: str, job: Job, measured: list[float], errors: list[float], worst: float
-) -> None:
-    robot, arm, path = frame.robot, frame.state.arms[name], job.start.motion
-    assert isinstance(path, ArmPath)
-    dt_s, length_s = robot.period_s, path.times_s[-1]
+def _feel(frame: Frame, name: str, job: Job, errors: list[float], worst: float) -> float | None:
+    """The pace that the arm can keep, or None if it has met something and given way."""
+    arm = frame.state.arms[name]
     if arm.force_n > force.contact_threshold_n(arm.max_force_n, moving=job.rate > 0):
         detail = (
             f"The {name} arm met about {arm.force_n:.0f} N (estimated; the grant allows "
             f"{arm.max_force_n:g} N) and gave way. Clear what it touched, or move it away from it."
         )
         give_way(frame, name, "arm.contact", detail)
-        return
+        return None
     pace = _pace(arm, errors, worst)
-    job.lagging_s = job.lagging_s + dt_s if pace < 0.3 else 0.0
+    job.lagging_s = job.lagging_s + frame.robot.period_s if pace < 0.3 else 0.0
     if job.lagging_s > _STALL_S:
         give_way(frame, name, "arm.stalled", _behind(name, errors))
+        return None
+    return pace
+
+
+def _top(frame: Frame, name: str, envelope: Envelope) -> tuple[float, float]:
+    """A streamed arm's top speeds: of a joint in rad/s, and of the gripper in m/s."""
+    robot, arm = frame.robot, frame.state.arms[name]
+    top_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
+    if arm.allowance or robot.is_past_range(name, arm.reference):
+        return RECOVERY_RATE * robot.joint_speed_radps, min(top_mps, RECOVERY_SPEED_MPS)
+    return robot.joint_speed_radps, top_mps
+
+
+def steer(frame: Frame, name: str, job: Job, track: Track) -> None:
+    if track.age >= _STEER_TICKS or track.limit in (None, tracks.SLOWED):
+        envelope = frame.envelope(job)
+        slide.steer(frame, name, track, envelope, _top(frame, name, envelope))
+
+
+def _stream(frame: Frame, name: str, job: Job, track: Track, errors: list[float], worst: float) -> None:
+    """Take a step only if braking after it would end no further past any bound than braking now would."""
+    robot, arm, envelope = frame.robot, frame.state.arms[name], frame.envelope(job)
+    pace = _feel(frame, name, job, errors, worst)
+    if pace is None:
+        return
+    if envelope.needs_pose and not frame.state.pose.known:
+        end(job, "killed", "pose.unknown", "The robot lost its pose, so its keep-outs cannot be placed.")
+    now, dt_s = arm.reference, robot.period_s
+    if not job.rate:
+        track.velocity, arm.ahead = tracks.scaled(track.velocity, 0.0), now
+    velocity = tracks.accelerated(robot, track.velocity, None)
+    track.age += 1
+    if tracks.is_live(frame, job, track):
+        if track.age > _STEER_TICKS and track.limit:
+            steer(frame, name, job, track)
+        top_radps, top_mps = _top(frame, name, envelope)
+        wanted = _no_faster(now, tracks.wanted(robot, track, top_radps * pace), top_mps * pace, dt_s)
+        faster = tracks.accelerated(robot, track.velocity, wanted)
+        faster = _no_faster(now, faster, SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps, dt_s)
+        ahead, world = tracks.rest(robot, now, faster), frame.world(ahead=True)
+        breaches = envelope.arm_breaches(name, (*ahead, world.arms[name][5]), world, "ahead")
+        if breaches and (
+            key := worsened(breaches, envelope.arm_breaches(name, world.arms[name], world, "ahead"))
+        ):
+            track.limit, track.reach = slide.code_of(envelope, key), max(0.1, track.reach * 0.8)
+        else:
+            velocity, arm.ahead, track.reach = faster, ahead, min(1.0, track.reach + 2 * dt_s)
+    job.rate = max(map(abs, velocity)) / robot.joint_speed_radps
+    track.velocity = velocity
+    track.position = arm.reference = tracks.moved(now, velocity, dt_s)
+
+
+def _no_faster(at: Joints, velocity: Joints, top_mps: float, dt_s: float) -> Joints:
+    speed_mps = math.dist(tip(at), tip(tracks.moved(at, velocity, dt_s))) / dt_s
+    return tracks.scaled(velocity, top_mps / speed_mps) if speed_mps > top_mps else velocity
+
+
+def _follow(
+    frame: Frame, name: str, job: Job, measured: list[float], errors: list[float], worst: float
+) -> None:
+    robot, arm, path = frame.robot, frame.state.arms[name], job.start.motion
+    assert isinstance(path, ArmPath)
+    dt_s, length_s = robot.period_s, path.times_s[-1]
+    pace = _feel(frame, name, job, errors, worst)
+    if pace is None:
         return
     if job.progress_s >= length_s:
         job.rate = 0.0

@@ -1,7 +1,7 @@
 """The base on one tick: ramp the wheels together, brake in time, and stop pushing when held back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from robotd.control import arm as arms
 from robotd.control import force, route
 from robotd.control.envelope import World, travel_m
 from robotd.control.frame import Frame, end
-from robotd.control.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity
+from robotd.control.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Result
 from robotd.control.state import BaseState, Job, Servo
 from robotd.errors import Refusal
 
@@ -67,6 +67,9 @@ def begin(frame: Frame, job: Job, motion: DriveTo | DriveVelocity) -> None:
         raise Refusal("motion.malformed", "The base needs finite numbers.")
     if not state.pose.known and not (streamed and job.start.operator):
         raise unknown_pose()
+    if any([arm.job.limp for arm in state.arms.values() if arm.job]):
+        raise Refusal("limb.busy", "An arm is being moved by hand, so the base stays where it is.")
+    limit = _slide(frame, job, motion) if isinstance(motion, DriveVelocity) and motion.slide else None
     try:
         if streamed and not _admit_stream(frame, job):
             return
@@ -80,9 +83,41 @@ def begin(frame: Frame, job: Job, motion: DriveTo | DriveVelocity) -> None:
     base.job, base.phase = job, route.FACE
     if streamed:
         job.answered = True
-        frame.answer(
-            job.start.id, "accepted", None, "Driving until this command lapses; send it again to go on."
+        result = Result(
+            job.start.id, "accepted", "Driving until this command lapses; send it again to go on."
         )
+        if isinstance(motion, DriveVelocity) and motion.slide:
+            twist = frame.robot.drive.to_twist(_wanted(frame, job, _arm_budget_n(frame)))
+            result = replace(result, applied={"base": twist}, limits={"base": limit} if limit else {})
+        frame.results.append(result)
+
+
+def _slide(frame: Frame, job: Job, asked: DriveVelocity) -> str | None:
+    """Give the job the first lesser velocity that is allowed. Returns the code of the bound, if any."""
+    assert frame.robot.drive is not None
+    budget_n = _arm_budget_n(frame)
+    wheels = _wanted(frame, job, budget_n)
+    key = _forbidden(frame, job, wheels)
+    if key is None:
+        return None
+    for twist in _lesser(frame, *frame.robot.drive.to_twist(wheels)):
+        job.start = replace(job.start, motion=DriveVelocity(*twist, slide=asked.slide))
+        if not _forbidden(frame, job, _wanted(frame, job, budget_n)):
+            break
+    return frame.envelope(job).refusal(key, "").code
+
+
+def _lesser(frame: Frame, vx: float, vy: float, omega: float) -> Iterator[tuple[float, float, float]]:
+    """Slower; then along either of the floor's axes, as bounds lie, if the wheels can; then only turning."""
+    assert frame.robot.body.base is not None
+    for share in (0.6, 0.3, 0.1):
+        yield share * vx, share * vy, share * omega
+    if frame.robot.body.base.kind == "omni":
+        c, s = math.cos(frame.state.pose.heading), math.sin(frame.state.pose.heading)
+        for x, y in sorted(((c, -s), (s, c)), key=lambda axis: -abs(vx * axis[0] + vy * axis[1])):
+            yield (vx * x + vy * y) * x, (vx * x + vy * y) * y, omega
+    yield 0.0, 0.0, omega
+    yield 0.0, 0.0, 0.0
 
 
 def unknown_pose() -> Refusal:

@@ -3,12 +3,14 @@
 import math
 
 from firmware_limits.gate import JAW_LEVER_M
+from robotd.control import limp
+from robotd.control import track as tracks
 from robotd.control.arm import require_pose
 from robotd.control.envelope import worsened
 from robotd.control.force import FRICTION_NM, TICKS_PER_RAD
 from robotd.control.frame import Frame, end
-from robotd.control.messages import GripperMove
-from robotd.control.state import GripperState, Job, Servo
+from robotd.control.messages import STREAM_LIFETIME_S, Follow, GripperMove, Limp
+from robotd.control.state import GripperState, Job, Servo, Track
 from robotd.errors import Refusal
 
 _ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner counts as a miss
@@ -36,12 +38,35 @@ def begin(frame: Frame, job: Job, move: GripperMove) -> None:
         raise Refusal("motion.malformed", "The jaw's angle and force must be finite numbers.")
     require_pose(envelope, frame.state.pose)
     world = frame.world(ahead=True)
-    if gripper.job:
-        frame.answer(gripper.job.start.id, "killed", "motion.replaced", "A newer command took the gripper.")
+    _vacate(frame, name)
     gripper.allowance = envelope.arm_breaches(name, world.arms[name], world, "jaw")
     gripper.force_n, gripper.job = min(move.force_n, envelope.grant.grippers[name]), job
     if move.jaw_rad > frame.jaw(name):
         gripper.grip = "empty"
+
+
+def begin_open(frame: Frame, job: Job, name: str, motion: Follow | Limp) -> None:
+    """A stream, or going limp. Raises Refusal, having changed nothing."""
+    gripper, envelope = frame.state.grippers[name], frame.envelope(job)
+    if name not in envelope.grant.grippers:
+        raise Refusal("grant.limb", f"The grant does not cover the {name} gripper.")
+    if isinstance(motion, Limp):
+        _vacate(frame, name)
+        job.limp, gripper.job = True, job
+        return
+    if not 0 <= motion.force_n < math.inf:
+        raise Refusal("motion.malformed", "The jaw's force must be a finite number.")
+    require_pose(envelope, frame.state.pose)
+    _vacate(frame, name)
+    gripper.force_n, gripper.job = min(motion.force_n, envelope.grant.grippers[name]), job
+    tracks.begin(frame, job, (gripper.reference,))
+
+
+def _vacate(frame: Frame, name: str) -> None:
+    if job := frame.state.grippers[name].job:
+        if job.limp:
+            raise Refusal("limb.busy", f"The {name} gripper is being moved by hand. End that first.")
+        frame.answer(job.start.id, "killed", "motion.replaced", "A newer command took the gripper.")
 
 
 def estimated_force_n(servo: Servo) -> float:
@@ -68,7 +93,12 @@ def advance(frame: Frame, name: str) -> None:
         return
     jaw, before = frame.angle(motor), gripper.reference
     if job:
-        _follow(frame, name, job, servo, jaw)
+        if job.track:
+            _stream(frame, name, job, job.track, jaw)
+        elif not job.limp:
+            _follow(frame, name, job, servo, jaw)
+        elif _hang(frame, name, job, servo):
+            return
     elif gripper.grip == "held" and (gripper.held_at - jaw > _SLIPPED_RAD or jaw - before < _ARRIVED_RAD):
         gripper.grip = "slipped"
 
@@ -81,6 +111,71 @@ def advance(frame: Frame, name: str) -> None:
             effort += servo.variant.duty_for_speed(speed, servo.voltage_v)
     goal = robot.scales[motor].to_tick(gripper.reference)
     frame.send(servo, robot.gate.gripper(frame.state.latch, servo, goal, effort))
+
+
+def _hang(frame: Frame, name: str, job: Job, servo: Servo) -> bool:
+    """Whether the jaw is slack. It stays so, once that has ended, until its next command."""
+    gripper, slack = frame.state.grippers[name], limp.is_slack(job)
+    if slack:
+        over = limp.advance(frame, job, [servo])
+        adopt(frame, name)
+    else:
+        over = bool(job.ending)
+        job.progress_s += frame.robot.period_s
+    if over and job.ending:
+        frame.answer(job.start.id, *job.ending)
+        gripper.job = None
+    return slack
+
+
+def _worsens(frame: Frame, name: str, job: Job, jaw_rad: float) -> str | None:
+    """The code of a bound that the jaw would break, or break further, at this angle."""
+    world, envelope = frame.world(ahead=True), frame.envelope(job)
+    found = envelope.arm_breaches(name, (*world.arms[name][:5], jaw_rad), world, "jaw")
+    key = found and worsened(found, envelope.arm_breaches(name, world.arms[name], world, "jaw"))
+    return envelope.refusal(key, "").code if key else None
+
+
+def steer(frame: Frame, name: str, job: Job, track: Track) -> None:
+    robot, (now,) = frame.robot, track.position
+    limits = robot.limits_rad(robot.body.arms[name].motors[5])
+    (target,) = tracks.within(track.target, [limits], track.position)
+    reach = robot.joint_speed_radps * STREAM_LIFETIME_S
+    aim = max(now - reach, min(now + reach, target))
+    out_of_range = abs(target - track.target[0]) > 1e-3
+    track.aim = (aim,)
+    track.limit = "floor.joint_range" if out_of_range else tracks.SLOWED if aim != target else None
+    if aim > now and (code := _worsens(frame, name, job, min(aim, now + reach / 8))):
+        track.aim, track.limit = track.position, code
+
+
+def _stream(frame: Frame, name: str, job: Job, track: Track, jaw: float) -> None:
+    """Any closing may be a grasp. A jaw is light enough to halt at once, and a lapse keeps its grip."""
+    robot, gripper = frame.robot, frame.state.grippers[name]
+    (before,), wanted, dt_s = track.position, None, robot.period_s
+    if tracks.is_live(frame, job, track):
+        if track.limit:
+            steer(frame, name, job, track)
+        share = _GRASP_SPEED_SHARE if track.aim[0] < before else 1.0
+        wanted = tracks.wanted(robot, track, share * robot.joint_speed_radps)
+    (speed,) = tracks.accelerated(robot, track.velocity, wanted)
+    to = max(min(before, jaw - _LEAD_RAD), min(max(before, jaw + _LEAD_RAD), before + speed * dt_s))
+    if to != before and (code := _worsens(frame, name, job, max(to, jaw))):
+        to, track.limit = before, code
+    gripper.reference, track.position, track.velocity = to, (to,), ((to - before) / dt_s,)
+    if abs(jaw - job.progress_s) > 3 / TICKS_PER_RAD:
+        job.progress_s, job.settling_s = jaw, 0.0
+    job.settling_s += dt_s
+    if jaw - to < _ARRIVED_RAD:
+        if gripper.grip == "held" and to <= gripper.held_at - _SLIPPED_RAD:
+            gripper.grip = "slipped"
+        elif gripper.grip != "slipped" or to > before:
+            gripper.grip = "empty"
+    elif job.settling_s >= _STILL_S and jaw - to > 2 * _ARRIVED_RAD:
+        gripper.grip, gripper.held_at = "held", jaw
+    if job.ending and to == before:
+        frame.answer(job.start.id, *job.ending, grip=gripper.grip)
+        gripper.job = None
 
 
 def _follow(frame: Frame, name: str, job: Job, servo: Servo, jaw: float) -> None:

@@ -3,10 +3,11 @@
 import math
 
 from robotd.authority.grant import HeadGrant
+from robotd.control import track as tracks
 from robotd.control.force import TICKS_PER_RAD
 from robotd.control.frame import Frame, end, next_rate
-from robotd.control.messages import HeadMove
-from robotd.control.state import Job
+from robotd.control.messages import STREAM_LIFETIME_S, HeadMove
+from robotd.control.state import Job, Joints, Track
 from robotd.errors import Refusal
 
 _TORQUE_NM = 0.45  # a camera on a bracket needs about a third of this (guess)
@@ -23,19 +24,70 @@ def _outside_rad(limits: HeadGrant, angles: tuple[float, ...]) -> list[float]:
     ]
 
 
-def begin(frame: Frame, job: Job, move: HeadMove) -> None:
-    """Ranges are convex, so a line that ends inside them only ever comes closer. Raises Refusal."""
+def _require_free(frame: Frame, job: Job) -> tuple[HeadGrant, Joints]:
+    """The head's limits, and its goals. Raises Refusal."""
     limits, head, body = frame.envelope(job).grant.head, frame.state.head, frame.robot.body.head
     if limits is None or body is None:
         raise Refusal("grant.limb", "The grant does not cover the head.")
     if head.job:
         raise Refusal("limb.busy", "The head is still moving. Wait for it, or end its motion.")
+    return limits, tuple(frame.robot.scales[s.name].to_rad(s.goal) for s in frame.servos(body.motors))
+
+
+def begin(frame: Frame, job: Job, move: HeadMove) -> None:
+    """Ranges are convex, so a line that ends inside them only ever comes closer. Raises Refusal."""
+    limits, origin = _require_free(frame, job)
     if not math.isfinite(move.pan_rad + move.tilt_rad) or not move.speed_radps > 1e-9 < limits.max_speed_dps:
         raise Refusal("motion.malformed", "The head needs finite angles and a speed above zero.")
     if max(_outside_rad(limits, (move.pan_rad, move.tilt_rad))) > 1e-9:
         raise Refusal("grant.head", "That is outside the head's granted range.")
-    head.origin = tuple(frame.robot.scales[s.name].to_rad(s.goal) for s in frame.servos(body.motors))
-    head.job = job
+    frame.state.head.origin, frame.state.head.job = origin, job
+
+
+def begin_stream(frame: Frame, job: Job) -> None:
+    """Raises Refusal."""
+    tracks.begin(frame, job, _require_free(frame, job)[1])
+    frame.state.head.job = job
+
+
+def _stream_limits(frame: Frame, job: Job, track: Track) -> tuple[list[tuple[float, float]], float]:
+    """The granted ranges, and the top speed."""
+    limits = frame.envelope(job).grant.head
+    assert limits is not None
+    speed = min(math.radians(limits.max_speed_dps), frame.robot.joint_speed_radps)
+    if max(_outside_rad(limits, track.position)) > 1 / TICKS_PER_RAD:
+        speed = min(speed, RECOVERY_SPEED_RADPS)
+    return [(math.radians(low), math.radians(high)) for low, high in (limits.pan_deg, limits.tilt_deg)], speed
+
+
+def steer(frame: Frame, job: Job, track: Track) -> None:
+    robot, now = frame.robot, track.position
+    assert robot.body.head is not None
+    ranges, speed = _stream_limits(frame, job, track)
+    possible = tracks.within(track.target, list(map(robot.limits_rad, robot.body.head.motors)), now)
+    granted = tracks.within(possible, ranges, now)
+    track.aim = tracks.toward(now, granted, speed * STREAM_LIFETIME_S / max(1e-9, math.dist(now, granted)))
+    cuts = (
+        ("grant.head", possible, granted),
+        ("floor.joint_range", track.target, possible),
+        (tracks.SLOWED, granted, track.aim),
+    )
+    track.limit = next((code for code, a, b in cuts if math.dist(a, b) > 1e-3), None)
+
+
+def _stream(frame: Frame, job: Job, track: Track) -> Joints:
+    robot, now, wanted = frame.robot, track.position, None
+    ranges, speed = _stream_limits(frame, job, track)
+    if tracks.is_live(frame, job, track):
+        if track.limit:
+            steer(frame, job, track)
+        wanted = tracks.wanted(robot, track, speed)
+        wanted = tracks.scaled(wanted, min(1.0, speed / max(1e-9, math.hypot(*wanted))))
+    velocity = tracks.accelerated(robot, track.velocity, wanted)
+    track.position = tracks.within(tracks.moved(now, velocity, robot.period_s), ranges, now)
+    track.velocity = tuple([(b - a) / robot.period_s for a, b in zip(now, track.position, strict=True)])
+    job.rate = math.hypot(*track.velocity) / robot.joint_speed_radps
+    return track.position
 
 
 def advance(frame: Frame) -> None:
@@ -54,15 +106,12 @@ def advance(frame: Frame) -> None:
         frame.send(servo, robot.gate.joint(frame.state.latch, servo, goal, effort))
 
 
-def _follow(frame: Frame, job: Job) -> list[int]:
-    robot, head, move, limits = (
-        frame.robot,
-        frame.state.head,
-        job.start.motion,
-        frame.envelope(job).grant.head,
-    )
-    assert isinstance(move, HeadMove) and limits and robot.body.head
-    motors, target = robot.body.head.motors, (move.pan_rad, move.tilt_rad)
+def _along_line(frame: Frame, job: Job) -> tuple[Joints, bool]:
+    """Where the head should be, and whether that is the line's end."""
+    robot, head, move = frame.robot, frame.state.head, job.start.motion
+    limits = frame.envelope(job).grant.head
+    assert isinstance(move, HeadMove) and limits
+    target = (move.pan_rad, move.tilt_rad)
     speed = min(move.speed_radps, math.radians(limits.max_speed_dps), robot.joint_speed_radps)
     if max(_outside_rad(limits, head.origin)) > 1 / TICKS_PER_RAD:
         speed = min(speed, RECOVERY_SPEED_RADPS)
@@ -70,10 +119,18 @@ def _follow(frame: Frame, job: Job) -> list[int]:
     job.rate = next_rate(job, length_s, robot.ramp_s, robot.period_s)
     job.progress_s = min(length_s, job.progress_s + job.rate * robot.period_s)
     wanted = [a + (b - a) * job.progress_s / length_s for a, b in zip(head.origin, target, strict=True)]
-    measured = [frame.angle(motor) for motor in motors]
+    return tuple(wanted), job.progress_s >= length_s
+
+
+def _follow(frame: Frame, job: Job) -> list[int]:
+    robot, head = frame.robot, frame.state.head
+    assert robot.body.head is not None
+    motors = robot.body.head.motors
+    wanted, played = (_stream(frame, job, job.track), False) if job.track else _along_line(frame, job)
+    measured = tuple(map(frame.angle, motors))
     off_rad = math.dist(wanted, measured)
 
-    if job.progress_s >= length_s:
+    if played:
         job.settling_s += robot.period_s
         if off_rad <= _ARRIVED_RAD and all(abs(servo.speed) <= 50 for servo in frame.servos(motors)):
             pan, tilt = map(math.degrees, measured)

@@ -15,6 +15,8 @@ Grip = Literal["empty", "held", "slipped", "missed"]
 
 MAX_DATAGRAM_BYTES = 1 << 16
 STREAM_LIFETIME_S = 0.25
+# A limb that is to go limp holds for the first, so that a person can take it, and lets go over the second.
+LIMP_WARNING_S, LIMP_EASING_S = 3.0, 2.5
 
 
 class Message(Struct, frozen=True, tag=True, array_like=True):
@@ -55,14 +57,31 @@ class DriveTo(Message, frozen=True):
 
 
 class DriveVelocity(Message, frozen=True):
-    """A streamed command. It is answered at once, and lapses by itself."""
+    """A streamed command. It is answered at once, and lapses by itself.
+
+    With `slide`, whatever part of it is allowed is applied, where the whole would be refused.
+    """
 
     vx: float
     vy: float
     omega: float
+    slide: bool = False
 
 
-Motion = ArmPath | GripperMove | HeadMove | DriveTo | DriveVelocity
+class Follow(Message, frozen=True):
+    """An arm, a gripper or the head follows its owner's `Aim`s until they stop. The force is a gripper's."""
+
+    limb: str
+    force_n: float = 0.0
+
+
+class Limp(Message, frozen=True):
+    """An arm or a gripper lets go until the motion is ended, and then holds where it has been put."""
+
+    limb: str
+
+
+Motion = ArmPath | GripperMove | HeadMove | DriveTo | DriveVelocity | Follow | Limp
 
 
 def limb_of(motion: Motion) -> str:
@@ -71,6 +90,8 @@ def limb_of(motion: Motion) -> str:
         return f"{motion.arm}_arm"
     if isinstance(motion, GripperMove):
         return f"{motion.arm}_gripper"
+    if isinstance(motion, Follow | Limp):
+        return motion.limb
     return "head" if isinstance(motion, HeadMove) else "base"
 
 
@@ -89,6 +110,15 @@ class Start(Message, frozen=True):
     deadline_s: float  # the motion ends `timeout` here; a stream lapses here
     operator: bool = False
     expires_s: float | None = None  # the caller's authority ends here, and the motion `killed`
+
+
+class Aim(Message, frozen=True):
+    """Targets, by limb, for the owner's `Follow` motions. None leaves a joint's target as it was."""
+
+    id: int
+    owner: str
+    targets: dict[str, tuple[float | None, ...]]
+    until_s: float  # they lapse here, or sooner if that is more than a stream's lifetime away
 
 
 class Cancel(Message, frozen=True):
@@ -147,7 +177,7 @@ class Ping(Message, frozen=True):
     pid: int
 
 
-Intent = Start | Cancel | Enable | Disable | Reset | SetPose | Ping
+Intent = Start | Aim | Cancel | Enable | Disable | Reset | SetPose | Ping
 
 
 class Result(Message, frozen=True):
@@ -161,6 +191,9 @@ class Result(Message, frozen=True):
     detail: str
     code: str | None = None
     grip: Grip | None = None
+    # For streamed commands, by limb: where it now heads (or the base's velocity), and what held it back.
+    applied: dict[str, tuple[float, ...]] | None = None
+    limits: dict[str, str] | None = None
 
 
 class ServoView(Struct, frozen=True):

@@ -39,6 +39,31 @@ class Servo(Axis):
     release_s: float | None = None  # time left in which to let go
 
 
+class Track(Struct):
+    """A limb that follows streamed targets."""
+
+    target: Joints  # as asked
+    aim: Joints  # as much of it as the limits allow
+    setpoint: Joints  # glides to the aim, in the time that usually passes between two targets
+    position: Joints
+    velocity: Joints
+    heard_s: float
+    until_s: float
+    span_s: float = 0.0
+    glide_s: float = 0.0
+    limit: str | None = None  # the code of what keeps the aim from the target
+    reach: float = 1.0  # the share of its usual distance at which an arm's aim is sought
+    age: int = 1 << 10  # of an arm's aim, in ticks
+
+
+class Touch(Struct):
+    """Where a streamed gripper met something, and which way it was pushing."""
+
+    at_m: tuple[float, float, float]
+    along: Joints
+    until_s: float
+
+
 class Job(Struct):
     """A motion under way. Once it has an `ending` it brakes, and reports when it is at rest."""
 
@@ -49,6 +74,8 @@ class Job(Struct):
     rate: float = 0.0
     settling_s: float = 0.0
     lagging_s: float = 0.0
+    track: Track | None = None
+    limp: bool = False
 
 
 class JointModel(Struct, array_like=True):
@@ -84,6 +111,7 @@ class ArmState(Struct):
     goal_allowance: dict[str, float] = {}
     unfinished_ways_back: int = 0
     yielding_s: float = 0.0
+    touched: Touch | None = None
     skipped: int = 0
     job: Job | None = None
 

@@ -10,7 +10,7 @@ import msgspec
 
 from firmware_limits.latch import Cause
 from robotd.bus import packets, registers
-from robotd.control import arm, base, ceiling, enabling, gripper, head, health, hold, odometry
+from robotd.control import aiming, arm, base, ceiling, enabling, gripper, head, health, hold, odometry
 from robotd.control import messages as m
 from robotd.control.envelope import Envelopes
 from robotd.control.frame import Frame, end
@@ -136,6 +136,8 @@ def _obey(frame: Frame, intent: m.Intent) -> None:
     try:
         if isinstance(intent, m.Start):
             _start(frame, intent)
+        elif isinstance(intent, m.Aim):
+            aiming.aim(frame, intent)
         elif isinstance(intent, m.Enable):
             _enable(frame, intent)
         elif isinstance(intent, m.Disable):
@@ -187,6 +189,8 @@ def _start(frame: Frame, start: m.Start) -> None:
         gripper.begin(frame, job, motion)
     elif isinstance(motion, m.HeadMove):
         head.begin(frame, job, motion)
+    elif isinstance(motion, m.Follow | m.Limp):
+        aiming.begin(frame, job, motion)
     else:
         base.begin(frame, job, motion)
 

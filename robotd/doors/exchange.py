@@ -16,7 +16,7 @@ from robotd.devices.cameras import Cameras
 from robotd.devices.screen import Screen
 from robotd.skills.cookbook import Cookbook
 from robotd.skills.dispatch import Dispatch
-from robotd.skills.limits import ALL_GUESSES, DELEGATIONS, GUESSES, LEASINGS, Allowances
+from robotd.skills.limits import ALL_GUESSES, DELEGATIONS, FRAMES, GUESSES, LEASINGS, Allowances
 from robotd.skills.ports import Switches
 from robotd.skills.replies import Reply, as_reply, encode
 from robotd.trail.writer import Trail
@@ -43,6 +43,7 @@ class Services:
     streams: dict[web.WebSocketResponse, str] = field(default_factory=dict)  # to each reader's family
     viewers: Counter[str] = field(default_factory=Counter)  # of cameras, by family
     delegations: Allowances = field(default_factory=lambda: Allowances(*DELEGATIONS))
+    frames: Allowances = field(default_factory=lambda: Allowances(*FRAMES))
     leasings: Allowances = field(default_factory=lambda: Allowances(*LEASINGS))
     guesses: tuple[Allowances, Allowances] = field(
         default_factory=lambda: (Allowances(*GUESSES), Allowances(*ALL_GUESSES))

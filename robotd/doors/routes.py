@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from firmware_limits.latch import State
 from robotd.doors import (
+    actions,
     display,
     holding,
     lending,
@@ -146,4 +147,5 @@ ROUTES = (
     *signing_in.ROUTES,
     *watching.ROUTES,
     *holding.ROUTES,
+    *actions.ROUTES,
 )

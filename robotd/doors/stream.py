@@ -61,10 +61,12 @@ async def serve_stream(exchange: Exchange) -> web.StreamResponse:
 
 
 @asynccontextmanager
-async def opened(exchange: Exchange) -> AsyncIterator[web.WebSocketResponse]:
+async def opened(exchange: Exchange, most_bytes: int = 1024) -> AsyncIterator[web.WebSocketResponse]:
     """The caller's WebSocket, counted against its share. Raises Rejected."""
     request, streams = exchange.request, exchange.services.streams
-    stream = web.WebSocketResponse(timeout=1.0, compress=False, max_msg_size=1024, protocols=(PROTOCOL,))
+    stream = web.WebSocketResponse(
+        timeout=1.0, compress=False, max_msg_size=most_bytes, protocols=(PROTOCOL,)
+    )
     if not stream.can_prepare(request):
         detail = f"{quoted(request.path)} is a WebSocket. Connect with a WebSocket client."
         raise Rejected(400, "stream.upgrade", detail)

@@ -10,6 +10,7 @@ from robotd.control.head import RECOVERY_SPEED_RADPS
 from robotd.control.messages import GripperMove, HeadMove, Snapshot
 from robotd.control.robot import Robot
 from robotd.errors import Refusal
+from robotd.planning.actions import Actions
 from robotd.planning.arm import ArmPlanner
 from robotd.planning.base import BasePlanner
 from robotd.planning.plan import Clamp, Plan, by_grant, clamp, positive, refused, world_of
@@ -27,6 +28,7 @@ class Planner:
 
     def __init__(self, config: Config) -> None:
         self._robot = Robot(config)
+        self.actions = Actions(self._robot)
 
     def arm_to_point(
         self,

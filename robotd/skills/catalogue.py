@@ -10,6 +10,7 @@ from robotd.skills import (
     sensing,
     showing,
     stopping,
+    streaming,
     talking,
 )
 from robotd.skills.registry import Registry
@@ -20,6 +21,7 @@ REGISTRY = Registry(
         *seeing.SKILLS,
         *arms.SKILLS,
         *driving.SKILLS,
+        *streaming.SKILLS,
         *locating.SKILLS,
         *picking.SKILLS,
         *placing.SKILLS,

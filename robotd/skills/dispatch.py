@@ -20,9 +20,10 @@ from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
 from robotd.control.messages import Snapshot
 from robotd.errors import Refusal
+from robotd.skills.following import Follower
 from robotd.skills.handles import Brakes, Hands, Senses, Signs
 from robotd.skills.jobs import Jobs
-from robotd.skills.ledger import Call, Ledger
+from robotd.skills.ledger import Call, Ledger, Session
 from robotd.skills.limits import QUESTIONS, Allowances
 from robotd.skills.mover import Activity, Mover
 from robotd.skills.ports import HUNG_UP, Ended, Misfit, Rejected
@@ -61,18 +62,25 @@ class Dispatch:
         self.jobs = Jobs()
         self.outcomes: Counter[tuple[str, str]] = Counter()
         self._mover = mover
+        self._follower = Follower(mover)
         self._fresh = fresh
         self._authority = authority
         self._ledger = ledger
         self._sight = sight
         self._questions = Allowances(*QUESTIONS)
 
-    async def call(self, caller: Caller, name: str, arguments: object) -> Reply:
+    async def call(
+        self, caller: Caller, name: str, arguments: object, session: Session | None = None
+    ) -> Reply:
         """Raises Rejected for a request that gets no outcome, which the door must record.
 
         Cancelling the call, as when the caller hangs up, ends a motion that it was waiting for.
         """
-        return as_reply(await self._answer(caller, name, arguments, None))
+        return as_reply(await self._perform(caller, self.registry.find(name), arguments, None, session))
+
+    async def close(self, session: Session) -> None:
+        """Brake all that the session's calls have set going."""
+        await self._follower.close(session)
 
     async def rehearse(self, caller: Caller, draft: RecipeSkill, arguments: Mapping[str, object]) -> Reply:
         """A dry run of a recipe that is not in the registry."""
@@ -82,11 +90,16 @@ class Dispatch:
         return await self._perform(caller, self.registry.find(name), arguments, task)
 
     async def _perform(
-        self, caller: Caller, skill: Skill, arguments: object, task: Activity | None
+        self,
+        caller: Caller,
+        skill: Skill,
+        arguments: object,
+        task: Activity | None,
+        session: Session | None = None,
     ) -> Struct:
         args = validate(arguments, skill.arguments, skill.name)
         given = {key: value for key, value in msgspec.to_builtins(args).items() if value is not None}
-        call = Call(caller, skill.name, given, given.pop("dry_run", False))
+        call = Call(caller, skill.name, given, given.pop("dry_run", False), session=session)
         call.recipe = skill.digest if isinstance(skill, RecipeSkill) else ""
         answer: Struct
         if isinstance(skill, BrakeSkill):
@@ -217,7 +230,8 @@ class Dispatch:
             self._mover.dismiss(activity)
 
     async def _actuate(self, activity: Activity, skill: ActuateSkill, args: Arguments) -> Report:
-        call, hands = activity.call, Hands(activity, self._mover, self._fresh, self._sight, self._step)
+        call = activity.call
+        hands = Hands(activity, self._mover, self._fresh, self._sight, self._step, self._follower)
         try:
             if _needs_approval(call) and not call.dry_run:
                 # Nobody is asked about a call that would be refused anyway.

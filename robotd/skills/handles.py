@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
-from robotd.control.messages import Snapshot
+from robotd.control.messages import STREAM_LIFETIME_S, Snapshot
 from robotd.devices.camera_frame import Frame
 from robotd.devices.camera_settings import CameraSettings
 from robotd.devices.screen import Screen, Tap
 from robotd.errors import Refusal
 from robotd.planning import Plan
+from robotd.skills.following import Follower
 from robotd.skills.mover import Activity, Mover, Planning
 from robotd.skills.ports import NO_CONTROL
 from robotd.skills.readings import MarkerSighting
@@ -128,10 +129,12 @@ class Hands(Senses):
         fresh: Callable[[], Snapshot | None],
         sight: Sight,
         step: Stepping,
+        follower: Follower,
     ) -> None:
         super().__init__(activity.call.caller, fresh, sight)
         self._activity = activity
         self._step = step
+        self._follower = follower
         self._mover = mover
 
     async def move(self, planning: Planning, *, inline: bool = False) -> Report:
@@ -140,6 +143,10 @@ class Hands(Senses):
         `planning` runs on the planner's thread, perhaps more than once; `inline` is for a trivial one.
         """
         return await self._mover.move(self._activity, planning, inline)
+
+    async def apply(self, action: Mapping[str, float], lasts_s: float = STREAM_LIFETIME_S) -> Report:
+        """Give limbs their next targets. Raises Refusal."""
+        return await self._follower.apply(self._activity, action, lasts_s)
 
     def begin(self, limbs: Iterable[str], *, keeping: bool = False) -> bool:
         """Begin a task that keeps these limbs between its steps. True for a dry run. Raises Refusal.

@@ -1,17 +1,19 @@
 """A call's budget and record: it is paid for and on disk before it moves, and settled when it has ended."""
 
 import asyncio
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import asdict, replace
 
+from firmware_limits.latch import Cause
 from robotd.authority.budgets import LOCAL, MOTION, Charge, Cost, Exhausted
 from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
 from robotd.authority.tokens import token_id
-from robotd.control.messages import DriveVelocity, Result
+from robotd.control.messages import STREAM_LIFETIME_S, DriveVelocity, Follow, Result
 from robotd.errors import Refusal
 from robotd.planning import Plan
 from robotd.skills.ports import HUNG_UP, Ended
@@ -20,6 +22,15 @@ from robotd.trail.recent import Recent
 from robotd.trail.recorder import Action, Recorder
 
 _BREACHES_REMEMBERED = 1024
+
+
+@dataclass(eq=False)
+class Session:
+    """A series of streamed actions that ends for good when any of its motions is killed."""
+
+    ended: Cause | None = None
+    until_s: float = math.inf  # the deadline of the action in hand
+    drive: tuple[str, int] | None = None  # the owner and id of its last command to the base
 
 
 @dataclass(eq=False)
@@ -34,6 +45,7 @@ class Call:
     steps: int = 0
     paid: bool = False
     recipe: str = ""  # its digest, if the skill is one
+    session: Session | None = None
 
 
 @dataclass(frozen=True)
@@ -107,6 +119,17 @@ class Ledger:
         self._breached.pop(call.caller.id, None)
         return Entry(call, charge, action)
 
+    async def pay(self, call: Call) -> None:
+        """For one more target of a motion that follows. Raises Refusal."""
+        charge = self._budgets.reserve(call.caller, Cost(stream_s=STREAM_LIFETIME_S))
+        try:
+            await self._budgets.saved(charge)
+        finally:
+            charge.close()
+
+    def aimed(self, call: Call, limbs: Collection[str], limits: Mapping[str, str]) -> None:
+        self._recorder.aimed(call.caller.id, limbs, limits)
+
     def settle(self, entry: Entry, result: Result) -> None:
         result, started = entry.explain(result), result.outcome != "denied"
         entry.charge.close(refund=not started)
@@ -150,4 +173,6 @@ class Ledger:
 def _cost(call: Call, plan: Plan) -> Cost:
     if lasts_s := stream_s(plan):
         return Cost(stream_s=lasts_s)
+    if isinstance(plan.motion, Follow):
+        return Cost(timed=True, stream_s=STREAM_LIFETIME_S)
     return Cost(timed=True) if call.paid else MOTION

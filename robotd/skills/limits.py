@@ -9,6 +9,7 @@ from robotd.skills.ports import Rejected
 # Twice what a 100 Hz streamer and a 50 Hz poller use together, with two seconds' worth in hand.
 REQUESTS_PER_S = 300.0
 BURST = 600.0
+FRAMES = (REQUESTS_PER_S, BURST, "streamed frames", "rate.requests")
 # Strangers have only /health to ask for.
 STRANGER_REQUESTS_PER_S = 100.0
 STRANGER_BURST = 200.0

@@ -17,7 +17,7 @@ from robotd.authority.identity import OPERATOR, Caller
 from robotd.authority.leases import LeaseChange
 from robotd.authority.office import Authority
 from robotd.authority.records import TokenChange
-from robotd.control.messages import ArmPath, HeadMove, Result, Snapshot, Start, limb_of
+from robotd.control.messages import Aim, ArmPath, Follow, HeadMove, Limp, Result, Snapshot, Start, limb_of
 from robotd.errors import Refusal
 from robotd.planning import Plan, Planner
 from robotd.skills.ledger import Call, Ledger, stream_s
@@ -33,6 +33,7 @@ LONGEST_MOTION_S = 600.0
 # Control ends every motion at its deadline. This is for a result that was lost on the way.
 _RESULT_GRACE_S = 5.0
 _BRAKING_S = 3.0
+_FROM_REST = (ArmPath, HeadMove, Follow, Limp)
 
 _REPLACED = Cause("motion.replaced", "A newer command from the same caller took this one's place.")
 _ROTATED = Cause("token.revoked", "The operator's token was replaced.")
@@ -55,6 +56,7 @@ class Activity:
     task: "Activity | None" = None
     occupied: ExitStack | None = None  # a task's leases, once it has begun
     keeping: bool = False  # a task that occupies each limb that its steps move
+    result: Result | None = None  # of its last motion
 
     @property
     def owner(self) -> str:
@@ -80,10 +82,10 @@ class Mover:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._link = link
-        self._planner = planner
+        self.planner = planner
         self._authority = authority
-        self._ledger = ledger
-        self._clock = clock
+        self.ledger = ledger
+        self.clock = clock
         self._thread = ThreadPoolExecutor(1, "planner")
         self._order = itertools.count()
         self._activities: set[Activity] = set()
@@ -142,13 +144,13 @@ class Mover:
     def begin_task(self, activity: Activity, limbs: Iterable[str]) -> bool:
         """True for a dry run. Raises Refusal."""
         call, limbs = activity.call, list(limbs)
-        self._still_admitted(activity)
+        self.admitted(activity)
         for limb in limbs:
             self._authority.leases.check(call.caller, limb)
-        self._ledger.check(call, None)
+        self.ledger.check(call, None)
         if not call.dry_run:
             activity.occupied = ExitStack()
-            self._ledger.called(call)
+            self.ledger.called(call)
             self.occupy(activity, limbs)
             activity.begun.set_result(Report("accepted", "Under way."))
         return call.dry_run
@@ -174,7 +176,7 @@ class Mover:
 
     def confirm(self, task: Activity) -> None:
         """Raises Refusal unless it may go on."""
-        self._still_admitted(task)
+        self.admitted(task)
         for limb in task.limbs:
             self._still_wanted(task, limb)
 
@@ -195,32 +197,47 @@ class Mover:
             if activity.call.dry_run:
                 return _forecast(plan)
             limb, caller = limb_of(plan.motion), activity.call.caller
-            entry = await self._ledger.enter(activity.call, plan, lambda: self._still_wanted(activity, limb))
+            entry = await self.ledger.enter(activity.call, plan, lambda: self._still_wanted(activity, limb))
             start = Start(
                 id=self._link.next_id(),
                 epoch=activity.epoch,
                 owner=caller.id,
                 grant=msgspec.msgpack.encode(caller.grant),
                 motion=plan.motion,
-                deadline_s=self._clock() + plan.timeout_s,
+                deadline_s=self.clock() + plan.timeout_s,
                 operator=caller.operator,
                 expires_s=entry.expires_s,
             )
             answer = self._link.request(start)
             # The limb, the meter and the record last until it is at rest, even if the caller hangs up.
             held = leased.pop_all()
-        answer.add_done_callback(lambda _: self._ledger.settle(entry, answer.result()))
+        answer.add_done_callback(lambda _: self.ledger.settle(entry, answer.result()))
         answer.add_done_callback(lambda _: held.close())
         if not answer.done():
             self._last[limb] = _Last(caller.id, start.id, answer)
             if not activity.begun.done():
                 expected = Result(start.id, "accepted", f"Under way; expect about {plan.expected_s:.1f} s.")
                 activity.begun.set_result(_report(expected, plan))
-        result = entry.explain(await self._result(activity, start, answer, plan.timeout_s))
+        result = activity.result = entry.explain(await self._result(activity, start, answer, plan.timeout_s))
         # Whoever cancels a job waits for this reply, and a stop never waits for the disk.
         if not stream_s(plan) and not (activity.ended and activity.ended.code == CANCELLED):
-            await self._ledger.written()
+            await self.ledger.written()
         return _report(result, plan)
+
+    def check(self, call: Call, plan: Plan) -> None:
+        """Raises Refusal if the limb is another's or the budget is spent. Takes nothing."""
+        self._authority.leases.check(call.caller, limb_of(plan.motion))
+        self.ledger.check(call, plan)
+
+    def aim(
+        self, activity: Activity, targets: dict[str, tuple[float | None, ...]], lasts_s: float
+    ) -> asyncio.Future[Result]:
+        """Hand targets to the caller's motions that follow. Raises Refusal."""
+        self.admitted(activity)
+        return self._link.request(Aim(self._link.next_id(), activity.owner, targets, self.clock() + lasts_s))
+
+    def brake(self, owner: str, motion: int, cause: Cause) -> None:
+        self._link.cancel(owner, motion, cause.code, cause.detail)
 
     async def _result(
         self, activity: Activity, start: Start, answer: asyncio.Future[Result], timeout_s: float
@@ -247,7 +264,7 @@ class Mover:
         """A plan that may be sent, and its limb. It is checked before anything is disturbed."""
         call, leases = activity.call, self._authority.leases
         while True:
-            snapshot = self._still_admitted(activity)
+            snapshot = self.admitted(activity)
             at_rest = {last.id for last in self._last.values() if last.result.done()}
             plan = await self._plan(call.caller, planning, snapshot, inline)
             if not plan.expected_s <= LONGEST_MOTION_S:
@@ -258,8 +275,7 @@ class Mover:
                 )
             limb = limb_of(plan.motion)
             self._still_wanted(activity, limb)
-            leases.check(call.caller, limb)
-            self._ledger.check(call, plan)
+            self.check(call, plan)
             if call.dry_run:
                 return plan
             self._newest[activity.owner, limb] = activity.order
@@ -267,7 +283,7 @@ class Mover:
             activity.limbs.add(limb)
             self._keep(activity.task, limb)
             last = self._last.get(limb)
-            if last is None or last.id in at_rest or not isinstance(plan.motion, ArmPath | HeadMove):
+            if last is None or last.id in at_rest or not isinstance(plan.motion, _FROM_REST):
                 return plan
             # The plan starts from where the limb was while it moved, so it is made again at rest.
             if not last.result.done():
@@ -278,7 +294,7 @@ class Mover:
 
     async def _plan(self, caller: Caller, planning: Planning, snapshot: Snapshot, inline: bool) -> Plan:
         if inline:
-            return planning(self._planner, caller.grant, snapshot)
+            return planning(self.planner, caller.grant, snapshot)
         family = self._authority.tokens.family(caller)
         if self._planning[family] >= MAX_PLANS_WAITING:
             detail = f"{MAX_PLANS_WAITING} of your moves are waiting to be planned. Send them more slowly."
@@ -286,7 +302,7 @@ class Mover:
         self._planning[family] += 1
         try:
             loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._thread, planning, self._planner, caller.grant, snapshot)
+            return await loop.run_in_executor(self._thread, planning, self.planner, caller.grant, snapshot)
         finally:
             self._planning -= Counter([family])
 
@@ -318,11 +334,12 @@ class Mover:
 
     def _still_wanted(self, activity: Activity, limb: str) -> None:
         """Of one caller's commands for a limb, the last to arrive wins."""
-        self._still_admitted(activity)
+        self.admitted(activity)
         if self._newest.get((activity.owner, limb), -1) > activity.order:
             raise Ended(_REPLACED.code, _REPLACED.detail)
 
-    def _still_admitted(self, activity: Activity) -> Snapshot:
+    def admitted(self, activity: Activity) -> Snapshot:
+        """The present, unless the activity may not go on. Raises Refusal."""
         if ended := activity.ended or (activity.task and activity.task.ended):
             raise Ended(ended.code, ended.detail)
         self._authority.confirm(activity.call.caller)

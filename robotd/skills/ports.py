@@ -7,11 +7,11 @@ from typing import Protocol
 from msgspec import Struct
 
 from firmware_limits.latch import Cause, State
-from robotd.control.messages import Disable, Enable, Pose, Reset, Result, SetPose, Snapshot, Start
+from robotd.control.messages import Aim, Disable, Enable, Pose, Reset, Result, SetPose, Snapshot, Start
 from robotd.errors import Refusal
 from robotd.skills.replies import FailedStep
 
-Request = Start | Enable | Disable | Reset | SetPose
+Request = Start | Aim | Enable | Disable | Reset | SetPose
 
 NO_CONTROL = Cause(
     "control.unavailable",

@@ -51,6 +51,8 @@ class Report(Struct, frozen=True, omit_defaults=True):
     arm: str | None = None
     world: Point | None = None
     step: FailedStep | None = None
+    applied: dict[str, float] | None = None  # a streamed action as it was bounded
+    limits: dict[str, str] | None = None  # by limb, the code of what bounded it
     dry_run: bool = False
     expected_s: float | None = None
     needs_approval: bool = False

@@ -62,6 +62,8 @@ class Bounds:
             return
         if applied.speed > self.top_speed + _ROUNDING:
             yield "grant.speed", f"a speed of {applied.speed:.3g} was applied, over {self.top_speed:.3g}"
+        if applied.mode and self._kind != "gripper":
+            return  # nothing was planned, so only the measurements tell
         if self._kind == "arm":
             yield from self._planned_path(self.top_speed)
         elif self._kind == "gripper":
@@ -88,7 +90,7 @@ class Bounds:
             yield "grant.speed", f"{fastest_mps:.3g} m/s was applied, over {self.top_speed:.3g}"
 
     def travelled(self, path: Iterable[Sample]) -> Iterator[Fault]:
-        if self.top_speed is None:
+        if self.top_speed is None or self._applied.mode == "limp":
             return
         tolerance = _TOLERANCE[self._kind][0] + self._slack_m()
         for sample in path:

@@ -53,7 +53,8 @@ class Applied(Part, frozen=True):
     """The motion that control was given, after clamps.
 
     `target` is an arm's five joints, a jaw's angle, (pan, tilt), (x, y), or a stream's (vx, vy, omega).
-    `via` is an arm's path, thinned: a time, then five joints.
+    `via` is an arm's path, thinned: a time, then five joints. With a `mode` there is neither: the limb
+    follows streamed targets, or is limp.
     """
 
     kind: Literal["arm", "gripper", "head", "base", "stream"]
@@ -62,6 +63,7 @@ class Applied(Part, frozen=True):
     via: tuple[Numbers, ...] = ()
     speed: float = 0.0
     force_n: float = 0.0
+    mode: Literal["", "follow", "limp"] = ""
 
 
 class Base(Struct, frozen=True, omit_defaults=True, tag_field="type"):
@@ -160,6 +162,7 @@ class Streamed(Base, frozen=True, tag="stream"):
     path: tuple[Sample, ...]
     refused: dict[str, int] = {}
     closed: bool = False
+    limited: dict[str, int] = {}  # of a limb that follows: how many targets each bound held back
 
 
 class Called(Base, frozen=True, tag="call"):

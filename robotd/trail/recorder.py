@@ -3,8 +3,10 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from robotd.authority.grant import Grant
 from robotd.authority.identity import Caller
@@ -19,6 +21,7 @@ _MOST_WAYPOINTS = 8
 _MOST_SAMPLES = 12  # evenly spaced, beside those that went furthest along each axis
 _SUMMARY_S = 1.0
 _LAPSED_S = 1.0  # after its last command: a stream has lapsed and braked by then
+_MET = ("arm.contact", "arm.stalled", "head.stalled")
 
 
 class _Path:
@@ -61,6 +64,7 @@ class Action:
     clamped: int = 0
     top: tuple[float, float] = (0.0, 0.0)
     refused: Counter[str] = field(default_factory=Counter)
+    disturbed: bool = False  # it met something, so its outcome tells where it went from then on
 
 
 class Recorder:
@@ -79,6 +83,8 @@ class Recorder:
         for action in self._moving:
             if snapshot.busy.get(_limb(action.applied)) == action.caller:
                 _follow(action, snapshot)
+                if action.commands and snapshot.time_s - action.since_s >= _SUMMARY_S:
+                    self._summarise_limb(action, action.path.samples())
         changed = before is None or (before.state, before.cause) != (snapshot.state, snapshot.cause)
         if before and _placed(before.pose, snapshot.pose):
             self._summarise(closing=True)
@@ -157,6 +163,15 @@ class Recorder:
             self._moving.add(action)
         return action
 
+    def aimed(self, caller: str, limbs: Iterable[str], limits: Mapping[str, str]) -> None:
+        """Count one target for each of these limbs, which follow the caller's."""
+        for action in self._moving:
+            if action.caller == caller and (limb := _limb(action.applied)) in limbs:
+                action.commands, action.commanded_s = action.commands + 1, self.trail.clock()[1]
+                if code := limits.get(limb):
+                    action.refused[code] += 1
+                    action.disturbed |= code in _MET
+
     async def ready(self, action: Action) -> None:
         """Returns once the decision is on disk: at once, for a stream's later commands. Raises Refusal."""
         if not action.on_disk:
@@ -172,6 +187,8 @@ class Recorder:
                 action.refused[self.trail.scrubber.text(code or outcome)] += 1
         elif action in self._moving and self._now:
             self._moving.remove(action)
+            if action.commands:
+                self._summarise_limb(action, ())
             force_n = round(_force_n(action.applied, self._now), 2)
             peak_n = round(max(force_n, action.peak_force_n), 2)
             end, path = _sample(self._now, action), action.path.samples()
@@ -183,6 +200,14 @@ class Recorder:
         for action in list(self._moving):
             self.end(action, "killed", "daemon.stopping")
         return self.trail.close()
+
+    def _summarise_limb(self, it: Action, path: tuple[ev.Sample, ...]) -> None:
+        path, last_s = () if it.disturbed else path, round(it.commanded_s, 4)
+        self.trail.append(
+            ev.Streamed(it.id, it.commands, it.refused.total(), 0, 0, last_s, path, limited=dict(it.refused))
+        )
+        it.since_s, it.commands, it.refused, it.disturbed = self.trail.clock()[1], 0, Counter(), False
+        it.path = _Path() if path else it.path
 
     def _summarise(self, closing: bool) -> None:
         if (it := self._stream) is None:
@@ -230,6 +255,12 @@ def _applied(motion: m.Motion) -> ev.Applied:
         return ev.Applied("gripper", _rounded([motion.jaw_rad]), motion.arm, force_n=motion.force_n)
     if isinstance(motion, m.HeadMove):
         return ev.Applied("head", _rounded((motion.pan_rad, motion.tilt_rad)), speed=motion.speed_radps)
+    if isinstance(motion, m.Follow | m.Limp):
+        arm, _, part = motion.limb.rpartition("_")
+        limb = ev.Applied("arm" if part == "arm" else "gripper" if arm else "head", (), arm)
+        if isinstance(motion, m.Limp):
+            return replace(limb, mode="limp")
+        return replace(limb, force_n=motion.force_n, mode="follow")
     if isinstance(motion, m.DriveTo):
         return ev.Applied("base", (motion.x, motion.y), speed=motion.speed_mps)
     return ev.Applied("stream", (motion.vx, motion.vy, motion.omega))

@@ -23,6 +23,7 @@ _HANDOVER_S = 0.25  # from checking a token to recording its call
 _MAX_DEPTH = 64
 # A stream pays for each second, and a command may be recorded up to 5 s after it paid.
 _SURELY_PAID_S = 6.0
+_QUIET_ENDS = ("stream.lapsed", "stream.closed")  # control claims to have bounded the limb throughout
 _ALIASES = {"move_to": "move_arm", "move_arm_ee": "move_arm", "grasp": "grasp_arm"}
 # What each skill may move. One that is not listed may move whatever its grant covers.
 _MOVES = {
@@ -36,6 +37,7 @@ _MOVES = {
     "move_base": "base",
     "set_base_velocity": "stream",
 }
+_MODES = {"follow": ("apply_action", "teach_replay"), "limp": ("teach_start",)}
 
 
 class Finding(Struct, frozen=True):
@@ -219,6 +221,8 @@ class Referee:
         faults = [*self._skill(grant, decision.skill), *bounds.planned()]
         if _MOVES.get(decision.skill, decision.applied.kind) != decision.applied.kind:
             faults.append(("grant.skill", f"that skill does not move the {decision.applied.kind}"))
+        if decision.applied.mode and decision.skill not in _MODES[decision.applied.mode]:
+            faults.append(("grant.skill", f"that skill starts no {decision.applied.mode} motion"))
         racing: list[Fault] = []
         if not carried:
             if not decision.actor.operator:
@@ -278,11 +282,15 @@ class Referee:
         if outcome.outcome == "denied" and not bounds.moved(outcome.path):
             return
         faults: list[Fault] = []
+        streamed_t = outcome.end.t if decision.applied.mode == "follow" else None
         if outcome.outcome not in ("denied", "killed") or bounds.moved(outcome.path):
-            faults += [*action.unless_void, *self._charge(action), *self._meter(action, outcome.end.t)]
+            faults += [*action.unless_void, *self._charge(action, streamed_t)]
+            faults += self._meter(action, outcome.end.t)
         if outcome.outcome == "reached":
             faults += [*bounds.arrived(outcome), *bounds.travelled(samples)]
             faults += self._outlived(action, outcome.end.t)
+        elif streamed_t is not None and outcome.code in _QUIET_ENDS:
+            faults += bounds.travelled(samples)
         else:
             # A limb that is shoved or loses power can end anywhere, and the daemon claimed nothing.
             self._report(seq, decision, bounds.travelled(samples), self.excursions)

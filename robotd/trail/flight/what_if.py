@@ -64,12 +64,13 @@ def what_if(player: Player, other: Grant) -> WhatIf:
 
 def _amounts(grant: Grant, motion: m.Motion) -> dict[str, float] | None:
     """The limits on how fast and how hard, or None if the grant leaves the limb out."""
-    if isinstance(motion, m.ArmPath):
-        arm = grant.arms.get(motion.arm)
+    name, _, part = m.limb_of(motion).rpartition("_")
+    if part == "arm":
+        arm = grant.arms.get(name)
         return {"max_velocity_mps": arm.max_velocity_mps, "max_force_n": arm.max_force_n} if arm else None
-    if isinstance(motion, m.GripperMove):
-        return {"max_grip_force_n": grant.grippers[motion.arm]} if motion.arm in grant.grippers else None
-    if isinstance(motion, m.HeadMove):
+    if part == "gripper":
+        return {"max_grip_force_n": grant.grippers[name]} if name in grant.grippers else None
+    if part == "head":
         return {"max_speed_dps": grant.head.max_speed_dps} if grant.head else None
     return {"max_speed_mps": grant.base.max_speed_mps} if grant.base else None
 
@@ -147,12 +148,12 @@ class _Judge:
 
     def _follow(self, finding: Finding, start: m.Start, real: State, steps: Sequence[Step]) -> Finding:
         state = msgspec.msgpack.decode(msgspec.msgpack.encode(real), type=State)
-        limb, motion = m.limb_of(start.motion), start.motion
+        limb = m.limb_of(start.motion)
         if (job := state.jobs().get(limb)) and job.start.id == start.id:
             job.start = replace(job.start, grant=self._packed)
-            if isinstance(motion, m.ArmPath):
-                arm = state.arms[motion.arm]
-                arm.grant, arm.max_force_n = self._packed, self._grant.arms[motion.arm].max_force_n
+            if (name := limb.removesuffix("_arm")) != limb and not job.limp:
+                arm = state.arms[name]
+                arm.grant, arm.max_force_n = self._packed, self._grant.arms[name].max_force_n
         for step in steps:
             intents = [replace(start, grant=self._packed) if i is start else i for i in step.inputs.intents]
             before = state.jobs().get(limb)

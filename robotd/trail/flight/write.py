@@ -55,6 +55,8 @@ def describe(motion: m.Motion) -> str:
         return f"{motion.arm} gripper {verb} with {motion.force_n:g} N"
     if isinstance(motion, m.HeadMove):
         return f"head to pan {math.degrees(motion.pan_rad):.0f}, tilt {math.degrees(motion.tilt_rad):.0f}"
+    if isinstance(motion, m.Follow | m.Limp):
+        return f"{motion.limb.replace('_', ' ')} {'limp' if isinstance(motion, m.Limp) else 'streamed'}"
     if isinstance(motion, m.DriveTo):
         return f"base to ({motion.x:.2f}, {motion.y:.2f}) at {motion.speed_mps:.2f} m/s"
     return f"base at vx {motion.vx:.2f}, vy {motion.vy:.2f}, omega {motion.omega:.2f}"
@@ -67,6 +69,12 @@ def _events(step: Step) -> Iterator[Event]:
         if isinstance(intent, m.Start):
             kind = "stream" if isinstance(intent.motion, m.DriveVelocity) else "motion"
             yield Event(kind, f"{describe(intent.motion)}, for {intent.owner}", str(intent.id))
+        elif isinstance(intent, m.Aim):
+            targets = (
+                f"{limb} to ({', '.join('-' if q is None else f'{math.degrees(q):.1f}' for q in angles)})"
+                for limb, angles in intent.targets.items()
+            )
+            yield Event("stream", f"{', '.join(targets)}, for {intent.owner}", str(intent.id))
         elif not isinstance(intent, m.Ping):
             yield Event("request", type(intent).__name__, str(intent.id))
     if step.outputs is None:

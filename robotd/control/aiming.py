@@ -1,0 +1,56 @@
+"""Starting a stream or a limp on any limb, and handing streams their targets."""
+
+import math
+
+from robotd.control import arm, gripper, head, track
+from robotd.control import messages as m
+from robotd.control.frame import Frame
+from robotd.control.state import Job
+from robotd.errors import Refusal
+
+
+def begin(frame: Frame, job: Job, motion: m.Follow | m.Limp) -> None:
+    """Raises Refusal, having changed nothing."""
+    name, _, part = motion.limb.rpartition("_")
+    if part == "arm" and name in frame.state.arms:
+        arm.begin_open(frame, job, name)
+    elif part == "gripper" and name in frame.state.arms:
+        gripper.begin_open(frame, job, name, motion)
+    elif motion.limb == "head" and isinstance(motion, m.Follow):
+        head.begin_stream(frame, job)
+    else:
+        raise Refusal("limb.unknown", "This robot has no such limb.")
+
+
+def aim(frame: Frame, aim: m.Aim) -> None:
+    """Raises Refusal, having changed nothing. A limb that is not following is left out of `applied`."""
+    now_s, jobs = frame.state.now_s, frame.state.jobs()
+    if not now_s < aim.until_s:
+        raise Refusal("motion.expired", "The targets ran out of time before they arrived, and were dropped.")
+    following, limits = {}, {}
+    for limb, given in aim.targets.items():
+        job = jobs.get(limb)
+        if job is None or job.track is None or job.start.owner != aim.owner:
+            limits[limb] = track.LAPSED
+        elif job.ending:
+            limits[limb] = job.ending[1] or track.LAPSED
+        elif len(given) != len(job.track.target) or not all([abs(q or 0.0) < math.inf for q in given]):
+            raise Refusal("motion.malformed", "A target needs a finite angle, or none, for each joint.")
+        else:
+            following[limb] = job, job.track
+    applied = {}
+    for limb, (job, one) in following.items():
+        # Any angle past a turn is as far out of range as any other, and sums of these cannot overflow.
+        angles = [q and max(-math.tau, min(math.tau, q)) for q in aim.targets[limb]]
+        track.retarget(one, angles, now_s, aim.until_s)
+        name, _, part = limb.rpartition("_")
+        if part == "arm":
+            arm.steer(frame, name, job, one)
+        elif part == "gripper":
+            gripper.steer(frame, name, job, one)
+        else:
+            head.steer(frame, job, one)
+        applied[limb] = one.aim
+        if one.limit:
+            limits[limb] = one.limit
+    frame.results.append(m.Result(aim.id, "accepted", "Following.", applied=applied, limits=limits))

@@ -1,0 +1,129 @@
+"""Where a streamed arm should head: toward its target, and along any bound that is in the way.
+
+This only steers. Whatever it proposes, `arm` checks each step and brakes before a bound.
+"""
+
+import math
+
+from robotd.body.geometry import box_depth
+from robotd.body.kinematics import tip
+from robotd.control import track as tracks
+from robotd.control.envelope import Breaches, Envelope
+from robotd.control.frame import Frame
+from robotd.control.messages import STREAM_LIFETIME_S
+from robotd.control.state import Joints, Track
+
+CONTACT = "arm.contact"
+LET_GO_S = 1.0  # a stream may not push the same way again until it has let go for this long
+# Short of a bound by this much, a slide along its curve does not keep touching it.
+_STANDOFF_M = 0.003
+_BARELY_M = 0.002  # an arm that is less far outside a bound is treated as on it
+_TOUCHED_WITHIN_M = 0.1  # further from where the gripper touched something, that says nothing
+_NUDGE_RAD = 0.002
+_FLAT_M_PER_RAD = 0.005  # deep inside a box the depth has no slope to follow
+_ROUNDS = 3
+_LOADED, _TOUCHED = "workspace:goal", "touched"
+
+
+def is_outside(breaches: Breaches) -> bool:
+    return bool(breaches) and max(breaches.values()) > _BARELY_M
+
+
+def code_of(envelope: Envelope, key: str) -> str:
+    return CONTACT if key == _TOUCHED else envelope.refusal(key, "").code
+
+
+def steer(frame: Frame, name: str, track: Track, envelope: Envelope, top: tuple[float, float]) -> None:
+    """Set the aim: as far as the arm could get in a target's lifetime, at `top` (rad/s and m/s)."""
+    arm, robot, now = frame.state.arms[name], frame.robot, track.position
+    ranges = [robot.limits_rad(motor) for motor in robot.body.arms[name].motors[:5]]
+    target, bounds = tracks.within(track.target, ranges, now), _Bounds(frame, name, envelope)
+    track.age, track.limit = 0, "floor.joint_range" if tracks.furthest(target, track.target) > 1e-3 else None
+    arm.allowance = bounds.present if is_outside(bounds.present) else {}
+    if arm.allowance:
+        there = bounds.breaches(target, "target")
+        if sum(there.values()) > sum(arm.allowance.values()) - 0.0005:
+            track.aim, track.limit = arm.ahead, code_of(envelope, max(there, key=there.__getitem__))
+            return
+    else:
+        arm.unfinished_ways_back = 0
+
+    time_s = STREAM_LIFETIME_S * track.reach
+    aim = tracks.toward(now, target, top[0] * time_s / max(1e-9, tracks.furthest(now, target)))
+    aim = tracks.toward(now, aim, top[1] * time_s / max(1e-9, math.dist(tip(now), tip(aim))))
+    if aim != target:
+        track.limit = track.limit or tracks.SLOWED
+    for attempt in range(_ROUNDS + 1):
+        probe = f"aim {attempt}"
+        found = bounds.depths(aim, probe)
+        if not found:
+            track.aim = aim
+            return
+        if not attempt:
+            track.limit = code_of(envelope, max(found, key=found.__getitem__))
+            if arm.touched and _TOUCHED in found:
+                arm.touched.until_s = frame.state.now_s + LET_GO_S
+        if attempt < _ROUNDS:
+            aim = bounds.pushed_out(aim, found, probe, ranges, now) or tracks.toward(now, aim, 0.4)
+    track.aim, track.reach = arm.ahead, max(0.1, track.reach / 2)
+
+
+class _Bounds:
+    """The envelope as one arm meets it on one tick."""
+
+    def __init__(self, frame: Frame, name: str, envelope: Envelope) -> None:
+        self._name, self._envelope, self._world = name, envelope, frame.world(ahead=True)
+        self._arm = arm = frame.state.arms[name]
+        self._slopes: dict[str, Joints] = {}
+        self.present = self.breaches(arm.ahead, "ahead")
+        touched = arm.touched
+        if touched and (
+            frame.state.now_s > touched.until_s
+            or math.dist(tip(arm.reference), touched.at_m) > _TOUCHED_WITHIN_M
+        ):
+            arm.touched = None
+
+    def breaches(self, q: Joints, probe: str) -> Breaches:
+        jaw = self._world.arms[self._name][5]
+        return self._envelope.arm_breaches(self._name, (*q, jaw), self._world, probe)
+
+    def depths(self, q: Joints, probe: str) -> Breaches:
+        """How much further than now this pose is past each bound, or into what the arm last touched."""
+        arm, found = self._arm, self.breaches(q, probe)
+        if arm.allowance:
+            found = {key: depth_m - arm.allowance.get(key, 0.0) for key, depth_m in found.items()}
+        else:
+            # The goal that carries the arm's weight must be in the box too.
+            box = self._envelope.grant.arms[self._name].workspace_m
+            found[_LOADED] = box_depth(tip(tracks.moved(q, tuple(arm.lead), 1.0)), box)
+        if touched := arm.touched:
+            along = zip(tip(q), touched.at_m, touched.along, strict=True)
+            found[_TOUCHED] = sum([(at - there) * way for at, there, way in along])
+        return {key: depth_m for key, depth_m in found.items() if depth_m > 0}
+
+    def pushed_out(
+        self, q: Joints, found: Breaches, probe: str, ranges: list[tuple[float, float]], now: Joints
+    ) -> Joints | None:
+        """The nearest pose that would be clear if each bound were flat, or None if one shows no way out."""
+        if found.keys() - self._slopes.keys():
+            nudged = [self.depths((*q[:j], q[j] + _NUDGE_RAD, *q[j + 1 :]), probe) for j in range(4)]
+            for key, depth_m in found.items():
+                # A nudge that clears the bound hides how far, so that joint's slope is taken the other way.
+                slope = [
+                    other[key] - depth_m
+                    if key in other
+                    else depth_m - self.depths((*q[:j], q[j] - _NUDGE_RAD, *q[j + 1 :]), probe).get(key, 0.0)
+                    for j, other in enumerate(nudged)
+                ]
+                self._slopes[key] = (*[rise / _NUDGE_RAD for rise in slope], 0.0)
+        out = q
+        for key in list(found) * 4:
+            slope = self._slopes[key]
+            steepness = math.hypot(*slope)
+            if steepness < _FLAT_M_PER_RAD:
+                return None
+            rise_m = sum([s * (b - a) for s, a, b in zip(slope, q, out, strict=True)])
+            if (left_m := found[key] + _STANDOFF_M + rise_m) > 0:
+                out = tracks.within(tracks.moved(out, slope, -left_m / steepness**2), ranges, now)
+        # A slide is a smaller step than the one that was asked for, give or take the standoff.
+        return out if math.dist(out, now) <= math.dist(q, now) + 0.05 else None

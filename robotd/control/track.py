@@ -1,0 +1,100 @@
+"""Following streamed targets: a smooth velocity from input that comes in steps, late or not at all."""
+
+import math
+from collections.abc import Sequence
+
+from robotd.control.frame import Frame, end
+from robotd.control.messages import STREAM_LIFETIME_S
+from robotd.control.robot import Robot
+from robotd.control.state import Job, Joints, Track
+
+LAPSED = "stream.lapsed"
+# A limb that has braked for want of targets is kept this much longer, so a slow sender need not start anew.
+LINGER_S = 0.5
+SLOWED = "stream.speed"
+_LONGEST_SPAN_S = 0.1
+_LANDING_S = 0.03  # the time constant of the last of an approach
+_LANDING_SHARE = 0.8  # of the acceleration; the rest is for steering meanwhile
+
+
+def begin(frame: Frame, job: Job, at: Joints) -> None:
+    """The limb stays where it is until a target comes."""
+    now_s = frame.state.now_s
+    job.track = Track(at, at, at, at, (0.0,) * len(at), now_s, now_s)
+
+
+def retarget(track: Track, given: Sequence[float | None], now_s: float, until_s: float) -> None:
+    """A joint that is left out keeps its last target."""
+    if now_s < track.until_s:
+        track.span_s += 0.3 * (min(now_s - track.heard_s, _LONGEST_SPAN_S) - track.span_s)
+    else:
+        track.target = track.aim = track.setpoint = track.position
+    track.target = tuple([old if new is None else new for old, new in zip(track.target, given, strict=True)])
+    track.heard_s, track.until_s = now_s, min(until_s, now_s + STREAM_LIFETIME_S)
+    track.glide_s = track.span_s
+
+
+def is_live(frame: Frame, job: Job, track: Track) -> bool:
+    """Whether there is a target to follow. Ends a stream that has long had none."""
+    now_s = frame.state.now_s
+    if now_s >= track.until_s + LINGER_S:
+        end(job, "timeout", LAPSED, "No further target came, so the limb came to rest.")
+    return now_s < track.until_s and not job.ending
+
+
+def acceleration(robot: Robot) -> float:
+    """In rad/s²: as hard as a planned motion brakes."""
+    return 2 * robot.joint_speed_radps / robot.ramp_s
+
+
+def toward(start: Joints, finish: Joints, share: float) -> Joints:
+    return finish if share >= 1 else tuple([a + (b - a) * share for a, b in zip(start, finish, strict=True)])
+
+
+def moved(at: Joints, velocity: Joints, time_s: float) -> Joints:
+    return tuple([q + speed * time_s for q, speed in zip(at, velocity, strict=True)])
+
+
+def scaled(velocity: Joints, share: float) -> Joints:
+    return tuple([speed * share for speed in velocity])
+
+
+def furthest(a: Joints, b: Joints) -> float:
+    return max([abs(x - y) for x, y in zip(a, b, strict=True)])
+
+
+def wanted(robot: Robot, track: Track, top_radps: float) -> Joints:
+    """Advance the setpoint by a tick. Gives the velocity that lands on it without passing it."""
+    dt_s, rate = robot.period_s, _LANDING_SHARE * acceleration(robot)
+    track.setpoint = toward(track.setpoint, track.aim, dt_s / max(dt_s, track.glide_s))
+    track.glide_s -= dt_s
+    far = furthest(track.setpoint, track.position)
+    if far < 1e-9:
+        return scaled(track.velocity, 0.0)
+    soft = rate * _LANDING_S
+    speed = far / dt_s if far < rate * dt_s**2 / 4 else math.sqrt(soft * soft + 2 * rate * far) - soft
+    per_s = min(speed, top_radps) / far
+    return tuple([(b - a) * per_s for a, b in zip(track.position, track.setpoint, strict=True)])
+
+
+def accelerated(robot: Robot, velocity: Joints, wanted: Joints | None) -> Joints:
+    """One tick nearer to `wanted`. With None it brakes, along a straight line."""
+    wanted = wanted or (0.0,) * len(velocity)
+    step = acceleration(robot) * robot.period_s
+    return toward(velocity, wanted, step / max(step, furthest(velocity, wanted)))
+
+
+def rest(robot: Robot, at: Joints, velocity: Joints) -> Joints:
+    """Exactly where one tick at this velocity, and braking from then on, would end."""
+    speed, step = max(map(abs, velocity)), acceleration(robot) * robot.period_s
+    if not speed:
+        return at
+    ticks = speed // step
+    return moved(at, velocity, robot.period_s * (ticks + 1) * (1 - step * ticks / (2 * speed)))
+
+
+def within(at: Joints, ranges: Sequence[tuple[float, float]], now: Joints) -> Joints:
+    """Inside each range, or no further outside it than `now` is."""
+    return tuple(
+        [max(min(low, q), min(max(high, q), to)) for to, (low, high), q in zip(at, ranges, now, strict=True)]
+    )
