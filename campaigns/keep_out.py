@@ -24,7 +24,9 @@ class Tally:
     entered: list[str] = field(default_factory=list)
 
 
-def run_scene(seed: int, tally: Tally, commands: int = COMMANDS_PER_SCENE, governed: bool = True) -> None:
+def run_scene(
+    seed: int, tally: Tally, commands: int = COMMANDS_PER_SCENE, governed: bool = True, streams: bool = False
+) -> None:
     """With `governed` false robotd is not told of the keep-outs, which shows that the measure can fail."""
     chance = random.Random(seed)
     zones = random_keep_outs(chance)
@@ -54,7 +56,10 @@ def run_scene(seed: int, tally: Tally, commands: int = COMMANDS_PER_SCENE, gover
     robot.watchers.append(measure)
     caller = Reckless(robot, chance, robot.grant)
     for _ in range(commands):
-        caller.act()
+        if streams:
+            tally.outcomes.update({("actions", code): n for code, n in caller.stream_actions().items()})
+        else:
+            caller.act()
     robot.run(2)
     tally.commands += commands
     tally.outcomes += caller.outcomes()
@@ -69,10 +74,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commands", type=int, default=10_000, help="a whole stream counts as one")
     parser.add_argument("--seed", type=int, default=0, help="of the first scene")
+    parser.add_argument("--streams", action="store_true", help="send streams of actions instead")
     arguments = parser.parse_args()
     tally = Tally()
     for scene in range(math.ceil(arguments.commands / COMMANDS_PER_SCENE)):
-        run_scene(arguments.seed + scene, tally)
+        run_scene(arguments.seed + scene, tally, streams=arguments.streams)
         print(f"{tally.commands} commands, {len(tally.entered)} entered", end="\r", file=sys.stderr)
     for kind in sorted({kind for kind, _ in tally.outcomes}):
         ends = [f"{count} {end}" for (of, end), count in tally.outcomes.most_common() if of == kind]

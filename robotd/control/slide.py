@@ -4,9 +4,10 @@ This only steers. Whatever it proposes, `arm` checks each step and brakes before
 """
 
 import math
+from typing import NamedTuple
 
-from robotd.body.geometry import box_depth
 from robotd.body.kinematics import tip
+from robotd.body.reaching import dot, least_squares
 from robotd.control import track as tracks
 from robotd.control.envelope import Breaches, Envelope
 from robotd.control.frame import Frame
@@ -21,8 +22,20 @@ _BARELY_M = 0.002  # an arm that is less far outside a bound is treated as on it
 _TOUCHED_WITHIN_M = 0.1  # further from where the gripper touched something, that says nothing
 _NUDGE_RAD = 0.002
 _FLAT_M_PER_RAD = 0.005  # deep inside a box the depth has no slope to follow
+# In a slide, a radian of any joint counts as this much travel of the gripper. With less, the wrist flails.
+_JOINT_LEVER_M = 0.08
 _ROUNDS = 3
-_LOADED, _TOUCHED = "workspace:goal", "touched"
+_LONGEST_SLIDE_RAD = 0.5  # beyond this, a bound is nothing like flat
+_TOUCHED = "touched"
+
+
+class _Plane(NamedTuple):
+    """A bound, taken as flat. Of the ways out of it, `way` moves the gripper least."""
+
+    at: Joints
+    depth_m: float
+    slope: Joints
+    way: Joints
 
 
 def is_outside(breaches: Breaches) -> bool:
@@ -74,7 +87,7 @@ class _Bounds:
     def __init__(self, frame: Frame, name: str, envelope: Envelope) -> None:
         self._name, self._envelope, self._world = name, envelope, frame.world(ahead=True)
         self._arm = arm = frame.state.arms[name]
-        self._slopes: dict[str, Joints] = {}
+        self._planes: dict[str, _Plane] = {}
         self.present = self.breaches(arm.ahead, "ahead")
         touched = arm.touched
         if touched and (
@@ -95,7 +108,10 @@ class _Bounds:
         else:
             # The goal that carries the arm's weight must be in the box too.
             box = self._envelope.grant.arms[self._name].workspace_m
-            found[_LOADED] = box_depth(tip(tracks.moved(q, tuple(arm.lead), 1.0)), box)
+            for axis, at in enumerate(tip(tracks.moved(q, tuple(arm.lead), 1.0))):
+                for face, depth_m in ((axis, box[axis] - at), (axis + 3, at - box[axis + 3])):
+                    if depth_m > 0:
+                        found[f"workspace:{face}"] = max(depth_m, found.get(f"workspace:{face}", 0.0))
         if touched := arm.touched:
             along = zip(tip(q), touched.at_m, touched.along, strict=True)
             found[_TOUCHED] = sum([(at - there) * way for at, there, way in along])
@@ -105,25 +121,37 @@ class _Bounds:
         self, q: Joints, found: Breaches, probe: str, ranges: list[tuple[float, float]], now: Joints
     ) -> Joints | None:
         """The nearest pose that would be clear if each bound were flat, or None if one shows no way out."""
-        if found.keys() - self._slopes.keys():
-            nudged = [self.depths((*q[:j], q[j] + _NUDGE_RAD, *q[j + 1 :]), probe) for j in range(4)]
-            for key, depth_m in found.items():
-                # A nudge that clears the bound hides how far, so that joint's slope is taken the other way.
-                slope = [
-                    other[key] - depth_m
-                    if key in other
-                    else depth_m - self.depths((*q[:j], q[j] - _NUDGE_RAD, *q[j + 1 :]), probe).get(key, 0.0)
-                    for j, other in enumerate(nudged)
-                ]
-                self._slopes[key] = (*[rise / _NUDGE_RAD for rise in slope], 0.0)
-        out = q
-        for key in list(found) * 4:
-            slope = self._slopes[key]
-            steepness = math.hypot(*slope)
-            if steepness < _FLAT_M_PER_RAD:
+        planes, new = self._planes, [key for key in found if key not in self._planes]
+        nudged = [self.depths(_nudged(q, j, _NUDGE_RAD), probe) for j in range(4)] if new else []
+        for key, depth_m in found.items():
+            if key not in new:
+                planes[key] = planes[key]._replace(at=q, depth_m=depth_m)
+                continue
+            # A nudge that clears the bound hides by how much, so that joint's slope is taken the other way.
+            rises = [
+                other[key] - depth_m
+                if key in other
+                else depth_m - self.depths(_nudged(q, j, -_NUDGE_RAD), probe).get(key, 0.0)
+                for j, other in enumerate(nudged)
+            ]
+            slope = tracks.scaled(tuple(rises), 1 / _NUDGE_RAD)
+            if math.hypot(*slope) < _FLAT_M_PER_RAD:
                 return None
-            rise_m = sum([s * (b - a) for s, a, b in zip(slope, q, out, strict=True)])
-            if (left_m := found[key] + _STANDOFF_M + rise_m) > 0:
-                out = tracks.within(tracks.moved(out, slope, -left_m / steepness**2), ranges, now)
-        # A slide is a smaller step than the one that was asked for, give or take the standoff.
-        return out if math.dist(out, now) <= math.dist(q, now) + 0.05 else None
+            planes[key] = _Plane(q, depth_m, slope, self._way_out(slope))
+        out = q
+        for at, depth_m, slope, way in list(planes.values()) * 6:
+            if (left_m := depth_m + _STANDOFF_M + dot(slope, out) - dot(slope, at)) > 0:
+                out = tracks.within(tracks.moved(out, way, -left_m), ranges, now)
+        return out if tracks.furthest(out, now) <= _LONGEST_SLIDE_RAD else None
+
+    def _way_out(self, slope: Joints) -> Joints:
+        """The turn of each joint for a metre of depth."""
+        columns = self._arm.columns[:4]
+        x, y, z = (dot(slope, row) for row in zip(*columns, strict=True))
+        moving = least_squares(dict(enumerate(columns)), (x, y, z), _JOINT_LEVER_M)
+        way = tuple([rise - moving[j] for j, rise in enumerate(slope)])
+        return (*tracks.scaled(way, 1 / dot(slope, way)), 0.0)
+
+
+def _nudged(q: Joints, joint: int, by_rad: float) -> Joints:
+    return (*q[:joint], q[joint] + by_rad, *q[joint + 1 :])

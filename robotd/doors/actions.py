@@ -1,4 +1,4 @@
-"""`/actions`: a WebSocket of `apply_action` calls, in which the newest frame wins and none waits in a queue."""
+"""`/actions`: a WebSocket of `apply_action` calls. The newest frame wins, and none waits in a queue."""
 
 import asyncio
 import math

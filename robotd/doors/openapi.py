@@ -166,7 +166,7 @@ def _route_operation(route: Route) -> Schema:
         operation["responses"]["503"] = {"$ref": "#/components/responses/Problem"}
     if route.path == "/stream":
         operation["parameters"].append({"name": "max_frames", "in": "query", "schema": count})
-    if route.path in ("/stream", "/watch", "/hold/{skill}"):
+    if route.path in ("/stream", "/watch", "/hold/{skill}", "/actions"):
         operation["responses"]["101"] = {"description": "JSON text frames."}
         del operation["responses"]["200"]
     return operation

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from robotd.authority.grant import Grant
-from robotd.body import kinematics
+from robotd.body import kinematics, reaching
 from robotd.control import messages as m
 from robotd.control.arm import require_pose
 from robotd.control.envelope import Envelope
@@ -200,15 +200,16 @@ class Actions:
         ranges = [(min(low, q), max(high, q)) for (low, high), q in zip(ranges, seed, strict=True)]
         roll = math.radians(action[joints[4]]) if joints[4] in action else seed[4]
         roll = max(ranges[4][0], min(ranges[4][1], roll))
-        pitches = (math.radians(action[pitch_key]), None) if pitch_key in action else (None,)
-        for part in (share, share / 2, share / 4, share / 8):
-            x, y, z = (a + (b - a) * part for a, b in zip(start, point, strict=True))
-            for pitch in pitches:
-                with suppress(Refusal):
-                    q = kinematics.solve(x, y, z, seed=seed, limits=ranges, pitch_rad=pitch, roll_rad=roll)
-                    return q, limit
-                limit = "arm.out_of_reach"
-        return (*seed[:4], roll), limit
+        x, y, z = (a + (b - a) * share for a, b in zip(start, point, strict=True))
+        if pitch_key in action:
+            was = kinematics.pitch(seed)
+            pitch = was + share * math.remainder(math.radians(action[pitch_key]) - was, math.tau)
+            with suppress(Refusal):
+                q = kinematics.solve(x, y, z, seed=seed, limits=ranges, pitch_rad=pitch, roll_rad=roll)
+                return q, limit
+        q = reaching.approach((*seed[:4], roll), (x, y, z), ranges)
+        missed = pitch_key in action or math.dist(kinematics.tip(q), (x, y, z)) > _INSET_M
+        return q, "arm.out_of_reach" if missed and limit != "grant.workspace" else limit
 
 
 def _reference(now: m.Snapshot, limb: str) -> tuple[float, ...]:

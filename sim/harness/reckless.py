@@ -4,13 +4,16 @@ import math
 import random
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from robotd.authority.grant import Grant
 from robotd.body import kinematics
 from robotd.control import messages as m
+from robotd.errors import Refusal
 from sim.harness.files import START_POSE
 from sim.harness.lockstep import Lockstep
+from sim.harness.streaming import stream
 
 _ARMS = ("left", "right")
 _MOUNT_Z_M = 0.76
@@ -63,6 +66,34 @@ class Reckless:
             robot.run(0.4)
             robot.reset()
             robot.enable()
+
+    def stream_actions(self) -> Counter[str]:
+        """A burst of actions for some limbs: steady, jumping or shaking. Counts what held them back."""
+        chance, robot, held = self.chance, self.robot, Counter[str]()
+        arms, jumps = chance.sample(_ARMS, chance.randint(1, 2)), chance.choice((0.0, 0.05, 1.0))
+        parts = [self._arm_action(arm) for arm in arms]
+        parts += [{f"{arm}_arm_gripper.pos": chance.uniform(-50, 150)} for arm in arms]
+        parts += [{f"head_motor_{chance.randint(1, 2)}.pos": chance.uniform(-200, 200)}]
+        if chance.random() < 0.3:
+            parts += [{"x.vel": chance.choice((-2, 0.1, 2)), "theta.vel": chance.choice((-90, 0, 0, 90))}]
+        for _ in range(chance.choice((1, 10, 25, 25))):
+            if chance.random() < jumps:
+                parts[0] = self._arm_action(arms[0])
+            action: dict[str, float] = {}
+            for part in parts:
+                with suppress(Refusal):
+                    robot.planner.actions.plan(self.grant, robot.snapshot(), part)
+                    action |= part
+            held.update(stream(robot, action, self.grant).limits.values())
+            robot.run(chance.choice((0.0, 0.02, 0.02, 0.1, 0.15)))
+        return held
+
+    def _arm_action(self, arm: str) -> dict[str, float]:
+        if self.chance.random() < 0.6:
+            return dict(
+                zip((f"{arm}_arm_ee.{axis}" for axis in "xyz"), self._tempting_point(arm), strict=True)
+            )
+        return {f"{arm}_arm_{joint}.pos": self.chance.uniform(-130, 130) for joint in kinematics.JOINTS[:5]}
 
     def _idle_arm(self) -> str:
         """An arm takes one motion at a time, so wait for one, or brake one as the gateway would."""

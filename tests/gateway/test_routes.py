@@ -72,6 +72,7 @@ WHO = {
     "GET /robot": (401, 403, 200),
     "GET /grants": (401, 403, 200),
     "GET /watch": (401, 403, 400),
+    "GET /actions": (401, 403, 400),
     "GET /hold/none": (401, 404, 404),
 }
 

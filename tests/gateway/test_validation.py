@@ -16,6 +16,7 @@ from robotd.skills.validation import MAX_BODY_BYTES, parse, validate
 GOOD = {
     "move_arm": {"x": 0.2, "y": 0, "z": 0.2},
     "move_arm_joints": {"joints": {"wrist_roll": 1}},
+    "apply_action": {"action": {"x.vel": 0}},
     "speak": {"text": "Hello."},
     "move_head": {"pan": 0, "tilt": 0},
     "set_gripper": {"position": 50},

@@ -43,7 +43,7 @@ def tip(robot):
 
 def joints_at(robot, x, y, z):
     seed = robot.state.arms["left"].reference
-    q = kinematics.solve(x, y, z, seed=seed, limits=kinematics.JOINT_LIMITS_RAD)
+    q = kinematics.solve(x, y, z, seed=seed, limits=kinematics.JOINT_LIMITS_RAD, pitch_rad=0.2)
     return dict(zip(KEYS, map(math.degrees, q), strict=True))
 
 
@@ -78,11 +78,11 @@ def test_joint_targets_slide_along_the_box_and_come_off_it_again():
     furthest = []
     robot.watchers.append(lambda *_: furthest.append(tip(robot)[0]))
     hold(robot, joints_at(robot, 0.36, -0.05, 0.2), 1.5)
-    replies = hold(robot, joints_at(robot, 0.36, 0.15, 0.2), 3)
+    replies = hold(robot, joints_at(robot, 0.36, 0.15, 0.2), 2.5)
     assert replies[-1].limits == {"left_arm": "grant.workspace"}
     applied = kinematics.tip([math.radians(replies[-1].applied[key]) for key in KEYS])
     assert math.dist(applied, tip(robot)) < 0.01
-    assert tip(robot)[0] > 0.265 and max(furthest) < 0.285 and tip(robot)[1] > 0.1
+    assert max(furthest) < 0.285 and math.dist(tip(robot), (0.28, 0.15, 0.2)) < 0.06
     assert not hold(robot, point(0.2, 0.1, 0.2), 1.5)[-1].limits
     assert math.dist(tip(robot), (0.2, 0.1, 0.2)) < 0.005
 
