@@ -80,6 +80,18 @@ PEER_PYTHON ?= python3.12
 	.venv-peers/bin/pip install --quiet --no-deps --upgrade --target .venv-peers/lerobot-0.7 lerobot==0.7.1
 	@touch $@
 
+# LeRobot's own commands against the simulator. Its environment is made by micromamba if there is one.
+.PHONY: test-lerobot bench-recording
+test-lerobot: $(READY).dev gl .venv-lerobot/.ready
+	$(BIN)/pytest tests/lerobot/test_*.py --timeout=900 $(ARGS)
+
+.venv-lerobot/.ready: lerobot_plugin/pyproject.toml lerobot_plugin/environment.sh
+	PYTHON=$(PEER_PYTHON) lerobot_plugin/environment.sh .venv-lerobot
+	@touch $@
+
+bench-recording: $(READY).dev
+	$(BIN)/python -m campaigns.bench recording $(ARGS)
+
 kills: $(READY).dev
 	$(BIN)/python -m campaigns.kills $(ARGS)
 

@@ -16,6 +16,7 @@ from robotd.body.description import Description, load_description
 from robotd.devices.camera_settings import CameraSettings, CameraTable, camera_warnings, load_cameras
 from robotd.devices.screen_settings import DisplaySettings, load_display
 from robotd.errors import SetupError
+from robotd.learning.settings import LearningSettings, load_learning
 from robotd.schema import printable, suggest
 from robotd.vision.marker_settings import MARKER_IDS, Marker, check_markers
 from robotd.vision.settings import VisionSettings, checked
@@ -66,6 +67,14 @@ class Config(Struct, frozen=True):
     markers: tuple[Marker, ...] = ()
     display: DisplaySettings = DisplaySettings()
     recipes: str | None = None
+    learning: LearningSettings = LearningSettings()
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """What no worker may read."""
+        key = self.tls[1] if self.tls else None
+        vision = self.vision.token_file if self.vision else None
+        return (self.state_dir, *filter(None, (key, vision, self.voice.speak.token_file)))
 
     @property
     def recipes_folder(self) -> Path:
@@ -102,6 +111,7 @@ class _File(_Wiring):
     surfaces: dict[str, room.Surface] = {}
     markers: Annotated[tuple[Marker, ...], Meta(max_length=MARKER_IDS)] = ()
     display: DisplaySettings = DisplaySettings()
+    learning: LearningSettings = LearningSettings()
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -179,6 +189,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         surfaces=file.surfaces,
         markers=file.markers,
         display=load_display(file.display, locate),
+        learning=load_learning(file.learning, locate),
         recipes=None if file.recipes is None else str(locate("recipes", file.recipes)),
     )
 

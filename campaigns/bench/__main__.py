@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from campaigns.bench import bus, cameras, console, flight, loop, tick
+from campaigns.bench import bus, cameras, console, flight, loop, recording, tick
 from campaigns.bench.peers import DEFAULT_ENVIRONMENT, Peers, start_peers
 from campaigns.bench.report import BenchError, Row, hardware, table
 from robotd.client import RobotError
@@ -22,6 +22,7 @@ _ALONE: dict[str, Callable[[Path], list[Row]]] = {
     "load": loop.measure_under_load,
     "flight": flight.measure,
     "cameras": cameras.measure,
+    "recording": recording.measure,
     "console": console.measure,
 }
 _BESIDE_PEERS: dict[str, Callable[[Path, Peers], list[Row]]] = {"bus": bus.measure, "tick": tick.measure}

@@ -14,6 +14,7 @@ from robotd.cli import (
     lending,
     local,
     models,
+    policies,
     recipes,
     remote,
     setup,
@@ -43,6 +44,7 @@ app.add_typer(lending.approval, name="approval", rich_help_panel=_LEND)
 app.add_typer(credentials.grant, name="grant", rich_help_panel=_LEND)
 app.add_typer(credentials.tls, name="tls", rich_help_panel=_LEND)
 app.add_typer(recipes.app, name="recipe", rich_help_panel=_LEND)
+app.add_typer(policies.app, name="policy", rich_help_panel=_LEND)
 app.add_typer(trail.app, name="trail", rich_help_panel=_LEND)
 
 

@@ -22,6 +22,7 @@ from robotd.client.errors import (
 from robotd.client.lease import Lease
 from robotd.client.line import Line
 from robotd.client.results import ArmPose, BasePose, Clamp, Health, Issued, Joints, Result
+from robotd.client.viewer import Viewer
 
 __all__ = [
     "DEFAULT_URL",
@@ -48,4 +49,5 @@ __all__ = [
     "StreamEnded",
     "TooFast",
     "Unreachable",
+    "Viewer",
 ]

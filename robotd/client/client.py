@@ -12,6 +12,7 @@ from robotd.client.lease import Lease
 from robotd.client.line import Line
 from robotd.client.results import ArmPose, BasePose, Health, Issued, Joints, Json, Result, State
 from robotd.client.transport import Transport
+from robotd.client.viewer import Viewer
 
 DEFAULT_URL = "http://127.0.0.1:8900"
 
@@ -196,6 +197,11 @@ class Client:
     def read_camera(self, name: str = "head") -> bytes:
         """The newest picture, as a JPEG."""
         return base64.b64decode(_having(self._read("read_camera", name=name), "jpeg_b64")["jpeg_b64"])
+
+    def view(self, name: str = "head") -> Viewer:
+        """A camera's stream, for one who needs its newest picture many times a second. Close it."""
+        self.read_camera(name)  # whatever is in the way is told better here
+        return Viewer(name, self._transport.follow(f"/cameras/{_segment(name)}", self._timeout_s))
 
     def capture_image(self, name: str = "head") -> Json:
         return _having(self._read("capture_image", name=name), "jpeg_b64")

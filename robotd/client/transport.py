@@ -128,6 +128,20 @@ class Transport:
             return self.upgrade(path, timeout_s, again=False)
         raise errors.Unreachable("client.reply", f"What answers at {self.url} is not robotd. Check the URL.")
 
+    def follow(self, path: str, timeout_s: float) -> http.client.HTTPResponse:
+        """A reply that goes on and on. Closing it closes its connection."""
+        connection = self._connect(timeout_s, check=True)
+        try:
+            connection.sock.settimeout(timeout_s)
+            connection.request("GET", self._prefix + path, None, self._identity("GET", path))
+            response = connection.getresponse()
+            if response.status != 200:
+                with response:
+                    self._interpret(response, response.read(_MAX_REPLY_BYTES))
+        except (OSError, http.client.HTTPException) as error:
+            raise errors.Unreachable("client.disconnected", f"{self.url} did not answer.") from error
+        return response
+
     def estop(self, timeout_s: float) -> tuple[Json, errors.Unreachable | None]:
         """The reply, and why the certificate was not trusted. With no token to lose, it is sent anyway."""
         doubt = None

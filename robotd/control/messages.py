@@ -248,6 +248,14 @@ class BaseView(Struct, frozen=True):
     top_turn_radps: float
 
 
+class Commands(Struct, frozen=True):
+    """What control asks of the limbs, after every limit. An arm's joints are its view's `reference_rad`."""
+
+    grippers_percent: dict[str, float]
+    head_rad: tuple[float, ...]
+    twist: tuple[float, ...]
+
+
 class BusView(Struct, frozen=True):
     connected: bool
     reads: int
@@ -292,6 +300,7 @@ class Snapshot(Message, frozen=True):
     pid: int = 0
     loop: LoopView | None = None
     buses: dict[str, BusView] = {}
+    commands: Commands | None = None  # only while enabled
 
 
 Event = Result | Snapshot

@@ -4,7 +4,7 @@ from robotd.bus import registers
 from robotd.control import base, enabling, gripper, health, hold
 from robotd.control.force import TICKS_PER_RAD
 from robotd.control.frame import Frame
-from robotd.control.messages import ArmView, BaseView, HeadView, ServoView, Snapshot
+from robotd.control.messages import ArmView, BaseView, Commands, HeadView, ServoView, Snapshot
 from robotd.control.state import Servo
 
 
@@ -29,7 +29,22 @@ def snapshot(frame: Frame) -> Snapshot:
         head=head,
         base=_base(frame) if body.base else None,
         pose=state.pose,
+        commands=_commands(frame) if enabled else None,
     )
+
+
+def _commands(frame: Frame) -> Commands:
+    robot, state = frame.robot, frame.state
+    grippers = {
+        name: robot.scales[arm.motors[5]].to_percent(state.grippers[name].reference)
+        for name, arm in robot.body.arms.items()
+    }
+    head = [
+        robot.scales[servo.name].to_rad(servo.feedback.goal if servo.feedback else servo.position)
+        for servo in frame.servos(robot.body.head.motors if robot.body.head else ())
+    ]
+    twist = robot.drive.to_twist(state.base.wheels or [0.0] * len(robot.wheels)) if robot.drive else ()
+    return Commands(grippers, tuple(head), twist)
 
 
 def _fresh(servos: list[Servo]) -> bool:

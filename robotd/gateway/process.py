@@ -1,6 +1,7 @@
 """The gateway's life: wire the parts together, serve, and leave the robot at rest and on record."""
 
 import asyncio
+import dataclasses
 import gc
 import logging
 import os
@@ -38,7 +39,9 @@ from robotd.skills.cookbook import Cookbook
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.ledger import Ledger
 from robotd.skills.mover import Mover
+from robotd.skills.policy_host import PolicyHost
 from robotd.skills.sight import Sight
+from robotd.skills.studio import Studio
 from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
 from robotd.voice.host import Voice
@@ -103,6 +106,9 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     sight = Sight(
         cameras, _vision(config), room, surveyor.sighting, surveyor.survey, voice=voice, screen=screen
     )
+    studio = Studio(config, cameras, clerk.trail, authority.confirm)
+    link.watch(studio.observe)
+    sight = dataclasses.replace(sight, studio=studio, policies=PolicyHost(config, authority))
     dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, sight)
     cookbook = Cookbook(config.recipes_folder, dispatch, authority, clerk.trail)
     for warning in dispatch.registry.warnings(config.grant, config.local_grant):

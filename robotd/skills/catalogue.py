@@ -3,6 +3,7 @@
 from robotd.skills import (
     arms,
     driving,
+    learning,
     locating,
     picking,
     placing,
@@ -25,6 +26,7 @@ REGISTRY = Registry(
         *locating.SKILLS,
         *picking.SKILLS,
         *placing.SKILLS,
+        *learning.SKILLS,
         *talking.SKILLS,
         *showing.SKILLS,
         *stopping.SKILLS,

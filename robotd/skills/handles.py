@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -23,6 +23,10 @@ from robotd.skills.sight import BLIND, Sight
 from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
 from robotd.voice.host import Voice
+
+if TYPE_CHECKING:
+    from robotd.skills.policy_host import PolicyHost
+    from robotd.skills.studio import Studio
 
 Stepping = Callable[[Activity, str, Mapping[str, Any]], Awaitable[Struct]]
 Attending = Callable[[Coroutine[None, None, Report], Callable[[Cause], None], bool], Awaitable[Report]]
@@ -77,6 +81,19 @@ class Senses:
         if self._sight.room is None:
             raise Refusal("room.unknown", "This gateway knows nothing of the room.")
         return self._sight.room
+
+    @property
+    def studio(self) -> "Studio":
+        if self._sight.studio is None:
+            raise Refusal("recording.absent", "This gateway cannot record.")
+        return self._sight.studio
+
+    @property
+    def policies(self) -> "PolicyHost":
+        """Running one takes `Hands`."""
+        if self._sight.policies is None:
+            raise Refusal("policy.unknown", "This gateway has no policies.")
+        return self._sight.policies
 
     async def tap(self, timeout_s: float) -> tuple[Tap | None, bool]:
         """The unread tap on the caller's own prompt, and whether that prompt is still showing."""
@@ -155,6 +172,10 @@ class Hands(Senses):
         """
         self._activity.keeping = keeping
         return self._mover.begin_task(self._activity, limbs)
+
+    def go_on(self) -> None:
+        """Raises Refusal once the task may not."""
+        self._mover.confirm(self._activity)
 
     def occupy(self, limbs: Iterable[str]) -> None:
         """Keep these too. Raises Refusal."""

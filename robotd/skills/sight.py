@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from robotd.devices.cameras import Eyes, NoEyes
 from robotd.devices.screen import Screen
@@ -13,6 +14,10 @@ from robotd.skills.readings import MarkerSighting
 from robotd.skills.surroundings import Surroundings
 from robotd.vision.client import VisionClient
 from robotd.voice.host import Voice
+
+if TYPE_CHECKING:
+    from robotd.skills.policy_host import PolicyHost
+    from robotd.skills.studio import Studio
 
 # Each holds a picture, and may wait seconds for the vision service. Both are choices.
 MAX_LOOKS_PER_CALLER, MAX_LOOKS = 8, 32
@@ -27,6 +32,8 @@ class Sight:
     survey: Callable[[], Awaitable[None]] | None = None
     voice: Voice | None = None
     screen: Screen | None = None
+    studio: "Studio | None" = None
+    policies: "PolicyHost | None" = None
     showings: Allowances = field(default_factory=lambda: Allowances(*SHOWINGS))
     looks: Counter[str] = field(default_factory=Counter)
 

@@ -51,6 +51,11 @@ class Store:
         self._seen: set[str] = set()
         self._state: State | None = None
 
+    @property
+    def last_line(self) -> str:
+        """Its number and hash, as in a checkpoint."""
+        return str(self._chain)
+
     def write(self, items: Iterable[Item], now: Stamp, sign: str | None) -> int:
         """Make some of the items durable with one sync, and say how many. `sign` applies after them all."""
         if not self._recovered:

@@ -105,6 +105,11 @@ class Trail:
         """The newest signed line on disk, as `verify --checkpoint` takes it."""
         return self._store.checkpoint
 
+    async def mark(self) -> str:
+        """The number and hash of the newest line, once all so far is on disk. Raises Refusal."""
+        await self.durable()
+        return self._store.last_line
+
     def require(self) -> None:
         """Raises Refusal while the trail is failing."""
         if failure := self.failure:

@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from robotd import confinement
 from robotd.errors import SetupError
 from robotd.schema import printable
-from robotd.voice import confinement
 from robotd.voice.messages import Cancel, Done, Failed, Load, News, Order, VoiceError, Waiting, line
 from robotd.voice.models import model_for
 
@@ -81,8 +81,7 @@ def _prepare(load: Load, tell: Tell) -> Work:
     model = model_for(load.role, settings)
     paths = model.paths() if model else []
     threads = settings.threads or max(1, len(os.sched_getaffinity(0)) - 1)
-    # Left alone, ONNX Runtime reports its use to its maker.
-    os.environ |= {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+    confinement.keep_offline()
     own = [Path(it) for it in (settings.speak.token_file, settings.speak.ca_file) if it]
     _confine(load, [model.folder, *paths] if model else own, tcp=model is None)
 
@@ -131,7 +130,8 @@ def _confine(load: Load, readable: list[Path], tcp: bool) -> None:
         detail = f"The state folder cannot be written: {error.strerror}. Free some space, or mend the disk."
         raise VoiceError("voice.failed", detail) from None
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
-    if not confinement.confine(map(Path, (load.state_dir, *load.secrets)), readable, scratch, tcp):
+    private = map(Path, (load.state_dir, *load.secrets))
+    if not confinement.confine(private, readable, scratch, tcp, devices=["snd"]):
         print("Landlock is unavailable, so the voice's worker can open what robotd can.", file=sys.stderr)
 
 

@@ -69,6 +69,7 @@ WHO = {
     "GET /control": (200, 200, 200),
     "POST /pair": (401, 403, 200),
     "POST /sessions": (400, 400, 400),
+    "GET /keys": (401, 200, 200),
     "GET /robot": (401, 403, 200),
     "GET /grants": (401, 403, 200),
     "GET /watch": (401, 403, 400),

@@ -18,6 +18,8 @@ GOOD = {
     "move_arm_joints": {"joints": {"wrist_roll": 1}},
     "apply_action": {"action": {"x.vel": 0}},
     "speak": {"text": "Hello."},
+    "record_episode": {"dataset": "cups", "task": "Lift."},
+    **{skill: {"name": "lift"} for skill in ("run_policy", "policy_action")},
     "move_head": {"pan": 0, "tilt": 0},
     "set_gripper": {"position": 50},
     "move_base": {"x": 1, "y": 1},

@@ -1,4 +1,4 @@
-"""What a worker gives up before it reads a caller's text, which goes through C libraries."""
+"""What a worker gives up before it loads a model, or hands a caller's data to C libraries."""
 
 import ctypes
 import os
@@ -15,9 +15,9 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER = 1, 2, 4, 8
 _READ = _EXECUTE | _READ_FILE | _READ_FOLDER
-_VERSION_1, _TRUNCATE = (1 << 13) - 1, 1 << 14
-_TCP, _SCOPE_SIGNAL = 3, 2
-_DEVICES = ("snd", "shm", "null", "zero", "random", "urandom")
+_VERSION_1, _REFER, _TRUNCATE = (1 << 13) - 1, 1 << 13, 1 << 14
+_TCP, _CONNECT_TCP, _NET_PORT, _SCOPE_SIGNAL = 3, 2, 2, 2
+_DEVICES = ("shm", "null", "zero", "random", "urandom")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -32,15 +32,29 @@ def step_back() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def confine(private: Iterable[Path], readable: Iterable[Path], scratch: Path, tcp: bool) -> bool:
-    """Close `private`, but for `readable`, and every device but sound. False if the kernel lacks Landlock.
+def keep_offline() -> None:
+    """Left alone, ONNX Runtime reports its use to its maker, and the model hub's library looks for news."""
+    os.environ |= {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
 
-    Only `scratch` stays writable. It binds the calling thread, and those that are started later.
+
+def confine(
+    private: Iterable[Path],
+    readable: Iterable[Path],
+    scratch: Path,
+    tcp: bool,
+    *,
+    devices: Iterable[str] = (),
+    port: int | None = None,
+) -> bool:
+    """Close `private`, but for `readable`, and all devices but `devices`. False without Landlock.
+
+    Only `scratch` stays writable. Without `tcp`, only `port` can be connected to.
+    It binds the calling thread, and those that are started later.
     """
     version = _libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_VERSION)
     if version < 1:
         return False
-    every = _VERSION_1 | (_TRUNCATE if version >= 3 else 0)
+    every = _VERSION_1 | (_REFER if version >= 2 else 0) | (_TRUNCATE if version >= 3 else 0)
     network = _TCP if version >= 4 and not tcp else 0
     handled = struct.pack("QQQ", every, network, _SCOPE_SIGNAL if version >= 6 else 0)
     ruleset = _libc.syscall(_CREATE_RULESET, handled, ctypes.c_size_t(len(handled)), 0)
@@ -49,8 +63,10 @@ def confine(private: Iterable[Path], readable: Iterable[Path], scratch: Path, tc
     closed = {Path("/dev"), *(path.resolve() for path in private)}
     for path in (*_all_but(Path("/"), closed), *readable):
         _allow(ruleset, path, _READ)
-    for path in (scratch, *(Path("/dev", name) for name in _DEVICES)):
+    for path in (scratch, *(Path("/dev", name) for name in (*_DEVICES, *devices))):
         _allow(ruleset, path, every)
+    if network and port:
+        _libc.syscall(_ADD_RULE, ruleset, _NET_PORT, struct.pack("QQ", _CONNECT_TCP, port), 0)
     _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     confined: bool = _libc.syscall(_RESTRICT_SELF, ruleset, 0) == 0
     os.close(ruleset)
