@@ -2,13 +2,13 @@
 
 import asyncio
 import itertools
-import logging
 import re
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp import WSCloseCode, web
+from aiohttp.log import ws_logger
 
 from robotd.authority.identity import Caller
 from robotd.control.messages import Snapshot
@@ -31,7 +31,7 @@ STALLED_S = 10.0
 _SEND_BUFFER_BYTES = 4096
 
 # It would log the subprotocols that a client offers, and one of them may be a token.
-logging.getLogger("aiohttp.websocket").disabled = True
+ws_logger.disabled = True
 
 
 def frame(snapshot: Snapshot | None, caller: Caller) -> Reply:

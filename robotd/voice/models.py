@@ -27,11 +27,11 @@ class Model:
 
     def paths(self) -> list[Path]:
         """Of `files`. Raises VoiceError."""
-        where = printable(str(self.folder), 400)
+        where = f"the folder {printable(self.folder.name, 100)}"  # callers read this, so not its path
         try:
             missing = self.missing()
         except OSError as error:
-            detail = f"{where} cannot be read: {error.strerror}. Let robotd's user read it."
+            detail = f"The model in {where} cannot be read: {error.strerror}. Let robotd's user read it."
             raise VoiceError("voice.model", detail) from None
         if missing:
             advice = "The owner can fetch it with `robotd models pull`." if self.name else "Put it there."
