@@ -31,6 +31,10 @@ _PART = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n{AGE_HEAD
 
 async def serve_camera(exchange: Exchange) -> web.StreamResponse:
     services, caller, viewers = exchange.services, exchange.caller, exchange.services.viewers
+    # The door lets the operator onto every route, but a picture is the ceiling's to give.
+    if not caller.may(SKILL):
+        detail = f'Grant "{caller.grant.name}" does not allow {SKILL}. The owner can add it to the ceiling.'
+        raise Rejected(403, "grant.skill", detail)
     fps, max_frames = _count(exchange.request, "fps"), _count(exchange.request, "max_frames")
     camera, family = services.cameras.find(exchange.parameter), services.authority.tokens.family(caller)
     if viewers[family] >= MAX_VIEWERS_PER_CALLER or viewers.total() >= MAX_VIEWERS:
@@ -38,10 +42,8 @@ async def serve_camera(exchange: Exchange) -> web.StreamResponse:
             f"Too many camera streams: {MAX_VIEWERS_PER_CALLER} a caller, {MAX_VIEWERS} in all. Close one."
         )
         raise Rejected(429, "rate.streams", detail, retry_after_s=1.0)
-    # The operator may watch whatever the ceiling names, and then there is no skill to record.
-    if caller.may(SKILL):
-        actor = Actor(caller.id, caller.operator, caller.expires_s)
-        services.trail.append(Called(actor, "", SKILL, {"route": exchange.request.path}), caller.grant)
+    actor = Actor(caller.id, caller.operator, caller.expires_s)
+    services.trail.append(Called(actor, "", SKILL, {"route": exchange.request.path}), caller.grant)
     viewers[family] += 1
     try:
         first = await camera.picture(time.monotonic() - NEWEST_S)

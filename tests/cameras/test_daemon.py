@@ -18,7 +18,7 @@ from robotd.vision.lens import Intrinsics, Transform, View
 from robotd.vision.marker_settings import Marker
 from sim.cameras.process import SimCameras
 from sim.errors import SimError
-from sim.harness.daemon import Daemon, wait_for
+from sim.harness.daemon import Daemon, running, wait_for
 from sim.harness.files import capsule
 from sim.harness.vision import VisionProcess
 from sim.process import SimProcess
@@ -89,6 +89,18 @@ def test_pictures_are_by_grant_and_a_revocation_ends_the_stream(daemon):
         assert response.read(7) == b"--frame"
         daemon.client.revoke_token(lent.id)
         assert response.read().endswith(b"\xff\xd9\r\n")
+
+
+def test_the_operator_gets_no_stream_that_the_ceiling_withholds(tmp_path):
+    options = {
+        "ceiling": capsule(["read_joints"]),
+        "extra": 'watchdog_ms = 500\n[cameras.head]\nsource = "a"',
+    }
+    with (
+        running(tmp_path, world={"physics": False}, **options) as daemon,
+        get(daemon, "/cameras/head", daemon.token) as response,
+    ):
+        assert (response.status, json.load(response)["code"]) == (403, "grant.skill")
 
 
 def test_a_capture_tells_where_its_pixels_point_and_the_detector_finds_the_cup_there(daemon):
