@@ -5,7 +5,7 @@ import struct
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from vision_service.errors import Problem
 
@@ -15,6 +15,15 @@ MAX_ASPECT = 20
 MAX_JPEG_SCANS = 64
 _FORMATS = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG"}
 _DAMAGE = (UnidentifiedImageError, OSError, SyntaxError, ValueError, EOFError, struct.error)
+_TURNS: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # Pillow warns of large pictures and of bad metadata. The first are refused here, and the second is ignored.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -34,8 +43,7 @@ def decode(data: bytes, max_pixels: int) -> Image.Image:
         if kind == "JPEG" and not image.info.get("progressive"):
             image = Image.open(io.BytesIO(_without_end(data, len(image.getbands()))), formats=[kind])
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return _rgb(image)
+        return _upright(image)
     except Image.DecompressionBombError:
         raise Problem("image.too_large", f"The picture has over {max_pixels} pixels. Shrink it.") from None
     except _DAMAGE:
@@ -60,6 +68,12 @@ def _check_size(size: tuple[int, int], max_pixels: int) -> None:
             "request.invalid",
             f"{shown}. Each side must be at least {MIN_SIDE_PX}, and at most {MAX_ASPECT} times the other.",
         )
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` also writes the other tags back, and fails on any of the wrong type."""
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+    return _rgb(image) if turn is None else _rgb(image).transpose(turn)
 
 
 def _rgb(image: Image.Image) -> Image.Image:

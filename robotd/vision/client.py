@@ -23,7 +23,7 @@ Region = tuple[float, float, float, float]  # left, top, right and bottom, as fr
 MAX_REPLY_BYTES = 1 << 18
 _ROUNDING = 1e-4  # how far a box may stick out of the picture
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
-_Size = Annotated[float, Meta(gt=0, le=1)]
+_Size = Annotated[float, Meta(ge=1e-5, le=1)]  # under a pixel of any picture, yet its edges are still apart
 _Label = Annotated[str, Meta(min_length=1, max_length=200)]
 _Sentence = Annotated[str, Meta(max_length=2000)]
 _Side = Annotated[int, Meta(ge=1, le=1 << 16)]

@@ -86,7 +86,7 @@ async def test_nonsense_is_never_an_answer():
     async with mock(saying(answer())) as url:
         assert (await detect(url)).best("red cup").cx == 0.5
     boxes = [{"cx": 320}, {"cx": 0.95}, {"w": 0}, {"h": -0.1}, {"cy": float("nan")}, {"confidence": True}]
-    boxes += [{"confidence": 1.5}, {"cx": "0.5"}, {"name": "knife"}]
+    boxes += [{"confidence": 1.5}, {"cx": "0.5"}, {"name": "knife"}, {"w": 1e-30}]
     texts = ["", "<html>", "{}", answer()[:-9], answer(version=2), answer(width=0), answer(pad="x" * 300_000)]
     for text in (*texts, '{"x":' + "[" * 100_000, *map(answer, boxes)):
         async with mock(saying(text)) as url:

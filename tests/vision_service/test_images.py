@@ -26,6 +26,12 @@ def turned(orientation, kind="JPEG"):
     return saved(picture().transpose(Image.Transpose[undo[orientation]]), kind, exif=exif)
 
 
+def turned_with_a_mistyped_tag():
+    """The resolution is stored as text, where a fraction belongs."""
+    tags = struct.pack("<HHHII", 2, 0x0112, 3, 1, 6) + struct.pack("<HHI4sI", 0x011A, 2, 3, b"72", 0)
+    return saved(picture().transpose(Image.Transpose.ROTATE_90), exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+
+
 def jpeg_claiming(width, height):
     at = JPEG.index(b"\xff\xc0") + 5
     return JPEG[:at] + struct.pack(">HH", height, width) + JPEG[at + 4 :]
@@ -48,6 +54,7 @@ GOOD = {
     "cmyk": saved(picture().convert("CMYK")),
     "bytes after the end": JPEG + bytes(500),
     "broken exif": saved(picture(), exif=b"Exif\0\0II*\0\xff\xff\xff\x7f"),
+    "mistyped exif": turned_with_a_mistyped_tag(),
     "png": PNG,
     "palette": saved(picture().quantize(8), "PNG"),
     "transparent": hidden_red(),
