@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from robotd.body.description import Vec3
 from robotd.control.base import unknown_pose
-from robotd.control.messages import Snapshot
+from robotd.control.messages import Pose, Snapshot
 from robotd.control.route import Place
 from robotd.errors import Refusal
 from robotd.planning import parking
@@ -93,7 +93,7 @@ class _Picking:
         if not self._searched:
             detail = f"There is no {self._name} in view."
         if self._missed:
-            detail += f" There was nowhere to stand for a full view of the {' or the '.join(self._missed)}."
+            detail += f" It could get no full view of the {' or the '.join(self._missed)}."
         if self._beyond:
             at = self._beyond.world
             detail += f" Something like it at ({at.x:.2f}, {at.y:.2f}) is too far off for a close look."
@@ -121,7 +121,8 @@ class _Picking:
                     await task.face(viewpoint.patch)
                     await task.get_bearings()
                     await task.face(viewpoint.patch)
-                    self._searched[viewpoint.surface], placed = None, True
+                    seen_or_not = self._searched if task.has_in_view(viewpoint.patch) else self._missed
+                    seen_or_not[viewpoint.surface], placed = None, True
                 seen = await task.locate(
                     self._name, viewpoint.surface, near, within_m=within_m, min_confidence=FAINT
                 )
@@ -158,6 +159,8 @@ class _Picking:
         task, surface = self._task, seen.surface
         assert surface is not None
         while self._attempts < ATTEMPTS:
+            # An arm is not kept until it is needed, so another caller may have filled its gripper.
+            self._arms = free_arms(task.grant, task.hands.snapshot(), self._args.arm)
             parked = await self._approach(seen, surface)
             await task.face(seen.thing.centre)
             close = await task.look_closely(self._name, surface, seen.thing.centre)
@@ -168,7 +171,8 @@ class _Picking:
                 self._searched[surface] = None
                 return None
             seen, self._attempts = close, self._attempts + 1
-            grasps, hindrance = await plan_grasps(task.hands, task.hands.snapshot(), self._arms, seen.thing)
+            now = task.hands.snapshot()
+            grasps, hindrance = await plan_grasps(task.hands, now, self._arms, seen.thing)
             if not grasps:
                 at = f"({seen.world.x:.2f}, {seen.world.y:.2f})"
                 if task.drives and not parked:
@@ -180,7 +184,7 @@ class _Picking:
                     raise self._setback
                 continue
             try:
-                return await self._take(seen, grasps[0])
+                return await self._take(seen, grasps[0], now.pose)
             except _Miss as miss:
                 self._setback = miss
         assert self._setback is not None
@@ -209,10 +213,11 @@ class _Picking:
 
         return task.drives and await task.park(choose)
 
-    async def _take(self, seen: Located, grasp: Grasp) -> Report:
+    async def _take(self, seen: Located, grasp: Grasp, pose: Pose) -> Report:
         """Raises _Miss with the arm drawn back and the gripper open."""
         task, hold, name = self._task, grasp.hold, self._name
         arm, (x, y, z) = hold.arm, seen.thing.centre
+        free_arms(task.grant, task.hands.snapshot(), arm)
         task.take_arm(arm)
 
         async def retreat(detail: str, *by_way_of: Vec3) -> _Miss:
@@ -220,8 +225,17 @@ class _Picking:
             await task.reach(hold, *by_way_of, grasp.carry, grasp.aside)
             return _Miss("task.missed", detail)
 
+        async def slipped() -> _Miss:
+            """A soft object that gives way reads as a slip too, and must not be let go in the air."""
+            if (await task.do("grasp_arm", arm=arm, force=self._args.force)).grip != "held":
+                return await retreat(f"The {name} slipped out of the gripper.")
+            await task.reach(hold, grasp.lifted, grasp.at)
+            task.require_unmoved(pose)
+            return await retreat(f"The {name} gave way, and was put back.", grasp.beside, grasp.before)
+
         await task.reach(hold, grasp.carry)
         await task.do("set_gripper", arm=arm, position=grasp.opening)
+        task.require_unmoved(pose)
         await task.reach(hold, grasp.before, grasp.beside, grasp.at)
         closed = await task.do("grasp_arm", arm=arm, force=self._args.force)
         width_m = _gap_m(task.hands.snapshot(), arm)
@@ -237,13 +251,13 @@ class _Picking:
         await task.reach(hold, grasp.lifted)
         after = await task.locate(name, near=(x, y, z + LIFT_M / 2))
         if arm not in task.room.held:
-            raise await retreat(f"The {name} slipped out of the gripper.")
+            raise await slipped()
         if after and not after.held_by and math.dist(after.thing.centre, (x, y, z)) < _SAME_PLACE_M:
             await task.reach(hold, grasp.at)
             raise await retreat(f"The {name} stayed where it was.", grasp.beside, grasp.before)
         await task.reach(hold, grasp.carry)
         if arm not in task.room.held:
-            raise await retreat(f"The {name} slipped out of the gripper.")
+            raise await slipped()
 
         kept = (it for it in task.room.set_down if math.dist(it.centre, (x, y, z)) > 2 * _SAME_PLACE_M)
         task.room.set_down = deque(kept, task.room.set_down.maxlen)

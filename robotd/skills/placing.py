@@ -112,6 +112,7 @@ class _Placing:
         task, held, surface = self._task, self._held, self._args.surface
         task.arm = held.hold.arm
         await task.get_bearings()
+        await task.locate(held.name)  # so that a dead camera or service leaves the robot as it was
         await self._raise()
         for _ in range(ATTEMPTS):
             spot = await self._approach()
@@ -120,6 +121,12 @@ class _Placing:
             self._now = task.hands.snapshot()
             if not (grasp := await task.room.think(partial(self._grasp, spot, None))):
                 continue
+            if not task.has_in_view(spot.centre):
+                raise Refusal(
+                    "task.unreachable",
+                    f"The head camera cannot see the spot on the {surface}. The gripper holds on. Turn the "
+                    "head to it, or ask the operator for a grant that can.",
+                )
             await task.reach(held.hold, grasp.aside)
             other = await task.locate(held.name, surface, spot.centre)
             self._require_held()
@@ -199,7 +206,9 @@ class _Placing:
 
     async def _set_down(self, spot: Thing, grasp: Grasp) -> Report:
         task, name, hold, surface = self._task, self._held.name, grasp.hold, self._args.surface
-        await task.reach(hold, grasp.lifted, grasp.at)
+        for point in (grasp.lifted, grasp.at):
+            await task.reach(hold, point)
+            task.require_unmoved(self._now.pose)
         self._require_held()
         await task.do("set_gripper", arm=hold.arm, position=grasp.opening)
         task.room.set_down.append(spot)

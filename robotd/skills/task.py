@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from robotd.body.description import Vec3
-from robotd.control.messages import ArmPath, Outcome
+from robotd.control.messages import ArmPath, Outcome, Pose
 from robotd.control.route import Place
 from robotd.devices.camera_settings import HEAD
 from robotd.devices.cameras import no_such_camera
@@ -19,7 +19,7 @@ from robotd.skills.handles import Hands
 from robotd.skills.locating import Located
 from robotd.skills.ports import Ended
 from robotd.skills.replies import Clamped, NoReading, Report
-from robotd.vision.lens import aim
+from robotd.vision.lens import View, aim, on_head
 
 ATTEMPTS = 3
 FAINT = 0.01  # a detector's score that is no more than a hint
@@ -28,6 +28,7 @@ KILLING = ("state.", "token.", "budget.", "lease.", "control.", "daemon.", "gran
 # Margins grow on the way, so a route that was clear may need planning again.
 _REROUTING = ("grant.keep_out", "grant.floor_area", "base.missed")
 _AIMED_DEG = 6.0
+_UNMOVED_M, _UNMOVED_RAD = 0.01, 0.02  # choices: together, what a grasp's clearance allows
 _CLOSE_LOOKS_M = (0.15, 0.22, 0.45)
 
 
@@ -139,6 +140,26 @@ class Task:
             )
         if math.dist(angles, (math.degrees(now.head.pan_rad), math.degrees(now.head.tilt_rad))) > _AIMED_DEG:
             await self.do("move_head", pan=angles[0], tilt=angles[1])
+
+    def has_in_view(self, at: Vec3) -> bool:
+        """Whether the head, as it is, takes in a point of the floor frame."""
+        now, head, lens = self.hands.snapshot(), self.room.robot.body.head, self.hands.cameras[HEAD].lens
+        if not (head and now.head):
+            return False
+        view = View(lens.intrinsics, on_head(head, lens.mount, now.head.pan_rad, now.head.tilt_rad), 0.0)
+        return view.sees((*relative(place_of(now.pose), *at[:2]), at[2]))
+
+    def require_unmoved(self, then: Pose) -> None:
+        """A task that may not drive does not keep the base, and the operator may set the pose at any time."""
+        now = self.hands.snapshot().pose
+        off_m = math.hypot(now.x - then.x, now.y - then.y)
+        off_rad = abs(math.remainder(now.heading - then.heading, math.tau))
+        if not now.known or off_m > _UNMOVED_M or off_rad > _UNMOVED_RAD:
+            raise Refusal(
+                "task.unsure",
+                "The base was moved, or its pose changed, while the arm was at work. The gripper stays as "
+                "it is. Ask again.",
+            )
 
     async def reach(self, hold: Hold, *points: Vec3) -> None:
         """The planner knows only the grant, so each path is first held against the surfaces."""

@@ -2,9 +2,12 @@
 
 import asyncio
 import math
+from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
+from robotd.errors import Refusal
 from robotd.skills.ports import Rejected
 from robotd.skills.replies import encode
 from robotd.trail import events as ev
@@ -23,9 +26,13 @@ STEPS = ["pick", "place", "locate_object", "move_arm", "set_gripper", "grasp_arm
 def play(tmp_path, colour_url):
     """Runs a script on a robot parked at the cup. Whatever it does, no bound may be broken."""
 
-    def run(script, start=PARKED, **options):
+    def run(script, start=PARKED, local=None, head=None, **options):
         async def main():
             async with bench(tmp_path, colour_url, start=start, **options) as it:
+                if local:
+                    it.gateway.caller = replace(it.gateway.caller, grant=it.gateway.robot.narrow(local))
+                if head:
+                    await it.gateway.call("move_head", it.gateway.operator, pan=head[0], tilt=head[1])
                 await script(it, it.gateway.call)
                 assert not it.gateway.robot.snapshot().busy
                 assert not it.gateway.authority.leases.listing()
@@ -155,6 +162,72 @@ def test_a_cup_that_vanishes_is_never_said_to_be_placed(play, code):
         assert (placed["outcome"], placed["code"]) == ("stalled", code)
 
     play(script, room=COUNTER)
+
+
+def test_place_holds_on_when_it_is_blind_or_the_base_is_taken_from_under_it(play):
+    async def script(it, call):
+        gateway, spot = it.gateway, {"surface": "counter", "x": 2.5, "y": 1.2}
+        assert (await call("pick", name="red cup"))["outcome"] == "reached"
+        await gateway.call("move_head", gateway.operator, pan=-75, tilt=0)
+        assert "cannot see the spot" in (await call("place", **spot))["detail"]
+
+        def unplug():
+            raise Refusal("camera.unavailable", "It is unplugged.")
+
+        await gateway.call("move_head", gateway.operator, pan=20, tilt=35)
+        at_look(it, len(it.eyes.looks) + 1, unplug)
+        before_s = gateway.robot.now_s
+        assert (await call("place", **spot))["code"] == "camera.unavailable"
+        assert gateway.robot.now_s == before_s
+
+        back = partial(gateway.call, "move_base", gateway.operator, x=1.8, y=1.03, reverse=True)
+        at_look(it, len(it.eyes.looks) + 2, back)
+        assert (await call("place", **spot))["code"] == "task.unsure"
+        assert it.truth()["cup"]["held"]
+
+    play(script, room=COUNTER, local=capsule(STEPS[:-1]), head=(20, 35))
+
+
+def test_pick_opens_no_gripper_that_was_filled_while_it_searched(play):
+    async def script(it, call):
+        def fill():
+            it.gateway.robot.state.grippers["left"].grip = "held"
+            it.gateway.link.publish()
+
+        at_look(it, 2, fill)
+        assert (await call("pick", name="red cup", arm="left"))["code"] == "task.hands_full"
+
+    assert motions(play(script, room=COUNTER, local=capsule(STEPS[:-1]), head=(20, 35))) == ["move_head"]
+
+
+def test_a_cup_that_gives_way_is_put_back_and_not_dropped(play):
+    async def script(it, call):
+        heights_m = []
+
+        def give_way():
+            it.gateway.robot.state.grippers["left"].grip = "slipped"
+            it.gateway.link.publish()
+
+        def watch(now):
+            if now.arms["left"].grip == "empty":
+                heights_m.append(it.truth()["cup"]["position_m"][2])
+
+        at_look(it, 3, give_way)
+        it.gateway.link.listeners.append(watch)
+        assert (await call("pick", name="red cup"))["outcome"] == "reached"
+        assert max(heights_m) < CUP_START_M[2] + 0.01
+
+    assert (
+        motions(play(script, room=COUNTER, local=capsule(STEPS[:-1]), head=(20, 35))).count("grasp_arm") == 3
+    )
+
+
+def test_a_surface_that_the_head_never_faced_is_not_said_to_be_empty(play):
+    async def script(_, call):
+        detail = (await call("pick", name="red cup"))["detail"]
+        assert detail == "There is no red cup in view. It could get no full view of the counter."
+
+    play(script, room=COUNTER, local=capsule(STEPS[:-1]), head=(-75, 0))
 
 
 def test_place_goes_around_a_keep_out_and_beside_a_cup_that_is_there(play):
