@@ -117,4 +117,8 @@ def _show(reply: Json) -> None:
         say("The mount was not measured: the file has XLeRobot's. Edit it if your bracket differs.")
     elif "pan_zero" not in reply["measured"]:
         say("Most of that is the pan's zero, which was not measured. Run again with --drive for that.")
-    say('Under [cameras.{camera}] put calibration = "{file}", and restart robotd.'.format(**reply))
+    # The service cannot see into a home folder.
+    say(
+        f'Copy {reply["file"]} to the config\'s folder, put calibration = "{Path(reply["file"]).name}" '
+        f"under [cameras.{reply['camera']}], and restart robotd."
+    )

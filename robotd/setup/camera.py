@@ -61,27 +61,37 @@ class Calibrator:
 
     def by_head(self, drive: bool) -> Calibrated:
         """Intrinsics and mount, from a board that stands still while the head turns."""
-        goal = self._behind() if drive else None
+        if drive:
+            self._behind()
         centre = self._search()
         self._say("Found the board. Turning the head; leave both alone.")
         shots = [centre, *self._sweep(centre, _SPREAD)]
-        if goal:
+        if drive:
             self._say(f"Backing up {BACK_M:g} m.")
+            # Only the drive itself counts: markers may shift the pose between any two pictures.
+            goal, before = self._behind(), self._place()
             self._robot.move_base(*goal, speed=0.08, reverse=True).check()
+            after = self._place()
             self._turn(*centre.head)
             further = list(self._sweep(self._search(), (-0.5, 0, 0.5)))
             if len(further) < 3:
                 raise SetupError("The board was lost after backing up. Start closer to it.")
-            shots += further
+            shots = [shot._replace(base=before) for shot in shots]
+            shots += [shot._replace(base=after) for shot in further]
         self._turn(*centre.head)
         intrinsics, error_px = fit_intrinsics(shots, *self._size)
         mount, head_deg = fit_head_mount(shots, intrinsics)
         error_deg = math.hypot(head_deg, _LEAST_DEG, _MEASURED_PAN_DEG if drive else _UNMEASURED_PAN_DEG)
         return Calibrated(Lens(intrinsics, mount, error_deg, True), len(shots), error_px, head_deg)
 
-    def _behind(self) -> tuple[float, float]:
+    def _place(self) -> tuple[float, float, float]:
         base = self._robot.read_base()
-        x, y = base.x - BACK_M * math.cos(base.heading), base.y - BACK_M * math.sin(base.heading)
+        return base.x, base.y, base.heading
+
+    def _behind(self) -> tuple[float, float]:
+        """Raises RobotError unless it may drive there."""
+        x, y, heading = self._place()
+        x, y = x - BACK_M * math.cos(heading), y - BACK_M * math.sin(heading)
         self._robot.dry_run("move_base", x=x, y=y, reverse=True).check()
         return x, y
 
@@ -130,8 +140,6 @@ class Calibrator:
         shot = find_board(grey, self._square_m) if grey is not None and reply["still"] else None
         if shot and (head := reply["head"]):
             shot = shot._replace(head=(math.radians(head["pan"]), math.radians(head["tilt"])))
-        if shot and (base := reply["base"]):
-            shot = shot._replace(base=(base["x"], base["y"], base["heading"]))
         return shot
 
 

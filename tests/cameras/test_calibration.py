@@ -32,7 +32,10 @@ PLAY_RAD = math.radians(0.1)
 
 
 class Robot:
-    """Answers as the daemon's client does. Its wheels are 2% larger than it thinks."""
+    """Answers as the daemon's client does. Its wheels are 2% larger than it thinks.
+
+    Markers, read through the old lens, shift its pose as the head turns.
+    """
 
     def __init__(self, folder, mount=MOUNT, seed=0, board_at=(1.45, 1.02, 1.08)):
         cell_m = sheets.SQUARE_MM / 8000
@@ -71,7 +74,7 @@ class Robot:
         self.puppet.turn(pan + math.radians(self.mount.pan_zero_deg), tilt)
         large = self.puppet.renderer.pixels(name, self.puppet.world.data.qpos)
         pixels = cv2.remap(cv2.GaussianBlur(large, (0, 0), 1.2), self.bend, None, cv2.INTER_LINEAR)
-        frame = frame_of(pixels, head=self.head, base=Pose(self.x, 1, 0, known=True))
+        frame = frame_of(pixels, head=self.head, base=Pose(self.x, 1 + 0.1 * pan, 0, known=True))
         return msgspec.to_builtins(capture(frame))
 
 
