@@ -1,5 +1,6 @@
 """What the owner has said about the room: `[places]` and `[surfaces]`, in the floor frame."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, TypeVar
@@ -11,6 +12,7 @@ from robotd.errors import Refusal, SetupError
 from robotd.schema import printable, suggest
 
 MAX_NAMES = 64  # of each kind. A choice: a search may visit every surface.
+_WIDEST_RAD = 6.3  # a full turn, rounded up. More is a heading in degrees.
 
 Metres = Annotated[float, Meta(ge=-1e4, le=1e4)]
 Place = tuple[Metres, Metres, Metres]  # x, y, heading
@@ -62,6 +64,12 @@ def check(places: Mapping[str, Place], surfaces: Mapping[str, Surface], label: s
                     f'{label}: [{table}] has the name "{printable(name)}". Give 1 to 48 printable '
                     "characters, with no space at either end."
                 )
+    for name, (_, _, heading) in places.items():
+        if abs(heading) > _WIDEST_RAD:
+            raise SetupError(
+                f"{label}: `places.{name}` has the heading {heading:g}. Give radians: {heading:g} degrees "
+                f"is {math.radians(heading):.4f}."
+            )
     for name, surface in surfaces.items():
         if not all(0 < high - low <= 6 for low, high in surface.area_m):
             raise SetupError(

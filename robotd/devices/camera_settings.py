@@ -60,7 +60,7 @@ def load_cameras(
             hint = suggest(name, (HEAD, *robot.arms))
             raise SetupError(f"{label}: `{key}` names neither the head nor an arm of {robot.name}. {hint}")
         networked = "://" in table.source
-        if networked:
+        if networked or re.match(r"[\w.-]+:[0-9]+(/|$)", table.source):  # or an address with no scheme
             _check_url(table.source, f"{label}: `{key}.source`")
         elif table.source.strip().isdecimal():
             raise SetupError(f"{label}: `{key}.source` is a number. Give a path from /dev/v4l/by-path/.")
@@ -70,6 +70,11 @@ def load_cameras(
                 raise SetupError(
                     f"{label}: `cameras.{other.name}` and `{key}` have the same source. Give each its own."
                 )
+        if table.latency_ms >= 1000 * table.timeout_s:
+            raise SetupError(
+                f"{label}: `{key}.latency_ms` is so long that no new picture could come within `timeout_s`. "
+                "Raise that."
+            )
         if table.calibration is None:
             intrinsics = Intrinsics.ideal(table.width, table.height, table.fov_deg)
             lens = Lens(intrinsics, HEAD_MOUNT if name == HEAD else HAND_MOUNT, UNCALIBRATED_ERROR_DEG)
@@ -91,12 +96,20 @@ def load_cameras(
 
 
 def camera_warnings(cameras: dict[str, CameraSettings]) -> list[str]:
-    return [
-        f"`cameras.{camera.name}.source` is {camera.source}, which may be another camera after a boot. "
-        "Use its name in /dev/v4l/by-path/."
-        for camera in cameras.values()
-        if re.fullmatch(r"/dev/video\d+", camera.source)
-    ]
+    warnings = []
+    for name, camera in cameras.items():
+        if re.fullmatch(r"/dev/video\d+", camera.source):
+            warnings.append(
+                f"`cameras.{name}.source` is {camera.source}, which may be another camera after a boot. "
+                "Use its name in /dev/v4l/by-path/."
+            )
+        known = camera.lens.intrinsics
+        if not (camera.networked or known.resized(camera.width, camera.height)):
+            warnings.append(
+                f"`cameras.{name}` asks for {camera.width}x{camera.height}, and was calibrated at "
+                f"{known.width}x{known.height}. It can place nothing until they have the same shape."
+            )
+    return warnings
 
 
 def _check_url(text: str, what: str) -> None:

@@ -18,6 +18,7 @@ _Centre = Annotated[float, Meta(ge=0, le=4096)]
 _Bend = Annotated[float, Meta(ge=-10, le=10)]
 _Offset = Annotated[float, Meta(ge=-0.5, le=0.5)]
 _Angle = Annotated[float, Meta(ge=-180, le=180)]
+_OFF_CENTRE = 0.2  # of the picture. Numbers that belong to twice or half its size are further.
 
 
 class _File(Struct):
@@ -44,6 +45,7 @@ def load_lens(path: str | os.PathLike[str], camera: str) -> Lens:
             f'{files.describe("camera calibration", path)} is for the camera "{printable(it.camera)}", '
             f"not {camera}. Name that camera's own file, or run `robotd calibrate camera {camera}`."
         )
+    _require_centred(it, files.describe("camera calibration", path))
     intrinsics = Intrinsics(it.width, it.height, it.fx, it.fy, it.cx, it.cy, it.distortion)
     return Lens(intrinsics, Mount(it.mount_m, it.mount_rpy_deg, it.pan_zero_deg), it.error_deg, True)
 
@@ -59,5 +61,14 @@ def encode_lens(lens: Lens, camera: str) -> bytes:
         "pan_zero_deg": lens.mount.pan_zero_deg,
         "error_deg": lens.error_deg,
     }
-    files.convert(document, _File, "The calibration is not credible")
+    label = "The calibration is not credible"
+    _require_centred(files.convert(document, _File, label), label)
     return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+
+
+def _require_centred(it: _File, label: str) -> None:
+    if max(abs(it.cx / it.width - 0.5), abs(it.cy / it.height - 0.5)) > _OFF_CENTRE:
+        raise SetupError(
+            f"{label}: `cx` and `cy` are ({it.cx:g}, {it.cy:g}), far from the middle of {it.width}x"
+            f"{it.height}. Give pixels of that size of picture, or calibrate again."
+        )

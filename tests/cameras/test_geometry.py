@@ -119,6 +119,17 @@ HEAD = '[cameras.head]\nsource = "/dev/v4l/by-path/a"\n'
 MARKER = "[[markers]]\nid = 1\nsize_m = 0.15\nposition_m = [0, 0, 1]\nfacing_deg = 0\n"
 
 
+def loaded(folder, tables):
+    files = {name: calibration(name) for name in ("head", "left")}
+    files |= {"future": files["head"] | {"version": 2}, "servos": Rig(physics=False).calibration()}
+    files["resized"] = files["head"] | {"width": 1280, "height": 960}
+    for name, document in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(document))
+    return load_config(
+        write_config(folder, {"left": "l", "right": "r"}, folder / "servos.json", extra=tables)
+    )
+
+
 @pytest.mark.parametrize(
     ("tables", "why"),
     [
@@ -126,6 +137,9 @@ MARKER = "[[markers]]\nid = 1\nsize_m = 0.15\nposition_m = [0, 0, 1]\nfacing_deg
         ('[cameras.head]\nsource = "0"', "is a number"),
         ('[cameras.head]\nsource = "rtsp://camera/1"', "not the address of an MJPEG stream"),
         ('[cameras.head]\nsource = "http://me:pass@camera/1"', "user or password"),
+        ('[cameras.head]\nsource = "camera.local:8080/stream"', "Give http://"),
+        (HEAD + "latency_ms = 300\ntimeout_s = 0.2", "no new picture could come"),
+        (HEAD + 'calibration = "resized.json"', "far from the middle of 1280x960"),
         (HEAD + HEAD.replace("head", "left"), "the same source"),
         (HEAD + "widht = 640", "Did you mean `width`"),
         (HEAD + 'calibration = "left.json"', 'for the camera "left"'),
@@ -136,11 +150,12 @@ MARKER = "[[markers]]\nid = 1\nsize_m = 0.15\nposition_m = [0, 0, 1]\nfacing_deg
     ],
 )
 def test_a_mistake_in_the_config_is_named(tmp_path, tables, why):
-    files = {name: calibration(name) for name in ("head", "left")}
-    files |= {"future": files["head"] | {"version": 2}, "servos": Rig(physics=False).calibration()}
-    for name, document in files.items():
-        (tmp_path / f"{name}.json").write_text(json.dumps(document))
     with pytest.raises(SetupError, match=why):
-        load_config(
-            write_config(tmp_path, {"left": "l", "right": "r"}, tmp_path / "servos.json", extra=tables)
-        )
+        loaded(tmp_path, tables)
+
+
+def test_a_camera_that_may_change_or_cannot_use_its_lens_gets_a_warning(tmp_path):
+    assert not loaded(tmp_path, HEAD + 'calibration = "head.json"\nwidth = 320\nheight = 240').warnings
+    tables = '[cameras.head]\nsource = "/dev/video0"\ncalibration = "head.json"\nheight = 360'
+    unstable, misshapen = loaded(tmp_path, tables).warnings
+    assert "by-path" in unstable and "asks for 640x360, and was calibrated at 640x480" in misshapen

@@ -142,6 +142,7 @@ def test_a_robot_that_faces_furniture_backs_out_before_it_turns(robot):
     [
         ("[places]\nsink = [1, 2]", "places.sink"),
         ("[places]\nsink = [1, nan, 0]", "places.sink"),
+        ("[places]\nsink = [1, 2, 90]", "90 degrees is 1.5708"),
         ('[places]\n"a\\nb" = [1, 2, 0]', "printable"),
         ("[surfaces.a]\narea_m = [[2, 1], [0, 1]]\nheight_m = 0.8", "surfaces.a.area_m"),
         ("[surfaces.a]\narea_m = [[1, 2], [0, 1]]\nheight_m = 850", "surfaces.a.height_m"),
