@@ -144,6 +144,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         raise SetupError(f"{label}: TLS needs both `tls_certificate` and `tls_key`. Add the other.")
 
     room.check(file.places, file.surfaces, label)
+    if file.start_pose:
+        room.check_heading("start_pose", file.start_pose[2], label)
     cameras = load_cameras(file.cameras, robot, locate, label)
     check_markers(file.markers, cameras, robot, label)
     warnings = calibration_warnings(calibration, robot) + _grant_warnings(grant, robot)

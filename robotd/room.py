@@ -53,6 +53,15 @@ class Thing(Struct, frozen=True):
         return self.x, self.y, self.z + self.height_m / 2
 
 
+def check_heading(key: str, heading: float, label: str) -> None:
+    """Raises SetupError."""
+    if abs(heading) > _WIDEST_RAD:
+        raise SetupError(
+            f"{label}: `{key}` has the heading {heading:g}. Give radians: {heading:g} degrees "
+            f"is {math.radians(heading):.4f}."
+        )
+
+
 def check(places: Mapping[str, Place], surfaces: Mapping[str, Surface], label: str) -> None:
     """Raises SetupError."""
     for table, names in (("places", places), ("surfaces", surfaces)):
@@ -65,11 +74,7 @@ def check(places: Mapping[str, Place], surfaces: Mapping[str, Surface], label: s
                     "characters, with no space at either end."
                 )
     for name, (_, _, heading) in places.items():
-        if abs(heading) > _WIDEST_RAD:
-            raise SetupError(
-                f"{label}: `places.{name}` has the heading {heading:g}. Give radians: {heading:g} degrees "
-                f"is {math.radians(heading):.4f}."
-            )
+        check_heading(f"places.{name}", heading, label)
     for name, surface in surfaces.items():
         if not all(0 < high - low <= 6 for low, high in surface.area_m):
             raise SetupError(

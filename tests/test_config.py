@@ -88,6 +88,7 @@ def test_one_calibration_per_part(folder):
         ({"rate_hz": 101}, "`rate_hz` is 101"),
         ({"rate_hz": 49}, "`rate_hz` is 49"),
         ({"start_pose": "[0, 0]"}, "`start_pose`.*length 3"),
+        ({"start_pose": "[0, 0, 90]"}, "`start_pose` has the heading 90. Give radians"),
         ({"start_pose": "[0, nan, 0]"}, r"`start_pose\[1\]` is nan"),
         ({"state_dir": '"grant.json"'}, "`state_dir`.*is a file"),
         ({"robot": '"so100"'}, "Did you mean `so101`"),

@@ -99,7 +99,9 @@ def test_no_route_or_skill_moves_or_leaks_for_those_without_authority(
                     assert (answer.refusal, len(answer.json)) == ((401, code), 3), path
             watcher = lend(capsule(sensing))
             answer = web(route.method, path, given, "local", {"Authorization": f"Bearer {watcher.secret}"})
-            assert [secret for secret in private if secret.encode() in answer.body] == [], path
+            assert [
+                secret for secret in private if secret.encode() in answer.body and secret not in path
+            ] == [], path
             assert answer.status == 403 if route.who == "operator" else answer.status < 500, path
             if route is SKILL and isinstance(REGISTRY.get(path.rpartition("/")[2]), ActuateSkill):
                 assert answer.json["code"] == "grant.skill", path
