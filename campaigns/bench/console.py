@@ -1,5 +1,8 @@
 """The console's first load, then the loop with ten consoles open in Chromium and with none."""
 
+import contextlib
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,8 +56,26 @@ def _watch(daemon: Daemon) -> tuple[Window, float]:
         return watch_moving(daemon, _SECONDS, base=True), gateway.cpu_percent()
 
 
+@contextlib.contextmanager
+def _on(cores: list[int]) -> Iterator[None]:
+    """What is started inside keeps to these cores."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores or before)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
 def measure(folder: Path) -> list[Row]:
-    with webcams() as tables, running(folder, WORLD, extra=tables) as daemon, chromium() as browser:
+    *robots, browsers = sorted(os.sched_getaffinity(0))  # a browser is on another computer
+    with (
+        _on(robots),
+        webcams() as tables,
+        running(folder, WORLD, extra=tables) as daemon,
+        _on([browsers]),
+        chromium() as browser,
+    ):
         unfold(daemon.client)
         alone, alone_cpu = _watch(daemon)
         load = _first_load(browser, daemon)

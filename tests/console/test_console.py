@@ -345,6 +345,21 @@ def test_another_sites_page_can_only_stop_the_robot(daemon, console, site):
     assert daemon.client.health().state == "stopped"
 
 
+def test_a_browser_with_no_connection_to_spare_can_still_stop_the_robot(daemon, console):
+    page = console("Trail")
+    crowd = """async () => {
+      const {open} = await import("/web/console/api.js");
+      window.replies = [];
+      const take = () => open("GET", "/cameras/head").then((it) => replies.push(it), take);
+      for (let i = 0; i < 6; i++) take();
+    }"""
+    expect(page.locator("#trail")).to_be_visible()
+    page.evaluate(crowd)
+    wait_for("six endless replies", lambda: page.evaluate("replies.length") == 6)
+    page.click("#stop")
+    daemon.await_state("stopped")
+
+
 def test_it_draws_the_robot_its_camera_and_its_heat_in_chinese(daemon, console):
     count = """const clear = WebGL2RenderingContext.prototype.clear;
                window.drawn = 0;

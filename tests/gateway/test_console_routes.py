@@ -89,8 +89,13 @@ def test_the_watch_has_the_past_then_the_present_and_ends_with_its_token(daemon,
         assert len(first["now"]["links"]["left"]) == 6
         caller = [event["id"] for event in first["events"] if event.get("subject") == "phone"][-1]
         operator.move_arm(9, 0, 0)
-        events = wait_for("the refusal", lambda: json.loads(feed.recv(30)).get("events"))
-        assert [event["code"] for event in events if event["type"] == "refusal"] == ["grant.workspace"]
+
+        def refusals():
+            return [
+                it["code"] for it in json.loads(feed.recv(30)).get("events", ()) if it["type"] == "refusal"
+            ]
+
+        assert wait_for("the refusal", refusals) == ["grant.workspace"]
         operator.revoke_token(caller.partition("#")[2])
         wait_for("it to close", lambda: feed.close_code == 1008)
     assert token not in daemon.log()
@@ -131,4 +136,5 @@ def test_guessing_is_soon_refused_even_with_the_right_code(operator, web):
     assert attempt("A" * 2000).refusal == (413, "request.too_large")
     assert attempt("AAAA-AAAA").refusal == (403, "pair.wrong")
     assert (429, "rate.pairing") in [attempt("AAAA-AAAA").refusal for _ in range(8)]
+    wait_for("a long wait", lambda: int(attempt("AAAA-AAAA").headers.get("Retry-After", 0)) > 4, 60)
     assert attempt(code).refusal == (429, "rate.pairing")

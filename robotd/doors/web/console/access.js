@@ -18,7 +18,11 @@ const GRANTS = new Map(
 );
 
 function secret({ token }, subject) {
-  const text = h("textarea", { id: "secret", readonly: true, rows: 3, "aria-label": t("Token"), onfocus: () => text.select() }, token);
+  const text = h(
+    "textarea",
+    { id: "secret", readonly: true, rows: 3, "aria-label": t("Token"), onfocus: () => text.select() },
+    token,
+  );
   const copy = action(t("Copy"), {}, async () => {
     text.select();
     // Without TLS a page has no `navigator.clipboard`.
@@ -26,26 +30,61 @@ function secret({ token }, subject) {
     else document.execCommand("copy");
     fill(copy, t("Copied"));
   });
-  return [h("div", { class: "row spread" }, h("p", { class: "good grow" }, t("The token for {subject}. It is shown only this once.", { subject })), copy), text];
+  return [
+    h(
+      "div",
+      { class: "row spread" },
+      h("p", { class: "good grow" }, t("The token for {subject}. It is shown only this once.", { subject })),
+      copy,
+    ),
+    text,
+  ];
 }
 
 function issuing(grants, preview) {
   const option = (value, label, selected) => h("option", { value, selected }, label);
-  const subject = h("input", { type: "text", required: true, maxlength: 64, autocomplete: "off", autocapitalize: "none" });
-  const life = h("select", {}, LIVES_S.map((seconds) => option(seconds, duration(seconds), seconds === 3600)));
-  const rank = h("select", {}, ["agent", "teleoperator"].map((each) => option(each, nameOf(each))));
-  const [summary, limits, result] = [h("p"), h("ul", { class: "small muted" }), h("div", { class: "stack", role: "status" })];
-  let grant;
-  const picker = choice(t("Grant"), grants.map((each) => [each, GRANTS.get(each.name)?.[0] ?? each.name]), grants[0], (chosen) => {
-    grant = chosen.name;
-    preview.show(chosen.grant);
-    fill(summary, GRANTS.get(grant)?.[1]);
-    fill(limits, chosen.allows.map((line) => h("li", {}, line)));
+  const subject = h("input", {
+    type: "text",
+    required: true,
+    maxlength: 64,
+    autocomplete: "off",
+    autocapitalize: "none",
   });
+  const life = h(
+    "select",
+    {},
+    LIVES_S.map((seconds) => option(seconds, duration(seconds), seconds === 3600)),
+  );
+  const rank = h(
+    "select",
+    {},
+    ["agent", "teleoperator"].map((each) => option(each, nameOf(each))),
+  );
+  const [summary, limits, result] = [
+    h("p"),
+    h("ul", { class: "small muted" }),
+    h("div", { class: "stack", role: "status" }),
+  ];
+  let grant;
+  const picker = choice(
+    t("Grant"),
+    grants.map((each) => [each, GRANTS.get(each.name)?.[0] ?? each.name]),
+    grants[0],
+    (chosen) => {
+      grant = chosen.name;
+      preview.show(chosen.grant);
+      fill(summary, GRANTS.get(grant)?.[1]);
+      fill(
+        limits,
+        chosen.allows.map((line) => h("li", {}, line)),
+      );
+    },
+  );
   const issue = action(t("Issue token"), { class: "primary", type: "submit" }, async () => {
     const asked = { subject: subject.value.trim(), grant, ttl_s: Number(life.value), rank: rank.value };
     fill(result, secret(await request("POST", "/tokens", asked), asked.subject));
     subject.value = "";
+    result.scrollIntoView({ block: "nearest" });
   });
   return [
     picker,
@@ -58,7 +97,9 @@ function issuing(grants, preview) {
 }
 
 function tokenRow({ id, caller, rank, grant_name, console: isConsole, parent, left }) {
-  const what = isConsole ? t("The owner's console") : [h("bdi", {}, GRANTS.get(grant_name)?.[0] ?? grant_name), " · ", nameOf(rank)];
+  const what = isConsole
+    ? t("The owner's console")
+    : [h("bdi", {}, GRANTS.get(grant_name)?.[0] ?? grant_name), " · ", nameOf(rank)];
   const facts = h("small", {}, what, parent && ` · ${t("handed on")}`, ` · ${t("{left} left", { left })}`);
   const revoke = action(t("Revoke"), { class: "bad" }, () => request("DELETE", `/tokens/${id}`));
   return h("li", {}, h("div", { class: "grow" }, who(caller), h("br"), facts), revoke);

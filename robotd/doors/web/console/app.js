@@ -45,7 +45,12 @@ const otherLanguage = language === "zh" ? ["en", "English"] : ["zh-Hans", "ä¸­æ–
 document.querySelector("#stop").before(nav, badge());
 document.querySelector("header").append(lostBanner());
 fill(document.querySelector("main"), owner, panel).after(
-  h("footer", {}, h("button", { class: "quiet", lang: otherLanguage[0], onclick: switchLanguage }, otherLanguage[1]), leave),
+  h(
+    "footer",
+    {},
+    h("button", { class: "quiet", lang: otherLanguage[0], onclick: switchLanguage }, otherLanguage[1]),
+    leave,
+  ),
 );
 
 session.addEventListener("change", (event) => begin(event.detail));

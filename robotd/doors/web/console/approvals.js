@@ -17,16 +17,33 @@ function question({ id, caller, skill, arguments: given }) {
   return h(
     "section",
     { class: "card question" },
-    h("div", { class: "grow" }, h("h2", {}, who(caller), " ", t("asks to run"), " ", h("code", {}, skill)), h("p", { class: "pairs" }, pairs)),
-    h("div", { class: "row" }, h("span", { class: "muted left", "aria-live": "off" }), action(t("Refuse"), {}, decide(false)), yes),
+    h(
+      "div",
+      { class: "grow" },
+      h("h2", {}, who(caller), " ", t("asks to run"), " ", h("code", {}, skill)),
+      h("p", { class: "pairs" }, pairs),
+    ),
+    h(
+      "div",
+      { class: "row" },
+      h("span", { class: "muted left", "aria-live": "off" }),
+      action(t("Refuse"), {}, decide(false)),
+      yes,
+    ),
   );
 }
 
 export function approvals() {
   const node = h("div", { id: "approvals", class: "stack fresh", "aria-live": "polite" });
   watch(() => {
-    render(node, live.approvals.map(({ id }) => id), () => live.approvals.map(question));
-    node.querySelectorAll(".left").forEach((left, index) => setText(left, duration(live.approvals[index].expires_in_s)));
+    render(
+      node,
+      live.approvals.map(({ id }) => id),
+      () => live.approvals.map(question),
+    );
+    node
+      .querySelectorAll(".left")
+      .forEach((left, index) => setText(left, duration(live.approvals[index].expires_in_s)));
   });
   return node;
 }

@@ -18,7 +18,7 @@ async function* pictures(reply) {
   const reader = reply.body.getReader();
   const text = new TextDecoder("latin1");
   let buffer = new Uint8Array();
-  for (let chunk; (chunk = (await reader.read()).value); ) {
+  for (let chunk; (chunk = (await reader.read()).value);) {
     const joined = new Uint8Array(buffer.length + chunk.length);
     joined.set(buffer);
     joined.set(chunk, buffer.length);
@@ -45,7 +45,8 @@ export function cameraCard(signal) {
     for await (const jpeg of pictures(reply)) {
       const picture = await createImageBitmap(jpeg);
       if (own !== playing) return;
-      if (canvas.width !== picture.width || canvas.height !== picture.height) Object.assign(canvas, { width: picture.width, height: picture.height });
+      if (canvas.width !== picture.width || canvas.height !== picture.height)
+        Object.assign(canvas, { width: picture.width, height: picture.height });
       canvas.getContext("2d").drawImage(picture, 0, 0);
       picture.close();
       own.seenAt = performance.now();

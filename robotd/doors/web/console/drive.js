@@ -39,7 +39,12 @@ const ARM = [
 ];
 const GRIPPER = [move("Z", t("Open"), "open", { grip: 1 }), move("X", t("Close"), "close", { grip: -1 })];
 const HEAD = [move("W", t("Up"), "north", { x: 1 }), ARM[1], move("S", t("Down"), "south", { x: -1 }), ARM[3]];
-const BASE = [ARM[0], move("A", t("Turn left"), "anticlockwise", { y: 1 }), ARM[2], move("D", t("Turn right"), "clockwise", { y: -1 })];
+const BASE = [
+  ARM[0],
+  move("A", t("Turn left"), "anticlockwise", { y: 1 }),
+  ARM[2],
+  move("D", t("Turn right"), "clockwise", { y: -1 }),
+];
 const SIDEWAYS = [move("Q", t("Left"), "west", { roll: 1 }), move("E", t("Right"), "east", { roll: -1 })];
 
 const last = { limb: null, pace: 1 };
@@ -48,7 +53,10 @@ const last = { limb: null, pace: 1 };
 function limbs() {
   const { body, ceiling } = live.robot;
   const { arms, grippers, head, bases } = ceiling.grant.actuation;
-  const all = Object.keys(body.arms).map((arm) => [`${arm}_arm`, [...(arms[arm] ? ARM : []), ...(grippers[arm] ? GRIPPER : [])]]);
+  const all = Object.keys(body.arms).map((arm) => [
+    `${arm}_arm`,
+    [...(arms[arm] ? ARM : []), ...(grippers[arm] ? GRIPPER : [])],
+  ]);
   if (body.head && head) all.push(["head", HEAD]);
   if (body.base && bases.base) all.push(["base", body.base.kind === "omni" ? [...BASE, ...SIDEWAYS] : BASE]);
   return new Map(all.filter(([, moves]) => moves.length));
@@ -58,9 +66,19 @@ function reading(limb) {
   const { arms, head, pose } = live.now;
   const arm = arms?.[limb.replace(/_arm$/, "")];
   const cm = (metres) => (metres * 100).toFixed(1);
-  if (arm?.ok) return t("x {x} · y {y} · z {z} cm · {open}% open", { x: cm(arm.x), y: cm(arm.y), z: cm(arm.z), open: Math.round(arm.gripper) });
-  if (limb === "head" && head?.pan !== undefined) return t("pan {pan}° · tilt {tilt}°", { pan: Math.round(head.pan), tilt: Math.round(head.tilt) });
-  if (limb === "base" && pose) return pose.known ? `x ${pose.x.toFixed(2)} · y ${pose.y.toFixed(2)} m` : t("The robot does not know where it stands.");
+  if (arm?.ok)
+    return t("x {x} · y {y} · z {z} cm · {open}% open", {
+      x: cm(arm.x),
+      y: cm(arm.y),
+      z: cm(arm.z),
+      open: Math.round(arm.gripper),
+    });
+  if (limb === "head" && head?.pan !== undefined)
+    return t("pan {pan}° · tilt {tilt}°", { pan: Math.round(head.pan), tilt: Math.round(head.tilt) });
+  if (limb === "base" && pose)
+    return pose.known
+      ? `x ${pose.x.toFixed(2)} · y ${pose.y.toFixed(2)} m`
+      : t("The robot does not know where it stands.");
   return t("No reading");
 }
 
@@ -73,7 +91,11 @@ function controls(signal) {
   const offered = limbs();
   const names = [...offered.keys()];
   if (!names.length) return h("p", { class: "card muted" }, t("The ceiling lets no limb move."));
-  const [pad, where, note] = [h("div", { class: "pad" }), h("p", { class: "reading muted fresh" }), h("p", { class: "note", role: "status" })];
+  const [pad, where, note] = [
+    h("div", { class: "pad" }),
+    h("p", { class: "reading muted fresh" }),
+    h("p", { class: "note", role: "status" }),
+  ];
   let buttons = [];
   const panel = {
     ...last,
@@ -87,26 +109,57 @@ function controls(signal) {
   };
   const hands = new Hands(panel, signal);
   const button = ({ key, label, picture, direction }) =>
-    hands.bind(h("button", { type: "button", "data-key": key, "aria-label": label }, icon(ICONS[picture]), h("span", {}, label), h("kbd", {}, key)), direction);
-  const picker = choice(t("Limb"), names.map((limb) => [limb, nameOf(limb)]), offered.has(last.limb) ? last.limb : names[0], (limb) => {
-    hands.letGo();
-    Object.assign(panel, { limb: (last.limb = limb), moves: offered.get(limb) });
-    fill(pad, (buttons = panel.moves.map(button)));
-    pad.classList.toggle("wide", buttons.length > 6);
-    panel.ended(null);
-  });
-  const speed = choice(t("Speed"), [[0.4, t("Slow")], [1, t("Normal")]], last.pace, (pace) => (panel.pace = last.pace = pace));
+    hands.bind(
+      h(
+        "button",
+        { type: "button", "data-key": key, "aria-label": label },
+        icon(ICONS[picture]),
+        h("span", {}, label),
+        h("kbd", {}, key),
+      ),
+      direction,
+    );
+  const picker = choice(
+    t("Limb"),
+    names.map((limb) => [limb, nameOf(limb)]),
+    offered.has(last.limb) ? last.limb : names[0],
+    (limb) => {
+      hands.letGo();
+      Object.assign(panel, { limb: (last.limb = limb), moves: offered.get(limb) });
+      fill(pad, (buttons = panel.moves.map(button)));
+      pad.classList.toggle("wide", buttons.length > 6);
+      panel.ended(null);
+    },
+  );
+  const speed = choice(
+    t("Speed"),
+    [
+      [0.4, t("Slow")],
+      [1, t("Normal")],
+    ],
+    last.pace,
+    (pace) => (panel.pace = last.pace = pace),
+  );
   watch(() => {
     for (const each of buttons) each.disabled = !mayMove();
     setText(where, reading(panel.limb));
   }, signal);
   const hint = t("Hold a button or its key to move. On a gamepad, hold LB and use the sticks and triggers.");
-  return h("section", { id: "controls", class: "card stack" }, picker, pad, h("div", { class: "row spread" }, where, speed), note, h("p", { class: "muted small" }, hint));
+  return h(
+    "section",
+    { id: "controls", class: "card stack" },
+    picker,
+    pad,
+    h("div", { class: "row spread" }, where, speed),
+    note,
+    h("p", { class: "muted small" }, hint),
+  );
 }
 
 export default {
   id: "drive",
   title: t("Drive"),
   icon: "M9 3h6v6h6v6h-6v6H9v-6H3V9h6z",
-  open: (signal) => h("div", { class: "drive" }, view(live.robot.ceiling.grant, signal), controls(signal), cameraCard(signal)),
+  open: (signal) =>
+    h("div", { class: "drive" }, view(live.robot.ceiling.grant, signal), controls(signal), cameraCard(signal)),
 };

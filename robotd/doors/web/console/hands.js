@@ -53,7 +53,10 @@ export class Hands {
     for (const type of ["pointerup", "pointercancel", "lostpointercapture"]) {
       button.addEventListener(type, (event) => this.release(event.pointerId));
     }
-    button.addEventListener("keydown", (event) => event.key === "Enter" && !event.repeat && this.press("Enter", direction));
+    button.addEventListener(
+      "keydown",
+      (event) => event.key === "Enter" && !event.repeat && this.press("Enter", direction),
+    );
     button.addEventListener("blur", () => this.release("Enter"));
     button.addEventListener("contextmenu", (event) => event.preventDefault());
     return button;

@@ -51,7 +51,11 @@ function armLegs(arm, direction, pace) {
 function wristLegs(arm, { flex, roll }, pace) {
   // `speed` is the gripper's, which lies 16 cm from one axis and 8 mm from the other.
   const [joint, index, step, speed] = flex ? ["wrist_flex", 3, -flex, 0.08] : ["wrist_roll", 4, roll, 0.006];
-  const legs = (share) => ({ arm, speed: speed * pace, joints: { [joint]: live.now.joints[arm].positions[index] + step * 50 * share } });
+  const legs = (share) => ({
+    arm,
+    speed: speed * pace,
+    joints: { [joint]: live.now.joints[arm].positions[index] + step * 50 * share },
+  });
   return ["move_arm_joints", legs];
 }
 
@@ -59,14 +63,17 @@ function headLegs({ x = 0, y = 0 }, pace) {
   const { pan_deg, tilt_deg } = live.robot.ceiling.grant.actuation.head;
   const legs = (share) => {
     const from = live.now.head;
-    const [pan, tilt] = [within(from.pan + y * 60 * share, pan_deg, 0.5), within(from.tilt - x * 60 * share, tilt_deg, 0.5)];
+    const [pan, tilt] = [
+      within(from.pan + y * 60 * share, pan_deg, 0.5),
+      within(from.tilt - x * 60 * share, tilt_deg, 0.5),
+    ];
     return y * (pan - from.pan) - x * (tilt - from.tilt) > 2 ? { pan, tilt, speed: 35 * pace } : null;
   };
   return ["move_head", legs, "grant.head"];
 }
 
 async function travel([skill, legs, bound], signal) {
-  for (let leg = 0; !signal.aborted; ) {
+  for (let leg = 0; !signal.aborted;) {
     const given = legs(LEGS[leg]);
     if (!given) return { code: bound };
     const ending = await hold(skill, () => given, signal);
@@ -78,7 +85,11 @@ async function travel([skill, legs, bound], signal) {
 /** Moves until the signal is aborted or the robot ends it, and gives its last word. The base follows `steer()`. */
 export async function jog(limb, steer, pace, signal) {
   if (limb === "base") {
-    const velocity = ({ x = 0, y = 0, roll = 0 }) => ({ vx: 0.15 * pace * x, vy: 0.15 * pace * roll, omega: 0.5 * pace * y });
+    const velocity = ({ x = 0, y = 0, roll = 0 }) => ({
+      vx: 0.15 * pace * x,
+      vy: 0.15 * pace * roll,
+      omega: 0.5 * pace * y,
+    });
     return hold("set_base_velocity", () => velocity(steer()), signal);
   }
   const [direction, arm] = [steer(), limb.replace(/_arm$/, "")];

@@ -10,7 +10,11 @@ import { view } from "./view.js";
 
 function limbs() {
   const { arms, head, base } = live.robot.body;
-  return [...Object.keys(arms).flatMap((arm) => [`${arm}_arm`, `${arm}_gripper`]), head && "head", base && "base"].filter(Boolean);
+  return [
+    ...Object.keys(arms).flatMap((arm) => [`${arm}_arm`, `${arm}_gripper`]),
+    head && "head",
+    base && "base",
+  ].filter(Boolean);
 }
 
 /** Who holds it, or else what it reads. */

@@ -31,8 +31,21 @@ function buildZones({ body, surfaces }, { actuation }) {
   for (const { frame, box_m } of actuation.keep_out) {
     (frame === "floor" ? floor : riding).add(zone(corners(box_m), FORBIDDEN, 0.16));
   }
-  for (const { area_m: [x, y], height_m } of Object.values(surfaces)) {
-    floor.add(zone([[x[0], y[0], 0], [x[1], y[1], height_m]], GREY, 0.13, 0.3));
+  for (const {
+    area_m: [x, y],
+    height_m,
+  } of Object.values(surfaces)) {
+    floor.add(
+      zone(
+        [
+          [x[0], y[0], 0],
+          [x[1], y[1], height_m],
+        ],
+        GREY,
+        0.13,
+        0.3,
+      ),
+    );
   }
   const area = actuation.bases.base?.floor_area_m;
   if (area && body.base) floor.add(zone(corners([...area, { min: 0, max: 0.002 }]), ALLOWED, 0.05));
@@ -90,16 +103,23 @@ export function createScene() {
     orbit.rotateLeft(turn[0] * TURN_RAD);
     orbit.rotateUp(turn[1] * TURN_RAD);
   });
-  new ResizeObserver(([{ contentRect: { width, height } }]) => {
-    if (!width || !height) return;
-    renderer.setSize(width, height, false);
-    camera.aspect = width / height;
-    camera.zoom = Math.min(1, camera.aspect * 1.1);
-    // A strip on a phone has room only for the arms of a tall robot.
-    if (height < STRIP_PX && orbit.target.z > 0.5) camera.setViewOffset(width, height, width * 0.22, height * 0.05, width * 0.56, height * 0.56);
-    else camera.clearViewOffset();
-    draw();
-  }).observe(canvas);
+  new ResizeObserver(
+    ([
+      {
+        contentRect: { width, height },
+      },
+    ]) => {
+      if (!width || !height) return;
+      renderer.setSize(width, height, false);
+      camera.aspect = width / height;
+      camera.zoom = Math.min(1, camera.aspect * 1.1);
+      // A strip on a phone has room only for the arms of a tall robot.
+      if (height < STRIP_PX && orbit.target.z > 0.5)
+        camera.setViewOffset(width, height, width * 0.22, height * 0.05, width * 0.56, height * 0.56);
+      else camera.clearViewOffset();
+      draw();
+    },
+  ).observe(canvas);
 
   let shown = {};
   function show(robot, grant, now) {
@@ -109,7 +129,10 @@ export function createScene() {
       scene.add(shown.model.group);
       const top = Math.max(...Object.values(robot.body.arms).map((arm) => arm.mount_m[2])) + 0.5;
       orbit.target.set(0.12, 0, top * 0.5);
-      camera.position.set(0.62, -0.7, 0.36).multiplyScalar(1.1 + 1.65 * top).add(orbit.target);
+      camera.position
+        .set(0.62, -0.7, 0.36)
+        .multiplyScalar(1.1 + 1.65 * top)
+        .add(orbit.target);
       orbit.update();
     }
     if (grant !== shown.grant) {
@@ -121,7 +144,9 @@ export function createScene() {
     // A robot with no base stands at the floor's origin. One that is lost has no place in the room.
     const pose = robot.body.base ? now.pose : { known: true, x: 0, y: 0, heading: 0 };
     const place = pose?.known ? [pose.x, pose.y, pose.heading] : null;
-    const key = JSON.stringify([now.links, now.head, place], (_, it) => (typeof it === "number" ? Math.round(it * 500) : it));
+    const key = JSON.stringify([now.links, now.head, place], (_, it) =>
+      typeof it === "number" ? Math.round(it * 500) : it,
+    );
     if (key === shown.key) return;
     shown.key = key;
     shown.model.pose(now);

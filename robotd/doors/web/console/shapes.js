@@ -25,10 +25,19 @@ function stretch(mesh, from, to) {
 
 /** A tall box on wheels is a trolley, and any other is drawn as it is. */
 function furniture({ low_m: [x0, y0, z0], high_m: [x1, y1, z1] }, onWheels, paint) {
-  if (!onWheels) return [block([Math.max(x0, -0.2), Math.max(y0, -0.5), z1 - 0.02], [Math.min(x1, 0.65), Math.min(y1, 0.5), z1], paint.body)];
+  if (!onWheels)
+    return [
+      block(
+        [Math.max(x0, -0.2), Math.max(y0, -0.5), z1 - 0.02],
+        [Math.min(x1, 0.65), Math.min(y1, 0.5), z1],
+        paint.body,
+      ),
+    ];
   if (z1 - z0 < 0.4) return [block([x0, y0 + 0.03, z0 + 0.03], [x1, y1 - 0.03, z1], paint.body)];
   const inset = 0.02;
-  const trays = [0.2, 0.59, 0.98].map((share) => block([x0 + inset, y0 + inset, z1 * share - 0.07], [x1 - inset, y1 - inset, z1 * share], paint.body));
+  const trays = [0.2, 0.59, 0.98].map((share) =>
+    block([x0 + inset, y0 + inset, z1 * share - 0.07], [x1 - inset, y1 - inset, z1 * share], paint.body),
+  );
   const legs = [x0 + inset, x1 - inset].flatMap((x) =>
     [y0 + inset, y1 - inset].map((y) => stretch(rod(0.011, paint.frame), point([x, y, 0.01]), point([x, y, z1]))),
   );
@@ -51,19 +60,27 @@ function buildHead({ mount_m }, paint) {
     ...[-0.028, 0.028].map((y) => stretch(rod(0.014, paint.motor), point([0.045, y, 0.006]), point([0.056, y, 0.006]))),
   );
   tilt.position.set(...TILT_AXIS_M);
-  const pan = new THREE.Group().add(stretch(rod(0.018, paint.frame), point([0, 0, 0]), point([0, 0, TILT_AXIS_M[2]])), tilt);
+  const pan = new THREE.Group().add(
+    stretch(rod(0.018, paint.frame), point([0, 0, 0]), point([0, 0, TILT_AXIS_M[2]])),
+    tilt,
+  );
   pan.position.set(...mount_m);
   return { pan, tilt };
 }
 
 function buildArm({ mount_m, mount_yaw_rad }, paint) {
   const bones = [0.024, 0.019, 0.018, 0.018, 0.02].map((radius) => rod(radius, paint.arm));
-  const fingers = [rod(0.013, paint.arm, 0.005), rod(0.012, paint.motor, 0.005)];
-  const joints = [0.028, 0.026, 0.025, 0.022, 0.02].map((radius) => new THREE.Mesh(new THREE.SphereGeometry(radius, 18, 12), paint.motor));
+  const fingers = [rod(0.013, paint.arm, 0.005), rod(0.012, paint.arm, 0.005)];
+  const joints = [0.028, 0.026, 0.025, 0.022, 0.02].map(
+    (radius) => new THREE.Mesh(new THREE.SphereGeometry(radius, 18, 12), paint.motor),
+  );
   const group = new THREE.Group().add(...bones, ...fingers, ...joints);
   const mount = point(mount_m);
   const foot = stretch(rod(0.045, paint.motor, 0.036), mount, mount.clone().setZ(mount.z + 0.04));
-  const placed = (xyz) => point(xyz).applyAxisAngle(point([0, 0, 1]), mount_yaw_rad).add(mount);
+  const placed = (xyz) =>
+    point(xyz)
+      .applyAxisAngle(point([0, 0, 1]), mount_yaw_rad)
+      .add(mount);
 
   /** `links` are the six capsules of /watch. An arm that does not answer is not drawn. */
   function pose(links, gripper) {
@@ -82,8 +99,10 @@ function buildArm({ mount_m, mount_yaw_rad }, paint) {
 
 /** {group, pose(now)} */
 export function buildRobot(body) {
-  const colours = { body: 0xaeb7c6, frame: 0x6b7587, arm: 0xf59e0b, motor: 0x3a4252 };
-  const paint = Object.fromEntries(Object.entries(colours).map(([name, color]) => [name, new THREE.MeshLambertMaterial({ color })]));
+  const colours = { body: 0xaeb7c6, frame: 0x6b7587, arm: 0xf59e0b, motor: 0x4d576b };
+  const paint = Object.fromEntries(
+    Object.entries(colours).map(([name, color]) => [name, new THREE.MeshLambertMaterial({ color })]),
+  );
   const arms = Object.entries(body.arms).map(([name, arm]) => [name, buildArm(arm, paint)]);
   const head = body.head && buildHead(body.head, paint);
   const group = new THREE.Group().add(

@@ -7,6 +7,8 @@ import { explain } from "./explain.js";
 import { live, watch } from "./live.js";
 import { action, duration, who } from "./parts.js";
 
+// Enable appears where Disable was, and a double tap must not reach it.
+const SETTLE_MS = 700;
 const STATES = {
   enabled: t("Enabled"),
   disabled: t("Disabled"),
@@ -46,14 +48,21 @@ function stopped({ cause, unconfirmed }) {
   return [
     h("h2", {}, t("Stopped."), " ", what),
     unconfirmed?.length > 0 &&
-      h("p", { class: "bad" }, t("These motors have not confirmed the stop. If one turns, cut the power:"), " ", unconfirmed.join(", ")),
+      h(
+        "p",
+        { class: "bad" },
+        t("These motors have not confirmed the stop. If one turns, cut the power:"),
+        " ",
+        unconfirmed.join(", "),
+      ),
     h("p", {}, advice, " ", t("Then reset and enable it.")),
     cause && detail(cause),
   ];
 }
 
 function disabled({ problem }) {
-  if (!problem) return [h("h2", {}, t("Disabled.")), h("p", { class: "muted" }, t("Nothing can move it until you enable it."))];
+  if (!problem)
+    return [h("h2", {}, t("Disabled.")), h("p", { class: "muted" }, t("Nothing can move it until you enable it."))];
   const [what, advice] = explain(problem.code) ?? [];
   return [h("h2", {}, t("Disabled."), " ", what), h("p", {}, advice), detail(problem)];
 }
@@ -72,7 +81,11 @@ function underWay(caller) {
 function enabled({ holders }) {
   // Kept to one line for this console, so that its controls do not shift under a finger.
   if (holders.length === 1 && holders[0][0] === live.robot.caller) return h("h2", {}, t("You are driving."));
-  const names = holders.map(([holder, skills], index) => [index ? ", " : " ", who(holder), skills.map((skill) => h("code", {}, skill))]);
+  const names = holders.map(([holder, skills], index) => [
+    index ? ", " : " ",
+    who(holder),
+    skills.map((skill) => h("code", {}, skill)),
+  ]);
   return h("h2", {}, holders.length ? [t("Driven by"), names] : t("Ready. Nobody is driving."));
 }
 
@@ -82,21 +95,26 @@ export function statusCard() {
   const enable = action(t("Enable"), { class: "primary" }, () => request("POST", "/enable"));
   const disable = action(t("Disable"), {}, () => request("POST", "/disable"));
   const buttons = h("div", { class: "row" }, reset, enable, disable);
-  const node = h("section", { id: "status", class: "card fresh" }, h("div", { class: "grow" }, words, warnings), buttons);
+  const node = h(
+    "section",
+    { id: "status", class: "card fresh" },
+    h("div", { class: "grow" }, words, warnings),
+    buttons,
+  );
+  let changedMs = 0;
   watch(() => {
     if (!live.now) return;
     const { state, cause, problem, unconfirmed } = live.now;
     const holders = [...new Set(live.leases.map((lease) => lease.holder))].map((holder) => [holder, underWay(holder)]);
-    node.dataset.state = state;
+    if (node.dataset.state !== state) [node.dataset.state, changedMs] = [state, performance.now()];
     render(words, { state, cause, problem, unconfirmed, holders }, { stopped, disabled, enabled }[state]);
     const { saving_failure: saving, records } = live.history.at(-1)?.state ?? {};
     const failure = saving ?? records?.trail_failure ?? records?.authority_failure;
     render(warnings, failure, () => failure && h("p", {}, explain("trail.").join(" "), " ", h("small", {}, failure)));
-    // Each keeps its place, so that a double tap on Reset cannot enable.
     reset.hidden = enable.hidden = state === "enabled";
     disable.hidden = state !== "enabled";
     reset.disabled = state !== "stopped" || live.link !== "live";
-    enable.disabled = state !== "disabled" || live.link !== "live";
+    enable.disabled = state !== "disabled" || live.link !== "live" || performance.now() - changedMs < SETTLE_MS;
   });
   return node;
 }

@@ -47,8 +47,17 @@ function reading(event) {
   const { caller, skill, args, change } = event;
   switch (event.type) {
     case "decision": {
-      const clamps = Object.entries(event.clamped ?? {}).map(([name, [asked, got, by]]) => `${name}: ${asked} → ${+got.toFixed(3)} (${by})`);
-      return { label: word(event.verdict), tone: clamps.length ? "warn" : "", caller: event.actor.id, skill, args, detail: clamps.join("; ") };
+      const clamps = Object.entries(event.clamped ?? {}).map(
+        ([name, [asked, got, by]]) => `${name}: ${asked} → ${+got.toFixed(3)} (${by})`,
+      );
+      return {
+        label: word(event.verdict),
+        tone: clamps.length ? "warn" : "",
+        caller: event.actor.id,
+        skill,
+        args,
+        detail: clamps.join("; "),
+      };
     }
     case "outcome": {
       const began = live.events.findLast((it) => it.type === "decision" && it.action === event.action);
@@ -63,7 +72,13 @@ function reading(event) {
     case "stop":
       return { label: t("Stop"), tone: event.how ? "" : "bad", caller, skill: event.how, routine: Boolean(event.how) };
     case "state":
-      return { label: word(event.state), tone: event.code ? "bad" : "", trouble: Boolean(event.code), code: event.code, detail: event.detail };
+      return {
+        label: word(event.state),
+        tone: event.code ? "bad" : "",
+        trouble: Boolean(event.code),
+        code: event.code,
+        detail: event.detail,
+      };
     case "token":
       return { label: t("Token"), caller: event.id, text: word(change) };
     case "lease":
@@ -73,9 +88,18 @@ function reading(event) {
     case "operator":
       return { label: t("Operator"), skill: event.what, args };
     case "summary":
-      return { label: t("Summary"), trouble: event.of === "refusal", detail: event.rows.map(([by, what, code, count]) => `${by} ${what} ${code} ×${count}`).join("; ") };
+      return {
+        label: t("Summary"),
+        trouble: event.of === "refusal",
+        detail: event.rows.map(([by, what, code, count]) => `${by} ${what} ${code} ×${count}`).join("; "),
+      };
     case "touch":
-      return { label: t("Screen"), caller: event.asker, skill: event.what, detail: event.option && `${event.question} → ${event.option}` };
+      return {
+        label: t("Screen"),
+        caller: event.asker,
+        skill: event.what,
+        detail: event.option && `${event.question} → ${event.option}`,
+      };
     case "start":
       return { label: t("Started"), text: `robotd ${event.robotd}` };
     case "reload":
@@ -88,7 +112,9 @@ function reading(event) {
 
 function row(event, { label, tone, caller, skill, args, text, code, detail }) {
   const given = Object.entries(args ?? {}).filter(([name]) => name !== "wait");
-  const shown = given.map(([name, value]) => `${name} ${literally(typeof value === "number" ? +value.toFixed(3) : value)}`);
+  const shown = given.map(
+    ([name, value]) => `${name} ${literally(typeof value === "number" ? +value.toFixed(3) : value)}`,
+  );
   const words = explain(code)?.join(" ");
   return h(
     "li",
@@ -98,7 +124,17 @@ function row(event, { label, tone, caller, skill, args, text, code, detail }) {
     h(
       "div",
       { class: "grow" },
-      h("p", {}, caller && who(caller), " ", skill && h("code", {}, skill), " ", text, " ", h("small", {}, shown.join(", "))),
+      h(
+        "p",
+        {},
+        caller && who(caller),
+        " ",
+        skill && h("code", {}, skill),
+        " ",
+        text,
+        " ",
+        h("small", {}, shown.join(", ")),
+      ),
       words && h("p", {}, words),
       (code || detail) && h("p", { class: "muted small" }, code && h("code", {}, code), " ", detail),
     ),

@@ -35,4 +35,5 @@ export function render(node, data, make) {
 }
 
 /** A line drawing on a 24 by 24 grid, in the colour of the text. */
-export const icon = (path) => svg("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: path }));
+export const icon = (path) =>
+  svg("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: path }));
