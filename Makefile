@@ -80,6 +80,11 @@ PEER_PYTHON ?= python3.12
 	.venv-peers/bin/pip install --quiet --no-deps --upgrade --target .venv-peers/lerobot-0.7 lerobot==0.7.1
 	@touch $@
 
+# Needs llama.cpp's llama-server on the PATH.
+.PHONY: llm-smoke
+llm-smoke: $(READY).smoke
+	$(BIN)/python -m campaigns.llm_smoke $(ARGS)
+
 kills: $(READY).dev
 	$(BIN)/python -m campaigns.kills $(ARGS)
 

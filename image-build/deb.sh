@@ -46,6 +46,7 @@ systemd/robotd-kiosk.service usr/lib/systemd/system/robotd-kiosk.service
 systemd/robotd-mcp.service usr/lib/systemd/system/robotd-mcp.service
 systemd/robotd-a2a.service usr/lib/systemd/system/robotd-a2a.service
 systemd/backoff.conf opt/robotd/share/backoff.conf
+systemd/robotd-chat.service usr/lib/systemd/system/robotd-chat.service
 systemd/robotd-workspace.service usr/lib/systemd/system/robotd-workspace.service
 systemd/sysusers.conf usr/lib/sysusers.d/robotd.conf
 systemd/tmpfiles.conf usr/lib/tmpfiles.d/robotd.conf

@@ -14,6 +14,7 @@ from robotd.cli import (
     lending,
     local,
     models,
+    planner,
     recipes,
     remote,
     setup,
@@ -274,6 +275,7 @@ def demo(
 
 
 bridges.attach(app)
+planner.attach(app)
 setup.attach(app)
 app.add_typer(models.app, name="models", rich_help_panel="Set up a robot")
 workspace.attach(app, "Let an agent drive")

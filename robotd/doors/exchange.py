@@ -14,6 +14,7 @@ from robotd.authority.tokens import token_id
 from robotd.config import Config
 from robotd.devices.cameras import Cameras
 from robotd.devices.screen import Screen
+from robotd.doors.mailbox import Mailbox
 from robotd.skills.cookbook import Cookbook
 from robotd.skills.dispatch import Dispatch
 from robotd.skills.limits import ALL_GUESSES, DELEGATIONS, GUESSES, LEASINGS, Allowances
@@ -39,6 +40,7 @@ class Services:
     voice: Voice
     screen: Screen
     config: Config  # as at start: the grants may have been reloaded since
+    mailbox: Mailbox = field(default_factory=Mailbox)
     statuses: Counter[int] = field(default_factory=Counter)
     streams: dict[web.WebSocketResponse, str] = field(default_factory=dict)  # to each reader's family
     viewers: Counter[str] = field(default_factory=Counter)  # of cameras, by family

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from firmware_limits.latch import State
 from robotd.doors import (
+    chat,
     display,
     holding,
     lending,
@@ -141,6 +142,7 @@ ROUTES = (
     Route("GET", "/cameras/{name}", "caller", mjpeg.serve_camera, "A camera as MJPEG.", needs=(mjpeg.SKILL,)),
     *lending.ROUTES,
     *recipes.ROUTES,
+    *chat.ROUTES,
     *pages.ROUTES,
     *display.ROUTES,
     *signing_in.ROUTES,

@@ -20,6 +20,7 @@ each_unit = pytest.mark.parametrize(
         "robotd-mcp.service",
         "robotd-a2a.service",
         "robotd-workspace.service",
+        "robotd-chat.service",
     ],
 )
 

@@ -3,9 +3,10 @@
 // `icon` is an SVG path on a 24 by 24 grid.
 
 import access from "./access.js";
+import chat from "./chat.js";
 import drive from "./drive.js";
 import health from "./health.js";
 import overview from "./overview.js";
 import trail from "./trail.js";
 
-export const TABS = [overview, drive, health, access, trail];
+export const TABS = [overview, drive, chat, health, access, trail];
