@@ -19,7 +19,7 @@ from robotd.devices.camera_frame import Frame
 from robotd.devices.camera_settings import HEAD
 from robotd.errors import Refusal
 from robotd.planning.floor import carried
-from robotd.planning.grasps import Grasp, between_fingers, gap_m, place_of, to_arm, to_floor
+from robotd.planning.grasps import Grasp, between_fingers, gap_m, load, place_of, to_arm, to_floor
 from robotd.room import Place, Surface, Thing, named
 from robotd.skills.handles import Senses
 from robotd.skills.registry import Arguments, Side, sense
@@ -184,7 +184,7 @@ async def locate_object(senses: Senses, args: Locate) -> Located | NotFound:
         if not (placed or outline.cut_off or args.surface) and frame.time_s - then_s < _VIEW_LASTS_S:
             fix = from_two(earlier, outline) if earlier else None
             placed = fix and _Placed(fix, "placed from two views")
-        if placed and not placed.held_by and _behind_an_arm(frame, outline, placed.fix.thing.centre):
+        if placed and not placed.held_by and _hidden(senses, frame, outline, placed.fix.thing.centre):
             continue
         if placed and (not near or math.dist(placed.fix.thing.centre, near) <= args.within_m):
             return _located(senses, args.name, outline, placed)
@@ -313,16 +313,19 @@ def _in_hand(senses: Senses, outline: Outline, gripping: Mapping[str, tuple[floa
     return None
 
 
-def _behind_an_arm(frame: Frame, outline: Outline, at: Vec3) -> bool:
-    """Then the box is of the arm itself, or of too little of the object. The capsules are generous."""
+def _hidden(senses: Senses, frame: Frame, outline: Outline, at: Vec3) -> bool:
+    """Behind an arm or what it holds. Then the box is of a piece of those, or of too little of the object."""
     assert frame.stance is not None
-    sight = (*outline.ray.origin, *at, 0.0)
+    sight, solids = (*outline.ray.origin, *at, 0.0), []
+    for name, q in frame.stance.arms.items():
+        arm = frame.robot.arms[name]
+        # The links' capsules are generous.
+        solids += [(link, 0.5 * link[6]) for link in kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad)]
+        if held := senses.room.held.get(name):
+            solids.append((load(arm, q, held.thing, held.hold), held.thing.width_m / 2))
     return any(
-        segment_segment_distance(sight, carried(link, place_of(outline.pose))) < 0.5 * link[6]
-        for name, q in frame.stance.arms.items()
-        for link in kinematics.capsules(
-            q, frame.robot.arms[name].mount_m, frame.robot.arms[name].mount_yaw_rad
-        )
+        segment_segment_distance(sight, carried(solid, place_of(outline.pose))) < radius_m
+        for solid, radius_m in solids
     )
 
 

@@ -342,3 +342,12 @@ def test_ending_a_task_brakes_the_step_that_is_under_way(play, how):
     assert [event.outcome for event in events if isinstance(event, ev.Outcome | ev.Concluded)] == [
         "killed"
     ] * 2
+
+
+def test_the_cup_that_it_holds_aside_is_not_taken_for_one_on_the_spot(play):
+    async def script(it, call):
+        assert (await call("pick", name="red cup"))["outcome"] == "reached"
+        placed = await call("place", surface="counter", x=2.525, y=1.35)
+        assert placed["outcome"] == "reached", placed
+
+    play(script, start=(2.06, 1.12, 0.0), room=COUNTER, scene=Scene(cup_m=(2.49, 1.19, 0.9)))
