@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import resource
 import ssl
 from asyncio.sslproto import SSLProtocol
@@ -17,6 +18,12 @@ IDLE_S = 60.0
 ACCEPT_BATCH = 32
 MAX_HANDSHAKES = 256
 _HANDSHAKE_S = 10
+# A browser takes a typed `robot.local:8900` for http://.
+_TYPED = re.compile(rb"GET (/|/control) HTTP/1\.1\r\n(?:[^\r\n]+\r\n)*?Host: ([\w.:\[\]-]{1,260})\r\n")
+_REDIRECT = (
+    b"HTTP/1.1 307 Temporary Redirect\r\nLocation: https://%b%b\r\n"
+    b"Content-Length: 0\r\nConnection: close\r\n\r\n"
+)
 
 _log = logging.getLogger(__name__)
 
@@ -53,12 +60,22 @@ class _Tls(SSLProtocol):
         loop = asyncio.get_running_loop()
         super().__init__(loop, handler, context, None, True, ssl_handshake_timeout=_HANDSHAKE_S)  # type: ignore[arg-type]
         self._handler, self._handshakes = handler, handshakes
+        self._unheard = True
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         if len(self._handshakes) >= MAX_HANDSHAKES:
             self._handshakes.pop(next(iter(self._handshakes))).close()
         self._handshakes[self._handler] = transport
         super().connection_made(transport)
+
+    def buffer_updated(self, nbytes: int) -> None:
+        typed = self._unheard and _TYPED.match(bytes(self.get_buffer(nbytes)[:nbytes]))
+        self._unheard = False
+        if typed and isinstance(plain := self._handshakes.get(self._handler), asyncio.WriteTransport):
+            plain.write(_REDIRECT % (typed[2], typed[1]))
+            plain.close()
+        else:
+            super().buffer_updated(nbytes)
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._handshakes.pop(self._handler, None)

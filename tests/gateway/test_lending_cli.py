@@ -1,9 +1,10 @@
 """TLS, and the commands for tokens, grants and approvals, all over TLS with nothing but the config."""
 
 import hashlib
+import http.client
 import socket
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -60,6 +61,18 @@ def test_the_pin_is_the_certificates_and_a_wrong_one_gets_only_a_stop(daemon, ro
                 attempt()
             assert caught.value.code == code
     assert daemon.client.health().state == "stopped"
+
+
+def test_an_address_typed_without_https_leads_to_the_console_and_nothing_else(daemon):
+    def plainly(path):
+        with closing(http.client.HTTPConnection("127.0.0.1", daemon.port, timeout=30)) as connection:
+            connection.request("GET", path, headers={"Accept": "text/html", "Host": "robot.local:8900"})
+            reply = connection.getresponse()
+            return reply.status, reply.headers["Location"]
+
+    assert plainly("/") == (307, "https://robot.local:8900/")
+    with pytest.raises(ConnectionError):
+        plainly("/health")
 
 
 def test_stop_works_past_unfinished_handshakes_and_without_the_certificate(daemon, robotd, tmp_path):
