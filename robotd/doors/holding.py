@@ -64,14 +64,19 @@ async def _while_held(exchange: Exchange, socket: web.WebSocketResponse) -> Repl
             await asyncio.sleep(PERIOD_S)
             if call.done():
                 reply, call = call.result(), None
-                if reply.get("outcome") != "accepted" or reply.get("dry_run"):
+                if not _streams(reply):
                     return reply
                 streamed = True
     finally:
-        if call:
-            call.cancel()
+        # It may have been accepted since the last look.
+        if call and not call.cancel() and not call.cancelled() and not call.exception():
+            streamed |= _streams(call.result())
         if streamed:
             await asyncio.shield(dispatch.call(caller, "stop_motion", {}))
+
+
+def _streams(reply: Reply) -> bool:
+    return reply.get("outcome") == "accepted" and not reply.get("dry_run")
 
 
 def _arguments(text: str) -> object:

@@ -1,8 +1,12 @@
 """Pairing, a console's token, and the routes that the console is built on."""
 
+import asyncio
 import json
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
 import pytest
+from aiohttp import WSMsgType
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -10,6 +14,7 @@ from robotd.authority.pairing import MAX_CODES, Pairing
 from robotd.cli import pair
 from robotd.cli.output import UsageError
 from robotd.client import Client, NotAllowed
+from robotd.doors import holding
 from robotd.errors import Refusal
 from sim.harness.daemon import wait_for
 
@@ -116,6 +121,27 @@ def test_a_hold_ends_with_its_answers(daemon, operator, web):
         # A stalled machine ends a hold, as it should.
         wait_for(str(code), lambda a=arguments, c=code: held(daemon, "move_head", a).get("code") == c)
     assert web("GET", "/hold/observe").refusal == (400, "request.argument")
+
+
+def test_a_drive_that_is_accepted_just_as_its_hold_ends_is_stopped(monkeypatch):
+    monkeypatch.setattr(holding, "ANSWER_S", 60)
+    called, released = [], asyncio.Event()
+
+    async def call(caller, skill, arguments):
+        called.append(skill)
+        await released.wait()
+        return {"outcome": "accepted"}
+
+    async def receive():
+        if not called:
+            return SimpleNamespace(type=WSMsgType.TEXT, data="{}")
+        released.set()
+        await asyncio.sleep(0)
+        return SimpleNamespace(type=WSMsgType.CLOSE)
+
+    exchange = Mock(parameter="set_base_velocity", **{"services.dispatch.call": call})
+    assert asyncio.run(holding._while_held(exchange, AsyncMock(receive=receive))) is None
+    assert called == ["set_base_velocity", "stop_motion"]
 
 
 def test_files_come_under_a_strict_policy_and_only_by_name(web):
