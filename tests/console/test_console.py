@@ -172,10 +172,11 @@ def test_a_jog_takes_the_arm_from_an_agent_and_halts_when_let_go(daemon, console
 
     hide = """Object.defineProperty(document, "hidden", {value: true});
               document.dispatchEvent(new Event("visibilitychange"))"""
-    start = gripper_x(daemon)
-    jogging(daemon, lambda: page.keyboard.down("w"), lambda: page.keyboard.up("w"))
-    page.evaluate(hide)
-    assert halted(daemon) < start + 0.12
+    for lose_the_key in (lambda: page.click(".reading", button="right"), lambda: page.evaluate(hide)):
+        start = gripper_x(daemon)
+        jogging(daemon, lambda: page.keyboard.down("w"), lambda: page.keyboard.up("w"))
+        lose_the_key()
+        assert halted(daemon) < start + 0.12
 
 
 def test_a_jog_halts_when_the_network_goes_and_nothing_looks_live(daemon, console):
@@ -299,6 +300,16 @@ def test_tokens_approvals_and_the_trail_show_what_callers_wrote_as_text(daemon, 
     assert "TrustedHTML" in page.evaluate("try { document.body.innerHTML = '<b>' } catch (e) { e.message }")
     daemon.client.revoke_all_tokens()
     expect(page.get_by_text("This console was signed out.")).to_be_visible()
+
+
+def test_a_boot_with_the_clock_behind_does_not_cost_the_sign_in(console):
+    page = console("Trail")
+    page.route("**/robot", lambda route: route.fulfill(status=401, json={"code": "token.clock"}))
+    page.reload()
+    expect(page.get_by_text("The robot's clock is behind.")).to_be_visible()
+    page.unroute("**/robot")
+    page.reload()
+    expect(page.locator("#trail")).to_be_visible()
 
 
 def test_another_sites_page_can_only_stop_the_robot(daemon, console, site):

@@ -13,7 +13,7 @@ const GRANTS = new Map(
   Object.entries({
     observer: [t("Observer"), t("Reads the joints and the position. Moves nothing.")],
     tabletop: [t("Tabletop"), t("Slow, light work with the arms and head. Does not drive.")],
-    household: [t("Household"), t("Drives, sees, fetches and carries, with every limb.")],
+    household: [t("Household"), t("Drives, sees, fetches and carries, with every limb. Speaks, and asks on the screen.")],
   }),
 );
 

@@ -23,7 +23,8 @@ export function setToken(value, detail = null) {
   token = value;
   try {
     if (value) localStorage.setItem(KEY, value);
-    else localStorage.removeItem(KEY);
+    // One that is held works again once the robot's clock is set.
+    else if (detail !== "token.clock") localStorage.removeItem(KEY);
   } catch {
     // as above
   }

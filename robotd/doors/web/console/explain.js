@@ -59,7 +59,12 @@ const WORDS = new Map(
     "trail.": [t("The robot cannot write its records."), t("Free some space on its disk.")],
     "authority.": [t("The robot cannot write its records."), t("Free some space on its disk.")],
     "state.unsaved": [t("The robot cannot write its records."), t("Free some space on its disk.")],
-    "camera.": [t("The camera gives no picture."), t("Check its cable.")],
+    "camera.unavailable": [t("The camera gives no picture."), t("Check its cable.")],
+    "camera.corrupt": [t("The camera gives no picture."), t("Check its cable.")],
+    "camera.paused": [t("The cameras are paused while a sign-in code is on the screen."), t("Wait a little.")],
+    "display.not_screen": [t("Only the robot's own screen can answer a question."), ""],
+    "display.": [t("That was not shown on the screen."), ""],
+    "voice.": [t("The robot could not speak or listen."), ""],
   }),
 );
 

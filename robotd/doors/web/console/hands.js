@@ -19,6 +19,8 @@ export class Hands {
     this.panel = panel;
     const on = (target, type, listener) => target.addEventListener(type, listener, { signal });
     for (const type of ["blur", "pagehide", "robotstop"]) on(window, type, () => this.letGo());
+    // A menu or a drag takes the keys' release, and leaves the window its focus.
+    for (const type of ["contextmenu", "dragstart"]) on(window, type, (it) => it.defaultPrevented || this.letGo());
     on(window, "keydown", (event) => this.#key(event));
     on(window, "keyup", (event) => this.release(event.key === "Enter" ? "Enter" : event.code));
     // That covers a hidden tab too, which gives up its connection.

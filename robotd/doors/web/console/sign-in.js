@@ -9,6 +9,7 @@ const note = h("p", { class: "bad", role: "alert" });
 const NOTES = {
   "pair.wrong": t("That code is wrong, used or out of date. Make a new one."),
   "rate.pairing": t("Too many wrong codes. Wait a minute, then try again."),
+  "token.clock": t("The robot's clock is behind. Reload this page once it is set, or sign in with a new code."),
 };
 
 /** So that the owner can tell their consoles apart among the tokens. */
@@ -36,7 +37,7 @@ export async function takeCode() {
 }
 
 export function signInPage(endedBy) {
-  setText(note, endedBy ? t("This console was signed out. Sign in again with a new code.") : "");
+  setText(note, endedBy ? (NOTES[endedBy] ?? t("This console was signed out. Sign in again with a new code.")) : "");
   const code = h("input", {
     type: "text",
     class: "code",

@@ -64,11 +64,11 @@ function reading(event) {
       return ending(event, { caller: began?.actor.id, skill: began?.skill });
     }
     case "task":
-      return ending(event, { caller, skill });
+      return ending(event, { caller, skill, args });
     case "refusal":
       return ending({ ...event, outcome: LET_GO.includes(event.code) ? "killed" : "denied" }, { caller, skill, args });
     case "call":
-      return { label: t("Call"), caller: event.actor.id, skill, args, routine: true };
+      return { label: t("Call"), caller: event.actor.id, skill, args, routine: skill !== "listen" };
     case "stop":
       return { label: t("Stop"), tone: event.how ? "" : "bad", caller, skill: event.how, routine: Boolean(event.how) };
     case "state":
