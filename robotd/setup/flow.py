@@ -168,4 +168,5 @@ class Setup:
         steps.append((home.command("enable"), "give the servos torque"))
         if config.description.base:
             steps.append((home.command("pose 0 0 0"), "tell the robot where it stands"))
+        steps.append((home.command("pair"), "sign a phone or laptop in to the console"))
         owner.say("\nNext:\n" + "\n".join(f"  # {why}\n  {command}" for command, why in steps))
