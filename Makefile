@@ -126,7 +126,7 @@ $(READY): pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(READY).%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
 	@touch $@ $(READY)
 
 clean:
