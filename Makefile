@@ -92,6 +92,11 @@ test-lerobot: $(READY).dev gl .venv-lerobot/.ready
 bench-recording: $(READY).dev
 	$(BIN)/python -m campaigns.bench recording $(ARGS)
 
+# Needs llama.cpp's llama-server on the PATH.
+.PHONY: llm-smoke
+llm-smoke: $(READY).smoke
+	$(BIN)/python -m campaigns.llm_smoke $(ARGS)
+
 kills: $(READY).dev
 	$(BIN)/python -m campaigns.kills $(ARGS)
 
@@ -133,7 +138,7 @@ $(READY): pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(READY).%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
 	@touch $@ $(READY)
 
 clean:

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from firmware_limits.latch import State
 from robotd.doors import (
     actions,
+    chat,
     display,
     holding,
     keys,
@@ -144,6 +145,7 @@ ROUTES = (
     *lending.ROUTES,
     *keys.ROUTES,
     *recipes.ROUTES,
+    *chat.ROUTES,
     *pages.ROUTES,
     *display.ROUTES,
     *signing_in.ROUTES,

@@ -1,8 +1,12 @@
 """Pairing, a console's token, and the routes that the console is built on."""
 
+import asyncio
 import json
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
 import pytest
+from aiohttp import WSMsgType
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -10,6 +14,7 @@ from robotd.authority.pairing import MAX_CODES, Pairing
 from robotd.cli import pair
 from robotd.cli.output import UsageError
 from robotd.client import Client, NotAllowed
+from robotd.doors import holding
 from robotd.errors import Refusal
 from sim.harness.daemon import wait_for
 
@@ -89,8 +94,13 @@ def test_the_watch_has_the_past_then_the_present_and_ends_with_its_token(daemon,
         assert len(first["now"]["links"]["left"]) == 6
         caller = [event["id"] for event in first["events"] if event.get("subject") == "phone"][-1]
         operator.move_arm(9, 0, 0)
-        events = wait_for("the refusal", lambda: json.loads(feed.recv(30)).get("events"))
-        assert [event["code"] for event in events if event["type"] == "refusal"] == ["grant.workspace"]
+
+        def refusals():
+            return [
+                it["code"] for it in json.loads(feed.recv(30)).get("events", ()) if it["type"] == "refusal"
+            ]
+
+        assert wait_for("the refusal", refusals) == ["grant.workspace"]
         operator.revoke_token(caller.partition("#")[2])
         wait_for("it to close", lambda: feed.close_code == 1008)
     assert token not in daemon.log()
@@ -113,6 +123,27 @@ def test_a_hold_ends_with_its_answers(daemon, operator, web):
     assert web("GET", "/hold/observe").refusal == (400, "request.argument")
 
 
+def test_a_drive_that_is_accepted_just_as_its_hold_ends_is_stopped(monkeypatch):
+    monkeypatch.setattr(holding, "ANSWER_S", 60)
+    called, released = [], asyncio.Event()
+
+    async def call(caller, skill, arguments):
+        called.append(skill)
+        await released.wait()
+        return {"outcome": "accepted"}
+
+    async def receive():
+        if not called:
+            return SimpleNamespace(type=WSMsgType.TEXT, data="{}")
+        released.set()
+        await asyncio.sleep(0)
+        return SimpleNamespace(type=WSMsgType.CLOSE)
+
+    exchange = Mock(parameter="set_base_velocity", **{"services.dispatch.call": call})
+    assert asyncio.run(holding._while_held(exchange, AsyncMock(receive=receive))) is None
+    assert called == ["set_base_velocity", "stop_motion"]
+
+
 def test_files_come_under_a_strict_policy_and_only_by_name(web):
     page = web("GET", "/", who="stranger")
     policy = page.headers["Content-Security-Policy"]
@@ -131,4 +162,5 @@ def test_guessing_is_soon_refused_even_with_the_right_code(operator, web):
     assert attempt("A" * 2000).refusal == (413, "request.too_large")
     assert attempt("AAAA-AAAA").refusal == (403, "pair.wrong")
     assert (429, "rate.pairing") in [attempt("AAAA-AAAA").refusal for _ in range(8)]
+    wait_for("a long wait", lambda: int(attempt("AAAA-AAAA").headers.get("Retry-After", 0)) > 4, 60)
     assert attempt(code).refusal == (429, "rate.pairing")
