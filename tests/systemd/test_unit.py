@@ -55,6 +55,14 @@ def test_exposure_is_at_most_2(analyze, name):
     assert analyze(*arguments, spoil=("CapabilityBoundingSet=\n", "")).returncode
 
 
+def test_the_package_carries_each_client_of_the_daemon_and_restarts_it_on_an_upgrade():
+    units = (REPO / "systemd").glob("*.service")
+    clients = [it.name for it in units if re.search(r"bin/robotd .*\$OPTIONS", it.read_text(), re.DOTALL)]
+    assert "robotd-chat.service" in clients
+    for script in ("deb.sh", "deb/prerm", "deb/postinst"):
+        assert [it for it in clients if it not in (REPO / "image-build" / script).read_text()] == [], script
+
+
 def test_limits_allow_the_priorities_that_the_daemon_asks_for():
     assert f"LimitRTPRIO={max(wiring.GUARDIAN_PRIORITY, wiring.CONTROL_PRIORITY)}\n" in UNIT
     assert f"LimitNICE={wiring.CHILD_NICENESS}\n" in UNIT
