@@ -65,12 +65,13 @@ def test_a_skill_that_only_informs_is_neither_read_only_nor_destructive():
     assert (hints.read_only_hint, hints.destructive_hint) == (False, False)
 
 
-@pytest.mark.parametrize("code", ["token.missing", "token.revoked"])
+@pytest.mark.parametrize("code", ["token.missing", "token.revoked", "token.invalid"])
 def test_with_no_good_token_there_is_only_estop_and_it_works(daemon, mcp_door, issued, code):
     daemon.client.revoke_token(issued.id)
+    token = {"token.revoked": issued.token, "token.invalid": daemon.token}.get(code)
 
     async def play():
-        async with mcp_over_http(mcp_door.url, issued.token if code == "token.revoked" else None) as client:
+        async with mcp_over_http(mcp_door.url, token) as client:
             tools = await tools_of(client)
             assert list(tools) == ["estop"] and code in tools["estop"].description
             assert (await reply_to(client, "read_joints"))["code"] == code
@@ -157,3 +158,8 @@ def test_the_door_turns_away_web_pages_and_huge_bodies_but_never_a_stop(daemon, 
 def test_a_door_on_a_network_takes_no_token_to_share(tmp_path):
     done = kit.robotd("mcp", "--listen", "127.0.0.1:0", "--token-file", tmp_path / "token")
     assert done.exit_code == 2 and "a token of its own" in done.stderr
+
+
+def test_over_stdio_it_will_not_act_as_the_operator(daemon):
+    done = kit.robotd("mcp", "--url", daemon.url, "--token-file", daemon.state_dir / "operator.token")
+    assert done.exit_code == 2 and "skip every approval" in done.stderr
