@@ -55,6 +55,13 @@ def _serve(options: Options, folder: Path, records: Path | None) -> int:
     for secret in filter(None, (options.token_file, options.key_file)):
         if secret.resolve().is_relative_to(folder.resolve()):
             raise SetupError(f"{secret} is inside the workspace, where the agent could read it. Move it out.")
+    # The config says where the token is sent.
+    for config in [options.config] if options.config else () if options.url else target.USUAL_CONFIGS:
+        if any(it.resolve().is_relative_to(folder.resolve()) for it in (config, config.parent)):
+            raise SetupError(
+                f"The daemon's address would be read from {config.absolute()}, which the agent could write. "
+                "Run this outside the workspace, or give --url."
+            )
     try:
         token, url = target.given_token(options) or "", target.find_url(options)
         connect = partial(

@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
-from robotd.client import Client, Rejected, RobotError, advice
+from robotd.client import Client, Line, Rejected, RobotError, advice
 from robotd.client.results import Json
 from robotd.errors import SetupError
 from robotd.workspace import pages
@@ -26,6 +26,7 @@ ROUND_S = 0.1  # also how long a file must lie still to be read
 # Each reading is an entry in the trail, so an idle workspace takes few.
 WORLD_S = 10.0
 _LAST_REPLY_S = 3.0
+_CUT_SHORT = {"outcome": "killed", "code": "action.cancelled", "detail": "Cancelled while it ran."}
 _STOPPED = Problem(
     "workspace.stopped", "The robot is to stay still while this exists. Remove it.", pages.STOP
 )
@@ -54,6 +55,7 @@ class Keeper:
         self._safety = Watched(folder, pages.SAFETY, read_safety)
         self._notes = [Watched(folder, name, lambda _: None) for name in pages.NOTES]
         self._running: tuple[Action, Future[tuple[Json, str | None]]] | None = None
+        self._line = Line()
         self._braking = False
         self._stop_sent: object = None
         self._given_while_enabled: set[str] = set()
@@ -136,6 +138,10 @@ class Keeper:
             self._world_s = -math.inf
         if self._running and self._running[0].id in agenda.cancelled:
             self._braking = True
+            effects = {name: it["effect"] for it in loan.listing["skills"] for name in _names(it)}
+            # Speech and a long reading are no motions, and end only with their connection.
+            if effects.get(self._running[0].skill, "actuate") != "actuate":
+                self._line.hang_up()
         # Sent each round, since the first can overtake the call that it is to end.
         if self._running and self._braking and loan.client:
             with suppress(RobotError):
@@ -148,6 +154,8 @@ class Keeper:
             code = reply.get("code") or ""
             if self._braking and code == "motion.cancelled":
                 status = "cancelled"
+            elif self._line.hung_up and code == "client.disconnected":
+                reply, status = _CUT_SHORT, "cancelled"
             allowed = advice.allowed(self._loan.listing["skills"], action.skill, code)
             self._agenda.finish(action.id, reply, status, allowed)
             self._braking, self._world_s = False, -math.inf
@@ -177,7 +185,8 @@ class Keeper:
         self._agenda.begin(action)
         call: Future[tuple[Json, str | None]] = Future()
         # It waits on its connection, so if this process dies the daemon sees a hang-up and brakes.
-        threading.Thread(target=lambda: call.set_result(_perform(client, action)), daemon=True).start()
+        self._line = line = Line()
+        threading.Thread(target=lambda: call.set_result(_perform(client, action, line)), daemon=True).start()
         self._running = action, call
         return True
 
@@ -238,12 +247,16 @@ class Keeper:
         return readings
 
 
-def _perform(client: Client, action: Action) -> tuple[Json, str | None]:
+def _names(skill: Json) -> list[str]:
+    return [skill["name"], *skill["aliases"]]
+
+
+def _perform(client: Client, action: Action, line: Line | None = None) -> tuple[Json, str | None]:
     """The reply, and the status where the reply does not show it. Nothing is ever sent twice."""
     try:
         if action.skill == "estop":
             return {"state": client.estop()}, None
-        return client.call(action.skill, **({} if action.skill in STOPS else action.args)), None
+        return client.send(action.skill, {} if action.skill in STOPS else action.args, line), None
     except RobotError as error:
         unsent = isinstance(error, Rejected) or error.code == "client.unreachable"
         return {"code": error.code, "detail": error.detail}, "failed" if unsent else "unknown"

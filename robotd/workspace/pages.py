@@ -50,8 +50,8 @@ enforced. A tighter limit applies at once, and a looser one after `robotd worksp
 While this file is missing or malformed, nothing runs.
 
 ```yaml
-# approval: [move_base]
-# forbid: [read_camera]
+# approval: ["*"]
+# limbs: [head, left_arm, left_gripper]
 # max_arm_speed_mps: 0.1
 # max_grip_force_n: 5
 ```"""

@@ -12,6 +12,7 @@ from functools import partial
 import pytest
 
 from robotd.authority.holder import Holder
+from robotd.cli.app import invoke
 from robotd.client import Client
 from robotd.errors import SetupError
 from robotd.trail import events as ev
@@ -71,6 +72,7 @@ def test_actions_run_in_order_and_each_check_has_its_code(desk, daemon):
         desk.submit("move_head", NOD, robot="another"): ("failed", "action.robot"),
         desk.submit("sweep_all"): ("failed", "skill.unknown"),
         desk.submit("move_head", {"pan": "NaN", "tilt": 0}): ("failed", "request.argument"),
+        desk.submit("release_arm", {"arm": None}): ("failed", "request.argument"),
         desk.submit("move_arm", {"x": 0.9, "y": 0, "z": 0.1}, id="far"): ("failed", "grant.workspace"),
         desk.submit("move_head", NOD, after=["turn", "far"]): ("failed", "action.dependency"),
         desk.submit("move_head", NOD, after=["nobody"]): ("failed", "action.dependency"),
@@ -94,7 +96,7 @@ def test_actions_run_in_order_and_each_check_has_its_code(desk, daemon):
     assert commands(daemon, desk.issued) == 1
 
     summary = summarise(desk.folder)
-    assert (summary["ok"], summary["statuses"]) == (False, {"completed": 2, "failed": 8})
+    assert (summary["ok"], summary["statuses"]) == (False, {"completed": 2, "failed": 9})
     assert "ACTIONS.md, line 7: The id turn is taken" in describe(summary)[-1]
 
 
@@ -171,6 +173,15 @@ def test_cancelling_brakes_one_action_and_drops_another(desk, daemon):
     assert desk.verdict(moving) == ("cancelled", "motion.cancelled")
     assert desk.verdict(behind) == ("cancelled", "action.cancelled")
     assert commands(daemon, desk.issued) == 1
+
+
+def test_cancelling_cuts_short_an_action_that_is_no_motion(desk):
+    desk.call("show_prompt", {"question": "Tea?", "options": ["Yes", "No"]})
+    waiting = desk.submit("read_touch", {"timeout_s": 30})
+    desk.until(lambda: desk.read()["running"] == waiting)
+    desk.add(cancelled=[waiting])
+    assert desk.verdict(waiting) == ("cancelled", "action.cancelled")
+    assert desk.call("read_base")["ok"]
 
 
 @pytest.mark.parametrize("how", ["action", "file"])
@@ -267,6 +278,15 @@ def test_it_takes_a_bound_token_and_never_the_operators(daemon, tmp_path):
         assert wait_for("a result", lambda: keeper.round() or agent.found(id))["status"] == "completed"
 
 
+def test_the_agent_cannot_choose_where_the_token_is_sent(daemon, tmp_path, monkeypatch, capsys):
+    (tmp_path / "robotd.toml").write_text(f'listen = "{daemon.url.removeprefix("http://")}"')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("ROBOTD_URL", raising=False)
+    with pytest.raises(SystemExit, match="2"):
+        invoke(["workspace", "."])
+    assert "which the agent could write" in capsys.readouterr().err
+
+
 def test_the_command_serves_and_a_kill_in_mid_motion_brakes_the_robot(daemon, tmp_path):
     issued = daemon.client.issue_token("killed", capsule(), 600)
     with WorkspaceProcess(tmp_path, daemon.url, issued.token) as it:
@@ -302,7 +322,7 @@ def fatal(method, matters):
 home, url, token = sys.argv[1:]
 changing = lambda it: it._db.in_transaction and "x" in vars(it).get("rows", ())
 records.Records.commit = fatal(records.Records.commit, changing)
-Client.call = fatal(Client.call, lambda _: True)
+Client.send = fatal(Client.send, lambda _: True)
 for nth in itertools.count():
     folder = pathlib.Path(home, str(nth))
     for life, moments in enumerate((itertools.count(), itertools.repeat(None))):
