@@ -108,18 +108,18 @@ class Handler:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        """A goal that was given before a stop must not go on after it, however long a model has thought."""
+        """A goal that was given before or during a stop must not run after it, however slow a model is."""
         client, over = self._robot.client, threading.Event()
+        first = client.health().state
 
         def watch() -> None:
             while not over.wait(_WATCH_S):
                 with suppress(RobotError):
-                    if (state := client.health().state) != "enabled":
+                    if (state := client.health().state) != first:
                         self._person.interrupted = f"The robot was {state} meanwhile. Ask again."
                         return
 
-        if client.health().state == "enabled":
-            threading.Thread(target=watch, name="robotd-stop-watch", daemon=True).start()
+        threading.Thread(target=watch, name="robotd-stop-watch", daemon=True).start()
         try:
             yield
         finally:

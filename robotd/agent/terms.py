@@ -117,11 +117,13 @@ class Person:
     interrupted: str | None = None
 
     def ask(self, question: str) -> str:
-        """Raises Blocked if no answer comes."""
+        """Raises Blocked if no answer comes, or it calls the run off. No model has a say in that."""
         answer = (self.answer(question) or "").strip()[:MAX_GOAL_CHARS]
         self.require_wanted()
         if not answer:
             raise Blocked(f"Nobody answered this: {question}")
+        if is_stop(answer) or words(answer) == ["cancel"]:
+            raise Blocked("It was called off, as you said.")
         return answer
 
     def agrees(self, question: str) -> bool:

@@ -171,8 +171,10 @@ def _assistant(setup: Setup, tell: Callable[[str], None], lend: bool = True) -> 
                 "--grant is for the operator. With another token, the planner has that token's grant."
             )
         model = Model(Endpoint(settings, tell)) if settings else None
+        # Anyone in earshot can say yes, and so can a caller who may speak.
+        approver = None if setup.voice else operator
         yield Assistant(
-            stack.enter_context(client), Memory(setup.home), model, operator, setup.attempts, setup.dry_run
+            stack.enter_context(client), Memory(setup.home), model, approver, setup.attempts, setup.dry_run
         )
 
 

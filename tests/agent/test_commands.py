@@ -118,6 +118,18 @@ def test_a_repair_is_a_diff_that_is_tried_dry_and_needs_a_yes(daemon, assistant,
     assert mending.do("run nod", person()).record.verdict == "done"
 
 
+def test_a_spoken_yes_is_not_the_operators(daemon, robotd, stale, monkeypatch):
+    heard, path = iter(["run nod", "yes"]), stale(STALE)
+    monkeypatch.setattr(Voice, "_listen", lambda _: (next(heard), 1.0))
+    monkeypatch.setattr(Voice, "speak", lambda *_: None)
+    with ThreadPoolExecutor() as pool:
+        refusing = pool.submit(
+            lambda: daemon.client.refuse(wait_for("the question", daemon.client.approvals)[0]["id"])
+        )
+        status, said = robotd("do", "--voice", "--config", daemon.config_path)
+    assert (status, path.read_text(), refusing.result()["skill"]) == (1, STALE, "install_recipe"), said
+
+
 @pytest.mark.parametrize(("pan", "offered"), [(0, True), (500, False)])
 def test_a_models_repair_is_offered_only_if_its_dry_run_passes(
     daemon, assistant, planner, person, stale, pan, offered

@@ -7,7 +7,7 @@ import pytest
 
 from robotd.agent.endpoint import Settings, configured
 from robotd.errors import SetupError
-from sim.harness.daemon import free_port
+from sim.harness.daemon import free_port, wait_for
 from sim.harness.scripted import ScriptedModel, calls, says
 
 FETCH = "pick up the red cup and put it on the table"
@@ -106,6 +106,26 @@ def test_a_goal_beyond_the_rules_takes_both_the_camera_and_the_model(
         record = assistant(script, attempts=1).do("tidy my cup away", asker).record
     assert (record.verdict, record.missing_skills, asker.asked) == (verdict, missing, ["Which?"])
     assert "the red one" in script.requests[1]["messages"][1]["content"]
+
+
+@pytest.mark.parametrize("answer", ["Stop!", "cancel"])
+def test_an_answer_that_calls_the_run_off_never_reaches_the_model(assistant, toy, person, answer):
+    with ScriptedModel(calls(("ask_person", {"question": "Which?"})), calls(PICK, PLACE)) as script:
+        record = assistant(script).do(FETCH, person(answer)).record
+    assert (record.verdict, toy.actions(), len(script.requests)) == ("blocked", [], 1)
+
+
+def test_a_goal_given_during_a_stop_does_not_run_once_the_robot_is_enabled(assistant, toy, person):
+    asker, toy.state = person(), "stopped"
+
+    def slowly():
+        toy.state = "enabled"
+        wait_for("the change to be noticed", lambda: asker.interrupted)
+        return calls(PICK, PLACE)
+
+    with ScriptedModel(slowly) as script:
+        record = assistant(script).do(FETCH, asker).record
+    assert "enabled meanwhile" in record.reason and not toy.actions()
 
 
 def test_a_model_that_gives_up_names_the_skill(assistant, toy, person):
