@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from robotd.client.actions import ActionStream
 from robotd.client.errors import NoReading, Unreachable
+from robotd.client.learning import Learning
 from robotd.client.lease import Lease
 from robotd.client.line import Line
 from robotd.client.results import ArmPose, BasePose, Health, Issued, Joints, Json, Result, State
@@ -19,7 +20,7 @@ DEFAULT_URL = "http://127.0.0.1:8900"
 _POLL_S = 0.05
 
 
-class Client:
+class Client(Learning):
     """Safe to share between threads: `estop()` works while another thread waits on a move.
 
     Units are metres, seconds and newtons; joints are in degrees, and the base's heading in radians.

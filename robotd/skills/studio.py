@@ -132,10 +132,8 @@ class Take:
         finally:
             verdict.cancel()
             self.close()
-        lines = f"{int(end.trail_after.partition(':')[0]) + 1} to {end.trail_last.partition(':')[0]}"
-        detail = (
-            f"Saved episode {news.episode} of {self._dataset}: {frames} frames, from trail lines {lines}."
-        )
+        line = end.trail_last.partition(":")[0]
+        detail = f"Saved episode {news.episode} of {self._dataset}: {frames} frames, up to trail line {line}."
         if past.repeats:
             detail += f" {past.repeats} pictures are repeats, since a camera had no newer one."
         return Report("reached", detail)

@@ -10,7 +10,6 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from robotd.client import Result
 from sim.cameras.process import SimCameras
 from sim.harness.daemon import Daemon, wait_for
 from sim.harness.files import capsule
@@ -138,8 +137,7 @@ print(json.dumps({
 def dataset(daemon):
     robot = daemon.client
     for task, y in (("Left.", 0.05), ("Right.", -0.05)):
-        asked = {"dataset": "own", "task": task, "seconds": 2, "fps": 15, "parts": ["left"], "wait": False}
-        job = robot.job(Result.from_json(robot.send("record_episode", asked)))
+        job = robot.job(robot.record_episode("own", task, 2, fps=15, parts=["left"], wait=False))
         robot.move_arm(0.28, y, 0.2).check()
         job.wait(120).check()
     return daemon.state_dir / "datasets" / "own"

@@ -11,7 +11,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from robotd.client import Client, Result
+from robotd.client import Client
 from robotd.learning.policies.manifest import Success
 from sim.harness.daemon import running, wait_for
 from sim.harness.files import capsule
@@ -63,8 +63,8 @@ def active_tokens(daemon):
 
 
 def start(robot, name):
-    job = robot.job(Result.from_json(robot.call("run_policy", name=name, wait=False)))
-    wait_for("a step", lambda: robot.call("policy_status").get("steps"), 60)
+    job = robot.job(robot.run_policy(name, wait=False))
+    wait_for("a step", lambda: robot.policy_status().get("steps"), 60)
     return job
 
 
@@ -72,14 +72,13 @@ def test_a_policy_is_judged_by_the_robot_and_recorded_as_applied(daemon):
     robot, before = daemon.client, pan(daemon)
     install(daemon, "turn", [[15.0]], success=Success("at_goal", within_m=0.02, hold_s=0.1))
     assert robot.call("run_policy", name="turn")["code"] == "policy.goal"
-    recording = robot.call("record_episode", dataset="turns", task="Turn.", seconds=120, wait=False)
+    recording = robot.job(robot.record_episode("turns", "Turn.", 120, wait=False))
     with Client(daemon.url) as local:
         assert local.call("run_policy", name="turn", goal=goal_at(daemon, 15))["outcome"] == "reached"
         assert local.call("policy_status")["outcome"] == "reached"
     assert pan(daemon) == pytest.approx(15, abs=5.5)
-    job = robot.job(recording["job"])
-    job.cancel()
-    assert job.wait(60).outcome == "reached"
+    recording.cancel()
+    assert recording.wait(60).outcome == "reached"
 
     rows = pq.read_table(daemon.state_dir / "datasets/turns/data/chunk-000/file-000.parquet").to_pydict()
     for column in ("action", "observation.state"):
@@ -135,11 +134,11 @@ def test_a_policy_cannot_read_the_state_folder(daemon):
 def test_a_caller_can_see_each_step_of_a_chunk(daemon):
     install(daemon, "chunked", [[10.0], [20.0]], units="range")
     end, before = daemon.client.request("GET", "/keys")["degrees_at_100"][PAN], pan(daemon)
-    replies = [daemon.client.call("policy_action", name="chunked") for _ in range(3)]
-    assert [reply["action"][OWN] for reply in replies] == pytest.approx([0.1 * end, 0.2 * end, 0.1 * end])
+    actions = [daemon.client.policy_action("chunked") for _ in range(3)]
+    assert [action[OWN] for action in actions] == pytest.approx([0.1 * end, 0.2 * end, 0.1 * end])
     assert pan(daemon) == pytest.approx(before, abs=0.5)
     assert [token["grant"]["actuation"]["skills"] for token in active_tokens(daemon)] == [["observe"]]
-    assert daemon.client.call("apply_action", action=replies[0]["action"])["outcome"] == "accepted"
+    assert daemon.client.apply_action(actions[0]).outcome == "accepted"
     daemon.client.stop_motion()
 
 

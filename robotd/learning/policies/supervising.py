@@ -134,7 +134,7 @@ async def supervise(
 
 
 def failure(refusal: Refusal, *, begun: bool) -> Verdict:
-    if refusal.code.startswith(_AUTHORITY):
+    if refusal.code.startswith(_AUTHORITY) or (begun and refusal.code == "limb.busy"):
         return Verdict("killed", refusal.code, refusal.detail)
     if refusal.code == "policy.hung":
         return Verdict("timeout", refusal.code, refusal.detail)
