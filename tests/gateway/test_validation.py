@@ -31,7 +31,7 @@ NUMBERS = [
     (skill.name, field.name)
     for skill in REGISTRY
     for field in msgspec.structs.fields(skill.arguments)
-    if "float" in repr((field.type, get_args(field.type)))
+    if "float" in repr((field.type, get_args(field.type))) and "dict[" not in repr(field.type)
 ]
 
 

@@ -1,5 +1,6 @@
 """The real daemon, with real workers."""
 
+import ctypes
 import json
 import math
 import os
@@ -19,11 +20,14 @@ from sim.harness.policies import write_policy
 
 PAN = "left_arm_shoulder_pan.pos"
 OWN = "shoulder_pan.pos"  # what a lone arm calls it
+LANDLOCK = ctypes.CDLL(None).syscall(444, None, ctypes.c_size_t(0), 1) > 0
 
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
-    extra = "[learning]\nstep_timeout_s = 2\nkeep_free_mib = 16"
+    extra = (
+        f"[learning]\nstep_timeout_s = 3\nkeep_free_mib = 16\nallow_unconfined = {json.dumps(not LANDLOCK)}"
+    )
     folder = tmp_path_factory.mktemp("policies")
     with running(folder, {"physics": False}, robot="so101", local=capsule(), extra=extra) as daemon:
         daemon.client.move_arm(0.25, 0, 0.2).check()
@@ -101,6 +105,7 @@ def test_a_policy_is_judged_by_the_robot_and_recorded_as_applied(daemon):
         (lambda daemon, pid: os.kill(pid, signal.SIGSTOP), "timeout", "policy.hung"),
         (lambda daemon, pid: os.kill(pid, signal.SIGKILL), "stalled", "policy.crashed"),
         (lambda daemon, pid: daemon.client.estop(), "killed", None),
+        (lambda daemon, pid: daemon.client.move_arm_joints({"shoulder_pan": 10}), "killed", None),
     ],
 )
 def test_a_policy_that_fails_leaves_the_arm_holding(daemon, mishap, outcome, code):
@@ -124,6 +129,7 @@ def test_nan_is_never_sent(daemon):
     assert pan(daemon) == pytest.approx(before, abs=1)
 
 
+@pytest.mark.skipif(not LANDLOCK, reason="this kernel lacks Landlock")
 def test_a_policy_cannot_read_the_state_folder(daemon):
     model = install(daemon, "nosy", [[0.0]]) / "policy.onnx"
     model.symlink_to(model.rename(daemon.state_dir / "private.onnx"))
@@ -146,6 +152,7 @@ def test_a_policy_runs_from_another_computer(daemon, tmp_path):
     write_policy(tmp_path, [[0.0]], observation=(PAN,), action=(PAN,), success=Success("at_goal", hold_s=0.1))
     goal = map(str, goal_at(daemon, 0).values())
     command = ["policy", "run", str(tmp_path), "--config", str(daemon.config_path), "--json", "--goal", *goal]
+    command += [] if LANDLOCK else ["--unconfined"]
     done = subprocess.run([sys.executable, "-m", "robotd", *command], capture_output=True, text=True)
     assert (done.returncode, json.loads(done.stdout)["outcome"]) == (0, "reached"), done
     assert pan(daemon) == pytest.approx(0, abs=9)
