@@ -13,8 +13,7 @@ from robotd.learning.policies.manifest import Manifest, save_manifest
 
 def write_policy(folder: Path, chunk: Sequence[Sequence[float]], gain: float = 0.0, **fields: Any) -> Path:
     """It plays `chunk`, plus `gain` times the sum of its observation. `fields` are the manifest's."""
-    fields = {"version": 1, "kind": "onnx", "model": "policy.onnx", "rate_hz": 30} | fields
-    manifest = Manifest(**fields)
+    manifest = Manifest(version=1, kind="onnx", model="policy.onnx", rate_hz=30, **fields)
     constants = {"chunk": np.array([chunk], np.float32), "gain": np.array(gain, np.float32)}
     nodes = [
         helper.make_node("ReduceSum", ["state"], ["sum"]),
