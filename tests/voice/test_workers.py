@@ -114,7 +114,7 @@ async def test_whatever_hangs_is_given_up_and_the_next_call_starts_afresh(worker
 CONFINED = """
 import ctypes, os, socket, sys
 from pathlib import Path
-from robotd.voice.confinement import confine
+from robotd.confinement import confine
 state, port = Path(sys.argv[1]), sys.argv[2]
 if not confine([state], [state / "models"], state / "scratch", False):
     sys.exit(77)
