@@ -42,6 +42,10 @@ bench-voice: speech
 three:
 	robotd/doors/web/three/build.sh
 
+.PHONY: bench-stream
+bench-stream: $(READY).dev
+	$(BIN)/python -m campaigns.stream_bench $(ARGS)
+
 bench-console: $(READY).dev browser
 	$(BIN)/python -m campaigns.bench console $(ARGS)
 

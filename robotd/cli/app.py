@@ -236,6 +236,22 @@ def heartbeat(config: Config) -> None:
     raise typer.Exit(local.guarded(lambda: local.heartbeat(config)))
 
 
+@app.command(rich_help_panel=_OPERATE)
+@remotely
+def teleop(
+    options: Options,
+    port: Annotated[str, typer.Option(help="The leader arm's serial port, on this computer.")],
+    calibration: Annotated[Path, typer.Option(help="LeRobot's calibration file for the leader.")],
+    arm: Annotated[str, typer.Option(help="The arm that follows.")] = "left",
+    rate: Annotated[int, typer.Option(min=10, max=100, help="Targets a second.")] = 50,
+    seconds: Annotated[float | None, typer.Option(min=0, help="End after this long.")] = None,
+) -> None:
+    """Make an arm follow a leader arm, easing in from wherever it is."""
+    from robotd.cli.teleop import teleoperate
+
+    raise typer.Exit(local.guarded(lambda: teleoperate(options, port, calibration, arm, rate, seconds)))
+
+
 app.command(rich_help_panel=_RUN)(replay)
 
 

@@ -85,7 +85,8 @@ def begin_open(frame: Frame, job: Job, name: str) -> None:
     arm, envelope = frame.state.arms[name], frame.envelope(job)
     _require_free(frame, job, name)
     if isinstance(job.start.motion, Limp):
-        limp.require_parked(frame)
+        if frame.state.base.job or any(frame.state.base.wheels):
+            raise limp.unparked()
         job.limp, arm.job = True, job
         return
     require_pose(envelope, frame.state.pose)

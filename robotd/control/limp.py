@@ -14,9 +14,8 @@ _SETTLED_TICKS = 10
 _LONGEST_SETTLING_S = 1.0
 
 
-def require_parked(frame: Frame) -> None:
-    if frame.state.base.job or any(frame.state.base.wheels):
-        raise Refusal("limb.busy", "The base is moving. Let it stop before an arm is moved by hand.")
+def unparked() -> Refusal:
+    return Refusal("limb.busy", "The base is moving. Let it stop before an arm is moved by hand.")
 
 
 def is_slack(job: Job) -> bool:

@@ -97,6 +97,12 @@ class Screen:
         self.announce()
         return self._showing
 
+    def withdraw(self, showing: Showing) -> None:
+        """Blank the screen, unless something else has taken it since."""
+        if showing is self._showing:
+            self._showing = Showing(showing.version + 1, BLANK)
+            self.announce()
+
     async def fate(self, showing: Showing) -> Fate:
         """Only the screen's own word counts as drawn."""
         with suppress(TimeoutError):

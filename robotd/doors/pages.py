@@ -100,5 +100,6 @@ _console = page("console/index.html")
 ROUTES = (
     Route("GET", "/", "anyone", _console, "The owner's console."),
     Route("GET", "/control", "anyone", _console, "The same, opened at its controls."),
+    Route("GET", "/teach", "anyone", _console, "The same, opened at teaching by hand."),
     Route("GET", "/web/{path}", "anyone", _asset, "A script, style sheet or icon of the web pages."),
 )

@@ -43,6 +43,7 @@ from robotd.skills.policy_host import PolicyHost
 from robotd.skills.sight import Sight
 from robotd.skills.studio import Studio
 from robotd.skills.surroundings import Surroundings
+from robotd.skills.teacher import Teacher
 from robotd.vision.client import VisionClient
 from robotd.voice.host import Voice
 from robotd.wiring import RELOADED, GatewayWiring, edition, read_all
@@ -103,8 +104,17 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     link.watch(voice.observe)
     screen = open_screen(config, authority, cameras)
     voice.microphone.add(lambda _: screen.announce())
+    teacher = Teacher(config.state_dir)
+    link.watch(teacher.observe)
     sight = Sight(
-        cameras, _vision(config), room, surveyor.sighting, surveyor.survey, voice=voice, screen=screen
+        cameras,
+        _vision(config),
+        room,
+        surveyor.sighting,
+        surveyor.survey,
+        voice=voice,
+        screen=screen,
+        teacher=teacher,
     )
     studio = Studio(config, cameras, clerk.trail, authority.confirm)
     link.watch(studio.observe)

@@ -12,7 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from robotd.authority.grant import Grant
+from robotd.authority.leases import limbs_of
 from robotd.body import kinematics, reaching
+from robotd.control import limp
 from robotd.control import messages as m
 from robotd.control.arm import require_pose
 from robotd.control.envelope import Envelope
@@ -62,6 +64,10 @@ class Actions:
 
     def joint_keys(self, limb: str) -> list[str]:
         return self._joints[limb]
+
+    def keys(self, grant: Grant) -> dict[str, list[str]]:
+        every = self._joints | ({"base": list(BASE_KEYS)} if self._robot.body.base else {})
+        return {limb: keys for limb, keys in every.items() if limb in limbs_of(grant)}
 
     def plan(
         self, grant: Grant, now: m.Snapshot, action: Mapping[str, float], operator: bool = False
@@ -121,19 +127,23 @@ class Actions:
             }
         return dict(zip(self._joints[limb], map(math.degrees, angles_rad), strict=True))
 
-    def limp(self, grant: Grant, limb: str, seconds: float) -> Plan:
+    def limp(self, grant: Grant, now: m.Snapshot, limb: str, seconds: float) -> Plan:
         """Let a limb go for this long, after the warning. Raises Refusal."""
         self._require(grant, limb)
-        seconds += m.LIMP_WARNING_S + m.LIMP_EASING_S
-        return Plan(m.Limp(limb), {}, seconds, seconds)
+        if "base" in now.busy:
+            raise limp.unparked()
+        return Plan(m.Limp(limb), {}, seconds + m.LIMP_WARNING_S, seconds + m.LIMP_WARNING_S)
 
     def require_granted(
-        self, grant: Grant, now: m.Snapshot, arm: str, poses: Iterable[Sequence[float]]
+        self, grant: Grant, now: m.Snapshot, arm: str, poses: Iterable[Sequence[float]], with_jaw: bool
     ) -> None:
-        """Raises Refusal if a pose, of five joints and the jaw, is past the workspace or in a keep-out."""
-        self._follow(grant, now, f"{arm}_arm")
+        """Raises Refusal if a pose, in an action's units, is past the workspace or in a keep-out."""
+        for limb in (f"{arm}_arm", f"{arm}_gripper")[: 1 + with_jaw]:
+            self._follow(grant, now, limb)
         envelope, world = Envelope(self._robot, grant), world_of(now)
-        for number, q in enumerate(poses):
+        jaw = self._robot.scales[self._motors[f"{arm}_gripper"][0]]
+        for number, (*joints, percent) in enumerate(poses):
+            q = (*map(math.radians, joints), jaw.from_percent(percent) if with_jaw else world.arms[arm][5])
             for key in envelope.arm_breaches(arm, q, world, "plan"):
                 if key.startswith(("workspace", "keep_out")):
                     advice = "Teach it again inside the grant, or ask for a wider one."

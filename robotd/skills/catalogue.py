@@ -13,6 +13,7 @@ from robotd.skills import (
     stopping,
     streaming,
     talking,
+    teaching,
 )
 from robotd.skills.registry import Registry
 
@@ -23,6 +24,7 @@ REGISTRY = Registry(
         *arms.SKILLS,
         *driving.SKILLS,
         *streaming.SKILLS,
+        *teaching.SKILLS,
         *locating.SKILLS,
         *picking.SKILLS,
         *placing.SKILLS,

@@ -6,7 +6,7 @@ ones only hand that motion a target, and it ends by itself when they stop.
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -22,8 +22,13 @@ from robotd.skills.ports import Ended
 from robotd.skills.replies import Report
 
 CLOSED = Cause("stream.closed", "The stream was closed.")
+_TAUGHT = Cause("teach.ended", "The teaching was ended, and the limb holds where it was put.")
 # A motion that has had no target for this long is about to end, and a new target might just miss it.
 _STALE_S = STREAM_LIFETIME_S + LINGER_S - 0.15
+
+
+class Rehearsed(Report, frozen=True, kw_only=True):
+    keys: dict[str, list[str]]  # of each limb that the caller may stream to
 
 
 @dataclass(eq=False)
@@ -32,6 +37,33 @@ class _Following:
     motion: asyncio.Task[Report]
     session: Session | None  # None too once nobody need hear how it ends
     aimed_s: float = math.inf
+
+
+class Loose:
+    """Limbs that have been let go. They all take their weight again when one of them does."""
+
+    def __init__(self, mover: Mover, limbs: Sequence[_Following]) -> None:
+        self._mover, self._limbs = mover, limbs
+        self.began_s = mover.clock()
+
+    @property
+    def over(self) -> bool:
+        return any(one.activity.result or one.activity.ended for one in self._limbs)
+
+    def end(self) -> None:
+        for one in self._limbs:
+            self._mover.end(one.activity, _TAUGHT)
+
+    async def ended(self) -> str:
+        """Waits for it. Gives the reason, unless that was `end`."""
+        motions = [one.motion for one in self._limbs]
+        done, _ = await asyncio.wait(motions, return_when=asyncio.FIRST_COMPLETED)
+        self.end()
+        await asyncio.wait(motions)
+        report = done.pop().result()
+        if report.code == "motion.deadline":
+            return "Its `seconds` were up."
+        return "" if report.code == _TAUGHT.code else f"It was cut short: {report.detail}"
 
 
 class Follower:
@@ -50,9 +82,8 @@ class Follower:
         for plan in (*targets.follows.values(), *filter(None, [targets.drive])):
             mover.check(call, plan)
         if call.dry_run:
-            return Report(
-                "accepted", "A dry run: it is allowed, and would be bounded as it went. Nothing moved."
-            )
+            detail = "A dry run: it is allowed, and would be bounded as it went. Nothing moved."
+            return Rehearsed("accepted", detail, keys=actions.keys(caller.grant))
 
         limbs = {limb: self._following(activity, limb, plan) for limb, plan in targets.follows.items()}
         for one in limbs.values():
@@ -78,6 +109,24 @@ class Follower:
         applied, limits = actions.applied(targets, results)
         mover.ledger.aimed(call, limbs, limits)
         return Report("accepted", "Following until this lapses.", applied=applied, limits=limits)
+
+    async def let_go(self, activity: Activity, limbs: Sequence[str], seconds: float) -> Loose | None:
+        """None for a dry run. Raises Refusal, having let nothing go."""
+        mover, call = self._mover, activity.call
+        now = mover.admitted(activity)
+        plans = {limb: mover.planner.actions.limp(call.caller.grant, now, limb, seconds) for limb in limbs}
+        for plan in plans.values():
+            mover.check(call, plan)
+        if call.dry_run:
+            return None
+        opened = [self._open(activity, limb, plan) for limb, plan in plans.items()]
+        try:
+            for one in opened:
+                await _begun(one)
+        except BaseException:
+            Loose(mover, opened).end()
+            raise
+        return Loose(mover, opened)
 
     async def close(self, session: Session) -> None:
         """Brake all that a session moves, and wait until that is on record."""
@@ -124,9 +173,13 @@ class Follower:
             if session and session.ended:
                 raise Ended(session.ended.code, session.ended.detail)
             old.session = None
+        new = self._limbs[limb] = self._open(activity, limb, plan, task)
+        return new
+
+    def _open(self, activity: Activity, limb: str, plan: Plan, task: Activity | None = None) -> _Following:
         own = self._mover.admit(activity.call, task)
         motion = asyncio.create_task(self._mover.move(own, lambda *_: plan, inline=True))
-        new = self._limbs[limb] = _Following(own, motion, session)
+        new = _Following(own, motion, activity.call.session)
         motion.add_done_callback(lambda _: self._finish(limb, new))
         return new
 

@@ -1,7 +1,8 @@
 """What a skill's handler is given. Its effect decides which, so mypy rejects a reader that moves."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
-from contextlib import AbstractContextManager
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -11,16 +12,19 @@ from robotd.authority.identity import Caller
 from robotd.control.messages import STREAM_LIFETIME_S, Snapshot
 from robotd.devices.camera_frame import Frame
 from robotd.devices.camera_settings import CameraSettings
-from robotd.devices.screen import Screen, Tap
+from robotd.devices.screen import Content, Screen, Tap
 from robotd.errors import Refusal
 from robotd.planning import Plan
-from robotd.skills.following import Follower
+from robotd.planning.actions import Actions
+from robotd.skills.following import Follower, Loose
+from robotd.skills.ledger import Session
 from robotd.skills.mover import Activity, Mover, Planning
 from robotd.skills.ports import NO_CONTROL
 from robotd.skills.readings import MarkerSighting
 from robotd.skills.replies import Report
 from robotd.skills.sight import BLIND, Sight
 from robotd.skills.surroundings import Surroundings
+from robotd.skills.teacher import Teacher
 from robotd.vision.client import VisionClient
 from robotd.voice.host import Voice
 
@@ -95,6 +99,12 @@ class Senses:
             raise Refusal("policy.unknown", "This gateway has no policies.")
         return self._sight.policies
 
+    @property
+    def teacher(self) -> Teacher:
+        if self._sight.teacher is None:
+            raise Refusal("teach.disk", "This gateway has nowhere to keep taught motions.")
+        return self._sight.teacher
+
     async def tap(self, timeout_s: float) -> tuple[Tap | None, bool]:
         """The unread tap on the caller's own prompt, and whether that prompt is still showing."""
         screen = self._screen()
@@ -164,6 +174,32 @@ class Hands(Senses):
     async def apply(self, action: Mapping[str, float], lasts_s: float = STREAM_LIFETIME_S) -> Report:
         """Give limbs their next targets. Raises Refusal."""
         return await self._follower.apply(self._activity, action, lasts_s)
+
+    @property
+    def actions(self) -> Actions:
+        return self._mover.planner.actions
+
+    @asynccontextmanager
+    async def streaming(self) -> AsyncIterator[None]:
+        """Whatever `apply` sets going within is braked at the end."""
+        session = self._activity.call.session = Session()
+        try:
+            yield
+        finally:
+            await asyncio.shield(self._follower.close(session))
+
+    async def let_go(self, limbs: Sequence[str], seconds: float) -> Loose | None:
+        """Make limbs limp, once control's time for a warning is over. None for a dry run. Raises Refusal."""
+        return await self._follower.let_go(self._activity, limbs, seconds)
+
+    def warn(self, text: str, seconds: float) -> None:
+        """Tell the room, by whichever of the speaker and the screen the robot has."""
+        with suppress(Refusal):
+            self.voice.speak(self.caller, text)
+        with suppress(Refusal):
+            screen = self._screen()
+            shown = screen.show(self.caller, Content("text", text))
+            asyncio.get_running_loop().call_later(seconds, screen.withdraw, shown)
 
     def begin(self, limbs: Iterable[str], *, keeping: bool = False) -> bool:
         """Begin a task that keeps these limbs between its steps. True for a dry run. Raises Refusal.

@@ -12,6 +12,7 @@ from robotd.skills.limits import SHOWINGS, Allowances
 from robotd.skills.ports import Rejected
 from robotd.skills.readings import MarkerSighting
 from robotd.skills.surroundings import Surroundings
+from robotd.skills.teacher import Teacher
 from robotd.vision.client import VisionClient
 from robotd.voice.host import Voice
 
@@ -34,6 +35,7 @@ class Sight:
     screen: Screen | None = None
     studio: "Studio | None" = None
     policies: "PolicyHost | None" = None
+    teacher: Teacher | None = None
     showings: Allowances = field(default_factory=lambda: Allowances(*SHOWINGS))
     looks: Counter[str] = field(default_factory=Counter)
 

@@ -226,7 +226,9 @@ class Referee:
         racing: list[Fault] = []
         if not carried:
             if not decision.actor.operator:
-                faults += self._approval(grant, decision, again=decision.step > 0)
+                faults += self._approval(
+                    grant, decision, again=decision.step > 0 or decision.skill == "teach_replay"
+                )
                 racing += _overspent(grant.budget, decision.spent)
             racing += self._ended(decision.actor, t, grace_s=0.0)
             if self._state != "enabled" and not (self._gap and self._state is None):

@@ -400,6 +400,32 @@ def test_it_draws_the_robot_its_camera_and_its_heat_in_chinese(daemon, console):
     expect(page.locator("#stop")).to_have_text("STOP")
 
 
+def test_a_motion_is_taught_by_hand_after_a_warning_and_replayed(daemon, console):
+    def roll():
+        return daemon.sim.truth()["joints_deg"]["right_arm_wrist_roll"]
+
+    def frames():
+        return daemon.client.call("teach_status")["frames"]
+
+    page, began = console("Teach"), roll()
+    button(page, "Right arm").click()
+    page.get_by_label("Name of the motion").fill("twist")
+    button(page, "I am holding the arm").click()
+    expect(page.get_by_text("Recording. Move the arm by hand.")).to_be_visible()
+    daemon.sim.inject("torque", motor="right_arm_wrist_roll", torque_nm=0.15)
+    wait_for("the wrist to give", lambda: roll() > began + 12)
+    daemon.sim.clear("torque")
+    button(page, "Finish and save").click()
+    expect(page.locator("#taught")).to_contain_text("twist")
+    taught = roll()
+    assert frames() > 2
+    daemon.client.move_arm_joints({"wrist_roll": began}, arm="right").check()
+    button(page, "Replay").click()
+    expect(page.locator("#taught")).to_contain_text("Replayed.")
+    assert roll() == pytest.approx(taught, abs=4)
+    page.screenshot(path="/tmp/stream_teach.png")
+
+
 def test_every_phrase_has_its_chinese():
     source = "".join(
         path.read_text() for folder in ("console", "shared") for path in (FOLDER / folder).glob("*.js")

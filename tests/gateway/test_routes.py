@@ -71,6 +71,7 @@ WHO = {
     "POST /display/sign-in": (401, 403, 403),
     "GET /": (200, 200, 200),
     "GET /control": (200, 200, 200),
+    "GET /teach": (200, 200, 200),
     "POST /pair": (401, 403, 200),
     "POST /sessions": (400, 400, 400),
     "GET /keys": (401, 200, 200),

@@ -26,6 +26,7 @@ GOOD = {
     "transform_to_arm": {"x": 1, "y": 1, "z": 1},
     "place": {"surface": "table", "x": 1, "y": 1},
     **{skill: {"name": "cup"} for skill in ("locate_object", "detect_grasps", "pick")},
+    **{skill: {"name": "wave"} for skill in ("teach_start", "teach_replay", "teach_delete")},
 }
 NUMBERS = [
     (skill.name, field.name)

@@ -51,9 +51,9 @@ def ungoverned(scene: Scene) -> Trace:
     """Goals go to the servos as they are, at the factory's torque limit."""
     rig, trace = Rig(start_pose=scene.start_pose), Trace()
     for wheel in rig.layout.wheels:
-        _write(rig, wheel.name, registers.MODE, b"\x01")
+        write_bare(rig, wheel.name, registers.MODE, b"\x01")
     for joint in rig.layout.joints:
-        _write(rig, joint.name, registers.TORQUE, b"\x01")
+        write_bare(rig, joint.name, registers.TORQUE, b"\x01")
     for command in scene.before:
         _send_bare(rig, command, ticks_per_s=700)
         rig.step(2.5)
@@ -62,7 +62,7 @@ def ungoverned(scene: Scene) -> Trace:
     for step in range(round(_WATCH_S / _EVERY_S)):
         if isinstance(scene.command, Drive) and step == round(scene.command.seconds / _EVERY_S):
             for wheel in rig.layout.wheels:
-                _write(rig, wheel.name, registers.GOAL_SPEED, registers.word(0))
+                write_bare(rig, wheel.name, registers.GOAL_SPEED, registers.word(0))
         rig.step(_EVERY_S)
         trace.sample(step * _EVERY_S, scene, rig)
     return trace.finish(scene, rig)
@@ -72,7 +72,7 @@ def _send_bare(rig: Rig, command: Command, ticks_per_s: int) -> None:
     if isinstance(command, Drive):
         for wheel in rig.layout.wheels:
             speed = packets.from_signed(round(wheel.forward * _WHEEL_TICKS_PER_S), 15)
-            _write(rig, wheel.name, registers.GOAL_SPEED, registers.word(speed))
+            write_bare(rig, wheel.name, registers.GOAL_SPEED, registers.word(speed))
         return
     if isinstance(command, Reach):
         goals = {f"left_arm_{name}": angle for name, angle in command.joints.items()}
@@ -80,10 +80,10 @@ def _send_bare(rig: Rig, command: Command, ticks_per_s: int) -> None:
         goals = {"left_arm_gripper": -10 + 1.1 * command.position}
     for motor, angle in goals.items():
         goal = round(rig.joint(motor).ticks(angle))
-        _write(rig, motor, registers.GOAL, b"".join(map(registers.word, (goal, 0, ticks_per_s))))
+        write_bare(rig, motor, registers.GOAL, b"".join(map(registers.word, (goal, 0, ticks_per_s))))
 
 
-def _write(rig: Rig, motor: str, address: int, data: bytes) -> None:
+def write_bare(rig: Rig, motor: str, address: int, data: bytes) -> None:
     joint = rig.joint(motor)
     rig.buses[joint.bus].exchange(packets.sync_write(address, {joint.id: data}))
     rig.step(0.002)

@@ -25,7 +25,7 @@ async function signOut() {
 
 function route() {
   const ready = Boolean(signedIn() && live.robot && live.now);
-  const wanted = location.hash.slice(1) || (location.pathname === "/control" ? "drive" : "");
+  const wanted = location.hash.slice(1) || { "/control": "drive", "/teach": "teach" }[location.pathname];
   const tab = ready ? (TABS.find(({ id }) => id === wanted) ?? TABS[0]) : null;
   nav.hidden = owner.hidden = leave.hidden = !ready;
   if (tab === opened.tab && (!tab || live.robot === opened.robot)) return;

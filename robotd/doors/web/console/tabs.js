@@ -7,6 +7,7 @@ import chat from "./chat.js";
 import drive from "./drive.js";
 import health from "./health.js";
 import overview from "./overview.js";
+import teach from "./teach.js";
 import trail from "./trail.js";
 
-export const TABS = [overview, drive, chat, health, access, trail];
+export const TABS = [overview, drive, teach, chat, health, access, trail];
