@@ -46,4 +46,4 @@ def least_squares(columns: dict[int, Vec3], error: Vec3, damping_m: float) -> di
 
 
 def dot(a: Sequence[float], b: Sequence[float]) -> float:
-    return sum(map(mul, a, b))
+    return sum(map(mul, a, b), 0.0)

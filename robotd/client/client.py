@@ -333,6 +333,25 @@ class Client(Learning):
         """Raises StreamEnded unless the robot is enabled."""
         return ActionStream(self._transport.upgrade("/actions", self._timeout_s))
 
+    def teach_start(self, name: str, *, arm: str = "left", **options: Any) -> Result:
+        """Somebody must hold the arm: it goes limp after 3 s."""
+        return self._act("teach_start", name=name, arm=arm, **options)
+
+    def teach_stop(self, *, keep_still: bool = False) -> Json:
+        return self.call("teach_stop", keep_still=keep_still)
+
+    def teach_status(self) -> Json:
+        return self.call("teach_status")
+
+    def teach_list(self) -> list[Json]:
+        return list(self._read("teach_list")["recordings"])
+
+    def teach_delete(self, name: str) -> Json:
+        return self._read("teach_delete", name=name)
+
+    def teach_replay(self, name: str, *, arm: str | None = None, speed: float = 1, wait: bool = True) -> Result:
+        return self._act("teach_replay", name=name, arm=arm, speed=speed, wait=wait)
+
     def show_text(self, text: str) -> Result:
         return self._act("show_text", text=text)
 

@@ -124,6 +124,9 @@ def advance(frame: Frame, name: str) -> None:
     servos, job = frame.servos(robot.body.arms[name].motors[:5]), arm.job
     if job:
         frame.check_time(job)
+        if job.limp and limp.is_slack(job):
+            _hang(frame, name, job, servos)
+            return
     measured, errors, worst = [], [], 0.0
     for servo, scale, expected in zip(servos, robot.arm_scales[name], arm.recent[0], strict=False):
         if not servo.live:
@@ -134,9 +137,6 @@ def advance(frame: Frame, name: str) -> None:
         errors.append(error := expected - angle)
         worst = error if error > worst else -error if -error > worst else worst
     arm.skipped = 0
-    if job and job.limp and limp.is_slack(job):
-        _hang(frame, name, job, servos)
-        return
     arm.model_age += 1
     if arm.model_age >= _MODEL_TICKS:
         force.refresh_model(robot, arm, servos, measured)

@@ -179,6 +179,7 @@ def _verify(frame: Frame, enabling: Enabling) -> Cause | None:
         servo.profiled, servo.acceleration = servo.settings, servo.feedback.acceleration
         servo.hold_sag = servo.hold_effort = None
         _first_command(frame, enabling, servo)
+        servo.loose = False
     enabling.step = "torque"
     return None
 
@@ -196,11 +197,10 @@ def _first_command(frame: Frame, enabling: Enabling, servo: Servo) -> None:
         first = gate.energise(servo)
     else:
         # A joint that already holds keeps its goal, and with it its load, unless that goal is stale.
-        # One with no effort was left limp, and holds nothing.
         is_gripper = frame.robot.motors[servo.name].role == "gripper"
         in_use = not seen.target or abs(seen.target - seen.goal) <= _LURCH_TICKS
         near = is_gripper or abs(seen.goal - seen.position) <= MAX_LEAD_TICKS
-        if in_use and near and seen.effort and servo.travel[0] <= seen.goal <= servo.travel[1]:
+        if in_use and near and not servo.loose and servo.travel[0] <= seen.goal <= servo.travel[1]:
             return
         servo.live = True
         gate.ease(servo, gate.grip_effort_limit(servo) if is_gripper else gate.joint_effort_limit(servo))

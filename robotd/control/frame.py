@@ -3,6 +3,7 @@
 import math
 
 from firmware_limits.gate import Command
+from firmware_limits.latch import Cause
 from robotd.control.envelope import Envelope, Envelopes, World
 from robotd.control.messages import Grip, Outcome, Result
 from robotd.control.robot import Robot
@@ -22,6 +23,7 @@ class Frame:
         self.limp: list[str] = []
         self.packets: dict[str, bytes] = {}  # by bus, ready-made
         self.results: list[Result] = []
+        self.fault: Cause | None = None  # found while moving, and a reason to stop
         self.sweep_m = 0.0  # how far any part of the robot may yet be carried by the base
         self._jaws: dict[str, float] = {}
 

@@ -89,6 +89,8 @@ def advance(frame: Frame, name: str) -> None:
     servo, job = frame.state.servos[motor], gripper.job
     if job:
         frame.check_time(job)
+        if job.limp and _hang(frame, name, job, servo):
+            return
     if not servo.live or not (job or frame.is_turn_of_resting(servo)):
         return
     jaw, before = frame.angle(motor), gripper.reference
@@ -97,8 +99,6 @@ def advance(frame: Frame, name: str) -> None:
             _stream(frame, name, job, job.track, jaw)
         elif not job.limp:
             _follow(frame, name, job, servo, jaw)
-        elif _hang(frame, name, job, servo):
-            return
     elif gripper.grip == "held" and (gripper.held_at - jaw > _SLIPPED_RAD or jaw - before < _ARRIVED_RAD):
         gripper.grip = "slipped"
 
@@ -114,7 +114,7 @@ def advance(frame: Frame, name: str) -> None:
 
 
 def _hang(frame: Frame, name: str, job: Job, servo: Servo) -> bool:
-    """Whether the jaw is slack. It stays so, once that has ended, until its next command."""
+    """Whether the jaw is slack."""
     gripper, slack = frame.state.grippers[name], limp.is_slack(job)
     if slack:
         over = limp.advance(frame, job, [servo])

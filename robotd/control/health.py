@@ -121,7 +121,7 @@ def _accept(frame: Frame, servo: Servo, seen: Feedback) -> Cause | None:
     servo.live = seen.torque == 1 and not servo.bad_supply_readings
     if seen.status or servo.hot_readings or servo.bad_supply_readings:
         return condition(frame, servo)
-    if seen.torque != 1:
+    if seen.torque != 1 and not servo.loose:
         return _drift(servo, "torque", registers.TORQUE, 1, seen.torque)
     if seen.acceleration != servo.acceleration:
         return _drift(servo, "acceleration", registers.ACCELERATION, servo.acceleration, seen.acceleration)

@@ -1,17 +1,19 @@
-"""A limb that is let go, so that a person can move it.
+"""A limb that is let go, so that a person can move it: a warning, an easing down, no torque, and back.
 
-Its effort falls to nothing while its goals follow the joints. The servos keep their torque switch on, so
-they are watched as ever, and a stop finds goals that pull nowhere.
+A goal gives a servo torque, so none is written in between. A stop then finds limp joints, and leaves them so.
 """
 
+from firmware_limits.latch import Cause
+from robotd.bus import packets, registers
 from robotd.control.frame import Frame
+from robotd.control.health import label
 from robotd.control.messages import LIMP_EASING_S, LIMP_WARNING_S
 from robotd.control.state import Job, Servo
 from robotd.errors import Refusal
 
 _LEAD_TICKS = 60  # about 5 degrees: more than an arm's weight needs
-_SETTLED_TICKS = 10
-_LONGEST_SETTLING_S = 1.0
+_WATCH_S, _PATIENCE_S = 0.3, 1.5
+_ASTRAY_TICKS = 10
 
 
 def unparked() -> Refusal:
@@ -20,29 +22,68 @@ def unparked() -> Refusal:
 
 def is_slack(job: Job) -> bool:
     """Whether the time for the warning is over. Until then the limb holds as usual."""
-    return job.progress_s >= LIMP_WARNING_S
+    return job.limp and job.progress_s >= LIMP_WARNING_S
 
 
 def advance(frame: Frame, job: Job, servos: list[Servo]) -> bool:
-    """For a limb that is slack, with every servo live. True once it has ended and may take its weight."""
+    """For a limb that is slack. True once it has ended and may take its weight."""
+    if not all([servo.fresh for servo in servos]):
+        return False
+    if job.ending:
+        return not servos[0].loose or _take_hold(frame, job, servos)
     gate, dt_s = frame.robot.gate, frame.robot.period_s
     left_s = LIMP_WARNING_S + LIMP_EASING_S - job.progress_s
-    share = max(0.0, left_s / LIMP_EASING_S)
-    settled = True
+    job.progress_s += dt_s
     for servo in servos:
-        assert servo.feedback is not None
-        if not job.ending:
-            gate.ease(servo, servo.effort * (1 - dt_s / left_s) if left_s > dt_s else 0.0)
-        lead = round(_LEAD_TICKS * share)
-        command = gate.hold(servo, max(-lead, min(lead, servo.goal - servo.position)))
-        frame.send(servo, command)
-        if command is None and servo.effort != servo.feedback.effort:
-            frame.efforts[servo.name] = servo.effort
-        # A servo ramps to its goal by itself. Given effort before it is there, it would pull the hand back.
-        target = servo.feedback.target
-        settled = settled and (not target or abs(target - servo.goal) <= _SETTLED_TICKS)
-    if not job.ending:
-        job.progress_s += dt_s
-        return False
+        if left_s > dt_s:
+            # The goal follows the joint, so that a hand is not pulled back, now or after a stop.
+            lead = round(_LEAD_TICKS * left_s / LIMP_EASING_S)
+            gate.ease(servo, servo.effort * (1 - dt_s / left_s))
+            frame.send(servo, gate.hold(servo, max(-lead, min(lead, servo.goal - servo.position))))
+        else:
+            servo.loose, servo.goal = True, servo.position
+            if servo.feedback and servo.feedback.torque:
+                frame.limp.append(servo.name)
+    return False
+
+
+def _take_hold(frame: Frame, job: Job, servos: list[Servo]) -> bool:
+    """As when the robot is enabled: slowly and weakly where it is, and watched before it gets more."""
+    first, dt_s = not job.settling_s, frame.robot.period_s
     job.settling_s += dt_s
-    return settled or job.settling_s > _LONGEST_SETTLING_S
+    for servo in servos:
+        seen = servo.feedback
+        assert seen is not None
+        heard = not first and (seen.goal, seen.goal_speed, seen.effort) == (servo.goal, servo.goal_speed, servo.effort)
+        if not heard or (not seen.torque and abs(servo.position - servo.goal) > _ASTRAY_TICKS):
+            if command := frame.robot.gate.energise(servo):
+                frame.commands[servo.name] = command
+        elif not seen.torque:
+            frame.packets[servo.bus] = packets.sync_write(registers.TORQUE, {servo.id: b"\x01"})
+    waiting = [servo for servo in servos if not servo.live or servo.name in frame.commands]
+    job.lagging_s = 0.0 if waiting else job.lagging_s + dt_s
+    astray = [servo for servo in servos if servo.live and _is_astray(servo)]
+    if job.lagging_s >= _WATCH_S and not astray:
+        for servo in servos:
+            servo.loose, servo.step = False, 0
+        return True
+    if astray and job.lagging_s >= _WATCH_S + _WATCH_S:
+        for servo in astray:
+            servo.release_s = 0.0
+        frame.fault = Cause(
+            "servo.lurched",
+            f"{label(astray[0])} set off by itself when given torque, and was released. It has probably been "
+            "turned past its encoder's seam. Switch the servos off and on, then reset.",
+        )
+    elif waiting and job.settling_s > _PATIENCE_S:
+        detail = f"{label(waiting[0])} is still limp. Move it inside its calibrated range, then reset."
+        frame.fault = Cause("joint.out_of_range", detail)
+    return False
+
+
+def _is_astray(servo: Servo) -> bool:
+    """By the servo's own target where it reports one, since a hand may still be moving the joint."""
+    assert servo.feedback is not None
+    if target := servo.feedback.target:
+        return abs(target - servo.goal) > _ASTRAY_TICKS
+    return abs(servo.position - servo.goal) > _LEAD_TICKS / 2

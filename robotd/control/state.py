@@ -37,6 +37,7 @@ class Servo(Axis):
     hold_sent: bool = False
     hold_effort: float | None = None  # the effort is still to be eased, to no less than this
     release_s: float | None = None  # time left in which to let go
+    loose: bool = False  # has no torque while the robot is enabled, so that a hand can move it
 
 
 class Track(Struct):

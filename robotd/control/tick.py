@@ -128,6 +128,10 @@ def _move(frame: Frame) -> None:
         gripper.advance(frame, name)
     if body.head:
         head.advance(frame)
+    if frame.fault:
+        frame.commands.clear()
+        _obey_stop(frame, frame.fault.code, frame.fault.detail)
+        hold.advance(frame)
 
 
 def _obey(frame: Frame, intent: m.Intent) -> None:

@@ -412,7 +412,7 @@ def test_a_motion_is_taught_by_hand_after_a_warning_and_replayed(daemon, console
     page.get_by_label("Name of the motion").fill("twist")
     button(page, "I am holding the arm").click()
     expect(page.get_by_text("Recording. Move the arm by hand.")).to_be_visible()
-    daemon.sim.inject("torque", motor="right_arm_wrist_roll", torque_nm=0.15)
+    daemon.sim.inject("torque", motor="right_arm_wrist_roll", torque_nm=0.12)
     wait_for("the wrist to give", lambda: roll() > began + 12)
     daemon.sim.clear("torque")
     button(page, "Finish and save").click()
@@ -423,7 +423,6 @@ def test_a_motion_is_taught_by_hand_after_a_warning_and_replayed(daemon, console
     button(page, "Replay").click()
     expect(page.locator("#taught")).to_contain_text("Replayed.")
     assert roll() == pytest.approx(taught, abs=4)
-    page.screenshot(path="/tmp/stream_teach.png")
 
 
 def test_every_phrase_has_its_chinese():

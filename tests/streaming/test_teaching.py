@@ -12,11 +12,13 @@ from robotd.control import messages as m
 from robotd.skills.lessons import evenly
 from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
+from sim.harness.lockstep import Lockstep
 from sim.process import SimProcess
+from sim.rig import Variation
 from tests.streaming.test_socket import lend
 from tests.streaming.test_tick import ready
 
-LIFT, PAN = "left_arm_shoulder_lift", "left_arm_shoulder_pan"
+PAN = "left_arm_shoulder_pan"
 
 
 def angle(robot, motor):
@@ -28,7 +30,7 @@ def turn_by_hand(robot, torque_nm):
     robot.rig.inject("torque", motor=PAN, torque_nm=torque_nm)
     robot.run(0.25)
     robot.rig.clear("torque")
-    robot.run(0.3)
+    robot.run(0.6)
     return abs(angle(robot, PAN) - before)
 
 
@@ -39,7 +41,7 @@ def test_an_arm_holds_through_the_warning_and_only_then_sinks():
     robot.start(m.Limp("left_arm"))
     robot.run(m.LIMP_WARNING_S)
     assert angle(robot, "left_arm_elbow_flex") == pytest.approx(held, abs=0.5)
-    robot.run(m.LIMP_EASING_S)
+    robot.run(m.LIMP_EASING_S + 0.3)
     assert angle(robot, "left_arm_elbow_flex") > held + 10
 
 
@@ -49,10 +51,11 @@ def test_a_limp_arm_stays_where_the_hand_puts_it_however_that_ends(ending):
     limp = robot.start(m.Limp("left_arm"))
     robot.run(m.LIMP_WARNING_S + m.LIMP_EASING_S + 0.1)
     assert robot.wait(robot.start(m.DriveVelocity(0.1, 0, 0))).code == "limb.busy"
+    assert not robot.rig.truth()["servos"][PAN]["torque_on"]
     assert turn_by_hand(robot, 0.2) > 5 and robot.state.latch.state == "enabled"
     if ending == "stop":
         robot.estop()
-        assert 3 < turn_by_hand(robot, -0.14) < 14  # near enough for its old goal to pass for a hold
+        assert turn_by_hand(robot, -0.2) > 5
     put = robot.rig.truth()["joints_deg"]
     if ending == "stop":
         assert robot.reset().outcome == robot.enable().outcome == "reached"
@@ -62,6 +65,17 @@ def test_a_limp_arm_stays_where_the_hand_puts_it_however_that_ends(ending):
     robot.run(0.5)
     assert robot.rig.truth()["joints_deg"] == pytest.approx(put, abs=0.3)
     assert turn_by_hand(robot, 0.2) < 2
+
+
+@pytest.mark.parametrize("goal_gives_torque", [True, False])
+def test_an_arm_and_its_jaw_take_hold_again_on_either_kind_of_servo(goal_gives_torque):
+    robot = Lockstep(physics=False, variation=Variation(GGT=goal_gives_torque))
+    robot.enable()
+    limps = [robot.start(m.Limp(limb), 5.7) for limb in ("left_arm", "left_gripper")]
+    robot.run(5.65)
+    assert sum(not servo["torque_on"] for servo in robot.rig.truth()["servos"].values()) == 6
+    assert [robot.wait(limp).code for limp in limps] == ["motion.deadline"] * 2
+    assert robot.do("gripper_to", "left", 20).outcome == "reached" == robot.do("arm_to_joints", "left", {"wrist_roll": -80}).outcome
 
 
 def test_the_waiting_at_either_end_is_left_out_unless_it_is_wanted():
