@@ -5,7 +5,7 @@ with Client("http://127.0.0.1:8900") as robot:
 """
 
 from robotd.client.actions import ActionStream
-from robotd.client.client import DEFAULT_URL, Client, Job
+from robotd.client.client import DEFAULT_URL, Client
 from robotd.client.errors import (
     BadRequest,
     Conflict,
@@ -19,6 +19,7 @@ from robotd.client.errors import (
     TooFast,
     Unreachable,
 )
+from robotd.client.job import Job
 from robotd.client.lease import Lease
 from robotd.client.line import Line
 from robotd.client.results import ArmPose, BasePose, Clamp, Health, Issued, Joints, Result

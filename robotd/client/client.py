@@ -1,13 +1,13 @@
 """The client: one method for each route and skill."""
 
 import base64
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import quote
 
 from robotd.client.actions import ActionStream
 from robotd.client.errors import NoReading, Unreachable
+from robotd.client.job import Job
 from robotd.client.learning import Learning
 from robotd.client.lease import Lease
 from robotd.client.line import Line
@@ -16,8 +16,6 @@ from robotd.client.transport import Transport
 from robotd.client.viewer import Viewer
 
 DEFAULT_URL = "http://127.0.0.1:8900"
-
-_POLL_S = 0.05
 
 
 class Client(Learning):
@@ -104,7 +102,7 @@ class Client(Learning):
     def skills(self) -> list[Json]:
         return self._list("GET", "/skills", "skills")
 
-    def job(self, started: Result | str) -> "Job":
+    def job(self, started: Result | str) -> Job:
         """The job that a call with `wait=False` began. Raises NotReached if it was refused."""
         job_id = started if isinstance(started, str) else started.check().job
         if job_id is None:
@@ -347,9 +345,11 @@ class Client(Learning):
         return list(self._read("teach_list")["recordings"])
 
     def teach_delete(self, name: str) -> Json:
-        return self._read("teach_delete", name=name)
+        return self.call("teach_delete", name=name)
 
-    def teach_replay(self, name: str, *, arm: str | None = None, speed: float = 1, wait: bool = True) -> Result:
+    def teach_replay(
+        self, name: str, *, arm: str | None = None, speed: float = 1, wait: bool = True
+    ) -> Result:
         return self._act("teach_replay", name=name, arm=arm, speed=speed, wait=wait)
 
     def show_text(self, text: str) -> Result:
@@ -405,32 +405,6 @@ class Client(Learning):
         if "error" in reply:
             raise NoReading(str(reply.get("code")), str(reply["error"]))
         return reply
-
-
-class Job:
-    """A motion that goes on without its caller waiting."""
-
-    def __init__(self, client: Client, job_id: str) -> None:
-        self.id = job_id
-        self._client = client
-        self._path = f"/jobs/{_segment(job_id)}"
-
-    def poll(self) -> Result:
-        """The outcome is `accepted` until the job has ended."""
-        return Result.from_json(self._client.request("GET", self._path))
-
-    def wait(self, timeout_s: float | None = None) -> Result:
-        """Raises TimeoutError, leaving the job running, if it has not ended in time."""
-        began_s = time.monotonic()
-        while (result := self.poll()).outcome == "accepted":
-            if timeout_s is not None and time.monotonic() - began_s >= timeout_s:
-                raise TimeoutError(f"Job {self.id} is still running after {timeout_s:g} s.")
-            time.sleep(_POLL_S)
-        return result
-
-    def cancel(self) -> Result:
-        """Brake, and return how the job ended."""
-        return Result.from_json(self._client.request("DELETE", self._path))
 
 
 def _segment(text: str) -> str:

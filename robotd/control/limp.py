@@ -54,7 +54,11 @@ def _take_hold(frame: Frame, job: Job, servos: list[Servo]) -> bool:
     for servo in servos:
         seen = servo.feedback
         assert seen is not None
-        heard = not first and (seen.goal, seen.goal_speed, seen.effort) == (servo.goal, servo.goal_speed, servo.effort)
+        heard = not first and (seen.goal, seen.goal_speed, seen.effort) == (
+            servo.goal,
+            servo.goal_speed,
+            servo.effort,
+        )
         if not heard or (not seen.torque and abs(servo.position - servo.goal) > _ASTRAY_TICKS):
             if command := frame.robot.gate.energise(servo):
                 frame.commands[servo.name] = command
@@ -67,7 +71,7 @@ def _take_hold(frame: Frame, job: Job, servos: list[Servo]) -> bool:
         for servo in servos:
             servo.loose, servo.step = False, 0
         return True
-    if astray and job.lagging_s >= _WATCH_S + _WATCH_S:
+    if astray and job.lagging_s >= _WATCH_S:
         for servo in astray:
             servo.release_s = 0.0
         frame.fault = Cause(

@@ -69,13 +69,28 @@ def test_a_limp_arm_stays_where_the_hand_puts_it_however_that_ends(ending):
 
 @pytest.mark.parametrize("goal_gives_torque", [True, False])
 def test_an_arm_and_its_jaw_take_hold_again_on_either_kind_of_servo(goal_gives_torque):
-    robot = Lockstep(physics=False, variation=Variation(GGT=goal_gives_torque))
+    robot = Lockstep(physics=False, variation=Variation(goal_turns_torque_on=goal_gives_torque))
     robot.enable()
     limps = [robot.start(m.Limp(limb), 5.7) for limb in ("left_arm", "left_gripper")]
     robot.run(5.65)
     assert sum(not servo["torque_on"] for servo in robot.rig.truth()["servos"].values()) == 6
     assert [robot.wait(limp).code for limp in limps] == ["motion.deadline"] * 2
-    assert robot.do("gripper_to", "left", 20).outcome == "reached" == robot.do("arm_to_joints", "left", {"wrist_roll": -80}).outcome
+    assert (
+        robot.do("gripper_to", "left", 20).outcome
+        == "reached"
+        == robot.do("arm_to_joints", "left", {"wrist_roll": -80}).outcome
+    )
+
+
+def test_a_joint_that_was_turned_past_its_seam_while_limp_stops_the_robot():
+    robot, motor = ready(), "left_arm_wrist_roll"
+    limp, before = robot.start(m.Limp("left_arm"), 5.7), angle(robot, motor)
+    robot.run(5.65)
+    robot.rig.servo(motor).drive.zero_ticks += 4096
+    robot.wait(limp)
+    robot.run(0.5)
+    assert robot.state.latch.cause.code == "servo.lurched" and abs(angle(robot, motor) - before) < 5
+    assert not robot.rig.truth()["servos"][motor]["torque_on"]
 
 
 def test_the_waiting_at_either_end_is_left_out_unless_it_is_wanted():
