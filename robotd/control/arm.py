@@ -27,6 +27,7 @@ _STALL_S = 0.6
 _YIELD_S = 0.4
 _FIRM_S, _SLACK_RAD = 0.15, 2 * TICK_RAD  # the end of a yield is left for the arm to settle in
 _SETTLE_S = 1.5
+_UNCANCELLED = 0.35  # fitted on the simulator with `make bench-stream`
 _STEER_TICKS = 3  # between searches for a way along a bound, which cost several checks each
 _ARRIVED_M, _ARRIVED_RAD = 0.003, math.radians(0.7)
 _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
@@ -208,9 +209,12 @@ def give_way(frame: Frame, name: str, code: str, detail: str) -> None:
     arm.recent = [arm.reference] * len(arm.recent)
     arm.learned = list(arm.unloaded)
     arm.yielding_s = _YIELD_S
-    if arm.job and arm.job.track and arm.force_n > 1.0:
-        along = tracks.scaled(arm.force, 1 / arm.force_n)
-        arm.touched = Touch(tip(arm.reference), along, frame.state.now_s + _YIELD_S + slide.LET_GO_S)
+    if arm.job and arm.job.track:
+        # The wall faces the target. Friction tilts the estimated force, and a slide would scrub to and fro.
+        at_m = tip(arm.reference)
+        way = tracks.moved(tip(arm.job.track.target), at_m, -1.0)
+        along = tracks.scaled(way, 1 / max(1e-9, math.hypot(*way)))
+        arm.touched = Touch(at_m, along, frame.state.now_s + _YIELD_S + slide.LET_GO_S)
     if arm.job:
         arm.job.rate = 0.0
         end(arm.job, "stalled", code, detail)
@@ -308,9 +312,12 @@ def _stream(frame: Frame, name: str, job: Job, track: Track, errors: list[float]
         if track.age > _STEER_TICKS and track.limit:
             steer(frame, name, job, track)
         top_radps, top_mps = _top(frame, name, envelope)
-        wanted = _no_faster(now, tracks.wanted(robot, track, top_radps * pace), top_mps * pace, dt_s)
+        wanted = _no_faster(arm, tracks.wanted(robot, track, top_radps * pace), top_mps * pace, dt_s)
         faster = tracks.accelerated(robot, track.velocity, wanted)
-        faster = _no_faster(now, faster, SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps, dt_s)
+        # The gripper gathers speed as gently as on a path, or the springy arm would overshoot.
+        most_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
+        rising_mps = _speed_mps(arm, track.velocity, dt_s) + most_mps * dt_s / robot.ramp_s
+        faster = _no_faster(arm, faster, min(most_mps, rising_mps), dt_s)
         ahead, world = tracks.rest(robot, now, faster), frame.world(ahead=True)
         breaches = envelope.arm_breaches(name, (*ahead, world.arms[name][5]), world, "ahead")
         if breaches and (
@@ -324,8 +331,15 @@ def _stream(frame: Frame, name: str, job: Job, track: Track, errors: list[float]
     track.position = arm.reference = tracks.moved(now, velocity, dt_s)
 
 
-def _no_faster(at: Joints, velocity: Joints, top_mps: float, dt_s: float) -> Joints:
-    speed_mps = math.dist(tip(at), tip(tracks.moved(at, velocity, dt_s))) / dt_s
+def _speed_mps(arm: ArmState, velocity: Joints, dt_s: float) -> float:
+    """The gripper's, and a share of what the joints cancel between them: one that reverses sticks."""
+    speed_mps = math.dist(tip(arm.reference), tip(tracks.moved(arm.reference, velocity, dt_s))) / dt_s
+    apart_mps = sum([abs(v) * math.hypot(*column) for v, column in zip(velocity, arm.columns, strict=True)])
+    return speed_mps + _UNCANCELLED * max(0.0, apart_mps - speed_mps)
+
+
+def _no_faster(arm: ArmState, velocity: Joints, top_mps: float, dt_s: float) -> Joints:
+    speed_mps = _speed_mps(arm, velocity, dt_s)
     return tracks.scaled(velocity, top_mps / speed_mps) if speed_mps > top_mps else velocity
 
 

@@ -58,7 +58,7 @@ class Track(Struct):
 
 
 class Touch(Struct):
-    """Where a streamed gripper met something, and which way it was pushing."""
+    """Where a streamed gripper met something, and which way its target lay."""
 
     at_m: tuple[float, float, float]
     along: Joints
