@@ -111,6 +111,18 @@ bench-authority: $(READY).dev
 bench-vision: $(READY).dev gl
 	$(BIN)/python -m campaigns.vision_bench $(ARGS)
 
+# Trains both policies from nothing, and has each evaluated through the daemon.
+.PHONY: train bench-env
+train: $(READY).dev gl
+	rm -rf build/lift build/reach
+	$(BIN)/robotd train clone lift --out build/lift
+	$(BIN)/robotd eval build/lift --seeds 50
+	$(BIN)/robotd train clone reach --rounds 0 --steps 6000 --out build/reach
+	$(BIN)/robotd eval build/reach --seeds 20 --at-least 0.95
+
+bench-env: $(READY).dev
+	$(BIN)/python -m campaigns.env_bench $(ARGS)
+
 bench-mcp: $(READY).dev
 	$(BIN)/python -m campaigns.mcp_bench $(ARGS)
 

@@ -20,6 +20,7 @@ from robotd.cli import (
     remote,
     setup,
     trail,
+    training,
     workspace,
 )
 from robotd.cli.grammar import AsJson, Config, ask, remotely
@@ -294,6 +295,7 @@ def demo(
 
 bridges.attach(app)
 planner.attach(app)
+training.attach(app)
 setup.attach(app)
 app.add_typer(models.app, name="models", rich_help_panel="Set up a robot")
 workspace.attach(app, "Let an agent drive")
