@@ -129,10 +129,21 @@ def _hang(frame: Frame, name: str, job: Job, servo: Servo) -> bool:
 
 
 def _worsens(frame: Frame, name: str, job: Job, jaw_rad: float) -> str | None:
-    """The code of a bound that the jaw would break, or break further, at this angle."""
-    world, envelope = frame.world(ahead=True), frame.envelope(job)
-    found = envelope.arm_breaches(name, (*world.arms[name][:5], jaw_rad), world, "jaw")
-    key = found and worsened(found, envelope.arm_breaches(name, world.arms[name], world, "jaw"))
+    """The code of a bound that the jaw would break at this angle, opening or closing.
+
+    One that is broken already may be left, but only with the arm at rest: were each of the two to move
+    while the other's next place was unknown to it, they could work their way in by turns.
+    """
+    world, envelope, arm = frame.world(ahead=True), frame.envelope(job), frame.state.arms[name]
+    found = envelope.arm_breaches(name, (*arm.ahead, jaw_rad), world, "jaw")
+    allowance = {}
+    if arm.ahead != arm.reference:
+        found = found or envelope.arm_breaches(name, (*arm.reference, jaw_rad), world, "jaw now")
+    elif found:
+        allowance = envelope.arm_breaches(
+            name, (*arm.ahead, frame.state.grippers[name].reference), world, "jaw"
+        )
+    key = worsened(found, allowance)
     return envelope.refusal(key, "").code if key else None
 
 
@@ -145,7 +156,7 @@ def steer(frame: Frame, name: str, job: Job, track: Track) -> None:
     out_of_range = abs(target - track.target[0]) > 1e-3
     track.aim = (aim,)
     track.limit = "floor.joint_range" if out_of_range else tracks.SLOWED if aim != target else None
-    if aim > now and (code := _worsens(frame, name, job, min(aim, now + reach / 8))):
+    if aim != now and (code := _worsens(frame, name, job, now + (aim - now) / 8)):
         track.aim, track.limit = track.position, code
 
 
@@ -160,7 +171,7 @@ def _stream(frame: Frame, name: str, job: Job, track: Track, jaw: float) -> None
         wanted = tracks.wanted(robot, track, share * robot.joint_speed_radps)
     (speed,) = tracks.accelerated(robot, track.velocity, wanted)
     to = max(min(before, jaw - _LEAD_RAD), min(max(before, jaw + _LEAD_RAD), before + speed * dt_s))
-    if to != before and (code := _worsens(frame, name, job, max(to, jaw))):
+    if to != before and (code := _worsens(frame, name, job, to)):
         to, track.limit = before, code
     gripper.reference, track.position, track.velocity = to, (to,), ((to - before) / dt_s,)
     if abs(jaw - job.progress_s) > 3 / TICKS_PER_RAD:

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from robotd.body import kinematics
+from robotd.body.geometry import segment_box_distance
 from robotd.control import messages as m
 from robotd.control.state import State
 from robotd.control.tick import Tick
@@ -93,6 +94,29 @@ def test_the_arm_slides_along_a_keep_out():
     assert hold(robot, point(0.43, 0.0, 0.2), 3)[-1].limits == {"left_arm": "grant.keep_out"}
     assert hold(robot, point(0.4, 0.15, 0.2), 3)[-1].limits == {"left_arm": "grant.keep_out"}
     assert tip(robot)[1] > 0.11
+
+
+def test_a_streamed_jaw_does_not_close_into_a_keep_out():
+    robot = ready()
+    robot.do("arm_to_point", "left", 0.3, 0, 0.2, 0, 0)
+    robot.do("gripper_to", "left", 100)
+    arm = robot.robot.body.arms["left"]
+    q = robot.snapshot().arms["left"].joints_rad
+    x, y, z = kinematics.capsules((*q[:5], 0.6), arm.mount_m, arm.mount_yaw_rad)[5][:3]
+    box = (x + 0.02, y - 0.002, z + 0.02, x + 0.024, y + 0.002, z + 0.024)
+    zone = {"name": "pin", "frame": "robot", "box_m": [[box[i], box[i + 3]] for i in range(3)]}
+    grant = robot.narrow(capsule(keep_out=[zone]))
+
+    def gap_m():
+        jaw = kinematics.capsules(robot.snapshot().arms["left"].joints_rad, arm.mount_m, arm.mount_yaw_rad)[5]
+        return segment_box_distance(jaw, box) - jaw[6]
+
+    assert gap_m() > 0.02
+    for _ in range(60):
+        reply = stream(robot, {"left_arm_gripper.pos": 0}, grant)
+        robot.run(0.02)
+        assert gap_m() > 0.018
+    assert reply.limits == {"left_gripper": "grant.keep_out"}
 
 
 def test_outside_its_box_an_arm_only_creeps_back():
