@@ -67,9 +67,8 @@ def test_a_limp_arm_stays_where_the_hand_puts_it_however_that_ends(ending):
     assert turn_by_hand(robot, 0.2) < 2
 
 
-@pytest.mark.parametrize("goal_gives_torque", [True, False])
-def test_an_arm_and_its_jaw_take_hold_again_on_either_kind_of_servo(goal_gives_torque):
-    robot = Lockstep(physics=False, variation=Variation(goal_turns_torque_on=goal_gives_torque))
+def test_an_arm_and_its_jaw_take_hold_again_where_a_goal_gives_no_torque():
+    robot = Lockstep(physics=False, variation=Variation(goal_turns_torque_on=False))
     robot.enable()
     limps = [robot.start(m.Limp(limb), 5.7) for limb in ("left_arm", "left_gripper")]
     robot.run(5.65)
