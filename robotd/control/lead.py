@@ -24,9 +24,10 @@ _UNLOADED_S = 0.3
 def learn(arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], worst: float, dt_s: float) -> None:
     """Lean on each joint until its error is gone, but never wind up against an obstacle."""
     threshold_n = force.contact_threshold_n(arm.max_force_n, moving=False)
-    if arm.job is None and arm.force_n > 0.6 * threshold_n:
+    idle = arm.job is None or arm.job.limp  # one that is about to go limp has a hand on it
+    if idle and arm.force_n > 0.6 * threshold_n:
         return
-    deadband = (1.5 if arm.job else 3.5) * TICK_RAD
+    deadband = (3.5 if idle else 1.5) * TICK_RAD
     # An arm that keeps up while it pulls straight upward is carrying something, however heavy.
     light = arm.force_n < 3.0 or arm.force_n < 0.35 * threshold_n
     free = worst < _FREE_RAD and (light or arm.force[2] > 0.8 * arm.force_n)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -20,7 +21,7 @@ from robotd.authority.records import TokenChange
 from robotd.control.messages import Aim, ArmPath, Follow, HeadMove, Limp, Result, Snapshot, Start, limb_of
 from robotd.errors import Refusal
 from robotd.planning import Plan, Planner
-from robotd.skills.ledger import Call, Ledger, stream_s
+from robotd.skills.ledger import Call, Ledger, Session, stream_s
 from robotd.skills.ports import CANCELLED, HUNG_UP, NO_CONTROL, ControlLink, Ended, Rejected
 from robotd.skills.replies import Clamped, Report
 
@@ -89,6 +90,8 @@ class Mover:
         self._thread = ThreadPoolExecutor(1, "planner")
         self._order = itertools.count()
         self._activities: set[Activity] = set()
+        # With their owners. Between two frames, a stream to the base has no activity by which to end it.
+        self._sessions: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
         self._last: dict[str, _Last] = {}
         self._newest: dict[tuple[str, str], int] = {}
         self._planning: Counter[str] = Counter()
@@ -122,6 +125,8 @@ class Mover:
         order = task.order if task else next(self._order)
         activity = Activity(call, order, self._enabled().epoch, begun, task=task)
         self._activities.add(activity)
+        if call.session:
+            self._sessions[call.session] = activity.owner
         return activity
 
     def dismiss(self, activity: Activity) -> None:
@@ -311,6 +316,9 @@ class Mover:
         for activity in self._activities:
             if activity.owner == owner:
                 activity.ended = activity.ended or cause
+        for session, whose in self._sessions.items():
+            if whose == owner:
+                session.ended = session.ended or cause
         self._authority.approvals.withdraw(owner, cause.code, cause.detail)
         self._authority.leases.end_streams(owner)
         return answer
@@ -329,6 +337,9 @@ class Mover:
         for activity in self._activities:
             if activity.owner == change.holder and change.limb in activity.limbs:
                 self.end(activity, cause)
+        for session, whose in self._sessions.items():
+            if whose == change.holder and change.limb == "base" and session.drive:
+                session.ended = session.ended or cause
         if (last := self._last.get(change.limb)) and last.owner == change.holder:
             self._link.cancel(last.owner, last.id, cause.code, cause.detail)
 

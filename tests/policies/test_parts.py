@@ -14,12 +14,13 @@ from robotd.errors import Refusal, SetupError
 from robotd.learning.policies import steps
 from robotd.learning.policies.evidence import Evidence
 from robotd.learning.policies.manifest import Manifest, Success, load_manifest
-from robotd.learning.policies.supervising import narrowed
+from robotd.learning.policies.supervising import narrowed, without_secrets
 from robotd.learning.recording.dataset import Episode
 from robotd.learning.recording.messages import Begin, End, Row
 from sim.harness.files import capsule
 
 PAN, GRIPPER = "left_arm_shoulder_pan.pos", "left_arm_gripper.pos"
+AT_GOAL, CUP = '[success]\nevidence = "at_goal"\n', '[object]\nname = "cup"\n'
 MANIFEST = f"""version = 1
 kind = "onnx"
 model = "policy.onnx"
@@ -51,6 +52,9 @@ def manifest(**fields):
         (PAN, "object.x", r"under \[object\]"),
         ("policy.onnx", "../policy.onnx", "inside the policy's folder"),
         ("rate_hz = 30", f'rate_hz = 30\nrelative = ["{PAN}"]', "`relative` cannot have"),
+        (f'{GRIPPER}"]', f'{GRIPPER}"]\n{AT_GOAL}arm = "right"', "does not move"),
+        (f'{GRIPPER}"]', f'{GRIPPER}"]\n{AT_GOAL}{CUP}arm = "right"', "different arms"),
+        (f'{GRIPPER}"]', f'x.vel"]\n{AT_GOAL}{CUP}', "located only once"),
     ],
 )
 def test_a_wrong_manifest_is_refused_by_name(tmp_path, old, new, said):
@@ -105,6 +109,12 @@ def test_a_policy_gets_only_its_own_limbs_and_skills():
         narrowed(own, manifest(action=("head_motor_1.pos",)), "p", moving=True)
 
 
+def test_a_policy_inherits_no_keys():
+    kept = dict.fromkeys(("PATH", "CUDA_VISIBLE_DEVICES", "TOKENIZERS_PARALLELISM"), "x")
+    keys = dict.fromkeys(("ROBOTD_URL", "OPENAI_API_KEY", "HF_TOKEN", "AWS_SECRET_ACCESS_KEY"), "x")
+    assert without_secrets(kept | keys) == kept
+
+
 def test_range_mode_is_bounded_but_hides_no_nan():
     units = Units({"own": {PAN: "shoulder_pan.pos"}, "degrees_at_100": {PAN: -110.0}}, degrees=False)
     assert units.to_robot({PAN: 150, GRIPPER: 30}) == pytest.approx({"shoulder_pan.pos": -110, GRIPPER: 30})
@@ -124,7 +134,7 @@ def test_a_full_disk_at_any_point_of_saving_loses_only_that_episode(tmp_path, mo
     record(tmp_path, "first", [10, 20, 30])
     first = {path: path.read_bytes() for path in tmp_path.rglob("file-000.*")}
     move = Path.replace
-    for moves in range(7):
+    for moves in (*range(7), 3):
         left = iter(range(moves))
 
         def failing(path, target, left=left):
@@ -134,8 +144,11 @@ def test_a_full_disk_at_any_point_of_saving_loses_only_that_episode(tmp_path, mo
 
         with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
             patch.setattr(Path, "replace", failing)
-            record(tmp_path, "lost", [1, 2, 3, 4, 5])
+            record(tmp_path, "lost", range(moves + 1))
         assert json.loads((tmp_path / "meta/info.json").read_text())["total_frames"] == 3
+        for entry in tmp_path.glob("meta/episodes/*/*"):  # LeRobot reads them all, counted or not
+            frames = pq.read_table(tmp_path / "data/chunk-000" / entry.name)
+            assert pq.read_table(entry)["length"].to_pylist() == [len(frames)]
 
     assert record(tmp_path, "second", [100, 200]) == 1
     assert {path: path.read_bytes() for path in first} == first and not (tmp_path / ".staging").exists()

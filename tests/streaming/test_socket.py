@@ -67,6 +67,17 @@ def test_a_stream_ends_for_good(daemon, code):
         assert replay(recording)[0].verdict == "identical"
 
 
+def test_stop_motion_ends_a_stream_that_only_drives(daemon):
+    _, robot = lend(daemon)
+    with robot, robot.stream() as stream:
+        begin(stream, {"x.vel": -0.02})
+        robot.stop_motion()
+        with pytest.raises(StreamEnded) as ended:
+            while not stream.send({"x.vel": -0.02}):
+                pass  # dropped as late, which says nothing
+        assert ended.value.code == "motion.cancelled"
+
+
 @pytest.mark.parametrize(
     ("budget", "code"), [({"wall_clock_secs": 1}, "time"), ({"max_commands": 1}, "commands")]
 )

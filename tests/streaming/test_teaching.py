@@ -45,6 +45,16 @@ def test_an_arm_holds_through_the_warning_and_only_then_sinks():
     assert angle(robot, "left_arm_elbow_flex") > held + 10
 
 
+def test_during_the_warning_an_arm_does_not_wind_up_against_the_hand_that_takes_it():
+    robot = ready()
+    robot.do("arm_to_joints", "left", {"shoulder_lift": -60, "elbow_flex": 60})
+    goal = robot.state.servos[PAN].goal
+    robot.start(m.Limp("left_arm"))
+    robot.rig.inject("torque", motor=PAN, torque_nm=0.9)
+    robot.run(2)
+    assert abs(robot.state.servos[PAN].goal - goal) < 20
+
+
 @pytest.mark.parametrize("ending", ["cancel", "stop"])
 def test_a_limp_arm_stays_where_the_hand_puts_it_however_that_ends(ending):
     robot = ready()

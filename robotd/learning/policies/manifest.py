@@ -124,6 +124,21 @@ def check(manifest: Manifest, label: str) -> None:
         raise SetupError(f"{label}: the policy sees nothing. Give `observation`, `cameras` or both.")
     if manifest.uses("object") and manifest.object is None:
         raise SetupError(f"{label}: `observation` has keys of an object. Name it under [object].")
+    if manifest.success and (why := _misjudged(manifest, manifest.success)):
+        raise SetupError(f"{label}: [success] {why}")
     model = Path(manifest.model)
     if not manifest.model.strip() or "\0" in manifest.model or model.is_absolute() or ".." in model.parts:
         raise SetupError(f"{label}: `model` must be a path inside the policy's folder. Copy the model there.")
+
+
+def _misjudged(manifest: Manifest, success: Success) -> str | None:
+    """Why this evidence could hold though the policy had failed."""
+    moved = list(dict.fromkeys(filter(None, map(arm_of, manifest.action))))
+    if moved and success.arm not in moved:
+        return f"judges the {printable(success.arm)} arm, which `action` does not move. Set its `arm`."
+    if success.evidence == "at_goal" and manifest.object:
+        if manifest.object.arm != success.arm:
+            return "and [object] are in the frames of different arms. Give them the same `arm`."
+        if any(key in BASE_KEYS for key in manifest.action):
+            return "cannot be `at_goal` of an [object] if the base moves, since that is located only once."
+    return None

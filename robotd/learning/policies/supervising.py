@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -22,6 +23,7 @@ from robotd.learning.policies.messages import Load, Run, Stepped
 # A token outlives its run by this much, and so ends by itself if its supervisor cannot end it.
 TOKEN_GRACE_S = 5.0
 _LOOK_EVERY_S = 0.05
+_WITHHELD = re.compile(r"^ROBOTD_|(^|_)(API)?(KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL)S?(_|$)", re.IGNORECASE)
 _AUTHORITY = ("state.", "token.", "budget.", "lease.", "control.", "daemon.", "motion.", "grant.reloaded")
 
 
@@ -73,11 +75,16 @@ def require_goal(manifest: Manifest, given: bool) -> None:
         raise Refusal("policy.goal", "This policy needs a `goal`: x, y and z in its arm's frame. Give one.")
 
 
+def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not _WITHHELD.search(name)}
+
+
 @asynccontextmanager
 async def loaded(load: Load, python: str | None, timeout_s: float) -> AsyncIterator[Child]:
     """A process that has its model, and no token yet. It is killed on leaving. Raises Refusal."""
-    withheld = ("ROBOTD_", *["PYTHONPATH"] * bool(python))
-    env = {key: value for key, value in os.environ.items() if not key.startswith(withheld)}
+    env = without_secrets(os.environ)
+    if python:
+        env.pop("PYTHONPATH", None)
     try:
         scratch = await asyncio.to_thread(tempfile.mkdtemp, prefix="robotd-policy-")
     except OSError as error:

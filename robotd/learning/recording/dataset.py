@@ -153,6 +153,8 @@ class Episode:
             pq.write_table(table, self._staged(name))
         for name, document in documents.items():
             self._staged(name).write_bytes(_json(document))
+        # A failed save may have left an entry, which LeRobot would take to describe these files.
+        (self._root / _EPISODES.format(**_place(index))).unlink(missing_ok=True)
         for name in (*made, *tables, *documents):
             self._move_in(name)
         return index
