@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from sim.harness.daemon import running
+from sim.harness.files import START_POSE
 
 
 @pytest.fixture(scope="package")
@@ -23,4 +24,5 @@ def shared_daemon(tmp_path_factory):
 def daemon(shared_daemon):
     if shared_daemon.client.health().state != "enabled":
         shared_daemon.recover()
+        shared_daemon.client.set_pose(*START_POSE)  # a stop while driving may have lost it
     return shared_daemon

@@ -61,7 +61,7 @@ def test_a_stream_ends_for_good(daemon, code):
         act[code]()
         assert end_of(stream, {ROLL: -75}) in (code, "estop")
     if code == "state.stopped":
-        saved = wait_for("the recording", lambda: list((daemon.state_dir / "flight").glob("*.mcap")))
+        saved = wait_for("the recording", lambda: list((daemon.state_dir / "flight").glob("*-estop.mcap")))
         recording = open_recording(saved[0])
         assert any("left_arm to (-, -, -, -, -75.0)" in event.text for _, event in recording.events)
         assert replay(recording)[0].verdict == "identical"
