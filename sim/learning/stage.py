@@ -52,7 +52,7 @@ class Stage:
             sim.inject("place_cup", position_m=self.task.on_floor(situation.target_m))
         # The daemon believes a joint that has jumped only once it has stayed there.
         wait_for("the arms to be read", lambda: all(map(self._reads_folded, ("left", "right"))), every_s=0.1)
-        wait_for("the robot to be enabled", owner.enable, every_s=0.1)
+        self.daemon.recover()
         if self.task.has_cup:
             owner.move_head(*_HEAD_DEG).check()
             wait_for("the head camera", owner.read_camera)

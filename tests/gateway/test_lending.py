@@ -23,6 +23,7 @@ from sim.demos import watch
 from sim.demos.grants import revoked_at, ticks_to_brake
 from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
+from tests.gateway.test_validation import GOOD
 
 # A value for each argument that some skill requires, chosen so that the operator's call would move.
 MOVING = {"x": 0.3, "y": 0.1, "z": 0.2, "pan": 33, "tilt": 9, "position": 41, "joints": {"wrist_roll": -41}}
@@ -74,11 +75,14 @@ def test_no_route_or_skill_moves_or_leaks_for_those_without_authority(
     def body(shape):
         fields = getattr(shape, "__struct_fields__", ())
         offered = MOVING | {"vx": 0.1, "heading": 0, "limbs": ["base"], "approve": True, "release": True}
-        offered |= {"subject": "wider", "grant": capsule(), "ttl_s": 30}
-        offered |= {"name": "cup", "surface": "table", "text": "Hello."}
+        offered |= {"subject": "wider", "grant": capsule(), "ttl_s": 30 if "action" not in fields else 0.2}
         return {name: offered[name] for name in fields if name in offered}
 
-    requests = [(SKILL, f"/skill/{n}", body(it.arguments)) for it in REGISTRY for n in (it.name, *it.aliases)]
+    requests = [
+        (SKILL, f"/skill/{name}", GOOD.get(it.name, {}) | body(it.arguments))
+        for it in REGISTRY
+        for name in (it.name, *it.aliases)
+    ]
     requests += [
         (route, re.sub("{.*}", parameter, route.path), body(route.body))
         for route in ROUTES
