@@ -14,9 +14,9 @@ demo: $(READY) gl
 sim: $(READY) gl
 	$(BIN)/robotd sim $(ARGS)
 
-# Most tests wait on a robot that moves in real time, so two files run at once.
+# Most tests wait on a robot that moves in real time, so three files run at once.
 test: gl browser lint coverage speech
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile --again-alone $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --again-alone $(ARGS)
 
 # The simulator's cameras need it. Without root this only says so, and all else still runs.
 gl:

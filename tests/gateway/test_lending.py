@@ -98,7 +98,11 @@ def test_no_route_or_skill_moves_or_leaks_for_those_without_authority(
             ):
                 answer = web(route.method, path, given, "local", headers)
                 if route.who == "anyone":
-                    assert set(answer.json) <= {"ok", "state"}, path
+                    assert not any(secret.encode() in answer.body for secret in private if secret not in path)
+                    keys = set(answer.json) if answer.body.startswith(b"{") else set()
+                    assert keys <= ({"ok", "state"} if answer.status == 200 else {"error", "code", "detail"})
+                elif route.who == "screen":
+                    assert answer.status in (401, 403), path
                 else:
                     assert (answer.refusal, len(answer.json)) == ((401, code), 3), path
             watcher = lend(capsule(sensing))
