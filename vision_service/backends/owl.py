@@ -30,8 +30,8 @@ _ARTICLE = re.compile(r"^(?:an?|the|my|your|some) ")
 _MAX_ZOOM = 2.0
 _GREY = 128
 # A rival must be clearly better to count. On rendered close-ups "cup" scored 0.2 to 2.2 times its best rival
-# on a cup, and under 0.45 on a bottle, box or ball.
-_TIE = 0.6
+# on a cup, and under 0.6 on a bottle, box or ball.
+_TIE = 0.8
 _NO_RIVALS = ("toy",)  # true of anything small and bright
 
 
