@@ -1,6 +1,7 @@
 import errno
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import cv2
@@ -11,7 +12,7 @@ import pytest
 from robotd.authority.grant import grant_from_capsule
 from robotd.client.units import Units
 from robotd.errors import Refusal, SetupError
-from robotd.learning.policies import steps
+from robotd.learning.policies import steps, worker
 from robotd.learning.policies.evidence import Evidence
 from robotd.learning.policies.manifest import Manifest, Success, load_manifest
 from robotd.learning.policies.supervising import narrowed, without_secrets
@@ -170,3 +171,16 @@ def test_a_dataset_that_does_not_fit_is_left_alone(tmp_path):
     (tmp_path / "meta/robotd.json").unlink()
     with pytest.raises(Refusal, match="not recorded by robotd"):
         record(tmp_path, "first", [10])
+
+
+def test_a_policy_waits_out_a_lost_reading_but_not_a_lasting_one(monkeypatch):
+    lost = {"joints": {"left": {}}, "arms": {}, "head": None, "base": None}
+    read = lost | {"joints": {"left": {"positions": [7.0] * 6, "velocities": [0.0] * 6}}}
+    replies = iter([lost, lost, read, *[lost] * 4])
+    robot = SimpleNamespace(request=lambda *_: {"own": {}, "degrees_at_100": {}}, observe=replies.__next__)
+    echo, call = SimpleNamespace(act=lambda state, *_: state), SimpleNamespace(given={}, task="")
+    monkeypatch.setattr(worker, "_NEXT_READING_S", 0)
+    stepper = worker._Stepper(manifest(), echo, robot, call, None)
+    assert stepper.propose({}) == {PAN: 7.0}
+    with pytest.raises(Refusal, match="no such reading"):
+        stepper.propose({})

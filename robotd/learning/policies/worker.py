@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from robotd.learning.policies.models import Model
 
 _GPUS = ("nvidia*", "dri", "kfd")
+# One lost reply leaves a limb unread until control's next report. A servo that stays mute stops the robot.
+_RETRIES, _NEXT_READING_S = 3, 0.05
 
 
 class _Stepper:
@@ -34,6 +36,16 @@ class _Stepper:
 
     def propose(self, applied: steps.Values) -> steps.Values:
         """Both are in the robot's own keys and units, whatever the model's are."""
+        for _ in range(_RETRIES):
+            try:
+                return self._propose(applied)
+            except Refusal as refusal:
+                if refusal.code != "policy.observation":
+                    raise
+            time.sleep(_NEXT_READING_S)
+        return self._propose(applied)
+
+    def _propose(self, applied: steps.Values) -> steps.Values:
         manifest, units = self._manifest, self._units
         jpegs = {key: viewer.newest() for key, viewer in self._viewers.items()}
         now, applied = units.from_robot(steps.readings(self._robot.observe())), units.from_robot(applied)
