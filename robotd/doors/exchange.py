@@ -1,5 +1,7 @@
 """What a route is, and what its handler is given."""
 
+import asyncio
+import socket
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -67,6 +69,13 @@ class Exchange:
         if self.identity is None:
             raise LookupError("a route that is open to anyone has no caller")
         return self.identity
+
+    def unblocking(self, kernel_bytes: int) -> asyncio.Transport | None:
+        """The connection, if it lives. No write then waits, so an idle reader cannot outstay its token."""
+        if transport := self.request.transport:
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, kernel_bytes)
+            transport.set_write_buffer_limits(high=1 << 30)
+        return transport
 
 
 Handler = Callable[[Exchange], Awaitable[web.StreamResponse]]

@@ -1,7 +1,6 @@
 """`/cameras/NAME`: a camera as an MJPEG stream, which a browser, VLC or OpenCV can open."""
 
 import re
-import socket
 import time
 from contextlib import suppress
 
@@ -68,12 +67,8 @@ async def _send(
     period_s: float,
     max_frames: int,
 ) -> None:
-    transport = exchange.request.transport
-    if transport is None:
+    if (transport := exchange.unblocking(_SEND_BUFFER_BYTES)) is None:
         return
-    transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
-    # A write then never waits, so a viewer who has stopped reading cannot outstay its token.
-    transport.set_write_buffer_limits(high=1 << 30)
     sent, taken_s, due_s = 0, time.monotonic(), picture.time_s
     while not transport.is_closing():
         exchange.services.authority.confirm(exchange.caller)

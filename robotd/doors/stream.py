@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import re
-import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 
@@ -98,12 +97,8 @@ async def send_frames(
 async def _send_frames(
     exchange: Exchange, stream: web.WebSocketResponse, frames: Iterator[bytes], max_frames: int
 ) -> None:
-    transport = exchange.request.transport
-    if transport is None:
+    if (transport := exchange.unblocking(_SEND_BUFFER_BYTES)) is None:
         return
-    transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
-    # A write then never waits, so a reader who has stopped cannot outstay its token.
-    transport.set_write_buffer_limits(high=1 << 30)
     loop = asyncio.get_running_loop()
     sent = 0
     due_s = taken_s = loop.time()

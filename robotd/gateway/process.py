@@ -1,7 +1,6 @@
 """The gateway's life: wire the parts together, serve, and leave the robot at rest and on record."""
 
 import asyncio
-import dataclasses
 import gc
 import logging
 import os
@@ -106,6 +105,8 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     voice.microphone.add(lambda _: screen.announce())
     teacher = Teacher(config.state_dir)
     link.watch(teacher.observe)
+    studio = Studio(config, cameras, clerk.trail, authority.confirm)
+    link.watch(studio.observe)
     sight = Sight(
         cameras,
         _vision(config),
@@ -115,10 +116,9 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
         voice=voice,
         screen=screen,
         teacher=teacher,
+        studio=studio,
+        policies=PolicyHost(config, authority),
     )
-    studio = Studio(config, cameras, clerk.trail, authority.confirm)
-    link.watch(studio.observe)
-    sight = dataclasses.replace(sight, studio=studio, policies=PolicyHost(config, authority))
     dispatch = Dispatch(REGISTRY, mover, link.fresh, authority, ledger, sight)
     cookbook = Cookbook(config.recipes_folder, dispatch, authority, clerk.trail)
     for warning in dispatch.registry.warnings(config.grant, config.local_grant):

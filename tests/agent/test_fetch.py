@@ -1,25 +1,16 @@
 """Whole fetches in real time, judged by MuJoCo."""
 
-import os
-
 import pytest
 
 from robotd.cli import assisting
 from sim import demos
-from sim.cameras.render import backend
-from sim.errors import SimError
 from sim.harness.fetching import violations
 from sim.harness.quick import CUP_M, quick
 
 FETCH = "pick up the red cup and put it on the table"
 
 
-@pytest.fixture(autouse=True)
-def gl():
-    try:
-        backend()
-    except SimError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+pytestmark = pytest.mark.usefixtures("gl")
 
 
 @pytest.mark.timeout(400)

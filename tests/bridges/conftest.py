@@ -6,7 +6,6 @@ from sim.harness.bridges import a2a_door, door, write_allowlist
 from sim.harness.daemon import running
 from sim.harness.fetching import violations
 from sim.harness.files import capsule
-from tests.picking.conftest import gl  # noqa: F401
 
 
 @pytest.fixture(scope="package")

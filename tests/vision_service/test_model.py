@@ -14,7 +14,6 @@ from sim.cameras.render import Renderer
 from sim.harness.vision import serving
 from sim.rig import Rig
 from sim.scene import Prop, Scene
-from tests.cameras.conftest import gl  # noqa: F401
 from tests.vision_service.kit import in_loop, picture, saved
 from vision_service.backends import owl
 from vision_service.backends.owl import Owl
