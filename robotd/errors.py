@@ -1,4 +1,6 @@
-"""The two ways robotd says no: to its set-up, and to a request."""
+"""The two ways robotd says no, to its set-up and to a request, and its words for a stop that failed."""
+
+from collections.abc import Iterable
 
 
 class SetupError(Exception):
@@ -19,3 +21,8 @@ class Refusal(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.detail}"
+
+
+def not_at_rest(servos: Iterable[str]) -> str:
+    """The alarm for servos that may still be moving. The web pages translate it in `shared/alarm.js`."""
+    return f"These servos cannot be confirmed at rest, so cut the power: {', '.join(servos)}."
