@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from firmware_limits.floors import Floors
-from robotd.bus.registers import GOAL
+from firmware_limits.registers import GOAL
 from robotd.doors.actions import Deadlines, Frame
 from sim.harness.daemon import running
 from sim.harness.lockstep import Lockstep

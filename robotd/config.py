@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, to_builtins
 
-from firmware_limits.floors import Floors, tightened
+from firmware_limits.floors import tightened
 from robotd import files, room
 from robotd.authority.grant import Grant, load_grant
-from robotd.body.calibration import MotorCalibration, calibration_warnings, load_calibration
+from robotd.body.calibration import calibration_warnings, load_calibration
 from robotd.body.description import Description, load_description
+from robotd.control.settings import Settings
 from robotd.devices.camera_settings import CameraSettings, CameraTable, camera_warnings, load_cameras
 from robotd.devices.screen_settings import DisplaySettings, load_display
 from robotd.errors import SetupError
@@ -40,23 +41,15 @@ class Gpio(Struct, frozen=True):
     heartbeat: _Line | None = None
 
 
-class Config(Struct, frozen=True):
+class Config(Settings, Struct, frozen=True):
     """Paths are absolute. Hosts are lower-case, and an IPv6 address has no brackets."""
 
-    path: str
-    description: Description
-    calibration: dict[str, MotorCalibration]
-    buses: dict[str, str]
     state_dir: str
     host: str
     port: int
-    grant: Grant
     grant_path: str
     local_grant: Grant | None
     start_pose: tuple[float, float, float] | None
-    rate_hz: int
-    watchdog_ms: int
-    floors: Floors
     allowed_hosts: tuple[str, ...]
     warnings: tuple[str, ...]
     gpio: Gpio = Gpio()

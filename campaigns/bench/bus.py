@@ -9,7 +9,8 @@ from campaigns.bench.loop import HELD_RATE_HZ
 from campaigns.bench.peers import LEROBOT, NEWER_LEROBOT, Peers, Run, require_readings
 from campaigns.bench.report import Row, ratio
 from campaigns.bench.workload import PERIOD_S, WORLD, watch
-from robotd.bus import packets, registers
+from firmware_limits import registers, writes
+from robotd.bus import packets
 from sim.harness.daemon import running
 from sim.process import SimProcess
 
@@ -23,8 +24,8 @@ _FRESH_PCT = 99.0
 
 def wire_s() -> float:
     """Of robotd's cycle: the request, a slot for each reply, and the write."""
-    rows = dict.fromkeys(range(SERVOS), registers.encode_command(0, 0, 0))
-    write_s = len(packets.sync_write(registers.GOAL, rows)) * packets.BYTE_S
+    rows = dict.fromkeys(range(SERVOS), writes.encode_command(0, 0, 0))
+    write_s = len(writes.sync_write(registers.GOAL, rows)) * packets.BYTE_S
     return packets.sync_read_s(SERVOS, registers.FEEDBACK_LENGTH) + write_s
 
 

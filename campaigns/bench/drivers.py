@@ -15,7 +15,7 @@ import scservo_sdk as sdk
 from lerobot.motors import Motor, MotorCalibration, MotorNormMode
 from lerobot.motors.feetech import FeetechMotorsBus
 
-from robotd.bus import packets, registers
+from firmware_limits import registers, writes
 from robotd.bus.port import BAUD, open_port
 from robotd.bus.wire import Bus, read_feedback
 
@@ -43,7 +43,7 @@ def _ids(motors: Calibration) -> list[int]:
 def remove_reply_delay(path: str, motors: Calibration) -> None:
     """As robotd and LeRobot both do before they drive."""
     fd = open_port("bench", path, share=True)
-    Bus(fd, _ids(motors)).write(packets.sync_write(7, dict.fromkeys(_ids(motors), b"\0")))
+    Bus(fd, _ids(motors)).write(writes.sync_write(7, dict.fromkeys(_ids(motors), b"\0")))
     os.close(fd)
 
 
@@ -54,8 +54,8 @@ def robotd(path: str, motors: Calibration) -> Iterator[Cycle]:
 
     def cycle(goal: int) -> dict[int, float]:
         (readings,) = read_feedback([bus])
-        rows = {i: registers.encode_command(goal, _SPEED, _EFFORT) for i in ids}
-        bus.write(packets.sync_write(registers.GOAL, rows))
+        rows = {i: writes.encode_command(goal, _SPEED, _EFFORT) for i in ids}
+        bus.write(writes.sync_write(registers.GOAL, rows))
         return {i: reading.position for i, reading in readings.items()}
 
     with contextlib.closing(os.fdopen(bus.fd, "rb", 0)):

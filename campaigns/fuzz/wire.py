@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from campaigns.fuzz import Target
-from robotd.bus import packets, registers
+from firmware_limits import registers
+from robotd.bus import packets
 
 _LENGTHS = (registers.FEEDBACK_LENGTH, registers.SETTINGS_LENGTH, 0, 2)
 _SEPARATOR = b"\xa5\x5a"

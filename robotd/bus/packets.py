@@ -4,11 +4,12 @@ The loop uses only sync-read and sync-write. Both go to the broadcast id, which 
 from, so an adapter's echo of them can never pass for a reply.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-BROADCAST = 0xFE
-PING, READ, WRITE, RESET_TURNS, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x0A, 0x82, 0x83
+from firmware_limits.registers import BROADCAST, SYNC_WRITE
+
+PING, READ, WRITE, RESET_TURNS, SYNC_READ = 0x01, 0x02, 0x03, 0x0A, 0x82
 BYTE_S = 10e-6  # ten bits at 1 Mbaud
 REPLY_FRAME_BYTES = 6
 _HEADER = b"\xff\xff"
@@ -24,37 +25,9 @@ def sync_read(ids: Iterable[int], address: int, length: int) -> bytes:
     return packet(BROADCAST, SYNC_READ, bytes((address, length, *ids)))
 
 
-def sync_write(address: int, rows: Mapping[int, bytes]) -> bytes:
-    """Rows of equal length, by servo id."""
-    out = bytearray((0xFF, 0xFF, BROADCAST, 0, SYNC_WRITE, address, 0))
-    length = -1
-    for servo_id, row in rows.items():
-        # One short row would shift the rest, and send their bytes to the wrong servos and registers.
-        if len(row) != length:
-            if length >= 0:
-                raise ValueError("the rows of a sync-write must be of equal length")
-            length = len(row)
-        out.append(servo_id)
-        out += row
-    out[3], out[6] = len(out) - 3, length
-    out.append(~(sum(out) - _HEADER_SUM) & 0xFF)
-    return bytes(out)
-
-
 def sync_read_s(count: int, length: int) -> float:
     """Wire time of a sync-read: the request, then a timed slot for each servo, mute or not."""
     return (8 + count + count * (length + 9)) * BYTE_S
-
-
-def to_signed(word: int, sign_bit: int) -> int:
-    """Negatives carry a sign bit; they are not two's complement."""
-    return -(word & ((1 << sign_bit) - 1)) if word >> sign_bit & 1 else word
-
-
-def from_signed(value: int, sign_bit: int) -> int:
-    if abs(value) >> sign_bit:
-        raise ValueError(f"{value} does not fit in {sign_bit} bits and a sign")
-    return value if value >= 0 else -value | 1 << sign_bit
 
 
 @dataclass(slots=True)

@@ -12,8 +12,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from firmware_limits.registers import FEEDBACK_LENGTH, TORQUE, Feedback, decode_feedback, decode_replies
 from robotd.bus import packets
-from robotd.bus.registers import FEEDBACK_LENGTH, TORQUE, Feedback, decode_feedback, decode_replies
 
 # A second write within about 1 ms can cancel a goal or a speed (reported); this leaves twice that.
 WRITE_GAP_S = 0.002

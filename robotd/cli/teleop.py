@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from firmware_limits import registers
 from robotd.body.calibration import load_calibration, scale_for
 from robotd.body.description import load_description
-from robotd.bus import registers
 from robotd.bus.port import open_port
 from robotd.bus.wire import Bus, read_feedback, read_registers
 from robotd.cli import remote

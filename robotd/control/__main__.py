@@ -10,10 +10,10 @@ import msgspec
 
 from firmware_limits.latch import Cause
 from robotd import wiring
-from robotd.config import Config
 from robotd.control.loop import Loop
 from robotd.control.messages import Pose
 from robotd.control.robot import Robot
+from robotd.control.settings import Settings
 from robotd.control.state import initial_state
 from robotd.control.tick import Tick
 
@@ -21,7 +21,7 @@ from robotd.control.tick import Tick
 def main() -> None:
     wiring.ignore_terminal_signals()
     given = wiring.ControlWiring(**json.loads(sys.argv[1]))
-    robot = Robot(msgspec.msgpack.decode(wiring.read_all(given.config_fd), type=Config))
+    robot = Robot(msgspec.msgpack.decode(wiring.read_all(given.config_fd), type=Settings))
     cause = Cause(**given.cause) if given.cause else None
     state = initial_state(
         robot, time.monotonic(), cause, msgspec.convert(given.pose, Pose), given.pose_slack_ticks

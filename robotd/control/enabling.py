@@ -3,11 +3,11 @@
 Nothing is written until the servos have proved to be the ones that the calibration describes.
 """
 
+from firmware_limits import registers, writes
 from firmware_limits.floors import MAX_LEAD_TICKS, TICKS_PER_DEGREE
 from firmware_limits.gate import ARMING_SLACK_TICKS
 from firmware_limits.latch import Cause
 from firmware_limits.profile import MODEL, Setting, acceleration_register, profile
-from robotd.bus import packets, registers
 from robotd.control import arm, gripper, health
 from robotd.control.frame import Frame
 from robotd.control.health import label
@@ -141,7 +141,7 @@ def _survey(frame: Frame, enabling: Enabling) -> None:
         rows[registers.ACCELERATION] = {
             servo.id: bytes([acceleration_register(frame.robot.floors, servo.wheel)]) for servo in servos
         }
-        enabling.writes[bus] = [packets.sync_write(address, row) for address, row in rows.items()]
+        enabling.writes[bus] = [writes.sync_write(address, row) for address, row in rows.items()]
     enabling.step = "write"
 
 
@@ -219,7 +219,7 @@ def _torque(frame: Frame, enabling: Enabling) -> Cause | None:
             if (servo.feedback.goal, servo.feedback.goal_speed) == (servo.goal, servo.goal_speed)
         }
         if limp:
-            frame.packets[bus] = packets.sync_write(registers.TORQUE, limp)
+            frame.packets[bus] = writes.sync_write(registers.TORQUE, limp)
     if all(servo.live for servo in frame.state.servos.values()):
         enabling.step = "watch"
     return _lurch(frame, enabling, settled=False)

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from firmware_limits import registers
 from firmware_limits.latch import Cause
 from firmware_limits.motor import variant_of
 from firmware_limits.profile import Setting, profile
-from robotd.bus import registers
-from robotd.bus.registers import Feedback
+from firmware_limits.registers import Feedback
 from robotd.control.frame import Frame
 from robotd.control.state import Inputs, Servo
 

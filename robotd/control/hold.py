@@ -4,8 +4,9 @@ Stopping must not itself cause motion. So only known wheels are zeroed, no goal 
 restarted or unread joint, and grippers get nothing but a lower effort.
 """
 
+from firmware_limits import registers, writes
+from firmware_limits.floors import MAX_LEAD_TICKS
 from firmware_limits.profile import WHEEL_MODE
-from robotd.bus import packets, registers
 from robotd.control import force, gripper, lead
 from robotd.control.frame import Frame
 from robotd.control.health import MUTE_S, STRIKES
@@ -18,6 +19,8 @@ _LAG_S = 0.025  # from a reading to the servo's loop acting on the goal; measure
 _SPARE_NM = 0.18  # held above the load: about half a newton at the gripper for each joint
 _PARKED_N = 10.0  # holds the robot on a 5 degree slope, and yields to a hand
 RELEASE_S = 2.5
+BRAKING_S = 0.8  # owners' wheels come to rest in about 0.5 s; a stop's reply waits for 1 s
+_STILL_TICKS_PER_S = 50  # one step of the speed register
 
 
 def _in_wheel_mode(servo: Servo) -> bool:
@@ -86,13 +89,13 @@ def advance(frame: Frame) -> None:
             continue
         if not servo.wheel and seen.goal_speed and _in_wheel_mode(servo):
             # Another program made a wheel of this joint, and its speed limit has become a speed.
-            frame.packets[servo.bus] = packets.sync_write(registers.GOAL_SPEED, {servo.id: registers.word(0)})
+            frame.packets[servo.bus] = writes.sync_write(registers.GOAL_SPEED, {servo.id: writes.word(0)})
             continue
         if servo.profiled and seen.acceleration != servo.acceleration and frame.state.ticks % 2:
             # It is this ramp that brakes the servo, so another program's gentler one cannot stand.
             # Every other tick leaves the bus free for a release, should this never read back.
             ramp = {servo.id: bytes([servo.acceleration])}
-            frame.packets[servo.bus] = packets.sync_write(registers.ACCELERATION, ramp)
+            frame.packets[servo.bus] = writes.sync_write(registers.ACCELERATION, ramp)
         if servo.hot_readings >= STRIKES and servo.release_s is None:
             servo.release_s = RELEASE_S
         if servo.release_s is not None:
@@ -167,10 +170,27 @@ def wheel_report(robot: Robot, state: State) -> tuple[list[str], list[str]]:
     return driven, resting
 
 
-def unconfirmed(frame: Frame) -> tuple[str, ...]:
-    """Servos that feedback does not show to be at rest."""
-    return tuple(
-        servo.name
-        for servo in frame.state.servos.values()
-        if servo.silent_s >= MUTE_S / 2 or (is_driven_wheel(servo) and abs(servo.speed) > 50)
-    )
+def _is_moving(servo: Servo, braking: bool) -> bool:
+    """Under its own power. Once a joint has had its time to brake, a small motion is a hand's."""
+    seen = servo.feedback
+    if seen is None or not seen.torque:
+        return False
+    if _in_wheel_mode(servo):
+        return bool(seen.goal_speed) or abs(seen.speed) > _STILL_TICKS_PER_S
+    if abs(seen.speed) <= _STILL_TICKS_PER_S or servo.release_s is not None:
+        return False
+    ahead = seen.goal - seen.position
+    return braking or servo.wheel or (abs(ahead) > MAX_LEAD_TICKS and ahead * seen.speed > 0)
+
+
+def not_at_rest(state: State) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The servos whose rest cannot be confirmed, and those of which it is too early to say."""
+    unconfirmed, settling, braking = [], [], state.halted_s < BRAKING_S
+    for servo in state.servos.values():
+        if servo.silent_s >= MUTE_S / 2 or servo.bus in state.lost_buses:
+            unconfirmed.append(servo.name)
+        elif _is_moving(servo, braking):
+            (settling if braking else unconfirmed).append(servo.name)
+        elif servo.read_at_s <= state.stop_asked_s:
+            settling.append(servo.name)
+    return tuple(unconfirmed), tuple(settling)

@@ -3,8 +3,8 @@
 A goal gives a servo torque, so none is written in between. A stop then finds limp joints, and leaves them so.
 """
 
+from firmware_limits import registers, writes
 from firmware_limits.latch import Cause
-from robotd.bus import packets, registers
 from robotd.control.frame import Frame
 from robotd.control.health import label
 from robotd.control.messages import LIMP_EASING_S, LIMP_WARNING_S
@@ -63,7 +63,7 @@ def _take_hold(frame: Frame, job: Job, servos: list[Servo]) -> bool:
             if command := frame.robot.gate.energise(servo):
                 frame.commands[servo.name] = command
         elif not seen.torque:
-            frame.packets[servo.bus] = packets.sync_write(registers.TORQUE, {servo.id: b"\x01"})
+            frame.packets[servo.bus] = writes.sync_write(registers.TORQUE, {servo.id: b"\x01"})
     waiting = [servo for servo in servos if not servo.live or servo.name in frame.commands]
     job.lagging_s = 0.0 if waiting else job.lagging_s + dt_s
     astray = [servo for servo in servos if servo.live and _is_astray(servo)]

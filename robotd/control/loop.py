@@ -9,13 +9,13 @@ from collections import deque
 
 import msgspec
 
+from firmware_limits import registers
 from firmware_limits.latch import Cause
 from robotd.authority.grant import Grant
-from robotd.bus import registers
 from robotd.bus.wire import Bus, read_feedback, read_registers
-from robotd.config import Config
 from robotd.control import hold, ring, view
 from robotd.control import messages as m
+from robotd.control.settings import Settings
 from robotd.control.state import Inputs, Outputs, State, Stop
 from robotd.control.tick import Tick
 from robotd.wiring import HELD_STOPS, SHUTDOWN, ControlWiring, edition, read_all
@@ -151,7 +151,7 @@ class Loop:
             if not answer:
                 break
             if fds:
-                self._offered = msgspec.msgpack.decode(read_all(fds[0]), type=Config).grant
+                self._offered = msgspec.msgpack.decode(read_all(fds[0]), type=Settings).grant
                 self._edition = edition(fds[0])
                 os.close(fds[0])
             else:
@@ -249,7 +249,7 @@ class Loop:
         if self._closing_at_s is None:
             return False
         least_s, most_s = _LAST_HOLD_S
-        settled = self._state.halted_s > least_s and not hold.unconfirmed(self._tick.frame(self._state))
+        settled = self._state.halted_s > least_s and not any(hold.not_at_rest(self._state))
         return settled or self._state.now_s - self._closing_at_s > most_s
 
 

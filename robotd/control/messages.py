@@ -137,8 +137,11 @@ class Enable(Message, frozen=True):
 
 
 class Disable(Message, frozen=True):
+    """It always disables. The release is refused unless `epoch` is still the robot's."""
+
     id: int
     release: bool
+    epoch: int | None = None
 
 
 class Reset(Message, frozen=True):
@@ -289,7 +292,7 @@ class Snapshot(Message, frozen=True):
     epoch: int
     surveyed: bool  # every servo has been asked at least once, so `problem` can be trusted
     problem: Cause | None  # why enabling would fail just now
-    unconfirmed: tuple[str, ...]  # servos whose stop has not been confirmed by feedback
+    unconfirmed: tuple[str, ...]  # servos that are silent, or still moving after their time to brake
     busy: dict[str, str]  # limb to the owner of its motion
     servos: dict[str, ServoView]
     rejected_readings: int
@@ -301,6 +304,7 @@ class Snapshot(Message, frozen=True):
     loop: LoopView | None = None
     buses: dict[str, BusView] = {}
     commands: Commands | None = None  # only while enabled
+    settling: tuple[str, ...] = ()  # servos that are heard braking, or have not been read since the stop
 
 
 Event = Result | Snapshot

@@ -9,11 +9,11 @@ from robotd.body.calibration import Scale, scale_for
 from robotd.body.description import Motor
 from robotd.body.kinematics import JOINT_LIMITS_RAD
 from robotd.body.wheels import Drive
-from robotd.config import Config
+from robotd.control.settings import Settings
 
 
 class Robot:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Settings) -> None:
         self.config = config
         self.body = body = config.description
         self.floors = floors = config.floors

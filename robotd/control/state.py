@@ -6,8 +6,8 @@ from msgspec import Struct, field
 
 from firmware_limits.gate import Axis
 from firmware_limits.latch import Cause, Latch
+from firmware_limits.registers import Feedback
 from robotd.authority.grant import Grant
-from robotd.bus.registers import Feedback
 from robotd.control.messages import Grip, Intent, Outcome, Pose, Result, Start, limb_of
 from robotd.control.robot import Robot
 
@@ -172,6 +172,7 @@ class State(Struct):
     read_at_s: float = 0.0  # of the last full tick
     odometry_at_s: float | None = None
     halted_s: float = 0.0  # time since the robot was last enabled
+    stop_asked_s: float = 0.0  # only a later reading can confirm a stop
     late_debt_s: float = 0.0
     gateway_pid: int = 0
     gateway_quiet_s: float = 0.0

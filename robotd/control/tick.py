@@ -8,8 +8,8 @@ import math
 
 import msgspec
 
+from firmware_limits import registers, writes
 from firmware_limits.latch import Cause
-from robotd.bus import packets, registers
 from robotd.control import aiming, arm, base, ceiling, enabling, gripper, head, health, hold, odometry
 from robotd.control import messages as m
 from robotd.control.envelope import Envelopes
@@ -114,6 +114,7 @@ def _obey_stop(frame: Frame, code: str, detail: str) -> None:
 
 
 def _halt(frame: Frame, code: str, detail: str) -> None:
+    frame.state.stop_asked_s = frame.state.now_s
     enabling.refuse(frame, Cause(code, detail))
     if frame.state.latch.state == "enabled":
         hold.begin(frame, code, detail)
@@ -225,8 +226,11 @@ def _enable(frame: Frame, request: m.Enable) -> None:
 
 
 def _disable(frame: Frame, request: m.Disable) -> None:
+    current = request.epoch == frame.state.latch.epoch
     _halt(frame, "state.disabled", "The robot was disabled.")
     if request.release:
+        if not current:
+            raise _changed()
         hold.release(frame)
         frame.state.releasing.append(request.id)
     else:
@@ -288,17 +292,17 @@ def _pack(frame: Frame) -> dict[str, bytes]:
     for name, command in frame.commands.items():
         servo = servos[name]
         servo.recent_efforts += (command.effort,)
-        rows.setdefault(servo.bus, {})[servo.id] = registers.encode_command(*command)
+        rows.setdefault(servo.bus, {})[servo.id] = writes.encode_command(*command)
     for bus, row in rows.items():
-        result[bus] = packets.sync_write(registers.GOAL, row)
+        result[bus] = writes.sync_write(registers.GOAL, row)
     if not (frame.limp or frame.efforts):
         return result
     for address, values in (
         (registers.TORQUE, dict.fromkeys(frame.limp, b"\x00")),
-        (registers.EFFORT, {name: registers.word(effort) for name, effort in frame.efforts.items()}),
+        (registers.EFFORT, {name: writes.word(effort) for name, effort in frame.efforts.items()}),
     ):
         for bus in {servos[name].bus for name in values} - result.keys():
-            result[bus] = packets.sync_write(
+            result[bus] = writes.sync_write(
                 address, {servos[name].id: value for name, value in values.items() if servos[name].bus == bus}
             )
     for name, effort in frame.efforts.items():

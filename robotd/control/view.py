@@ -1,6 +1,6 @@
 """The tick's state as the gateway sees it."""
 
-from robotd.bus import registers
+from firmware_limits import registers
 from robotd.control import base, enabling, gripper, health, hold
 from robotd.control.force import TICKS_PER_RAD
 from robotd.control.frame import Frame
@@ -11,6 +11,7 @@ from robotd.control.state import Servo
 def snapshot(frame: Frame) -> Snapshot:
     state, body = frame.state, frame.robot.body
     enabled = state.latch.state == "enabled"
+    unconfirmed, settling = ((), ()) if enabled else hold.not_at_rest(state)
     head = None
     if body.head:
         head = HeadView(_fresh(frame.servos(body.head.motors)), *map(frame.angle, body.head.motors))
@@ -21,7 +22,7 @@ def snapshot(frame: Frame) -> Snapshot:
         epoch=state.latch.epoch,
         surveyed=state.surveyed,
         problem=None if enabled else enabling.problem(frame),
-        unconfirmed=() if enabled else hold.unconfirmed(frame),
+        unconfirmed=unconfirmed,
         busy={limb: job.start.owner for limb, job in state.jobs().items()},
         servos={name: _servo(servo, state.now_s) for name, servo in state.servos.items()},
         rejected_readings=state.rejected_readings,
@@ -30,6 +31,7 @@ def snapshot(frame: Frame) -> Snapshot:
         base=_base(frame) if body.base else None,
         pose=state.pose,
         commands=_commands(frame) if enabled else None,
+        settling=settling,
     )
 
 

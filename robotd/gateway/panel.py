@@ -58,8 +58,7 @@ class Panel:
         return await asyncio.shield(task)
 
     async def disable(self, release: bool) -> State:
-        self._present()
-        return (await self._ask(Disable(self._link.next_id(), release))).state
+        return (await self._ask(Disable(self._link.next_id(), release, self._present().epoch))).state
 
     async def set_pose(self, x: float, y: float, heading: float) -> Pose:
         self._present()

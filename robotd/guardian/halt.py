@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from firmware_limits import registers, writes
 from firmware_limits.floors import MAX_LEAD_TICKS
 from firmware_limits.profile import WHEEL_MODE
-from robotd.bus import packets, registers
-from robotd.bus.registers import Feedback
+from firmware_limits.registers import Feedback
 from robotd.bus.wire import Bus, read_feedback, read_registers
 
 _ROUND_S = 0.01
@@ -41,7 +41,7 @@ def halt(
     `each_round` is told which servos have just been read at rest.
     """
     wheels = [servo for servo in servos if servo.name in driven]
-    _write(buses, registers.GOAL_SPEED, dict.fromkeys(wheels, registers.word(0)))
+    _write(buses, registers.GOAL_SPEED, dict.fromkeys(wheels, writes.word(0)))
     settings: dict[Servo, bytes] = {}
     heard: set[Servo] = set()
     still = dict.fromkeys(servos, 0)
@@ -58,7 +58,7 @@ def halt(
             for wheel in wheels
             if (seen[wheel].torque and seen[wheel].goal_speed if wheel in seen else rounds <= _MUTE_ROUNDS)
         ]
-        _write(buses, registers.GOAL_SPEED, dict.fromkeys(again, registers.word(0)))
+        _write(buses, registers.GOAL_SPEED, dict.fromkeys(again, writes.word(0)))
         settings |= _read_settings(buses, [s for s, now in seen.items() if now.torque and s not in settings])
         rows = {servo: _command(servo, now, settings.get(servo)) for servo, now in seen.items()}
         _write(buses, registers.GOAL, {servo: row for servo, row in rows.items() if row})
@@ -84,7 +84,7 @@ def _command(servo: Servo, now: Feedback, settings: bytes | None) -> bytes | Non
         return None
     if settings[registers.MODE] == WHEEL_MODE:
         turning = now.goal_speed or abs(now.speed) > 50
-        return registers.encode_command(now.position % 4096, 0, now.effort) if turning else None
+        return writes.encode_command(now.position % 4096, 0, now.effort) if turning else None
     # Control's goals run only just ahead of a joint and carry its load, so they are the best hold.
     # A goal further off is another program's.
     low, high = (registers.word_at(settings, address) for address in registers.TRAVEL)
@@ -97,14 +97,14 @@ def _command(servo: Servo, now: Feedback, settings: bytes | None) -> bytes | Non
         and low <= now.position <= high
         and not settings[registers.MODE]
     ):
-        return registers.encode_command(now.position, _RETURN_SPEED, now.effort)
+        return writes.encode_command(now.position, _RETURN_SPEED, now.effort)
     return None
 
 
 def _ease(buses: Mapping[str, Bus], resting: Mapping[Servo, Feedback]) -> None:
     """Lower the effort of joints that control left in mid-motion."""
     rows = {
-        servo: registers.word(now.load + _SPARE_EFFORT)
+        servo: writes.word(now.load + _SPARE_EFFORT)
         for servo, now in resting.items()
         if servo.role != "gripper" and now.torque and now.effort > now.load + _SPARE_EFFORT
     }
@@ -124,7 +124,7 @@ def _read_settings(buses: Mapping[str, Bus], servos: Sequence[Servo]) -> dict[Se
 def _write(buses: Mapping[str, Bus], address: int, rows: Mapping[Servo, bytes]) -> None:
     for name, bus in buses.items():
         if own := {servo.id: row for servo, row in rows.items() if servo.bus == name}:
-            bus.write(packets.sync_write(address, own))
+            bus.write(writes.sync_write(address, own))
 
 
 def open_buses(ports: Mapping[str, int], servos: Sequence[Servo]) -> dict[str, Bus]:

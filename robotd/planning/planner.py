@@ -5,12 +5,12 @@ import math
 from msgspec.structs import replace
 
 from robotd.authority.grant import Grant
-from robotd.config import Config
 from robotd.control.arm import require_pose
 from robotd.control.envelope import Envelope, worsened
 from robotd.control.head import RECOVERY_SPEED_RADPS
 from robotd.control.messages import GripperMove, HeadMove, Snapshot
 from robotd.control.robot import Robot
+from robotd.control.settings import Settings
 from robotd.errors import Refusal
 from robotd.planning.actions import Actions
 from robotd.planning.arm import ArmPlanner
@@ -28,7 +28,7 @@ def _radians(degrees: float | None) -> float | None:
 class Planner:
     """Each method raises Refusal, or returns a Plan. They keep no state, so any thread may call them."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Settings) -> None:
         self._robot = Robot(config)
         self.actions = Actions(self._robot)
 

@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from firmware_limits import registers
 from robotd import files
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
-from robotd.bus import packets, registers
+from robotd.bus import packets
 from robotd.errors import SetupError
 from robotd.schema import printable
 from robotd.setup.chain import Chain, Table

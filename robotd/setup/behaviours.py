@@ -5,9 +5,9 @@
 
 import time
 
+from firmware_limits import registers, writes
 from firmware_limits.profile import POSITION_GAIN
 from robotd.body.description import Motor
-from robotd.bus import packets, registers
 from robotd.bus.wire import WRITE_GAP_S, Bus, read_registers
 from robotd.errors import SetupError
 from robotd.setup.bench import PROBE_EFFORT, Bench, apart
@@ -95,7 +95,7 @@ def _torque_on(bench: Bench, report: Report, jaw: Motor) -> None:
     assert command is not None
     bench.send(jaw, command._replace(effort=0))
     bench.release(jaw)
-    chain.write(jaw.id, {registers.EFFORT: registers.word(command.effort), registers.TORQUE: b"\1"})
+    chain.write(jaw.id, {registers.EFFORT: writes.word(command.effort), registers.TORQUE: b"\1"})
     time.sleep(0.2)
     if abs(bench.settle(jaw).position - start) < _STEP_TICKS / 2:
         report.add("torque_on_jumps", "ok", "Torque alone holds a servo where it is.")
@@ -111,7 +111,7 @@ def _torque_on(bench: Bench, report: Report, jaw: Motor) -> None:
 def _cancelled(bench: Bench, jaw: Motor, gap_s: float) -> int:
     """How many goals were lost to a harmless write that came this long after."""
     chain, lost = bench.chains[jaw.bus], 0
-    second = packets.sync_write(registers.LOCK, {jaw.id: b"\1"})
+    second = writes.sync_write(registers.LOCK, {jaw.id: b"\1"})
     middle = bench.settle(jaw).position
     for trial in range(_RACES):
         start = bench.look(jaw).position
@@ -152,7 +152,7 @@ def _limits(bench: Bench, report: Report, jaw: Motor) -> None:
     goal = bench.inward(jaw, 2 * _STEP_TICKS)
     limit, address = (start + goal) // 2, registers.TRAVEL[goal > start]
     try:
-        bench.chains[jaw.bus].write(jaw.id, {address: registers.word(limit)})
+        bench.chains[jaw.bus].write(jaw.id, {address: writes.word(limit)})
         past = abs(bench.move(jaw, goal, PROBE_EFFORT)) - _STEP_TICKS
         bench.move(jaw, start, PROBE_EFFORT)
     finally:

@@ -8,13 +8,14 @@ from typing import Self
 
 import msgspec
 
+from firmware_limits import registers, writes
 from firmware_limits.floors import MAX_LEAD_TICKS, Floors
 from firmware_limits.gate import Axis, Command
 from firmware_limits.latch import Latch
 from firmware_limits.profile import acceleration_register, profile
+from firmware_limits.registers import Feedback
 from robotd.body.description import Motor
-from robotd.bus import packets, registers
-from robotd.bus.registers import Feedback
+from robotd.bus import packets
 from robotd.config import Config
 from robotd.control.robot import Robot
 from robotd.devices.gpio import Button
@@ -126,7 +127,7 @@ class Bench:
     def packet(self, motor: Motor, command: Command | None) -> bytes:
         if command is None:
             raise SetupError(f"{label(motor)} has lost its torque. Run `robotd doctor`.")
-        return packets.sync_write(registers.GOAL, {motor.id: registers.encode_command(*command)})
+        return writes.sync_write(registers.GOAL, {motor.id: writes.encode_command(*command)})
 
     def send(self, motor: Motor, command: Command | None) -> None:
         self.chains[motor.bus].send(self.packet(motor, command))

@@ -17,8 +17,9 @@ from typing import Self
 
 import scservo_sdk as sdk
 
+from firmware_limits import registers
 from firmware_limits.motor import Variant, variant_of
-from robotd.bus import packets, registers
+from robotd.bus import packets
 from robotd.bus.port import BAUD, open_port
 from robotd.bus.wire import WRITE_GAP_S, Bus
 from robotd.errors import SetupError

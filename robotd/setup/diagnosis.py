@@ -6,11 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from firmware_limits import registers
 from firmware_limits.floors import Floors
 from firmware_limits.profile import MODEL
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
-from robotd.bus import registers
 from robotd.setup.chain import MULTI_TURN, Table
 from robotd.setup.survey import Survey, bus_ids, name_ids
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from firmware_limits import registers
 from robotd.body.description import Motor
-from robotd.bus import registers
 from robotd.bus.port import BAUD
 from robotd.setup.chain import Chain, Table
 from robotd.setup.owner import Owner, confirm, uninterrupted

@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
+from firmware_limits import registers, writes
 from firmware_limits.floors import Floors
 from firmware_limits.gate import JAW_LEVER_M
 from firmware_limits.profile import profile
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
-from robotd.bus import packets, registers
+from robotd.bus import packets
 from robotd.errors import SetupError
 from robotd.setup.backup import put_back
 from robotd.setup.chain import Chain, Table
@@ -53,7 +54,7 @@ def _values(motor: Motor, table: Table, entry: MotorCalibration | None, floors: 
     values, travel = {}, None
     if entry and motor.role != "wheel":
         travel = (entry.range_min, entry.range_max)
-        values[registers.OFFSET] = registers.word(packets.from_signed(entry.homing_offset, 11))
+        values[registers.OFFSET] = writes.word(writes.from_signed(entry.homing_offset, 11))
     for setting in profile(floors, travel, table.data[registers.PHASE]):
         values[setting.address] = setting.value.to_bytes(setting.size, "little")
     # What a servo that restarts, or is driven by another program, starts out with.
@@ -64,7 +65,7 @@ def _values(motor: Motor, table: Table, entry: MotorCalibration | None, floors: 
             effort, variant.duty_for_torque(floors.max_grip_force_n * JAW_LEVER_M, variant.max_voltage_v)
         )
     effort = min(int(effort), registers.word_at(table.data, registers.POWER_UP_EFFORT) or int(effort))
-    return values | {registers.POWER_UP_EFFORT: registers.word(effort)}
+    return values | {registers.POWER_UP_EFFORT: writes.word(effort)}
 
 
 def save_all(

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from robotd.bus import registers
+from firmware_limits import registers
 from robotd.bus.wire import USB_ALLOWANCE_S, Bus, read_feedback, read_registers
 from robotd.setup.bench import Bench
 from robotd.setup.report import Report

@@ -4,7 +4,7 @@ import math
 import time
 from pathlib import Path
 
-from robotd.bus import registers
+from firmware_limits import registers, writes
 from robotd.client import Client
 from robotd.trail.verify import verify
 from sim.demos.physics.runs import write_bare
@@ -40,7 +40,7 @@ def _raw() -> int:
         next_s = rig.time_s + 1 / RATE_HZ
         for key, angle in policy(step).items():
             motor = key.removesuffix(".pos")
-            write_bare(rig, motor, registers.GOAL, registers.word(round(rig.joint(motor).ticks(angle))))
+            write_bare(rig, motor, registers.GOAL, writes.word(round(rig.joint(motor).ticks(angle))))
         rig.step(next_s - rig.time_s)
         inside += rig.penetration_m(_BOX_M, "robot") > 0
     return inside

@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
+from firmware_limits import registers
 from robotd.authority.grant import Grant, grant_from_capsule, intersect
-from robotd.bus import packets, registers
+from robotd.bus import packets
 from robotd.config import load_config
 from robotd.control import messages as m
 from robotd.control import view

@@ -5,7 +5,8 @@ import random
 import pytest
 import scservo_sdk as sdk
 
-from robotd.bus import packets, registers
+from firmware_limits import registers, writes
+from robotd.bus import packets
 from tests.bus.far_end import reply
 
 
@@ -64,7 +65,7 @@ def test_ping_read_and_write_equal_the_sdks():
         assert packets.packet(servo_id, packets.PING) == sent_by("ping", servo_id)
         read = packets.packet(servo_id, packets.READ, bytes((address, length)))
         assert read == sent_by("readTx", servo_id, address, length)
-        write = packets.packet(servo_id, packets.WRITE, bytes((address,)) + registers.word(value))
+        write = packets.packet(servo_id, packets.WRITE, bytes((address,)) + writes.word(value))
         assert write == sent_by("write2ByteTxOnly", servo_id, address, value)
 
 
@@ -80,28 +81,28 @@ def test_sync_read_and_sync_write_equal_the_sdks():
         reader.txPacket()
         assert packets.sync_read(ids, address, length) == port.sent
         rows = {servo_id: chance.randbytes(length) for servo_id in ids}
-        assert packets.sync_write(address, rows) == sdk_sync_write(address, rows)
+        assert writes.sync_write(address, rows) == sdk_sync_write(address, rows)
 
 
 @pytest.mark.parametrize("speed", [0, 1, -1, 1000, -1000, 32767, -32767])
 def test_a_command_with_a_signed_speed_equals_the_sdks(speed):
     row = [*sdk_word(2048), 0, 0, *sdk_word(sdk.SCS_TOSCS(speed, 15)), *sdk_word(500)]
-    ours = packets.sync_write(registers.GOAL, {9: registers.encode_command(2048, speed, 500)})
+    ours = writes.sync_write(registers.GOAL, {9: writes.encode_command(2048, speed, 500)})
     assert ours == sdk_sync_write(42, {9: row})
 
 
 @pytest.mark.parametrize("bit", [10, 11, 15])
 def test_signed_values_equal_the_sdks(bit):
     for value in range(1 - (1 << bit), 1 << bit):
-        word = packets.from_signed(value, bit)
+        word = writes.from_signed(value, bit)
         assert word == sdk.SCS_TOSCS(value, bit)
-        assert packets.to_signed(word, bit) == sdk.SCS_TOHOST(word, bit) == value
+        assert registers.to_signed(word, bit) == sdk.SCS_TOHOST(word, bit) == value
 
 
 @pytest.mark.parametrize("speed", [32768, -32768, 70000])
 def test_a_speed_too_large_is_refused_rather_than_reversed(speed):
     with pytest.raises(ValueError, match="does not fit"):
-        registers.encode_command(0, speed, 0)
+        writes.encode_command(0, speed, 0)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_a_speed_too_large_is_refused_rather_than_reversed(speed):
 )
 def test_a_sync_write_that_would_be_misread_is_refused(rows):
     with pytest.raises(ValueError):
-        packets.sync_write(42, rows)
+        writes.sync_write(42, rows)
 
 
 def test_each_field_comes_from_its_register():

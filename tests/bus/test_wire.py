@@ -9,14 +9,15 @@ import time
 
 import pytest
 
-from robotd.bus import packets, registers, wire
+from firmware_limits import registers, writes
+from robotd.bus import packets, wire
 from robotd.bus.port import open_port
 from robotd.bus.wire import Bus, read_feedback, read_registers
 from sim.harness.daemon import wait_for
 from sim.process import SimProcess
 from tests.bus.far_end import IDS, Request
 
-GOALS = packets.sync_write(registers.GOAL, dict.fromkeys(IDS, registers.encode_command(2048, 100, 500)))
+GOALS = writes.sync_write(registers.GOAL, dict.fromkeys(IDS, writes.encode_command(2048, 100, 500)))
 
 
 @pytest.fixture
@@ -205,7 +206,7 @@ def test_a_second_write_waits_until_it_cannot_cancel_the_first(end):
 def test_a_stop_reaches_an_adapter_that_had_stopped_draining(end, monkeypatch):
     monkeypatch.setattr(wire, "WRITE_GAP_S", -1)
     end.stall()
-    stop = packets.sync_write(registers.GOAL_SPEED, {4: bytes(2)})
+    stop = writes.sync_write(registers.GOAL_SPEED, {4: bytes(2)})
     for packet in [GOALS] * 5000 + [stop]:
         end.bus.write(packet)
     data = b""
@@ -244,7 +245,7 @@ def test_the_emulators_registers_are_read_and_written_through_echo_and_noise(tmp
         sim.inject("echo")
         sim.inject("stray_bytes", bus="left")
         sim.inject("mute", motor="left_arm_elbow_flex")
-        bus.write(packets.sync_write(registers.GOAL, {7: registers.encode_command(2100, 1000, 400)}))
+        bus.write(writes.sync_write(registers.GOAL, {7: writes.encode_command(2100, 1000, 400)}))
         (readings,) = read_feedback([bus], time.monotonic() + 20)
         os.close(bus.fd)
         assert list(readings) == [1, 2, 4, 5, 6, 7, 8]

@@ -140,7 +140,7 @@ def test_a_grant_cannot_name_a_floor_and_its_amounts_never_reach_the_gate(tmp_pa
 def test_the_package_can_read_no_environment_file_or_clock():
     sources = list(Path(firmware_limits.__file__).parent.glob("*.py"))
     assert len(sources) >= 6
-    pure = {"collections", "dataclasses", "math", "typing", "firmware_limits"}
+    pure = {"collections", "dataclasses", "math", "struct", "typing", "firmware_limits"}
     for node in (node for source in sources for node in ast.walk(ast.parse(source.read_text()))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             modules = [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]

@@ -80,4 +80,4 @@ def assert_recovers(robot):
 
 
 def release(robot):
-    return robot.send(m.Disable, True)
+    return robot.send(m.Disable, True, robot.state.latch.epoch)

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple, cast
 
 import msgspec
 
-from robotd.config import Config
 from robotd.control import ring
 from robotd.control.ring import Step
 from robotd.control.robot import Robot
+from robotd.control.settings import Settings
 from robotd.control.state import Outputs, State
 from robotd.control.tick import Tick
 from robotd.trail.flight.layout import Tape
@@ -32,8 +32,8 @@ class Player:
     def __init__(self, recording: Recording) -> None:
         unpacked = zlib.decompressobj().decompress(recording.packed_tape, MAX_UNPACKED_BYTES)
         tape = msgspec.msgpack.decode(unpacked, type=Tape)
-        # Not padded out to a whole Config: a tick that reads more than was saved must fail, not guess.
-        self.robot = Robot(cast(Config, tape.setup))
+        # Not padded out to a whole Settings: a tick that reads more than was saved must fail, not guess.
+        self.robot = Robot(cast(Settings, tape.setup))
         self.stopped_s = tape.stopped_s
         self.runs: list[Run] = []
         for kind, payload in tape.records:

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from mcap.writer import Writer
 
+from firmware_limits.registers import AMPS_PER_UNIT, Feedback
 from robotd import __version__
 from robotd.body.calibration import scale_for
-from robotd.bus.registers import AMPS_PER_UNIT, Feedback
 from robotd.control import messages as m
 from robotd.control import ring
 from robotd.control.ring import Record, Step

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from robotd.bus import packets, registers
+from firmware_limits import registers, writes
 from robotd.client import Client, Result
 from sim.demos.physics.scenes import FORCE_N, Command, Drive, Jaw, Reach, Scene
 from sim.harness.daemon import running
@@ -62,7 +62,7 @@ def ungoverned(scene: Scene) -> Trace:
     for step in range(round(_WATCH_S / _EVERY_S)):
         if isinstance(scene.command, Drive) and step == round(scene.command.seconds / _EVERY_S):
             for wheel in rig.layout.wheels:
-                write_bare(rig, wheel.name, registers.GOAL_SPEED, registers.word(0))
+                write_bare(rig, wheel.name, registers.GOAL_SPEED, writes.word(0))
         rig.step(_EVERY_S)
         trace.sample(step * _EVERY_S, scene, rig)
     return trace.finish(scene, rig)
@@ -71,8 +71,8 @@ def ungoverned(scene: Scene) -> Trace:
 def _send_bare(rig: Rig, command: Command, ticks_per_s: int) -> None:
     if isinstance(command, Drive):
         for wheel in rig.layout.wheels:
-            speed = packets.from_signed(round(wheel.forward * _WHEEL_TICKS_PER_S), 15)
-            write_bare(rig, wheel.name, registers.GOAL_SPEED, registers.word(speed))
+            speed = writes.from_signed(round(wheel.forward * _WHEEL_TICKS_PER_S), 15)
+            write_bare(rig, wheel.name, registers.GOAL_SPEED, writes.word(speed))
         return
     if isinstance(command, Reach):
         goals = {f"left_arm_{name}": angle for name, angle in command.joints.items()}
@@ -80,12 +80,12 @@ def _send_bare(rig: Rig, command: Command, ticks_per_s: int) -> None:
         goals = {"left_arm_gripper": -10 + 1.1 * command.position}
     for motor, angle in goals.items():
         goal = round(rig.joint(motor).ticks(angle))
-        write_bare(rig, motor, registers.GOAL, b"".join(map(registers.word, (goal, 0, ticks_per_s))))
+        write_bare(rig, motor, registers.GOAL, b"".join(map(writes.word, (goal, 0, ticks_per_s))))
 
 
 def write_bare(rig: Rig, motor: str, address: int, data: bytes) -> None:
     joint = rig.joint(motor)
-    rig.buses[joint.bus].exchange(packets.sync_write(address, {joint.id: data}))
+    rig.buses[joint.bus].exchange(writes.sync_write(address, {joint.id: data}))
     rig.step(0.002)
 
 

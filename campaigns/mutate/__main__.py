@@ -1,7 +1,4 @@
-"""Mutation testing of the floors and the grant checks, by mutmut, in a copy of the tree.
-
-Exits 1 if a mutant survives that `mutate_survivors.toml` does not explain.
-"""
+"""Exits 1 if a mutant survives that its target's file does not explain."""
 
 import argparse
 import ast
@@ -15,14 +12,9 @@ import tomllib
 from collections import Counter
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-EXPLAINED = Path(__file__).with_name("mutate_survivors.toml")
-# What is mutated, and the only tests that may kill its mutants.
+ROOT = Path(__file__).resolve().parents[2]
 TARGETS = {
-    "firmware": ("firmware_limits/*.py", "tests/firmware"),
-    "grant": ("robotd/authority/grant.py", "tests/authority/test_grant.py"),
-    "envelope": ("robotd/control/envelope.py", "tests/control/test_envelope.py"),
-    "route": ("robotd/control/route.py", "tests/control/test_route.py"),
+    path.stem: tomllib.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("*.toml"))
 }
 # The tests about the environment read the source or start an interpreter, and would see mutmut's scaffolding.
 _PYTEST = ["--tb=line", "--assert=plain", "-p", "no:cacheprovider", "-k", "not environment"]
@@ -31,14 +23,15 @@ _FAILED, _TIMED_OUT = {1}, {-24, 24, 36, 152}  # mutmut's exit codes for a mutan
 Change = tuple[str, str]  # a function, and the words changed in it: no line numbers
 
 
-def _mutate(folder: Path, sources: str, tests: str, jobs: int) -> None:
-    for name in ("firmware_limits", "robotd", "tests"):
+def _mutate(folder: Path, sources: list[str], tests: list[str], jobs: int) -> None:
+    for name in ("firmware_limits", "robotd", "sim", "tests"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     settings = {
         "source_paths": ["firmware_limits", "robotd"],
-        "only_mutate": [sources],
+        "only_mutate": sources,
+        "also_copy": ["sim"],
         "pytest_add_cli_args": _PYTEST,
-        "pytest_add_cli_args_test_selection": [tests],
+        "pytest_add_cli_args_test_selection": tests,
         "timeout_constant": 5,
         "use_git_change_detection": False,
     }
@@ -53,7 +46,9 @@ def _mutate(folder: Path, sources: str, tests: str, jobs: int) -> None:
         text=True,
     )
     if done.returncode:
-        sys.exit(f"{done.stdout[-3000:]}{done.stderr[-3000:]}\nmutmut failed. Check that {tests} passes.")
+        sys.exit(
+            f"{done.stdout[-3000:]}{done.stderr[-3000:]}\nmutmut failed. Check that {' '.join(tests)} passes."
+        )
 
 
 def _alike(a: list[str], b: list[str]) -> int:
@@ -70,11 +65,11 @@ def _difference(original: ast.FunctionDef, mutant: ast.FunctionDef) -> str:
     return " ".join([*old[:head][-2:], f"«{was} → {now}»", *old[len(old) - tail :][:2]])
 
 
-def _outcomes(folder: Path, sources: str) -> tuple[Counter[str], Counter[Change]]:
+def _outcomes(folder: Path, sources: list[str]) -> tuple[Counter[str], Counter[Change]]:
     """Anything but a failed test or a timeout counts as surviving: an untested mutant is not a dead one."""
     counts: Counter[str] = Counter()
     survivors: Counter[Change] = Counter()
-    for path in (folder / "mutants").glob(sources):
+    for path in [path for pattern in sources for path in (folder / "mutants").glob(pattern)]:
         tree = ast.parse(path.read_text())
         functions = {node.name: node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
         for key, code in json.loads(Path(f"{path}.meta").read_text())["exit_code_by_key"].items():
@@ -89,7 +84,7 @@ def _outcomes(folder: Path, sources: str) -> tuple[Counter[str], Counter[Change]
 
 
 def _explained(target: str) -> Counter[Change]:
-    groups = tomllib.loads(EXPLAINED.read_text()).get(target, [])
+    groups = TARGETS[target].get("survivors", [])
     return Counter(
         (function, line)
         for group in groups
@@ -108,7 +103,7 @@ def main() -> int:
         parser.error(f"choose targets from {', '.join(TARGETS)}, and at least one job")
     failed = False
     for target in arguments.targets or TARGETS:
-        sources, tests = TARGETS[target]
+        sources, tests = TARGETS[target]["sources"], TARGETS[target]["tests"]
         with tempfile.TemporaryDirectory(prefix="robotd-mutate-") as folder:
             _mutate(Path(folder), sources, tests, arguments.jobs)
             counts, survivors = _outcomes(Path(folder), sources)
@@ -124,7 +119,7 @@ def main() -> int:
         sys.stdout.flush()
         failed |= bool(unexplained) or not counts["killed"]
     if failed:
-        print(f"Kill each unexplained mutant with a test, or say in {EXPLAINED.name} why it is harmless.")
+        print("Kill each unexplained mutant with a test, or say in its target's file why it is harmless.")
     return int(failed)
 
 

@@ -3,16 +3,14 @@
 import struct
 from typing import NamedTuple
 
-from robotd.bus.packets import from_signed, to_signed
-
 SETTINGS_LENGTH = 40  # registers 0 to 39 are EEPROM
 MODEL, MAX_VOLTAGE, MIN_VOLTAGE, POWER_UP_EFFORT, PHASE, OFFSET, MODE = 3, 14, 15, 16, 18, 31, 33
 TRAVEL = (9, 11)
 TORQUE, ACCELERATION, GOAL, GOAL_SPEED, EFFORT, LOCK = 40, 41, 42, 46, 48, 55
 FEEDBACK_LENGTH = 31  # registers 40 to 70
+BROADCAST, SYNC_WRITE = 0xFE, 0x83
 
 _REPLY = struct.Struct("<2xBxB BBH2xHH6xHHHBBxBxHH x")  # id and status byte, registers, checksum
-_COMMAND = struct.Struct("<HHHH")
 _FAULTS = {1: "voltage", 2: "encoder", 4: "heat", 8: "current", 32: "overload"}
 AMPS_PER_UNIT = 0.0065
 
@@ -57,16 +55,9 @@ def decode_replies(data: bytes) -> dict[int, Feedback]:
     return readings
 
 
-def encode_command(goal: int, speed: int, effort: int) -> bytes:
-    """Registers 42 to 49 in one write: a second one could cancel it, and no goal lacks its effort.
-
-    Register 41 is left out on purpose. It is set once, so finding it cleared reveals a restart.
-    """
-    return _COMMAND.pack(goal, 0, speed if 0 <= speed < 0x8000 else from_signed(speed, 15), effort)
-
-
-def word(value: int) -> bytes:
-    return value.to_bytes(2, "little")
+def to_signed(word: int, sign_bit: int) -> int:
+    """Negatives carry a sign bit; they are not two's complement."""
+    return -(word & ((1 << sign_bit) - 1)) if word >> sign_bit & 1 else word
 
 
 def word_at(settings: bytes, address: int) -> int:
