@@ -20,6 +20,7 @@ from robotd.errors import SetupError
 from robotd.fleet.settings import FleetSettings, load_fleet
 from robotd.learning.settings import LearningSettings, load_learning
 from robotd.lookups.settings import LookupSettings, load_lookups
+from robotd.network import Network, made_pair, needs_tls
 from robotd.peers.settings import PeerSettings, PeersTable, load_peers
 from robotd.schema import printable, suggest
 from robotd.vision.marker_settings import MARKER_IDS, Marker, check_markers
@@ -55,6 +56,7 @@ class Config(Settings, Struct, frozen=True):
     gpio: Gpio = Gpio()
     trail_cap_mib: int = TRAIL_CAP_MIB
     tls: tuple[str, str] | None = None  # the certificate, then the key
+    makes_tls: bool = False  # the config names no pair, so `robotd run` makes this one
     vision: VisionSettings | None = None
     voice: voices.VoiceSettings = voices.VoiceSettings()
     cameras: dict[str, CameraSettings] = {}
@@ -102,6 +104,7 @@ class _File(_Wiring):
     version: Literal[1] = 1
     state_dir: str = "state"
     listen: str = "127.0.0.1:8900"
+    network: Network = "tls"
     allowed_hosts: tuple[str, ...] = ()
     local_grant: str | None = None
     recipes: str | None = None
@@ -166,6 +169,11 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         tls = str(locate("tls_certificate", file.tls_certificate)), str(locate("tls_key", file.tls_key))
     elif (file.tls_certificate, file.tls_key) != (None, None):
         raise SetupError(f"{label}: TLS needs both `tls_certificate` and `tls_key`. Add the other.")
+    if tls and file.network == "http":
+        raise SetupError(f'{label}: `network` is "http", but `tls_certificate` is for TLS. Remove one.')
+    if makes_tls := tls is None and needs_tls(host, file.network):
+        certificate, key = made_pair(state_dir, "robotd")
+        tls = str(certificate), str(key)
 
     room.check(file.places, file.surfaces, label)
     if file.start_pose:
@@ -224,6 +232,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         driver_secrets=tuple(driver_secrets),
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
+        makes_tls=makes_tls,
         vision=file.vision and checked(file.vision, path.parent, label),
         voice=voices.checked(file.voice, path.parent, state_dir, label),
         cameras=cameras,

@@ -1,13 +1,15 @@
-"""A self-signed certificate for the robot, its fingerprint, and the server's side of TLS."""
+"""A self-signed certificate for a listener, its fingerprint, and the server's side of TLS."""
 
 import hashlib
 import ipaddress
+import os
 import re
 import socket
 import ssl
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -17,6 +19,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from robotd.errors import SetupError
 from robotd.files import write_atomic
 from robotd.schema import printable
+
+if TYPE_CHECKING:
+    from robotd.config import Config
 
 # Fixed, since the robot's date cannot be trusted. The end is RFC 5280's way to say "never".
 _VALID = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
@@ -32,11 +37,12 @@ def make_certificate(certificate: Path, key: Path, names: Iterable[str] = (), re
     if certificate.resolve() == key.resolve():
         raise SetupError(f"{key} is named as both the certificate and the key. Name two files.")
     for path in (certificate, key):
-        if path.exists() and not replace:
+        if not replace and path.exists():
             raise SetupError(f"{path} exists, and clients may have pinned it. Delete it to make a new one.")
     host = socket.gethostname().lower()
     own = [host, f"{host.partition('.')[0]}.local"] if _HOST.fullmatch(host) else []
-    hosts = dict.fromkeys(map(_general_name, [*names, *own, "localhost", "127.0.0.1", "::1"]))
+    named = [name for name in names if name not in ("0.0.0.0", "::")]
+    hosts = dict.fromkeys(map(_general_name, [*named, *own, "localhost", "127.0.0.1", "::1"]))
     # P-256, as browsers do not accept Ed25519 certificates.
     private = ec.generate_private_key(ec.SECP256R1())
     public = private.public_key()
@@ -61,6 +67,25 @@ def make_certificate(certificate: Path, key: Path, names: Iterable[str] = (), re
         except OSError as error:
             raise SetupError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
     return certificate_fingerprint(certificate)
+
+
+def keep_certificate(certificate: Path, key: Path, names: Iterable[str] = ()) -> None:
+    """Make the pair unless it is there, since clients may have pinned it. Raises SetupError."""
+    # Not Path's method, which raises where the folder is closed to this user.
+    if not (os.path.exists(certificate) and os.path.exists(key)):  # noqa: PTH110
+        make_certificate(certificate, key, names, replace=True)
+
+
+def prepare(config: "Config", make: bool) -> None:
+    """Raises SetupError unless the daemon can serve TLS as its config says. Only `make` writes anything."""
+    if config.tls is None:
+        return
+    certificate, key = map(Path, config.tls)
+    if config.makes_tls:
+        if not make:
+            return
+        keep_certificate(certificate, key, [config.host, *config.allowed_hosts])
+    server_context(certificate, key)
 
 
 def certificate_fingerprint(certificate: Path) -> str:

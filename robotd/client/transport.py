@@ -1,11 +1,9 @@
 """JSON over kept-alive HTTP connections. It reads no proxy settings and follows no redirects."""
 
 import base64
-import hashlib
 import http.client
 import json
 import os
-import re
 import selectors
 import socket
 import ssl
@@ -18,12 +16,17 @@ from urllib.parse import urlsplit
 from robotd.client import errors
 from robotd.client.line import Line
 from robotd.client.results import Json
+from robotd.network import Network, exposure, is_local, pinned
+
+# In place of a fingerprint. On loopback, any certificate is as good as the plain HTTP that is allowed there.
+ANY_ON_LOOPBACK = "loopback"
 
 # Under the daemon's 60 s, so that a connection is never reused just as the daemon closes it.
 _IDLE_S = 30.0
 _CONNECT_S = 5.0
 _MAX_REPLY_BYTES = 32 << 20
 _COMPARE = "No token was sent. Pin the fingerprint that `robotd tls fingerprint` prints on the robot."
+_CHOICE = '`--network http` (in Python, `network="http"`)'
 _REJECTIONS: dict[int, type[errors.Rejected]] = {
     400: errors.BadRequest,
     401: errors.NotAllowed,
@@ -39,9 +42,17 @@ _REJECTIONS: dict[int, type[errors.Rejected]] = {
 class Transport:
     """Each request has a connection to itself, so no thread ever waits for another."""
 
-    def __init__(self, url: str, token: str | None, fingerprint: str | None, key: bytes | None) -> None:
+    def __init__(
+        self,
+        url: str,
+        token: str | None,
+        fingerprint: str | None,
+        key: bytes | None,
+        network: Network = "tls",
+    ) -> None:
         try:
-            parts = urlsplit(url if "://" in url else f"http{'s' * bool(fingerprint)}://{url}")
+            secure = bool(fingerprint) or (network != "http" and not is_local(f"//{url}"))
+            parts = urlsplit(url if "://" in url else f"http{'s' * secure}://{url}")
             host, port = parts.hostname, parts.port
             if not host or parts.scheme not in ("http", "https") or "@" in parts.netloc or not _plain(url):
                 raise ValueError
@@ -56,10 +67,13 @@ class Transport:
         self._port = port if port is not None else 443 if self._secure else 80
         self._prefix = parts.path.rstrip("/")
         self.token = token
-        self._pin = None if fingerprint is None else fingerprint.replace(":", "").strip().lower()
-        if self._pin is not None and not re.fullmatch(r"[0-9a-f]{64}", self._pin):
-            raise ValueError("A fingerprint is 64 hex digits. `robotd tls fingerprint` prints the robot's.")
-        if self._pin and not self._secure:
+        self._exposure = exposure(self.url, network, "the token", _CHOICE)
+        self._pinned = None
+        if fingerprint == ANY_ON_LOOPBACK and is_local(self.url):
+            self._pinned = _unchecked()
+        elif fingerprint is not None:
+            self._pinned = pinned([fingerprint])
+        if self._pinned and not self._secure:
             raise ValueError("A fingerprint was given, so the robot's URL must begin with https://.")
         self._holder = None
         if key is not None:
@@ -86,6 +100,7 @@ class Transport:
         line: Line | None = None,
     ) -> Json:
         """Only a request that was refused for its proof's nonce, and so did nothing, is sent again."""
+        self._require_privacy(body)
         data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
 
         def attempt() -> Json:
@@ -103,6 +118,7 @@ class Transport:
 
     def upgrade(self, path: str, timeout_s: float, again: bool = True) -> socket.socket:
         """A connection that has become a WebSocket, on which the daemon does not speak first."""
+        self._require_privacy()
         connection = self._connect(timeout_s, check=True)
         key = base64.b64encode(os.urandom(16)).decode()
         headers = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
@@ -130,6 +146,7 @@ class Transport:
 
     def follow(self, path: str, timeout_s: float) -> http.client.HTTPResponse:
         """A reply that goes on and on. Closing it closes its connection."""
+        self._require_privacy()
         connection = self._connect(timeout_s, check=True)
         try:
             connection.sock.settimeout(timeout_s)
@@ -152,6 +169,11 @@ class Transport:
                 raise
             connection, doubt = self._connect(timeout_s, check=False), error
         return self._exchange(connection, "POST", "/estop", None, {"Connection": "close"}, timeout_s), doubt
+
+    def _require_privacy(self, body: Json | None = None) -> None:
+        """A body counts too, since it may hold a sign-in code. A stop has neither, so it is always sent."""
+        if self._exposure and (self.token is not None or body):
+            raise errors.Unreachable("client.unencrypted", self._exposure)
 
     def _identity(self, method: str, path: str) -> dict[str, str]:
         if self.token is None:
@@ -212,7 +234,7 @@ class Transport:
         timeout_s = min(timeout_s, _CONNECT_S)
         connection = http.client.HTTPConnection(self.host, self._port, timeout_s)
         if self._secure:
-            context = _tls(trusting=check and not self._pin)
+            context = (self._pinned or ssl.create_default_context()) if check else _unchecked()
             connection = http.client.HTTPSConnection(
                 self.host, self._port, timeout=timeout_s, context=context
             )
@@ -221,13 +243,6 @@ class Transport:
         except OSError as error:
             connection.close()
             raise self._unreachable(error) from None
-        if check and self._pin:
-            certificate = cast(ssl.SSLSocket, connection.sock).getpeercert(binary_form=True)
-            shown = hashlib.sha256(certificate or b"").hexdigest()
-            if shown != self._pin:
-                connection.close()
-                detail = f"{self.url} shows the certificate {shown}, not the pinned one. {_COMPARE}"
-                raise errors.Unreachable("client.certificate", detail)
         return connection
 
     def _unreachable(self, error: OSError) -> errors.Unreachable:
@@ -258,10 +273,7 @@ class Transport:
         raise error
 
 
-def _tls(trusting: bool) -> ssl.SSLContext:
-    """A pinned certificate needs neither an authority nor a matching name."""
-    if trusting:
-        return ssl.create_default_context()
+def _unchecked() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context

@@ -1,10 +1,13 @@
 """The questions whose answers go into the config. A second run changes only what it must, or is told to."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from robotd.authority import tls
 from robotd.body.description import BUILT_IN, Description
 from robotd.config import Config, load_config
+from robotd.network import is_loopback, made_pair
 from robotd.setup import config_file
 from robotd.setup.home import INSTALLED_STATE, give_to_folders_owner
 from robotd.setup.owner import uninterrupted
@@ -65,25 +68,31 @@ class Configurer:
         return changes
 
     def _network(self) -> dict[tuple[str, ...], object]:
-        home, before = self._session.home, self._session.before
+        before = self._session.before
         if "listen" in before and not self._session.wishes.network:
-            return {}
+            host = str(before["listen"]).rpartition(":")[0].strip(" []").lower()
+            return {} if is_loopback(host) or before.get("network") == "http" else self._certificate()
         network = self._session.wishes.network or self._session.owner.choose(
             "network", "Who may reach robotd?", NETWORKS, "tls"
         )
         port = str(before.get("listen", _PORT)).rpartition(":")[2]
         changes: dict[tuple[str, ...], object] = {
-            ("listen",): f"{'127.0.0.1' if network == 'local' else '0.0.0.0'}:{port}"
+            ("listen",): f"{'127.0.0.1' if network == 'local' else '0.0.0.0'}:{port}",
+            ("network",): "http" if network == "http" else None,
         }
         if network != "tls":
             return changes | {("tls_certificate",): None, ("tls_key",): None}
-        if "tls_key" in before:
-            return changes
-        certificate, key = home.folder / CERTIFICATE, home.folder / KEY
-        if not (certificate.exists() and key.exists()):  # a pair that clients may have pinned is kept
-            tls.make_certificate(certificate, key, ["robot.local"], replace=True)
-            give_to_folders_owner(certificate)
-        return changes | {("tls_certificate",): CERTIFICATE, ("tls_key",): KEY}
+        return changes | self._certificate()
+
+    def _certificate(self) -> dict[tuple[str, ...], object]:
+        """A pair that clients may have pinned is kept, the one that the daemon made for itself included."""
+        home, before = self._session.home, self._session.before
+        state_dir = home.folder / Path(str(before.get("state_dir", "state"))).expanduser()
+        if "tls_key" in before or all(map(os.path.exists, made_pair(state_dir, "robotd"))):
+            return {}
+        tls.keep_certificate(home.folder / CERTIFICATE, home.folder / KEY, ["robot.local"])
+        give_to_folders_owner(home.folder / CERTIFICATE)
+        return {("tls_certificate",): CERTIFICATE, ("tls_key",): KEY}
 
     def _grant(self, robot: Description) -> dict[tuple[str, ...], object]:
         if "grant" in self._session.before and not self._session.wishes.grant:
