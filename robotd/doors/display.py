@@ -79,8 +79,10 @@ class SignIn(Struct, frozen=True):
 class Frame(Struct, frozen=True):
     """All that the screen draws. `cause` is a stop's code, and `cameras` are those in use."""
 
+    ok: bool
     state: State
     cause: str | None
+    unconfirmed: tuple[str, ...]
     cameras: tuple[str, ...]
     microphone: bool
     version: int
@@ -110,8 +112,10 @@ def _frame(services: Services, sign_in: SignIn | None) -> Frame:
     snapshot, showing = services.switches.snapshot(), services.screen.now()
     cause = snapshot.cause if snapshot else NO_CONTROL
     return Frame(
+        snapshot is not None,
         snapshot.state if snapshot else "stopped",
         cause.code if cause else None,
+        snapshot.unconfirmed if snapshot else (),
         services.cameras.in_use(),
         services.voice.microphone_open,
         showing.version,

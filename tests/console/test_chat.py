@@ -25,7 +25,8 @@ def test_a_goal_a_question_and_a_cancel(tmp_path, new_page):
         box, lines = page.get_by_label("Message to the planner"), page.get_by_role("log")
 
         def say(text):
-            box.fill(text)
+            box.press("Control+a")
+            box.press_sequentially(text)
             box.press("Enter")
 
         say("go to the table")

@@ -125,7 +125,8 @@ def test_the_stop_works_before_sign_in_and_a_typed_code_signs_in(daemon, new_pag
     expect(page.locator("#state")).to_have_text("Stopped")
 
     def enter(code):
-        page.get_by_label("One-time code").fill(code)
+        page.get_by_label("One-time code").press("Control+a")
+        page.keyboard.type(code)
         page.keyboard.press("Enter")
 
     enter("AAAA-AAAA")
@@ -145,9 +146,9 @@ def test_the_stop_works_before_sign_in_and_a_typed_code_signs_in(daemon, new_pag
         expect(page.locator("#stop")).to_be_in_viewport(ratio=1)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, tab
 
-    # Space stops, and does not press the button that has the focus.
+    # Esc stops, and does not press the button that has the focus.
     button(page, "Sign out").focus()
-    page.keyboard.press("Space")
+    page.keyboard.press("Escape")
     expect(page.locator("#status")).to_contain_text("Stopped.")
     token = page.evaluate("localStorage['robotd.token']")
     assert (token != daemon.token, page.context.cookies()) == (True, [])
@@ -253,7 +254,7 @@ def test_a_finger_turns_the_head_and_a_gamepad_drives_only_with_its_button_held(
 def test_tokens_approvals_and_the_trail_show_what_callers_wrote_as_text(daemon, console):
     page = console("Access")
     button(page, "Tabletop").click()
-    page.get_by_label("Who is it for?").fill(f"{MARKUP}guest")
+    page.get_by_label("Who is it for?").press_sequentially(f"{MARKUP}guest")
     button(page, "Issue token").click()
     token = page.locator("#secret").input_value()
     grant = capsule(
@@ -412,7 +413,7 @@ def test_a_motion_is_taught_by_hand_after_a_warning_and_replayed(daemon, console
 
     page, began = console("Teach"), roll()
     button(page, "Right arm").click()
-    page.get_by_label("Name of the motion").fill("twist")
+    page.get_by_label("Name of the motion").press_sequentially("twist")
     button(page, "I am holding the arm").click()
     expect(page.get_by_text("Recording. Move the arm by hand.")).to_be_visible()
     daemon.sim.inject("torque", motor="right_arm_wrist_roll", torque_nm=0.12)

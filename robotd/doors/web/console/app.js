@@ -1,5 +1,6 @@
 // The frame around the tabs: who is signed in, which tab is open, and what shows on every tab.
 
+import { hearOfServos } from "../shared/alarm.js";
 import { fill, h, icon } from "../shared/dom.js";
 import { language, switchLanguage, t } from "../shared/words.js";
 import { request, session, setToken, signedIn } from "./api.js";
@@ -55,6 +56,7 @@ fill(document.querySelector("main"), owner, panel).after(
 
 session.addEventListener("change", (event) => begin(event.detail));
 window.addEventListener("hashchange", () => (takeCode(), route()));
+watch(() => live.link === "live" && hearOfServos(live.now));
 watch(route);
 begin();
 takeCode();

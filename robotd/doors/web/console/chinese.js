@@ -224,8 +224,6 @@ addChinese({
   "Then reset and enable it.": "然后复位并启用。",
   "There is no way there.": "没有通往那里的路线。",
   "There were too many requests.": "请求过于频繁。",
-  "These motors have not confirmed the stop. If one turns, cut the power:":
-    "以下电机尚未确认停止。如有电机仍在转动，请切断电源：",
   "This browser cannot draw the 3D view.": "此浏览器无法显示三维视图。",
   "this console": "本控制台",
   "This console was signed out. Sign in again with a new code.": "本控制台已被登出，请用新的配对码重新登录。",

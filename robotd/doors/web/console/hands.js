@@ -1,12 +1,14 @@
 // What is held just now, by finger, key or gamepad. Whatever ends a motion, only a new press starts one.
 
-import { isTyping } from "../shared/stop.js";
+import { freeSpace, isTyping } from "../shared/keys.js";
 import { jog } from "./jog.js";
 import { mayMove, watch } from "./live.js";
 
 const PAD_POLL_MS = 50;
 const DEAD_ZONE = 0.35;
 const [LB, LT, RT, PAD_LEFT, PAD_RIGHT] = [4, 6, 7, 14, 15]; // in the standard mapping
+const PRESSING = ["Enter", " "];
+const FOCUSED = "focused button";
 
 export class Hands {
   #held = new Map();
@@ -22,7 +24,7 @@ export class Hands {
     // A menu or a drag takes the keys' release, and leaves the window its focus.
     for (const type of ["contextmenu", "dragstart"]) on(window, type, (it) => it.defaultPrevented || this.letGo());
     on(window, "keydown", (event) => this.#key(event));
-    on(window, "keyup", (event) => this.release(event.key === "Enter" ? "Enter" : event.code));
+    on(window, "keyup", (event) => this.release(PRESSING.includes(event.key) ? FOCUSED : event.code));
     // That covers a hidden tab too, which gives up its connection.
     watch(() => mayMove() || this.letGo(), signal);
     const timer = setInterval(() => this.#pad(), PAD_POLL_MS);
@@ -31,6 +33,7 @@ export class Hands {
 
   press(source, direction) {
     if (!mayMove()) return;
+    if (source !== FOCUSED) freeSpace();
     this.#held.set(source, direction);
     this.#update();
   }
@@ -45,7 +48,7 @@ export class Hands {
     this.#update();
   }
 
-  /** Make a button move the robot while a finger, the mouse or Enter holds it down. */
+  /** Make a button move the robot while a finger, the mouse, Enter or Space holds it down. */
   bind(button, direction) {
     button.addEventListener("pointerdown", (event) => {
       if (event.button) return;
@@ -55,11 +58,12 @@ export class Hands {
     for (const type of ["pointerup", "pointercancel", "lostpointercapture"]) {
       button.addEventListener(type, (event) => this.release(event.pointerId));
     }
-    button.addEventListener(
-      "keydown",
-      (event) => event.key === "Enter" && !event.repeat && this.press("Enter", direction),
-    );
-    button.addEventListener("blur", () => this.release("Enter"));
+    // Only the keyboard gives it the focus, so Space never repeats a motion that a click began.
+    button.addEventListener("mousedown", (event) => event.preventDefault());
+    button.addEventListener("keydown", (event) => {
+      if (PRESSING.includes(event.key) && !event.repeat) this.press(FOCUSED, direction);
+    });
+    button.addEventListener("blur", () => this.release(FOCUSED));
     button.addEventListener("contextmenu", (event) => event.preventDefault());
     return button;
   }
@@ -68,7 +72,7 @@ export class Hands {
     // A Mac sends no keyup while Command is down.
     if (event.metaKey || event.ctrlKey || event.altKey) return this.letGo();
     const move = this.panel.moves.find(({ key }) => `Key${key}` === event.code);
-    if (move && !event.repeat && !isTyping(event.target)) this.press(event.code, move.direction);
+    if (move && !event.repeat && !isTyping(event)) this.press(event.code, move.direction);
   }
 
   #pad() {

@@ -98,7 +98,7 @@ export function createScene() {
   canvas.addEventListener("webglcontextrestored", draw);
   canvas.addEventListener("keydown", (event) => {
     const turn = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[event.key];
-    if (!turn) return;
+    if (!turn || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     orbit.rotateLeft(turn[0] * TURN_RAD);
     orbit.rotateUp(turn[1] * TURN_RAD);

@@ -43,18 +43,10 @@ export function lostBanner() {
 
 const detail = (why) => h("p", { class: "muted small" }, h("code", {}, why.code), " ", why.detail);
 
-function stopped({ cause, unconfirmed }) {
+function stopped({ cause }) {
   const [what, advice] = explain(cause?.code) ?? [];
   return [
     h("h2", {}, t("Stopped."), " ", what),
-    unconfirmed?.length > 0 &&
-      h(
-        "p",
-        { class: "bad" },
-        t("These motors have not confirmed the stop. If one turns, cut the power:"),
-        " ",
-        unconfirmed.join(", "),
-      ),
     h("p", {}, advice, " ", t("Then reset and enable it.")),
     cause && detail(cause),
   ];
@@ -112,10 +104,10 @@ export function statusCard() {
   let changedMs = 0;
   watch(() => {
     if (!live.now) return;
-    const { state, cause, problem, unconfirmed } = live.now;
+    const { state, cause, problem } = live.now;
     const holders = [...new Set(live.leases.map((lease) => lease.holder))].map((holder) => [holder, underWay(holder)]);
     if (node.dataset.state !== state) [node.dataset.state, changedMs] = [state, performance.now()];
-    render(words, { state, cause, problem, unconfirmed, holders }, { stopped, disabled, enabled }[state]);
+    render(words, { state, cause, problem, holders }, { stopped, disabled, enabled }[state]);
     const { saving_failure: saving, records, drivers = {} } = live.history.at(-1)?.state ?? {};
     const failure = saving ?? records?.trail_failure ?? records?.authority_failure;
     render(warnings, failure, () => failure && h("p", {}, explain("trail.").join(" "), " ", h("small", {}, failure)));

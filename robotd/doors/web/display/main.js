@@ -1,5 +1,6 @@
 // The robot's own screen: a bar that is ours, and below it a frame for what a caller shows.
 
+import { hearOfServos, servoAlarm } from "../shared/alarm.js";
 import { fill, h, icon, render, setText } from "../shared/dom.js";
 import { stopButton } from "../shared/stop.js";
 import { language, switchLanguage, t } from "../shared/words.js";
@@ -32,6 +33,7 @@ const [bar, state, senses, tools, shown, author, stage, own] = ["bar", "state", 
   document.getElementById(id),
 );
 bar.append(stopButton());
+bar.after(servoAlarm);
 
 let latest = "lost";
 let drawn = null; // the version on the stage
@@ -112,9 +114,10 @@ window.addEventListener("robotstop", () => {
   stopping ||= stage.querySelector("iframe") !== null;
   draw(latest);
 });
-window.addEventListener("resize", () => fitText(stage));
+new ResizeObserver(() => fitText(stage)).observe(stage);
 window.addEventListener("contextmenu", (event) => event.preventDefault());
 follow((news) => {
   if (news.state === "stopped") stopping = false;
+  hearOfServos(news);
   draw(news);
 });

@@ -1,73 +1,78 @@
 // The stop button. It needs no sign-in, and nothing else on the page has to work.
 
+import { hearOfServos } from "./alarm.js";
 import { h, setText } from "./dom.js";
+import { freeSpace, isStopKey } from "./keys.js";
 import { addChinese, t } from "./words.js";
 
 addChinese({
   STOP: "急停",
-  "Stop the robot (Space or Esc)": "停止机器人（空格键或 Esc）",
-  "The robot has stopped, but these devices may not have: {names}. Check them.":
-    "机器人已停止，但以下设备尚未确认：{names}。请检查。",
+  "Stop the robot (Esc)": "停止机器人（Esc）",
+  "These devices have not confirmed the stop: {names}. Check them.": "以下设备尚未确认停止：{names}。请检查。",
   "The stop has not been confirmed. Cut the robot's power.": "急停尚未得到确认。请切断机器人电源。",
 });
 
-const ATTEMPT_MS = 1500;
+const PATIENCE_MS = 1500;
+// The robot may wait a second for its servos, and a slow network must not cost us the answer.
+const ATTEMPT_MS = 2 * PATIENCE_MS;
 const RETRY_MS = 250;
 const alarm = h("p", { class: "stop-alarm", role: "alert", hidden: true });
 const DRIVERS_MS = 10_000;
 let presses = 0;
 
-/** Once the robot itself has stopped, the drivers that have not confirmed it. */
-async function confirmed() {
+const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** The reply, if the robot has made the stop and judged it. */
+async function ask() {
   try {
     // A browser keeps few connections to one host, and keeps those with credentials apart. Every other
     // request of our pages omits them, so none can make a stop wait.
     const options = { method: "POST", credentials: "include", keepalive: true };
     const reply = await fetch("/estop", { ...options, signal: AbortSignal.timeout(ATTEMPT_MS) });
-    const { state, detail, unconfirmed_drivers: drivers = [] } = await reply.json();
-    return state === "stopped" && !detail && drivers;
+    const said = await reply.json();
+    return said.state === "stopped" && (said.unconfirmed || !said.detail) ? said : null;
   } catch {
-    return false;
+    return null;
   }
 }
 
-/** Asks until the robot confirms. The window gets a `robotstop` event at once. */
+/** Asks until the robot answers. The window gets a `robotstop` event at once. */
 export async function stopRobot() {
   const press = ++presses;
-  let attempt = confirmed();
+  let verdict = null;
+  const attempt = () => Promise.race([ask().then((said) => (verdict ??= said)), pause(PATIENCE_MS)]);
+  const first = attempt();
   window.dispatchEvent(new Event("robotstop"));
-  while (!(await attempt)) {
+  await first;
+  while (!verdict) {
     if (press !== presses) return;
     setText(alarm, t("The stop has not been confirmed. Cut the robot's power."));
     alarm.hidden = false;
-    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
-    attempt = confirmed();
+    await pause(RETRY_MS);
+    if (!verdict) await attempt();
   }
-  // Asking again would mend no driver, and would keep the robot from being reset.
-  const names = (await attempt).join(", ");
+  // Asking again would mend no servo or driver, and would keep the robot from being reset.
+  hearOfServos({ ok: true, unconfirmed: verdict.unconfirmed });
+  const names = (verdict.unconfirmed_drivers ?? []).join(", ");
   if (names) {
-    setText(alarm, t("The robot has stopped, but these devices may not have: {names}. Check them.", { names }));
+    setText(alarm, t("These devices have not confirmed the stop: {names}. Check them.", { names }));
     setTimeout(() => press === presses && (alarm.hidden = true), DRIVERS_MS);
   }
   alarm.hidden = !names;
 }
 
-/** Whether a key pressed here is meant as text. */
-export const isTyping = (target) => target.matches?.("textarea, input[type=text], input[type=search]") ?? false;
-
 function onKey(event) {
-  if (event.key !== "Escape" && (event.key !== " " || isTyping(event.target))) return;
-  // Space must not also press the button that has the focus, which may be Enable.
-  if (event.key === " ") event.preventDefault();
-  if (event.type === "keydown" && !event.repeat) stopRobot();
+  if (!isStopKey(event)) return;
+  if (event.key === " ") event.preventDefault(); // it would scroll
+  if (!event.repeat) stopRobot();
 }
 
-/** Call it once. Space, outside a text field, and Esc anywhere then stop the robot too. */
+/** Call it once. The stop keys then work too. */
 export function stopButton() {
   window.addEventListener("keydown", onKey, true);
-  window.addEventListener("keyup", onKey, true);
+  window.addEventListener("click", (event) => event.detail > 0 && freeSpace(), true); // a key's click has no detail
   document.body.append(alarm);
-  const label = t("Stop the robot (Space or Esc)");
+  const label = t("Stop the robot (Esc)");
   return h(
     "button",
     {
@@ -76,6 +81,7 @@ export function stopButton() {
       type: "button",
       title: label,
       "aria-label": label,
+      "aria-keyshortcuts": "Escape",
       // A second finger makes no click, and the first may be holding a jog.
       onpointerdown: stopRobot,
       onclick: (event) => event.detail === 0 && stopRobot(),
