@@ -16,7 +16,7 @@ ESTOP: Json = {
     "name": "estop",
     "effect": "actuate",
     "summary": "Stop the whole robot now, whoever is moving it. Only the operator can start it again. "
-    "To end just your own motion, use stop_motion.",
+    "To end just your own motion, use stop_motion. If this fails, tell a person at once to cut the power.",
     "aliases": [],
     "arguments": {"type": "object", "properties": {}},
 }
@@ -38,7 +38,8 @@ def problem(code: str, detail: str) -> Json:
 
 def failed(reply: Json) -> bool:
     """Not finding an object is an answer, and no failure."""
-    return "error" in reply or reply.get("outcome") in ("denied", "killed", "stalled", "timeout")
+    fell_short = reply.get("outcome") in ("denied", "killed", "stalled", "timeout")
+    return fell_short or "error" in reply or reply.get("code") == "stop.servo"
 
 
 class Relay:
@@ -75,7 +76,7 @@ class Relay:
         try:
             return {"state": await asyncio.wrap_future(self._stopping["estop"].submit(self._anyone.estop))}
         except StopIncomplete as error:
-            return {"state": "stopped", "unconfirmed_drivers": list(error.drivers)}
+            return error.reply
         except RobotError as error:
             return problem(error.code, error.detail)
 

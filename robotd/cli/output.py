@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 
 FAILED = 1  # The robot said no, did not get there, or could not be reached.
@@ -29,8 +30,8 @@ def say_json(value: object) -> None:
     print(json.dumps(value))
 
 
-def report_failure(code: str, detail: str, as_json: bool) -> None:
+def report_failure(code: str, detail: str, as_json: bool, more: Mapping[str, object] | None = None) -> None:
     if as_json:
-        say_json({"error": detail, "code": code, "detail": detail})
+        say_json({**(more or {}), "error": detail, "code": code, "detail": detail})
     else:
         complain(f"{detail} ({code})")

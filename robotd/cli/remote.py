@@ -5,12 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, get_args
 
-from robotd.cli.output import BAD_SETUP, FAILED, UsageError, report_failure, say, say_json
+from robotd.cli.output import BAD_SETUP, FAILED, UsageError, complain, report_failure, say, say_json
 from robotd.cli.target import Options, with_client
-from robotd.client import BadRequest, Client, NotAllowed, NotFound, RobotError
+from robotd.client import BadRequest, Client, NotAllowed, NotFound, RobotError, StopIncomplete, StreamEnded
 from robotd.client.results import Json, Outcome, Result
+from robotd.errors import not_at_rest
 
 _LINE_CHARS = 80
+_WORKED = ("reached", "accepted")
 _HOW_TO_IDENTIFY = "This command takes it from --config, --state-dir, --token-file or ROBOTD_TOKEN."
 _UNIDENTIFIED = ("token.missing", "token.invalid", "operator.required")
 _STATES = {
@@ -22,6 +24,34 @@ _STATES = {
 
 def run(options: Options, as_json: bool, ask: Callable[[Client], Json], show: Callable[[Json], None]) -> int:
     """Ask, show the reply, and give the exit code."""
+    unconfirmed: list[str] = []
+
+    def ask_and_check(robot: Client) -> Json:
+        """A motion may have failed because the robot stopped, and the stop may have failed too."""
+        try:
+            reply = ask(robot)
+        except StreamEnded:
+            unconfirmed.extend(_unconfirmed(robot))
+            raise
+        if reply.get("outcome") not in (None, *_WORKED):
+            unconfirmed.extend(_unconfirmed(robot))
+        return reply
+
+    status = _report(options, as_json, ask_and_check, show)
+    if unconfirmed:
+        complain(not_at_rest(unconfirmed))
+    return status
+
+
+def _unconfirmed(robot: Client) -> list[str]:
+    with suppress(RobotError):
+        return robot.health().unconfirmed
+    return []
+
+
+def _report(
+    options: Options, as_json: bool, ask: Callable[[Client], Json], show: Callable[[Json], None]
+) -> int:
     try:
         reply = with_client(options, ask)
     except UsageError as error:
@@ -29,13 +59,14 @@ def run(options: Options, as_json: bool, ask: Callable[[Client], Json], show: Ca
         return BAD_SETUP
     except RobotError as error:
         hint = f" {_HOW_TO_IDENTIFY}" if error.code in _UNIDENTIFIED else ""
-        report_failure(error.code, error.detail + hint, as_json)
+        more = error.reply if isinstance(error, StopIncomplete) else None
+        report_failure(error.code, error.detail + hint, as_json, more)
         return BAD_SETUP if isinstance(error, BadRequest | NotFound) else FAILED
     if as_json:
         say_json(reply)
     else:
         show(reply)
-    succeeded = reply.get("outcome", "reached") in ("reached", "accepted")
+    succeeded = reply.get("outcome", "reached") in _WORKED
     return 0 if succeeded and "error" not in reply and reply.get("ok", True) else FAILED
 
 
@@ -112,6 +143,8 @@ def gather_status(client: Client) -> Json:
         identified = error.status == 403
     health = client.health()
     status: Json = {"ok": health.ok, "state": health.state, "operator": False}
+    if health.unconfirmed:
+        status["unconfirmed"] = health.unconfirmed
     if not identified:
         return status
     if "error" not in (seen := client.call("observe")):

@@ -4,9 +4,13 @@ from contextlib import suppress
 
 from robotd.cli.output import FAILED, UsageError, complain, report_failure, say, say_json
 from robotd.cli.target import Options, connect, find_pin, find_url
-from robotd.client import DEFAULT_URL, Client, RobotError
+from robotd.client import DEFAULT_URL, Client, RobotError, StopIncomplete, Unreachable
+from robotd.client.stopping import NOT_CONFIRMED
 
-_ANSWER_S = 3.0
+_ANSWER_S = 3.0  # the daemon waits up to a second for the servos
+_HALT = "With no daemon running, `robotd halt --config FILE` on the robot stops it."
+_STATUS = "See `robotd status`."
+_ADVICE = {"stop.servo": _STATUS, "stop.driver": _STATUS, "stop.unverified": NOT_CONFIRMED}
 
 
 def stop(options: Options, as_json: bool) -> int:
@@ -21,9 +25,8 @@ def stop(options: Options, as_json: bool) -> int:
     try:
         url = _send(url, find_pin(options, url))
     except RobotError as error:
-        advice = "The stop is NOT confirmed: cut the power, or use `robotd halt --config FILE` on the robot."
-        advice = "See `robotd status`." if error.code == "stop.driver" else advice
-        report_failure(error.code, f"{error.detail} {advice}", as_json)
+        reply = error.reply if isinstance(error, StopIncomplete) else None
+        report_failure(error.code, f"{error.detail} {_ADVICE.get(error.code, _HALT)}", as_json, reply)
         return FAILED
     if as_json:
         say_json({"state": "stopped"})
@@ -39,7 +42,7 @@ def _send(url: str, pin: str | None) -> str:
     except RobotError as error:
         if error.code in ("client.tls", "client.disconnected"):
             scheme, _, rest = url.partition("://")
-            with suppress(RobotError):
+            with suppress(Unreachable):
                 return _estop(f"{'http' if scheme == 'https' else 'https'}://{rest}", pin)
         raise
 

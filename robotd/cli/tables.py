@@ -6,6 +6,7 @@ from rich.text import Text
 
 from robotd.cli.output import clean
 from robotd.client.results import Json
+from robotd.errors import not_at_rest
 
 _STATE_STYLES = {"enabled": "bold green", "disabled": "bold yellow", "stopped": "bold red"}
 _NEXT = {
@@ -40,13 +41,11 @@ def show_status(status: Json) -> None:
 
 def _summary(status: Json) -> list[tuple[str, str, str]]:
     cause, problem = status.get("cause"), status.get("problem")
-    rows = [("Cause", _WHY.format_map(cause), "red")] if cause else []
+    rows = [("DANGER", not_at_rest(servos), "bold red")] if (servos := status.get("unconfirmed")) else []
+    if cause:
+        rows.append(("Cause", _WHY.format_map(cause), "red"))
     if problem:
         rows.append(("Problem", "it is still there" if problem == cause else _WHY.format_map(problem), "red"))
-    if status.get("unconfirmed"):
-        rows.append(
-            ("Unconfirmed", f"no feedback shows that {', '.join(status['unconfirmed'])} stopped", "red")
-        )
     if status.get("saving_failure"):
         rows.append(("Disk", f"the state cannot be saved: {status['saving_failure']}", "red"))
     for key, what in (("trail_failure", "the trail"), ("authority_failure", "tokens and budgets")):

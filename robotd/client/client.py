@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import quote
 
+from robotd.client import stopping
 from robotd.client.actions import ActionStream
-from robotd.client.errors import NoReading, StopIncomplete, Unreachable
+from robotd.client.errors import NoReading, Unreachable
 from robotd.client.job import Job
 from robotd.client.learning import Learning
 from robotd.client.lease import Lease
@@ -76,18 +77,7 @@ class Client(Learning):
 
     def estop(self) -> State:
         """Stop the robot until the operator resets it. Raises Unreachable or StopIncomplete."""
-        reply, doubt = self._transport.estop(self._timeout_s)
-        if "detail" in reply or _state(reply) != "stopped":
-            raise Unreachable("stop.unconfirmed", str(reply.get("detail", "The robot has not stopped.")))
-        if late := reply.get("unconfirmed_drivers"):
-            detail = f"these drivers have not confirmed it: {', '.join(late)}. Check their devices."
-            if doubt:
-                raise Unreachable("stop.driver", f"The stop was answered, but {detail} {doubt.detail}")
-            incomplete = StopIncomplete("stop.driver", f"The robot is stopped, but {detail}")
-            incomplete.drivers = tuple(late)
-            raise incomplete
-        if doubt:
-            raise Unreachable("stop.unverified", f"The stop was sent and answered. {doubt.detail}")
+        stopping.estop(self._transport, self._timeout_s)
         return "stopped"
 
     def reset(self) -> State:
@@ -97,8 +87,10 @@ class Client(Learning):
         return _state(self.request("POST", "/enable"))
 
     def disable(self, release: bool = False) -> State:
-        """The arms keep holding unless `release` is true."""
-        return _state(self.request("POST", "/disable", {"release": release}))
+        """The arms keep holding unless `release` is true. Raises StopIncomplete, as `estop` does."""
+        reply = self.request("POST", "/disable", {"release": release})
+        stopping.require_rest(reply)
+        return _state(reply)
 
     def set_pose(self, x: float, y: float, heading: float) -> Json:
         return _having(self.request("POST", "/pose", {"x": x, "y": y, "heading": heading}), "known")

@@ -1,5 +1,7 @@
 """What the client raises. A motion's outcome, good or bad, is a `Result` and not an exception."""
 
+from typing import Any
+
 
 class RobotError(Exception):
     """`code` is stable, for programs; `detail` is for people."""
@@ -18,9 +20,15 @@ class Unreachable(RobotError):
 
 
 class StopIncomplete(RobotError):
-    """The robot itself has stopped, but its `drivers` have not confirmed that their devices have."""
+    """The daemon obeyed a stop, but cannot confirm all of it.
 
+    `servos` may still be moving, so cut the power (`stop.servo`). If there are none, the robot itself has
+    stopped, and only the devices of `drivers` are in doubt (`stop.driver`). `reply` is the same as JSON.
+    """
+
+    servos: tuple[str, ...] = ()
     drivers: tuple[str, ...] = ()
+    reply: dict[str, Any]
 
 
 class NoReading(RobotError):

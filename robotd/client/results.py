@@ -77,8 +77,11 @@ class Issued(_Reply):
 
 @dataclass(frozen=True)
 class Health(_Reply):
+    """`unconfirmed` names the servos that should be at rest and may not be. If it has any, cut the power."""
+
     ok: bool
     state: State
+    unconfirmed: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

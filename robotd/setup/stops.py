@@ -82,7 +82,7 @@ class Stops:
             self._report.add("stop.seen", "fail", "The owner saw a wheel that did not stop.")
 
     def _estop(self) -> None:
-        """Only the servos are on trial."""
+        """No driver is on trial, and `_at_rest` judges the servos."""
         with contextlib.suppress(StopIncomplete):
             self._trial.client.estop()
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from robotd.client import Client, Line, Rejected, RobotError, StopIncomplete, advice
 from robotd.client.results import Json
-from robotd.errors import SetupError
+from robotd.errors import SetupError, not_at_rest
 from robotd.workspace import pages
 from robotd.workspace.actions import Action, read_actions
 from robotd.workspace.agenda import STOPS, Agenda
@@ -63,6 +63,7 @@ class Keeper:
         self._pages: dict[str, tuple[object, str]] = {}
         self._told: list[Problem] = []
         self._unwritable = False
+        self._alarm: Problem | None = None
 
     def round(self) -> None:
         stopped = self._obey_stop_file()
@@ -125,7 +126,7 @@ class Keeper:
             except StopIncomplete as error:
                 said = error.detail
             except RobotError as error:
-                return Problem(error.code, f"The stop is not confirmed. {error.detail}", pages.STOP)
+                return Problem(error.code, error.detail, pages.STOP)
             self._stop_sent, self._world_s = mark, -math.inf
             self._agenda.log.append(pages.log_line(pages.STOP, "", said))
         return _STOPPED
@@ -197,9 +198,12 @@ class Keeper:
         """FEEDBACK.md is last, so whoever sees a result there finds the rest as new."""
         agenda, loan, records = self._agenda, self._loan, self._records
         records.commit()
+        if self._clock() >= self._world_s + WORLD_S or self._pages[pages.WORLD][0] is not loan.client:
+            self._world_s = self._clock()
+            self._pages[pages.WORLD] = loan.client, pages.world(self._read_world())
         watched: list[Watched[Any]] = [self._actions, *self._notes]
         faults = [problem_of(it.name, it.fault) for it in watched if it.fault]
-        problems = [it for it in (hold, loan.loosened, *faults, *agenda.problems) if it]
+        problems = [it for it in (self._alarm, hold, loan.loosened, *faults, *agenda.problems) if it]
         for problem in [it for it in problems[:4] if it not in self._told]:
             _log.warning("%s", problem)
         self._told = problems
@@ -209,9 +213,6 @@ class Keeper:
             "running": self._running and self._running[0].id,
             "queued": list(agenda.queue),
         }
-        if self._clock() >= self._world_s + WORLD_S or self._pages[pages.WORLD][0] is not loan.client:
-            self._world_s = self._clock()
-            self._pages[pages.WORLD] = loan.client, pages.world(self._read_world())
         self._draw(pages.CAPABILITIES, pages.capabilities, loan.robot, loan.listing, loan.limits.plain())
         self._draw(pages.FEEDBACK, pages.feedback, front, state, problems, list(records.results))
         try:
@@ -233,7 +234,7 @@ class Keeper:
             self._pages[name] = facts, draw(*facts)
 
     def _read_world(self) -> Json:
-        """Only what the agent could read itself, unaided."""
+        """Only what the agent could read itself, unaided. It also raises or ends the alarm."""
         client = self._loan.client
         free = {it["name"] for it in self._loan.listing["skills"] if not it["needs_approval"]}
         calls: dict[str, tuple[str, Json]] = {"robot": ("observe", {}), "room": ("read_room", {})}
@@ -241,7 +242,11 @@ class Keeper:
             calls["base"] = "read_base", {}
             calls |= {f"{arm}_arm": ("read_arm_pose", {"arm": arm}) for arm in ("left", "right")}
         try:
-            readings: Json = {"state": self._loan.owner.health().state}
+            health = self._loan.owner.health()
+            readings: Json = {"state": health.state}
+            if health.ok:  # a silent control ends no alarm
+                servos = health.unconfirmed
+                self._alarm = Problem("stop.servo", not_at_rest(servos)) if servos else None
             for name, (skill, arguments) in calls.items():
                 if client and skill in free:
                     readings[name] = client.request("POST", f"/skill/{skill}", arguments)
@@ -261,7 +266,7 @@ def _perform(client: Client, action: Action, line: Line | None = None) -> tuple[
             return {"state": client.estop()}, None
         return client.send(action.skill, {} if action.skill in STOPS else action.args, line), None
     except StopIncomplete as error:
-        return {"state": "stopped", "unconfirmed_drivers": list(error.drivers)}, None
+        return error.reply, "failed" if error.servos else None
     except RobotError as error:
         unsent = isinstance(error, Rejected) or error.code == "client.unreachable"
         return {"code": error.code, "detail": error.detail}, "failed" if unsent else "unknown"
