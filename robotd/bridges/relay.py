@@ -11,6 +11,7 @@ from typing import TypeVar
 from robotd.client import Client, Line, NotAllowed, RobotError, StopIncomplete
 from robotd.client.advice import allowed, has_advice
 from robotd.client.results import Json
+from robotd.network import Network
 
 ESTOP: Json = {
     "name": "estop",
@@ -49,10 +50,16 @@ class Relay:
     """
 
     def __init__(
-        self, url: str, fingerprint: str | None = None, own: str | None = None, key: bytes | None = None
+        self,
+        url: str,
+        fingerprint: str | None = None,
+        own: str | None = None,
+        key: bytes | None = None,
+        network: Network = "tls",
     ) -> None:
         self.own = own
         self._url, self._fingerprint, self._key = url, fingerprint, key
+        self._network = network
         self._clients: OrderedDict[str | None, Client] = OrderedDict()
         self._lines: set[Line] = set()
         self._closed = False
@@ -60,7 +67,7 @@ class Relay:
         self._threads = ThreadPoolExecutor(MAX_CALLS)
         # Threads of their own, so that no crowd of calls can keep a stop waiting.
         self._stopping = {name: ThreadPoolExecutor(8) for name in STOPS}
-        self._anyone = Client(url, fingerprint=fingerprint)
+        self._anyone = Client(url, fingerprint=fingerprint, network=network)
         self._client(own)
 
     async def ask(self, token: str | None, question: Callable[[Client], T]) -> T:
@@ -156,7 +163,12 @@ class Relay:
             key = self._key if token == self.own else None
             try:
                 client = Client(
-                    self._url, token, fingerprint=self._fingerprint, key=key, skill_timeout_s=_LONGEST_CALL_S
+                    self._url,
+                    token,
+                    fingerprint=self._fingerprint,
+                    key=key,
+                    network=self._network,
+                    skill_timeout_s=_LONGEST_CALL_S,
                 )
             except ValueError as error:
                 if token == self.own:

@@ -15,6 +15,7 @@ from robotd.client.line import Line
 from robotd.client.results import ArmPose, BasePose, Health, Issued, Joints, Json, Result, State
 from robotd.client.transport import Transport
 from robotd.client.viewer import Viewer
+from robotd.network import Network
 
 DEFAULT_URL = "http://127.0.0.1:8900"
 
@@ -25,7 +26,8 @@ class Client(Learning):
     Units are metres, seconds and newtons; joints are in degrees, and the base's heading in radians.
     A skill may take `skill_timeout_s`, and anything else `timeout_s`. A move whose wait is cut short,
     by that or by Ctrl-C, is cancelled. `fingerprint` pins the robot's TLS certificate, and `key` is the
-    PEM private key that the token is bound to. Raises ValueError for any of these that cannot be used.
+    PEM private key that the token is bound to. `network="http"` lets a token go to an http:// address off
+    loopback. Raises ValueError for any of these that cannot be used.
     """
 
     def __init__(
@@ -35,10 +37,11 @@ class Client(Learning):
         *,
         fingerprint: str | None = None,
         key: bytes | None = None,
+        network: Network = "tls",
         timeout_s: float = 15.0,
         skill_timeout_s: float = 600.0,
     ) -> None:
-        self._transport = Transport(url, token, fingerprint, key)
+        self._transport = Transport(url, token, fingerprint, key, network)
         self._leases: list[Lease] = []
         self._timeout_s = timeout_s
         self._skill_timeout_s = skill_timeout_s
