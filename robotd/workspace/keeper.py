@@ -125,6 +125,8 @@ class Keeper:
                 self._loan.owner.estop()
             except StopIncomplete as error:
                 said = error.detail
+                if error.servos:
+                    self._alarm = Problem(error.code, error.detail)
             except RobotError as error:
                 return Problem(error.code, error.detail, pages.STOP)
             self._stop_sent, self._world_s = mark, -math.inf
