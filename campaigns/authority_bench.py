@@ -60,6 +60,9 @@ class InstantControl:
     def fresh(self) -> Snapshot:
         return self._snapshot
 
+    async def until(self, condition: Callable[[Snapshot], bool], timeout_s: float) -> bool:
+        return condition(self._snapshot)
+
     def next_id(self) -> int:
         return next(self._ids)
 

@@ -77,7 +77,7 @@ async def _enable(exchange: Exchange) -> web.Response:
 async def _disable(exchange: Exchange) -> web.Response:
     release = validate(exchange.body, Disabling, "/disable").release
     exchange.services.trail.append(Operated("disable", {"release": release}))
-    return json_response(Switched(await exchange.services.switches.disable(release)))
+    return json_response(await exchange.services.switches.disable(release))
 
 
 async def _pose(exchange: Exchange) -> web.Response:
@@ -130,7 +130,7 @@ ROUTES = (
     ESTOP,
     Route("POST", "/reset", "operator", _reset, "Clear a stop whose cause is gone.", Switched),
     Route("POST", "/enable", "operator", _enable, "Check the servos and allow motion.", Switched),
-    Route("POST", "/disable", "operator", _disable, "End all motion.", Switched, Disabling, limited=False),
+    Route("POST", "/disable", "operator", _disable, "End all motion.", Stopped, Disabling, limited=False),
     Route("POST", "/pose", "operator", _pose, "Say where the robot stands.", status.FloorPose, Placing),
     Route("GET", "/state", "operator", _state, "Everything that the daemon knows.", status.FullState),
     SKILL,

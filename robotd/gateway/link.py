@@ -74,6 +74,7 @@ class Link:
         self._shared_stop: asyncio.Future[Result] | None = None
         self._shared_cancels: dict[tuple[str, int | None], asyncio.Future[Result]] = {}
         self._listeners: list[Callable[[Snapshot], None]] = []
+        self._news: asyncio.Future[None] = self._loop.create_future()  # done at the next snapshot
         self._ping = _encode(Ping(os.getpid()))
         self._pinged_s = float("-inf")
         self._heard_s = clock()
@@ -101,14 +102,14 @@ class Link:
 
     async def until(self, condition: Callable[[Snapshot], bool], timeout_s: float) -> bool:
         """Whether the latest snapshot met the condition in time."""
-        deadline_s = self.clock() + timeout_s
+        deadline_s = self._loop.time() + timeout_s
         while True:
             self.read()
             if self.latest is not None and condition(self.latest):
                 return True
-            if self.clock() >= deadline_s:
+            if (left_s := deadline_s - self._loop.time()) <= 0:
                 return False
-            await asyncio.sleep(0.01)
+            await asyncio.wait([self._news], timeout=left_s)
 
     def next_id(self) -> int:
         self._last_id += 1
@@ -218,6 +219,8 @@ class Link:
         previous, self.latest = self.latest, snapshot
         self._heard_s = self.clock()
         self._silent = False
+        self._news.set_result(None)
+        self._news = self._loop.create_future()
         if previous is not None and previous.pid != snapshot.pid:
             why = f" {snapshot.cause.detail}" if snapshot.cause else ""
             self.abandon("control.restarted", f"The control process was restarted.{why}")

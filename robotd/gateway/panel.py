@@ -1,13 +1,14 @@
 """The stop button and the operator's switches."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 
 from firmware_limits.latch import Cause, State
 from robotd.control.messages import Disable, Enable, Pose, Reset, Result, SetPose, Snapshot
 from robotd.gateway.edges import Edges
 from robotd.gateway.link import Link
 from robotd.gateway.saver import Saver
+from robotd.skills import rest
 from robotd.skills.ports import NO_CONTROL, Rejected, Request, Stopped
 from robotd.skills.replies import DriverStatus
 
@@ -20,7 +21,8 @@ _SAVE_STOP_S = 0.1
 
 
 class Panel:
-    def __init__(self, link: Link, saver: Saver, edges: Edges | None = None) -> None:
+    def __init__(self, link: Link, saver: Saver, servos: Sequence[str], edges: Edges | None = None) -> None:
+        self._servos = tuple(servos)
         self._edges = edges
         self._link = link
         self._saver = saver
@@ -57,8 +59,10 @@ class Panel:
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
 
-    async def disable(self, release: bool) -> State:
-        return (await self._ask(Disable(self._link.next_id(), release, self._present().epoch))).state
+    async def disable(self, release: bool) -> Stopped:
+        state = (await self._ask(Disable(self._link.next_id(), release, self._present().epoch))).state
+        servos = await self._not_at_rest(STOP_ANSWER_S)
+        return Stopped(state, rest.alarm(servos) if servos else None, servos)
 
     async def set_pose(self, x: float, y: float, heading: float) -> Pose:
         self._present()
@@ -75,15 +79,22 @@ class Panel:
         confirmed = answer.done() and (stopped or answer.result().outcome == "reached")
         if confirmed and stopped:
             self._saver.stop_confirmed()
-        await self._saver.flush(_SAVE_STOP_S)
+        saved = asyncio.create_task(self._saver.flush(_SAVE_STOP_S))
+        servos = await self._not_at_rest(give_up_s - loop.time()) if confirmed else self._servos
+        await saved
         if confirmed and drivers:
             # They share control's second, after which a console takes silence for a failed stop.
             await asyncio.wait(drivers.values(), timeout=max(0.0, give_up_s - loop.time()))
         late = tuple(name for name, stop in drivers.items() if not (stop.done() and stop.result()))
-        if confirmed:
+        if not servos:
             return Stopped("stopped", unconfirmed_drivers=late)
-        detail = "Control did not confirm the stop, so it falls to the guardian. Cut power if anything moves."
-        return Stopped("stopped", detail, late)
+        why = "" if confirmed else "Control did not confirm the stop, so it falls to the guardian. "
+        return Stopped("stopped", why + rest.alarm(servos), servos, late)
+
+    async def _not_at_rest(self, timeout_s: float) -> tuple[str, ...]:
+        await self._link.until(rest.judged, timeout_s)
+        snapshot = self._link.fresh()
+        return self._servos if snapshot is None else rest.not_at_rest(snapshot)
 
     async def _enable(self, seen: Snapshot) -> State:
         with self._saver.enabling():

@@ -96,7 +96,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     mover = Mover(link, Planner(config), authority, ledger)
     edges = Edges(config, link.fresh, clerk, mover, lambda *call: dispatch.call(*call))
     link.watch(edges.observe)
-    panel = Panel(link, saver, edges)
+    panel = Panel(link, saver, [motor.name for motor in config.description.motors], edges)
     cameras = Cameras(config.cameras, config.description)
     link.watch(cameras.observe)
     room = Surroundings(config)

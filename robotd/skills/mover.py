@@ -22,10 +22,11 @@ from robotd.authority.records import TokenChange
 from robotd.control.messages import Aim, ArmPath, Follow, HeadMove, Limp, Result, Snapshot, Start, limb_of
 from robotd.errors import Refusal
 from robotd.planning import Plan, Planner
+from robotd.skills import rest
 from robotd.skills.ledger import Call, Ledger, Session, stream_s
 from robotd.skills.passage import Marshal, Passage
 from robotd.skills.ports import CANCELLED, HUNG_UP, NO_CONTROL, ControlLink, Ended, OtherBodies, Rejected
-from robotd.skills.replies import Report
+from robotd.skills.replies import FullReport, Report
 from robotd.skills.reporting import forecast, report_of
 
 Planning = Callable[[Planner, Grant, Snapshot], Plan]
@@ -214,8 +215,22 @@ class Mover:
         stops = [stop for bodies in self.others for stop in bodies.halt(owner)]
         answer = self._halt(owner, cause)
         results = [last.result for last in self._last.values() if last.owner == owner]
+        drive = self._last.get("base")
+
+        def at_rest(now: Snapshot) -> bool:
+            if now.state != "enabled":
+                return rest.judged(now)
+            # A streamed drive has had its result long ago, so only the wheels can say that it is over.
+            own = drive is not None and drive.owner == owner and self._last["base"] is drive
+            return not (own and now.base and now.base.moving)
+
         _, late = await asyncio.wait([answer, *results], timeout=_BRAKING_S)
-        if late or answer.result().outcome != "reached":
+        ended = not late and answer.result().outcome == "reached"
+        ended = ended and await self._link.until(at_rest, _BRAKING_S)
+        now = self._link.fresh()
+        if now and (servos := rest.not_at_rest(now)):
+            return FullReport("timeout", rest.alarm(servos), rest.UNCONFIRMED, extra={"unconfirmed": servos})
+        if not ended:
             detail = "Control has not confirmed that your motions ended. Use /estop if anything still moves."
             return Report("timeout", detail, NO_CONTROL.code)
         if not all([await asyncio.shield(stop) for stop in stops]):

@@ -1,7 +1,7 @@
 """What skills and doors need from the gateway process, and how they turn a request away."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from msgspec import Struct
@@ -53,10 +53,11 @@ class Rejected(Exception):
 
 
 class Stopped(Struct, frozen=True, omit_defaults=True):
-    """`detail` is present only when control did not confirm the stop."""
+    """`unconfirmed` names the servos that were not seen at rest. `detail` is present only with it."""
 
     state: State
     detail: str | None = None
+    unconfirmed: tuple[str, ...] = ()
     unconfirmed_drivers: tuple[str, ...] = ()
 
 
@@ -64,6 +65,8 @@ class ControlLink(Protocol):
     """The way to the motors. Only the mover holds one."""
 
     def fresh(self) -> Snapshot | None: ...
+
+    async def until(self, condition: Callable[[Snapshot], bool], timeout_s: float) -> bool: ...
 
     def next_id(self) -> int: ...
 
@@ -99,6 +102,6 @@ class Switches(Protocol):
 
     async def enable(self) -> State: ...
 
-    async def disable(self, release: bool) -> State: ...
+    async def disable(self, release: bool) -> Stopped: ...
 
     async def set_pose(self, x: float, y: float, heading: float) -> Pose: ...

@@ -59,6 +59,12 @@ class VirtualLink:
     def fresh(self) -> m.Snapshot:
         return self._latest
 
+    async def until(self, condition: Callable[[m.Snapshot], bool], timeout_s: float) -> bool:
+        give_up_s = self._robot.now_s + timeout_s
+        while not condition(self._latest) and self._robot.now_s < give_up_s:
+            await self._advance()
+        return condition(self._latest)
+
     def next_id(self) -> int:
         return next(self._ids)
 
@@ -83,11 +89,14 @@ class VirtualLink:
 
     async def _tick(self) -> None:
         while self._pending:
-            for _ in range(_TICKS_PER_SNAPSHOT):
-                if self._robot.step().results:
-                    break
-            self.publish()
-            await asyncio.sleep(0)
+            await self._advance()
+
+    async def _advance(self) -> None:
+        for _ in range(_TICKS_PER_SNAPSHOT):
+            if self._robot.step().results:
+                break
+        self.publish()
+        await asyncio.sleep(0)
 
 
 class VirtualGateway:

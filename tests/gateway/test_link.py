@@ -208,7 +208,7 @@ async def test_a_full_disk_refuses_enable_and_is_retried_by_itself(wires, monkey
     link.watch(saver.observe)
     wires.say(snapshot(state="disabled"))
     with pytest.raises(Rejected, match="No space left") as caught:
-        await Panel(link, saver).enable()
+        await Panel(link, saver, ()).enable()
     assert (caught.value.status, wires.intents()) == (409, [])
     disk.full = False
     assert (await eventually(lambda: disk.writes))[-1].state == "disabled"
@@ -220,7 +220,7 @@ async def test_enabled_is_on_the_disk_before_control_is_asked_and_a_hung_disk_de
     disk.awake.clear()
     saver = Saver(disk, None, m.Pose())
     link.watch(saver.observe)
-    panel = Panel(link, saver)
+    panel = Panel(link, saver, ())
     wires.say(snapshot(state="disabled"))
     enabling = asyncio.create_task(panel.enable())
     await asyncio.sleep(0.05)
