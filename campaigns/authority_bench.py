@@ -9,6 +9,7 @@ then its outcome.
 import argparse
 import asyncio
 import itertools
+import math
 import statistics
 import sys
 import tempfile
@@ -53,6 +54,8 @@ _CALLS: dict[str, dict[str, Any]] = {
 
 
 class InstantControl:
+    stopped_s = -math.inf
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.started = 0
         self._snapshot, self._ids = snapshot, itertools.count(1)

@@ -1,6 +1,7 @@
 """What each caller has spent. Everything is paid for, on disk, before it is done."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -19,6 +20,10 @@ LOCAL = "local"
 # A running meter is saved this far ahead of itself, so that a crash can overcharge and never undercharge.
 AHEAD_S = 2.0
 STREAM_S_PER_COMMAND = 1.0
+# A stream's next command is saved ahead too, so that its frames do not wait for the disk. It stays saved
+# this long after the stream lapses, for a first frame may lapse while that very write is made.
+_LINGER_S = 1.0
+_ROWS_REMEMBERED = 16
 # Spending that no limit bears on is only a statistic, and is not worth a write for each command.
 _STATISTICS_EVERY_S = 15.0
 _UNLIMITED = Budget()
@@ -75,8 +80,8 @@ class _Account:
     streaming_until_s: float = -math.inf
     stream_paid_until_s: float = -math.inf
     streamed: int = 0
-    saved_seconds: float = 0.0
-    ticket: int = 0
+    # What was last given to the store, newest last, each with its ticket.
+    rows: deque[tuple[int, Spent]] = field(default_factory=lambda: deque([(0, Spent())], _ROWS_REMEMBERED))
 
     def advance(self, now_s: float) -> None:
         until_s = now_s if self.motions else min(now_s, self.streaming_until_s)
@@ -84,12 +89,37 @@ class _Account:
             self.spent.seconds += until_s - self.read_s
         self.read_s = now_s
 
+    def streaming(self) -> bool:
+        return self.streaming_until_s + _LINGER_S > self.read_s
+
     def running(self) -> bool:
-        return self.motions > 0 or self.streaming_until_s > self.read_s
+        return self.motions > 0 or self.streaming()
+
+    def row(self) -> Spent:
+        """What to save: all that is spent, and what is about to be."""
+        spent, most = self.spent, self.limit.max_commands
+        timed = self.running() and self.limit.wall_clock_secs is not None
+        counted = self.streaming() and most is not None and spent.commands < most
+        return replace(spent, commands=spent.commands + counted, seconds=spent.seconds + AHEAD_S * timed)
 
     def unpaid(self) -> bool:
         timed = self.running() and self.limit.wall_clock_secs is not None
-        return timed and self.saved_seconds < self.spent.seconds + AHEAD_S / 2
+        return timed and self.rows[-1][1].seconds < self.spent.seconds + AHEAD_S / 2
+
+    def overpaid(self) -> bool:
+        return self.rows[-1][1].commands > self.spent.commands
+
+    def ticket(self, cost: Cost) -> int:
+        """The write to wait for. For a stream's command, the earliest since which the disk covers it."""
+        ticket, limit = self.rows[-1][0], self.limit
+        if cost.stream_s and not (cost.timed or cost.cents or cost.api_calls):
+            commands = 0 if limit.max_commands is None else self.spent.commands
+            seconds = 0.0 if limit.wall_clock_secs is None else self.spent.seconds + cost.stream_s
+            for earlier, row in reversed(self.rows):
+                if row.commands < commands or row.seconds < seconds:
+                    break
+                ticket = earlier
+        return ticket
 
     def add(self, cost: Cost, times: int) -> None:
         self.spent.commands += times * cost.commands
@@ -174,7 +204,7 @@ class Budgets:
         rows = [(account.spent, account.streamed) for account, _ in bill]
         return Charge(
             None if left_s is None else now_s + left_s,
-            max((account.ticket for account, _ in bill if account.limit != _UNLIMITED), default=None),
+            max((account.ticket(due) for account, due in bill if account.limit != _UNLIMITED), default=None),
             lambda refund: self._settle(bill, rows, refund),
         )
 
@@ -201,10 +231,13 @@ class Budgets:
         sweep = closing or now_s - self._swept_s >= _STATISTICS_EVERY_S
         for account in self._unsettled:
             account.advance(now_s)
+            if closing and account.streaming_until_s <= now_s:
+                account.streaming_until_s = -math.inf
         at_rest = {
             account
             for account in self._unsettled
-            if not account.running() and (sweep or account.limit.wall_clock_secs is not None)
+            if not account.running()
+            and (sweep or account.limit.wall_clock_secs is not None or account.overpaid())
         }
         self._unsettled -= at_rest
         self._save([*at_rest, *(account for account in self._unsettled if sweep or account.unpaid())])
@@ -246,17 +279,11 @@ class Budgets:
             self._unsettled.add(account)
 
     def _save(self, accounts: list[_Account]) -> None:
-        rows = {}
-        for account in accounts:
-            ahead = account.running() and account.limit.wall_clock_secs is not None
-            account.saved_seconds = account.spent.seconds + AHEAD_S * ahead
-            row = replace(account.spent, seconds=account.saved_seconds)
-            if self._accounts.get(account.id) is account:
-                rows[f"spent/{account.id}"] = msgspec.json.encode(row)
+        rows = {account: account.row() for account in accounts if self._accounts.get(account.id) is account}
         if rows:
-            ticket = self._store.put(rows)
-            for account in accounts:
-                account.ticket = ticket
+            ticket = self._store.put({f"spent/{it.id}": msgspec.json.encode(row) for it, row in rows.items()})
+            for account, row in rows.items():
+                account.rows.append((ticket, row))
 
 
 def _counts(limit: Budget, cost: Cost) -> bool:

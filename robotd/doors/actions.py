@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from contextlib import suppress
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from robotd.control.messages import STREAM_LIFETIME_S
 from robotd.doors import stream
 from robotd.doors.exchange import Exchange, Route
 from robotd.errors import Refusal
+from robotd.skills import arrival
 from robotd.skills.ledger import Session
 from robotd.skills.ports import Rejected
 from robotd.skills.registry import Arguments
@@ -62,7 +62,7 @@ class _Line:
     def __init__(self, exchange: Exchange, socket: web.WebSocketResponse) -> None:
         self._services, self._caller, self._socket = exchange.services, exchange.caller, socket
         self._transport = exchange.request.transport
-        self._newest: tuple[Frame, float] | None = None
+        self._newest: tuple[Frame, float, float] | None = None  # with its arrival and its deadline
         self._arrived = asyncio.Event()
         self.session = Session()
 
@@ -76,11 +76,12 @@ class _Line:
                 detail = f"A frame is a JSON object, sent as text, of at most {MAX_FRAME_BYTES} bytes."
                 raise Rejected(400, "request.json", detail)
             frame = validate(parse(message.data.encode()), Frame, "A frame")
-            verdict = deadlines.judge(frame, time.monotonic())
+            arrived_s = arrival.now_s()
+            verdict = deadlines.judge(frame, arrived_s)
             if isinstance(verdict, str):
                 await self._drop(frame, verdict)
             else:
-                waiting, self._newest = self._newest, (frame, verdict)
+                waiting, self._newest = self._newest, (frame, arrived_s, verdict)
                 self._arrived.set()
                 if waiting:
                     await self._drop(waiting[0], "stream.superseded")
@@ -103,7 +104,9 @@ class _Line:
                 raise Refusal(ended.code, ended.detail)
             if self._newest is None:
                 continue
-            (frame, self.session.until_s), self._newest = self._newest, None
+            (frame, arrived_s, until_s), self._newest = self._newest, None
+            arrival.note(arrived_s)
+            self.session.lasts_s = until_s - arrived_s
             reply = await services.dispatch.call(self._caller, SKILL, {"action": frame.action}, self.session)
             await self.say({"seq": frame.seq} | reply)
             if reply["outcome"] != "accepted" and reply.get("code") not in _PASSING:

@@ -6,6 +6,7 @@ from functools import partial
 
 from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
+from robotd.authority.listeners import isolated
 from robotd.config import Config
 from robotd.control.messages import Snapshot
 from robotd.driver import Why
@@ -69,7 +70,7 @@ class DriverHost:
 
     def halt(self, owner: str) -> list[asyncio.Future[bool]]:
         """A caller's motions were ended: stop what it is doing, or may have left going."""
-        return [it.stop("cancelled") for it in self.devices.values() if it.last_actor == owner]
+        return [_stop(it, "cancelled") for it in self.devices.values() if it.last_actor == owner]
 
     def holder(self, limb: str) -> str | None:
         return next((name for name, device in self.devices.items() if device.holds(limb)), None)
@@ -86,11 +87,13 @@ class DriverHost:
 
     async def close(self, timeout_s: float) -> None:
         self._timer.cancel()
-        await asyncio.gather(*(device.close(timeout_s) for device in self.devices.values()))
+        for closing in [asyncio.create_task(device.close(timeout_s)) for device in self.devices.values()]:
+            with isolated("Closing a driver"):
+                await closing
 
     def _stop_all(self, why: Why, cause: Cause) -> dict[str, asyncio.Future[bool]]:
         self._halts, self._why = self._halts + 1, cause
-        return {name: device.stop(why) for name, device in self.devices.items()}
+        return {name: _stop(device, why) for name, device in self.devices.items()}
 
     def _stopped(self, name: str, confirmed: asyncio.Future[bool]) -> None:
         self._record(DriverChanged("stopped" if confirmed.result() else "unconfirmed", name, "estop"))
@@ -102,3 +105,12 @@ class DriverHost:
             self._stop_all("estop", NO_CONTROL)
         for device in self.devices.values():
             device.ping()
+
+
+def _stop(device: Device, why: Why) -> asyncio.Future[bool]:
+    """A stop that fails is unconfirmed, and the other drivers still get theirs."""
+    with isolated(f"Stopping the driver {device.name}"):
+        return device.stop(why)
+    failed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+    failed.set_result(False)
+    return failed

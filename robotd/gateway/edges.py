@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from robotd.authority.identity import Caller
+from robotd.authority.listeners import isolated
 from robotd.config import Config
 from robotd.control.messages import Snapshot
 from robotd.errors import SetupError
@@ -63,7 +64,8 @@ class Edges:
 
     def observe(self, snapshot: Snapshot) -> None:
         if self.drivers:
-            self.drivers.observe(snapshot)
+            with isolated("Telling the drivers of the robot's state"):
+                self.drivers.observe(snapshot)
         if self.claims:
             self.claims.observe(snapshot)
 
@@ -75,7 +77,9 @@ class Edges:
         return self.drivers.status() if self.drivers else {}
 
     async def close(self) -> None:
-        if self.claims:
-            await self.claims.close()
-        if self.drivers:
-            await self.drivers.close(_CLOSE_S)
+        """Side by side, so that a slow or broken arbiter delays no driver's stop."""
+        closing = [self.drivers.close(_CLOSE_S)] if self.drivers else []
+        closing += [self.claims.close()] if self.claims else []
+        for one in [*map(asyncio.create_task, closing)]:
+            with isolated("Closing a service"):
+                await one

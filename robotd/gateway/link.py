@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import socket
 import time
@@ -11,7 +12,8 @@ from contextlib import suppress
 
 import msgspec
 
-from robotd.control.messages import MAX_DATAGRAM_BYTES, Cancel, Event, Ping, Result, Snapshot, Start
+from robotd.authority.listeners import Listeners
+from robotd.control.messages import MAX_DATAGRAM_BYTES, Cancel, Disable, Event, Ping, Result, Snapshot, Start
 from robotd.skills.ports import Request
 from robotd.wiring import PING_PERIOD_S, stop_message
 
@@ -62,6 +64,7 @@ class Link:
         self, link: socket.socket, stop: socket.socket, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.latest: Snapshot | None = None
+        self.stopped_s = -math.inf  # when the robot was last stopped or disabled, or told to be
         self.clock = clock
         self._socket = link
         self._intents = _Outbox(link)
@@ -73,7 +76,7 @@ class Link:
         self._motion_owners: dict[int, str] = {}
         self._shared_stop: asyncio.Future[Result] | None = None
         self._shared_cancels: dict[tuple[str, int | None], asyncio.Future[Result]] = {}
-        self._listeners: list[Callable[[Snapshot], None]] = []
+        self._listeners: Listeners[Snapshot] = Listeners()
         self._news: asyncio.Future[None] = self._loop.create_future()  # done at the next snapshot
         self._ping = _encode(Ping(os.getpid()))
         self._pinged_s = float("-inf")
@@ -91,8 +94,8 @@ class Link:
         self._timer.cancel()
         self._loop.remove_reader(self._socket)
 
-    def watch(self, listener: Callable[[Snapshot], None]) -> None:
-        self._listeners.append(listener)
+    def watch(self, listener: Callable[[Snapshot], None], *, stops: bool = False) -> None:
+        self._listeners.add(listener, stops=stops)
 
     def fresh(self) -> Snapshot | None:
         """The latest snapshot, unless it is too old to describe the present."""
@@ -119,6 +122,8 @@ class Link:
         """Send now or not at all: a command that waited in a queue could run long after it was meant."""
         data = _encode(intent)
         future = self._expect(intent.id)
+        if isinstance(intent, Disable):
+            self.stopped_s = self.clock()
         if len(data) > MAX_DATAGRAM_BYTES:
             detail = "The path and the grant are too large to check. Use a shorter move or fewer keep-outs."
             self._finish(Result(intent.id, "denied", detail, "control.too_large"))
@@ -146,6 +151,7 @@ class Link:
 
     def stop(self, code: str, detail: str) -> asyncio.Future[Result]:
         """Never lost. A flood shares the one that is still unanswered."""
+        self.stopped_s = self.clock()
         if self._shared_stop is None or self._shared_stop.done():
             request_id = self.next_id()
             self._stops.deliver(stop_message(code, detail, request_id))
@@ -221,11 +227,12 @@ class Link:
         self._silent = False
         self._news.set_result(None)
         self._news = self._loop.create_future()
+        if _shows_a_stop(previous, snapshot):
+            self.stopped_s = max(self.stopped_s, snapshot.time_s)
         if previous is not None and previous.pid != snapshot.pid:
             why = f" {snapshot.cause.detail}" if snapshot.cause else ""
             self.abandon("control.restarted", f"The control process was restarted.{why}")
-        for listener in self._listeners:
-            listener(snapshot)
+        self._listeners.tell(snapshot)
 
     def _expect(self, request_id: int) -> asyncio.Future[Result]:
         future = self._pending[request_id] = self._loop.create_future()
@@ -236,3 +243,11 @@ class Link:
         future = self._pending.pop(result.id, None)
         if future is not None and not future.done():
             future.set_result(result)
+
+
+def _shows_a_stop(before: Snapshot | None, now: Snapshot) -> bool:
+    """Whoever made it: the button, a fault or the guardian too. Each one starts a new epoch."""
+    if before is None:
+        return now.state == "stopped"
+    changed = (before.pid, before.epoch) != (now.pid, now.epoch)
+    return changed and (now.state == "stopped" or before.state == "enabled")

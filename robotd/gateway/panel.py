@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Sequence
 
 from firmware_limits.latch import Cause, State
 from robotd.control.messages import Disable, Enable, Pose, Reset, Result, SetPose, Snapshot
+from robotd.errors import not_at_rest
 from robotd.gateway.edges import Edges
 from robotd.gateway.link import Link
 from robotd.gateway.saver import Saver
-from robotd.skills import rest
+from robotd.skills import arrival, rest
 from robotd.skills.ports import NO_CONTROL, Rejected, Request, Stopped
 from robotd.skills.replies import DriverStatus
 
@@ -51,18 +52,23 @@ class Panel:
         return self._confirm_stop(answer, drivers)
 
     async def reset(self) -> State:
-        return (await self._ask(Reset(self._link.next_id(), self._present().epoch))).state
+        return (await self._ask(Reset(self._link.next_id(), self._unstopped().epoch))).state
 
     async def enable(self) -> State:
         # An operator who hangs up must not leave the disk saying `disabled` while control enables.
-        task = asyncio.create_task(self._enable(self._present()))
+        task = asyncio.create_task(self._enable(self._unstopped()))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
 
     async def disable(self, release: bool) -> Stopped:
-        state = (await self._ask(Disable(self._link.next_id(), release, self._present().epoch))).state
-        servos = await self._not_at_rest(STOP_ANSWER_S)
-        return Stopped(state, rest.alarm(servos) if servos else None, servos)
+        """It always disables. A release that a stop has overtaken is then refused."""
+        epoch = self._present().epoch
+        overtaken = release and self._overtaken()
+        state = (await self._ask(Disable(self._link.next_id(), release and not overtaken, epoch))).state
+        if overtaken:
+            raise arrival.overtaken()
+        servos = await self._unconfirmed(STOP_ANSWER_S)
+        return Stopped(state, not_at_rest(servos) if servos else None, servos)
 
     async def set_pose(self, x: float, y: float, heading: float) -> Pose:
         self._present()
@@ -80,7 +86,7 @@ class Panel:
         if confirmed and stopped:
             self._saver.stop_confirmed()
         saved = asyncio.create_task(self._saver.flush(_SAVE_STOP_S))
-        servos = await self._not_at_rest(give_up_s - loop.time()) if confirmed else self._servos
+        servos = await self._unconfirmed(give_up_s - loop.time()) if confirmed else self._servos
         await saved
         if confirmed and drivers:
             # They share control's second, after which a console takes silence for a failed stop.
@@ -89,12 +95,12 @@ class Panel:
         if not servos:
             return Stopped("stopped", unconfirmed_drivers=late)
         why = "" if confirmed else "Control did not confirm the stop, so it falls to the guardian. "
-        return Stopped("stopped", why + rest.alarm(servos), servos, late)
+        return Stopped("stopped", why + not_at_rest(servos), servos, late)
 
-    async def _not_at_rest(self, timeout_s: float) -> tuple[str, ...]:
+    async def _unconfirmed(self, timeout_s: float) -> tuple[str, ...]:
         await self._link.until(rest.judged, timeout_s)
         snapshot = self._link.fresh()
-        return self._servos if snapshot is None else rest.not_at_rest(snapshot)
+        return self._servos if snapshot is None else rest.unconfirmed(snapshot)
 
     async def _enable(self, seen: Snapshot) -> State:
         with self._saver.enabling():
@@ -106,8 +112,18 @@ class Panel:
                     f"The state folder cannot be written ({why}), so a crash could go unnoticed. "
                     "The robot stays disabled. Free some space or mend the disk, then enable again.",
                 )
-            self._present()
+            self._unstopped()
             return (await self._ask(Enable(self._link.next_id(), seen.epoch))).state
+
+    def _overtaken(self) -> bool:
+        return arrival.arrived_s() <= self._link.stopped_s
+
+    def _unstopped(self) -> Snapshot:
+        """The present, for a request that gives authority. Raises Refusal if a stop came after it."""
+        snapshot = self._present()
+        if self._overtaken():
+            raise arrival.overtaken()
+        return snapshot
 
     def _present(self) -> Snapshot:
         if self._closed:

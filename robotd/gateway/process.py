@@ -18,6 +18,7 @@ import msgspec
 
 from firmware_limits.latch import Cause
 from robotd import saved_state
+from robotd.authority.listeners import isolated
 from robotd.config import Config
 from robotd.control.messages import Disable, Snapshot
 from robotd.devices.cameras import Cameras
@@ -95,7 +96,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     link.watch(Narrator().observe)
     mover = Mover(link, Planner(config), authority, ledger)
     edges = Edges(config, link.fresh, clerk, mover, lambda *call: dispatch.call(*call))
-    link.watch(edges.observe)
+    link.watch(edges.observe, stops=True)
     panel = Panel(link, saver, [motor.name for motor in config.description.motors], edges)
     cameras = Cameras(config.cameras, config.description)
     link.watch(cameras.observe)
@@ -157,13 +158,17 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     surveying = asyncio.create_task(surveyor.run())
     await leaving
 
-    surveying.cancel()
-    panel.close()
-    cameras.close()
-    voice.close(_LEAVING)
-    mover.close(_LEAVING)
     link.request(Disable(link.next_id(), release=False))
     closing = asyncio.create_task(edges.close())
+    for step in (
+        panel.close,
+        partial(mover.close, _LEAVING),
+        partial(voice.close, _LEAVING),
+        surveying.cancel,
+        cameras.close,
+    ):
+        with isolated("A step of shutting down"):
+            step()
     if link.latest is not None:
         await link.until(_at_rest, _SETTLE_S)
     # Our Disable can reach control before it notices the loss, which must not pass for a clean exit.
@@ -173,7 +178,8 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     await saver.flush(_LAST_SAVE_S)
     link.abandon(_LEAVING.code, _LEAVING.detail)
     await closing
-    await door.close(_LAST_REPLIES_S)
+    with isolated("Closing the door"):
+        await door.close(_LAST_REPLIES_S)
     # /estop was answered to the last, and control may have had more to say.
     link.read()
     await saver.flush(_LAST_REPLIES_S)

@@ -20,6 +20,7 @@ from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
 from robotd.control.messages import Snapshot
 from robotd.errors import Refusal
+from robotd.skills import arrival
 from robotd.skills.errand import Errand
 from robotd.skills.following import Follower
 from robotd.skills.handles import Brakes, Hands, Senses, Signs
@@ -103,6 +104,8 @@ class Dispatch:
         given = {key: value for key, value in msgspec.to_builtins(args).items() if value is not None}
         call = Call(caller, skill.name, given, given.pop("dry_run", False), session=session)
         call.recipe = skill.digest if isinstance(skill, RecipeSkill) else ""
+        if task is None:
+            call.arrived_s = arrival.arrived_s()
         answer: Struct
         if isinstance(skill, BrakeSkill):
             self._ledger.braked(call)
@@ -162,6 +165,7 @@ class Dispatch:
         self._questions.spend(self._authority.tokens.family(call.caller))
         call.approval = await self._authority.approvals.ask(call.caller, call.skill, call.args)
         self._authority.confirm(call.caller)
+        call.arrived_s = arrival.now_s()
 
     async def _sense(self, call: Call, skill: SenseSkill, args: Arguments) -> Struct:
         try:

@@ -16,8 +16,9 @@ from robotd.control.messages import STREAM_LIFETIME_S, Result
 from robotd.control.track import LINGER_S
 from robotd.errors import Refusal
 from robotd.planning import Plan
+from robotd.skills import arrival
 from robotd.skills.ledger import Session
-from robotd.skills.mover import Activity, Mover
+from robotd.skills.mover import Activity, Mover, too_late
 from robotd.skills.ports import Ended
 from robotd.skills.replies import Report
 
@@ -74,7 +75,7 @@ class Follower:
     async def apply(self, activity: Activity, action: Mapping[str, float], lasts_s: float) -> Report:
         """Raises Refusal, if no limb has been given anything."""
         mover, call, actions = self._mover, activity.call, self._mover.planner.actions
-        session, caller = call.session, call.caller
+        session, caller, asked_s = call.session, call.caller, activity.asked_s()
         now = mover.admitted(activity)
         if session and session.ended:
             raise Ended(session.ended.code, session.ended.detail)
@@ -90,17 +91,16 @@ class Follower:
             await _begun(one)
         if limbs:
             await mover.ledger.pay(call)
-        lasts_s = min(lasts_s, session.until_s - mover.clock()) if session else lasts_s
-        if lasts_s <= 0:
-            raise Refusal("stream.late", "The frame's deadline passed before it could be applied.")
-        answer = mover.aim(activity, targets.angles, lasts_s) if limbs else None
+        lasts_s = min(lasts_s, session.lasts_s) if session else lasts_s
+        if (waited_s := arrival.now_s() - asked_s) >= lasts_s:
+            raise too_late(waited_s, streamed=True)
+        answer = mover.aim(activity, targets.angles, asked_s + lasts_s) if limbs else None
         for one in limbs.values():
             one.aimed_s = mover.clock()
         results = []
         if targets.drive:
-            results.append(
-                await self._drive(activity, replace(targets.drive, timeout_s=lasts_s), bool(limbs))
-            )
+            drive = replace(targets.drive, timeout_s=lasts_s)
+            results.append(await self._drive(activity, drive, asked_s, bool(limbs)))
         if answer:
             aimed = await asyncio.shield(answer)
             if aimed.outcome != "accepted":
@@ -139,10 +139,10 @@ class Follower:
         if own:
             await asyncio.wait([one.motion for one in own])
 
-    async def _drive(self, activity: Activity, plan: Plan, with_others: bool) -> Result:
+    async def _drive(self, activity: Activity, plan: Plan, asked_s: float, with_others: bool) -> Result:
         """Where other limbs have had their targets, a refusal is only the base's."""
         try:
-            await self._mover.move(activity, lambda *_: plan, inline=True)
+            await self._mover.move(activity, lambda *_: plan, True, asked_s)
         except Refusal as refusal:
             if not with_others:
                 raise
@@ -178,7 +178,7 @@ class Follower:
 
     def _open(self, activity: Activity, limb: str, plan: Plan, task: Activity | None = None) -> _Following:
         own = self._mover.admit(activity.call, task)
-        motion = asyncio.create_task(self._mover.move(own, lambda *_: plan, inline=True))
+        motion = asyncio.create_task(self._mover.move(own, lambda *_: plan, True, activity.asked_s()))
         new = _Following(own, motion, activity.call.session)
         motion.add_done_callback(lambda _: self._finish(limb, new))
         return new

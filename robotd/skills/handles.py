@@ -194,7 +194,7 @@ class Hands(Senses):
 
         `planning` runs on the planner's thread, perhaps more than once; `inline` is for a trivial one.
         """
-        return await self._mover.move(self._activity, planning, inline)
+        return await self._mover.move(self._activity, planning, inline, self._activity.asked_s())
 
     def require_claim(self) -> None:
         """From here on this call drives only over claimed floor, even if its grant does not ask that."""

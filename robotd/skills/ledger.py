@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import asdict, replace
 
@@ -16,6 +16,7 @@ from robotd.authority.tokens import token_id
 from robotd.control.messages import STREAM_LIFETIME_S, DriveVelocity, Follow, Outcome, Result
 from robotd.errors import Refusal
 from robotd.planning import Plan
+from robotd.skills import arrival
 from robotd.skills.ports import HUNG_UP, Ended
 from robotd.skills.replies import Report
 from robotd.trail import events as ev
@@ -32,7 +33,7 @@ class Session:
     """A series of streamed actions that ends for good when any of its motions is killed."""
 
     ended: Cause | None = None
-    until_s: float = math.inf  # the deadline of the action in hand
+    lasts_s: float = math.inf  # how long after its arrival the action in hand lapses
     drive: tuple[str, int] | None = None  # the owner and id of its last command to the base
 
 
@@ -50,6 +51,7 @@ class Call:
     recipe: str = ""  # its digest, if the skill is one
     session: Session | None = None
     claimed: bool = False  # it drives only on claimed floor, whatever its grant says
+    arrived_s: float = field(default_factory=arrival.now_s)  # or when it was approved
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -17,17 +18,19 @@ from robotd.authority.budgets import Cost
 from robotd.authority.grant import Grant
 from robotd.authority.identity import OPERATOR, Caller
 from robotd.authority.leases import LeaseChange
+from robotd.authority.listeners import isolated
 from robotd.authority.office import Authority
 from robotd.authority.records import TokenChange
 from robotd.control.messages import Aim, ArmPath, Follow, HeadMove, Limp, Result, Snapshot, Start, limb_of
-from robotd.errors import Refusal
+from robotd.errors import Refusal, not_at_rest
 from robotd.planning import Plan, Planner
-from robotd.skills import rest
+from robotd.skills import arrival, rest
 from robotd.skills.ledger import Call, Ledger, Session, stream_s
 from robotd.skills.passage import Marshal, Passage
 from robotd.skills.ports import CANCELLED, HUNG_UP, NO_CONTROL, ControlLink, Ended, OtherBodies, Rejected
 from robotd.skills.replies import FullReport, Report
 from robotd.skills.reporting import forecast, report_of
+from robotd.trail.recent import Recent
 
 Planning = Callable[[Planner, Grant, Snapshot], Plan]
 
@@ -38,6 +41,9 @@ LONGEST_MOTION_S = 600.0
 # Control ends every motion at its deadline. This is for a result that was lost on the way.
 _RESULT_GRACE_S = 5.0
 _BRAKING_S = 3.0
+# The least slack that the planner puts in a deadline. A motion that has waited longer does not set off.
+LATEST_START_S = 4.0
+_BRAKES_REMEMBERED = 1024
 _FROM_REST = (ArmPath, HeadMove, Follow, Limp)
 
 _REPLACED = Cause("motion.replaced", "A newer command from the same caller took this one's place.")
@@ -66,6 +72,10 @@ class Activity:
     @property
     def owner(self) -> str:
         return self.call.caller.id
+
+    def asked_s(self) -> float:
+        """When its next motion was asked for: on arrival, unless it is a task, which asks as it goes."""
+        return self.call.arrived_s if self.occupied is None else arrival.now_s()
 
 
 @dataclass
@@ -103,9 +113,10 @@ class Mover:
         self._newest: dict[tuple[str, str], int] = {}
         self._planning: Counter[str] = Counter()
         self._closed: Cause | None = None
-        authority.tokens.listeners.add(self._token_changed)
-        authority.leases.listeners.add(self._lease_changed)
-        authority.rotations.add(lambda _: self._halt(OPERATOR, _ROTATED))
+        self._braked_s: Recent[str, float] = Recent(_BRAKES_REMEMBERED)  # by owner, its last `stop_motion`
+        authority.tokens.listeners.add(self._token_changed, stops=True)
+        authority.leases.listeners.add(self._lease_changed, stops=True)
+        authority.rotations.add(lambda _: self._halt(OPERATOR, _ROTATED), stops=True)
 
     def close(self, cause: Cause) -> None:
         """Start nothing more."""
@@ -141,6 +152,11 @@ class Mover:
             self.confirm(task)
         order = task.order if task else next(self._order)
         activity = Activity(call, order, self._enabled().epoch, begun, task=task)
+        # From here on its epoch voids it. Until now it may have waited anywhere, across any change.
+        if call.arrived_s <= self._link.stopped_s:
+            raise arrival.overtaken()
+        if call.arrived_s < self._braked_s.get(activity.owner, -math.inf):
+            raise Ended(CANCELLED, "The caller ended it with stop_motion before it could start.")
         self._activities.add(activity)
         if call.session:
             self._sessions[call.session] = activity.owner
@@ -212,6 +228,7 @@ class Mover:
 
     async def end_all(self, owner: str, cause: Cause) -> Report:
         """End everything of one caller's, streams and plans included, and wait until it is at rest."""
+        self._braked_s[owner] = max(self._braked_s.pop(owner, -math.inf), arrival.arrived_s())
         stops = [stop for bodies in self.others for stop in bodies.halt(owner)]
         answer = self._halt(owner, cause)
         results = [last.result for last in self._last.values() if last.owner == owner]
@@ -228,8 +245,8 @@ class Mover:
         ended = not late and answer.result().outcome == "reached"
         ended = ended and await self._link.until(at_rest, _BRAKING_S)
         now = self._link.fresh()
-        if now and (servos := rest.not_at_rest(now)):
-            return FullReport("timeout", rest.alarm(servos), rest.UNCONFIRMED, extra={"unconfirmed": servos})
+        if now and (servos := rest.unconfirmed(now)):
+            return FullReport("timeout", not_at_rest(servos), rest.UNCONFIRMED, extra={"unconfirmed": servos})
         if not ended:
             detail = "Control has not confirmed that your motions ended. Use /estop if anything still moves."
             return Report("timeout", detail, NO_CONTROL.code)
@@ -238,24 +255,28 @@ class Mover:
             return Report("timeout", detail, "driver.hung")
         return Report("reached", "Your motions have been ended.")
 
-    async def move(self, activity: Activity, planning: Planning, inline: bool) -> Report:
-        """Raises Refusal if the motion never started."""
+    async def move(self, activity: Activity, planning: Planning, inline: bool, asked_s: float) -> Report:
+        """Its deadline runs from `asked_s`. Raises Refusal if the motion never started."""
+
+        def still_wanted() -> None:
+            passage.clear(self._still_wanted(activity, limb))
+            if (waited_s := arrival.now_s() - asked_s) >= min(plan.timeout_s, LATEST_START_S):
+                raise too_late(waited_s, bool(stream_s(plan)))
+
         with ExitStack() as leased:
             plan = await self._prepare(activity, planning, inline, leased)
             if activity.call.dry_run:
                 return forecast(plan)
             limb, caller = limb_of(plan.motion), activity.call.caller
             passage = Passage(self.marshal, activity.call, plan)
-            entry = await self.ledger.enter(
-                activity.call, plan, lambda: passage.clear(self._still_wanted(activity, limb))
-            )
+            entry = await self.ledger.enter(activity.call, plan, still_wanted)
             start = Start(
                 id=self._link.next_id(),
                 epoch=activity.epoch,
                 owner=caller.id,
                 grant=msgspec.msgpack.encode(_for_motion(caller.grant, plan)),
                 motion=plan.motion,
-                deadline_s=passage.deadline_s(self.clock()),
+                deadline_s=passage.deadline_s(self._on_controls_clock(asked_s)),
                 operator=caller.operator,
                 expires_s=entry.expires_s,
             )
@@ -271,7 +292,10 @@ class Mover:
                 expected = Result(start.id, "accepted", f"Under way; expect about {plan.expected_s:.1f} s.")
                 activity.begun.set_result(report_of(expected, plan))
         result = await self._result(activity, start, answer, plan.timeout_s)
-        result = activity.result = entry.explain(passage.explain(result))
+        result = entry.explain(passage.explain(result))
+        if result.outcome == "killed" and (now := self._link.fresh()) and now.unconfirmed:
+            result = msgspec.structs.replace(result, detail=f"{result.detail} {not_at_rest(now.unconfirmed)}")
+        activity.result = result
         # Whoever cancels a job waits for this reply, and a stop never waits for the disk.
         if not stream_s(plan) and not (activity.ended and activity.ended.code == CANCELLED):
             await self.ledger.written()
@@ -290,11 +314,16 @@ class Mover:
             Passage(self.marshal, call, plan).clear(self._enabled())
 
     def aim(
-        self, activity: Activity, targets: dict[str, tuple[float | None, ...]], lasts_s: float
+        self, activity: Activity, targets: dict[str, tuple[float | None, ...]], until_s: float
     ) -> asyncio.Future[Result]:
         """Hand targets to the caller's motions that follow. Raises Refusal."""
         self.admitted(activity)
-        return self._link.request(Aim(self._link.next_id(), activity.owner, targets, self.clock() + lasts_s))
+        aim = Aim(self._link.next_id(), activity.owner, targets, self._on_controls_clock(until_s))
+        return self._link.request(aim)
+
+    def _on_controls_clock(self, at_s: float) -> float:
+        """It is the event loop's, except for a simulated robot's."""
+        return self.clock() + at_s - arrival.now_s()
 
     def brake(self, owner: str, motion: int, cause: Cause) -> None:
         self._link.cancel(owner, motion, cause.code, cause.detail)
@@ -370,7 +399,8 @@ class Mover:
     def _halt(self, owner: str, cause: Cause) -> asyncio.Future[Result]:
         answer = self._link.cancel(owner, None, cause.code, cause.detail)
         for bodies in self.others:
-            bodies.halt(owner)
+            with isolated("Stopping a caller's drivers"):
+                bodies.halt(owner)
         for activity in self._activities:
             if activity.owner == owner:
                 activity.ended = activity.ended or cause
@@ -435,6 +465,14 @@ class Mover:
                 "state.disabled", "The robot is disabled. Nothing moved. The operator must enable it."
             )
         return snapshot
+
+
+def too_late(waited_s: float, streamed: bool) -> Refusal:
+    return Refusal(
+        "stream.late" if streamed else "motion.expired",
+        f"The command waited {waited_s:.2f} s after it arrived, which is past its deadline, so it was "
+        "dropped. Send it again. If this goes on, the robot's disk or computer is too slow.",
+    )
 
 
 def _for_motion(grant: Grant, plan: Plan) -> Grant:

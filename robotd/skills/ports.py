@@ -64,6 +64,8 @@ class Stopped(Struct, frozen=True, omit_defaults=True):
 class ControlLink(Protocol):
     """The way to the motors. Only the mover holds one."""
 
+    stopped_s: float  # when the robot was last stopped or disabled, on the event loop's clock
+
     def fresh(self) -> Snapshot | None: ...
 
     async def until(self, condition: Callable[[Snapshot], bool], timeout_s: float) -> bool: ...

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
@@ -48,6 +49,8 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 class VirtualLink:
     """Stands in for the link to control. `listeners` get each snapshot."""
+
+    stopped_s = -math.inf  # no call here waits in a door, so its epoch says all
 
     def __init__(self, robot: Lockstep) -> None:
         self.listeners: list[Callable[[m.Snapshot], None]] = []

@@ -27,7 +27,7 @@ def test_with_the_wheels_adapter_unplugged_a_stop_names_them_and_says_to_cut_the
         daemon.sim.clear()
     assert (answer.status, answer.json.get("outcome") != "reached") == (200, True)
     assert set(answer.json.get("unconfirmed", ())) >= WHEELS
-    assert all(words in answer.json["detail"] for words in (*WHEELS, "cut the servos' power"))
+    assert all(words in answer.json["detail"] for words in (*WHEELS, "cut the power"))
 
 
 @pytest.mark.parametrize(("path", "state"), [("/estop", "stopped"), ("/disable", "disabled")])

@@ -1,0 +1,33 @@
+"""When the request in hand reached this computer. Its deadline runs from then, and a later stop voids it.
+
+A door notes it once, and it follows the request through every wait and into every task that it starts.
+Times are on the event loop's clock.
+"""
+
+import asyncio
+from contextvars import ContextVar
+
+from robotd.errors import Refusal
+
+_arrived_s: ContextVar[float] = ContextVar("arrived_s")
+
+
+def note(at_s: float) -> None:
+    _arrived_s.set(at_s)
+
+
+def now_s() -> float:
+    return asyncio.get_running_loop().time()
+
+
+def arrived_s() -> float:
+    """A call that came through no door arrives as it is made."""
+    return _arrived_s.get(now_s())
+
+
+def overtaken() -> Refusal:
+    return Refusal(
+        "state.changed",
+        "The robot was stopped or disabled after this was sent, so it was not carried out. "
+        "Send it again if you still want it.",
+    )
