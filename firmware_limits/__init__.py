@@ -1,8 +1,17 @@
-"""The limits that no grant, config or caller can loosen. Pure, standard library only.
+"""The limits that no grant, config, caller or bug above them can loosen. Pure, standard library only.
 
-floors   the numbers, and where each came from
-motor    what a servo's duty means in torque and speed
-profile  the registers that make each servo enforce the floors by itself
-gate     the last check on every command before the wire
-latch    disabled, enabled, stopped
+Every write of the daemon is made here, and import contracts keep the rest of it from `writes`, `gate`
+and `memory`. To confirm that no floor can be broken, read these in order:
+
+floors       the numbers, and where each came from
+motor        what a servo's duty means in torque and speed
+registers    the servo's addresses, and its readings
+profile      the settings that make each servo enforce the floors by itself
+latch        disabled, enabled, stopped
+wishes       all that control can ask for
+memory       what the filter knows of each servo, from the wire alone
+steps, gate  how far a goal may move, and how much speed and effort a command may have
+filter       which wishes are heard, and the one packet for each bus
+last_resort  what the guardian writes when control cannot
+writes       the bytes
 """

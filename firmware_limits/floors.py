@@ -3,7 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
+from firmware_limits.motor import variant_of
+from firmware_limits.registers import MAX_VOLTAGE, MIN_VOLTAGE
+
 TICKS_PER_DEGREE = 4096 / 360
+JAW_LEVER_M = 0.079  # hinge to pad centre, from the SO-101 drawings
+ARMING_SLACK_TICKS = 57  # a joint may take torque this far past its travel: 5 degrees (guess)
+STRIKES = 3  # readings in a row before heat or supply is believed
 
 # A streamed goal never runs further than this ahead of the shaft. Guess: at the profile's gain,
 # full duty needs 11 degrees, so a longer lead adds no force and only stores up a lunge.
@@ -65,6 +71,15 @@ def tightened(values: Mapping[str, float]) -> Floors:
         if key not in known:
             raise ValueError(f"floors.{key} is not a floor. Use one of: {', '.join(known)}.")
     return Floors(**values)
+
+
+def supply_range_v(floors: Floors, settings: bytes) -> tuple[float, float]:
+    """Where the floors, the variant and the servo's own limits agree."""
+    variant = variant_of(settings[MAX_VOLTAGE])
+    return (
+        max(floors.min_voltage_v, variant.min_voltage_v, settings[MIN_VOLTAGE] / 10),
+        min(floors.max_voltage_v, variant.max_voltage_v, settings[MAX_VOLTAGE] / 10),
+    )
 
 
 def derating(floors: Floors, temperature_c: float) -> float:

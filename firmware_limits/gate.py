@@ -1,6 +1,6 @@
-"""The last gate: every goal, speed and effort that control writes is made here.
+"""Every goal, speed and effort that the filter writes is worked out here.
 
-Callers say what they want and get back what the floors allow, or None for "send nothing".
+It is told what is wanted, and gives what the floors allow, or None for "send nothing".
 Slowing down is never refused. All values are in the servo's own units.
 """
 
@@ -9,16 +9,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from firmware_limits.floors import MAX_LEAD_TICKS, TICKS_PER_DEGREE, Floors, derating
+from firmware_limits.floors import (
+    ARMING_SLACK_TICKS,
+    JAW_LEVER_M,
+    MAX_LEAD_TICKS,
+    TICKS_PER_DEGREE,
+    Floors,
+    derating,
+)
 from firmware_limits.latch import Latch
-from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant
+from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant, Wheelbase
+from firmware_limits.steps import Steps
 
-JAW_LEVER_M = 0.079  # hinge to pad centre, from the SO-101 drawings
 SPEED_STEP = 50  # the servo's speed register counts in these, tick/s
-# Rounding two successive goals to whole ticks can change a step by this much.
-_ROUNDING_TICKS = 2
-# A joint taking torque may be this far past its travel (5 degrees), and creeps back this gently.
-ARMING_SLACK_TICKS, _ARMING_SPEED, _ARMING_EFFORT = 57, 100, 150
+_ARMING_SPEED, _ARMING_EFFORT = 100, 150  # a joint that takes torque creeps into its travel this gently
 
 
 class Command(NamedTuple):
@@ -47,13 +51,6 @@ class Axis:
     effort: int = 0
 
 
-class Wheelbase(NamedTuple):
-    """The base's forward, sideways (m/s) and turning (rad/s) speed per tick/s of each wheel."""
-
-    radius_m: float
-    twist_per_wheel: tuple[tuple[float, float, float], ...]
-
-
 def _clamp(value: float, low: float, high: float) -> float:
     """NaN fails every comparison, and so gives `low`."""
     return high if value > high else value if value > low else low
@@ -76,24 +73,8 @@ class Gate:
         self._wheelbase = wheelbase
         ticks_per_s = floors.max_joint_speed_dps * TICKS_PER_DEGREE
         self._joint_speed = int(ticks_per_s / SPEED_STEP) * SPEED_STEP  # never 0, which is unlimited
-        self._max_step = max(1, int(ticks_per_s / rate_hz))
-        # Coarse, as goals are whole ticks. The servo's own ramp (`profile`) holds the exact floor.
-        self._max_rise = int(floors.max_joint_accel_dps2 * TICKS_PER_DEGREE / rate_hz**2) + _ROUNDING_TICKS
         self._max_effort = floors.max_effort_pct * 10
-
-    def next_goal(self, axis: Axis, wanted: int) -> int:
-        """The goal nearest `wanted` within the range, speed, acceleration and lead floors."""
-        last, step = axis.goal, axis.step
-        if wanted > last:
-            way, room, lead = 1, axis.allowed[1] - last, axis.position - last
-        else:
-            way, room, lead = -1, last - axis.allowed[0], last - axis.position
-        reach, carried = way * (wanted - last), way * step
-        rise = self._max_rise + carried if carried > 0 else self._max_rise
-        for limit in (room, self._max_step, rise, lead + MAX_LEAD_TICKS):
-            if limit < reach:
-                reach = limit
-        return last + way * reach if reach > 0 else last
+        self.next_goal = Steps(floors, rate_hz).next_goal
 
     def joint(self, latch: Latch, axis: Axis, wanted: int, effort: float) -> Command | None:
         if latch.state != "enabled" or not axis.live:
@@ -161,14 +142,21 @@ class Gate:
         The goal is ignored in wheel mode; should the servo have just restarted in position mode,
         it keeps the wheel where it is.
         """
+        stepped = int(speed / SPEED_STEP) * SPEED_STEP
+        axis.rounded_off = speed - stepped
+        return self._send(axis, axis.position, stepped, self._wheel_effort(axis, speed, force_n, wheel_count))
+
+    def _wheel_effort(self, axis: Axis, speed: float, force_n: float, wheel_count: int) -> float:
         assert self._wheelbase is not None
         force_n = _clamp(force_n, 0, self._floors.max_base_force_n)
         torque_nm = force_n / wheel_count * self._wheelbase.radius_m
         effort = min(axis.variant.duty_for_torque(torque_nm, axis.voltage_v), self._max_effort)
-        effort = effort * derating(self._floors, axis.temperature_c) + _running_duty(axis, speed)
-        stepped = int(speed / SPEED_STEP) * SPEED_STEP
-        axis.rounded_off = speed - stepped
-        return self._send(axis, axis.position, stepped, min(effort, FULL_DUTY))
+        return min(
+            effort * derating(self._floors, axis.temperature_c) + _running_duty(axis, speed), FULL_DUTY
+        )
+
+    def wheel_effort_limit(self, axis: Axis, wheel_count: int) -> float:
+        return self._wheel_effort(axis, axis.goal_speed, self._floors.max_base_force_n, wheel_count)
 
     def joint_effort_limit(self, axis: Axis) -> float:
         """Derates by less than a gripper does, since a joint that is cut too far drops the arm."""

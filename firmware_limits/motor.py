@@ -5,6 +5,7 @@ Duty and effort are in the servo's unit, tenths of a percent.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 FULL_DUTY = 1000
 
@@ -29,6 +30,13 @@ class Variant:
 TWELVE_VOLT = Variant("12 V", 9.0, 13.0, 2.94 / 12, 3070 / 12)
 # Datasheet: 19.5 kg.cm at 7.4 V and 42 rpm at 6 V. Kits run it from 5 V up to a full two-cell pack.
 SEVEN_VOLT = Variant("7.4 V", 4.5, 8.4, 1.91 / 7.4, 2867 / 6)
+
+
+class Wheelbase(NamedTuple):
+    """The base's forward, sideways (m/s) and turning (rad/s) speed per tick/s of each wheel."""
+
+    radius_m: float
+    twist_per_wheel: tuple[tuple[float, float, float], ...]
 
 
 def variant_of(max_voltage_register: int) -> Variant:

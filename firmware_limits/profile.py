@@ -6,6 +6,7 @@ They are written with the EEPROM locked, so they apply until power-off and wear 
 from typing import NamedTuple
 
 from firmware_limits.floors import TICKS_PER_DEGREE, Floors
+from firmware_limits.registers import Feedback
 
 MODEL = 777
 POSITION_MODE, WHEEL_MODE = 0, 1
@@ -50,6 +51,11 @@ def profile(floors: Floors, travel: tuple[int, int] | None, phase: int) -> list[
         Setting("D gain", 22, 1, 32),
         Setting("I gain", 23, 1, 0),
     ]
+
+
+def has_restarted(seen: Feedback, power_up_effort: int) -> bool:
+    """Of a servo that was set up and commanded. A restart is silent, and loses the profile."""
+    return not seen.acceleration or (not seen.torque and seen.effort == power_up_effort)
 
 
 def acceleration_register(floors: Floors, wheel: bool) -> int:

@@ -3,6 +3,8 @@
 import math
 from bisect import bisect_right
 
+from firmware_limits.steps import COASTING_TICKS
+from firmware_limits.wishes import Move
 from robotd.body.kinematics import JOINTS, TIP_REACH_M, tip
 from robotd.control import force, lead, limp, slide
 from robotd.control import track as tracks
@@ -17,7 +19,9 @@ SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching u
 RECOVERY_SPEED_MPS = 0.05  # outside the envelope
 RECOVERY_RATE = 0.4
 _TRIES_WITH_SLACK = 3
-UNGRANTED_FORCE_N = 10.0  # for an arm that the ceiling does not name, which can only ever hold still
+UNGRANTED_FORCE_N = (
+    10.0  # for an arm or a grip that the ceiling does not name, which can only ever hold still
+)
 _LAG_S = 0.06  # how far a healthy joint trails its reference; chosen on the simulator
 _MODEL_TICKS = 6  # between refreshes of gravity and geometry
 # The path slows as the gripper or a joint falls behind by the first figure, and waits at the second.
@@ -35,7 +39,7 @@ _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
 
 def adopt(frame: Frame, name: str) -> None:
     """Take the arm as it is found, so that nothing moves."""
-    limits = (frame.state.ceiling or frame.robot.config.grant).arms.get(name)
+    limits = frame.ceiling.arms.get(name)
     arm = frame.state.arms[name] = ArmState(max_force_n=limits.max_force_n if limits else UNGRANTED_FORCE_N)
     _rebase(frame, name, frame.servos(frame.robot.body.arms[name].motors[:5]))
     arm.unloaded, arm.model_age = list(arm.learned), _MODEL_TICKS
@@ -182,7 +186,7 @@ def _hang(frame: Frame, name: str, job: Job, servos: list[Servo]) -> None:
 def _skip(arm: ArmState, servos: list[Servo]) -> None:
     """Moving the other joints alone would take the arm off its checked path."""
     arm.skipped += 1
-    if arm.skipped > 2:
+    if arm.skipped > COASTING_TICKS:
         for servo in servos:
             servo.step = 0
         if arm.job:
@@ -193,13 +197,13 @@ def _command(
     frame: Frame, arm: ArmState, servos: list[Servo], goals: list[int], before: Joints, oldest: Joints
 ) -> None:
     """An effort limit caps speed as well as force, so it follows the reference's speed, now or lately."""
-    through_gate, latch, ticks = frame.robot.gate.joint, frame.state.latch, len(arm.recent)
+    wishes, ticks = frame.wishes, len(arm.recent)
     for joint, now in enumerate(arm.reference):
         servo, model = servos[joint], arm.models[joint]
         step, lately = abs(now - before[joint]), abs(now - oldest[joint]) / ticks
         step = step if step > lately else lately
         effort = model.moving_effort + step * model.effort_per_rad if step else model.still_effort
-        frame.send(servo, through_gate(latch, servo, goals[joint], effort))
+        wishes[servo.name] = Move(goals[joint], effort)
 
 
 def give_way(frame: Frame, name: str, code: str, detail: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from firmware_limits.wishes import Brake, Drive
 from robotd.control import arm as arms
 from robotd.control import force, route
 from robotd.control.envelope import World, travel_m
@@ -191,19 +192,36 @@ def _wanted(frame: Frame, job: Job, budget_n: float) -> tuple[float, ...]:
     return tuple([round(speed / excess, 6) for speed in wheels])  # or a denormal would divide by zero later
 
 
-def _ramp(frame: Frame, wanted: Sequence[float], budget_n: float, ticks: int) -> tuple[float, ...]:
-    now, body = frame.state.base.wheels, frame.robot.body.base
-    assert body is not None
-    slowing = all([abs(b) <= abs(a) and a * b >= 0 for a, b in zip(now, wanted, strict=True)])
-    rate_mps2 = route.BRAKING_MPS2 * ticks
-    if not slowing:
-        affordable = 0.7 * budget_n / (body.mass_kg + _GEARBOX_KG * len(now))
-        rate_mps2 = min(affordable, 0.75 * frame.robot.floors.max_base_accel_mps2)
-    step = rate_mps2 * frame.robot.period_s / _metres_per_tick(frame)
+def _within(value: float, limit: float) -> float:
+    """As much of the value as lies between zero and the limit."""
+    return 0.0 if value * limit <= 0 else value if abs(value) <= abs(limit) else limit
+
+
+def _toward(now: Sequence[float], wanted: Sequence[float], step: float) -> tuple[float, ...]:
     furthest = max([abs(b - a) for a, b in zip(now, wanted, strict=True)])
     if furthest <= step:
         return tuple(wanted)
     return tuple([a + (b - a) * step / furthest for a, b in zip(now, wanted, strict=True)])
+
+
+def _ramp(frame: Frame, wanted: Sequence[float], budget_n: float, ticks: int) -> tuple[float, ...]:
+    """First brake away whatever motion is no longer wanted, as hard as on letting go. Only then gain any.
+
+    That goes by the base's motion as well as by each wheel's: from straight ahead to a turn on the spot,
+    one wheel ends as fast as it began, and would carry the base on if it kept its speed.
+    """
+    now, body, drive = frame.state.base.wheels, frame.robot.body.base, frame.robot.drive
+    assert body is not None and drive is not None
+    per_mps2 = frame.robot.period_s / _metres_per_tick(frame)
+    kept = drive.to_wheels(*map(_within, drive.to_twist(now), drive.to_twist(wanted)))
+    # Rounding must not pass for a change of course.
+    kept = tuple([a if abs(b - a) < 1e-3 else b for a, b in zip(now, kept, strict=True)])
+    lowest = tuple(map(_within, map(_within, now, wanted), kept))
+    if (braked := _toward(now, lowest, route.BRAKING_MPS2 * ticks * per_mps2)) != lowest:
+        return braked
+    affordable = 0.7 * budget_n / (body.mass_kg + _GEARBOX_KG * len(now))
+    gain_mps2 = min(affordable, 0.75 * frame.robot.floors.max_base_accel_mps2)
+    return _toward(lowest, wanted, gain_mps2 * per_mps2)
 
 
 def advance(frame: Frame) -> None:
@@ -218,8 +236,7 @@ def advance(frame: Frame) -> None:
         base.skipped += 1
         if base.skipped > 3 and any(base.wheels):  # no odometry, so no idea how near a bound is
             base.wheels = rest
-            for wheel in wheels:
-                frame.commands[wheel.name] = robot.gate.brake(wheel, len(wheels))
+            frame.wishes |= dict.fromkeys(robot.wheels, Brake())
         return
     ticks, base.skipped = 1 + base.skipped, 0  # those without a reading count toward braking
     if base.relax_s:
@@ -243,8 +260,8 @@ def advance(frame: Frame) -> None:
     base.relax_s = max(0.0, base.relax_s - robot.period_s)
 
     force_n = _force_limit_n(frame, budget_n)
-    for wheel, command in zip(wheels, robot.gate.wheels(state.latch, wheels, speeds, force_n), strict=True):
-        frame.send(wheel, command)
+    for name, speed in zip(robot.wheels, speeds, strict=True):
+        frame.wishes[name] = Drive(speed, force_n)
     if job and not any(speeds):
         _finish(frame, job, wheels)
 

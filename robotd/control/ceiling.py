@@ -23,5 +23,8 @@ def settle(frame: Frame) -> None:
     if state.jobs() or (enabled and any([one.yielding_s for one in state.arms.values()])):
         return
     state.ceiling, state.next_ceiling = state.next_ceiling, None
+    for name, jaw in state.grippers.items():
+        if jaw.force_n is not None:  # a ceiling that is raised again tightens no grip
+            jaw.force_n = min(jaw.force_n, frame.ceiling.grippers.get(name, arm.UNGRANTED_FORCE_N))
     for name in state.arms if enabled else ():
         arm.adopt(frame, name)  # a resting arm is still bound by its last motion's grant

@@ -3,15 +3,16 @@
 Nothing is written until the servos have proved to be the ones that the calibration describes.
 """
 
-from firmware_limits import registers, writes
-from firmware_limits.floors import MAX_LEAD_TICKS, TICKS_PER_DEGREE
-from firmware_limits.gate import ARMING_SLACK_TICKS
+from firmware_limits import registers
+from firmware_limits.floors import ARMING_SLACK_TICKS, MAX_LEAD_TICKS, TICKS_PER_DEGREE
 from firmware_limits.latch import Cause
 from firmware_limits.profile import MODEL, Setting, acceleration_register, profile
-from robotd.control import arm, gripper, health
+from firmware_limits.wishes import Brake, Energise, Hold, Release, SetUp, TorqueOn
+from robotd.control import arm, gripper, health, hold
 from robotd.control.frame import Frame
 from robotd.control.health import label
 from robotd.control.state import BaseState, Enabling, Servo
+from robotd.errors import not_at_rest
 
 _STEP_TIMEOUT_S = 1.0
 _WATCH_S = 0.2
@@ -103,6 +104,8 @@ def refuse(frame: Frame, cause: Cause) -> None:
 def advance(frame: Frame, enabling: Enabling) -> None:
     enabling.elapsed_s += frame.dt_s
     step = enabling.step
+    if step == "survey":
+        hold.advance(frame)
     cause = problem(frame) or _STEPS[step](frame, enabling)
     if enabling.step != step:
         enabling.elapsed_s = 0.0
@@ -123,34 +126,41 @@ def _surveyed(frame: Frame, enabling: Enabling) -> bool:
     return not enabling.unaudited and all(s.settings and s.fresh for s in frame.state.servos.values())
 
 
-def _survey(frame: Frame, enabling: Enabling) -> None:
+def _turning(frame: Frame) -> list[str]:
+    return [name for names in hold.not_at_rest(frame.state) for name in names if name in frame.robot.wheels]
+
+
+def _survey(frame: Frame, enabling: Enabling) -> Cause | None:
+    """The hold goes on meanwhile, so a wheel that is braking is waited for."""
+    if turning := _turning(frame):
+        if frame.state.halted_s < hold.BRAKING_S or enabling.elapsed_s < _WATCH_S:
+            return None
+        return Cause("wheel.unconfirmed", f"{not_at_rest(turning)} Then enable again.")
     if not _surveyed(frame, enabling):
-        return
+        return None
     for bus, motors in frame.robot.bus_motors.items():
-        servos = frame.servos(tuple(motor.name for motor in motors))
+        names = [motor.name for motor in motors]
         # Locked first, so that nothing is saved. A mode change clears the acceleration, so that is last.
-        rows: dict[int, dict[int, bytes]] = {registers.LOCK: {servo.id: b"\x01" for servo in servos}}
-        for servo in servos:
+        rows: dict[int, list[str]] = {registers.LOCK: names}
+        for servo in frame.servos(tuple(names)):
             assert servo.settings is not None
             servo.profiled = None
             for setting in _profile(frame, servo):
                 if setting.found_in(servo.settings) != setting.value:
-                    rows.setdefault(setting.address, {})[servo.id] = setting.value.to_bytes(
-                        setting.size, "little"
-                    )
-        rows[registers.ACCELERATION] = {
-            servo.id: bytes([acceleration_register(frame.robot.floors, servo.wheel)]) for servo in servos
-        }
-        enabling.writes[bus] = [writes.sync_write(address, row) for address, row in rows.items()]
+                    rows.setdefault(setting.address, []).append(servo.name)
+        enabling.writes[bus] = [*rows.items(), (registers.ACCELERATION, names)]
     enabling.step = "write"
+    return None
 
 
 def _write(frame: Frame, enabling: Enabling) -> None:
+    """The filter writes to no servo that it has not just heard."""
     if not any(enabling.writes.values()):
         enabling.step, enabling.unaudited = "verify", list(frame.state.servos)
-    for bus, waiting in enabling.writes.items():
-        if waiting:
-            frame.packets[bus] = waiting.pop(0)
+    for waiting in enabling.writes.values():
+        if waiting and all([frame.state.servos[name].fresh for name in waiting[0][1]]):
+            address, names = waiting.pop(0)
+            frame.wishes |= dict.fromkeys(names, SetUp(address))
 
 
 def _verify(frame: Frame, enabling: Enabling) -> Cause | None:
@@ -185,42 +195,27 @@ def _verify(frame: Frame, enabling: Enabling) -> Cause | None:
 
 
 def _first_command(frame: Frame, enabling: Enabling, servo: Servo) -> None:
-    gate, seen = frame.robot.gate, servo.feedback
+    seen = servo.feedback
     assert seen is not None
     servo.step = 0
     if servo.wheel:
-        command = gate.brake(servo, len(frame.robot.wheels))  # a wheel would resume its old speed
-        frame.commands[servo.name] = command
-        return
-    if not seen.torque:
+        frame.wishes[servo.name] = Brake()  # a wheel would resume its old speed
+    elif not seen.torque:
         enabling.energised_at[servo.name] = servo.position
-        first = gate.energise(servo)
+        frame.wishes[servo.name] = Energise()
     else:
         # A joint that already holds keeps its goal, and with it its load, unless that goal is stale.
-        is_gripper = frame.robot.motors[servo.name].role == "gripper"
         in_use = not seen.target or abs(seen.target - seen.goal) <= _LURCH_TICKS
-        near = is_gripper or abs(seen.goal - seen.position) <= MAX_LEAD_TICKS
-        if in_use and near and not servo.loose and servo.travel[0] <= seen.goal <= servo.travel[1]:
-            return
-        servo.live = True
-        gate.ease(servo, gate.grip_effort_limit(servo) if is_gripper else gate.joint_effort_limit(servo))
-        first = gate.hold(servo, 0)
-    assert first is not None  # `problem` has found it inside its range on this very tick
-    frame.commands[servo.name] = first
+        near = servo.name in frame.robot.gripper_arms or abs(seen.goal - seen.position) <= MAX_LEAD_TICKS
+        if not (in_use and near and not servo.loose and servo.travel[0] <= seen.goal <= servo.travel[1]):
+            frame.wishes[servo.name] = Hold(0)
 
 
 def _torque(frame: Frame, enabling: Enabling) -> Cause | None:
     """Most servos take torque from the goal. Any that does not gets it only once its goal reads back."""
-    for bus, motors in frame.robot.bus_motors.items():
-        limp = {
-            servo.id: b"\x01"
-            for servo in frame.servos(tuple(motor.name for motor in motors))
-            if servo.fresh and servo.feedback and not servo.live and servo.profiled
-            if (servo.feedback.goal, servo.feedback.goal_speed) == (servo.goal, servo.goal_speed)
-        }
-        if limp:
-            frame.packets[bus] = writes.sync_write(registers.TORQUE, limp)
-    if all(servo.live for servo in frame.state.servos.values()):
+    limp = [servo.name for servo in frame.state.servos.values() if not servo.live]
+    frame.wishes |= dict.fromkeys(limp, TorqueOn())
+    if not limp:
         enabling.step = "watch"
     return _lurch(frame, enabling, settled=False)
 
@@ -234,8 +229,7 @@ def _lurch(frame: Frame, enabling: Enabling, settled: bool) -> Cause | None:
         target = servo.feedback.target
         astray = settled and target and abs(target - servo.goal) > abs(servo.goal - was_at) + 5
         if servo.live and (abs(servo.position - servo.goal) > expected or astray):
-            frame.limp.append(name)
-            frame.packets.pop(servo.bus, None)
+            frame.wishes[name] = Release()
             servo.release_s = 0.0  # repeated until feedback shows it limp
             return Cause(
                 "servo.lurched",

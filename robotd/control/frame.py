@@ -2,8 +2,9 @@
 
 import math
 
-from firmware_limits.gate import Command
 from firmware_limits.latch import Cause
+from firmware_limits.wishes import Wish
+from robotd.authority.grant import Grant
 from robotd.control.envelope import Envelope, Envelopes, World
 from robotd.control.messages import Grip, Outcome, Result
 from robotd.control.robot import Robot
@@ -11,21 +12,22 @@ from robotd.control.state import Job, Joints, Servo, State
 
 
 class Frame:
-    """Collects the tick's decisions, by servo name, until they are packed for the wire."""
+    """Collects the tick's wishes, by servo name, for the filter."""
 
     def __init__(self, robot: Robot, envelopes: Envelopes, state: State, dt_s: float) -> None:
         self.robot = robot
         self.envelopes = envelopes
         self.state = state
         self.dt_s = dt_s  # time since the last tick, leaving out any pause of the machine
-        self.commands: dict[str, Command] = {}
-        self.efforts: dict[str, int] = {}
-        self.limp: list[str] = []
-        self.packets: dict[str, bytes] = {}  # by bus, ready-made
+        self.wishes: dict[str, Wish] = {}
         self.results: list[Result] = []
         self.fault: Cause | None = None  # found while moving, and a reason to stop
         self.sweep_m = 0.0  # how far any part of the robot may yet be carried by the base
         self._jaws: dict[str, float] = {}
+
+    @property
+    def ceiling(self) -> Grant:
+        return self.state.ceiling or self.robot.config.grant
 
     def servos(self, names: tuple[str, ...]) -> list[Servo]:
         return list(map(self.state.servos.__getitem__, names))
@@ -53,15 +55,6 @@ class Frame:
 
     def envelope(self, job: Job) -> Envelope:
         return self.envelopes.get(job.start.grant)
-
-    def send(self, servo: Servo, command: Command | None) -> None:
-        """Queue a command unless the servo's registers already hold it."""
-        seen = servo.feedback
-        if command is None or seen is None:
-            return
-        same_goal = servo.wheel or command.goal == seen.goal
-        if not (same_goal and command.speed == seen.goal_speed and command.effort == seen.effort):
-            self.commands[servo.name] = command
 
     def answer(
         self, request_id: int, outcome: Outcome, code: str | None, detail: str, grip: Grip | None = None

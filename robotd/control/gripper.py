@@ -2,10 +2,11 @@
 
 import math
 
-from firmware_limits.gate import JAW_LEVER_M
+from firmware_limits.floors import JAW_LEVER_M
+from firmware_limits.wishes import Move
 from robotd.control import limp
 from robotd.control import track as tracks
-from robotd.control.arm import require_pose
+from robotd.control.arm import UNGRANTED_FORCE_N, require_pose
 from robotd.control.envelope import worsened
 from robotd.control.force import FRICTION_NM, TICKS_PER_RAD
 from robotd.control.frame import Frame, end
@@ -77,10 +78,18 @@ def estimated_force_n(servo: Servo) -> float:
     return max(0.0, duty / variant.duty_for_torque(JAW_LEVER_M, volts))
 
 
-def still_effort(servo: Servo, force_n: float) -> float:
+def _still_effort(servo: Servo, force_n: float) -> float:
     """A closing jaw wedges itself in by its own momentum, and its gearbox's friction keeps it there."""
     torque_nm = max(force_n * JAW_LEVER_M - FRICTION_NM / 2, 1.6 * FRICTION_NM)
     return servo.variant.duty_for_torque(torque_nm, servo.voltage_v)
+
+
+def resting_effort(frame: Frame, name: str, servo: Servo) -> float:
+    """For the last grip that was asked for, or else the one that was found, and never above the ceiling."""
+    most_n, force_n = frame.ceiling.grippers.get(name, UNGRANTED_FORCE_N), frame.state.grippers[name].force_n
+    if force_n is None:
+        return min(servo.effort, _still_effort(servo, most_n))
+    return _still_effort(servo, min(force_n, most_n))
 
 
 def advance(frame: Frame, name: str) -> None:
@@ -102,15 +111,13 @@ def advance(frame: Frame, name: str) -> None:
     elif gripper.grip == "held" and (gripper.held_at - jaw > _SLIPPED_RAD or jaw - before < _ARRIVED_RAD):
         gripper.grip = "slipped"
 
-    effort = float(servo.effort)
-    if gripper.force_n is not None:
-        effort = still_effort(servo, gripper.force_n)
-        if job:
-            # Only as much as the jaw is really turning: at contact the allowance goes with the speed.
-            speed = min(abs(servo.speed), robot.joint_speed_radps * TICKS_PER_RAD)
-            effort += servo.variant.duty_for_speed(speed, servo.voltage_v)
+    effort = resting_effort(frame, name, servo)
+    if job and gripper.force_n is not None:
+        # Only as much as the jaw is really turning: at contact the allowance goes with the speed.
+        speed = min(abs(servo.speed), robot.joint_speed_radps * TICKS_PER_RAD)
+        effort += servo.variant.duty_for_speed(speed, servo.voltage_v)
     goal = robot.scales[motor].to_tick(gripper.reference)
-    frame.send(servo, robot.gate.gripper(frame.state.latch, servo, goal, effort))
+    frame.wishes[motor] = Move(goal, effort)
 
 
 def _hang(frame: Frame, name: str, job: Job, servo: Servo) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 
+from firmware_limits.wishes import Hold, Move
 from robotd.authority.grant import HeadGrant
 from robotd.control import track as tracks
 from robotd.control.force import TICKS_PER_RAD
@@ -103,7 +104,7 @@ def advance(frame: Frame) -> None:
         effort = servo.variant.duty_for_torque(_TORQUE_NM, servo.voltage_v)
         if job:
             effort += servo.variant.duty_for_speed(robot.joint_speed_radps * TICKS_PER_RAD, servo.voltage_v)
-        frame.send(servo, robot.gate.joint(frame.state.latch, servo, goal, effort))
+        frame.wishes.setdefault(servo.name, Move(goal, effort))
 
 
 def _along_line(frame: Frame, job: Job) -> tuple[Joints, bool]:
@@ -138,9 +139,7 @@ def _follow(frame: Frame, job: Job) -> list[int]:
     if off_rad > _BEHIND_RAD or job.settling_s > _SETTLE_S:
         behind = f"The head stopped following, {math.degrees(off_rad):.0f} degrees behind. Free it."
         end(job, "stalled", "head.stalled", behind)
-        for servo in frame.servos(motors):
-            if command := robot.gate.hold(servo, 0):
-                frame.send(servo, command)
+        frame.wishes |= dict.fromkeys(motors, Hold(0))
         job.rate, wanted = 0.0, measured
     if job.ending and not job.rate:
         frame.answer(job.start.id, *job.ending)

@@ -3,15 +3,15 @@
 from msgspec.structs import replace
 
 from firmware_limits import registers
+from firmware_limits.floors import STRIKES, supply_range_v
 from firmware_limits.latch import Cause
 from firmware_limits.motor import variant_of
-from firmware_limits.profile import Setting, profile
+from firmware_limits.profile import Setting, has_restarted, profile
 from firmware_limits.registers import Feedback
 from robotd.control.frame import Frame
 from robotd.control.state import Inputs, Servo
 
 MUTE_S = 0.1
-STRIKES = 3  # readings in a row before heat or supply is believed
 _COOL_BY_C = 5  # below the heat floor, before a reset
 _FASTEST_TICKS_PER_S = 4000  # above any STS3215's free speed (datasheet)
 _JITTER_TICKS = 30
@@ -116,7 +116,7 @@ def _accept(frame: Frame, servo: Servo, seen: Feedback) -> Cause | None:
         # Not ours yet: whatever its registers hold is what it was last told.
         servo.goal, servo.goal_speed, servo.effort = seen.goal, seen.goal_speed, seen.effort
         return condition(frame, servo)
-    if not seen.acceleration or (not seen.torque and seen.effort == servo.power_up_effort):
+    if has_restarted(seen, servo.power_up_effort):
         return _restarted(servo, seen)
     servo.live = seen.torque == 1 and not servo.bad_supply_readings
     if seen.status or servo.hot_readings or servo.bad_supply_readings:
@@ -156,11 +156,8 @@ def _take_settings(frame: Frame, servo: Servo, settings: bytes) -> Cause | None:
             servo.position, servo.refused_position = (servo.position + shift) % 4096, None
     servo.settings, servo.audit_retries = settings, 0
     servo.power_up_effort = registers.word_at(settings, registers.POWER_UP_EFFORT)
-    servo.variant = variant = variant_of(settings[registers.MAX_VOLTAGE])
-    servo.supply_v = (
-        max(floors.min_voltage_v, variant.min_voltage_v, settings[registers.MIN_VOLTAGE] / 10),
-        min(floors.max_voltage_v, variant.max_voltage_v, settings[registers.MAX_VOLTAGE] / 10),
-    )
+    servo.variant = variant_of(settings[registers.MAX_VOLTAGE])
+    servo.supply_v = supply_range_v(floors, settings)
     if frame.state.enabling and servo.name in frame.state.enabling.unaudited:
         frame.state.enabling.unaudited.remove(servo.name)
     expected = servo.profiled

@@ -1,19 +1,20 @@
 """What the robot does whenever it is not enabled: wheels at zero, joints holding, grips kept.
 
-Stopping must not itself cause motion. So only known wheels are zeroed, no goal goes to a limp,
-restarted or unread joint, and grippers get nothing but a lower effort.
+Stopping must not itself cause motion. So no goal goes to a limp, restarted or unread joint, and grippers
+get nothing but a lower effort. The filter zeroes the wheels unasked, until that reads back.
 """
 
-from firmware_limits import registers, writes
-from firmware_limits.floors import MAX_LEAD_TICKS
+from firmware_limits import registers
+from firmware_limits.floors import MAX_LEAD_TICKS, STRIKES
 from firmware_limits.profile import WHEEL_MODE
+from firmware_limits.registers import Feedback
+from firmware_limits.wishes import Brake, Ease, Hold, Release, SetUp, Wish
 from robotd.control import force, gripper, lead
 from robotd.control.frame import Frame
-from robotd.control.health import MUTE_S, STRIKES
+from robotd.control.health import MUTE_S
 from robotd.control.robot import Robot
 from robotd.control.state import Servo, State
 
-_BLIND_S = 0.3  # a mute wheel may still hear; later, it may have restarted in position mode
 _SETTLE_S = 0.3
 _LAG_S = 0.025  # from a reading to the servo's loop acting on the goal; measured on the simulator
 _SPARE_NM = 0.18  # held above the load: about half a newton at the gripper for each joint
@@ -46,10 +47,6 @@ def begin(frame: Frame, code: str, detail: str) -> None:
             lead_rad = lead.resting(arm, joint)
             weight_nm = force.GRAVITY_RESERVE * abs(arm.gravity_nm[joint])
             _hold(servo, round(lead_rad / frame.robot.scales[servo.name].rad_per_tick), weight_nm)
-    for name, jaw in state.grippers.items():
-        if jaw.force_n is not None:  # a jaw that was closing still has the effort for its speed
-            servo = state.servos[frame.robot.body.arms[name].motors[5]]
-            servo.hold_effort = gripper.still_effort(servo, jaw.force_n)
     for servo in frame.servos(frame.robot.body.head.motors if frame.robot.body.head else ()):
         _hold(servo, 0, 0.0)
 
@@ -77,52 +74,44 @@ def call_off_release(frame: Frame, code: str, detail: str) -> None:
 
 
 def advance(frame: Frame) -> None:
-    frame.state.halted_s += frame.dt_s
-    for servo in frame.state.servos.values():
+    state = frame.state
+    state.halted_s += frame.dt_s
+    for servo in state.servos.values():
         seen = servo.feedback
-        if is_driven_wheel(servo):
-            _zero(frame, servo)
         if seen is None or not servo.fresh:
             continue
         if not seen.torque:
             servo.release_s = servo.hold_sag = servo.hold_effort = None
             continue
-        if not servo.wheel and seen.goal_speed and _in_wheel_mode(servo):
-            # Another program made a wheel of this joint, and its speed limit has become a speed.
-            frame.packets[servo.bus] = writes.sync_write(registers.GOAL_SPEED, {servo.id: writes.word(0)})
-            continue
-        if servo.profiled and seen.acceleration != servo.acceleration and frame.state.ticks % 2:
-            # It is this ramp that brakes the servo, so another program's gentler one cannot stand.
-            # Every other tick leaves the bus free for a release, should this never read back.
-            ramp = {servo.id: bytes([servo.acceleration])}
-            frame.packets[servo.bus] = writes.sync_write(registers.ACCELERATION, ramp)
         if servo.hot_readings >= STRIKES and servo.release_s is None:
             servo.release_s = RELEASE_S
-        if servo.release_s is not None:
-            _let_go(frame, servo)
-        elif frame.robot.motors[servo.name].role == "gripper":
-            if servo.settings:
-                limit = frame.robot.gate.grip_effort_limit(servo)
-                frame.robot.gate.ease(servo, min(limit, servo.hold_effort or limit))
-        elif not servo.wheel:
-            _hold_still(frame, servo)
-        if servo.effort != seen.effort:
-            frame.efforts[servo.name] = servo.effort
+        if wish := _wish(frame, servo, seen):
+            frame.wishes[servo.name] = wish
 
 
-def _zero(frame: Frame, wheel: Servo) -> None:
-    robot, state, seen = frame.robot, frame.state, wheel.feedback
-    assert seen is not None and robot.body.base is not None
-    if wheel.fresh:
-        # A write can be cancelled and still read back right, so only measured speed confirms it.
-        needed = bool(wheel.goal_speed or seen.goal_speed) or (abs(seen.speed) > 50 and not state.ticks % 4)
-    else:
-        needed = state.halted_s < _BLIND_S and bool(wheel.goal_speed or seen.goal_speed or seen.speed)
-    if needed:
-        frame.commands[wheel.name] = robot.gate.brake(wheel, len(robot.wheels))
-    elif wheel.fresh and not seen.speed:
-        torque_nm = _PARKED_N / len(robot.wheels) * robot.body.base.wheel_radius_m
-        robot.gate.ease(wheel, wheel.variant.duty_for_torque(torque_nm, wheel.voltage_v))
+def _wish(frame: Frame, servo: Servo, seen: Feedback) -> Wish | None:
+    robot, ticks = frame.robot, frame.state.ticks
+    # A write can be cancelled and still read back right, so only measured speed confirms it.
+    if is_driven_wheel(servo) and abs(seen.speed) > _STILL_TICKS_PER_S and not ticks % 4:
+        return Brake()
+    if servo.profiled and seen.acceleration != servo.acceleration and ticks % 2 and frame.dt_s:
+        # It is this ramp that brakes the servo, so another program's gentler one cannot stand.
+        # Every other tick is left for a hold or a release, should this never read back.
+        return SetUp(registers.ACCELERATION)
+    if servo.release_s is not None:
+        return _let_go(frame, servo, seen)
+    if servo.wheel:
+        return _park(robot, servo) if is_driven_wheel(servo) and not seen.speed else None
+    if arm := robot.gripper_arms.get(servo.name):
+        # A jaw that was closing still has the effort for its speed, and the ceiling may have come down.
+        return Ease(gripper.resting_effort(frame, arm, servo)) if servo.settings else None
+    return _hold_still(frame, servo, seen)
+
+
+def _park(robot: Robot, wheel: Servo) -> Ease:
+    assert robot.body.base is not None
+    torque_nm = _PARKED_N / len(robot.wheels) * robot.body.base.wheel_radius_m
+    return Ease(wheel.variant.duty_for_torque(torque_nm, wheel.voltage_v))
 
 
 def _braking_ticks(servo: Servo) -> int:
@@ -130,31 +119,28 @@ def _braking_ticks(servo: Servo) -> int:
     return round(servo.speed * (_LAG_S + abs(servo.speed) / (200 * (servo.acceleration or 254))))
 
 
-def _hold_still(frame: Frame, servo: Servo) -> None:
-    seen = servo.feedback
-    assert seen is not None
+def _hold_still(frame: Frame, servo: Servo, seen: Feedback) -> Wish | None:
     if servo.hold_sag is not None:
-        if servo.hold_sent and (seen.goal == servo.goal or not frame.dt_s):
-            servo.hold_sag = None if frame.dt_s else servo.hold_sag
-        elif command := frame.robot.gate.hold(servo, servo.hold_sag + _braking_ticks(servo)):
-            frame.commands[servo.name] = command
-            servo.hold_sent = True
-    if servo.hold_effort is not None and frame.state.halted_s >= _SETTLE_S and not seen.speed:
-        # Little more than the load needs, so that a trapped hand can push free.
-        spare = servo.variant.duty_for_torque(_SPARE_NM, servo.voltage_v)
-        frame.robot.gate.ease(servo, max(seen.load, servo.hold_effort) + spare)
-        servo.hold_effort = None
+        if not servo.hold_sent or (seen.goal != servo.goal and frame.dt_s):
+            servo.hold_sent = servo.live
+            return Hold(servo.hold_sag + _braking_ticks(servo)) if servo.live else None
+        if frame.dt_s:
+            servo.hold_sag = None
+    if servo.hold_effort is None or frame.state.halted_s < _SETTLE_S or seen.speed:
+        return None
+    # Little more than the load needs, so that a trapped hand can push free.
+    needed, servo.hold_effort = max(seen.load, servo.hold_effort), None
+    return Ease(needed + servo.variant.duty_for_torque(_SPARE_NM, servo.voltage_v))
 
 
-def _let_go(frame: Frame, servo: Servo) -> None:
+def _let_go(frame: Frame, servo: Servo, seen: Feedback) -> Wish | None:
     """Take the effort away gradually, so that the joint settles on its gearbox instead of falling."""
-    assert servo.release_s is not None
-    servo.hold_sag = None
-    if servo.release_s > frame.dt_s:
-        frame.robot.gate.ease(servo, servo.effort * (1 - frame.dt_s / servo.release_s))
-    elif not (is_driven_wheel(servo) and servo.feedback and servo.feedback.goal_speed):
-        frame.limp.append(servo.name)
-    servo.release_s = max(0.0, servo.release_s - frame.dt_s)
+    left_s = servo.release_s
+    assert left_s is not None
+    servo.hold_sag, servo.release_s = None, max(0.0, left_s - frame.dt_s)
+    if left_s > frame.dt_s:
+        return Ease(servo.effort * (1 - frame.dt_s / left_s))
+    return None if is_driven_wheel(servo) and seen.goal_speed else Release()
 
 
 def wheel_report(robot: Robot, state: State) -> tuple[list[str], list[str]]:
@@ -165,7 +151,7 @@ def wheel_report(robot: Robot, state: State) -> tuple[list[str], list[str]]:
         seen = wheel.feedback if wheel.fresh else None
         if any(state.base.wheels) or (seen and is_driven_wheel(wheel) and seen.goal_speed):
             driven.append(name)
-        elif seen and not (seen.torque and (seen.goal_speed or abs(seen.speed) > 50)):
+        elif seen and not (seen.torque and (seen.goal_speed or abs(seen.speed) > _STILL_TICKS_PER_S)):
             resting.append(name)
     return driven, resting
 
@@ -185,7 +171,9 @@ def _is_moving(servo: Servo, braking: bool) -> bool:
 
 def not_at_rest(state: State) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The servos whose rest cannot be confirmed, and those of which it is too early to say."""
-    unconfirmed, settling, braking = [], [], state.halted_s < BRAKING_S
+    unconfirmed: list[str] = []
+    settling: list[str] = []
+    braking = state.halted_s < BRAKING_S
     for servo in state.servos.values():
         if servo.silent_s >= MUTE_S / 2 or servo.bus in state.lost_buses:
             unconfirmed.append(servo.name)

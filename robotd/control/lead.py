@@ -45,12 +45,12 @@ def learn(arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], worst
 
 
 def goals(frame: Frame, name: str, servos: Sequence[Servo], moved: bool) -> list[int]:
-    """Reference plus lead, in ticks, exactly as the gate will let it out and inside the grant."""
+    """Reference plus lead, in ticks, exactly as the filter will let it out and inside the grant."""
     robot, arm = frame.robot, frame.state.arms[name]
     if arm.grant is None and not arm.yielding_s:
         return [servo.goal for servo in servos]
     step = math.inf if arm.yielding_s else _LEAD_SPEED_RADPS * robot.period_s
-    scales, next_goal = robot.arm_scales[name], robot.gate.next_goal
+    scales, next_goal = robot.arm_scales[name], robot.steps.next_goal
     for share in (1.0, 0.9, 0.6, 0.0) if moved else (1.0,):
         ticks, leads, q, changed = [], [], [], False
         for joint, servo in enumerate(servos):

@@ -3,8 +3,8 @@
 A goal gives a servo torque, so none is written in between. A stop then finds limp joints, and leaves them so.
 """
 
-from firmware_limits import registers, writes
 from firmware_limits.latch import Cause
+from firmware_limits.wishes import Energise, Hold, Release, TorqueOn
 from robotd.control.frame import Frame
 from robotd.control.health import label
 from robotd.control.messages import LIMP_EASING_S, LIMP_WARNING_S
@@ -31,19 +31,19 @@ def advance(frame: Frame, job: Job, servos: list[Servo]) -> bool:
         return False
     if job.ending:
         return not servos[0].loose or _take_hold(frame, job, servos)
-    gate, dt_s = frame.robot.gate, frame.robot.period_s
+    dt_s = frame.robot.period_s
     left_s = LIMP_WARNING_S + LIMP_EASING_S - job.progress_s
     job.progress_s += dt_s
     for servo in servos:
         if left_s > dt_s:
             # The goal follows the joint, so that a hand is not pulled back, now or after a stop.
             lead = round(_LEAD_TICKS * left_s / LIMP_EASING_S)
-            gate.ease(servo, servo.effort * (1 - dt_s / left_s))
-            frame.send(servo, gate.hold(servo, max(-lead, min(lead, servo.goal - servo.position))))
+            lead = max(-lead, min(lead, servo.goal - servo.position))
+            frame.wishes[servo.name] = Hold(lead, servo.effort * (1 - dt_s / left_s))
         else:
             servo.loose, servo.goal = True, servo.position
             if servo.feedback and servo.feedback.torque:
-                frame.limp.append(servo.name)
+                frame.wishes[servo.name] = Release()
     return False
 
 
@@ -60,11 +60,10 @@ def _take_hold(frame: Frame, job: Job, servos: list[Servo]) -> bool:
             servo.effort,
         )
         if not heard or (not seen.torque and abs(servo.position - servo.goal) > _ASTRAY_TICKS):
-            if command := frame.robot.gate.energise(servo):
-                frame.commands[servo.name] = command
+            frame.wishes[servo.name] = Energise()
         elif not seen.torque:
-            frame.packets[servo.bus] = writes.sync_write(registers.TORQUE, {servo.id: b"\x01"})
-    waiting = [servo for servo in servos if not servo.live or servo.name in frame.commands]
+            frame.wishes[servo.name] = TorqueOn()
+    waiting = [servo for servo in servos if not servo.live or servo.name in frame.wishes]
     job.lagging_s = 0.0 if waiting else job.lagging_s + dt_s
     astray = [servo for servo in servos if servo.live and _is_astray(servo)]
     if job.lagging_s >= _WATCH_S and not astray:

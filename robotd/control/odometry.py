@@ -22,7 +22,9 @@ def _turning_unseen(frame: Frame, wheel: Servo) -> bool:
     """It was turning when last heard of, and may go round any number of times before it is again."""
     seen = wheel.feedback
     gone = wheel.bus in frame.state.lost_buses or wheel.silent_s >= MUTE_S - 1e-9
-    return gone and seen is not None and bool(seen.speed or seen.goal_speed or wheel.goal_speed)
+    if seen is None:  # then by the control before this one, if the pose is inherited from a live one
+        return gone and frame.state.pose_slack_ticks >= AMBIGUOUS_TICKS and bool(frame.state.pose.wheel_ticks)
+    return gone and bool(seen.speed or seen.goal_speed or wheel.goal_speed)
 
 
 def doubt_after(pose: Pose, driven_m: float, turned_rad: float) -> Pose:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from firmware_limits.floors import TICKS_PER_DEGREE
-from firmware_limits.gate import Gate, Wheelbase
+from firmware_limits.motor import Wheelbase
+from firmware_limits.steps import Steps
 from robotd.body.calibration import Scale, scale_for
 from robotd.body.description import Motor
 from robotd.body.kinematics import JOINT_LIMITS_RAD
@@ -30,6 +31,7 @@ class Robot:
             if motor.role != "wheel"
         }
         self.arm_scales = {name: [self.scales[m] for m in arm.motors[:5]] for name, arm in body.arms.items()}
+        self.gripper_arms = {arm.motors[5]: name for name, arm in body.arms.items()}
         self.allowed_ticks = {name: (scale.min_tick, scale.max_tick) for name, scale in self.scales.items()}
         for arm in body.arms.values():
             for name, limits in zip(arm.motors[:5], JOINT_LIMITS_RAD, strict=False):
@@ -44,15 +46,20 @@ class Robot:
         }
 
         self.drive = Drive(body.base, body.motors) if body.base else None
-        wheelbase = None
+        self.wheelbase = None
         if body.base and self.drive:
             units = [[float(i == j) for j in self.wheels] for i in self.wheels]
-            wheelbase = Wheelbase(body.base.wheel_radius_m, tuple(map(self.drive.to_twist, units)))
-        self.gate = Gate(floors, config.rate_hz, wheelbase)
+            self.wheelbase = Wheelbase(body.base.wheel_radius_m, tuple(map(self.drive.to_twist, units)))
+        self.steps = Steps(floors, config.rate_hz)
 
         # Motions are planned well inside the floors, which leaves room for the sag correction on top.
         self.joint_speed_radps = math.radians(floors.max_joint_speed_dps) / 2
         self.ramp_s = max(0.35, 2 * floors.max_joint_speed_dps / floors.max_joint_accel_dps2)
+
+    def ranges(self, motor: str) -> tuple[tuple[int, int], tuple[int, int]]:
+        """In ticks: its calibrated travel, and what is allowed of that. A wheel has the whole turn."""
+        scale = self.scales.get(motor)
+        return ((scale.min_tick, scale.max_tick), self.allowed_ticks[motor]) if scale else ((0, 4095),) * 2
 
     def limits_rad(self, motor: str) -> tuple[float, float]:
         low, high = sorted(map(self.scales[motor].to_rad, self.allowed_ticks[motor]))

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from msgspec import Struct, field
 
-from firmware_limits.gate import Axis
+from firmware_limits.filter import Memory
 from firmware_limits.latch import Cause, Latch
+from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant
 from firmware_limits.registers import Feedback
 from robotd.authority.grant import Grant
 from robotd.control.messages import Grip, Intent, Outcome, Pose, Result, Start, limb_of
@@ -15,11 +16,27 @@ Joints = tuple[float, ...]
 
 
 @dataclass(slots=True, kw_only=True)
-class Servo(Axis):
+class Servo:
+    """What control believes of a servo. The filter has a memory of its own, and trusts none of this."""
+
     name: str
     bus: str
     id: int
     wheel: bool
+    travel: tuple[int, int] = (0, 4095)  # calibrated
+    allowed: tuple[int, int] = (0, 4095)  # inside the travel
+    variant: Variant = TWELVE_VOLT
+    power_up_effort: int = FULL_DUTY
+    live: bool = False  # read on this tick, holding torque, and not restarted since it was set up
+    position: int = 0
+    speed: int = 0
+    voltage_v: float = 12.0
+    temperature_c: int = 0
+    # As the filter last told it:
+    goal: int = 0
+    step: int = 0
+    goal_speed: int = 0
+    effort: int = 0
     feedback: Feedback | None = None  # the last accepted
     read_at_s: float = 0.0
     heard_after_s: float = 0.0  # the last reply, accepted or not, was sampled after this
@@ -154,7 +171,7 @@ class Enabling(Struct):
     step: str = "survey"
     elapsed_s: float = 0.0
     unaudited: list[str] = []
-    writes: dict[str, list[bytes]] = {}  # packets still to send, one per tick
+    writes: dict[str, list[tuple[int, list[str]]]] = {}  # by bus: registers still to set, and whose
     energised_at: dict[str, int] = {}
 
 
@@ -185,6 +202,7 @@ class State(Struct):
     held: Cause | None = None
     ceiling: Grant | None = None  # None stands for the config's
     next_ceiling: Grant | None = None  # takes over once every motion has ended
+    filter_memory: Memory = {}  # kept here between ticks, so that a recording has it
 
     @property
     def surveyed(self) -> bool:
@@ -234,9 +252,8 @@ def initial_state(robot: Robot, now_s: float, cause: Cause | None, pose: Pose, s
         name: Servo(name=name, bus=motor.bus, id=motor.id, wheel=motor.role == "wheel")
         for name, motor in robot.motors.items()
     }
-    for name, scale in robot.scales.items():
-        servos[name].travel = (scale.min_tick, scale.max_tick)
-        servos[name].allowed = robot.allowed_ticks[name]
+    for name, servo in servos.items():
+        servo.travel, servo.allowed = robot.ranges(name)
     if robot.drive is None and not pose.known:
         pose = Pose(known=True)  # a robot that cannot drive stands at the origin of its own floor
     return State(

@@ -1,4 +1,4 @@
-"""One tick: judge health, obey stops and intents, advance motions, and say what to write.
+"""One tick: judge health, obey stops and intents, advance motions, and put its wishes to the filter.
 
 `Tick.step` depends on nothing but its state and inputs. It reads no clock and does no I/O, so
 tests run it faster than real time and a recording replays through it.
@@ -8,7 +8,8 @@ import math
 
 import msgspec
 
-from firmware_limits import registers, writes
+from firmware_limits.filter import Filter, Part
+from firmware_limits.floors import STRIKES
 from firmware_limits.latch import Cause
 from robotd.control import aiming, arm, base, ceiling, enabling, gripper, head, health, hold, odometry
 from robotd.control import messages as m
@@ -29,11 +30,32 @@ class Tick:
     def __init__(self, robot: Robot) -> None:
         self.robot = robot
         self._envelopes = Envelopes(robot)
+        parts = [
+            Part(name, motor.bus, motor.id, motor.role, *robot.ranges(name))
+            for name, motor in robot.motors.items()
+        ]
+        self._filter = Filter(robot.floors, robot.config.rate_hz, parts, robot.wheels, robot.wheelbase)
 
     def frame(self, state: State, dt_s: float = 0.0) -> Frame:
         return Frame(self.robot, self._envelopes.within(state.ceiling), state, dt_s)
 
     def step(self, state: State, inputs: Inputs) -> Outputs:
+        # While control decides, the filter's memory is out of its reach.
+        memory, state.filter_memory = state.filter_memory, {}
+        try:
+            if inputs.feedback is not None:
+                self._filter.observe(memory, inputs.feedback, inputs.settings)
+            frame = self._decide(state, inputs)
+            packets, told = self._filter.write(memory, state.latch, frame.wishes)
+        finally:
+            state.filter_memory = memory
+        for name, command in told.items():
+            servo = state.servos[name]
+            servo.goal, servo.step, servo.goal_speed, servo.effort = command
+            servo.recent_efforts += (servo.effort,)
+        return Outputs(packets, {} if inputs.feedback is None else _audit(frame), frame.results)
+
+    def _decide(self, state: State, inputs: Inputs) -> Frame:
         state.now_s, state.lost_buses = inputs.now_s, inputs.lost_buses
         full = inputs.feedback is not None
         gap_s = inputs.now_s - state.read_at_s
@@ -68,7 +90,7 @@ class Tick:
             _report_release(frame)
         if state.next_ceiling:
             ceiling.settle(frame)
-        return Outputs(_pack(frame), _audit(frame) if full else {}, frame.results)
+        return frame
 
 
 def _judge(frame: Frame, inputs: Inputs, gap_s: float) -> Cause | None:
@@ -88,7 +110,7 @@ def _judge(frame: Frame, inputs: Inputs, gap_s: float) -> Cause | None:
         return Cause("gateway.frozen", detail)
     if state.latch.state != "enabled":
         for servo in state.servos.values():
-            if servo.hot_readings >= health.STRIKES and servo.feedback and servo.feedback.torque:
+            if servo.hot_readings >= STRIKES and servo.feedback and servo.feedback.torque:
                 return health.condition(frame, servo)
         return None
 
@@ -131,7 +153,7 @@ def _move(frame: Frame) -> None:
     if body.head:
         head.advance(frame)
     if frame.fault:
-        frame.commands.clear()
+        frame.wishes.clear()
         _obey_stop(frame, frame.fault.code, frame.fault.detail)
         hold.advance(frame)
 
@@ -280,34 +302,6 @@ def _set_pose(frame: Frame, request: m.SetPose) -> None:
         raise Refusal("limb.busy", "The robot has moved since it was sighted.")
     heading = math.remainder(request.heading, math.tau)
     state.pose = m.Pose(request.x, request.y, heading, request.known, *doubt, state.pose.wheel_ticks)
-
-
-def _pack(frame: Frame) -> dict[str, bytes]:
-    """One write per bus, the most urgent: a second could cancel it, and torque-off must go alone.
-
-    What is left out is decided again on the next tick.
-    """
-    servos, result = frame.state.servos, frame.packets
-    rows: dict[str, dict[int, bytes]] = {}
-    for name, command in frame.commands.items():
-        servo = servos[name]
-        servo.recent_efforts += (command.effort,)
-        rows.setdefault(servo.bus, {})[servo.id] = writes.encode_command(*command)
-    for bus, row in rows.items():
-        result[bus] = writes.sync_write(registers.GOAL, row)
-    if not (frame.limp or frame.efforts):
-        return result
-    for address, values in (
-        (registers.TORQUE, dict.fromkeys(frame.limp, b"\x00")),
-        (registers.EFFORT, {name: writes.word(effort) for name, effort in frame.efforts.items()}),
-    ):
-        for bus in {servos[name].bus for name in values} - result.keys():
-            result[bus] = writes.sync_write(
-                address, {servos[name].id: value for name, value in values.items() if servos[name].bus == bus}
-            )
-    for name, effort in frame.efforts.items():
-        servos[name].recent_efforts += (effort,)
-    return result
 
 
 def _audit(frame: Frame) -> dict[str, int]:

@@ -10,7 +10,7 @@ import msgspec
 
 from firmware_limits import registers, writes
 from firmware_limits.floors import MAX_LEAD_TICKS, Floors
-from firmware_limits.gate import Axis, Command
+from firmware_limits.gate import Axis, Command, Gate
 from firmware_limits.latch import Latch
 from firmware_limits.profile import acceleration_register, profile
 from firmware_limits.registers import Feedback
@@ -19,7 +19,7 @@ from robotd.bus import packets
 from robotd.config import Config
 from robotd.control.robot import Robot
 from robotd.devices.gpio import Button
-from robotd.errors import SetupError
+from robotd.errors import SetupError, not_at_rest
 from robotd.guardian import halt
 from robotd.setup.chain import Chain, Table
 from robotd.setup.diagnosis import label, servo_findings, stale_calibration, vitals
@@ -49,7 +49,7 @@ class Bench:
     def __init__(self, config: Config, chains: Mapping[str, Chain]) -> None:
         self.config, self.chains = config, chains
         self.robot = Robot(msgspec.structs.replace(config, floors=gentle(config.floors), rate_hz=RATE_HZ))
-        self.gate = self.robot.gate
+        self.gate = Gate(self.robot.floors, RATE_HZ, self.robot.wheelbase)
         self.latch = Latch(0, "enabled")
         self.axes: dict[Motor, Axis] = {}
         self.wheels = [self.robot.motors[name] for name in self.robot.wheels]
@@ -85,10 +85,10 @@ class Bench:
         if failing := [each for each in findings if each.level == "fail"]:
             raise SetupError("\n".join(f"{each.cause} {each.fix}" for each in failing))
         for motor, table in tables.items():
-            scale = self.robot.scales.get(motor.name)
+            travel, allowed = self.robot.ranges(motor.name)
             self.axes[motor] = Axis(
-                travel=(scale.min_tick, scale.max_tick) if scale else (0, 4095),
-                allowed=self.robot.allowed_ticks.get(motor.name, (0, 4095)),
+                travel=travel,
+                allowed=allowed,
                 variant=table.variant,
                 power_up_effort=registers.word_at(table.data, registers.POWER_UP_EFFORT),
                 goal=table.feedback.goal,
@@ -103,10 +103,7 @@ class Bench:
             servos = [halt.Servo(motor.name, motor.bus, motor.id, motor.role) for motor in self.axes]
             ports = {bus: chain.fd for bus, chain in self.chains.items()}
             if unconfirmed := halt.halt(halt.open_buses(ports, servos), servos):
-                raise SetupError(
-                    f"Not confirmed at rest: {', '.join(unconfirmed)}. If anything moves, cut the "
-                    "servos' power. Then run `robotd doctor`."
-                )
+                raise SetupError(f"{not_at_rest(unconfirmed)} Then run `robotd doctor`.")
 
     def look(self, motor: Motor) -> Feedback:
         """Every move starts with this, and repeats it as it goes."""

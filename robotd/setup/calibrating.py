@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from firmware_limits.floors import TICKS_PER_DEGREE
-from firmware_limits.gate import ARMING_SLACK_TICKS
+from firmware_limits.floors import ARMING_SLACK_TICKS, TICKS_PER_DEGREE
 from robotd.body.calibration import MAX_OFFSET, MAX_TICK, MotorCalibration, load_calibration
 from robotd.body.description import Description, Motor
 from robotd.body.kinematics import JOINT_LIMITS_RAD

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from firmware_limits.floors import TICKS_PER_DEGREE
-from firmware_limits.gate import JAW_LEVER_M
+from firmware_limits.floors import JAW_LEVER_M, TICKS_PER_DEGREE
 from robotd.body.description import Description, Motor
 from robotd.control.force import FRICTION_NM
 from robotd.setup.bench import JOINT_EFFORT, PROBE_EFFORT, Bench

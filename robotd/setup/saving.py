@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from firmware_limits import registers, writes
-from firmware_limits.floors import Floors
-from firmware_limits.gate import JAW_LEVER_M
+from firmware_limits.floors import JAW_LEVER_M, Floors
 from firmware_limits.profile import profile
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor

@@ -207,3 +207,13 @@ def test_a_stop_calls_off_a_release():
     assert robot.results[request].outcome == "killed"
     robot.run(3)
     assert_holds(robot)
+
+
+def test_a_release_that_was_asked_before_a_stop_only_disables():
+    robot = enabled()
+    request = release(robot)
+    robot.estop()
+    assert robot.wait(request).code == "state.changed"
+    robot.run(3)
+    assert all(one["torque_on"] for one in robot.rig.truth()["servos"].values())
+    assert robot.wait(robot.send(m.Disable, True, robot.state.latch.epoch)).outcome == "reached"

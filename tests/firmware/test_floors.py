@@ -134,7 +134,7 @@ def test_a_grant_cannot_name_a_floor_and_its_amounts_never_reach_the_gate(tmp_pa
     greedy = Robot(load_config(write_config(tmp_path, {"actuation": actuation})))
     modest = Robot(load_config(write_config(tmp_path, {})))
     assert (greedy.floors, greedy.allowed_ticks) == (Floors(), modest.allowed_ticks)
-    assert vars(greedy.gate) == vars(modest.gate)
+    assert (greedy.wheelbase, vars(greedy.steps)) == (modest.wheelbase, vars(modest.steps))
 
 
 def test_the_package_can_read_no_environment_file_or_clock():

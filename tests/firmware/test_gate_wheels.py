@@ -7,9 +7,9 @@ import pytest
 from pytest import approx
 
 from firmware_limits.floors import Floors
-from firmware_limits.gate import Axis, Gate, Wheelbase
+from firmware_limits.gate import Axis, Gate
 from firmware_limits.latch import Latch
-from firmware_limits.motor import SEVEN_VOLT
+from firmware_limits.motor import SEVEN_VOLT, Wheelbase
 
 ENABLED = Latch(0, "enabled")
 TICK_M = math.tau * 0.05 / 4096

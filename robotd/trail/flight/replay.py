@@ -2,9 +2,10 @@
 
 import zlib
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from robotd.control import ring
 from robotd.control.ring import Step
@@ -32,8 +33,8 @@ class Player:
     def __init__(self, recording: Recording) -> None:
         unpacked = zlib.decompressobj().decompress(recording.packed_tape, MAX_UNPACKED_BYTES)
         tape = msgspec.msgpack.decode(unpacked, type=Tape)
-        # Not padded out to a whole Settings: a tick that reads more than was saved must fail, not guess.
-        self.robot = Robot(cast(Settings, tape.setup))
+        setup = msgspec.structs.asdict(tape.setup)
+        self.robot = Robot(Settings(**setup, path="", buses=dict.fromkeys(tape.setup.description.buses, "")))
         self.stopped_s = tape.stopped_s
         self.runs: list[Run] = []
         for kind, payload in tape.records:
@@ -59,6 +60,13 @@ class Verdict(msgspec.Struct):
     steps: int = 0  # that were identical
     difference: Difference | None = None
     detail: str = ""
+
+
+def _pathless(outputs: Outputs) -> Outputs:
+    """A recording leaves out the config's paths, so a sentence that names one cannot be made again."""
+    named = ("bus.lost", "bus.swapped", "calibration.mismatch", "state.stopped")
+    results = [replace(one, detail="") if one.code in named else one for one in outputs.results]
+    return replace(outputs, results=results)
 
 
 def differences(recorded: Outputs, replayed: Outputs) -> Iterator[tuple[str, str, str]]:
@@ -92,7 +100,7 @@ def replay(recording: Recording) -> tuple[Verdict, Player | None]:
             else:
                 if step.outputs is None:
                     found = ("whether the tick fails", "an error", "no error")
-                elif outputs != step.outputs:
+                elif _pathless(outputs) != _pathless(step.outputs):
                     found = next(differences(step.outputs, outputs), ("the outputs", "", ""))
             if found:
                 at_s = round(step.inputs.now_s - player.stopped_s, 4)

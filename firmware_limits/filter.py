@@ -1,0 +1,255 @@
+"""The one filter on the wire: control's wishes go in, and at most one write for each bus comes out.
+
+It believes nothing that control says about a servo. Whatever is wished, and if nothing is, it keeps
+each effort under its floor and brakes wheels that may not turn.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from firmware_limits import wishes, writes
+from firmware_limits.floors import ARMING_SLACK_TICKS, MAX_LEAD_TICKS, Floors
+from firmware_limits.gate import Command, Gate
+from firmware_limits.latch import Latch
+from firmware_limits.memory import Known
+from firmware_limits.motor import Wheelbase
+from firmware_limits.profile import WHEEL_MODE, acceleration_register
+from firmware_limits.registers import ACCELERATION, EFFORT, GOAL, GOAL_SPEED, LOCK, TORQUE, Feedback
+from firmware_limits.steps import COASTING_TICKS
+
+# A mute wheel may still hear a brake. Later it may have restarted in position mode, where speed 0 is
+# unlimited: that takes 1.8 s (datasheet).
+_BLIND_S = 0.5
+_UNFIT_READS = 3  # one or two lost replies are no reason to brake
+# A second write can cancel the first, and torque-off must go alone. So a bus gets only its most urgent.
+_COMMANDS, _STANDSTILL, _OVER_FLOOR, _RELEASES, _SET_UP, _TORQUE_ON, _EFFORTS = range(7)
+
+Memory = dict[str, Known]  # empty at first; only a `Filter` looks inside
+
+
+class Part(NamedTuple):
+    """A servo as the config has it. `allowed` lies inside the calibrated `travel`."""
+
+    name: str
+    bus: str
+    id: int
+    role: str
+    travel: tuple[int, int] = (0, 4095)
+    allowed: tuple[int, int] = (0, 4095)
+
+
+class Writes(NamedTuple):
+    packets: dict[str, bytes]  # by bus
+    told: dict[str, tuple[int, int, int, int]]  # by servo: its goal, that goal's step, its speed and effort
+
+
+class _Outbox:
+    def __init__(self) -> None:
+        self.rows: dict[str, dict[tuple[int, int], dict[int, bytes]]] = {}
+        self.told: dict[str, tuple[int, int, int, int]] = {}
+
+    def add(self, servo: Known, urgency: int, address: int, data: bytes) -> None:
+        self.rows.setdefault(servo.bus, {}).setdefault((urgency, address), {})[servo.id] = data
+
+    def note(self, servo: Known) -> None:
+        self.told[servo.name] = (servo.goal, servo.step, servo.goal_speed, servo.effort)
+
+    def command(self, servo: Known, command: Command | None, unless_held: bool = False) -> None:
+        """With `unless_held`, nothing is written if the servo's registers already hold the command."""
+        seen = servo.seen
+        if command is None or seen is None:
+            return
+        self.note(servo)
+        servo.capped = True
+        goal, speed, effort = command
+        same = speed == seen.goal_speed and effort == seen.effort
+        if not (unless_held and same and (goal == seen.goal or servo.role == "wheel")):
+            self.add(servo, _COMMANDS, GOAL, writes.encode_command(goal, speed, effort))
+
+    def has_commands(self, bus: str) -> bool:
+        return (_COMMANDS, GOAL) in self.rows.get(bus, ())
+
+    def packets(self, memory: Memory) -> dict[str, bytes]:
+        packets = {}
+        for bus, kinds in self.rows.items():
+            _, address = kind = min(kinds)
+            packets[bus] = writes.sync_write(address, kinds[kind])
+            for servo in memory.values() if address == LOCK else ():
+                servo.locked |= servo.bus == bus and servo.id in kinds[kind]
+        return packets
+
+
+class Filter:
+    """Call `observe` and then `write` on each tick, and `write` alone for a stop between two."""
+
+    def __init__(
+        self,
+        floors: Floors,
+        rate_hz: int,
+        parts: Sequence[Part],
+        wheels: Sequence[str],
+        base: Wheelbase | None,
+    ) -> None:
+        self._floors, self._parts, self._wheels = floors, tuple(parts), tuple(wheels)
+        self._gate = Gate(floors, rate_hz, base)
+        self._blind_reads = _BLIND_S * rate_hz
+
+    def observe(
+        self,
+        memory: Memory,
+        feedback: Mapping[str, Mapping[int, Feedback]],
+        settings: Mapping[str, Mapping[int, bytes]],
+    ) -> None:
+        """Take one read of the buses, as it came: by bus, then by id."""
+        if not memory:
+            memory |= {part.name: Known(**part._asdict()) for part in self._parts}
+        floors = self._floors
+        for servo in memory.values():
+            if settings and (found := settings.get(servo.bus, {}).get(servo.id)):
+                servo.take_settings(floors, found)
+            servo.take_reading(floors, feedback[servo.bus].get(servo.id))
+
+    def write(self, memory: Memory, latch: Latch, wished: Mapping[str, wishes.Wish]) -> Writes:
+        """What is left out of this tick's packets must be wished again."""
+        out = _Outbox()
+        if memory and self._wheels:
+            self._turn_wheels(out, [memory[name] for name in self._wheels], latch, wished)
+        for name, wish in wished.items():
+            if (servo := memory.get(name)) and not servo.silent_for and name not in out.told:
+                if type(wish) is wishes.Move:
+                    self._move(out, servo, latch, wish)
+                else:
+                    self._attend(out, servo, latch, wish)
+        for name, servo in memory.items():
+            if name not in out.told and not servo.silent_for:
+                self._keep_to_floors(out, servo)
+        return Writes(out.packets(memory), out.told)
+
+    def _move(self, out: _Outbox, servo: Known, latch: Latch, wish: wishes.Move) -> None:
+        """One step for each reading, from a goal that is inside the joint's travel."""
+        if latch.state != "enabled" or servo.unfit_for or not servo.unmoved_for or servo.role == "wheel":
+            return
+        if not servo.ours and not self._adopt(servo):
+            return
+        if servo.unmoved_for > COASTING_TICKS + 1:
+            servo.step = 0
+        servo.unmoved_for, servo.first_held_at, servo.armed = 0, None, False
+        through = self._gate.gripper if servo.role == "gripper" else self._gate.joint
+        out.command(servo, through(latch, servo, wish.goal, wish.effort), unless_held=True)
+
+    @staticmethod
+    def _adopt(servo: Known) -> bool:
+        """A joint that is found holding keeps its goal, and so its load, unless that goal is a dead value."""
+        low, high = servo.travel
+        if not low - ARMING_SLACK_TICKS <= servo.position <= high + ARMING_SLACK_TICKS:
+            return False
+        near = servo.role == "gripper" or abs(servo.goal - servo.position) <= MAX_LEAD_TICKS
+        if not (near and low <= servo.goal <= high):
+            servo.goal = min(max(servo.position, low), high)
+        servo.ours = True
+        return True
+
+    def _turn_wheels(
+        self, out: _Outbox, wheels: list[Known], latch: Latch, wished: Mapping[str, wishes.Wish]
+    ) -> None:
+        """The base's floors bound its wheels together, so they are driven and braked together."""
+        asked = [wished.get(wheel.name) for wheel in wheels]
+        unfit_for = max([wheel.unfit_for for wheel in wheels])
+        if latch.state != "enabled" or unfit_for > _UNFIT_READS or wishes.Brake in map(type, asked):
+            for wheel, wish in zip(wheels, asked, strict=True):
+                self._brake(out, wheel, latch, type(wish) is wishes.Brake)
+            return
+        drives = [wish for wish in asked if type(wish) is wishes.Drive]
+        if len(drives) == len(wheels) and not unfit_for and wheels[0].unmoved_for:
+            speeds, force_n = [wish.speed for wish in drives], min([wish.force_n for wish in drives])
+            for wheel, command in zip(wheels, self._gate.wheels(latch, wheels, speeds, force_n), strict=True):
+                wheel.ours, wheel.unmoved_for, wheel.armed = True, 0, False
+                out.command(wheel, command, unless_held=True)
+
+    def _brake(self, out: _Outbox, wheel: Known, latch: Latch, asked: bool) -> None:
+        """To any servo but one in wheel mode, speed 0 is no stop. To a limp one it gives torque."""
+        seen = wheel.seen
+        if seen is None or wheel.mode != WHEEL_MODE or wheel.silent_for > self._blind_reads:
+            return
+        if seen.torque:
+            needed = asked or wheel.goal_speed or seen.goal_speed or (wheel.silent_for and seen.speed)
+        else:
+            needed = asked and wheel.ready and latch.state == "disabled"
+        if needed:
+            wheel.ours, wheel.armed = wheel.ours or wheel.ready, True
+            out.command(wheel, self._gate.brake(wheel, len(self._wheels)))
+
+    def _attend(self, out: _Outbox, servo: Known, latch: Latch, wish: wishes.Wish) -> None:
+        """The wishes that take a servo nowhere."""
+        seen, joint = servo.seen, servo.role != "wheel"
+        assert seen is not None
+        may_arm = servo.ready and latch.state != "stopped"
+        match wish:
+            case wishes.Ease(effort):
+                self._gate.ease(servo, effort)
+            case wishes.Hold(lead, effort) if joint:
+                self._hold(out, servo, lead, effort)
+            case wishes.Energise() if joint and may_arm:
+                if command := self._gate.energise(servo):
+                    servo.ours = servo.armed = True
+                    servo.step = 0
+                    out.command(servo, command)
+            case wishes.TorqueOn() if may_arm and servo.armed and servo.ours and not seen.torque:
+                heard = (seen.goal_speed, seen.effort) == (servo.goal_speed, servo.effort)
+                near = seen.goal == servo.goal and abs(seen.goal - servo.position) <= MAX_LEAD_TICKS
+                if heard and (near or not joint):
+                    out.add(servo, _TORQUE_ON, TORQUE, b"\x01")
+            case wishes.Release():
+                out.add(servo, _RELEASES, TORQUE, b"\x00")
+            case wishes.SetUp(address) if servo.settings:
+                self._set_up(out, servo, latch, address)
+
+    def _hold(self, out: _Outbox, servo: Known, lead: int, effort: float) -> None:
+        """Holds follow a joint that is pushed. Wished again and again, they lead it no further than one."""
+        self._gate.ease(servo, min(effort, self._effort_floor(servo)))
+        first = servo.position if servo.first_held_at is None else servo.first_held_at
+        back = first - servo.position
+        lead = max(min(0, back - MAX_LEAD_TICKS), min(max(0, back + MAX_LEAD_TICKS), lead))
+        if command := self._gate.hold(servo, lead):
+            servo.ours, servo.first_held_at, servo.armed = True, first, False
+            out.command(servo, command)
+
+    def _set_up(self, out: _Outbox, servo: Known, latch: Latch, address: int) -> None:
+        """Only the profile's own values are written, and the servo must then be read back."""
+        values = {LOCK: b"\x01"}
+        values[ACCELERATION] = bytes([acceleration_register(self._floors, servo.role == "wheel")])
+        if servo.locked:
+            values |= {
+                one.address: one.value.to_bytes(one.size, "little") for one in servo.profile(self._floors)
+            }
+        if address == ACCELERATION and servo.ours:  # it is this ramp that brakes the servo, in any state
+            out.add(servo, _SET_UP, address, values[address])
+        elif address in values and latch.state == "disabled":
+            servo.ours = servo.profiled = servo.ready = servo.live = servo.armed = False
+            out.add(servo, _SET_UP, address, values[address])
+
+    def _effort_floor(self, servo: Known) -> float:
+        if servo.role == "wheel":
+            return self._gate.wheel_effort_limit(servo, len(self._wheels))
+        return (self._gate.grip_effort_limit if servo.role == "gripper" else self._gate.joint_effort_limit)(
+            servo
+        )
+
+    def _keep_to_floors(self, out: _Outbox, servo: Known) -> None:
+        """A servo that has no command on this tick may have warmed, or been blocked, since its last."""
+        seen = servo.seen
+        if seen is None or not seen.torque:
+            return
+        if servo.role != "wheel" and servo.mode == WHEEL_MODE and seen.goal_speed:
+            # Another program made a wheel of this joint, and its speed limit has become a speed.
+            out.add(servo, _STANDSTILL, GOAL_SPEED, writes.word(0))
+        over = False
+        if servo.capped or (servo.role == "gripper" and servo.settings):
+            floor = self._effort_floor(servo)
+            if over := seen.effort > floor:
+                self._gate.ease(servo, floor)
+        if over and servo.capped and seen.torque == 1 and out.has_commands(servo.bus):
+            out.command(servo, Command(servo.goal, servo.goal_speed, servo.effort))
+        elif servo.effort != seen.effort:
+            out.note(servo)
+            out.add(servo, _OVER_FLOOR if over else _EFFORTS, EFFORT, writes.word(servo.effort))
