@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import logging
 import os
 from pathlib import Path
 
@@ -16,9 +17,14 @@ PRIVATE_NAME = "robot.key"
 PUBLIC_NAME = "robot.pub"
 _MAX_KEY_BYTES = 4096  # an Ed25519 key in PEM takes about 120
 
+_log = logging.getLogger(__name__)
 
-def robot_key(state_dir: Path) -> Ed25519PrivateKey:
-    """Made on first use. Raises SetupError rather than replace a key that is damaged or lost."""
+
+def robot_key(state_dir: Path, last_used: Ed25519PublicKey | None = None) -> Ed25519PrivateKey:
+    """Made on first use. Raises SetupError rather than replace a key that is damaged or lost.
+
+    The public file is derived again if it is wrong. `last_used` settles which of the two files that is.
+    """
     path, public = state_dir / PRIVATE_NAME, state_dir / PUBLIC_NAME
     remedy = (
         f"Restore it from a backup. Or delete both it and {PUBLIC_NAME} to make a new one, "
@@ -41,13 +47,26 @@ def robot_key(state_dir: Path) -> Ed25519PrivateKey:
             raise SetupError(f"{path} is not an unencrypted Ed25519 private key in PEM. {remedy}")
         if path.stat().st_mode & 0o077:
             path.chmod(0o600)
-        if not public.exists():
-            write_atomic(public, public_pem(key.public_key()), 0o644)
     except OSError as error:
         raise SetupError(f"Cannot use the robot's key {path}: {error.strerror}. Check the folder.") from None
-    # A flipped bit in a private key leaves a valid key, but another robot's.
-    if load_public_key(public) != key.public_key():
-        raise SetupError(f"{path} does not match {PUBLIC_NAME}, so one of them is damaged. {remedy}")
+    try:
+        published = load_public_key(public)
+    except SetupError:
+        published = None
+    if published == key.public_key():
+        return key
+    if os.path.lexists(public):
+        # A flipped bit in a private key leaves a valid key, but another robot's.
+        if (last_used or published) not in (None, key.public_key()):
+            raise SetupError(
+                f"{path} is not the key that this robot has used, so it may be damaged. {remedy} "
+                f"If you are sure of it, delete only {PUBLIC_NAME}."
+            )
+        _log.warning("%s is damaged, so it is derived again from %s.", public, PRIVATE_NAME)
+    try:
+        write_atomic(public, public_pem(key.public_key()), 0o644)
+    except OSError as error:
+        _log.error("%s cannot be written: %s. Remove it, then restart robotd.", public, error.strerror)
     return key
 
 

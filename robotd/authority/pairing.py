@@ -12,14 +12,15 @@ from robotd.errors import Refusal
 DEFAULT_TTL_S = 300.0
 MAX_TTL_S = 86400.0
 MAX_CODES = 8
-# Crockford's base 32, which has no two letters that look alike. Eight make 40 bits.
+# Crockford's base 32, which has no two letters that look alike. Twelve make 60 bits. No limit on guesses may
+# keep the owner out, so the length is the defence: a day of 10,000 a second has one chance in 100 million.
 _ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
-_LENGTH = 8
+_GROUPS = 3
 _LOOKALIKES = str.maketrans("OIL", "011")
 
 
 class Offer(NamedTuple):
-    """`code` is as a person reads it: `7K2M-9QXD`. `until_s` is on the monotonic clock."""
+    """`code` is as a person reads it: `7K2M-9QXD-4HRT`. `until_s` is on the monotonic clock."""
 
     code: str
     until_s: float
@@ -45,10 +46,11 @@ class Pairing:
 
     def offer(self, ttl_s: float = DEFAULT_TTL_S, on_screen: bool = False) -> Offer:
         """A new code. It voids the one that it displaces from the screen, or the oldest of too many."""
-        letters = "".join(secrets.choice(_ALPHABET) for _ in range(_LENGTH))
-        offer = Offer(f"{letters[:4]}-{letters[4:]}", self._clock() + ttl_s, on_screen)
-        kept = [other for other in self._offers if not (on_screen and other.on_screen)]
-        self._keep([*kept, offer][-MAX_CODES:])
+        code = "-".join("".join(secrets.choice(_ALPHABET) for _ in range(4)) for _ in range(_GROUPS))
+        offer = Offer(code, self._clock() + ttl_s, on_screen)
+        shown = [it for it in (*self._offers, offer) if it.on_screen]
+        others = [it for it in (*self._offers, offer) if not it.on_screen]
+        self._keep(others[-MAX_CODES:] + shown[-1:])
         return offer
 
     def redeem(self, typed: str) -> None:

@@ -30,6 +30,7 @@ class Record(Struct):
     not_before: float | None = None  # a date that the robot had reached before it booted with an earlier one
     ended: Ending | None = None
     console: bool = False  # it acts as the operator, under the ceiling, whatever `capsule` says
+    sponsor: str = ""  # the caller with no token for whom robotd issued it: the local one, or a peer
 
     @property
     def caller_id(self) -> str:

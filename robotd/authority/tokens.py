@@ -25,6 +25,7 @@ from robotd.schema import printable
 
 # These sizes are choices. Together they bound the store, the memory and the time to start.
 MAX_ISSUED = 128
+MAX_CONSOLES = 32  # counted apart, and the oldest makes way, so that the owner can always sign in
 MAX_HANDED_ON = 32  # below each of the operator's, so that no holder can use up another's room
 MAX_DEPTH = 4
 MAX_ENDED_KEPT = 256
@@ -126,6 +127,12 @@ class Tokens:
         chain = self._chain(self._live.get(token_id(caller.id) or ""))
         return chain[-1].caller_id if chain else caller.id
 
+    def descent(self, caller_id: str) -> list[str]:
+        """The ids of a caller's token and those above it, from the top, after its sponsor if it has one."""
+        chain = self._chain(self._find(token_id(caller_id) or ""))[::-1]
+        sponsors = [top.sponsor for top in chain[:1] if top.sponsor]
+        return sponsors + [record.id for record in chain]
+
     def __contains__(self, id: str) -> bool:
         return self._find(id) is not None
 
@@ -144,7 +151,9 @@ class Tokens:
         self._expire()
         own = self._own(by)
         parent = None if by.operator else own
-        self._check_issuer(by, parent, rank)
+        sponsor = "" if own or by.id == OPERATOR else by.id
+        if not console:
+            self._check_issuer(by, parent, rank, sponsor)
         now_s, wall_s = self._clock.now(), self._clock.wall()
         asked = carried = self._canonical(grant)
         deadline_s = now_s + ttl_s
@@ -172,11 +181,15 @@ class Tokens:
             expires_at=wall_s + life_s,
             deadline_s=deadline_s,
             console=console,
+            sponsor=sponsor,
         )
         try:
             effective = self._effective(record)
         except SetupError as error:
             raise Refusal("token.too_large", f"No token was issued: {error}") from None
+        if console:
+            consoles = [other for other in self._live.values() if other.console]
+            self._end(consoles[: 1 - MAX_CONSOLES], "revoked", OPERATOR)
         self._live[id] = record
         self._digests.add(record.sha256)
         self._next_end_s = min(self._next_end_s, deadline_s)
@@ -201,11 +214,12 @@ class Tokens:
     def sign_out_consoles(self) -> None:
         self._end([record for record in self._live.values() if record.console], "revoked", OPERATOR)
 
-    def _check_issuer(self, by: Caller, parent: Record | None, rank: Rank) -> None:
+    def _check_issuer(self, by: Caller, parent: Record | None, rank: Rank, sponsor: str) -> None:
         if parent is None:
             if not by.operator:
                 raise Refusal("operator.required", "Only the operator or a token's holder may issue a token.")
-            room = MAX_ISSUED - sum(record.parent is None for record in self._live.values())
+            lent = [record for record in self._live.values() if not (record.parent or record.console)]
+            room = MAX_ISSUED - sum(record.sponsor == sponsor for record in lent)
             full = f"The operator has {MAX_ISSUED} tokens in force"
         else:
             chain = self._chain(parent)

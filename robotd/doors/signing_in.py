@@ -12,6 +12,7 @@ from robotd.config import Config
 from robotd.doors.exchange import Exchange, Route, json_response
 from robotd.doors.lending import handed_over, require_own_token
 from robotd.doors.locality import is_foreign
+from robotd.errors import Refusal
 from robotd.skills.ports import Rejected
 from robotd.skills.registry import Arguments
 from robotd.skills.validation import validate
@@ -62,16 +63,27 @@ async def _sign_in(exchange: Exchange) -> web.Response:
     asked = validate(exchange.body, SigningIn, "/sessions")
     tokens.check_subject(asked.name, "name")
     services.trail.require()
-    own, everyone = services.guesses
-    own.spend(request.remote or "")
-    everyone.spend("")
-    services.authority.pairing.redeem(asked.code)
-    own.spend(request.remote or "", -1)
-    everyone.spend("", -1)
+    try:
+        services.authority.pairing.redeem(asked.code)
+    except Refusal:
+        # Only wrong codes are limited, or whoever guessed could keep the owner out.
+        own, everyone = services.guesses
+        own.spend(request.remote or "")
+        everyone.spend("")
+        raise
     return await handed_over(services, await services.authority.sign_in(asked.name, CONSOLE_TTL_S))
 
 
 ROUTES = (
     Route("POST", "/pair", "operator", _pair, "Make a one-time code for the console.", Offered, Pairing),
-    Route("POST", "/sessions", "anyone", _sign_in, "Trade that code for a token.", Issued, SigningIn),
+    Route(
+        "POST",
+        "/sessions",
+        "anyone",
+        _sign_in,
+        "Trade that code for a token.",
+        Issued,
+        SigningIn,
+        limited=False,
+    ),
 )

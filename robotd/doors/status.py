@@ -25,11 +25,15 @@ class Place(Struct, frozen=True):
 
 
 class Health(Struct, frozen=True):
-    """`base` is there for a caller who may `read_base`, while the pose is known."""
+    """`base` is there for a caller who may `read_base`, while the pose is known.
+
+    `unconfirmed` is there while any servo cannot be confirmed at rest.
+    """
 
     ok: bool
     state: State
     base: Place | UnsetType = UNSET
+    unconfirmed: tuple[str, ...] | UnsetType = UNSET
 
 
 class FloorPose(Struct, frozen=True):
@@ -101,10 +105,11 @@ class FullState(Struct, frozen=True, kw_only=True):
 def health(snapshot: Snapshot | None, caller: Caller | None) -> Health:
     if snapshot is None:
         return Health(False, "stopped")
-    pose = snapshot.pose
+    pose, unconfirmed = snapshot.pose, snapshot.unconfirmed or UNSET
     if caller and caller.may("read_base") and snapshot.base and snapshot.base.fresh and pose.known:
-        return Health(True, snapshot.state, Place(round(pose.x, 4), round(pose.y, 4), round(pose.heading, 4)))
-    return Health(True, snapshot.state)
+        place = Place(round(pose.x, 4), round(pose.y, 4), round(pose.heading, 4))
+        return Health(True, snapshot.state, place, unconfirmed)
+    return Health(True, snapshot.state, unconfirmed=unconfirmed)
 
 
 def floor_pose(pose: Pose) -> FloorPose:

@@ -23,6 +23,7 @@ from robotd.errors import SetupError
 from robotd.skills.catalogue import REGISTRY
 from robotd.trail import events as ev
 from robotd.trail.recorder import Recorder
+from robotd.trail.store import last_key
 from robotd.trail.writer import Trail
 
 _log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class Clerk:
         except SetupError as error:
             _log.error("%s Until then nobody can enable the robot.", error)
         try:
-            key = robot_key(state_dir)
+            key = robot_key(state_dir, last_key(state_dir / "trail"))
         except SetupError as error:
             _log.error("%s Then restart robotd. Until then nothing moves, and no issued token works.", error)
         # Read now, so that no request makes the event loop wait for the disk.
@@ -79,7 +80,12 @@ class Clerk:
         self._renews = local is not None and local.budget is not None
 
     def observe(self, snapshot: Snapshot) -> None:
-        self.recorder.observe(snapshot)
+        try:
+            self.recorder.observe(snapshot)
+        finally:
+            self._follow_state(snapshot)
+
+    def _follow_state(self, snapshot: Snapshot) -> None:
         before, self._state = self._state, snapshot.state
         if before in (None, snapshot.state):
             return

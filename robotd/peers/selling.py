@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from robotd.authority.identity import OPERATOR, Caller, Unidentified
+from robotd.authority.identity import Caller, Unidentified
 from robotd.authority.office import Authority
 from robotd.errors import Refusal
 from robotd.peers import papers
@@ -134,9 +134,9 @@ class Seller:
     async def _perform(self, buyer: str, offer: OfferSettings) -> tuple[Result, str | None]:
         """The token never leaves this process. Its end stops whatever the call has left going."""
         authority = self._authority
-        owner = Caller(OPERATOR, offer.grant, operator=True)
+        sponsor = Caller(f"peer {buyer[:12]}", offer.grant, operator=True)
         ttl_s, lasts_s = DELIVERY_S + offer.lasts_s, 0.0
-        issued = await authority.tokens.issue(owner, f"peer {buyer[:12]}", offer.grant, ttl_s)
+        issued = await authority.tokens.issue(sponsor, sponsor.id, offer.grant, ttl_s)
         try:
             self._desk.book.peer(buyer)
             self._delivering = buyer, issued.id

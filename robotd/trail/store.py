@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from firmware_limits.latch import State
 from robotd.authority.grant import Grant
@@ -198,6 +198,19 @@ class Store:
         self._sealed, self._dirty, self._seen = damaged, not damaged, set()
         if damaged or torn:
             self._found = Recovered(torn, path.name if damaged else "")
+
+
+def last_key(folder: Path) -> Ed25519PublicKey | None:
+    """The key that signed the opening of the newest file that has a sound one. Raises nothing."""
+    with suppress(OSError, ValueError):
+        for path in reversed(lines.segments(folder)):
+            with path.open("rb") as file:
+                first, second = (file.readline(lines.MAX_LINE_BYTES) for _ in range(2))
+            if (entry := lines.parse(first)) and isinstance(entry.event, Segment):
+                key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(entry.event.key))
+                if lines.is_signed(second, lines.hash_of(first), key):
+                    return key
+    return None
 
 
 def _set_aside(path: Path, why: str) -> Path:

@@ -43,7 +43,7 @@ def test_a_code_works_once_until_it_expires_however_it_is_typed():
     now_s, shown = [0.0], []
     pairing = Pairing(lambda: now_s[0])
     pairing.listeners.add(shown.append)
-    oldest, used, late, *_ = [pairing.offer(300) for _ in range(MAX_CODES)]
+    oldest, used, late, *_ = [pairing.offer(300) for _ in range(MAX_CODES + 1)]
     screen = pairing.offer(10, on_screen=True)
     pairing.redeem(f" {used.code.replace('-', ' ').replace('0', 'O').replace('1', 'L').lower()}\n")
     for wrong in (used.code, oldest.code, "", "码" * 8, late.code[:-1]):
@@ -153,7 +153,7 @@ def test_files_come_under_a_strict_policy_and_only_by_name(web):
         assert web("GET", f"/web/{path}").refusal == (404, "route.unknown")
 
 
-def test_guessing_is_soon_refused_even_with_the_right_code(operator, web):
+def test_guessing_is_soon_refused_and_does_not_keep_the_owner_out(operator, web):
     def attempt(code, **more):
         return web("POST", "/sessions", {"code": code, **more}, "stranger")
 
@@ -163,4 +163,5 @@ def test_guessing_is_soon_refused_even_with_the_right_code(operator, web):
     assert attempt("AAAA-AAAA").refusal == (403, "pair.wrong")
     assert (429, "rate.pairing") in [attempt("AAAA-AAAA").refusal for _ in range(8)]
     wait_for("a long wait", lambda: int(attempt("AAAA-AAAA").headers.get("Retry-After", 0)) > 4, 60)
-    assert attempt(code).refusal == (429, "rate.pairing")
+    assert attempt(code).status == 200
+    assert len(code.replace("-", "")) * 5 >= 60, "only its length now stands against guessing"
