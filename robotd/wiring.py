@@ -46,10 +46,13 @@ class GatewayWiring:
     guardian_pid: int
     flight_fd: int  # the flight recorder's ring
 
+    def descriptors(self) -> tuple[int, ...]:
+        return self.config_fd, self.link_fd, self.stop_fd, self.listen_fd, self.lifeline_fd, self.flight_fd
+
 
 @dataclass(frozen=True)
 class ControlWiring:
-    config_fd: int
+    config_fd: int  # only control's `Settings`, as msgpack
     link_fd: int
     stop_fd: int
     guardian_fd: int  # SOCK_SEQPACKET: heartbeats out, an answer back for each
@@ -58,6 +61,13 @@ class ControlWiring:
     pose: dict[str, Any]  # the last known `Pose`
     pose_slack_ticks: int  # how far a wheel may have turned since, with the pose still good
     flight_fd: int
+
+    def descriptors(self) -> tuple[int, ...]:
+        own = self.config_fd, self.link_fd, self.stop_fd, self.guardian_fd, self.flight_fd
+        return *own, *self.ports.values()
+
+
+Wiring = ControlWiring | GatewayWiring
 
 
 def stop_message(code: str, detail: str, request_id: int = 0) -> bytes:

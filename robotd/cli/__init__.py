@@ -15,12 +15,13 @@ def main() -> None:
         sys.exit(stop(Options.from_environment(), as_json=False))
 
     # As systemd calls it, with the wheels perhaps turning: the parser takes longer to load than the halt.
-    if len(arguments) == 3 and arguments[:2] == ["halt", "--config"]:
+    if len(arguments) == 3 and arguments[0] in ("halt", "run") and arguments[1] == "--config":
         from pathlib import Path
 
         from robotd.cli import local
 
-        sys.exit(local.guarded(lambda: local.halt(Path(arguments[2]))))
+        command = local.halt if arguments[0] == "halt" else local.run
+        sys.exit(local.guarded(lambda: command(Path(arguments[2]))))
 
     if arguments in ([], ["-h"], ["--help"]):
         from robotd.cli.menu import overview

@@ -72,14 +72,19 @@ def check(path: Path, as_json: bool) -> int:
 
 
 def run(path: Path) -> int:
-    from robotd.guardian import launch
+    from robotd.guardian import offline
     from robotd.guardian.notify import Notifier
 
+    # Before anything that can fail or take long: the last daemon may have died with the wheels turning.
+    halted = offline.halt_before_start(path)
+    from robotd.guardian import launch
+
     try:
-        launch.run(_load(launch.existing(path)))
+        launch.run(_load(launch.existing(path)), halted.wheels_were_turning)
     except SetupError as error:
-        Notifier().tell(STATUS=str(error))
-        raise
+        said = "\n".join(filter(None, (halted.news, str(error))))
+        Notifier().tell(STATUS=said)
+        raise SetupError(said) from None
 
 
 def heartbeat(path: Path) -> int:
@@ -92,9 +97,9 @@ def heartbeat(path: Path) -> int:
 
 
 def halt(path: Path) -> int:
-    from robotd.guardian import launch
+    from robotd.guardian import offline
 
-    confirmed, lines = launch.halt(path)
+    confirmed, lines = offline.halt(path)
     for line in lines:
         say(line)
     return 0 if confirmed else FAILED

@@ -1,6 +1,5 @@
-"""The command line's way in: become the guardian, or halt a robot that has no daemon."""
+"""The command line's way in: become the guardian, or the keeper of its heartbeat."""
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -11,12 +10,11 @@ from typing import NoReturn
 import msgspec
 
 from robotd import saved_state
-from robotd.bus.port import open_port
-from robotd.config import Config, load_wiring
+from robotd.config import Config
 from robotd.errors import SetupError
-from robotd.guardian import halt as halting
-from robotd.guardian import reload
+from robotd.guardian import last_run, reload
 from robotd.guardian.plan import Plan
+from robotd.guardian.reread import write_config
 from robotd.schema import printable
 from robotd.wiring import IMPORT_ROOT
 
@@ -50,16 +48,23 @@ def _state_dir(config: Config) -> Path:
     return state_dir
 
 
-def run(config: Config) -> NoReturn:
+def run(config: Config, wheels_were_turning: bool) -> NoReturn:
     """Replace this process with the guardian, which then carries none of the command line's libraries."""
-    cause, pose = saved_state.recall(_state_dir(config), config.start_pose)
-    config_fd = reload.new_config_fd()
-    with os.fdopen(config_fd, "wb", closefd=False) as file:
-        file.write(msgspec.msgpack.encode(config))
-    reload.seal(config_fd)
-    os.set_inheritable(config_fd, True)
+    state_dir = _state_dir(config)
+    pose_lost_path = str(saved_state.pose_lost_path(state_dir))
+    cause, pose = saved_state.recall(state_dir, config.start_pose)
+    if wheels_were_turning:
+        last_run.mark_pose_lost(pose_lost_path)
+        pose = msgspec.structs.replace(pose, known=False)
+    config_fd, settings_fd = reload.new_config_fd(), reload.new_config_fd()
+    write_config(config, config_fd, settings_fd)
+    for fd in (config_fd, settings_fd):
+        reload.seal(fd)
+        os.set_inheritable(fd, True)
     plan = Plan(
+        config_path=config.path,
         config_fd=config_fd,
+        settings_fd=settings_fd,
         buses=config.buses,
         servos=[(motor.name, motor.bus, motor.id, motor.role) for motor in config.description.motors],
         host=config.host,
@@ -68,6 +73,7 @@ def run(config: Config) -> NoReturn:
         cause=msgspec.to_builtins(cause),
         pose=msgspec.to_builtins(pose),
         state_dir=config.state_dir,
+        pose_lost_path=pose_lost_path,
         chip=config.gpio.chip,
         stop_button=config.gpio.stop_button,
         heartbeat=config.gpio.heartbeat,
@@ -80,28 +86,3 @@ def _become(module: str, *arguments: str) -> NoReturn:
     sys.stderr.flush()
     os.chdir(IMPORT_ROOT)
     os.execv(sys.executable, [sys.executable, "-m", module, *arguments])
-
-
-def halt(config_path: Path) -> tuple[bool, list[str]]:
-    """Whether every servo is confirmed at rest, and what to tell the owner.
-
-    Only the robot and its buses are read from the config, so a broken grant cannot prevent a stop.
-    """
-    description, devices = load_wiring(config_path)
-    servos = [halting.Servo(motor.name, motor.bus, motor.id, motor.role) for motor in description.motors]
-    lines, ports = [], {}
-    with contextlib.ExitStack() as opened:
-        for name, device in devices.items():
-            try:
-                ports[name] = open_port(name, device, share=True)
-                opened.callback(os.close, ports[name])
-            except SetupError as error:
-                lines.append(str(error))
-        unconfirmed = halting.halt(halting.open_buses(ports, servos), servos)
-    if unconfirmed:
-        lines.append(
-            f"Not confirmed at rest: {', '.join(unconfirmed)}. If anything moves, cut the servos' power."
-        )
-    else:
-        lines.append("Halted: every wheel is at rest, and every joint that had torque holds.")
-    return not unconfirmed, lines

@@ -6,7 +6,9 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Plan:
-    config_fd: int
+    config_path: str
+    config_fd: int  # the whole config, for the gateway
+    settings_fd: int  # the part of it that control is given
     buses: dict[str, str]
     servos: list[tuple[str, str, int, str]]  # name, bus, id, role
     host: str
@@ -15,6 +17,7 @@ class Plan:
     cause: dict[str, str] | None
     pose: dict[str, Any]
     state_dir: str
+    pose_lost_path: str  # made to exist, it tells the next daemon that its pose is unknown
     chip: str
     stop_button: int | None
     heartbeat: int | None

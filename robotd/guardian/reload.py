@@ -21,20 +21,24 @@ PATIENCE_S = 30.0  # for each of reading the files and bringing the motions to r
 _SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
 
 
+# The new config, control's settings from it, and an event to set once both children use them.
+Offers = queue.SimpleQueue[tuple[int, int, threading.Event]]
+
+
 def new_config_fd() -> int:
     return os.memfd_create("robotd-config", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
 
 
 def seal(config_fd: int) -> None:
-    """The gateway is given this file too, and must not be able to write the next control's ceiling."""
+    """No child that is given this file may write the ceiling of the one that replaces it."""
     fcntl.fcntl(config_fd, fcntl.F_ADD_SEALS, _SEALS)
 
 
 class Reloads:
-    """The supervisor takes each new config from `offered`, and sets its event once both children use it."""
+    """The supervisor takes each new config from `offered`."""
 
     def __init__(self, state_dir: str, config_fd: int) -> None:
-        self.offered: queue.SimpleQueue[tuple[int, threading.Event]] = queue.SimpleQueue()
+        self.offered: Offers = queue.SimpleQueue()
         self._config_fd = config_fd
         try:
             self._listener = sockets.bind(state_dir, sockets.RELOAD, socket.SOCK_STREAM)
@@ -51,22 +55,25 @@ class Reloads:
                 asker.sendall(json.dumps(self._reload()).encode())
 
     def _reload(self) -> dict[str, Any]:
-        fds = (self._config_fd, new_config_fd())
+        config_fd, settings_fd = new_config_fd(), new_config_fd()
+        fds = (self._config_fd, config_fd, settings_fd)
         try:
             command = [sys.executable, "-m", "robotd.guardian.reread", *map(str, fds)]
             output = subprocess.check_output(
                 command, pass_fds=fds, stdin=subprocess.DEVNULL, timeout=PATIENCE_S
             )
             report: dict[str, Any] = json.loads(output)
-            seal(fds[1])
+            seal(config_fd)
+            seal(settings_fd)
         except (OSError, ValueError, subprocess.SubprocessError):
             report = {"error": "The daemon could not read its config; see its log. The old grants stay."}
         if not report.get("changed"):
-            os.close(fds[1])
+            os.close(config_fd)
+            os.close(settings_fd)
             return report
-        self._config_fd = fds[1]
+        self._config_fd = config_fd
         in_force = threading.Event()
-        self.offered.put((fds[1], in_force))
+        self.offered.put((config_fd, settings_fd, in_force))
         if not in_force.wait(PATIENCE_S):
             report["error"] = "The new grants are accepted, but not yet in force. Check `robotd status`."
         return report

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from robotd import wiring
 from robotd.config import Config, load_config
+from robotd.control.settings import settings_of
 from robotd.errors import SetupError
 
 _RELOADED = ("grant", "grant_path", "local_grant", "warnings")
@@ -21,7 +22,14 @@ _KEYS = {
 }
 
 
-def reread(old_fd: int, new_fd: int) -> dict[str, Any]:
+def write_config(config: Config, config_fd: int, settings_fd: int) -> None:
+    """The gateway's file holds it all, and control's only what control uses."""
+    for fd, content in ((config_fd, config), (settings_fd, settings_of(config))):
+        with os.fdopen(fd, "wb", closefd=False) as file:
+            file.write(msgspec.msgpack.encode(content))
+
+
+def reread(old_fd: int, config_fd: int, settings_fd: int) -> dict[str, Any]:
     old = msgspec.msgpack.decode(wiring.read_all(old_fd), type=Config)
     try:
         # Through the same encoding as the old, so that the two can be compared.
@@ -29,8 +37,7 @@ def reread(old_fd: int, new_fd: int) -> dict[str, Any]:
     except SetupError as error:
         return {"error": f"{error} The old grants stay."}
     merged = replace(old, **{name: getattr(new, name) for name in _RELOADED})
-    with os.fdopen(new_fd, "wb") as file:
-        file.write(msgspec.msgpack.encode(merged))
+    write_config(merged, config_fd, settings_fd)
     others = [name for name in Config.__struct_fields__ if getattr(merged, name) != getattr(new, name)]
     return {
         "config": old.path,

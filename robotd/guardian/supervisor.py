@@ -1,359 +1,383 @@
 """Watching control and the gateway. Whichever fails, the robot is stopped and that process replaced."""
 
 import contextlib
-import dataclasses
 import json
 import os
-import select
-import signal
 import socket
-import subprocess
-import sys
-import termios
 import threading
-import time
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from robotd import wiring
-from robotd.bus.port import open_port
-from robotd.errors import SetupError
+from robotd.errors import not_at_rest
 from robotd.guardian import keeper, log
-from robotd.guardian.halt import Servo, halt, open_buses
+from robotd.guardian.adapters import Adapters
+from robotd.guardian.clock import Clock
+from robotd.guardian.halt import Round
+from robotd.guardian.handover import Handover
 from robotd.guardian.hardware import Hardware
 from robotd.guardian.notify import Notifier, describe
 from robotd.guardian.plan import Plan
-from robotd.guardian.reload import Reloads
+from robotd.guardian.process import Process
+from robotd.guardian.reload import Offers
+from robotd.guardian.restarts import Restarts
 
-LEAVING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-_POLL_S = 0.02
+_POLL_S, _LEAST_WAIT_S = 0.02, 0.001
 _START_S = 30.0  # for a first heartbeat: a Pi with a cold disk cache is slow, and the robot is still
 _GATEWAY_KILL_S = 2.0  # the robot is stopped long before; this only gives a busy gateway its chance
 _REPLUG_S = 0.25
-_REAP_S = 0.1
+_REAP_S = 0.1  # one that is stuck on a dead disk is not waited for: the watchdog must go on
 _BUS_IDLE_S = 0.005  # the longest read that control may have left in flight
-_RESTARTS, _RESTART_WINDOW_S = 10, 2.0  # this many deaths in a row, each this soon, is a crash loop
-# Control's last pose is moments old, so the encoders can carry it on; a saved one, only if untouched.
-_LIVE_SLACK_TICKS, _SAVED_SLACK_TICKS = 1800, 100
+_LATE_S = 0.002  # a wait that overruns by more than this was a pause of the whole machine
+_CONTROL_LEAVE_S, _GATEWAY_LEAVE_S = 3.0, 4.0  # together under the unit's TimeoutStopSec
+
+Spawn = Callable[[str, wiring.Wiring], Process]
 
 
+class Ending(NamedTuple):
+    why_given_up: str | None
+    unconfirmed: list[str]
+    pose_known: bool
+
+
+@dataclass
 class _Child:
-    """A process that is known to have ended as soon as its descriptor is readable."""
+    """A running process, and the socket that it speaks on."""
 
-    def __init__(self, module: str, given: Any, fds: Iterable[int]) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", module, json.dumps(dataclasses.asdict(given))],
-            pass_fds=tuple(fds),
-            stdin=subprocess.DEVNULL,
-        )
-        self.fd = os.pidfd_open(self.process.pid)
-        self.started_s = time.monotonic()
-        # The gateway is who hears a stop, so other programs on this computer must not starve it.
-        with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, self.process.pid, wiring.CHILD_NICENESS)
-
-    def wait(self, timeout_s: float) -> bool:
-        return bool(select.select([self.fd], (), (), timeout_s)[0])
-
-    def reap(self) -> str:
-        """One that is stuck on a dead disk is not waited for: the watchdog must go on."""
-        self.process.kill()
-        self.wait(_REAP_S)
-        os.close(self.fd)
-        status = self.process.poll()
-        return f"signal {-status}" if status and status < 0 else f"exit status {status}"
-
-
-def _is_connected(port: int) -> bool:
-    try:
-        termios.tcgetattr(port)
-    except termios.error:
-        return False
-    return True
-
-
-def _pair() -> tuple[socket.socket, socket.socket]:
-    return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    process: Process
+    channel: socket.socket
+    far_end: socket.socket
+    started_s: float
+    sent: int  # the edition of the config that it was last given
+    using: int | None = None  # the edition that it says is in force
 
 
 class Supervisor:
     def __init__(
         self,
         plan: Plan,
-        servos: list[Servo],
-        ports: dict[str, int],
+        adapters: Adapters,
         listener: socket.socket,
         notifier: Notifier,
         hardware: Hardware,
+        offers: Offers,
+        clock: Clock,
+        spawn: Spawn,
     ) -> None:
-        self._plan, self._ports, self._listener = plan, ports, listener
-        self._servos, self._notifier, self._hardware = servos, notifier, hardware
+        self._plan, self._adapters, self._listener, self._offers = plan, adapters, listener, offers
+        self._notifier, self._hardware, self._clock, self._spawn = notifier, hardware, clock, spawn
         # These outlive the children, so that either can be replaced without the other.
         self._control_link, self._gateway_link = _pair()
         self._stops_in, self._stops_out = _pair()
-        self._config_fd = plan.config_fd
-        self._reloads = Reloads(plan.state_dir, plan.config_fd)
-        self._reloading: threading.Event | None = None
-        self._unsent: list[socket.socket] = []  # the children that have yet to be sent the config
         self._flight_fd = os.memfd_create("robotd-flight")
-        self._beat: dict[str, Any] = {"cause": plan.cause, "pose": plan.pose, "wheels": [], "lost": []}
-        self._slack_ticks = _SAVED_SLACK_TICKS
-        self._quick_deaths = 0
-        self._next_replug_s = 0.0
-        self._leaving = self._ready = False
-        self._advanced_s = time.monotonic()
+        self._config_fd, self._settings_fd = plan.config_fd, plan.settings_fd
+        self._reloading: threading.Event | None = None
+        self._control: _Child | None = None
+        self._gateway: _Child | None = None
+        self._control_restarts, self._gateway_restarts = Restarts("control"), Restarts("gateway")
+        wheels = [name for name, _, _, role in plan.servos if role == "wheel"]
+        self._handover = Handover(plan.cause, plan.pose, wheels, clock.now_s())
+        self._beat: dict[str, Any] | None = None  # the latest from the present control
+        self._left_s = _START_S  # until control's deadline
+        self._replug_due_s = clock.now_s()
+        self._leaving = False
         self._reported: tuple[str, Any] | None = None
 
-    def run(self) -> int:
-        """The exit status."""
-        for number in LEAVING_SIGNALS:
-            signal.signal(number, self._leave)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, LEAVING_SIGNALS)
-        wiring.take_realtime_priority(wiring.GUARDIAN_PRIORITY)
-        self._start_control()
-        self._start_gateway()
-        wiring.lock_memory()
+    def run(self) -> Ending:
+        """Returns with the robot halted, after `leave` or once a child has failed too often."""
         try:
-            while not self._leaving and self._quick_deaths < _RESTARTS:
+            while not (self._leaving or self._why_given_up()):
+                self._start_what_is_due()
                 self._watch()
         finally:
-            asked = self._leaving
-            self._shut_down()
-        if not asked:
-            log.say("A process keeps dying as it starts; its message is above. The robot is halted.")
-        return 0 if asked else 1
+            unconfirmed = self._shut_down()
+        return Ending(self._why_given_up(), unconfirmed, self._handover.pose["known"])
 
-    def _leave(self, *_: object) -> None:
+    def leave(self) -> None:
+        """Safe to call from a signal handler."""
         self._leaving = True
         self._send_stop(wiring.SHUTDOWN, "robotd is shutting down.")
 
+    def _why_given_up(self) -> str | None:
+        return self._control_restarts.why_given_up or self._gateway_restarts.why_given_up
+
     def _watch(self) -> None:
-        ready = self._wait()
+        control, gateway = self._control, self._gateway
+        ended = self._wait([child for child in (control, gateway) if child])
         if self._leaving:
             return
-        if self._control.fd in ready or self._closed:
-            self._replace_control("control.died", "The control process died ({end}).")
-        elif self._overdue():
-            missed = f"The control process missed its {self._plan.watchdog_s * 1000:.0f} ms deadline."
-            self._replace_control("control.frozen", missed)
-        elif self._gateway.fd in ready or self._gateway_is_stuck():
-            self._replace_gateway()
-        elif self._beat["lost"] and time.monotonic() > self._next_replug_s:
-            self._reopen()
-        elif self._reloading or not self._reloads.offered.empty():
+        if control in ended:
+            end, unconfirmed = self._take_over()
+            self._control_failed("control.died", f"died ({end})", unconfirmed)
+        elif control and self._left_s <= 0:
+            deadline_s = self._plan.watchdog_s if self._beat else _START_S
+            missed = f"missed its {deadline_s * 1000:.0f} ms deadline"
+            self._control_failed("control.frozen", missed, self._take_over()[1])
+        elif gateway and (gateway in ended or self._is_stuck(gateway)):
+            self._end_gateway(gateway)
+        else:
+            self._mend_buses()
             self._reload()
 
-    def _reload(self) -> None:
-        """From now on, a child that is replaced starts with the new config too."""
-        if not self._reloads.offered.empty():
-            os.close(self._config_fd)
-            self._config_fd, self._reloading = self._reloads.offered.get()
-            self._unsent = [self._heart, self._lifeline]
-        for child in list(self._unsent):
-            with contextlib.suppress(OSError):
-                if child.fileno() >= 0:
-                    socket.send_fds(child, [wiring.RELOAD], [self._config_fd])
-                self._unsent.remove(child)
-        if self._reloading and self._beat.get("edition") == self._served == wiring.edition(self._config_fd):
-            self._reloading.set()
-            self._reloading = None
-
-    def _wait(self) -> list[Any]:
-        """Sleep until something happens, take in heartbeats, and count the time that there was none."""
-        timeout_s = min(_POLL_S, max(0.001, self._deadline_s - self._quiet_s))
-        watched: list[Any] = [self._heart, self._control.fd]
+    def _wait(self, children: list[_Child]) -> list[_Child]:
+        """Sleep until something happens, hear the children, and give those that have ended."""
+        watched: list[Any] = [it for child in children for it in (child.channel, child.process)]
         if self._hardware.button:
             watched.append(self._hardware.button)
-        if not self._leaving:
-            watched += [self._gateway.fd, self._lifeline]
-        before_s = time.monotonic()
-        ready: list[Any] = select.select(watched, (), (), timeout_s)[0]
+        timeout_s = min(_POLL_S, max(_LEAST_WAIT_S, self._left_s)) if self._control else _POLL_S
+        before_s = self._clock.now_s()
+        ready = self._clock.wait(watched, timeout_s)
         # If the guardian itself overslept, the machine paused, and control had no chance to run.
-        self._quiet_s += min(time.monotonic() - before_s, timeout_s + 0.002)
+        self._left_s -= min(self._clock.now_s() - before_s, timeout_s + _LATE_S)
         self._attend()
-        if self._heart in ready:
-            self._hear()
-        if self._lifeline in ready:
-            self._hear_gateway()
-        return ready
-
-    def _hear_gateway(self) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            self._served = int(self._lifeline.recv(32))
-            if not self._ready:
-                self._ready = True
-                self._notifier.tell(READY="1")
+        ended = [child for child in children if child.process in ready]
+        if self._control and self._control.channel in ready and not self._hear_control(self._control):
+            ended.append(self._control)
+        if self._gateway and self._gateway.channel in ready:
+            self._hear_gateway(self._gateway)
+        return ended
 
     def _attend(self) -> None:
-        """What must go on whatever else the guardian is doing."""
-        now_s = time.monotonic()
+        """What must go on whatever else the guardian is doing, or waiting for."""
+        now_s = self._clock.now_s()
         if held := self._hardware.attend(now_s):
             self._send_stop(*wiring.HELD_STOPS[held])
-        # A control that stops is replaced within its deadline. One that cannot be is left to systemd.
-        if now_s - self._advanced_s < _START_S:
-            self._notifier.feed(now_s)
+        self._notifier.feed(now_s)
 
-    def _report(self) -> None:
-        cause = self._beat["cause"]
-        state = "stopped" if cause else self._beat.get("state", "disabled")
+    def _hear_control(self, control: _Child) -> bool:
+        """Whether its socket is still open."""
+        beats, is_open = _receive(control.channel)
+        now_s = self._clock.now_s()
+        for beat in beats:
+            self._hardware.note_wheels(now_s, beat["state"] != "enabled", beat["driven"], beat["resting"])
+        if beats:
+            self._beat, self._left_s = beats[-1], self._plan.watchdog_s
+            control.using = self._beat["edition"]
+            self._handover.note_beats(beats, now_s)
+            self._control_restarts.note_working(now_s)
+            with contextlib.suppress(OSError):
+                control.channel.send(self._hardware.held)
+            self._report(self._beat["state"])
+        return is_open
+
+    def _hear_gateway(self, gateway: _Child) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            gateway.using = int(gateway.channel.recv(32))
+            self._gateway_restarts.note_working(self._clock.now_s())
+            self._notifier.tell(READY="1")
+
+    def _report(self, state: str) -> None:
+        cause = self._handover.cause
         if (state, cause) != self._reported:
             self._reported = (state, cause)
             self._notifier.tell(STATUS=describe(state, cause))
             log.note_state(state, cause)
+            if state == "enabled":  # it takes both children and an operator, so this is no crash loop
+                self._control_restarts.forgive()
+                self._gateway_restarts.forgive()
 
-    def _hear(self, wheels_too: bool = True) -> None:
-        latest = None
-        try:
-            while message := self._heart.recv(1 << 16):
-                latest = json.loads(message)
-                stopping = latest["state"] != "enabled"
-                if wheels_too:
-                    self._hardware.note_wheels(
-                        time.monotonic(), stopping, latest["driven"], latest["resting"]
-                    )
-            self._closed = True
-        except BlockingIOError:
-            pass
-        except OSError:
-            self._closed = True
-        if latest:
-            self._beat, self._slack_ticks = latest, _LIVE_SLACK_TICKS
-            self._quiet_s, self._deadline_s = 0.0, self._plan.watchdog_s
-            with contextlib.suppress(OSError):
-                self._heart.send(self._hardware.held)
-            self._advanced_s = time.monotonic()
-            self._report()
-
-    def _overdue(self) -> bool:
-        return self._quiet_s >= self._deadline_s
-
-    def _gateway_is_stuck(self) -> bool:
-        pid, quiet_s = self._beat.get("gateway", (0, 0.0))
-        if pid == self._gateway.process.pid:
-            return bool(quiet_s > _GATEWAY_KILL_S)
-        return bool(quiet_s > _START_S and time.monotonic() - self._gateway.started_s > _START_S)
+    def _is_stuck(self, gateway: _Child) -> bool:
+        if not self._beat:
+            return False  # it is control that hears the gateway
+        pid, quiet_s = self._beat["gateway"]
+        if pid == gateway.process.pid:
+            return bool(quiet_s >= _GATEWAY_KILL_S)
+        return bool(min(quiet_s, self._clock.now_s() - gateway.started_s) >= _START_S)
 
     def _take_over(self) -> tuple[str, list[str]]:
         """End control and stop the robot. Returns how control ended, and what is unconfirmed."""
-        self._control.process.kill()
-        wheels, began_s = self._beat["wheels"], time.monotonic()
-        time.sleep(_BUS_IDLE_S)
-        self._hear()
+        control = self._control
+        assert control
+        control.process.kill()
+        began_s = self._clock.now_s()
+        self._clock.wait((), _BUS_IDLE_S)
+        self._hear_control(control)
         # Control may have driven them since its last heartbeat.
-        self._hardware.note_wheels(began_s, True, wheels if self._beat.get("state") == "enabled" else (), ())
-        unconfirmed = halt(open_buses(self._ports, self._servos), self._servos, wheels, self._halting)
-        self._hear(wheels_too=False)
-        self._heart.close()
-        return self._control.reap(), unconfirmed
+        driven = self._beat["wheels"] if self._beat and self._beat["state"] == "enabled" else ()
+        self._hardware.note_wheels(began_s, True, driven, ())
+        if self._beat:
+            lost = [name for name, bus, _, _ in self._plan.servos if bus in self._beat["lost"]]
+            self._handover.note_unplugged(lost)
+        unconfirmed = self._halt()
+        for beat in _receive(control.channel)[0]:
+            self._handover.note_last_words(beat)
+        self._control = self._beat = None
+        return self._reap(control), unconfirmed
 
-    def _halting(self, resting: list[str]) -> None:
-        self._hardware.note_wheels(time.monotonic(), True, (), resting)
+    def _halt(self) -> list[str]:
+        unconfirmed = self._adapters.halt(self._handover.known_wheels, self._halting)
+        self._handover.note_halt(unconfirmed)
+        return unconfirmed
+
+    def _halting(self, seen: Round) -> None:
+        now_s = self._clock.now_s()
+        self._handover.note_round(seen.resting, seen.turning, now_s)
+        self._hardware.note_wheels(now_s, True, (), seen.resting)
         self._attend()
 
-    def _replace_control(self, code: str, what: str) -> None:
-        end, unconfirmed = self._take_over()
-        done = f"could not confirm {', '.join(unconfirmed)} at rest" if unconfirmed else "stopped the robot"
-        detail = f"{what.format(end=end)} The guardian {done}. Check the robot, then reset."
-        self._beat["cause"] = self._beat["cause"] or {"code": code, "detail": detail}
-        self._report()
-        log.say(detail)
-        self._count_death(self._control)
-        self._start_control()
+    def _reap(self, child: _Child) -> str:
+        child.process.kill()
+        self._clock.wait([child.process], _REAP_S)
+        child.channel.close()
+        child.far_end.close()
+        return child.process.close()
 
-    def _replace_gateway(self) -> None:
+    def _control_failed(self, code: str, what: str, unconfirmed: list[str]) -> None:
+        done = not_at_rest(unconfirmed) if unconfirmed else "The guardian stopped the robot."
+        detail = f"The control process {what}. {done} Check the robot, then reset."
+        self._handover.cause = self._handover.cause or {"code": code, "detail": detail}
+        self._report("stopped")
+        log.say(detail)
+        now_s = self._clock.now_s()
+        self._control_restarts.note_failure(now_s, what)
+        if self._control_restarts.due_s > now_s:
+            self._handover.note_unwatched()
+
+    def _end_gateway(self, gateway: _Child) -> None:
         detail = "The gateway process died, so a stop could not have been heard. Reset to go on."
         self._send_stop("gateway.died", detail)
-        log.say(f"The gateway ended ({self._gateway.reap()}). The robot is stopped; starting a new gateway.")
-        self._lifeline.close()
-        self._gateway_lifeline.close()
-        self._count_death(self._gateway)
-        self._start_gateway()
+        self._gateway = None
+        self._gateway_failed(f"ended ({self._reap(gateway)})")
 
-    def _count_death(self, child: _Child) -> None:
-        quick = time.monotonic() - child.started_s < _RESTART_WINDOW_S and (child.process.returncode or 0) > 0
-        self._quick_deaths = self._quick_deaths + 1 if quick else 0
+    def _gateway_failed(self, what: str) -> None:
+        log.say(f"The gateway {what}. The robot is stopped.")
+        self._gateway_restarts.note_failure(self._clock.now_s(), what)
 
-    def _reopen(self) -> None:
-        """A replugged adapter is a new device. A new control takes it on, in the state that the old had."""
-        self._next_replug_s = time.monotonic() + _REPLUG_S
-        for name in self._beat["lost"]:
-            # After a passing I/O error the device is the same, and our own lock would keep us out of it.
-            if name in self._ports and not _is_connected(self._ports[name]):
-                os.close(self._ports.pop(name))
-            if name not in self._ports and Path(self._plan.buses[name]).exists():
-                with contextlib.suppress(SetupError):
-                    self._ports[name] = open_port(name, self._plan.buses[name], share=True)
-                    log.say(f"The adapter of the {name} bus is back.")
-        if any(name in self._ports for name in self._beat["lost"]):
-            self._beat["wheels"] = []  # they may have been without power, and be wheels no longer
-            self._take_over()
-            self._start_control()
+    def _mend_buses(self) -> None:
+        """Take up a replugged adapter. With no control, go on halting any wheel that may be turning."""
+        lost = self._beat["lost"] if self._beat else ()
+        unattended = self._handover.turning and not self._control
+        if not (lost or unattended) or self._clock.now_s() < self._replug_due_s:
+            return
+        self._replug_due_s = self._clock.now_s() + _REPLUG_S
+        self._adapters.reopen()
+        if unattended:
+            self._halt()
+        elif any(name in self._adapters.ports for name in lost):
+            self._take_over()  # a new control takes the adapter on, in the state that the old had
+
+    def _reload(self) -> None:
+        """From now on, a child that is replaced starts with the new config too."""
+        if not self._offers.empty():
+            os.close(self._config_fd)
+            os.close(self._settings_fd)
+            self._config_fd, self._settings_fd, self._reloading = self._offers.get()
+        if self._reloading and all(
+            [_is_using(self._control, self._settings_fd), _is_using(self._gateway, self._config_fd)]
+        ):
+            self._reloading.set()
+            self._reloading = None
 
     def _send_stop(self, code: str, detail: str) -> None:
         # A full socket holds earlier stops, and a control that does not read them will be replaced.
         with contextlib.suppress(OSError):
             self._stops_out.send(wiring.stop_message(code, detail), socket.MSG_DONTWAIT)
 
+    def _start_what_is_due(self) -> None:
+        if not self._control and self._clock.now_s() >= self._control_restarts.due_s:
+            try:
+                self._start_control()
+            except OSError as error:
+                self._control_failed("control.died", f"could not be started ({error})", self._halt())
+        if not self._gateway and self._clock.now_s() >= self._gateway_restarts.due_s:
+            try:
+                self._start_gateway()
+            except OSError as error:
+                self._gateway_failed(f"could not be started ({error})")
+
     def _start_control(self) -> None:
-        self._heart, theirs = _pair()
-        self._heart.setblocking(False)
+        ours, theirs = _pair()
         given = wiring.ControlWiring(
-            config_fd=self._config_fd,
+            config_fd=self._settings_fd,
             link_fd=self._control_link.fileno(),
             stop_fd=self._stops_in.fileno(),
             guardian_fd=theirs.fileno(),
-            ports=self._ports,
-            cause=self._beat["cause"],
-            pose=self._beat["pose"],
-            pose_slack_ticks=self._slack_ticks,
+            ports=self._adapters.ports,
+            cause=self._handover.cause,
+            pose=self._handover.pose,
+            pose_slack_ticks=self._handover.slack_ticks,
             flight_fd=self._flight_fd,
         )
-        with theirs:
-            fds = (given.config_fd, given.link_fd, given.stop_fd, given.guardian_fd, *self._ports.values())
-            self._control = _Child("robotd.control", given, (*fds, given.flight_fd))
-        self._beat |= {"lost": [], "wheels": [], "gateway": (0, 0.0)}
-        self._quiet_s, self._deadline_s, self._closed = 0.0, _START_S, False
+        self._control = self._start("robotd.control", given, ours, theirs)
+        theirs.close()  # so that a control which is on its way out is known of before it has gone
+        self._left_s = _START_S
 
     def _start_gateway(self) -> None:
-        # The far end stays open here too, so that a gateway's death is learnt from its process alone.
-        self._lifeline, self._gateway_lifeline = _pair()
-        self._lifeline.setblocking(False)
-        self._served = 0
+        ours, theirs = _pair()
         given = wiring.GatewayWiring(
             config_fd=self._config_fd,
             link_fd=self._gateway_link.fileno(),
             stop_fd=self._stops_out.fileno(),
             listen_fd=self._listener.fileno(),
-            lifeline_fd=self._gateway_lifeline.fileno(),
+            lifeline_fd=theirs.fileno(),
             guardian_pid=os.getpid(),
             flight_fd=self._flight_fd,
         )
-        fds = (given.config_fd, given.link_fd, given.stop_fd, given.listen_fd, given.lifeline_fd)
-        self._gateway = _Child("robotd.gateway", given, (*fds, given.flight_fd))
+        # The far end stays open here too, so that a gateway's death is learnt from its process alone.
+        self._gateway = self._start("robotd.gateway", given, ours, theirs)
 
-    def _shut_down(self) -> None:
+    def _start(self, module: str, given: wiring.Wiring, ours: socket.socket, theirs: socket.socket) -> _Child:
+        try:
+            process = self._spawn(module, given)
+        except OSError:
+            ours.close()
+            theirs.close()
+            raise
+        ours.setblocking(False)
+        return _Child(process, ours, theirs, self._clock.now_s(), wiring.edition(given.config_fd))
+
+    def _shut_down(self) -> list[str]:
         """Control holds the robot and leaves, still under the watchdog; then the stop is checked here."""
-        self._leave()
+        self.leave()
         self._notifier.tell(STOPPING="1")
-        give_up_s = time.monotonic() + 3.0
-        while not (self._closed or self._overdue() or time.monotonic() > give_up_s):
-            self._wait()
-        _, unconfirmed = self._take_over()
+        give_up_s = self._clock.now_s() + _CONTROL_LEAVE_S
+        while self._control and self._left_s > 0 and self._clock.now_s() < give_up_s:
+            if self._wait([self._control]):
+                break
+        self._adapters.reopen()
+        unconfirmed = self._take_over()[1] if self._control else self._halt()
         if unconfirmed:
-            log.say(
-                f"Not confirmed at rest: {', '.join(unconfirmed)}. If anything moves, cut the servos' power."
-            )
-        self._lifeline.shutdown(socket.SHUT_WR)
+            log.say(not_at_rest(unconfirmed))
         self._leave_heartbeat()
-        # Each feed since systemd asked for the stop has armed its watchdog again.
-        give_up_s = time.monotonic() + 4.0
-        while not self._gateway.wait(_POLL_S) and (now_s := time.monotonic()) < give_up_s:
-            self._notifier.feed(now_s)
-        self._gateway.reap()
+        if self._gateway:
+            self._dismiss(self._gateway)
+        return unconfirmed
 
     def _leave_heartbeat(self) -> None:
         pin = self._hardware.pin
         if pin and not (self._hardware.at_rest and keeper.hand_over(self._plan.state_dir, pin)):
             why = "`robotd heartbeat` is not running" if self._hardware.at_rest else "a wheel may be turning"
             log.say(f"The heartbeat ends, as {why}. The relay will cut the motors' power.")
+
+    def _dismiss(self, gateway: _Child) -> None:
+        gateway.channel.shutdown(socket.SHUT_WR)
+        give_up_s = self._clock.now_s() + _GATEWAY_LEAVE_S
+        while not self._clock.wait([gateway.process], _POLL_S) and self._clock.now_s() < give_up_s:
+            self._notifier.feed(self._clock.now_s())  # each feed since the stop began has armed the watchdog
+        self._reap(gateway)
+
+
+def _pair() -> tuple[socket.socket, socket.socket]:
+    return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def _receive(heart: socket.socket) -> tuple[list[dict[str, Any]], bool]:
+    """The beats that are waiting, and whether more can come."""
+    beats = []
+    try:
+        while message := heart.recv(1 << 16):
+            beats.append(json.loads(message))
+    except OSError as error:
+        return beats, isinstance(error, BlockingIOError)
+    return beats, False
+
+
+def _is_using(child: _Child | None, config_fd: int) -> bool:
+    """Sends it the config, if it has not had it. A socket that is full is tried again."""
+    edition = wiring.edition(config_fd)
+    if child and child.sent != edition:
+        with contextlib.suppress(OSError):
+            socket.send_fds(child.channel, [wiring.RELOAD], [config_fd])
+            child.sent = edition
+    return bool(child and child.using == edition)

@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar
 from robotd.client import Client, RobotError
 from robotd.config import Config
 from robotd.errors import SetupError
-from robotd.guardian import launch
+from robotd.guardian import offline
 from robotd.setup import config_file
 from robotd.setup.bench import PRESSED, gentle
 from robotd.setup.owner import uninterrupted
@@ -151,7 +151,7 @@ class Trial:
     def halt(self) -> tuple[bool, list[str]]:
         """What the service runs after robotd has ended. The dead let go of the ports within moments."""
         for _ in range(20):
-            confirmed, lines = launch.halt(self.path)
+            confirmed, lines = offline.halt(self.path)
             if confirmed or len(lines) == 1:
                 break
             time.sleep(0.05)

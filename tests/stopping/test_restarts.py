@@ -12,24 +12,10 @@ import pytest
 
 from robotd.client import Conflict
 from robotd.wiring import IMPORT_ROOT
-from sim.harness.daemon import Daemon, running, wait_for
-from sim.process import SimProcess
+from sim.harness.daemon import Daemon, wait_for
 from tests.stopping.rigs import ELBOW, GOAL, HEAD
 
 WHEELS = ("base_left_wheel", "base_right_wheel")
-
-
-@pytest.fixture
-def daemon(tmp_path):
-    with running(tmp_path, {"physics": False}) as daemon:
-        yield daemon
-
-
-@pytest.fixture
-def idle(tmp_path):
-    """A config and servos, with no daemon."""
-    with SimProcess(tmp_path / "servos", physics=False) as sim:
-        yield Daemon(tmp_path, sim)
 
 
 def robotd(command, daemon):
@@ -165,7 +151,7 @@ def test_halt_says_what_it_could_not_reach_and_stops_the_rest(idle):
     idle.sim.inject("unplug", bus="left")
     status, said = robotd("halt", idle)
     assert status == 1
-    assert all(part in said for part in ("buses.left", "does not exist", ELBOW, "cut the servos' power"))
+    assert all(part in said for part in ("buses.left", "does not exist", ELBOW, "cut the power"))
     assert_parked(idle.sim)
 
 
