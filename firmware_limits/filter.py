@@ -57,8 +57,7 @@ class _Outbox:
     def command(self, servo: Known, command: Command | None, unless_held: bool = False) -> None:
         """With `unless_held`, nothing is written if the servo's registers already hold the command."""
         seen = servo.seen
-        if command is None or seen is None:
-            return
+        assert command and seen
         self.note(servo)
         servo.capped = True
         goal, speed, effort = command
@@ -187,7 +186,7 @@ class Filter:
         match wish:
             case wishes.Ease(effort):
                 self._gate.ease(servo, effort)
-            case wishes.Hold(lead, effort) if joint:
+            case wishes.Hold(lead, effort) if joint and servo.live:
                 self._hold(out, servo, lead, effort)
             case wishes.Energise() if joint and may_arm:
                 if command := self._gate.energise(servo):
@@ -206,7 +205,7 @@ class Filter:
 
     def _hold(self, out: _Outbox, servo: Known, lead: int, effort: float) -> None:
         """Holds follow a joint that is pushed. Wished again and again, they lead it no further than one."""
-        self._gate.ease(servo, min(effort, self._effort_floor(servo)))
+        self._gate.ease(servo, min(self._effort_floor(servo), effort))  # in this order, NaN gives the floor
         first = servo.position if servo.first_held_at is None else servo.first_held_at
         back = first - servo.position
         lead = max(min(0, back - MAX_LEAD_TICKS), min(max(0, back + MAX_LEAD_TICKS), lead))

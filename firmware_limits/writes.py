@@ -30,7 +30,7 @@ def encode_command(goal: int, speed: int, effort: int) -> bytes:
 
     Register 41 is left out on purpose. It is set once, so finding it cleared reveals a restart.
     """
-    return _COMMAND.pack(goal, 0, speed if 0 <= speed < 0x8000 else from_signed(speed, 15), effort)
+    return _COMMAND.pack(goal, 0, from_signed(speed, 15), effort)
 
 
 def word(value: int) -> bytes:
