@@ -18,6 +18,8 @@ class RobotdConfig(RobotConfig):
     fingerprint: str | None = None
     # The key that the token is bound to.
     key_file: Path | None = None
+    # `http` lets the token go to an http:// address off loopback; else ROBOTD_NETWORK.
+    network: str | None = None
     # `whole`, `arms`, or one arm: `left` or `right`.
     part: str = "whole"
     # False gives joints from -100 to 100, as XLeRobot's own code does by default.
@@ -26,8 +28,8 @@ class RobotdConfig(RobotConfig):
     max_relative_target: float | dict[str, float] | None = None
     # Cameras on this computer, as for LeRobot's own robots.
     cameras: dict[str, CameraConfig] = field(default_factory=dict)
-    # The daemon's cameras. By default all that the grant allows, unless `cameras` is given.
-    robot_cameras: list[str] | None = None
+    # The daemon's cameras. None is read unless it is named, since LeRobot records whatever it is given.
+    robot_cameras: list[str] = field(default_factory=list)
 
     # Accepted and ignored, so that a command for one of LeRobot's own robots works as it is.
     port: str | None = None

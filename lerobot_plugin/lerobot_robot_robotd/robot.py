@@ -58,12 +58,8 @@ class Robotd(Robot):
     @cached_property
     def _robot_cameras(self) -> dict[str, str]:
         """From LeRobot's name to robotd's."""
-        names = self.config.robot_cameras
-        if names is None:
-            allowed = any(skill["name"] == "read_camera" for skill in self._client.skills())
-            names = self._layout["cameras"] if allowed and not self.cameras else []
         wrists = self._layout["parts"].keys() - {"head"}
-        return {f"{name}_wrist" if name in wrists else name: name for name in names}
+        return {f"{name}_wrist" if name in wrists else name: name for name in self.config.robot_cameras}
 
     @property
     def action_features(self) -> dict[str, type]:
@@ -159,6 +155,8 @@ class Robotd(Robot):
 
 def _client(config: RobotdConfig) -> Client:
     """Never the operator's token, unless it is named."""
+    if config.network not in (None, "tls", "http"):
+        raise ValueError(f"--robot.network is {config.network!r}. Choose from: tls, http.")
     found = target.Options.from_environment()
     options = replace(
         found,
@@ -166,10 +164,11 @@ def _client(config: RobotdConfig) -> Client:
         fingerprint=config.fingerprint or found.fingerprint,
         token_file=config.token_file,
         key_file=config.key_file,
+        network=config.network or found.network,
     )
     url = target.find_url(options)
     token, pin = target.given_token(options), target.find_pin(options, url)
-    return target.connect(url, token, pin, target.given_key(options))
+    return target.connect(url, token, pin, target.given_key(options), target.find_network(options, url))
 
 
 def _rgb(jpeg: bytes) -> np.ndarray:

@@ -93,6 +93,7 @@ def test_recording_through_the_plugin_and_replaying(home, daemon, leader):
     dataset = ["--dataset.repo_id=test/turn", f"--dataset.root={home / 'turn'}", "--play_sounds=false"]
     episode = ["single_task=Turn.", "num_episodes=1", "episode_time_s=3", "fps=15", "push_to_hub=false"]
     flags = led(home, daemon, leader, -15, degrees=False)
+    flags.append("--robot.robot_cameras=[head]")
     run(home, "lerobot-record", *flags, *dataset, *(f"--dataset.{flag}" for flag in episode))
     leader.clear()
     features = json.loads((home / "turn/meta/info.json").read_text())["features"]
@@ -107,6 +108,15 @@ def test_recording_through_the_plugin_and_replaying(home, daemon, leader):
     robot = [flag for flag in flags if flag.startswith("--robot")]
     run(home, "lerobot-replay", *robot, *dataset, "--dataset.episode=0")
     assert pan(daemon) == pytest.approx(recorded, abs=2)
+
+
+def test_no_camera_is_recorded_unless_it_was_named(home, daemon):
+    script = (
+        "import sys; from lerobot_robot_robotd import Robotd, RobotdConfig\n"
+        "with Robotd(RobotdConfig(url=sys.argv[1], part='left')) as robot:\n"
+        "    print(*{*robot.observation_features, *robot.get_observation()})"
+    )
+    assert set(run(home, "python", "-c", script, daemon.url).split()) == {f"{it}.pos" for it in JOINTS}
 
 
 WHOLE = """
