@@ -17,6 +17,7 @@ from msgspec import Meta, Struct
 from robotd import files
 from robotd.client.results import Json
 from robotd.errors import SetupError
+from robotd.network import exposes
 from robotd.schema import printable
 
 T = TypeVar("T")
@@ -25,9 +26,15 @@ STYLES = ("auto", "tools", "json")
 MAX_REPLY_BYTES = 1 << 18
 # Choices. A small model on a CPU may need the whole deadline for its first answer.
 TIMEOUT_S, BACK_OFF_S, LONGEST_WAIT_S = 180.0, (1.0, 2.0, 4.0), 30.0
-_KEYS = ("OPENAI_BASE_URL", "OPENAI_MODEL", "OPENAI_API_KEY", "ROBOTD_MODEL_STYLE")
+_KEYS = ("OPENAI_BASE_URL", "OPENAI_MODEL", "ROBOTD_MODEL_STYLE")
+# What OpenAI itself issues: a key with one of its prefixes, or with "OpenAI" in base64 in the middle.
+_OPENAIS_OWN = r"sk-(proj-|svcacct-|admin-|.*T3BlbkFJ)"
 _ADVICE = {
-    **dict.fromkeys((401, 403), "Check OPENAI_API_KEY. For an address in .env, it must be there too."),
+    **dict.fromkeys(
+        (401, 403),
+        "Check OPENAI_API_KEY. Set it in the same place as OPENAI_BASE_URL: the shell, or .env. A key that "
+        "OpenAI issued goes from the shell only to OpenAI.",
+    ),
     404: "Check OPENAI_MODEL, and OPENAI_BASE_URL, which usually ends in /v1.",
     429: "It is over its rate or its quota.",
 }
@@ -93,10 +100,7 @@ def configured(environ: Mapping[str, str] = os.environ, dotenv: Path = Path(".en
         from dotenv import dotenv_values
 
         found = dotenv_values(stream=io.StringIO(files.read_text(dotenv, "The file")), interpolate=False)
-    if "OPENAI_BASE_URL" not in environ:
-        # Whoever wrote the file chose that address, and must not be sent the key of whoever runs here.
-        environ = {name: value for name, value in environ.items() if name != "OPENAI_API_KEY"}
-    url, model, key, style = ((environ.get(name, found.get(name)) or "").strip() for name in _KEYS)
+    url, model, style = ((environ.get(name, found.get(name)) or "").strip() for name in _KEYS)
     if not url:
         return None
     if not _is_address(url):
@@ -105,6 +109,12 @@ def configured(environ: Mapping[str, str] = os.environ, dotenv: Path = Path(".en
         )
     if not model:
         raise SetupError("OPENAI_BASE_URL is set and OPENAI_MODEL is not. Set it to the model's name.")
+    key = _key_for(url, environ, found)
+    if key and exposes(url):
+        raise SetupError(
+            f"{url} is not encrypted, so OPENAI_API_KEY is not sent to it: anyone on the network could copy "
+            "it. Use https://, or set OPENAI_API_KEY to nothing if that server needs no key."
+        )
     if not re.fullmatch(r"[!-~]*", key):
         raise SetupError("OPENAI_API_KEY has a space or a character that is not ASCII. Copy it again.")
     if (style or "auto") not in STYLES:
@@ -112,10 +122,25 @@ def configured(environ: Mapping[str, str] = os.environ, dotenv: Path = Path(".en
     return Settings(url.rstrip("/"), printable(model, 200), key, style or "auto")
 
 
+def _key_for(url: str, environ: Mapping[str, str], found: Mapping[str, str | None]) -> str:
+    """The key that was set beside this address. Whoever chose another is not sent it."""
+
+    def key_in(source: Mapping[str, str | None]) -> str | None:
+        beside = (source.get("OPENAI_BASE_URL") or "").strip().rstrip("/") == url.rstrip("/")
+        return source.get("OPENAI_API_KEY") if beside else None
+
+    key = key_in(environ)
+    # A shell holds OpenAI's own key for other programs, whatever address is set for this one.
+    at_openai = f".{urlsplit(url).hostname}".endswith(".openai.com")
+    if key is None or (re.match(_OPENAIS_OWN, key.strip()) and not at_openai):
+        key = key_in(found)
+    return (key or "").strip()
+
+
 def _is_address(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        plain = re.fullmatch(r"[!-~]+", url) and not re.search("[@?#]", url)
+        plain = re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#\\]", url)
         return bool(plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0)
     except ValueError:
         return False

@@ -25,7 +25,7 @@ from robotd.agent.voice import Voice
 from robotd.cli.credentials import grant_to_send
 from robotd.cli.output import BAD_SETUP, FAILED, UsageError, clean, report_failure, say, say_json
 from robotd.cli.stop import stop
-from robotd.cli.target import Options, connect, find_pin, simulator_state_dir, with_client
+from robotd.cli.target import Options, connect, find_network, find_pin, simulator_state_dir, with_client
 from robotd.client import Client, NotAllowed, RobotError
 from robotd.client.results import Json
 from robotd.errors import SetupError
@@ -165,7 +165,8 @@ def _assistant(setup: Setup, tell: Callable[[str], None], lend: bool = True) -> 
         if operator:
             loan = operator.issue_token("planner", _grant(setup), _LOAN_S)
             stack.callback(_take_back, operator, loan.id)
-            client = connect(operator.url, loan.token, find_pin(setup.options, operator.url))
+            pin, network = find_pin(setup.options, operator.url), find_network(setup.options, operator.url)
+            client = connect(operator.url, loan.token, pin, network=network)
         elif setup.grant:
             raise UsageError(
                 "--grant is for the operator. With another token, the planner has that token's grant."

@@ -12,13 +12,19 @@ from robotd.cli import remote
 from robotd.cli.target import Options
 from robotd.client import Client
 from robotd.client.results import Json
+from robotd.network import Network
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
 # `readable=False` leaves an unreadable file to the command, so that it cannot get in the way of a stop.
 Config = Annotated[Path, typer.Option("--config", "-c", readable=False, help="The robot's robotd.toml.")]
+TlsCertificate = Annotated[
+    Path | None,
+    typer.Option(help="Serve TLS with this PEM certificate.", show_default="off loopback, its own"),
+]
+TlsKey = Annotated[Path | None, typer.Option(help="That certificate's key.")]
 
 
-def _where(kind: type, text: str, *names: str, envvar: str | None = None) -> Any:
+def _where(kind: Any, text: str, *names: str, envvar: str | None = None) -> Any:
     option = typer.Option(*names, envvar=envvar, readable=False, help=text, rich_help_panel="Which daemon")
     return Annotated[kind | None, option]
 
@@ -30,6 +36,7 @@ _OPTIONS = {
     "config": _where(Path, "Its robotd.toml.", "--config", "-c"),
     "fingerprint": _where(str, "Of its TLS certificate, to pin.", envvar="ROBOTD_FINGERPRINT"),
     "key_file": _where(Path, "The key that the token is bound to.", envvar="ROBOTD_KEY_FILE"),
+    "network": _where(Network, "http lets the token go to an http:// address.", envvar="ROBOTD_NETWORK"),
 }
 
 

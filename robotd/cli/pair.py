@@ -7,16 +7,16 @@ from contextlib import suppress
 import segno
 
 from robotd.cli.output import UsageError, complain, say
-from robotd.cli.target import is_loopback
 from robotd.client import Client
 from robotd.client.results import Json
+from robotd.network import is_local
 
 _ADDRESS = re.compile(r"(?:(https?)://)?([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(:[0-9]{1,5})?/?", re.ASCII)
 
 
 def offer(robot: Client, screen: bool, address: str | None) -> Json:
     """The link leads where this command found the robot, unless that is this machine."""
-    wanted = address or (None if is_loopback(robot.url) else robot.url)
+    wanted = address or (None if is_local(robot.url) else robot.url)
     given = _ADDRESS.fullmatch(wanted or "")
     if address and not given:
         raise UsageError(f"--address is `{address[:60]}`. Give a name or a number, such as 192.168.1.20.")
@@ -35,5 +35,5 @@ def show(reply: Json) -> None:
     say(f"Open {link}")
     say(f"or type {reply['code']} at {link.partition('#')[0]}")
     say(f"It works once, for {reply['expires_in_s'] / 60:.0f} minutes, and gives full control of the robot.")
-    if is_loopback(link):
+    if is_local(link):
         complain('Only this machine can open that. For a phone, set `listen = "0.0.0.0:8900"` in the config.')

@@ -10,7 +10,7 @@ import typer
 from robotd.cli import remote
 from robotd.cli.grammar import AsJson, ask, remotely
 from robotd.cli.output import BAD_SETUP, UsageError, complain, say
-from robotd.cli.target import USUAL_CONFIGS, Options, find_pin, simulator_state_dir
+from robotd.cli.target import USUAL_CONFIGS, Options, find_network, find_pin, simulator_state_dir
 from robotd.client import Client
 from robotd.client.results import Json
 from robotd.errors import SetupError
@@ -115,7 +115,8 @@ def run(
         except SetupError as error:
             raise UsageError(str(error)) from None
         pin, confinement = find_pin(options, robot.url), "off" if unconfined else "required"
-        load = Load(str(folder.resolve()), manifest, robot.url, pin, secrets, confinement, device)
+        network = find_network(options, robot.url)
+        load = Load(str(folder.resolve()), manifest, robot.url, pin, secrets, confinement, device, network)
         other = str(python.absolute()) if python else None
         verdict, progress = asyncio.run(running.run(robot, load, other, goal, task, seconds))
         return verdict._asdict() | {"detail": summary(verdict, progress)} | vars(progress)

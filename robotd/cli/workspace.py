@@ -60,9 +60,8 @@ def _serve(options: Options, folder: Path, records: Path | None) -> int:
             )
     try:
         token, url = target.given_token(options) or "", target.find_url(options)
-        connect = partial(
-            target.connect, url, pin=target.find_pin(options, url), key=target.given_key(options)
-        )
+        pin, network = target.find_pin(options, url), target.find_network(options, url)
+        connect = partial(target.connect, url, pin=pin, key=target.given_key(options), network=network)
         connect(token or None).close()
     except UsageError as error:
         raise SetupError(str(error)) from None

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from robotd.authority.budgets import LOCAL, MOTION, Cost
 from robotd.authority.grant import Budget, Grant
-from robotd.authority.identity import OPERATOR, Caller
+from robotd.authority.identity import Caller
 from robotd.authority.office import Authority
 from robotd.authority.records import Issued
 from robotd.config import Config
@@ -21,6 +21,7 @@ from robotd.learning.policies import shelf, supervising
 from robotd.learning.policies.manifest import Manifest
 from robotd.learning.policies.messages import Connect, Load, Propose, Proposed
 from robotd.learning.policies.supervising import Progress, Verdict
+from robotd.network import Network
 from robotd.skills.limits import DELEGATIONS, Allowances
 from robotd.trail.recent import Recent
 
@@ -87,7 +88,10 @@ class PolicyHost:
         try:
             confinement = "wanted" if settings.allow_unconfined else "required"
             url, pin = await asyncio.to_thread(self._address)
-            load = Load(str(self.folder / name), manifest, url, pin, config.secrets, confinement)
+            network: Network = "tls" if config.tls else "http"  # the daemon's own address, as its owner chose
+            load = Load(
+                str(self.folder / name), manifest, url, pin, config.secrets, confinement, "cpu", network
+            )
             python = settings.lerobot_python if manifest.kind == "lerobot" else None
             async with supervising.loaded(load, python, settings.load_timeout_s) as child:
                 yield child
@@ -106,7 +110,7 @@ class PolicyHost:
                 most = budget.max_commands and budget.max_commands - budgets.spent(LOCAL).commands
                 grant = replace(grant, budget=Budget(left_s, most))
                 stack.callback((await budgets.charge(caller, Cost(timed=True))).close)
-            by = Caller(OPERATOR, caller.grant, operator=True) if local else caller
+            by = Caller(LOCAL, caller.grant, operator=True) if local else caller
             issued = await tokens.issue(by, grant.name[:64], grant, ttl_s)
             try:
                 yield issued

@@ -2,6 +2,7 @@
 
 from robotd.learning.child import Message
 from robotd.learning.policies.manifest import Manifest
+from robotd.network import Network
 
 
 class Load(Message, frozen=True):
@@ -14,6 +15,7 @@ class Load(Message, frozen=True):
     secrets: tuple[str, ...]
     confinement: str
     device: str = "cpu"
+    network: Network = "tls"
     scratch: str = ""
 
 

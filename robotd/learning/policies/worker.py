@@ -67,7 +67,8 @@ def _work(parent: Parent) -> None:
     parent.tell(Ready())
     call: Connect = parent.hear(Connect)
     try:
-        with Client(load.url, call.token, fingerprint=load.fingerprint) as robot, ExitStack() as stack:
+        robot = Client(load.url, call.token, fingerprint=load.fingerprint, network=load.network)
+        with robot, ExitStack() as stack:
             stepper = _Stepper(load.manifest, model, robot, call, stack)
             while isinstance(order := parent.hear(Propose | Run), Propose):
                 parent.tell(Proposed(stepper.propose(order.applied)))
