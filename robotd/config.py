@@ -27,7 +27,7 @@ from robotd.vision.marker_settings import MARKER_IDS, Marker, check_markers
 from robotd.vision.settings import VisionSettings, checked
 from robotd.voice import settings as voices
 
-TRAIL_CAP_MIB = 256
+TRAIL_CAP_MIB = 2048  # a day of streaming fits in a quarter of it
 
 _Place = Annotated[float, Meta(ge=-1e4, le=1e4)]  # A choice: no floor is 10 km across.
 _Line = Annotated[int, Meta(ge=0, le=65535)]  # The kernel counts a chip's lines in 16 bits.
@@ -181,7 +181,10 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     cameras = load_cameras(file.cameras, robot, locate, label)
     check_markers(file.markers, cameras, robot, label)
     warnings = calibration_warnings(calibration, robot) + _grant_warnings(grant, robot)
-    warnings += camera_warnings(cameras)
+    vision = file.vision and checked(file.vision, path.parent, label)
+    voice = voices.checked(file.voice, path.parent, state_dir, label)
+    fleet = file.fleet and load_fleet(file.fleet, path.parent, label)
+    warnings += camera_warnings(cameras) + _exposures(vision, voice, fleet)
     if local_grant:
         warnings += _grant_warnings(local_grant, robot)
     if file.start_pose and not robot.base:
@@ -233,8 +236,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
         makes_tls=makes_tls,
-        vision=file.vision and checked(file.vision, path.parent, label),
-        voice=voices.checked(file.voice, path.parent, state_dir, label),
+        vision=vision,
+        voice=voice,
         cameras=cameras,
         places=file.places,
         surfaces=file.surfaces,
@@ -243,7 +246,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         peers=peers,
         learning=load_learning(file.learning, locate),
         lookups=load_lookups(file.lookups, locate, label),
-        fleet=file.fleet and load_fleet(file.fleet, path.parent, label),
+        fleet=fleet,
         recipes=None if file.recipes is None else str(locate("recipes", file.recipes)),
     )
 
@@ -334,6 +337,14 @@ def _allowed_host(text: str, label: str) -> str:
             '"robot.local", with no scheme, port or wildcard.'
         )
     return host
+
+
+def _exposures(
+    vision: VisionSettings | None, voice: voices.VoiceSettings, fleet: FleetSettings | None
+) -> list[str]:
+    """A warning for each service that will be sent nothing, since its address is not encrypted."""
+    found = [vision.exposure(url, "the pictures", "vision") for url in vision.urls] if vision else []
+    return [why for why in (*found, voice.speak.exposure, fleet and fleet.exposure) if why]
 
 
 def _grant_warnings(grant: Grant, robot: Description) -> list[str]:

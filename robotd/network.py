@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 Network = Literal["tls", "http"]
 
-# The choice of plain HTTP, as a config spells it.
-CHOICE = 'network = "http"'
+# The choice of plain HTTP, as a config spells it and as a caller does.
+CHOICE = '`network = "http"`'
+CHOICE_BY_FLAG = '`--network http` (in Python, `network="http"`)'
 
 
 def is_loopback(host: str) -> bool:
@@ -71,6 +72,20 @@ def plain_fingerprint(text: str) -> str:
     return digits
 
 
+def trusting(ca_file: str | None, fingerprint: str | None) -> "ssl.SSLContext":
+    """For a driver with these two keys. With neither, the system's authorities judge. Raises ValueError."""
+    import ssl
+
+    if ca_file and fingerprint:
+        raise ValueError("Both `ca_file` and `fingerprint` are set. Keep one.")
+    try:
+        return pinned([fingerprint]) if fingerprint else ssl.create_default_context(cafile=ca_file)
+    except OSError:
+        raise ValueError("`ca_file` holds no certificate that can be read. Give a PEM file.") from None
+    except ValueError:
+        raise ValueError("`fingerprint` is not 64 hex digits. Give the certificate's SHA-256.") from None
+
+
 def pinned(fingerprints: Iterable[str]) -> "ssl.SSLContext":
     """Accepts these certificates alone, whoever signed them and whatever they name. Raises ValueError.
 
@@ -83,7 +98,7 @@ def pinned(fingerprints: Iterable[str]) -> "ssl.SSLContext":
     def check(certificate: bytes | None) -> None:
         if (shown := hashlib.sha256(certificate or b"").hexdigest()) not in pins:
             why = f"it is {shown}, not the pinned one"
-            error = ssl.SSLCertVerificationError(ssl.SSL_ERROR_SSL, f"The certificate is wrong: {why}")
+            error = ssl.SSLCertVerificationError(ssl.SSL_ERROR_SSL, f"certificate verify failed: {why}")
             error.verify_message = why
             raise error
 

@@ -3,12 +3,10 @@
 import argparse
 import asyncio
 import importlib.util
-import ipaddress
 import logging
 import math
 import re
 import signal
-import ssl
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +15,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from vision_service import tls
 from vision_service.errors import SetupError
 
 if TYPE_CHECKING:
@@ -55,8 +54,10 @@ def parser() -> argparse.ArgumentParser:
     add("--listen", "HOST:PORT", "port 0 takes any free one", default="127.0.0.1:8901")
     add("--token-file", "FILE", "the tokens that callers may use, one a line", type=Path)
     flags.add_argument("--no-auth", action="store_true", help="serve other machines without a token")
-    add("--tls-certificate", "FILE", "PEM; with --tls-key, speak only TLS", type=Path)
+    add("--tls-certificate", "FILE", "PEM; off loopback, one is made if none is given", type=Path)
     add("--tls-key", "FILE", "PEM", type=Path)
+    networks = {"choices": ("tls", "http"), "default": "tls"}
+    add("--network", "tls|http", "http serves plain HTTP off loopback too", **networks)
     backends = ("auto", "transformers", "openai", "colour")
     add("--backend", "|".join(backends), "what finds objects", choices=backends, default="auto")
     add("--model", "NAME", f"a transformers detector, by hub name or folder (default: {DEFAULT_MODEL})")
@@ -68,6 +69,7 @@ def parser() -> argparse.ArgumentParser:
     add("--chat-url", "URL", "an OpenAI-compatible API, such as http://127.0.0.1:11434/v1")
     add("--chat-model", "NAME", "its vision model; repeat to offer more for /vision/judge", action="append")
     add("--chat-key-file", "FILE", "its API key", type=Path)
+    add("--chat-network", "tls|http", "http sends it pictures in plain HTTP off loopback", **networks)
     speech = f"serve Kokoro at /v1/audio/speech, by hub name or folder (default: {SPEECH_MODEL})"
     add("--speech", "MODEL", speech, nargs="?", const=SPEECH_MODEL)
     add("--max-queue", "N", "requests let in at once; more get 503", type=count, default=32)
@@ -103,24 +105,12 @@ def _address(text: str) -> tuple[str, int]:
     return match[1] or match[2], int(match[3])
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def _tls(options: argparse.Namespace) -> ssl.SSLContext | None:
-    if not (options.tls_certificate or options.tls_key):
-        return None
-    if not (options.tls_certificate and options.tls_key):
+def _pair(options: argparse.Namespace, host: str) -> tuple[Path, Path] | None:
+    if options.tls_certificate and options.tls_key:
+        return options.tls_certificate, options.tls_key
+    if options.tls_certificate or options.tls_key:
         raise SetupError("TLS needs both --tls-certificate and --tls-key. Add the other.")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(options.tls_certificate, options.tls_key, password="")
-    except OSError as error:
-        raise SetupError(f"The TLS files cannot be used: {error}. Give a PEM pair, unencrypted.") from None
-    return context
+    return None if options.network == "http" or tls.is_loopback(host) else tls.own_pair(host)
 
 
 def _chat(options: argparse.Namespace) -> "ChatModel | None":
@@ -137,6 +127,12 @@ def _chat(options: argparse.Namespace) -> "ChatModel | None":
         usable = False
     if not usable or "@" in url.netloc or url.query or url.fragment:
         raise SetupError("--chat-url must be like http://127.0.0.1:11434/v1. A key goes in --chat-key-file.")
+    if url.scheme == "http" and not tls.is_loopback(url.hostname or ""):
+        why = f"--chat-url {options.chat_url} is not encrypted: anyone on the network could copy"
+        if options.chat_key_file:
+            raise SetupError(f"{why} the key. Use https://, or leave out --chat-key-file if it needs none.")
+        if options.chat_network != "http":
+            raise SetupError(f"{why} the pictures. Use https://, or accept that with --chat-network http.")
     key = _secrets(options.chat_key_file, "--chat-key-file", 1)[0] if options.chat_key_file else None
     return ChatModel(options.chat_url, options.chat_model, key)
 
@@ -175,7 +171,7 @@ def _service(options: argparse.Namespace, host: str) -> "Service":
 
     if options.token_file and options.no_auth:
         raise SetupError("--token-file and --no-auth contradict each other. Keep one.")
-    if not (options.token_file or options.no_auth or _is_loopback(host)):
+    if not (options.token_file or options.no_auth or tls.is_loopback(host)):
         raise SetupError(f"Other machines can reach {host}. Give --token-file, or --no-auth to let all in.")
     tokens = _secrets(options.token_file, "--token-file", MIN_TOKEN_CHARS) if options.token_file else []
     chat = _chat(options)
@@ -193,20 +189,22 @@ def _service(options: argparse.Namespace, host: str) -> "Service":
 
 
 async def _serve(options: argparse.Namespace) -> None:
-    (host, port), tls = _address(options.listen), _tls(options)
-    service = _service(options, host)
+    host, port = _address(options.listen)
+    service, pair = _service(options, host), _pair(options, host)
+    context, fingerprint = tls.serving(*pair) if pair else (None, None)
     await service.runner.setup()
     try:
         try:
-            await web.TCPSite(service.runner, host, port, ssl_context=tls).start()
+            await web.TCPSite(service.runner, host, port, ssl_context=context).start()
         except (OSError, UnicodeError) as error:
             raise SetupError(f"Cannot listen on {options.listen}: {error}. Change --listen.") from None
         await service.load()
         serving = asyncio.create_task(service.serve())
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-        url = f"{'https' if tls else 'http'}://{options.listen.rpartition(':')[0]}"
-        print(f"robotd-vision is ready at {url}:{service.runner.addresses[0][1]}", flush=True)
+        url = f"{'https' if pair else 'http'}://{options.listen.rpartition(':')[0]}"
+        trust = f"\nIts certificate is {pair[0]}, with the fingerprint {fingerprint}" if pair else ""
+        print(f"robotd-vision is ready at {url}:{service.runner.addresses[0][1]}{trust}", flush=True)
         await serving
     except asyncio.CancelledError:
         pass

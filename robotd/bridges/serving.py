@@ -1,12 +1,8 @@
-"""What the two doors share on a network: the listener, limits on a request, and a stop for anyone."""
+"""What the two doors share on a network: the server, limits on a request, and a stop for anyone."""
 
 import asyncio
-import re
 import socket
-import ssl
 import sys
-from dataclasses import dataclass
-from pathlib import Path
 
 import uvicorn
 from starlette.datastructures import Headers
@@ -14,8 +10,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from robotd.bridges.relay import Relay, problem
-from robotd.errors import Refusal, SetupError
-from robotd.schema import printable
+from robotd.errors import Refusal
+from robotd.listening import Listener
 
 # As the daemon's.
 MAX_BODY_BYTES = 1 << 20
@@ -33,55 +29,19 @@ _STATUSES = {
 }
 
 
-@dataclass(frozen=True)
-class Listener:
-    socket: socket.socket
-    tls: tuple[Path, Path] | None
-
-    @property
-    def url(self) -> str:
-        host, port = self.socket.getsockname()[:2]
-        if host in ("0.0.0.0", "::"):
-            host = f"{socket.gethostname().partition('.')[0]}.local"
-        return f"http{'s' * bool(self.tls)}://{f'[{host}]' if ':' in host else host}:{port}"
-
-
-def listen(address: str, certificate: Path | None, key: Path | None) -> Listener:
-    """Raises SetupError."""
-    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", address, re.ASCII)
-    if not match or int(match[3]) > 65535:
-        raise SetupError(f'--listen is "{printable(address)}". Give an address and port: 127.0.0.1:8902.')
-    if bool(certificate) != bool(key):
-        raise SetupError("Give both --tls-certificate and --tls-key, or neither.")
-    if certificate and key:
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, lambda: "")
-        except OSError as error:
-            why = f"{certificate} and {key} cannot be used: {error.strerror}."
-            raise SetupError(f"{why} Give a PEM certificate, and its key with no passphrase.") from None
-    try:
-        family = socket.AF_INET6 if match[1] else socket.AF_INET
-        listening = socket.create_server((match[1] or match[2], int(match[3])), family=family)
-    except (OSError, TypeError) as error:
-        raise SetupError(f"Cannot listen on {address}: {error}. Choose another with --listen.") from None
-    # Each connection inherits it. Without it a reply's body waits 40 ms behind its headers.
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return Listener(listening, (certificate, key) if certificate and key else None)
-
-
 def serve(app: ASGIApp, relay: Relay, listener: Listener, greeting: str) -> None:
     """Until SIGTERM or Ctrl-C, either of which first cancels every call under way."""
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
-            print(greeting, file=sys.stderr, flush=True)
+            print(listener.greeting(greeting), file=sys.stderr, flush=True)
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             relay.close()
             await super().shutdown(sockets)
 
-    certificate, key = listener.tls or (None, None)
+    certificate, key = listener.pair or (None, None)
     config = uvicorn.Config(
         Guard(app, relay),
         log_level="warning",

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from robotd.cli import credentials, lending, local, target
-from robotd.cli.grammar import AsJson
+from robotd.cli.grammar import AsJson, TlsCertificate, TlsKey
 from robotd.cli.output import FAILED, UsageError, complain, report_failure, say, say_json
 from robotd.client import RobotError
 from robotd.errors import SetupError
+from robotd.network import Network, exposure
 
 if TYPE_CHECKING:
     from robotd.bridges.relay import Relay
 
 _DAEMON = "Which daemon"
+_PUBLIC_URL = r"https?://([\w.-]+|\[[0-9a-fA-F]*:[0-9a-fA-F:]+\])(:[0-9]+)?(/[^\s?#]*)?"
 
 _Url = Annotated[
     str | None,
@@ -37,8 +39,9 @@ _KeyFile = Annotated[
         envvar="ROBOTD_KEY_FILE", help="The key that the token is bound to.", rich_help_panel=_DAEMON
     ),
 ]
-_Certificate = Annotated[Path | None, typer.Option(help="Serve TLS with this PEM certificate.")]
-_TlsKey = Annotated[Path | None, typer.Option(help="That certificate's key.")]
+_Network = Annotated[
+    Network | None, typer.Option(help="http allows plain HTTP off loopback, to callers and to the daemon.")
+]
 _CallerKey = Annotated[Path, typer.Option(help="Yours, from `robotd token keygen`.")]
 
 a2a = typer.Typer()
@@ -48,8 +51,9 @@ def mcp(
     listen: Annotated[
         str | None, typer.Option(help="Serve HTTP here, as 127.0.0.1:8902, and not stdio.")
     ] = None,
-    tls_certificate: _Certificate = None,
-    tls_key: _TlsKey = None,
+    tls_certificate: TlsCertificate = None,
+    tls_key: TlsKey = None,
+    network: _Network = None,
     url: _Url = None,
     token_file: _TokenFile = None,
     fingerprint: _Fingerprint = None,
@@ -58,10 +62,10 @@ def mcp(
     """Offer the skills as MCP tools."""
 
     def serve() -> int:
+        from robotd import listening
         from robotd.bridges import mcp as door
-        from robotd.bridges import serving
 
-        options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file)
+        options = _options(url, token_file, fingerprint, key_file, network)
         if listen is None:
             if tls_certificate or tls_key:
                 raise UsageError("TLS is for HTTP. Give --listen too.")
@@ -69,7 +73,8 @@ def mcp(
         elif token_file:
             raise UsageError("Over HTTP each client sends a token of its own. Leave --token-file out.")
         else:
-            door.over_http(_relay(options, None), serving.listen(listen, tls_certificate, tls_key))
+            wanted = listening.Wanted("mcp", listen, tls_certificate, tls_key, network)
+            door.over_http(_relay(options, None), listening.listen(wanted, target.own_folder()))
         return 0
 
     _run("mcp", serve)
@@ -85,8 +90,9 @@ def serve_a2a(
         Path | None,
         typer.Option(help="Signs its card; made if absent.", show_default="~/.local/state/robotd/a2a.key"),
     ] = None,
-    tls_certificate: _Certificate = None,
-    tls_key: _TlsKey = None,
+    tls_certificate: TlsCertificate = None,
+    tls_key: TlsKey = None,
+    network: _Network = None,
     url: _Url = None,
     token_file: _TokenFile = None,
     fingerprint: _Fingerprint = None,
@@ -97,7 +103,9 @@ def serve_a2a(
         return
 
     def serve() -> int:
-        from robotd.bridges import serving
+        from urllib.parse import urlsplit
+
+        from robotd import listening
         from robotd.bridges.a2a import door
         from robotd.bridges.a2a.keys import read_key
 
@@ -105,12 +113,16 @@ def serve_a2a(
             raise UsageError(
                 'Give --allowlist, a TOML file with a line NAME = "KEY" under [callers] for each.'
             )
-        if public_url and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", public_url):
+        if public_url and not re.fullmatch(_PUBLIC_URL, public_url):
             raise UsageError("--public-url must look like https://robot.local:8903.")
-        options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file)
+        if public_url and (why := exposure(public_url, network or "tls", "a session", "--network http")):
+            raise UsageError(f"--public-url {why}")
+        options = _options(url, token_file, fingerprint, key_file, network)
         relay = _relay(options, target.given_token(options))
-        key = read_key(card_key or target.simulator_state_dir().with_name("a2a.key"), make=True)
-        listener = serving.listen(listen, tls_certificate, tls_key)
+        key = read_key(card_key or target.own_folder() / "a2a.key", make=True)
+        wanted = listening.Wanted("a2a", listen, tls_certificate, tls_key, network)
+        names = [urlsplit(public_url).hostname or ""] if public_url else []
+        listener = listening.listen(wanted, target.own_folder(), names)
         door.serve(relay, key, allowlist, listener, (public_url or listener.url).rstrip("/"))
         return 0
 
@@ -142,6 +154,10 @@ def open_a2a(
     grant: Annotated[str, typer.Option(help="observer, tabletop, household, or a grant file.")],
     ttl: Annotated[str | None, typer.Option(help="As 90s or 10m; else as long as is allowed.")] = None,
     cacert: Annotated[Path | None, typer.Option(help="The door's TLS certificate, to trust.")] = None,
+    fingerprint: Annotated[str | None, typer.Option(help="Or its fingerprint, to pin.")] = None,
+    network: Annotated[
+        Network, typer.Option(envvar="ROBOTD_NETWORK", help="http allows an http:// door off loopback.")
+    ] = "tls",
     as_json: AsJson = False,
 ) -> None:
     """As a caller: open a session, and print its secret."""
@@ -152,9 +168,11 @@ def open_a2a(
         from robotd.bridges.a2a.keys import read_key
 
         signed, asked = files.load(card, dict[str, object], "card"), credentials.grant_to_send(grant)
-        ttl_s = lending.seconds(ttl) if ttl else None
+        pem, ttl_s = read_key(key).pem, lending.seconds(ttl) if ttl else None
         try:
-            it = open_session(url, robot, read_key(key).pem, signed, asked, ttl_s, cacert)
+            it = open_session(url, robot, pem, signed, asked, ttl_s, cacert, fingerprint, network)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
         except RobotError as error:
             report_failure(error.code, error.detail, as_json)
             return FAILED
@@ -171,13 +189,26 @@ def open_a2a(
     _run("a2a", ask, as_json)
 
 
+def _options(
+    url: str | None, token_file: Path | None, pin: str | None, key_file: Path | None, network: Network | None
+) -> target.Options:
+    """ROBOTD_NETWORK is about the daemon alone: only the flag takes TLS from a door's own listener."""
+    network = network or target.Options.from_environment().network
+    return target.Options(url, token_file, fingerprint=pin, key_file=key_file, network=network)
+
+
 def _relay(options: target.Options, token: str | None) -> "Relay":
     from robotd.bridges.relay import Relay
 
     url = target.find_url(options)
     key = target.given_key(options) if token else None
+    pin, network = target.find_pin(options, url), target.find_network(options, url)
+    if why := exposure(
+        target.connect(url, None, pin, None, network).url, network, "a token", "--network http"
+    ):
+        raise UsageError(f"The daemon at {why}")
     try:
-        return Relay(url, target.find_pin(options, url), token, key)
+        return Relay(url, pin, token, key, network)
     except ValueError as error:
         raise UsageError(str(error)) from None
 

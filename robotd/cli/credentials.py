@@ -112,13 +112,15 @@ def _explain(name: str, config: Path | None, as_json: bool) -> int:
 def _init(path: Path, names: list[str], as_json: bool) -> int:
     from robotd.authority.tls import make_certificate
     from robotd.config import load_config
+    from robotd.setup.home import give_to_folders_owner
 
     config = load_config(path)
     # The certificate is not kept in the private state folder, since other users' commands pin it.
     usual = Path(config.path).with_name("tls.crt"), Path(config.state_dir) / "tls.key"
     certificate, key = map(Path, config.tls or usual)
-    hosts = [host for host in (config.host, *config.allowed_hosts) if host not in ("0.0.0.0", "::")]
-    made = make_certificate(certificate, key, [*names, *hosts])
+    made = make_certificate(certificate, key, [*names, config.host, *config.allowed_hosts])
+    for file in (certificate, key):
+        give_to_folders_owner(file)
     if as_json:
         say_json({"fingerprint": made, "certificate": str(certificate), "key": str(key)})
         return 0
@@ -134,8 +136,11 @@ def _fingerprint(path: Path, as_json: bool) -> int:
     from robotd.authority.tls import certificate_fingerprint
     from robotd.config import load_config
 
-    if (pair := load_config(path).tls) is None:
+    config = load_config(path)
+    if (pair := config.tls) is None:
         raise SetupError(f"{path} has no `tls_certificate`. Make one with `robotd tls init`.")
+    if config.makes_tls and not os.path.exists(pair[0]):  # noqa: PTH110 - its folder may be closed
+        raise SetupError(f"{pair[0]} cannot be read. Start robotd once, which makes it, or use sudo.")
     return _print("fingerprint", certificate_fingerprint(Path(pair[0])), as_json)
 
 

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from robotd.client import errors
 from robotd.client.line import Line
 from robotd.client.results import Json
-from robotd.network import Network, exposure, is_local, pinned
+from robotd.network import CHOICE_BY_FLAG, Network, exposure, is_local, pinned
 
 # In place of a fingerprint. On loopback, any certificate is as good as the plain HTTP that is allowed there.
 ANY_ON_LOOPBACK = "loopback"
@@ -26,7 +26,6 @@ _IDLE_S = 30.0
 _CONNECT_S = 5.0
 _MAX_REPLY_BYTES = 32 << 20
 _COMPARE = "No token was sent. Pin the fingerprint that `robotd tls fingerprint` prints on the robot."
-_CHOICE = '`--network http` (in Python, `network="http"`)'
 _REJECTIONS: dict[int, type[errors.Rejected]] = {
     400: errors.BadRequest,
     401: errors.NotAllowed,
@@ -67,7 +66,7 @@ class Transport:
         self._port = port if port is not None else 443 if self._secure else 80
         self._prefix = parts.path.rstrip("/")
         self.token = token
-        self._exposure = exposure(self.url, network, "the token", _CHOICE)
+        self._exposure = exposure(self.url, network, "the token", CHOICE_BY_FLAG)
         self._pinned = None
         if fingerprint == ANY_ON_LOOPBACK and is_local(self.url):
             self._pinned = _unchecked()

@@ -13,7 +13,7 @@ from robotd.errors import Refusal
 from robotd.fleet import protocol as p
 from robotd.fleet.settings import FleetSettings
 from robotd.schema import printable
-from robotd.vision.settings import tls_context
+from robotd.vision.settings import distrust, tls_context
 
 R = TypeVar("R", bound=Struct)
 
@@ -43,17 +43,21 @@ def secret_of(key: Ed25519PrivateKey, settings: FleetSettings) -> str:
 class ArbiterClient:
     def __init__(self, settings: FleetSettings) -> None:
         """Raises SetupError."""
-        self._url = settings.url
+        self._url, self._exposure = settings.url, settings.exposure
         self._tls = tls_context(settings.service, "fleet") if self._url.startswith("https:") else None
         self._session: aiohttp.ClientSession | None = None
 
     async def call(self, method: str, params: p.Params, result: type[R]) -> R:
         """Raises Refusal, after which the arbiter may or may not have acted."""
+        if self._exposure:
+            raise Refusal("fleet.unreachable", f"The arbiter at {self._exposure}")
         body = msgspec.json.encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
         for _ in range(_ATTEMPTS):
             try:
                 reply = msgspec.json.decode(await self._post(body), type=_Reply[result])  # type: ignore[valid-type]
             except (aiohttp.ClientError, OSError) as error:
+                if untrusted := distrust(error, "fleet"):
+                    raise Refusal("fleet.unreachable", f"The arbiter at {self._url} {untrusted}") from None
                 why = str(error) or f"no answer in {_TIMEOUT_S:g} s"
                 if isinstance(error, OSError) and error.errno == errno.ECONNREFUSED:
                     why = "nothing listens there"

@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from robotd.errors import SetupError
+from robotd.network import Network
 from robotd.schema import printable
 from robotd.vision.settings import VisionSettings, checked
 
@@ -18,10 +20,18 @@ class FleetSettings(Struct, frozen=True):
     url: str
     name: str
     ca_file: str | None = None
+    fingerprint: str | None = None
+    network: Network = "tls"
 
     @property
     def service(self) -> VisionSettings:
-        return VisionSettings((self.url,), ca_file=self.ca_file)
+        return VisionSettings(
+            (self.url,), ca_file=self.ca_file, fingerprint=self.fingerprint, network=self.network
+        )
+
+    @property
+    def exposure(self) -> str | None:
+        return self.service.exposure(self.url, "the secret that releases this robot's claims", "fleet")
 
 
 def load_fleet(given: FleetSettings, folder: Path, label: str) -> FleetSettings:
@@ -36,8 +46,8 @@ def load_fleet(given: FleetSettings, folder: Path, label: str) -> FleetSettings:
         (url,) = checked(VisionSettings((given.url,)), folder, label).urls
     except SetupError:
         raise SetupError(
-            f'{label}: `fleet.url` is not a plain URL. Give one such as "http://hub.local:8905".'
+            f'{label}: `fleet.url` is not a plain URL. Give one such as "https://hub.local:8905".'
         ) from None
     if given.ca_file is not None and not url.startswith("https:"):
         raise SetupError(f"{label}: `fleet.ca_file` needs an https `fleet.url`. Change one of them.")
-    return FleetSettings(url, name, checked(given.service, folder, label, "fleet").ca_file)
+    return replace(given, url=url, name=name, ca_file=checked(given.service, folder, label, "fleet").ca_file)

@@ -9,6 +9,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from robotd.lookups.format import Lookup
 from robotd.lookups.settings import LookupSettings, Origin, origin, split
+from robotd.network import CHOICE, exposure
 from robotd.schema import printable
 
 Address = IPv4Address | IPv6Address
@@ -79,7 +80,9 @@ class Bounds:
             return f"The secret `{name}` may not be sent to {printable(request.url, 200)}: see its `send_to`."
         if secret.body and request.body is None:
             return f"The secret `{name}` goes in a body, and this request has none."
-        return None
+        return exposure(
+            str(home), secret.network, f"the secret `{name}`", f"{CHOICE} under [lookups.secrets.{name}]"
+        )
 
     def _host_fault(self, where: Origin) -> str | None:
         if f".{where.host}".endswith(".localhost"):

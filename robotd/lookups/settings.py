@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from robotd.errors import SetupError
+from robotd.network import Network
 from robotd.schema import child, printable
 
 _PORTS = {"http": 80, "https": 443}
@@ -42,6 +43,7 @@ class Secret(Struct, frozen=True):
     query: _Key | None = None
     body: _Key | None = None
     prefix: Annotated[str, Meta(pattern=r"^[ -~]{0,32}$(?!\n)")] = ""
+    network: Network = "tls"
 
 
 class LookupSettings(Struct, frozen=True):

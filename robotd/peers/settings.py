@@ -99,7 +99,7 @@ def load_peers(table: PeersTable, locate: Callable[[str, str], Path], label: str
     if address is not None and place_of(address) is None:
         raise SetupError(
             f'{label}: `peers.address` is "{printable(address)}". Give where other robots find this one, '
-            'by number and with its port, such as "http://192.168.1.20:8900".'
+            'by number and with its port, such as "https://192.168.1.20:8900".'
         )
     offers = {}
     for item, it in table.offers.items():

@@ -36,6 +36,7 @@ state_dir = ""
 rate_hz = 100
 
 # 0.0.0.0 is every network that this computer is on; 127.0.0.1 is the computer alone.
+# Beyond the computer it speaks TLS, unless you add network = "http".
 # Anyone who can reach it can stop the robot. Moving it takes a token.
 listen = ""
 

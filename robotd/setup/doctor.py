@@ -55,7 +55,7 @@ def examine(
             state_dir, floors = Path(config.state_dir), config.floors
             relay = config.gpio.heartbeat is not None
             if config.tls and os.access(config.tls[1], os.R_OK) == os.path.lexists(config.tls[1]):
-                tls.server_context(*map(Path, config.tls))  # unless the key is the service's alone
+                tls.prepare(config, make=False)  # unless the key is the service's alone
             findings.append(Finding("ok", "config.invalid", f"{home.config} is good: {robot.name}."))
         except SetupError as error:
             if calibration is not None:

@@ -12,7 +12,7 @@ from robotd.body.description import Description, load_description
 from robotd.config import Config
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
-from robotd.setup import backup, calibrating, config_file, finding, relay
+from robotd.setup import backup, calibrating, finding, relay
 from robotd.setup.chain import Chain, Table
 from robotd.setup.configuring import Configurer
 from robotd.setup.diagnosis import servo_findings, vitals
@@ -139,7 +139,6 @@ class Setup:
     def _finish(self, config: Config) -> None:
         home, owner = self._session.home, self._session.owner
         owner.step("5 of 5: Start")
-        secure = config_file.read(home.config).get("tls_certificate")
         if not home.installed:
             start = [(home.command("run"), "start the daemon, and leave it running")]
         elif home.start_service():
@@ -156,9 +155,9 @@ class Setup:
             if config.host == "0.0.0.0"
             else config.host
         )
-        address = f"Its address is {'https' if secure else 'http'}://{host}:{config.port}"
-        if secure:
-            fingerprint = tls.certificate_fingerprint(files.resolve(secure, home.folder, "`tls_certificate`"))
+        address = f"Its address is {'https' if config.tls else 'http'}://{host}:{config.port}"
+        if config.tls:
+            fingerprint = tls.certificate_fingerprint(Path(config.tls[0]))
             address += f", with the certificate's SHA-256\n{fingerprint}"
         owner.say(f"{address}\nYour token will be in {Path(config.state_dir) / 'operator.token'}", "note")
         steps = [

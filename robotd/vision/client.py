@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 
 from robotd.errors import Refusal
 from robotd.schema import printable
-from robotd.vision.settings import VisionSettings, read_token, tls_context
+from robotd.vision.settings import VisionSettings, distrust, read_token, tls_context
 
 T = TypeVar("T")
 Region = tuple[float, float, float, float]  # left, top, right and bottom, as fractions of the picture
@@ -244,6 +244,8 @@ class VisionClient:
             del faults[url]
 
     async def _post(self, url: str, request: _Request) -> tuple[int, str, bytes]:
+        if why := self.settings.exposure(url, "the pictures and the token", "vision"):
+            raise VisionUnavailable(why)
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 # A connection kept from before the service restarted would fail a good call.
@@ -267,6 +269,8 @@ class VisionClient:
                         raise _nonsense(url, f"it is over {MAX_REPLY_BYTES} bytes")
                 return reply.status, reply.headers.get("Retry-After", ""), bytes(body)
         except (aiohttp.ClientError, OSError) as error:
+            if why := distrust(error, "vision"):
+                raise VisionUnavailable(f"{url} {why}") from None
             reason = printable(str(error) or type(error).__name__, 200)
             raise VisionUnavailable(
                 f"{url} is out of reach: {reason}. Check that robotd-vision runs."

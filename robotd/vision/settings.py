@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from robotd import files
 from robotd.errors import SetupError
+from robotd.network import CHOICE, Network, exposure, pinned, plain_fingerprint
 from robotd.schema import printable
 
 if TYPE_CHECKING:
@@ -17,12 +18,25 @@ if TYPE_CHECKING:
 
 
 class VisionSettings(Struct, frozen=True):
-    """`urls` are in order of preference. `timeout_s` covers a whole call, whichever of them it tries."""
+    """`urls` are in order of preference. `timeout_s` covers a whole call, whichever of them it tries.
+
+    The fleet's arbiter and a speech server are described by one of these too.
+    """
 
     urls: Annotated[tuple[str, ...], Meta(min_length=1, max_length=8)]
     token_file: str | None = None
     ca_file: str | None = None
     timeout_s: Annotated[float, Meta(ge=0.1, le=300)] = 15.0
+    fingerprint: str | Annotated[tuple[str, ...], Meta(min_length=1, max_length=8)] | None = None
+    network: Network = "tls"
+
+    @property
+    def pins(self) -> tuple[str, ...]:
+        return (self.fingerprint,) if isinstance(self.fingerprint, str) else self.fingerprint or ()
+
+    def exposure(self, url: str, what: str, table: str) -> str | None:
+        """Why `what` may not be sent to `url`. The robot starts all the same, and each call is refused."""
+        return exposure(url, self.network, what, f"{CHOICE} under [{table}]")
 
 
 def checked(
@@ -36,6 +50,16 @@ def checked(
             path = files.resolve(text, folder, f"{label}: `{table}.{key}`")
             settings = replace(settings, **{key: str(path)})
     read_token(settings, table)
+    if settings.fingerprint is not None:
+        key = f"{label}: `{table}.fingerprint`"
+        if settings.ca_file or not any(url.startswith("https:") for url in settings.urls):
+            raise SetupError(f"{key} needs an https URL, and no `ca_file` beside it. Change one of them.")
+        try:
+            list(map(plain_fingerprint, settings.pins))
+        except ValueError:
+            raise SetupError(
+                f"{key} is not 64 hex digits. Copy what the service prints as it starts."
+            ) from None
     if settings.ca_file:
         tls_context(settings, table)
     return settings
@@ -57,9 +81,11 @@ def read_token(settings: VisionSettings, table: str = "vision") -> str | None:
 
 
 def tls_context(settings: VisionSettings, table: str = "vision") -> "ssl.SSLContext":
-    """Trusts `ca_file` alone where there is one, and else the system's authorities. Raises SetupError."""
+    """Trusts `fingerprint` or `ca_file` alone, or else the system's authorities. Raises SetupError."""
     import ssl
 
+    if settings.pins:
+        return pinned(settings.pins)
     if settings.ca_file is None:
         return ssl.create_default_context()
     key = f"`{table}.ca_file`"
@@ -72,6 +98,19 @@ def tls_context(settings: VisionSettings, table: str = "vision") -> "ssl.SSLCont
         ) from None
 
 
+def distrust(error: BaseException, table: str) -> str | None:
+    """What to say if `error` is a certificate that was not trusted."""
+    import ssl
+
+    cause = getattr(error, "certificate_error", error)  # aiohttp wraps it
+    if not isinstance(cause, ssl.SSLCertVerificationError):
+        return None
+    return (
+        f"shows a certificate that is not trusted ({cause.verify_message}). Set `{table}.fingerprint` to the "
+        "one that it prints as it starts."
+    )
+
+
 def _url(text: str, what: str) -> str:
     try:
         url = urlsplit(text.strip())
@@ -82,5 +121,5 @@ def _url(text: str, what: str) -> str:
     if "@" in text:
         raise SetupError(f"{what} has a user name in it. Put the token in `token_file`.")
     if not usable or not re.fullmatch(r"[!-~]+", text.strip()) or re.search(r"[?#\\]", text):
-        raise SetupError(f'{what} has "{printable(text)}". Give a URL such as "http://gpu-box.local:8901".')
+        raise SetupError(f'{what} has "{printable(text)}". Give a URL such as "https://gpu-box.local:8901".')
     return url.geturl().rstrip("/")

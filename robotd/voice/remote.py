@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from robotd.schema import printable
-from robotd.vision.settings import read_token, tls_context
+from robotd.vision.settings import distrust, read_token, tls_context
 from robotd.voice.engines import Clip
 from robotd.voice.messages import VoiceError
 from robotd.voice.settings import Speaking
@@ -34,11 +34,14 @@ class Server:
     def __call__(self, sentence: str) -> Clip:
         """Raises VoiceError."""
         it = self._settings
+        if it.exposure:
+            raise VoiceError("voice.service", it.exposure)
         asked = {"model": it.model, "voice": it.voice, "speed": it.speed, "response_format": "wav"}
         try:
             status, body = self._post(json.dumps(asked | {"input": sentence}).encode())
         except (OSError, http.client.HTTPException) as error:
-            raise self._fault(f"is out of reach: {printable(str(error), 200)}. Check that it runs.") from None
+            lost = f"is out of reach: {printable(str(error), 200)}. Check that it runs."
+            raise self._fault(distrust(error, "voice.speak") or lost) from None
         if status in (401, 403):
             raise self._fault("refused the token. Check `voice.speak.token_file`.")
         if status != 200:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from robotd import files
 from robotd.errors import SetupError
+from robotd.network import Network
 from robotd.schema import printable
 from robotd.vision import settings as service
 
@@ -36,10 +37,26 @@ class Speaking(Struct, frozen=True):
     url: str | None = None
     token_file: str | None = None
     ca_file: str | None = None
+    fingerprint: str | None = None
+    network: Network = "tls"
 
     @property
     def service(self) -> service.VisionSettings:
-        return service.VisionSettings((self.url or "",), self.token_file, self.ca_file)
+        return service.VisionSettings(
+            (self.url or "",),
+            self.token_file,
+            self.ca_file,
+            fingerprint=self.fingerprint,
+            network=self.network,
+        )
+
+    @property
+    def exposure(self) -> str | None:
+        return (
+            self.service.exposure(self.url, "the key", "voice.speak")
+            if self.url and self.token_file
+            else None
+        )
 
 
 class Listening(Struct, frozen=True):
@@ -82,14 +99,14 @@ def _speaking(speak: Speaking, folder: Path, label: str) -> Speaking:
             f'such as "{voice}".'
         )
     if speak.engine != "openai":
-        if (speak.url, speak.token_file, speak.ca_file) != (None, None, None):
+        if {speak.url, speak.token_file, speak.ca_file, speak.fingerprint} != {None}:
             raise SetupError(
                 f"{label}: [voice.speak] names a server, but {speak.engine} runs on the robot. Add "
-                'engine = "openai", or remove `url`, `token_file` and `ca_file`.'
+                'engine = "openai", or remove `url`, `token_file`, `ca_file` and `fingerprint`.'
             )
         return replace(speak, model=_model(speak.model, folder, f"{label}: `voice.speak.model`"))
     if speak.url is None:
-        raise SetupError(f'{label}: [voice.speak] needs a `url`, such as "http://gpu-box.local:8901/v1".')
+        raise SetupError(f'{label}: [voice.speak] needs a `url`, such as "https://gpu-box.local:8901/v1".')
     it = service.checked(speak.service, folder, label, "voice.speak", "url")
     return replace(speak, url=it.urls[0], token_file=it.token_file, ca_file=it.ca_file)
 

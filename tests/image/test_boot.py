@@ -73,7 +73,8 @@ def guest(card, tmp_path_factory):
 
 def operator(guest):
     token = guest.run("cat /var/lib/robotd/operator.token")
-    return Client(f"http://127.0.0.1:{guest.http_port}", token, timeout_s=PATIENCE_S)
+    pin = guest.run("robotd tls fingerprint --config /etc/robotd/robotd.toml")
+    return Client(f"https://127.0.0.1:{guest.http_port}", token, fingerprint=pin, timeout_s=PATIENCE_S)
 
 
 def set_button(guest, pressed):

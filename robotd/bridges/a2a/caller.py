@@ -14,6 +14,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from robotd.bridges.a2a.keys import ALGORITHM, PROOF_TYPE, Key, is_signed_by, public_key
 from robotd.client import Rejected, Unreachable
 from robotd.client.results import Json
+from robotd.network import CHOICE_BY_FLAG, Network, exposure, pinned
 
 RPC_PATH = "/a2a"
 CHALLENGE_PATH = "/a2a/challenge"
@@ -23,13 +24,17 @@ KEYS_PATH = "/.well-known/jwks.json"
 
 @dataclass(frozen=True)
 class Opened:
-    """`card` is the robot's, verified. Send `headers` with every request of the protocol."""
+    """`card` is the robot's, verified. Send `headers` with every request of the protocol.
+
+    `tls` trusts what the session was opened with, for the `verify` of an httpx client.
+    """
 
     session: str = field(repr=False)
     id: str
     expires_in_s: float
     allows: list[str]
     card: AgentCard = field(repr=False)
+    tls: ssl.SSLContext = field(repr=False)
 
     @property
     def headers(self) -> dict[str, str]:
@@ -65,26 +70,45 @@ def open_session(
     grant: str | Json,
     ttl_s: float | None = None,
     certificate: Path | None = None,
+    fingerprint: str | None = None,
+    network: Network = "tls",
 ) -> Opened:
-    """`robot` is the thumbprint of the door's key, from its owner, and `certificate` one to trust for TLS.
+    """`robot` is the thumbprint of the door's key, from its owner.
 
-    `grant` is a capsule or a ready grant's name. Raises RobotError, or ValueError for a key that is none.
+    `grant` is a capsule or a ready grant's name. For TLS, `certificate` is one to trust, or `fingerprint`
+    pins the door's. Raises RobotError, or ValueError for a key or fingerprint that is none.
     """
+    secure = url.lower().startswith("https:")
+    if fingerprint and (certificate or not secure):
+        raise ValueError("A fingerprint needs an https:// URL, and no certificate beside it.")
+    _require_privacy(url, network)
+    trust = pinned([fingerprint]) if fingerprint else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if certificate:
             trust.load_verify_locations(certificate)
-        elif url.startswith("https:"):
+        elif secure and not fingerprint:
             trust.load_default_certs()
         with httpx.Client(base_url=url, verify=trust, trust_env=False, timeout=15) as http:
             theirs = _verified_card(http, robot)
+            for interface in theirs.supported_interfaces:  # where the session's secret will go
+                _require_privacy(interface.url, network)
             proof = prove(key, robot, _ask(http, "POST", CHALLENGE_PATH)["challenge"], grant, ttl_s)
             reply = _ask(http, "POST", SESSION_PATH, {"card": card, "proof": proof})
-            return Opened(reply["session"], reply["id"], reply["expires_in_s"], reply["allows"], theirs)
+            return Opened(
+                reply["session"], reply["id"], reply["expires_in_s"], reply["allows"], theirs, trust
+            )
     except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        if "certificate verify failed" in str(error):
+            detail = f"The certificate of {url} is not trusted. Pin the fingerprint that the door prints."
+            raise Unreachable("client.certificate", detail) from None
         raise Unreachable("client.unreachable", f"No A2A door answers at {url}: {error}.") from None
     except (LookupError, TypeError, ParseError):
         raise Unreachable("client.reply", f"What answers at {url} is not robotd's A2A door.") from None
+
+
+def _require_privacy(url: str, network: Network) -> None:
+    if why := exposure(url, network, "the session's secret", CHOICE_BY_FLAG):
+        raise Unreachable("client.unencrypted", why)
 
 
 def _verified_card(http: httpx.Client, robot: str) -> AgentCard:

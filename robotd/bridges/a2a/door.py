@@ -25,6 +25,7 @@ from robotd.bridges.a2a.tasks import Executor, SessionTasks
 from robotd.bridges.relay import Relay
 from robotd.client import RobotError
 from robotd.errors import Refusal
+from robotd.listening import Listener
 
 _REVIEW_S = 0.5
 
@@ -125,7 +126,7 @@ async def _turn_away(_: Request, error: Exception) -> Response:
     return serving.turn_away(error.code, error.detail)
 
 
-def serve(relay: Relay, key: Key, allowlist: Path, listener: serving.Listener, url: str) -> None:
+def serve(relay: Relay, key: Key, allowlist: Path, listener: Listener, url: str) -> None:
     app = Door(relay, key, allowlist, url).app
     logging.basicConfig(format="%(message)s")
     logging.getLogger("robotd").setLevel(logging.INFO)

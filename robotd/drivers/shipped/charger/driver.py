@@ -12,6 +12,7 @@ from robotd.driver import Call, Driver, Outcome, Refused, Why, reached, stalled
 from robotd.drivers.shipped.charger.connector import DEAD, LIVE, PLUGGED, Connector
 from robotd.drivers.shipped.charger.inlet import Inlet
 from robotd.drivers.shipped.charger.mock import MockDepot
+from robotd.network import made_pair, needs_tls
 
 if TYPE_CHECKING:
     from robotd.drivers.shipped.charger.central import Central
@@ -46,6 +47,8 @@ class Charger(Driver):
         except ImportError as error:
             raise Refused("charger.config", f"{error}. Run: pip install '.[charger]'") from None
         tls = _tls(config["tls"]) if "tls" in config else None
+        if tls is None and needs_tls(config["host"], config.get("network", "tls")):
+            tls = self._own_tls()
         central = Central(config["charge_point"], config["password"], self._connector, config["reply_s"])
         try:
             central.listen(config["host"], config["port"], tls)
@@ -53,6 +56,18 @@ class Charger(Driver):
             detail = f"It cannot listen ({error}). Correct `host` or `port`."
             raise Refused("charger.config", detail) from None
         return central
+
+    def _own_tls(self) -> ssl.SSLContext:
+        from robotd.authority import tls
+        from robotd.errors import SetupError
+
+        pair = made_pair(self.folder, "charger")
+        try:
+            tls.keep_certificate(*pair, filter(None, [self.config["host"], *self.config.get("names", ())]))
+            print(f"The charge point must dial wss://, and trust {pair[0]}.", flush=True)
+            return tls.server_context(*pair)
+        except SetupError as error:
+            raise Refused("charger.config", str(error)) from None
 
     def holding(self) -> tuple[str, ...]:
         live = self._starting or self._connector.may_be_live()

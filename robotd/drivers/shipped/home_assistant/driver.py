@@ -30,7 +30,13 @@ class HomeAssistant(Driver):
         self._hub = (
             MockHub(list(self._appliances), self._sensor)
             if self.mock
-            else Hub(config["url"], config["token_file"], config.get("ca_file"))
+            else Hub(
+                config["url"],
+                config["token_file"],
+                config.get("ca_file"),
+                config.get("fingerprint"),
+                config.get("network", "tls"),
+            )
         )
         self._zone = self._hub.zone()
         self._coming: dict[str, float] = {}  # told to turn on, not yet seen on, and until when that may be

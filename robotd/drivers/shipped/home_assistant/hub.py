@@ -3,7 +3,6 @@
 import http.client
 import json
 import re
-import ssl
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
@@ -13,6 +12,7 @@ from zoneinfo import ZoneInfo
 
 from robotd.driver import Refused
 from robotd.drivers.shipped.home_assistant.tariff import Entity, moment
+from robotd.network import CHOICE, exposure, trusting
 
 TIMEOUT_S = 3.0  # a choice: it is on the same network, and a stop waits out one request
 MAX_REPLY_BYTES = 1 << 20  # two days of five-minute prices take a fifth of it
@@ -38,7 +38,14 @@ def check_entity(entity: str) -> None:
 class Hub:
     """Every method raises Refused, with nothing of the reply's body in it."""
 
-    def __init__(self, url: str, token: str, ca_file: str | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        ca_file: str | None = None,
+        fingerprint: str | None = None,
+        network: str = "tls",
+    ) -> None:
         try:
             parts = urlsplit(url.strip())
             self._host, self._port = parts.hostname or "", parts.port
@@ -46,19 +53,21 @@ class Hub:
             parts, self._host = urlsplit(""), ""
         plain = re.fullmatch(r"[\w.:-]+", self._host) and re.fullmatch(r"[!-~]*", parts.path)
         if parts.scheme not in ("http", "https") or not plain or "@" in parts.netloc or parts.query:
-            raise _unreachable("`url` is no plain address. Give one like http://homeassistant.local:8123")
+            raise _unreachable("`url` is no plain address. Give one like https://homeassistant.local:8123")
         if not re.fullmatch(r"[!-~]+", token):
             raise _unreachable("`token_file` holds more than a token. Leave only the token in it")
+        if why := exposure(parts.geturl(), network, "the token", f"{CHOICE} in the driver's config"):
+            raise Refused("home.unreachable", why)
         self._base, self._token, self._tls = parts.path.rstrip("/") + "/api/", token, None
         if parts.scheme == "https":
             try:
-                self._tls = ssl.create_default_context(cafile=ca_file)
-            except OSError:
-                raise _unreachable(
-                    "`ca_file` holds no certificate that can be read. Give a PEM file"
-                ) from None
-        elif ca_file:
-            raise _unreachable("`ca_file` is set, and `url` is not https. Change one of them")
+                self._tls = trusting(ca_file, fingerprint)
+            except ValueError as error:
+                raise Refused("home.unreachable", str(error)) from None
+        elif ca_file or fingerprint:
+            raise _unreachable(
+                "`ca_file` or `fingerprint` is set, and `url` is not https. Change one of them"
+            )
 
     def zone(self) -> tzinfo:
         name = (self._request("config")[0] or {}).get("time_zone")

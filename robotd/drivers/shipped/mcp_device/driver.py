@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from robotd.driver import Call, Driver, Outcome, Refused, Why, reached, stalled
+from robotd.network import CHOICE, exposure, trusting
 
 POLL_S = 0.1  # a choice: between readings while an action is awaited
 _MAX_PAGES = 50
@@ -102,6 +103,18 @@ class _Server:
     def __init__(self, config: Json) -> None:
         if bool(config.get("command")) == bool(config.get("url")):
             raise _misfit("Give the config one of `command` and `url`.")
+        if url := config.get("url"):
+            if "@" in url:
+                raise _misfit("`url` has a user name in it. Put the secret in the file that `token` names.")
+            choice = f"{CHOICE} in the driver's config"
+            if config.get("token") and (
+                why := exposure(url, config.get("network", "tls"), "the token", choice)
+            ):
+                raise _misfit(why)
+            try:
+                self._tls = trusting(config.get("ca_file"), config.get("fingerprint"))
+            except ValueError as error:
+                raise _misfit(str(error)) from None
         try:
             import mcp
             from anyio.from_thread import start_blocking_portal
@@ -184,7 +197,9 @@ class _Server:
             if url := self._config.get("url"):
                 token = self._config.get("token")
                 headers = {"Authorization": f"Bearer {token}"} if token else {}
-                http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(10, read=None))
+                # A proxy from the environment would see the token. The SDK keeps redirects to one origin.
+                timeout = httpx2.Timeout(10, read=None)
+                http = httpx2.AsyncClient(headers=headers, timeout=timeout, verify=self._tls, trust_env=False)
                 target = streamable_http_client(url, http_client=await stack.enter_async_context(http))
             else:
                 program, *arguments = self._config["command"]
