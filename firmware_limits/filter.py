@@ -57,7 +57,8 @@ class _Outbox:
     def command(self, servo: Known, command: Command | None, unless_held: bool = False) -> None:
         """With `unless_held`, nothing is written if the servo's registers already hold the command."""
         seen = servo.seen
-        assert command and seen
+        assert command is not None
+        assert seen is not None
         self.note(servo)
         servo.capped = True
         goal, speed, effort = command

@@ -36,7 +36,9 @@ class Known(Axis):
     hot_for: int = 0
     locked: bool = False  # its EEPROM, by us
     profiled: bool = False  # its settings were read back as the profile has them
-    ready: bool = False  # profiled, just read, with the floor's ramp, and within the heat and supply floors
+    ready: bool = (
+        False  # profiled, and last read with the floor's ramp, and within the heat and supply floors
+    )
     unfit_for: int = 0  # not both ready and live
     ours: bool = False  # its goal and effort are the filter's own, and no longer taken from its registers
     capped: bool = False  # it has been commanded since it last restarted, so its effort is our charge
@@ -64,14 +66,14 @@ class Known(Axis):
         self.unfit_for += 1
         if seen is None:
             self.silent_for += 1
-            self.live = self.ready = False
+            self.live = False
             return
         if self.ours and has_restarted(seen, self.power_up_effort):
             self.settings = self.mode = None
             self.ours = self.capped = self.profiled = self.locked = self.armed = False
         if not self.ours:
             self.goal, self.goal_speed, self.effort = seen.goal, seen.goal_speed, seen.effort
-            self.step, self.rounded_off = 0, 0.0
+            self.step = 0
         self.seen, self.silent_for = seen, 0
         self.position, self.speed, self.temperature_c = seen.position % 4096, seen.speed, seen.temperature_c
         self.hot_for = self.hot_for + 1 if seen.temperature_c >= floors.max_temperature_c else 0

@@ -4,6 +4,7 @@ Angles are radians, and times are seconds on the system's monotonic clock. A sto
 socket of its own (`robotd.wiring.stop_message`), so that no queue of intents can delay it.
 """
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -178,6 +179,7 @@ class Ping(Message, frozen=True):
     """Sent by the gateway's event loop every `robotd.wiring.PING_PERIOD_S`. Never answered."""
 
     pid: int
+    heard_s: float = math.inf  # every stop that had reached the computer by then has been passed on
 
 
 Intent = Start | Aim | Cancel | Enable | Disable | Reset | SetPose | Ping

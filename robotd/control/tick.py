@@ -102,7 +102,8 @@ def _judge(frame: Frame, inputs: Inputs, gap_s: float) -> Cause | None:
     state.gateway_quiet_s += frame.dt_s
     for intent in inputs.intents:
         if isinstance(intent, m.Ping):
-            state.gateway_pid, state.gateway_quiet_s = intent.pid, 0.0
+            state.gateway_pid = intent.pid
+            state.gateway_quiet_s = min(state.gateway_quiet_s, max(0.0, inputs.now_s - intent.heard_s))
     if state.guardian_quiet_s > max(0.15, robot.config.watchdog_ms / 1000):
         return Cause("guardian.frozen", "The guardian process stopped answering. Restart robotd, then reset.")
     if state.gateway_quiet_s > GATEWAY_DEADLINE_S and (state.gateway_pid or state.latch.state == "enabled"):

@@ -166,7 +166,7 @@ def test_neither_a_release_nor_full_effort_alone_is_taken_for_a_restart(change):
         ("elbow", 3257, 3257, 3200),
         ("elbow", 842, 900, None),
         ("elbow", 3258, 3200, None),
-        ("elbow", 2000 + 4096, 2000, 2000),
+        ("elbow", 2000 + 4096, 0, 2000),
     ],
 )
 def test_a_joint_that_is_found_holding_keeps_its_goal_unless_that_is_a_dead_value(
@@ -319,6 +319,10 @@ def test_a_released_joint_cannot_be_given_back_a_strong_command(since):
 def test_a_bus_gets_only_its_most_urgent_write():
     for first, second in ((Hold(0), Release()), (Release(), SetUp(LOCK)), (SetUp(LOCK), Ease(1))):
         assert Wire("disabled").tick(elbow=second, jaw=first).keys() == {"jaw"}
+    wire = Wire("disabled", jaw=LIMP)
+    wire.tick(elbow=Hold(0), jaw=Energise())
+    assert wire.tick(elbow=SetUp(RAMP), jaw=TorqueOn()).keys() == {"elbow"}
+    assert wire.tick(elbow=Ease(1), jaw=TorqueOn()).keys() == {"jaw"}
 
 
 def test_set_up_locks_first_writes_only_the_profile_and_must_be_read_back():
