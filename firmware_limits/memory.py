@@ -73,7 +73,7 @@ class Known(Axis):
             self.ours = self.capped = self.profiled = self.locked = self.armed = False
         if not self.ours:
             self.goal, self.goal_speed, self.effort = seen.goal, seen.goal_speed, seen.effort
-            self.step = 0
+            self.step, self.rounded_off = 0, 0.0
         self.seen, self.silent_for = seen, 0
         self.position, self.speed, self.temperature_c = seen.position % 4096, seen.speed, seen.temperature_c
         self.hot_for = self.hot_for + 1 if seen.temperature_c >= floors.max_temperature_c else 0

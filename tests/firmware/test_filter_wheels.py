@@ -34,7 +34,7 @@ def test_a_speed_that_the_registers_hold_is_not_written_again_wherever_the_wheel
 
 
 def test_a_wheel_that_is_found_turning_goes_on_from_that_speed():
-    found = {"goal_speed": 1000}
+    found = {"goal_speed": 1047}  # and 52 more is just short of the next step
     assert Wire(left=found, right=found).tick(**AHEAD)["left"][1] == 1050
     wire, crawl = Wire(), {"left": Drive(49, 40), "right": Drive(49, 40)}
     wire.tick(**crawl)
