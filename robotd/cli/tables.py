@@ -1,5 +1,7 @@
 """`robotd status` and `robotd skills`, for people."""
 
+import time
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -51,6 +53,9 @@ def _summary(status: Json) -> list[tuple[str, str, str]]:
     for key, what in (("trail_failure", "the trail"), ("authority_failure", "tokens and budgets")):
         if failure := status.get("records", {}).get(key):
             rows.append(("Disk", f"{what} cannot be written: {failure}", "red"))
+    if since := status.get("records", {}).get("whole_since"):
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(since))
+        rows.append(("Trail", f"it has rotated, and is whole since {when}", ""))
     if status["state"] in _NEXT:
         rows.append(("Next", _NEXT["problem" if problem and not cause else status["state"]], ""))
     if busy := status.get("busy"):

@@ -230,7 +230,6 @@ addChinese({
   "Timed out": "超时",
   Token: "令牌",
   "Tokens in force": "有效的令牌",
-  "Too many wrong codes. Wait a minute, then try again.": "输错次数过多，请一分钟后再试。",
   Trail: "记录",
   "Try again.": "请重试。",
   "Turn left": "左转",

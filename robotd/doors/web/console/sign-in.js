@@ -6,9 +6,10 @@ import { request, setToken, signedIn } from "./api.js";
 import { action, field } from "./parts.js";
 
 const note = h("p", { class: "bad", role: "alert" });
+const WRONG = t("That code is wrong, used or out of date. Make a new one.");
 const NOTES = {
-  "pair.wrong": t("That code is wrong, used or out of date. Make a new one."),
-  "rate.pairing": t("Too many wrong codes. Wait a minute, then try again."),
+  "pair.wrong": WRONG,
+  "rate.pairing": WRONG, // a right code is never turned away
   "token.clock": t("The robot's clock is behind. Reload this page once it is set, or sign in with a new code."),
 };
 
@@ -43,7 +44,7 @@ export function signInPage(endedBy) {
     class: "code",
     required: true,
     maxlength: 20,
-    placeholder: "XXXX-XXXX",
+    placeholder: "XXXX-XXXX-XXXX",
     autocomplete: "one-time-code",
     autocapitalize: "characters",
     spellcheck: "false",
