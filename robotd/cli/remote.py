@@ -24,29 +24,31 @@ _STATES = {
 
 def run(options: Options, as_json: bool, ask: Callable[[Client], Json], show: Callable[[Json], None]) -> int:
     """Ask, show the reply, and give the exit code."""
-    unconfirmed: list[str] = []
+    alarm = None
 
     def ask_and_check(robot: Client) -> Json:
-        """A motion may have failed because the robot stopped, and the stop may have failed too."""
+        nonlocal alarm
         try:
             reply = ask(robot)
-        except StreamEnded:
-            unconfirmed.extend(_unconfirmed(robot))
+        except StreamEnded as error:
+            alarm = _alarm(robot, error.detail)
             raise
         if reply.get("outcome") not in (None, *_WORKED):
-            unconfirmed.extend(_unconfirmed(robot))
+            alarm = _alarm(robot, reply.get("detail", ""))
         return reply
 
     status = _report(options, as_json, ask_and_check, show)
-    if unconfirmed:
-        complain(not_at_rest(unconfirmed))
+    if alarm:
+        complain(alarm)
     return status
 
 
-def _unconfirmed(robot: Client) -> list[str]:
+def _alarm(robot: Client, said: str) -> str | None:
+    """A motion may have failed because the robot stopped, and the stop may have failed too."""
     with suppress(RobotError):
-        return robot.health().unconfirmed
-    return []
+        if (servos := robot.health().unconfirmed) and not_at_rest(servos) not in said:
+            return not_at_rest(servos)
+    return None
 
 
 def _report(
@@ -85,7 +87,7 @@ def show_call(reply: Json) -> None:
         for extra in ("grip", "job", "needs_approval"):
             if extra in reply:
                 say(f"{extra}: {reply[extra]}")
-        told = {*Result.__dataclass_fields__, "step", "ok", "error"}
+        told = {*Result.__dataclass_fields__, "step", "ok", "error", "unconfirmed"}
         if reply["outcome"] in get_args(Outcome):
             _show_fields({name: value for name, value in reply.items() if name not in told}, "")
     elif "error" in reply:
