@@ -32,15 +32,15 @@ def require_extra(extra: str, *libraries: str) -> None:
         raise SetupError(f"This needs the `{extra}` extra. Install it with: pip install '.[{extra}]'")
 
 
-def _load(path: Path) -> "Config":
+def _load(path: Path, running: bool = False) -> "Config":
     """The config, once its TLS files and skills are known to work, or each gateway would fail."""
     from robotd.config import load_config
 
     config = load_config(path)
     if config.tls:
-        from robotd.authority.tls import server_context
+        from robotd.authority import tls
 
-        server_context(Path(config.tls[0]), Path(config.tls[1]))
+        tls.prepare(config, make=running)
     if config.drivers:
         from robotd.skills.catalogue import skills_for
 
@@ -80,7 +80,7 @@ def run(path: Path) -> int:
     from robotd.guardian import launch
 
     try:
-        launch.run(_load(launch.existing(path)), halted.wheels_were_turning)
+        launch.run(_load(launch.existing(path), running=True), halted.wheels_were_turning)
     except SetupError as error:
         said = "\n".join(filter(None, (halted.news, str(error))))
         Notifier().tell(STATUS=said)
