@@ -62,7 +62,7 @@ def _believed(frame: Frame, servo: Servo, seen: Feedback, enabled: bool) -> Feed
     if not sound and servo.settings and servo.settings[registers.PHASE] & _MULTI_TURN:
         seen, sound = seen._replace(position=seen.position % 4096), True  # until the profile clears that bit
     reach = _JITTER_TICKS + _FASTEST_TICKS_PER_S * window_s
-    jumped = abs((seen.position - servo.position + 2048) % 4096 - 2048) > reach
+    jumped = _apart(seen.position, servo.position) > reach
     if servo.refused_position is not None:
         jumped = _still_jumped(servo, seen, reach, frame.dt_s)
     if jumped and sound:
@@ -119,9 +119,10 @@ def _accept(frame: Frame, servo: Servo, seen: Feedback) -> Cause | None:
     if has_restarted(seen, servo.power_up_effort):
         return _restarted(servo, seen)
     servo.live = seen.torque == 1 and not servo.bad_supply_readings
-    if seen.status or servo.hot_readings or servo.bad_supply_readings:
-        return condition(frame, servo)
-    if seen.torque != 1 and not servo.loose:
+    ailing = seen.status or servo.hot_readings or servo.bad_supply_readings
+    if ailing and (cause := condition(frame, servo)):
+        return cause
+    if seen.torque != 1 and not (servo.loose or ailing):  # one that ails may have unloaded itself
         return _drift(servo, "torque", registers.TORQUE, 1, seen.torque)
     if seen.acceleration != servo.acceleration:
         return _drift(servo, "acceleration", registers.ACCELERATION, servo.acceleration, seen.acceleration)

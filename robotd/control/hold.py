@@ -116,7 +116,7 @@ def _park(robot: Robot, wheel: Servo) -> Ease:
 
 def _braking_ticks(servo: Servo) -> int:
     """How far a moving joint runs on. Held short of that, it would swing back: motion caused by a stop."""
-    return round(servo.speed * (_LAG_S + abs(servo.speed) / (200 * (servo.acceleration or 254))))
+    return round(servo.speed * (_LAG_S + abs(servo.speed) / (200 * servo.acceleration)))
 
 
 def _hold_still(frame: Frame, servo: Servo, seen: Feedback) -> Wish | None:
@@ -161,12 +161,15 @@ def _is_moving(servo: Servo, braking: bool) -> bool:
     seen = servo.feedback
     if seen is None or not seen.torque:
         return False
+    turning = abs(seen.speed) > _STILL_TICKS_PER_S
     if _in_wheel_mode(servo):
-        return bool(seen.goal_speed) or abs(seen.speed) > _STILL_TICKS_PER_S
-    if abs(seen.speed) <= _STILL_TICKS_PER_S or servo.release_s is not None:
-        return False
+        return turning or bool(seen.goal_speed)
+    if servo.wheel or not turning:
+        return turning
+    if servo.release_s:
+        return False  # it sinks as it is let go; once that time is up, it should have no torque
     ahead = seen.goal - seen.position
-    return braking or servo.wheel or (abs(ahead) > MAX_LEAD_TICKS and ahead * seen.speed > 0)
+    return braking or (abs(ahead) > MAX_LEAD_TICKS and ahead * seen.speed > 0)
 
 
 def not_at_rest(state: State) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -183,7 +183,7 @@ def _obey(frame: Frame, intent: m.Intent) -> None:
         frame.answer(intent.id, "denied", refusal.code, refusal.detail)
 
 
-def state_refusal(state: str, cause: Cause | None) -> Refusal:
+def _state_refusal(state: str, cause: Cause | None) -> Refusal:
     """Why a request that needs `enabled`, or was made under another epoch, cannot be carried out."""
     if cause:
         return Refusal(
@@ -201,7 +201,7 @@ def _changed() -> Refusal:
 def _start(frame: Frame, start: m.Start) -> None:
     state, motion, job = frame.state, start.motion, Job(start)
     if not state.latch.permits(start.epoch):
-        raise state_refusal(state.latch.state, state.latch.cause)
+        raise _state_refusal(state.latch.state, state.latch.cause)
     ceiling.require_settled(frame)
     frame.check_time(job)
     if job.ending or math.isnan(start.deadline_s):
@@ -241,7 +241,9 @@ def _enable(frame: Frame, request: m.Enable) -> None:
     elif request.epoch != latch.epoch:
         raise _changed()
     elif state.enabling or any(
-        servo.release_s is not None and servo.fresh for servo in state.servos.values()
+        # One that has been silent for longer is named by `enabling`, which then refuses.
+        servo.release_s is not None and servo.silent_s < health.MUTE_S / 2
+        for servo in state.servos.values()
     ):
         raise Refusal("state.busy", "The robot is still being enabled or released. Try again in a moment.")
     else:
@@ -250,13 +252,15 @@ def _enable(frame: Frame, request: m.Enable) -> None:
 
 def _disable(frame: Frame, request: m.Disable) -> None:
     current = request.epoch == frame.state.latch.epoch
-    _halt(frame, "state.disabled", "The robot was disabled.")
+    why = "state.disabled", "The robot was disabled."
+    _halt(frame, *why)
     if request.release:
         if not current:
             raise _changed()
         hold.release(frame)
         frame.state.releasing.append(request.id)
     else:
+        hold.call_off_release(frame, *why)
         frame.answer(request.id, "reached", None, "Holding still.")
 
 
