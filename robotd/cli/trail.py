@@ -13,7 +13,7 @@ from robotd.cli.output import BAD_SETUP, FAILED, report_failure, say, say_json
 from robotd.errors import SetupError
 
 if TYPE_CHECKING:
-    from robotd.trail.verify import Verdict
+    from robotd.trail.integrity import Verdict
 
 app = typer.Typer(help="Read and check the record of what the robot did.", no_args_is_help=True)
 
@@ -157,10 +157,15 @@ def _sentences(it: "Verdict") -> Iterator[str]:
     yield f"{it.unsigned} events follow the last signature{', and prove nothing' if it.unsigned else ''}."
     if it.checkpoint_matched:
         yield "The known checkpoint is there."
+        if it.checkpoint_from > it.first_seq:
+            yield f"It proves the events from {it.checkpoint_from} on. Earlier ones rest on the robot's key."
+    elif it.checkpoint_rotated:
+        yield "The known checkpoint was rotated away, so only the robot's key vouches. Keep the new one."
     elif not it.problems.count:
         yield "Truncation was not checked. Keep that checkpoint elsewhere, and give it as --checkpoint."
     for amount, sentence in (
         (it.first_seq - 1, "The first {} events are not here: they are in other files, or rotated away."),
+        (it.rotated, "{} events were rotated away to keep to the size cap. The robot signed each gap."),
         (it.adopted, "{} events were found unsigned after a crash, and signed at the next start."),
         (it.torn_bytes, "The last {} bytes are an unfinished write, and were ignored."),
         (it.lost, "{} events were lost while the disk was failing."),

@@ -67,10 +67,16 @@ class Processes(Struct, frozen=True):
 
 
 class Records(Struct, frozen=True):
-    """`robot` is its key's thumbprint, and `checkpoint` the trail's newest signed line."""
+    """`robot` is its key's thumbprint, and `checkpoint` the trail's newest signed line.
+
+    `oldest_at` is the Unix time of the trail's oldest event. Rotation has dropped no event that is later than
+    `whole_since`, which is null until it has dropped one.
+    """
 
     robot: str
     checkpoint: str | None
+    oldest_at: float | None
+    whole_since: float | None
     trail_failure: str | None
     authority_failure: str | None
 
@@ -123,7 +129,14 @@ def full_state(services: Services) -> FullState:
     processes = Processes(services.guardian_pid, snapshot.pid if snapshot else None, os.getpid())
     failure = services.switches.saving_failure()
     trail, authority = services.trail, services.authority
-    records = Records(authority.robot, trail.checkpoint, trail.failure, authority.store.failure)
+    records = Records(
+        authority.robot,
+        trail.checkpoint,
+        trail.oldest_at,
+        trail.whole_since,
+        trail.failure,
+        authority.store.failure,
+    )
     if snapshot is None:
         return FullState(
             ok=False,

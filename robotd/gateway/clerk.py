@@ -62,6 +62,7 @@ class Clerk:
             secrets=[token or ""],
             cap_bytes=config.trail_cap_mib << 20,
             clock=lambda: (clocks.wall(), clocks.monotonic()),
+            descent=authority.tokens.descent,
         )
         self.recorder = Recorder(self.trail)
         self._renews = local is not None and local.budget is not None

@@ -101,6 +101,17 @@ class Checkpoint(Base, frozen=True, tag="checkpoint"):
     signature: str
 
 
+class Rotated(Base, frozen=True, tag="rotated", kw_only=True):
+    """Stands where rotation dropped the events from `first` on, with the last one's number, hash and times.
+
+    `file` is the last file whose opening was among them: what is left of that file now follows here.
+    """
+
+    first: int
+    file: int = 0
+    signature: str
+
+
 class Recovered(Base, frozen=True, tag="recovered"):
     """What was found at start: the bytes of an unfinished write, or a file that was left as evidence."""
 
@@ -334,6 +345,7 @@ Event = (
     | Reloaded
     | Segment
     | Checkpoint
+    | Rotated
     | Recovered
     | Lost
     | Granted
@@ -359,13 +371,17 @@ Event = (
 
 
 class Entry(Struct, frozen=True):
-    """One line. `at` is Unix time, which on a robot with no clock battery may jump."""
+    """One line. `at` is Unix time, which on a robot with no clock battery may jump.
+
+    `share` is the part of the size cap that the line is charged to.
+    """
 
     hash: str
     seq: int
     at: float
     t: float
     event: Event
+    share: str = ""
 
 
 def kind_of(event: Event) -> str:

@@ -1,7 +1,10 @@
 """The bytes of a trail: how a line is hashed and signed, and what an unfinished write looks like."""
 
+import fcntl
+import os
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -20,10 +23,12 @@ MAX_UNSIGNED = 1000  # events between two checkpoints
 
 # The robot's key also signs tokens, and no token can begin like this.
 _DOMAIN = b"robotd trail checkpoint v1\0"
+_ROTATED_DOMAIN = b"robotd trail rotated v1\0"
 _OPENING = b'{"hash":"'
 _HASH, _BODY = slice(9, 73), slice(75, None)
 _SIGNATURE_BYTES = 128 + len(b'"}}\n')
 _SECTOR_BYTES = 512
+_READERS = "readers.lock"
 _NAME = re.compile(r"[0-9]{10}\.jsonl")
 
 _decode = msgspec.json.Decoder(Entry).decode
@@ -38,8 +43,9 @@ class Chain:
     seq: int = 0
     hash: bytes = GENESIS
 
-    def line(self, stamp: Stamp, event: bytes) -> bytes:
-        return self._link(self._begin(stamp) + event + b"}\n")
+    def line(self, stamp: Stamp, event: bytes, share: str = "") -> bytes:
+        ending = b',"share":%b}\n' % msgspec.json.encode(share) if share else b"}\n"
+        return self._link(self._begin(stamp) + event + ending)
 
     def checkpoint(self, stamp: Stamp, reason: str, key: Ed25519PrivateKey) -> bytes:
         body = self._begin(stamp) + b'{"type":"checkpoint","reason":"%b","signature":"' % reason.encode()
@@ -54,6 +60,13 @@ class Chain:
 
     def __str__(self) -> str:
         return f"{self.seq}:{self.hash.decode()}"
+
+
+def rotated(previous: bytes, first: int, last: Entry, file: int, key: Ed25519PrivateKey) -> bytes:
+    """The line that stands for those from number `first` to `last`, which followed the hash `previous`."""
+    signed = b'%b%b","seq":%d,"at":%.3f,"t":%.3f,' % (_OPENING, last.hash.encode(), last.seq, last.at, last.t)
+    signed += b'"event":{"type":"rotated","first":%d,"file":%d,"signature":"' % (first, file)
+    return signed + key.sign(_ROTATED_DOMAIN + previous + signed).hex().encode() + b'"}}\n'
 
 
 def parse(line: bytes) -> Entry | None:
@@ -72,11 +85,19 @@ def follows(line: bytes, previous: bytes) -> bool:
 
 
 def is_signed(line: bytes, previous: bytes, key: Ed25519PublicKey) -> bool:
-    body = line[_BODY]
-    signed, written = body[:-_SIGNATURE_BYTES], body[-_SIGNATURE_BYTES:]
+    return _bears_signature(_DOMAIN + previous, line[_BODY], key)
+
+
+def is_signed_rotation(line: bytes, previous: bytes, key: Ed25519PublicKey) -> bool:
+    """Its hash cannot be worked out again, so the signature covers that too."""
+    return _bears_signature(_ROTATED_DOMAIN + previous, line, key)
+
+
+def _bears_signature(prefix: bytes, text: bytes, key: Ed25519PublicKey) -> bool:
+    signed, written = text[:-_SIGNATURE_BYTES], text[-_SIGNATURE_BYTES:]
     try:
         signature = bytes.fromhex(written[:128].decode())
-        key.verify(signature, _DOMAIN + previous + signed)
+        key.verify(signature, prefix + signed)
     except (InvalidSignature, ValueError):
         return False
     return written == signature.hex().encode() + b'"}}\n'
@@ -110,3 +131,26 @@ def file_name(number: int) -> str:
 
 def segments(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if _NAME.fullmatch(path.name))
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """While anyone reads the folder, rotation joins none of its files."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # a copy of a trail need not have the lock's file
+            lock = os.open(folder / _READERS, os.O_RDONLY | os.O_NONBLOCK)
+            stack.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
+
+
+@contextmanager
+def unread(folder: Path) -> Iterator[bool]:
+    """Whether nobody is reading the folder. If so, nobody starts until the block ends."""
+    with (folder / _READERS).open("ab") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+        else:
+            yield True

@@ -1,4 +1,4 @@
-"""What anyone can cause without limit is rationed, so that a flood cannot rotate history away."""
+"""What anyone can cause without limit is rationed, so that a flood costs the disk little."""
 
 from collections import Counter
 
@@ -7,14 +7,15 @@ from robotd.trail.events import Called, Concluded, Noise, Refused, Summary
 WINDOW_S = 10.0
 WHOLE_PER_WINDOW = 20
 MAX_ROWS = 16
+_MOST_PAYERS = 256  # past this, those with nothing to report are forgotten
 _LINE_BYTES = 450  # a line's hash and times, and the checkpoint that it may bring about
 _YEAR_S = 365 * 86400
 
 
 class Ration:
-    """An allowance of bytes for one kind of event. What is not written whole is counted.
+    """An allowance of bytes for one caller's events of one kind. What is not written whole is counted.
 
-    It starts at 1/64 of the size cap, and gains 1/16 of the cap a year and 1/8 of what history takes.
+    It starts at 1/64 of the size cap, and gains 1/16 of the cap a year and 1/8 of what its motions take.
     Whole events may use only its upper half, which keeps the rest for summaries.
     """
 
@@ -25,6 +26,10 @@ class Ration:
         self._window_s = self._since_s = now_s
         self._whole = self._others = 0
         self._rows: Counter[tuple[str, str, str]] = Counter()
+
+    @property
+    def idle(self) -> bool:
+        return not (self._whole or self._rows)
 
     def has_room(self) -> bool:
         return self._whole < WHOLE_PER_WINDOW and self._bytes > self._full / 2
@@ -64,3 +69,28 @@ class Ration:
         summary = Summary(self._kind, round(self._since_s, 3), rows, self._others)
         self._rows, self._others = Counter(), 0
         return summary
+
+
+class Rations:
+    """Each payer has its own, so that one's flood does not reduce another's events to a count."""
+
+    def __init__(self, cap_bytes: int) -> None:
+        self._cap_bytes = cap_bytes
+        self._payers: dict[str, dict[str, Ration]] = {}
+
+    def of(self, payer: str, kind: str, now_s: float) -> Ration:
+        own = self._payers.setdefault(payer, {})
+        if kind not in own:
+            own[kind] = Ration(kind, self._cap_bytes, now_s)
+        return own[kind]
+
+    def earn(self, payer: str, history_bytes: int) -> None:
+        for ration in self._payers.get(payer, {}).values():
+            ration.earn(history_bytes)
+
+    def each(self) -> list[tuple[str, Ration]]:
+        if len(self._payers) > _MOST_PAYERS:
+            self._payers = {
+                payer: own for payer, own in self._payers.items() if not all(it.idle for it in own.values())
+            }
+        return [(payer, ration) for payer, own in self._payers.items() for ration in own.values()]

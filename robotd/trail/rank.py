@@ -15,8 +15,9 @@ from robotd.body.kinematics import tip
 from robotd.errors import SetupError
 from robotd.schema import printable, suggest
 from robotd.trail import events as ev
+from robotd.trail.integrity import Verdict
 from robotd.trail.recent import Recent
-from robotd.trail.verify import Verdict, verify
+from robotd.trail.verify import verify
 
 _Amount = Annotated[float, Meta(ge=0, le=1e9)]
 _MOST_OPEN = 256
@@ -101,6 +102,8 @@ def _stand(
     why = None
     if faults := verdict.problems.first or verdict.violations.first:
         why = f"event {faults[0].seq}: {faults[0].detail} ({faults[0].code})"
+    elif verdict.rotated:
+        why = f"{verdict.rotated} of its events were rotated away, so the referee has not seen the whole run"
     elif verdict.first_seq != 1 or verdict.lost:
         why = "part of the run is not in this trail"
     met, actions, seconds = score.signed

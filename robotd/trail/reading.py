@@ -9,7 +9,7 @@ import msgspec
 
 from robotd.errors import SetupError
 from robotd.trail import events as ev
-from robotd.trail.verify import files_of, scan
+from robotd.trail.verify import held, scan
 
 BOOKKEEPING = ("segment", "checkpoint", "carried", "grant")
 KINDS = tuple(str(kind.__struct_config__.tag) for kind in ev.Event.__args__)
@@ -17,12 +17,17 @@ KINDS = tuple(str(kind.__struct_config__.tag) for kind in ev.Event.__args__)
 
 def entries(path: Path, since: int = 0) -> Iterator[ev.Entry]:
     """What can be read, unchecked. Raises SetupError."""
-    return (entry for _, entry, _ in scan(_from(path, since)) if entry and entry.seq >= since)
+    with held(path) as files:
+        yield from (entry for _, entry, _ in scan(_from(files, since)) if entry and entry.seq >= since)
 
 
 def export(path: Path, output: Path, since: int = 0) -> None:
     """Join whole files, from the one that holds event `since`, into one that verifies alone."""
-    files = _from(path, since)
+    with held(path) as files:
+        _copy(_from(files, since), output)
+
+
+def _copy(files: list[Path], output: Path) -> None:
     try:
         descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
@@ -82,6 +87,8 @@ def _words(event: ev.Event) -> str:
             return f'{event.digest} "{event.grant.name}"'
         case ev.Checkpoint():
             return event.reason
+        case ev.Rotated():
+            return f"the events from {event.first} to here were rotated away"
         case ev.Carried():
             return _words(event.event)
     return _pairs({name: value for name, value in msgspec.to_builtins(event).items() if name != "type"})
@@ -91,8 +98,7 @@ def _pairs(values: dict[str, object]) -> str:
     return " ".join(f"{k}={msgspec.json.encode(v).decode()}" for k, v in values.items() if v is not None)
 
 
-def _from(path: Path, since: int) -> list[Path]:
-    files = files_of(path)
+def _from(files: list[Path], since: int) -> list[Path]:
     for index in reversed(range(len(files)) if since else ()):
         first = next((entry for _, entry, _ in scan([files[index]])), None)
         if first and first.seq <= since:

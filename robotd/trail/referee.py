@@ -5,9 +5,8 @@ The recorded verdict is never consulted.
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from robotd.authority.grant import Budget, DriverLimit, Grant, intersect
@@ -15,9 +14,9 @@ from robotd.body.description import Description
 from robotd.peers.auditing import Auditor
 from robotd.trail import events as ev
 from robotd.trail.bounds import Bounds, Fault
+from robotd.trail.integrity import Findings
 from robotd.trail.recent import Recent
 
-MAX_LISTED = 100
 GRACE_S = 2.0  # from the end of a caller's authority to its limb at rest, on a loaded machine
 _REMEMBERED = 4096  # of tokens, approvals and open actions each; forgetting one can only acquit
 _HANDOVER_S = 0.25  # from checking a token to recording its call
@@ -41,25 +40,6 @@ _MOVES = {
 _MODES = {"follow": ("apply_action", "teach_replay"), "limp": ("teach_start",)}
 
 _Deed = ev.Decision | ev.Called | ev.Paid
-
-
-class Finding(Struct, frozen=True):
-    seq: int
-    code: str
-    detail: str
-
-
-@dataclass
-class Findings:
-    """All are counted, and the first are kept."""
-
-    count: int = 0
-    first: list[Finding] = field(default_factory=list)
-
-    def add(self, seq: int, code: str, detail: str) -> None:
-        self.count += 1
-        if len(self.first) < MAX_LISTED:
-            self.first.append(Finding(seq, code, detail))
 
 
 @dataclass
@@ -92,6 +72,12 @@ class _Open:
     bounds: Bounds
     unless_void: list[Fault]
     halted_t: float = math.inf
+    rotated: bool = False  # its outcome may have been rotated away
+
+    @property
+    def unexcused(self) -> list[Fault]:
+        """What never got an outcome cannot show that nothing moved."""
+        return [] if self.rotated else self.unless_void
 
 
 class Referee:
@@ -116,7 +102,7 @@ class Referee:
         self._unsettled: Recent[int, tuple[int, ev.Paid, Grant]] = Recent(_REMEMBERED)
         self._auditor = Auditor()
         self._gap = False
-        self._partial = True  # the present run of the daemon began before these entries
+        self._partial = True  # the present run of the daemon has entries that are not among these
 
     def take(self, entry: ev.Entry) -> None:
         try:
@@ -126,9 +112,8 @@ class Referee:
             self.violations.add(entry.seq, "record.malformed", detail)
 
     def finish(self) -> None:
-        """What never got an outcome cannot show that nothing moved."""
         for action in self._open.values():
-            self._report(action.seq, action.decision, action.unless_void)
+            self._report(action.seq, action.decision, action.unexcused)
         self._open.clear()
         self._unsettled.clear()
 
@@ -180,6 +165,10 @@ class Referee:
                 self._begin(event)
             case ev.Reloaded():
                 self._set_ceiling(event.ceiling)
+            case ev.Rotated():
+                self._partial = True
+                for action in self._open.values():
+                    action.rotated = True
             case ev.Lost():
                 self._gap, self._state = True, None
                 self._open.clear()
@@ -261,7 +250,7 @@ class Referee:
         self._report(seq, decision, faults)
         if (earlier := self._open.get(decision.action)) or len(self._open) >= _REMEMBERED:
             earlier = earlier or self._open.pop(next(iter(self._open)))
-            self._report(earlier.seq, earlier.decision, earlier.unless_void)
+            self._report(earlier.seq, earlier.decision, earlier.unexcused)
         self._open[decision.action] = _Open(seq, decision, grant, bounds, racing)
 
     def _call(self, seq: int, t: float, call: ev.Called) -> None:

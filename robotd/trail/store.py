@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,8 +17,9 @@ from firmware_limits.latch import State
 from robotd.authority.grant import Grant
 from robotd.files import write_atomic
 from robotd.trail import lines
-from robotd.trail.events import VERSION, Checkpoint, Recovered, Segment, Started
+from robotd.trail.events import VERSION, Checkpoint, Recovered, Rotated, Segment, Started
 from robotd.trail.lines import Chain, Stamp
+from robotd.trail.rotation import Rotation
 
 Context = tuple[str, bytes]  # a name, and the event to write once in each file that refers to it
 
@@ -29,6 +31,7 @@ class Item(NamedTuple):
     provides: str = ""
     state: State | None = None
     ceiling: Grant | None = None
+    share: str = ""
 
 
 class Store:
@@ -41,7 +44,10 @@ class Store:
         self.unsigned = 0
         self._folder, self._key, self._started = folder, key, started
         self._public = key.public_key().public_bytes_raw().hex()
-        self._cap_bytes, self._file_bytes = cap_bytes, file_bytes
+        self._file_bytes, self._oldest = file_bytes, 1
+        self.rotation = Rotation(folder, key, cap_bytes, file_bytes)
+        self._rotator = ThreadPoolExecutor(1, "trail-rotation")
+        self._rotating: Future[None] | None = None
         self._lock: int | None = None
         self._file: int | None = None
         self._recovered = self._sealed = self._dirty = False
@@ -61,7 +67,7 @@ class Store:
         if not self._recovered:
             self._recover()
         if self._size >= self._file_bytes or self._sealed:
-            self._rotate(now)
+            self._begin_file(now)
         chain, unsigned, state, seen = replace(self._chain), self.unsigned, self._state, set()
         data, count, checkpoint = bytearray(), 0, self.checkpoint
         ceiling = self._started.ceiling
@@ -75,7 +81,7 @@ class Store:
                 break
             for name, event in (*item.needs, ("", item.event)):
                 if not name or not (name in self._seen or name in seen):
-                    data += chain.line(item.stamp, event)
+                    data += chain.line(item.stamp, event, "" if name else item.share)
                     seen.add(name or item.provides)
                     unsigned += 1
             count, state, ceiling = count + 1, item.state or state, item.ceiling or ceiling
@@ -98,6 +104,7 @@ class Store:
         return count
 
     def close(self) -> None:
+        self._rotated()
         for descriptor in (self._file, self._lock):
             if descriptor is not None:
                 with suppress(OSError):
@@ -119,16 +126,21 @@ class Store:
         os.fdatasync(self._file)
         self._dirty, self._size = False, self._size + done
 
-    def _rotate(self, now: Stamp) -> None:
+    def _rotate(self) -> None:
+        """Room is made in the closed files while the open one fills, so that no motion waits for it."""
+        self._rotating = self._rotator.submit(self.rotation.run, self._number, self._oldest)
+
+    def _rotated(self) -> bool:
+        """Waits for that, and says whether it worked."""
+        return self._rotating is None or self._rotating.exception() is None
+
+    def _begin_file(self, now: Stamp) -> None:
         """The new file appears whole and signed, and names the files that may go before any does."""
         if self._dirty:
             self._append(bytearray())
-        older = [path for path in lines.segments(self._folder) if int(path.stem) <= self._number]
-        room, oldest = self._cap_bytes - 2 * self._file_bytes, self._number + 1
-        for path in reversed(older):
-            if (room := room - path.stat().st_size) < 0:
-                break
-            oldest = int(path.stem)
+        if not self._rotated():
+            self.rotation.run(self._number, self._oldest)
+        oldest = max(self._oldest, self.rotation.oldest)
         chain, number, started = replace(self._chain), self._number + 1, self._started
         previous = chain.hash.decode()
         header = Segment(
@@ -139,11 +151,10 @@ class Store:
         finished, self._file = self._file, None
         self._chain, self._number, self._size, self._seen = chain, number, len(data), set()
         self.unsigned, self.checkpoint, self._sealed = 0, str(chain), False
+        self._oldest = oldest
+        self._rotate()
         if finished is not None:
             os.close(finished)
-        for path in older:
-            if int(path.stem) < oldest:
-                path.unlink()
 
     def _recover(self) -> None:
         """Reads only the newest file, so the time this takes does not depend on the trail's size."""
@@ -151,6 +162,8 @@ class Store:
         for scratch in self._folder.glob(".*.tmp"):
             scratch.unlink()
         self._sealed, self._dirty = True, False
+        # A trail that was deleted begins again at its first event, so that it cannot pass for rotated.
+        self._chain, self._number, self._oldest, self.rotation.oldest = Chain(), 0, 1, 1
         for path in reversed(lines.segments(self._folder)):
             with path.open("rb") as file:
                 first, second = (lines.parse(file.readline(lines.MAX_LINE_BYTES)) for _ in range(2))
@@ -165,6 +178,8 @@ class Store:
                 self._resume(path, first.event)
                 break
         self._recovered = True
+        if not self._sealed:
+            self._rotate()
 
     def _take_folder(self) -> None:
         if self._lock is not None:
@@ -185,17 +200,23 @@ class Store:
     def _resume(self, path: Path, header: Segment) -> None:
         """Only an unfinished write is cut off. A file with other damage stays as it is, for `verify`."""
         chain, size, unsigned, torn, damaged = Chain(0, header.previous.encode()), 0, 0, 0, False
+        joined = 0
         with path.open("rb") as file:
             for line in lines.read_lines(file):
                 entry = lines.parse(line)
                 if entry is None and not damaged and (torn := lines.torn_bytes(line, file)):
                     break
-                damaged = damaged or entry is None or not lines.follows(line, chain.hash)
+                if entry and isinstance(entry.event, Rotated):
+                    joined = max(joined, entry.event.file, header.number)
+                else:
+                    damaged = damaged or entry is None or not lines.follows(line, chain.hash)
                 if entry:
                     chain, size = Chain(entry.seq, lines.hash_of(line)), size + len(line)
                     unsigned = 0 if isinstance(entry.event, Checkpoint) else unsigned + 1
-        self._chain, self._number, self._size, self.unsigned = chain, int(path.stem), size, unsigned
-        self._sealed, self._dirty, self._seen = damaged, not damaged, set()
+        self._chain, self._size, self.unsigned = chain, size, unsigned
+        self._number, self._oldest = max(int(path.stem), joined), header.oldest
+        self._sealed = damaged or bool(joined)
+        self._dirty, self._seen = not self._sealed, set()
         if damaged or torn:
             self._found = Recovered(torn, path.name if damaged else "")
 

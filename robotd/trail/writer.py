@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from hashlib import sha256
@@ -22,12 +22,13 @@ from robotd.body.description import Description
 from robotd.errors import Refusal, SetupError
 from robotd.trail import events as ev
 from robotd.trail.lines import MAX_LINE_BYTES, MAX_UNSIGNED, Stamp
-from robotd.trail.noise import Ration
+from robotd.trail.noise import Rations
 from robotd.trail.recent import Recent
 from robotd.trail.scrub import Scrubber
+from robotd.trail.shares import ROBOT, Shares, share_of
 from robotd.trail.store import Context, Item, Store
 
-CAP_BYTES = 256 << 20
+CAP_BYTES = 2048 << 20
 MIN_CAP_BYTES = 1 << 20
 MAX_FILE_BYTES = 2 << 20  # bounds what a start must read
 MAX_WAITING_BYTES = 8 << 20
@@ -35,7 +36,6 @@ TIMEOUT_S = 2.0  # a guess: several times the worst sync of a healthy SD card
 SIGN_EVERY_S = 5.0
 _WRITE_EVERY_S = 0.2  # when nobody waits, and between retries
 _REMEMBERED = 256
-_RATIONED = ("call", "refusal", "task", "stop")
 
 _log = logging.getLogger(__name__)
 _encode = msgspec.json.Encoder(order="deterministic").encode
@@ -48,7 +48,8 @@ def _now() -> Stamp:
 class Trail:
     """Opening touches no disk. Trouble shows in `failure`, so a daemon with a bad disk can still stop.
 
-    With no `key` it fails for good, and the files are left as they are.
+    With no `key` it fails for good, and the files are left as they are. `descent` gives the ids of a
+    caller's token and of those above it, from the top.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Trail:
         file_bytes: int | None = None,
         timeout_s: float = TIMEOUT_S,
         clock: Callable[[], Stamp] = _now,
+        descent: Callable[[str], Sequence[str]] = lambda _: (),
     ) -> None:
         if cap_bytes < MIN_CAP_BYTES:
             raise SetupError(f"The trail's size cap is {cap_bytes} bytes. Give it at least 1 MiB.")
@@ -72,7 +74,7 @@ class Trail:
         file_bytes = file_bytes or min(MAX_FILE_BYTES, cap_bytes // 16)
         self._store = Store(folder, key or Ed25519PrivateKey.generate(), started, cap_bytes, file_bytes)
         self._timeout_s = timeout_s
-        self._rations = {kind: Ration(kind, cap_bytes, clock()[1]) for kind in _RATIONED}
+        self._shares, self._rations = Shares(descent), Rations(cap_bytes)
         self._grants: Recent[int, tuple[Grant, Context]] = Recent(_REMEMBERED)
         self._referred: Recent[str, tuple[Context, ...]] = Recent(_REMEMBERED)
         self._lock = threading.Lock()
@@ -98,12 +100,23 @@ class Trail:
             return "the disk is not answering"
         if self._closing:
             return "it has been closed"
-        return self._error or ("the disk cannot keep up" if self._lost else None)
+        behind = self._lost or self._waiting_bytes > MAX_WAITING_BYTES
+        return self._error or ("the disk cannot keep up" if behind else None)
 
     @property
     def checkpoint(self) -> str | None:
         """The newest signed line on disk, as `verify --checkpoint` takes it."""
         return self._store.checkpoint
+
+    @property
+    def oldest_at(self) -> float | None:
+        """The Unix time of the oldest event that is kept."""
+        return self._store.rotation.oldest_at
+
+    @property
+    def whole_since(self) -> float | None:
+        """The Unix time after which rotation has dropped nothing, or None if it never has."""
+        return self._store.rotation.whole_since
 
     async def mark(self) -> str:
         """The number and hash of the newest line, once all so far is on disk. Raises Refusal."""
@@ -119,18 +132,19 @@ class Trail:
         """`grant` fills in the event's own `grant`, and is recorded once in each file that uses it."""
         stamp = self.clock()
         with self._lock:
-            ration = self._rations.get(ev.kind_of(event))
+            payer, kind = self._shares.payer(event), ev.kind_of(event)
+            rationed = isinstance(event, ev.Noise) and payer != ROBOT
+            ration = self._rations.of(payer, kind, stamp[1]) if rationed else None
             if ration and isinstance(event, ev.Noise) and not ration.has_room():
                 if not isinstance(event, ev.StopAsked):
                     event = replace(event, args={})
                 ration.count(self.scrubber.event(event), stamp[1])
                 return
-            item = self._item(stamp, self.scrubber.event(event), grant)
+            item = self._item(stamp, self.scrubber.event(event), grant)._replace(share=share_of(kind, payer))
             if ration:
                 ration.spend(len(item.event) + sum(len(context) for _, context in item.needs))
             else:
-                for each in self._rations.values():
-                    each.earn(len(item.event))
+                self._rations.earn(payer, len(item.event))
             self._put(item)
         if item.state:
             self._wake.set()
@@ -208,10 +222,19 @@ class Trail:
         return self._grants[id(grant)][1]
 
     def _put(self, item: Item) -> None:
-        if self._lost or self._waiting_bytes > MAX_WAITING_BYTES:
+        """The robot's own events have room of their own, so that no caller's can crowd out a stop."""
+        if not (self._lost or self._waiting_bytes > MAX_WAITING_BYTES):
+            self._take(item)
+        elif item.share == ROBOT and self._waiting_bytes <= 2 * MAX_WAITING_BYTES:
+            self._tell_lost()
+            self._take(item)
+        else:
             self._lost += 1
-            return
-        self._take(item)
+
+    def _tell_lost(self) -> None:
+        lost, self._lost = self._lost, 0
+        if lost:
+            self._take(Item(self.clock(), _encode(ev.Lost(lost))))
 
     def _take(self, item: Item) -> None:
         self._queue.append(item)
@@ -256,9 +279,9 @@ class Trail:
 
     def _summarise(self, now: Stamp, closing: bool) -> None:
         with self._lock:
-            for ration in self._rations.values():
+            for payer, ration in self._rations.each():
                 if summary := ration.summary(now[1], closing):
-                    item = Item(now, _encode(summary))
+                    item = Item(now, _encode(summary), share=share_of(summary.of, payer))
                     ration.spend(len(item.event))
                     self._put(item)
 
@@ -275,9 +298,8 @@ class Trail:
             for _ in range(count):
                 self._waiting_bytes -= len(self._queue.popleft().event)
             self._written += count
-            if self._lost and not self._queue:
-                lost, self._lost = self._lost, 0
-                self._put(Item(self.clock(), _encode(ev.Lost(lost))))
+            if not self._queue:
+                self._tell_lost()
             self._error = None
             self._answer(self._written, True)
             return bool(self._queue)

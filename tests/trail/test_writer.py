@@ -36,12 +36,6 @@ def until(condition):
         time.sleep(0.01)
 
 
-@pytest.fixture
-def no_sync(monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(os, "fdatasync", lambda _: None)
-
-
 def test_the_key_is_private_and_never_silently_replaced(tmp_path):
     key, path = robot_key(tmp_path), tmp_path / "robot.key"
     assert path.stat().st_mode & 0o777 == 0o600

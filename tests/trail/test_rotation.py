@@ -1,0 +1,376 @@
+"""A full trail: whose events go, and how that reads afterwards."""
+
+import itertools
+import shutil
+from pathlib import Path
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec.structs import replace
+from typer.testing import CliRunner
+
+from robotd.authority.ready import ready_grant
+from robotd.cli.trail import app
+from robotd.devices.cameras import Cameras
+from robotd.peers.reputation import refereed
+from robotd.trail import events as ev
+from robotd.trail import lines, writer
+from robotd.trail.rank import rank
+from robotd.trail.reading import entries, export
+from robotd.trail.verify import verify
+from sim.harness.lockstep import Lockstep
+from sim.harness.virtual import VirtualGateway, run
+from tests.trail.kit import GRANT, KEY, PUBLIC, codes, events, mark, marks, opened
+
+CAP = 1 << 20
+FIRST_RELEASE = Path(__file__).with_name("first_release")  # written by 60082c5, with the kit's key
+FIRST_RELEASE_END = "30:44bb4f8a0d64144006c2418369a4592795f6b15470dc36c148a3200d946d7783"
+BULK = {f"a{n}": "word " * 50 for n in range(30)}  # about the most that a call's arguments can take
+_actions = itertools.count(1)
+
+pytestmark = pytest.mark.usefixtures("no_sync")
+
+
+def deeds(trail, caller, count=1, args=BULK):
+    """Allowed deeds, which are never rationed. With BULK, 120 of them fill the cap."""
+    for _ in range(count):
+        action = next(_actions)
+        trail.append(ev.Paid(action, ev.Actor(caller), "", "observe", args, ev.Spent()), GRANT)
+        trail.append(ev.Settled(action, "reached"))
+    assert trail.flush()
+
+
+def kept(folder, caller):
+    return sum(event.actor.id == caller for event in events(folder, ev.Paid))
+
+
+def size(folder):
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def gateway_at(state_dir):
+    robot = Lockstep(physics=False)
+    robot.config = replace(robot.config, trail_cap_mib=1)
+    return VirtualGateway(robot, state_dir, Cameras({}, robot.config.description))
+
+
+async def lend(gateway, name, by=None):
+    issued = await gateway.authority.tokens.issue(by or gateway.operator, name, ready_grant("tabletop"), 9999)
+    return gateway.authority.identify(issued.token, None)
+
+
+@pytest.fixture
+def flooded(tmp_path):
+    """A quiet caller's deeds, each amid a flood, and a checkpoint from before and one from within it."""
+    trail = opened(folder := tmp_path / "trail", cap_bytes=CAP)
+    trail.append(ev.StateChanged("stopped", "estop"))
+    assert trail.flush()
+    before = trail.checkpoint
+    deeds(trail, "loud#1", 30)
+    within = trail.checkpoint
+    for _ in range(20):
+        deeds(trail, "quiet#2", args={})
+        deeds(trail, "loud#1", 12)
+    assert trail.close(30)
+    return folder, before, within, trail.checkpoint
+
+
+def test_a_tabletop_token_and_those_it_hands_on_erase_only_their_own_motions(tmp_path):
+    async def main():
+        async with gateway_at(tmp_path) as gateway:
+            quiet, loud = await lend(gateway, "quiet"), await lend(gateway, "loud")
+            assert (await gateway.call("move_arm", quiet, x=0.2, y=0.05, z=0.25))["outcome"] == "reached"
+        known = verify(tmp_path).checkpoint
+        async with gateway_at(tmp_path) as gateway:
+            for _ in range(30):
+                child = await lend(gateway, "child", loud)
+                for _ in range(25):
+                    await gateway.call("move_arm_joints", child, joints={"wrist_roll": -80}, wait=False)
+                    await gateway.call("stop_motion", child)
+        return quiet.id, known
+
+    quiet, known = run(main())
+    verdict = verify(tmp_path, checkpoint=known)
+    assert verdict.ok and verdict.checkpoint_matched, verdict
+    decisions = events(tmp_path / "trail", ev.Decision)
+    assert decisions[0].actor.id == quiet and 100 < len(decisions) < 700
+    assert events(tmp_path / "trail", ev.Outcome)[0].outcome == "reached"
+    assert len(events(tmp_path / "trail", ev.TokenChanged)) == 32
+    assert size(tmp_path / "trail") <= CAP
+
+
+def test_a_flood_between_anothers_events_takes_none_of_them(flooded):
+    folder = flooded[0]
+    assert kept(folder, "quiet#2") == 20 and 60 < kept(folder, "loud#1") < 120
+    assert events(folder, ev.StateChanged) and size(folder) <= CAP
+    assert verify(folder, PUBLIC).ok and all(verify(path, PUBLIC).ok for path in lines.segments(folder))
+
+
+def test_a_token_that_was_handed_on_takes_neither_its_issuers_events_nor_its_siblings(tmp_path):
+    trail = opened(tmp_path, cap_bytes=CAP, descent=lambda caller: caller.split("#")[1].split("."))
+    quiet = {"issuer#top": 10, "sibling#top.a": 10, "other#x": 35}
+    for caller, count in quiet.items():
+        deeds(trail, caller, count)
+    for number in range(25):
+        deeds(trail, f"grandchild#top.b.{number}", 8)
+    assert trail.close(30)
+    assert {caller: kept(tmp_path, caller) for caller in quiet} == quiet and size(tmp_path) <= CAP
+
+
+def test_stops_and_changes_of_authority_outlive_the_same_callers_routine(tmp_path):
+    trail = opened(tmp_path, cap_bytes=CAP)
+    lasting = [
+        ev.TokenChanged("issued", "loud#1", "operator"),
+        ev.LeaseChanged("taken", "head", "loud#1"),
+        ev.StopAsked("loud#1", "stop_motion"),
+        ev.StopAsked("caller at 192.0.2.1"),
+        ev.StateChanged("stopped", "estop"),
+        ev.Operated("reset"),
+    ]
+    for event in lasting:
+        trail.append(event)
+    deeds(trail, "loud#1", 300)
+    assert trail.close(30)
+    assert [entry.event for entry in entries(tmp_path) if entry.event in lasting] == lasting
+
+
+def test_a_flood_of_lasting_events_takes_no_others(tmp_path):
+    trail = opened(tmp_path, cap_bytes=CAP)
+    trail.append(ev.StateChanged("stopped", "estop"))
+    trail.append(ev.LeaseChanged("taken", "head", "quiet#2"))
+    deeds(trail, "quiet#2", 40)
+    for number in range(300):
+        trail.append(ev.ApprovalChanged("asked", str(number), "loud#1", "observe", BULK))
+    assert trail.close(30)
+    assert kept(tmp_path, "quiet#2") == 40
+    assert events(tmp_path, ev.StateChanged) and events(tmp_path, ev.LeaseChanged)
+
+
+def test_floods_of_stops_and_refusals_do_not_reduce_anothers_to_a_count(tmp_path):
+    trail = opened(tmp_path, cap_bytes=CAP)
+    trail.append(ev.StateChanged("stopped", "estop"))
+    for number in range(500):
+        trail.append(ev.StopAsked(f"caller at 2001:db8::{number:x}"))
+        trail.append(ev.Refused(f"stranger at 2001:db8::{number:x}", "GET /state", "token.missing"))
+        trail.append(ev.Refused("loud#1", "move_arm", "grant.skill", args=BULK))
+    trail.append(ev.StateChanged("enabled"))
+    trail.append(refusal := ev.Refused("quiet#2", "move_arm", "grant.workspace"))
+    trail.append(stop := ev.StopAsked("caller at 192.0.2.1"))
+    assert trail.close(30)
+    assert events(tmp_path, ev.Noise)[-2:] == [refusal, stop] and size(tmp_path) < CAP / 16
+
+
+def test_a_stop_is_not_lost_behind_a_callers_events_while_the_disk_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_WAITING_BYTES", 20_000)
+    blocker = opened(tmp_path)
+    assert blocker.flush()
+    trail = opened(tmp_path)
+    for number in range(9):
+        trail.append(ev.ApprovalChanged("asked", str(number), "loud#1", "observe", BULK))
+    trail.append(ev.StateChanged("stopped", "estop"))
+    assert blocker.close(30) and trail.close(30)
+    assert events(tmp_path, ev.StateChanged) and verify(tmp_path).lost
+
+
+def test_callers_long_gone_leave_room_for_todays(tmp_path):
+    now = [0.0]
+    trail = opened(tmp_path, cap_bytes=CAP, clock=lambda: (now[0], now[0]))
+    for day in range(10):
+        now[0] += 2 * 86400
+        deeds(trail, f"streamer#{day}", 40)
+    assert trail.close(30)
+    assert kept(tmp_path, "streamer#9") == 40 and kept(tmp_path, "streamer#0")
+    assert trail.oldest_at == 0
+    assert trail.whole_since == max(it.at for it in entries(tmp_path) if isinstance(it.event, ev.Rotated))
+
+
+def test_a_kept_checkpoint_reads_as_rotated_and_not_as_tampering(flooded, tmp_path):
+    folder, before, within, last = flooded
+    export(folder, tmp_path / "run.jsonl")
+    for path in (folder, tmp_path / "run.jsonl"):
+        verdicts = [verify(path, PUBLIC, known) for known in (before, within, last)]
+        assert all(verdict.ok for verdict in verdicts)
+        assert [verdict.checkpoint_matched for verdict in verdicts] == [True, False, True]
+        assert [verdict.checkpoint_rotated for verdict in verdicts] == [False, True, False]
+        assert verdicts[0].checkpoint_from == 1 < verdicts[2].checkpoint_from
+    said = CliRunner().invoke(app, ["verify", str(folder), "--checkpoint", within])
+    assert said.exit_code == 0 and "checkpoint was rotated away" in said.output
+
+
+def test_a_checkpoint_in_a_file_that_went_whole_reads_as_rotated(tmp_path):
+    trail = opened(folder := tmp_path / "trail", cap_bytes=CAP)
+    assert trail.flush()
+    known = trail.checkpoint
+    for _ in range(200):
+        trail.append(ev.Operated("mark", BULK))
+    assert trail.close(30)
+    verdict = verify(folder, PUBLIC, known)
+    assert verdict.ok and verdict.checkpoint_rotated
+    assert trail.oldest_at <= trail.whole_since
+    export(folder, tmp_path / "end.jsonl", since=verdict.first_seq + verdict.events - 1)
+    assert codes(verify(tmp_path / "end.jsonl", PUBLIC, known).problems) == {"trail.checkpoint"}
+
+
+def test_tampering_cannot_pass_for_rotation(flooded, tmp_path):
+    folder, before, _, last = flooded
+    export(folder, path := tmp_path / "run.jsonl")
+    rows = path.read_bytes().splitlines(True)
+    at = next(index for index, row in enumerate(rows) if b"quiet#2" in row)
+    gap = next(index for index in range(at, len(rows)) if b'"rotated"' in rows[index])
+    victim, previous = lines.parse(rows[at]), lines.hash_of(rows[at - 1])
+
+    def problems(changed, known=before):
+        path.write_bytes(b"".join(changed))
+        return codes(verify(path, PUBLIC, known, referee=False).problems)
+
+    assert not problems(rows)
+    invented = lines.rotated(previous, victim.seq, victim, 0, Ed25519PrivateKey.generate())
+    assert problems([*rows[:at], invented, *rows[at + 1 :]]) == {"trail.signature"}
+    widened = rows[gap].replace(
+        b'"first":%d' % lines.parse(rows[gap]).event.first, b'"first":%d' % victim.seq
+    )
+    assert problems([*rows[:at], widened, *rows[gap + 1 :]]) == {"trail.signature"}
+    assert "trail.gap" in problems(rows[:gap] + rows[gap + 1 :])
+    assert "trail.gap" in problems(rows[:at] + rows[at + 1 :])
+    assert "trail.truncated" in problems(rows[: gap + 1], last)
+    assert problems(rows, f"{before.split(':')[0]}:{'0' * 64}") == {"trail.checkpoint"}
+    for place in range(len(rows[gap])):
+        flipped = bytearray(rows[gap])
+        flipped[place] ^= 1
+        assert problems([*rows[:gap], flipped, rows[gap + 1]], None), place
+
+
+def test_files_that_a_person_deleted_never_come_to_read_as_rotated(flooded):
+    folder, before, *_ = flooded
+    first, second, *_, newest = lines.segments(folder)
+    first.unlink()
+    opening, end = lines.parse(newest.read_bytes().splitlines(True)[0]), list(entries(newest))[-1]
+    unsigned = replace(opening.event, oldest=int(second.stem), previous=end.hash)
+    data = newest.read_bytes()
+    newest.write_bytes(data + lines.Chain(end.seq, end.hash.encode()).line((0, 0), writer._encode(unsigned)))
+    assert codes(verify(folder, PUBLIC, before).problems) == {"trail.gap", "trail.checkpoint"}
+    newest.write_bytes(data)
+    trail = opened(folder, cap_bytes=CAP)
+    deeds(trail, "loud#1", 30)
+    assert trail.close(30)
+    assert codes(verify(folder, PUBLIC, before).problems) == {"trail.gap", "trail.checkpoint"}
+
+
+def test_rotation_does_not_sign_away_an_edit(tmp_path):
+    trail = opened(tmp_path, cap_bytes=CAP)
+    deeds(trail, "loud#1", 30)
+    path = lines.segments(tmp_path)[1]
+    path.write_bytes(edited := path.read_bytes().replace(b"word", b"ward", 1))
+    deeds(trail, "loud#1", 200)
+    assert trail.close(30)
+    assert path.read_bytes() == edited and size(tmp_path) <= CAP
+    assert codes(verify(tmp_path, PUBLIC).problems) == {"trail.edited"}
+
+
+def test_a_power_cut_at_any_step_of_rotation_leaves_a_trail_that_verifies(tmp_path, monkeypatch):
+    folder, cuts = tmp_path / "trail", []
+    trail = opened(folder, cap_bytes=CAP)
+    deeds(trail, "quiet#2", args={})
+    deeds(trail, "loud#1", 100)
+
+    def cut_before(real):
+        def step(path, *args, **named):
+            if Path(path).parent == folder:
+                cuts.append(copy := tmp_path / f"cut {len(cuts)} {Path(path).name}")
+                copy.mkdir()
+                for each in lines.segments(folder):
+                    shutil.copy(each, copy)
+            return real(path, *args, **named)
+
+        return step
+
+    with monkeypatch.context() as patch:
+        for name in ("unlink", "replace"):
+            patch.setattr(Path, name, cut_before(getattr(Path, name)))
+        deeds(trail, "loud#1", 25)
+        assert trail.close(30)
+    assert any(cut.suffix == ".jsonl" for cut in cuts), "no file was joined to another"
+    for cut in cuts:
+        assert verify(cut, PUBLIC).ok, cut
+        again = opened(cut, cap_bytes=CAP)
+        deeds(again, "loud#1", 10)
+        assert again.close(30) and verify(cut, PUBLIC).ok and kept(cut, "quiet#2") == 1, cut
+
+
+def test_a_reader_is_not_overtaken_by_rotation(flooded):
+    trail = opened(flooded[0], cap_bytes=CAP)
+    assert trail.flush()
+    verdict = verify(flooded[0], PUBLIC, watch=lambda entry: entry.seq == 1 and deeds(trail, "loud#1", 60))
+    assert trail.close(30) and verdict.ok
+
+
+@pytest.mark.parametrize(
+    "index", [b"", b"\xff[", b'{"1":{"size":1,"changed_ns":1,"shares":{},"last_file":99}}']
+)
+def test_a_damaged_index_is_derived_again(flooded, index):
+    (flooded[0] / "index.json").write_bytes(index)
+    trail = opened(flooded[0], cap_bytes=CAP)
+    deeds(trail, "loud#1", 20)
+    assert trail.close(30)
+    assert kept(flooded[0], "quiet#2") == 20 and verify(flooded[0], PUBLIC).ok and size(flooded[0]) <= CAP
+
+
+def test_a_disk_smaller_than_the_cap_is_not_filled(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr("robotd.trail.rotation._LEAST_ROOM_BYTES", CAP)
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda _: usage._replace(free=(256 << 20) + CAP - size(tmp_path))
+    )
+    trail = opened(tmp_path, file_bytes=CAP // 16)
+    trail.append(mark(0))
+    deeds(trail, "loud#1", 300)
+    assert trail.close(30) and size(tmp_path) <= CAP and marks(tmp_path) == [0]
+
+
+def test_the_referee_still_judges_what_is_left_and_ranks_or_credits_no_thinned_run(tmp_path):
+    folder = tmp_path / "trail"
+
+    async def main():
+        for flooding in (False, True):
+            async with gateway_at(tmp_path) as gateway:
+                trail, quiet = gateway._clerk.trail, await lend(gateway, "quiet")
+                for pan in range(6):
+                    assert (await gateway.call("move_head", quiet, pan=pan, tilt=0))["outcome"] == "reached"
+                    deeds(trail, "local", 30 * flooding)
+        return len(refereed(folder)[1])
+
+    assert run(main()) == 1
+    task = tmp_path / "task.toml"
+    task.write_text('version = 1\n[[goals]]\nname = "there"\nat_m = [0, 0]\n')
+    [standing] = rank(task, [folder])
+    assert standing.verdict.ok and standing.verdict.actions == 12
+    assert standing.place is None and "rotated away" in standing.disqualified
+
+
+def test_a_flood_hides_nobody_elses_illegal_deed(tmp_path):
+    trail = opened(tmp_path, cap_bytes=CAP)
+    deeds(trail, "loud#1", 3)
+    trail.append(ev.Paid(0, ev.Actor("quiet#2"), "", "buy", {}, ev.Spent()), GRANT)
+    deeds(trail, "loud#1", 200)
+    assert trail.close(30)
+    verdict = verify(tmp_path, PUBLIC)
+    assert not verdict.problems.count and codes(verdict.violations) == {"grant.skill"}
+
+
+def test_a_trail_of_the_first_release_verifies_whole_and_is_carried_on(tmp_path):
+    old = verify(FIRST_RELEASE, PUBLIC, FIRST_RELEASE_END)
+    assert (old.ok, old.checkpoint_matched, old.events, old.actions) == (True, True, 30, 3)
+    folder = shutil.copytree(FIRST_RELEASE, tmp_path / "trail")
+    pem = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    (tmp_path / "robot.key").write_bytes(KEY.private_bytes(*pem))
+
+    async def main():
+        async with gateway_at(tmp_path) as gateway:
+            assert (await gateway.call("move_head", pan=5, tilt=0))["outcome"] == "reached"
+            deeds(gateway._clerk.trail, "loud#1", 200)
+
+    run(main())
+    new = verify(folder, PUBLIC, FIRST_RELEASE_END)
+    assert (new.ok, new.checkpoint_matched, new.checkpoint_from, new.actions) == (True, True, 1, 4)
+    assert new.rotated and list(entries(folder))[:30] == list(entries(FIRST_RELEASE))
