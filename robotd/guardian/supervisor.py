@@ -23,7 +23,7 @@ from robotd.guardian.process import Process
 from robotd.guardian.reload import Offers
 from robotd.guardian.restarts import Restarts
 
-_POLL_S, _LEAST_WAIT_S = 0.02, 0.001
+_POLL_S = 0.02
 _START_S = 30.0  # for a first heartbeat: a Pi with a cold disk cache is slow, and the robot is still
 _GATEWAY_KILL_S = 2.0  # the robot is stopped long before; this only gives a busy gateway its chance
 _REPLUG_S = 0.25
@@ -104,7 +104,9 @@ class Supervisor:
 
     def _watch(self) -> None:
         control, gateway = self._control, self._gateway
-        ended = self._wait([child for child in (control, gateway) if child])
+        restarts = ((control, self._control_restarts), (gateway, self._gateway_restarts))
+        due_in_s = [max(0, it.due_s - self._clock.now_s()) for child, it in restarts if not child]
+        ended = self._wait([child for child in (control, gateway) if child], *due_in_s)
         if self._leaving:
             return
         if control in ended:
@@ -120,12 +122,12 @@ class Supervisor:
             self._mend_buses()
             self._reload()
 
-    def _wait(self, children: list[_Child]) -> list[_Child]:
+    def _wait(self, children: list[_Child], *limits_s: float) -> list[_Child]:
         """Sleep until something happens, hear the children, and give those that have ended."""
         watched: list[Any] = [it for child in children for it in (child.channel, child.process)]
         if self._hardware.button:
             watched.append(self._hardware.button)
-        timeout_s = min(_POLL_S, max(_LEAST_WAIT_S, self._left_s)) if self._control else _POLL_S
+        timeout_s = min(_POLL_S, self._left_s if self._control else _POLL_S, *limits_s)
         before_s = self._clock.now_s()
         ready = self._clock.wait(watched, timeout_s)
         # If the guardian itself overslept, the machine paused, and control had no chance to run.
