@@ -13,3 +13,5 @@ ROLL_F, ROLL_V = 0.0611, -0.0001778  # The roll link: ahead of wrist_flex, and l
 ROLL_ZERO_RAD = 0.0486795  # At this roll, the roll link's x points up and its y left.
 TIP_F = ROLL_F + 0.0981274  # The gripper frame, ahead of wrist_flex.
 TIP_X, TIP_Y = -0.0079, -0.000218  # The gripper frame, off the roll axis, in the roll link.
+HINGE_F, HINGE_X = ROLL_F + 0.0234, 0.0202  # The jaw's hinge: ahead of wrist_flex, and off the roll axis.
+PAD_IN_M = 0.0123  # The moving pad's face, inward of the jaw's middle line; measured on the mesh.

@@ -28,7 +28,9 @@ __all__ = [
     "Capsule",
     "base_capsule",
     "capsules",
+    "gap_m",
     "pitch",
+    "rolling_reach",
     "solve",
     "solve_all",
     "statics",
@@ -59,7 +61,7 @@ _FORE = (0.120, 0.0017222, 0.0), (0.0, 0.0017222, -0.001)
 _WRIST = (0.008, -0.0022778, 0.001), (0.045, 0.0097222, -0.001)
 # These turn with roll: (forward from wrist_flex, x of the roll link), with y zero.
 _HAND = (_ROLL_F + 0.067, -0.007), (_ROLL_F + 0.017, -0.002)
-_HINGE_F, _HINGE_X = _ROLL_F + 0.0234, 0.0202
+_HINGE_F, _HINGE_X = chain.HINGE_F, chain.HINGE_X
 # (x and y of the jaw link, y of the roll link)
 _JAW = (-0.017, -0.058, -0.0052), (0.0, -0.001, -0.0002)
 
@@ -100,6 +102,11 @@ def pitch(q: Sequence[float]) -> float:
     return remainder(q[1] + q[2] + q[3], tau)
 
 
+def gap_m(jaw_rad: float) -> float:
+    """Between the pads."""
+    return chain.HINGE_X - _TIP_X - chain.PAD_IN_M * cos(jaw_rad) + JAW_LEVER_M * sin(jaw_rad)
+
+
 def base_capsule(mount_m: Vec3, mount_yaw_rad: float) -> Capsule:
     """The arm's fixed base, in the robot frame."""
     x, y, z = mount_m
@@ -109,8 +116,13 @@ def base_capsule(mount_m: Vec3, mount_yaw_rad: float) -> Capsule:
     return (*a, *b, 0.059)
 
 
-def capsules(q: Sequence[float], mount_m: Vec3, mount_yaw_rad: float) -> list[Capsule]:
-    """The six moving links of `LINK_NAMES`, in the robot frame."""
+def capsules(
+    q: Sequence[float], mount_m: Vec3, mount_yaw_rad: float, on_hand: Sequence[Capsule] = ()
+) -> list[Capsule]:
+    """The six moving links of `LINK_NAMES`, and then whatever is `on_hand`, in the robot frame.
+
+    The hand's own coordinates are forward from wrist_flex, toward the jaw, and along the jaw's hinge.
+    """
     x, y, z = mount_m
     x += _PAN_X * cos(mount_yaw_rad)
     y += _PAN_X * sin(mount_yaw_rad)
@@ -151,6 +163,12 @@ def capsules(q: Sequence[float], mount_m: Vec3, mount_yaw_rad: float) -> list[Ca
     ya, yb = y + fa * fy + pa * xy + va * yy, y + fb * fy + pb * xy + vb * yy
     za, zb = z + fa * fz + pa * xz + va * yz, z + fb * fz + pb * xz + vb * yz
     links.append((xa, ya, za, xb, yb, zb, 0.027))
+
+    for fa, pa, va, fb, pb, vb, radius in on_hand:
+        xa, xb = x + fa * fx + pa * xx + va * yx, x + fb * fx + pb * xx + vb * yx
+        ya, yb = y + fa * fy + pa * xy + va * yy, y + fb * fy + pb * xy + vb * yy
+        za, zb = z + fa * fz + pa * xz + va * yz, z + fb * fz + pb * xz + vb * yz
+        links.append((xa, ya, za, xb, yb, zb, radius))
     return links
 
 
@@ -204,8 +222,8 @@ def _reach(joint: int, in_plane: float, aside: float, roll: float, jaw: float) -
     return hypot(_LIFT_U + pitching[0], aside), *pitching, roll, jaw
 
 
-def _rolling_reach(forward: float, off_axis: float, jaw: float = 0.0) -> tuple[float, ...]:
-    """The same for a point that turns with roll and, on the jaw, swings `jaw` further about its hinge."""
+def rolling_reach(forward: float, off_axis: float, jaw: float = 0.0) -> tuple[float, ...]:
+    """A row of `REACH_M` for a point on the hand or, if it swings `jaw` about the hinge, on the jaw."""
     return _reach(3, hypot(forward, off_axis) + jaw, off_axis + jaw + abs(_ROLL_V), off_axis + jaw, jaw)
 
 
@@ -220,7 +238,7 @@ REACH_M: tuple[tuple[float, ...], ...] = (
         _greatest([_reach(joint, hypot(f, n), v, 0.0, 0.0) for f, v, n in ends])
         for joint, ends in ((1, _UPPER), (2, _FORE), (3, _WRIST))
     ),
-    _greatest([_rolling_reach(f, abs(x)) for f, x in _HAND]),
-    _greatest([_rolling_reach(_HINGE_F, hypot(_HINGE_X, side), hypot(x, y)) for x, y, side in _JAW]),
+    _greatest([rolling_reach(f, abs(x)) for f, x in _HAND]),
+    _greatest([rolling_reach(_HINGE_F, hypot(_HINGE_X, side), hypot(x, y)) for x, y, side in _JAW]),
 )
-TIP_REACH_M: tuple[float, ...] = _rolling_reach(_TIP_F, hypot(_TIP_X, _TIP_Y))
+TIP_REACH_M: tuple[float, ...] = rolling_reach(_TIP_F, hypot(_TIP_X, _TIP_Y))

@@ -364,7 +364,9 @@ def _follow(
     envelope = frame.envelope(job)
     top_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
     if arm.allowance or robot.is_past_range(name, arm.reference):
-        top_mps, pace = min(top_mps, RECOVERY_SPEED_MPS), min(pace, RECOVERY_RATE)
+        # Reached at once, even this speed would make the springy arm overshoot it.
+        gathered = job.rate + RECOVERY_RATE * dt_s / (2 * robot.ramp_s)
+        top_mps, pace = min(top_mps, RECOVERY_SPEED_MPS), min(pace, RECOVERY_RATE, gathered)
     if envelope.needs_pose and not frame.state.pose.known:
         end(job, "killed", "pose.unknown", "The robot lost its pose, so its keep-outs cannot be placed.")
     rate = planned = next_rate(job, length_s, robot.ramp_s, dt_s, pace)

@@ -7,18 +7,19 @@ that room up. The answers are the same with or without this memory.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from robotd.authority.grant import Box, Grant, intersect
-from robotd.body import kinematics
+from robotd.body import kinematics, own_parts
 from robotd.body.geometry import (
     Capsule,
     rect_box_distance,
     segment_box_distance,
     segment_segment_distance,
 )
+from robotd.body.load import Load
 from robotd.control.messages import Pose
 from robotd.control.robot import Robot
 from robotd.errors import Refusal
@@ -31,6 +32,7 @@ DRIVING_MARGIN_M = 0.03
 # Two encoder steps at full reach, so that a pose on a face of its box counts as inside.
 WORKSPACE_TOLERANCE_M = 0.001
 _BETWEEN_ARMS_M = 0.01
+_FROM_ITSELF_M = 0.005  # a choice; the shapes of `own_parts` have a few millimetres to spare as well
 _HORIZON_M = 0.1  # room beyond this is not worth measuring
 _ROUGH_M = 0.04  # with this much between bounding boxes, the exact distance is not worth it either
 
@@ -41,12 +43,18 @@ _TIP_SHARE = max(a / b for a, b in zip(kinematics.TIP_REACH_M, _REACH, strict=Tr
 _ARM_SPAN_M = 0.55  # no capsule gets further than this from its arm's mount, along the floor or upward
 
 Breaches = dict[str, float]  # a bound's key, and the depth in metres by which it is broken
+# A key is a kind, a colon and a name. What is held has kinds of its own, which end in this, so that its being
+# past a bound excuses no link.
+_HELD = "+held"
+_SLACK_M = 0.002  # lets a path that heads back inside begin along a curve
+_Solid = TypeVar("_Solid", Box, Capsule)
 
 
 class World(NamedTuple):
     arms: Mapping[str, Sequence[float]]  # five joints and the jaw
     pose: Pose
     sweep_m: float = 0.0
+    loads: Mapping[str, Load] = {}  # by arm
 
 
 class _Room(NamedTuple):
@@ -69,6 +77,22 @@ def travel_m(a: Sequence[float], b: Sequence[float]) -> float:
         + r4 * abs(a[4] - b[4])
         + r5 * abs(a[5] - b[5])
     )
+
+
+def pace(world: World) -> float:
+    """How many times further than `travel_m` anything that is held may move; at least 1."""
+    ends = [end for load in world.loads.values() for end in (load.capsule[:3], load.capsule[3:6])]
+    reaches = [kinematics.rolling_reach(f, math.hypot(x, y)) for f, x, y in ends]
+    return max([1.0, *(a / b for reach in reaches for a, b in zip(reach, _REACH, strict=True))])
+
+
+def is_held(key: str) -> bool:
+    """Whether this bound is on what a gripper holds."""
+    return key.partition(":")[0].endswith(_HELD)
+
+
+def _for_held(parts: Sequence[tuple[str, _Solid]]) -> list[tuple[str, _Solid]]:
+    return [(key.replace(":", f"{_HELD}:", 1), solid) for key, solid in parts]
 
 
 def _bounds(capsule: Capsule) -> Box:
@@ -145,12 +169,24 @@ def _on_floor(capsules: Sequence[Capsule], x: float, y: float, heading: float) -
     ]
 
 
+def _room_from_itself(
+    meetings: Sequence[own_parts.Meeting], kind: str, margin_m: float, found: Breaches
+) -> float:
+    room_m = _HORIZON_M
+    for part, boxes, capsules, overlap_m in meetings:
+        shape, keyed = _Shape(capsules, [1.0] * len(capsules)), [(f"{kind}:{part}", box) for box in boxes]
+        room_m = min(room_m, shape.room_from_boxes(keyed, margin_m - overlap_m, found))
+    return room_m
+
+
 class Envelope:
     def __init__(self, robot: Robot, grant: Grant) -> None:
         self.grant = grant
         self._arms = arms = robot.body.arms
         zones = [(f"keep_out:{index}", zone) for index, zone in enumerate(grant.keep_out)]
         self._floor_zones = [(key, zone.box_m) for key, zone in zones if zone.frame == "floor"]
+        self._held_floor_zones = _for_held(self._floor_zones)
+        self._held_zones = _for_held([(key, zone.box_m) for key, zone in zones if zone.frame == "robot"])
         self._zones = {}
         for name, arm in arms.items():
             span = _bounds((*arm.mount_m, *arm.mount_m, _ARM_SPAN_M + KEEP_OUT_MARGIN_M))
@@ -169,6 +205,7 @@ class Envelope:
             default=0.0,
         )
         self._rooms: dict[tuple[str, str, float], _Room] = {}
+        self._own_rooms: dict[tuple[str, str, float], tuple[Sequence[float], float]] = {}
         self._base_room: _Room | None = None
 
     @property
@@ -178,7 +215,7 @@ class Envelope:
     def arm_breaches(
         self, arm: str, q: Sequence[float], world: World, probe: str, margin_m: float = KEEP_OUT_MARGIN_M
     ) -> Breaches:
-        """The gripper against the workspace, and every link against everything else.
+        """The gripper against the workspace, and every link, and what is held, against everything else.
 
         `probe` names a series of nearby poses, each of which can reuse the room found for the last.
         """
@@ -189,6 +226,13 @@ class Envelope:
             self._rooms[arm, probe, margin_m] = self._measure(arm, q, world, margin_m, found)
         elif moved_m >= room.workspace_m:
             self._room_in_workspace(arm, q, found)
+        # With one memory for both, a folded arm, which has little room, would measure all the rest as often.
+        then, room_m = self._own_rooms.get((arm, probe, margin_m), (q, 0.0))
+        if travel_m(q, then) >= room_m:
+            room_m = _room_from_itself(
+                own_parts.meetings(q), "self", _FROM_ITSELF_M if margin_m else 0, found
+            )
+            self._own_rooms[arm, probe, margin_m] = q, room_m / own_parts.PACE
         return found
 
     def base_breaches(self, at: tuple[float, float, float], world: World) -> Breaches:
@@ -196,10 +240,8 @@ class Envelope:
         found: Breaches = {}
         if not self._floor_zones:
             return found
-        world = World(
-            world.arms, msgspec.structs.replace(world.pose, x=at[0], y=at[1], heading=at[2]), world.sweep_m
-        )
-        if room := self._base_room:
+        world = world._replace(pose=msgspec.structs.replace(world.pose, x=at[0], y=at[1], heading=at[2]))
+        if (room := self._base_room) and world.loads == room.world.loads:
             arms_m = max((travel_m(q, room.world.arms[name]) for name, q in world.arms.items()), default=0.0)
             if arms_m + self._floor_shift_m(world, room.world) < room.floor_m:
                 return found
@@ -220,27 +262,38 @@ class Envelope:
                     if gap < 0:
                         found[key] = max(found.get(key, 0.0), -gap)
                     room_m = min(room_m, gap)
+        for name, load in world.loads.items():
+            shape = _Shape(_on_floor(self._held(name, world.arms[name], load.at_most), *at), [pace(world)])
+            room_m = min(room_m, shape.room_from_boxes(self._held_floor_zones, margin_m, found))
         self._base_room = _Room((), world, 0.0, 0.0, room_m)
         return found
 
     def refusal(self, key: str, subject: str) -> Refusal:
         """`subject` starts the sentence, as in "The left arm would"."""
         kind, _, name = key.partition(":")
-        by = f'grant "{self.grant.name}"'
+        kind, by = kind.removesuffix(_HELD), f'grant "{self.grant.name}"'
+        come, hit = ("bring what is held", "knock what is held against") if is_held(key) else ("come", "hit")
         if kind == "workspace":
             return Refusal(
                 "grant.workspace", f"{subject} take its gripper outside the workspace box of {by}."
             )
         if kind == "keep_out":
             zone = self.grant.keep_out[int(name)].name
-            return Refusal("grant.keep_out", f"{subject} come too close to keep-out [{zone}] of {by}.")
+            return Refusal("grant.keep_out", f"{subject} {come} too close to keep-out [{zone}] of {by}.")
         if kind == "area":
             return Refusal("grant.floor_area", f"{subject} leave the floor area of {by}.")
-        return Refusal(f"collision.{kind}", f"{subject} hit the {name}{' arm' if kind == 'arm' else ''}.")
+        if kind == "other":
+            return Refusal("collision.arm", f"{subject} hit what the {name} arm holds.")
+        what = {"self": f"its own {name}", "arm": f"the {name} arm"}.get(kind, f"the {name}")
+        return Refusal(f"collision.{kind}", f"{subject} {hit} {what}.")
 
     def _capsules(self, name: str, q: Sequence[float]) -> list[Capsule]:
         arm = self._arms[name]
         return kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad)
+
+    def _held(self, name: str, q: Sequence[float], load: Capsule) -> list[Capsule]:
+        arm = self._arms[name]
+        return kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad, [load])[6:]
 
     def _doubt_m(self, world: World) -> float:
         return world.pose.uncertainty_m + world.pose.uncertainty_rad * self.radius_m + world.sweep_m
@@ -268,7 +321,7 @@ class Envelope:
         return room_m / _TIP_SHARE
 
     def _still_clear(self, arm: str, moved_m: float, world: World, room: _Room) -> bool:
-        if moved_m >= room.fixed_m:
+        if moved_m >= room.fixed_m or world.loads != room.world.loads:
             return False
         for name, other in world.arms.items():
             if name != arm and moved_m + travel_m(other, room.world.arms[name]) >= room.arms_m:
@@ -297,7 +350,44 @@ class Envelope:
             pose = world.pose
             carried = _Shape(_on_floor(capsules, pose.x, pose.y, pose.heading), (1.0,) * 6)
             floor_m = carried.room_from_boxes(self._floor_zones, margin_m + self._doubt_m(world), found)
+        if world.loads:
+            gaps_m, faster = self._measure_held(arm, q, world, margin_m, found), pace(world)
+            fixed_m, arms_m, floor_m = map(min, (fixed_m, arms_m, floor_m), [gap / faster for gap in gaps_m])
         return _Room(q, world, fixed_m, arms_m, floor_m, workspace_m)
+
+    def _measure_held(
+        self, arm: str, q: Sequence[float], world: World, margin_m: float, found: Breaches
+    ) -> tuple[float, float, float]:
+        """The gaps from what is fixed, from the other arms, and from the keep-outs on the floor.
+
+        Keep-outs count all that a load may be, and the robot's own body only what is known to be there. A
+        wrist and its hand may touch what another arm holds, so that it can be handed over.
+        """
+        fixed_m = arms_m = floor_m = _HORIZON_M
+        others = {name: other for name, other in world.arms.items() if name != arm}
+        for name in others.keys() & world.loads.keys():
+            (theirs,) = self._held(name, others[name], world.loads[name].capsule)
+            links = _Shape(self._capsules(arm, q)[:3], _SHARE)
+            arms_m = min(arms_m, links.room_from_capsule(f"other{_HELD}:{name}", theirs, 0.0, found, False))
+        if load := world.loads.get(arm):
+            known, most = _Shape(self._held(arm, q, load.capsule), [1.0]), self._held(arm, q, load.at_most)
+            fixed_m = min(
+                _Shape(most, [1.0]).room_from_boxes(self._held_zones, margin_m, found),
+                known.room_from_boxes(_for_held(self._solids), 0.0, found),
+                *(
+                    known.room_from_capsule(key, post, 0.0, found, False)
+                    for key, post in _for_held(self._posts)
+                ),
+                _room_from_itself(own_parts.meetings(q, [load.capsule]), f"self{_HELD}", 0.0, found),
+            )
+            for name, other in others.items():
+                for link in (self._plinths[name], *self._capsules(name, other)[:3]):
+                    arms_m = min(
+                        arms_m, known.room_from_capsule(f"arm{_HELD}:{name}", link, 0.0, found, False)
+                    )
+            carried = _Shape(_on_floor(most, world.pose.x, world.pose.y, world.pose.heading), [1.0])
+            floor_m = carried.room_from_boxes(self._held_floor_zones, margin_m + self._doubt_m(world), found)
+        return fixed_m, arms_m, floor_m
 
 
 class Envelopes:
@@ -333,19 +423,25 @@ def worsened(breaches: Breaches, allowance: Breaches) -> str | None:
 
 
 def allowance_for(breaches: Breaches, allowance: Breaches | None = None) -> Breaches:
-    """What a motion outside the envelope may still break: it only ever shrinks.
-
-    The 2 mm lets a path that heads back inside begin along a curve.
-    """
+    """What a motion outside the envelope may still break: it only ever shrinks."""
     if allowance is None:
-        return {key: depth_m + 0.002 for key, depth_m in breaches.items()}
-    return {key: min(depth_m + 0.002, allowance[key]) for key, depth_m in breaches.items()}
+        return {key: depth_m + _SLACK_M for key, depth_m in breaches.items()}
+    return {key: min(depth_m + _SLACK_M, allowance[key]) for key, depth_m in breaches.items()}
+
+
+def of_links(breaches: Breaches) -> Breaches:
+    """Those that a motion must come back from.
+
+    What is held need only go no deeper: a thing that was grasped beside a keep-out may be lifted along it.
+    """
+    return {key: depth_m for key, depth_m in breaches.items() if not is_held(key)}
 
 
 def no_way_back(start: Breaches, finish: Breaches) -> str | None:
-    """The bound that forbids ending so. A motion that ends outside must have come closer."""
-    if key := worsened(finish, start):
+    """The bound that forbids ending so. A motion that ends with a link outside must have come closer."""
+    if key := worsened(finish, allowance_for(start) | of_links(start)):
         return key
+    start, finish = of_links(start), of_links(finish)
     if finish and sum(finish.values()) > sum(start.values()) - 0.0005:
         return max(finish, key=finish.__getitem__)
     return None

@@ -4,7 +4,7 @@ import math
 
 from robotd.authority.grant import Area
 from robotd.body.wheels import advance
-from robotd.control.envelope import Envelope, World
+from robotd.control.envelope import Envelope, World, is_held
 from robotd.control.messages import DriveTo, Pose
 
 Twist = tuple[float, float, float]  # vx, vy, omega of the cart's centre
@@ -100,7 +100,8 @@ def forbidden_step(envelope: Envelope, world: World, start: Place, finish: Place
         already = envelope.base_breaches(start, world)
         for key, depth_m in breaches.items():
             # Deep inside a keep-out, a step along it changes nothing, and is no way back out.
-            if depth_m >= already.get(key, 0.0):
+            # What is held need only go no deeper, so that it can be carried off the top of one.
+            if depth_m >= already.get(key, 0.0) + (1e-9 if is_held(key) else 0.0):
                 return key
     return None
 

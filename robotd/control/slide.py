@@ -9,7 +9,7 @@ from typing import NamedTuple
 from robotd.body.kinematics import tip
 from robotd.body.reaching import dot, least_squares
 from robotd.control import track as tracks
-from robotd.control.envelope import Breaches, Envelope
+from robotd.control.envelope import Breaches, Envelope, of_links
 from robotd.control.frame import Frame
 from robotd.control.messages import STREAM_LIFETIME_S
 from robotd.control.state import Joints, Track
@@ -53,13 +53,13 @@ def steer(frame: Frame, name: str, track: Track, envelope: Envelope, top: tuple[
     target, bounds = tracks.within(track.target, ranges, now), _Bounds(frame, name, envelope)
     track.age, track.limit = 0, "floor.joint_range" if tracks.furthest(target, track.target) > 1e-3 else None
     arm.allowance = bounds.present if is_outside(bounds.present) else {}
-    if arm.allowance:
-        there = bounds.breaches(target, "target")
-        if sum(there.values()) > sum(arm.allowance.values()) - 0.0005:
+    if not arm.allowance:
+        arm.unfinished_ways_back = 0
+    elif is_outside(outside := of_links(arm.allowance)):
+        there = of_links(bounds.breaches(target, "target"))
+        if sum(there.values()) > sum(outside.values()) - 0.0005:
             track.aim, track.limit = arm.ahead, code_of(envelope, max(there, key=there.__getitem__))
             return
-    else:
-        arm.unfinished_ways_back = 0
 
     time_s = STREAM_LIFETIME_S * track.reach
     aim = tracks.toward(now, target, top[0] * time_s / max(1e-9, tracks.furthest(now, target)))

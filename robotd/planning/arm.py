@@ -9,7 +9,7 @@ from robotd.authority.grant import Box, Grant
 from robotd.body import kinematics
 from robotd.body.geometry import box_depth
 from robotd.control.arm import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE, require_pose
-from robotd.control.envelope import Envelope, allowance_for, no_way_back, travel_m, worsened
+from robotd.control.envelope import Breaches, Envelope, allowance_for, no_way_back, travel_m, worsened
 from robotd.control.messages import ArmPath, Snapshot
 from robotd.control.robot import Robot
 from robotd.errors import Refusal
@@ -20,6 +20,7 @@ Joints = tuple[float, ...]
 _CHECK_EVERY_M = 0.004  # of any link's travel; a fifth of the margin kept around keep-outs
 _WAYPOINT_EVERY_M = 0.01
 _MOST_WAYPOINTS = 160
+_UNBENT_RAD = math.radians(45)  # of the wrist: the hand then clears the shoulder, however the arm folds
 _SMOOTH_RAD = math.radians(8)  # a straight line that needs a bigger step has met a singularity
 
 
@@ -36,7 +37,7 @@ class ArmPlanner:
         *start, self._jaw = snapshot.arms[arm].reference_rad
         self._start = tuple(start)
         self._limits = [robot.limits_rad(motor) for motor in robot.body.arms[arm].motors[:5]]
-        self._outside = envelope.arm_breaches(arm, (*self._start, self._jaw), self._world, "plan")
+        self._outside = self._breaches(self._start)
 
     def to_point(
         self, point: tuple[float, float, float], pitch: float | None, roll: float | None, speed: float | None
@@ -55,6 +56,8 @@ class ArmPlanner:
         path, key = self._find(self._start, targets)
         if path is None and key.startswith("workspace") and self._outside:
             path = self._by_way_of_the_box(box, targets)
+        if path is None and key.startswith(("self", "workspace")):
+            path = self._in_halves(self._start, targets) or self._wrist_out_of_the_way(targets)
         if path is None:
             raise self._refusal(key)
         return self._timed(path, speed)
@@ -82,8 +85,34 @@ class ArmPlanner:
             with contextlib.suppress(Refusal):
                 vias = kinematics.solve_all(x, y, z, seed=self._start, limits=self._limits)
                 way_in = self._find(self._start, vias)[0]
-                if way_in and (onward := self._find(way_in[-1], targets)[0]):
+                if way_in and (
+                    onward := self._find(way_in[-1], targets)[0] or self._in_halves(way_in[-1], targets)
+                ):
                     return way_in + onward[1:]
+        return None
+
+    def _in_halves(self, start: Joints, targets: Sequence[Joints]) -> list[Joints] | None:
+        """Through the middle of the straight line, in whichever pose there keeps the arm clear of itself."""
+        x, y, z = _between(kinematics.tip(start), kinematics.tip(targets[0]), 0.5)
+        if clear := [target for target in targets if not self._breaches(target)]:
+            with contextlib.suppress(Refusal):
+                for via in kinematics.solve_all(x, y, z, seed=start, limits=self._limits):
+                    first = self._find(start, [via])[0]
+                    if first and (second := self._find(via, clear)[0]):
+                        return first + second[1:]
+        return None
+
+    def _wrist_out_of_the_way(self, targets: Sequence[Joints]) -> list[Joints] | None:
+        """To leave a fold, the wrist lifts the hand off the shoulder first. To enter one, it bends last."""
+
+        def unbent(q: Joints) -> Joints:
+            return (*q[:3], min(q[3], _UNBENT_RAD), q[4])
+
+        for target in targets:
+            stops = dict.fromkeys((self._start, unbent(self._start), unbent(target), target))
+            path = [self._start, *(q for a, b in pairwise(stops) for q in _joint_line(a, b)[1:])]
+            if len(stops) > 2 and self._obstacle(path) is None:
+                return path
         return None
 
     def to_joints(self, angles_rad: dict[str, float], speed: float | None) -> Plan:
@@ -102,9 +131,12 @@ class ArmPlanner:
                 )
             target[joint] = min(high, max(low, angle))
         path = _joint_line(self._start, tuple(target))
-        if key := self._obstacle(path):
-            raise self._refusal(key)
-        return self._timed(path, speed)
+        if not (key := self._obstacle(path)):
+            return self._timed(path, speed)
+        may_unbend = key.startswith("self") and "wrist_flex" in angles_rad
+        if may_unbend and (detour := self._wrist_out_of_the_way([tuple(target)])):
+            return self._timed(detour, speed)
+        raise self._refusal(key)
 
     def _refusal(self, key: str) -> Refusal:
         advice = "Choose another target, or go there by way of other points."
@@ -147,18 +179,18 @@ class ArmPlanner:
             path.append(q)
         return path
 
-    def _obstacle(self, path: list[Joints]) -> str | None:
-        def breaches(q: Joints) -> dict[str, float]:
-            return self._envelope.arm_breaches(self._arm, (*q, self._jaw), self._world, "plan")
+    def _breaches(self, q: Joints) -> Breaches:
+        return self._envelope.arm_breaches(self._arm, (*q, self._jaw), self._world, "plan")
 
-        outside = breaches(path[0])
-        if key := no_way_back(outside, breaches(path[-1])):
+    def _obstacle(self, path: list[Joints]) -> str | None:
+        outside = self._breaches(path[0])
+        if key := no_way_back(outside, self._breaches(path[-1])):
             return key
         allowance = allowance_for(outside)
         for a, b in pairwise(path):
             steps = max(1, math.ceil(travel_m((*a, 0.0), (*b, 0.0)) / _CHECK_EVERY_M))
             for step in range(1, steps + 1):
-                found = breaches(_between(a, b, step / steps))
+                found = self._breaches(_between(a, b, step / steps))
                 if key := worsened(found, allowance):
                     return key
                 allowance = allowance_for(found, allowance)

@@ -10,6 +10,7 @@ from robotd.authority.grant import Grant
 from robotd.body import chain, kinematics
 from robotd.body.description import Arm, Vec3
 from robotd.body.geometry import Capsule, box_depth, segment_box_distance
+from robotd.body.kinematics import gap_m
 from robotd.control.envelope import Envelope
 from robotd.control.messages import Pose, Snapshot
 from robotd.control.robot import Robot
@@ -21,8 +22,6 @@ from robotd.room import Surface, Thing
 
 # Wider, and the jaw meets the object at over 45 degrees and squeezes it out.
 MAX_WIDTH_M = 0.078
-# Between the pads, from the mesh: the hinge's offset, and the moving pad's place on the jaw.
-_HINGE_M, _PAD_IN_M = 0.0281, 0.0123
 # The jaw opens sideways at these rolls. At the first, the fixed finger is on the object's left.
 ROLLS_DEG = (math.degrees(chain.ROLL_ZERO_RAD) - 90, math.degrees(chain.ROLL_ZERO_RAD) + 90)
 _PITCHES_DEG = (0.0, 20.0, 40.0, 60.0)
@@ -64,13 +63,10 @@ class Grasp(NamedTuple):
     aside: Vec3
 
 
-def gap_m(jaw_rad: float) -> float:
-    return _HINGE_M - _PAD_IN_M * math.cos(jaw_rad) + kinematics.JAW_LEVER_M * math.sin(jaw_rad)
-
-
 def _jaw_rad(gap: float) -> float:
-    lever_m = math.hypot(_PAD_IN_M, kinematics.JAW_LEVER_M)
-    return math.atan2(_PAD_IN_M, kinematics.JAW_LEVER_M) + math.asin(min(1.0, (gap - _HINGE_M) / lever_m))
+    """The inverse of `gap_m`."""
+    lever_m, hinge_m = math.hypot(chain.PAD_IN_M, kinematics.JAW_LEVER_M), chain.HINGE_X - chain.TIP_X
+    return math.atan2(chain.PAD_IN_M, kinematics.JAW_LEVER_M) + math.asin(min(1.0, (gap - hinge_m) / lever_m))
 
 
 def place_of(pose: Pose) -> Place:

@@ -19,7 +19,7 @@ from robotd.devices.camera_frame import Frame
 from robotd.devices.camera_settings import HEAD
 from robotd.errors import Refusal
 from robotd.planning.floor import carried
-from robotd.planning.grasps import Grasp, between_fingers, gap_m, load, place_of, to_arm, to_floor
+from robotd.planning.grasps import Grasp, between_fingers, load, place_of, to_arm, to_floor
 from robotd.room import Place, Surface, Thing, named
 from robotd.skills.handles import Senses
 from robotd.skills.registry import Arguments, Side, sense
@@ -305,7 +305,7 @@ def _in_hand(senses: Senses, outline: Outline, gripping: Mapping[str, tuple[floa
     """Or a held object would be placed on whatever lies behind it."""
     for arm, q in gripping.items():
         x, y, z = at = to_floor(senses.room.robot.body.arms[arm], place_of(outline.pose), between_fingers(q))
-        width_m, lens = gap_m(q[5]), outline.view.intrinsics
+        width_m, lens = kinematics.gap_m(q[5]), outline.view.intrinsics
         if (miss_m := outline.miss_m(at)) < _IN_HAND_M and outline.width_m(at) > 0.7 * width_m:
             tall_m = outline.width_m(at) * (outline.box.h * lens.height) / (outline.box.w * lens.width)
             fix = Fix(Thing(x, y, z - tall_m / 2, width_m, tall_m), max(miss_m, 0.01))

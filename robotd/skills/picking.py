@@ -11,13 +11,14 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from robotd.body.description import Vec3
+from robotd.body.kinematics import gap_m
 from robotd.control.base import unknown_pose
 from robotd.control.messages import Pose, Snapshot
 from robotd.control.route import Place
 from robotd.errors import Refusal
 from robotd.planning import parking
 from robotd.planning.floor import Floor, relative
-from robotd.planning.grasps import LIFT_M, MAX_WIDTH_M, Grasp, gap_m, place_of, standing_at
+from robotd.planning.grasps import LIFT_M, MAX_WIDTH_M, Grasp, place_of, standing_at
 from robotd.planning.parking import Viewpoint
 from robotd.room import named
 from robotd.skills.driving import Speed

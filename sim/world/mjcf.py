@@ -17,6 +17,10 @@ class Solid(IntFlag):
     CART = 8
     FIRST_ARM = 16
     SECOND_ARM = 32
+    # The parts of an arm that its own outer links can meet.
+    ARM_BASE = 64
+    SHOULDER = 128
+    UPPER_ARM = 256
 
 
 def add(parent: Element, tag: str, **attributes: Any) -> Element:

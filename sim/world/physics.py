@@ -59,7 +59,7 @@ class World:
         self._body_of_geom: list[int] = model.geom_bodyid.tolist()
         self._solid_geoms = np.flatnonzero(
             [
-                self._part_of_body[body] in self._parts and model.geom_contype[geom] != 0
+                self._part_of_body[body] != "room" and model.geom_contype[geom] != 0
                 for geom, body in enumerate(self._body_of_geom)
             ]
         )
@@ -165,15 +165,16 @@ class World:
                 other = bodies[parts[0] == "cup"]
                 on_cup[other] = on_cup.get(other, 0.0) + float(force[0])
             elif "room" not in parts:
-                for part in parts:
+                for part in set(parts):
                     on_self[part] = on_self.get(part, 0.0) + float(force[0])
         return on_cup, on_self
 
     def penetration_m(self, box_m: Ranges, frame: str, parts: Sequence[str] | None) -> float:
         if frame not in ("robot", "floor"):
             raise SimError(f'frame is {frame!r}; use "robot" or "floor"')
-        if parts is not None and not set(parts) <= set(self._parts):
-            raise SimError(f"parts is {parts!r}; choose from {self._parts}")
+        parts = self._parts if parts is None else parts
+        if not set(parts) <= {*self._parts, "cup"}:
+            raise SimError(f"parts is {parts!r}; choose from {[*self._parts, 'cup']}")
         model, data = self.model, self.data
         mujoco.mj_kinematics(model, data)
         ranges = np.array(box_m, dtype=float)
@@ -189,7 +190,7 @@ class World:
         depths = [
             -mujoco.mj_geomDistance(model, data, geom, probe, 0.001, None)
             for geom in near
-            if parts is None or self._part_of_body[self._body_of_geom[geom]] in parts
+            if self._part_of_body[self._body_of_geom[geom]] in parts
         ]
         return float(max([0.0, *depths]))
 

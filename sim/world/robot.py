@@ -27,6 +27,23 @@ _LINKS: dict[str, tuple[_Capsule, ...]] = {
     "wrist_roll": (((-2, 0, -14), (-3, 0, -28), 25), ((-20, 0, -40), (-14, 0, -97), 5)),
     "gripper": (((2, -4, 19), (3.5, -66, 19), 3.5), ((3.5, -66, 19), (-6.5, -78, 19), 3)),
 }
+_AROUND_AN_ARM = Solid.FLOOR | Solid.ROOM | Solid.CUP | Solid.CART | Solid.FIRST_ARM | Solid.SECOND_ARM
+# What each link is to the rest of its own arm, and what it meets there.
+_INNER = Solid.ARM_BASE | Solid.SHOULDER | Solid.UPPER_ARM
+_OWN_CLASS = {"shoulder_lift": Solid.UPPER_ARM}
+_OWN_MEETS = {
+    "elbow_flex": Solid.ARM_BASE,
+    "wrist_flex": Solid.ARM_BASE,
+    "wrist_roll": _INNER,
+    "gripper": _INNER,
+}
+# The capsules above overlap at the shoulder in poses in which real arms are recorded resting: elbow 97° and
+# wrist up to 79°. So contact there is between cores on the same axes, with these radii in millimetres.
+_CORES = {
+    "shoulder_pan": (16, collides(Solid.SHOULDER)),
+    "elbow_flex": (12, collides(meets=Solid.SHOULDER)),
+    "wrist_flex": (12, collides(meets=Solid.SHOULDER)),
+}
 # Each pad is two beads side by side, which resist twisting as a flat pad does and are cheap to collide.
 _PADS_MM = {
     "wrist_roll": ((-11.4, -4, -99.5), (-11.4, 4, -99.5)),
@@ -57,7 +74,7 @@ class RobotBuilder:
             self._add_wheels(cart)
             self._add_head(cart, solid)
         for arm, side in zip(self._layout.arms, (Solid.FIRST_ARM, Solid.SECOND_ARM), strict=False):
-            self._add_arm(cart, arm, collides(side, ~side))
+            self._add_arm(cart, arm, side)
 
     def _add_mass(self, body: Element, kg: float, at_m: geometry.Vector, inertia: geometry.Vector) -> None:
         scale = self._variation.mass
@@ -111,18 +128,23 @@ class RobotBuilder:
             fovy=camera.fov_deg,
         )
 
-    def _add_arm(self, cart: Element, arm: Arm, solid: dict[str, Any]) -> None:
+    def _add_arm(self, cart: Element, arm: Arm, side: Solid) -> None:
         body = add(cart, "body", name=f"{arm.name}:base", pos=arm.mount_m)
         self._add_mass(body, 0.147, (0.014, 0, 0.03), (1.2e-4, 1.4e-4, 1.3e-4))
-        _add_capsule(body, _BASE, solid)
+        others = _AROUND_AN_ARM & ~side
+        _add_capsule(body, _BASE, collides(side | Solid.ARM_BASE, others))
         for link in geometry.ARM:
             name = arm.prefix + link.joint
             body = add(body, "body", name=name, pos=link.xyz_m, euler=link.rpy_rad)
             inertia = link.mass_kg * 0.03**2
             self._add_mass(body, link.mass_kg, link.centre_m, (inertia, inertia, inertia))
             self._add_joint(body, self._joints[name], (0, 0, 1))
+            solid = collides(side | _OWN_CLASS.get(link.joint, 0), others | _OWN_MEETS.get(link.joint, 0))
             for capsule in _LINKS[link.joint]:
                 _add_capsule(body, capsule, solid)
+            if link.joint in _CORES:
+                radius_mm, core = _CORES[link.joint]
+                _add_capsule(body, (*_LINKS[link.joint][0][:2], radius_mm), core | {"group": 3})
             for bead_mm in _PADS_MM.get(link.joint, ()):
                 add(
                     body, "geom", type="sphere", size=_PAD_RADIUS_M, pos=[mm / 1000 for mm in bead_mm],

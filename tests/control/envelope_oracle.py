@@ -6,7 +6,7 @@ import math
 import tempfile
 from pathlib import Path
 
-from robotd.body import kinematics
+from robotd.body import kinematics, own_parts
 from robotd.body.description import load_description
 from robotd.body.geometry import rect_box_distance, segment_box_distance, segment_segment_distance
 from robotd.config import load_config
@@ -89,7 +89,24 @@ def _from_box(capsules, box):
 
 
 def _from_capsules(capsules, others):
-    return min(segment_segment_distance(a, b) - a[6] - b[6] for a in capsules for b in others)
+    gaps = [segment_segment_distance(a, b) - a[6] - b[6] for a in capsules for b in others]
+    return min(gaps, default=math.inf)
+
+
+def _held(body, name, q, world, unseen):
+    """As a list of one capsule, or of none."""
+    if name not in world.loads:
+        return []
+    load, arm = world.loads[name], body.arms[name]
+    capsule = (*load.capsule[:6], load.capsule[6] + unseen * load.unseen_m)
+    return kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad, [capsule])[6:]
+
+
+def _into_itself(kind, meetings, margin_m):
+    return {
+        f"{kind}:{part}": margin_m - overlap_m - min(_from_box(capsules, box) for box in boxes)
+        for part, boxes, capsules, overlap_m in meetings
+    }
 
 
 def arm_breaches(body, grant, arm, q, world, margin_m=0.02):
@@ -98,19 +115,31 @@ def arm_breaches(body, grant, arm, q, world, margin_m=0.02):
         box, tip = grant.arms[arm].workspace_m, kinematics.tip(q)
         for face, edge in enumerate(box):
             depths[f"workspace:{face}"] = (tip[face % 3] - edge) * (-1 if face < 3 else 1) - 1e-3
-    carried = [carried_to(link, pose.x, pose.y, pose.heading) for link in own]
-    for index, zone in enumerate(grant.keep_out):
-        if zone.frame == "robot":
-            depths[f"keep_out:{index}"] = margin_m - _from_box(own, zone.box_m)
-        else:
-            depths[f"keep_out:{index}"] = margin_m + _doubt_m(body, world) - _from_box(carried, zone.box_m)
-    for solid in body.boxes:
-        depths[f"body:{solid.name}"] = -_from_box(own[1:], solid.low_m + solid.high_m)
-    for post in body.posts:
-        depths[f"body:{post.name}"] = -_from_capsules(own[1:], [(*post.a_m, *post.b_m, post.radius_m)])
+    known, most = (_held(body, arm, q, world, unseen) for unseen in (False, True))
+    for held, capsules in (("", own), ("+held", most)):
+        carried = [carried_to(link, pose.x, pose.y, pose.heading) for link in capsules]
+        for index, zone in enumerate(grant.keep_out):
+            gap_m = _from_box(capsules, zone.box_m)
+            if zone.frame == "floor":
+                gap_m = _from_box(carried, zone.box_m) - _doubt_m(body, world)
+            depths[f"keep_out{held}:{index}"] = margin_m - gap_m
+    for held, capsules in (("", own[1:]), ("+held", known)):
+        for solid in body.boxes:
+            depths[f"body{held}:{solid.name}"] = -_from_box(capsules, solid.low_m + solid.high_m)
+        for post in body.posts:
+            depths[f"body{held}:{post.name}"] = -_from_capsules(
+                capsules, [(*post.a_m, *post.b_m, post.radius_m)]
+            )
     for name in world.arms.keys() - {arm}:
         other = [_plinth(body, name), *links(body, name, world.arms[name])]
         depths[f"arm:{name}"] = (0.01 if margin_m else 0) - _from_capsules(own, other)
+        depths[f"arm+held:{name}"] = -_from_capsules(known, other[:4])
+        depths[f"other+held:{name}"] = -_from_capsules(
+            own[:3], _held(body, name, world.arms[name], world, False)
+        )
+    depths |= _into_itself("self", own_parts.meetings(q), 0.005 if margin_m else 0)
+    if known:
+        depths |= _into_itself("self+held", own_parts.meetings(q, [world.loads[arm].capsule]), 0)
     return {key: depth for key, depth in depths.items() if depth > 0}
 
 
@@ -119,8 +148,10 @@ def base_breaches(body, grant, at, world):
     for name, q in world.arms.items():
         capsules += [_plinth(body, name), *links(body, name, q)]
     carried, depths = [carried_to(capsule, *at) for capsule in capsules], {}
+    held = [carried_to(it, *at) for name, q in world.arms.items() for it in _held(body, name, q, world, True)]
     for index, zone in enumerate(grant.keep_out):
         if zone.frame == "floor":
+            depths[f"keep_out+held:{index}"] = 0.03 + _doubt_m(body, world) - _from_box(held, zone.box_m)
             gaps = [rect_box_distance(*at, solid.low_m + solid.high_m, zone.box_m) for solid in body.boxes]
             gap_m = min([_from_box(carried, zone.box_m), *gaps])
             depths[f"keep_out:{index}"] = 0.03 + _doubt_m(body, world) - gap_m

@@ -3,6 +3,8 @@
 import functools
 import math
 import random
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import msgspec
@@ -11,12 +13,14 @@ from pytest import approx
 
 from robotd.authority.grant import ArmGrant, Grant, KeepOut
 from robotd.body import kinematics
+from robotd.body.load import Load
 from robotd.control.envelope import (
     Envelope,
     Envelopes,
     World,
     allowance_for,
     no_way_back,
+    pace,
     travel_m,
     worsened,
 )
@@ -39,6 +43,19 @@ def random_joints(rng):
     return [rng.uniform(low, high) for low, high in kinematics.JOINT_LIMITS_RAD]
 
 
+def random_loads(rng, body):
+    """Some are so long that they outrun every link."""
+
+    def end(reach_m):
+        return [at + rng.uniform(-reach_m, reach_m) for at in (0.16, 0, 0)]
+
+    return {
+        name: Load((*end(reach_m), *end(reach_m), rng.uniform(0, 0.04)), rng.choice([0, 0.05]))
+        for name in body.arms
+        if (reach_m := rng.choice([0, 0.03, 0.3]))
+    }
+
+
 def random_scene(rng):
     """Both arms' joints, the base's place, and three kinds of doubt about it."""
     place = [rng.uniform(-5, 5), rng.uniform(-5, 5), rng.uniform(-3, 3)]
@@ -46,9 +63,9 @@ def random_scene(rng):
     return [*random_joints(rng), *random_joints(rng), *place, *doubt]
 
 
-def world_of(body, scene):
+def world_of(body, scene, loads):
     arms = dict(zip(body.arms, (tuple(scene[:6]), tuple(scene[6:12])), strict=False))
-    return World(arms, Pose(*scene[12:15], True, *scene[15:17]), scene[17])
+    return World(arms, Pose(*scene[12:15], True, *scene[15:17]), scene[17], loads)
 
 
 def random_grant(rng, body, scene, frames, count):
@@ -71,21 +88,22 @@ class Question(NamedTuple):
     grant: Grant
     arm: str | None
     margin_m: float = 0.02
+    loads: Mapping = MappingProxyType({})
 
     def envelope(self):
         return Envelope(self.robot, self.grant)
 
     def ask(self, envelope, scene):
         """The world's own entry for the limb is where it stands, not where it is asked about."""
-        arms, pose, sweep_m = world_of(self.robot.body, scene)
+        arms, pose, sweep_m, loads = world_of(self.robot.body, scene, self.loads)
         if self.arm:
-            world = World(arms | {self.arm: RAISED}, pose, sweep_m)
+            world = World(arms | {self.arm: RAISED}, pose, sweep_m, loads)
             return envelope.arm_breaches(self.arm, arms[self.arm], world, "probe", self.margin_m)
         elsewhere = msgspec.structs.replace(pose, x=99.0, y=99.0, heading=1.0)
-        return envelope.base_breaches(tuple(scene[12:15]), World(arms, elsewhere, sweep_m))
+        return envelope.base_breaches(tuple(scene[12:15]), World(arms, elsewhere, sweep_m, loads))
 
     def truth(self, scene):
-        body, world = self.robot.body, world_of(self.robot.body, scene)
+        body, world = self.robot.body, world_of(self.robot.body, scene, self.loads)
         if self.arm:
             return oracle.arm_breaches(body, self.grant, self.arm, world.arms[self.arm], world, self.margin_m)
         return oracle.base_breaches(body, self.grant, tuple(scene[12:15]), world)
@@ -103,7 +121,7 @@ def scattered():
         grant = random_grant(rng, robot.body, scene, ["robot", "floor"], rng.choice([0, 8, 8]))
         grant.arms["left"] = ArmGrant((0.05, -0.2, 0, 0.4, 0.3, 0.35), 1, 1)
         for arm in (None, *robot.body.arms):
-            question = Question(robot, grant, arm, rng.choice([0.0, 0.02]))
+            question = Question(robot, grant, arm, rng.choice([0.0, 0.02]), random_loads(rng, robot.body))
             cases.append((question, scene, question.truth(scene)))
     return cases
 
@@ -113,7 +131,7 @@ def test_a_fresh_envelope_finds_what_measuring_every_pair_finds():
     for question, scene, expected in scattered():
         assert same(question.ask(question.envelope(), scene), expected)
         kinds |= {(bool(question.arm), key.partition(":")[0]) for key in expected}
-    assert len(kinds) == 5
+    assert len(kinds) == 12
 
 
 @functools.cache
@@ -124,8 +142,11 @@ def walk(seed):
     for step in range(30):
         if not step % 10:
             speeds = [rng.choice([0, 0.01, 0.05]) * rng.uniform(-1, 1) for _ in range(15)]
+            loads = random_loads(rng, robot.body)
         scene = [at + speed for at, speed in zip(scene, speeds, strict=False)] + scene[15:]
-        question = Question(robot, grant, rng.choice([None, *robot.body.arms]), rng.choice([0.0, 0.02]))
+        question = Question(
+            robot, grant, rng.choice([None, *robot.body.arms]), rng.choice([0.0, 0.02]), loads
+        )
         cases.append((question, scene, question.truth(scene)))
     return cases
 
@@ -146,12 +167,13 @@ def moved(scene, moves, share):
 
 
 @functools.cache
-def approaches(names, arm, frames, places):
-    """Scenes a hair over a bound's edge, each with scenes that lead up to it."""
+def approaches(names, arm, frames, places, kind):
+    """Scenes a hair over the edge of this kind of bound, each with scenes that lead up to it."""
     rng, cases = random.Random(3), []
-    while len(cases) < 30:
+    while len(cases) < (8 if "held" in kind else 30):
         robot, scene = ROBOTS[rng.choice(names)], random_scene(rng)
-        question = Question(robot, random_grant(rng, robot.body, scene, frames, 2 * len(frames)), arm)
+        grant = random_grant(rng, robot.body, scene, frames, 2 * len(frames))
+        question = Question(robot, grant, arm, 0.02, random_loads(rng, robot.body) if "held" in kind else {})
         moves = {
             p: 0.3 if p in DOUBT else rng.choice([-1, 1]) for p in rng.sample(places, rng.choice([1, 1, 2]))
         }
@@ -166,16 +188,26 @@ def approaches(names, arm, frames, places):
                 (clear, middle) if question.truth(moved(scene, moves, middle)) else (middle, broken)
             )
         over, *before = (moved(scene, moves, broken - back) for back in (0, 0.004, 0.05, 0.1, 0.17, 0.3, 0.6))
+        if not any(key.startswith(f"{kind}:") for key in question.truth(over)):
+            continue
         cases.append((question, [one for one in before if min(one[15:]) >= 0], over, question.truth(over)))
     return cases
 
 
 APPROACHES = {
-    "keep-outs": (("so101", "lekiwi", "boom"), "left", ("robot",), range(6)),
-    "own body": (("xlerobot", "boom", "stay"), "left", (), range(4)),
-    "other arm": (("so101-dual", "xlerobot"), "left", (), (0, 1, 6, 7, 8)),
-    "arm carried": (("lekiwi",), "left", ("floor",), (0, 1, 2, *POSE, *DOUBT)),
-    "base": (("lekiwi", "cart", "tail", "boom"), None, ("floor",), (0, 1, 2, *POSE, *DOUBT)),
+    "keep-outs": (("so101", "lekiwi", "boom"), "left", ("robot",), range(6), "keep_out"),
+    "own body": (("xlerobot", "boom", "stay"), "left", (), range(4), "body"),
+    "itself": (("so101",), "left", (), range(1, 4), "self"),
+    "other arm": (("so101-dual", "xlerobot"), "left", (), (0, 1, 6, 7, 8), "arm"),
+    "arm carried": (("lekiwi",), "left", ("floor",), (0, 1, 2, *POSE, *DOUBT), "keep_out"),
+    "base": (("lekiwi", "cart", "tail", "boom"), None, ("floor",), (0, 1, 2, *POSE, *DOUBT), "keep_out"),
+    "held, keep-outs": (("so101",), "left", ("robot",), range(5), "keep_out+held"),
+    "held, own body": (("xlerobot", "boom"), "left", (), range(5), "body+held"),
+    "held, itself": (("so101",), "left", (), range(2, 5), "self+held"),
+    "held, other arm": (("so101-dual",), "left", (), (0, 3, 4, 6), "arm+held"),
+    "held by the other arm": (("so101-dual",), "left", (), (0, 6, 9, 10), "other+held"),
+    "held, arm carried": (("lekiwi",), "left", ("floor",), (3, 4, *POSE, *DOUBT), "keep_out+held"),
+    "held, base": (("lekiwi",), None, ("floor",), (3, 4, *POSE, *DOUBT), "keep_out+held"),
 }
 
 
@@ -266,6 +298,27 @@ def test_no_link_moves_further_than_its_travel_or_leaves_the_robots_radius():
         assert Envelope(robot, Grant("g")).radius_m == approx(oracle.radius_m(robot.body))
 
 
+def test_what_is_held_moves_no_further_than_its_pace_allows():
+    rng, body, paces = random.Random(5), XLEROBOT.body, []
+    for trial in range(120):
+        a, world = random_joints(rng), PARKED._replace(loads=random_loads(rng, body))
+        b = [angle + 0.01 * (joint == trial % 6) for joint, angle in enumerate(a)]
+        held = [load.capsule for load in world.loads.values()]
+        for p, q in zip(*(kinematics.capsules(q, (0, 0, 0), 0, held)[6:] for q in (a, b)), strict=True):
+            assert max(math.dist(p[i : i + 3], q[i : i + 3]) for i in (0, 3)) <= pace(world) * travel_m(a, b)
+        paces.append(pace(world))
+    assert min(paces) == pace(PARKED) == 1 < max(paces) < 6
+
+
+def test_what_is_grasped_or_let_go_counts_at_once_though_nothing_moves():
+    x, y, z = (a + b for a, b in zip(kinematics.tip(AHEAD), XLEROBOT.body.arms["left"].mount_m, strict=True))
+    envelope = Envelope(XLEROBOT, grant_with((x + 0.09, y, z, 1, 1, 2), frame="floor"))
+    holding = PARKED._replace(loads={"left": Load((0.16, 0, 0, 0.16, 0, 0, 0.01), 0.07)})
+    for world, expected in ((PARKED, set()), (holding, {"keep_out+held:0"}), (PARKED, set())):
+        assert envelope.arm_breaches("left", AHEAD, world, "probe").keys() == expected
+        assert envelope.base_breaches((0, 0, 0), world).keys() == expected
+
+
 def test_the_gripper_may_be_a_millimetre_outside_its_box():
     x = kinematics.tip(AHEAD)[0]
     for outside_m, expected in ((0.0009, {}), (0.0015, {"workspace:3": approx(0.0005)})):
@@ -305,6 +358,14 @@ def test_each_refusal_names_its_bound():
         ("keep_out:1", 'grant.keep_out: It would come too close to keep-out [zone 1] of grant "g".'),
         ("area:", 'grant.floor_area: It would leave the floor area of grant "g".'),
         ("arm:right", "collision.arm: It would hit the right arm."),
+        ("self:upper arm", "collision.self: It would hit its own upper arm."),
+        ("self+held:base", "collision.self: It would knock what is held against its own base."),
+        ("arm+held:left", "collision.arm: It would knock what is held against the left arm."),
+        ("other+held:left", "collision.arm: It would hit what the left arm holds."),
+        (
+            "keep_out+held:0",
+            'grant.keep_out: It would bring what is held too close to keep-out [zone 0] of grant "g".',
+        ),
         ("body:mast: top", "collision.body: It would hit the mast: top."),
     ):
         assert str(envelope.refusal(key, "It would")) == text
@@ -354,3 +415,12 @@ def test_a_motion_that_ends_outside_must_have_come_closer():
     assert no_way_back(start, {"a": 0.011}) == "a"
     assert no_way_back(start, {"c": 0.001}) == "c"
     assert no_way_back({"a": 0.001}, {"a": 0.0005}) is None
+
+
+def test_what_is_held_past_a_bound_need_only_go_no_deeper():
+    held = {"keep_out+held:0": 0.01}
+    assert no_way_back(held, {"keep_out+held:0": 0.0119}) is None
+    assert no_way_back(held, {"keep_out+held:0": 0.0121}) == "keep_out+held:0"
+    assert no_way_back(held | {"a": 0.01}, {"a": 0.01}) == "a"
+    assert no_way_back({"body:x+held": 0.01}, {"body:x+held": 0.01}) == "body:x+held"
+    assert no_way_back({"body:x+held:y": 0.01}, {"body:x+held:y": 0.01}) == "body:x+held:y"

@@ -7,10 +7,11 @@ import statistics
 import pytest
 from msgspec.structs import replace
 
+from robotd.body.kinematics import gap_m
 from robotd.control.messages import Pose
 from robotd.errors import Refusal, SetupError
 from robotd.planning.floor import Floor, length_m
-from robotd.planning.grasps import gap_m, standing_at
+from robotd.planning.grasps import standing_at
 from robotd.room import Surface, Thing
 from robotd.vision.client import Detection
 from robotd.vision.lens import Intrinsics, Transform, View
