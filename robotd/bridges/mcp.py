@@ -18,6 +18,7 @@ from robotd.client import NotAllowed, RobotError
 from robotd.client.advice import describe
 from robotd.client.results import Json
 from robotd.errors import SetupError
+from robotd.listening import Listener
 
 Context = ServerRequestContext[Any, Any]
 
@@ -123,7 +124,7 @@ def over_stdio(relay: Relay) -> None:
     asyncio.run(run())
 
 
-def over_http(relay: Relay, listener: serving.Listener) -> None:
+def over_http(relay: Relay, listener: Listener) -> None:
     # A name that was rebound to this address gains nothing, since being local gives no rights here.
     security = TransportSecuritySettings(validate_host=False)
     app = Door(relay, shared=True).server.streamable_http_app(
