@@ -67,6 +67,7 @@ class Container:
         self.write("etc/systemd/system/emulator.service", EMULATOR)
         for source, target in {
             "systemd/robotd.service": "etc/systemd/system/robotd.service",
+            "systemd/robotd-halt.service": "etc/systemd/system/robotd-halt.service",
             "systemd/robotd-driver@.service": "etc/systemd/system/robotd-driver@.service",
             "systemd/robotd-driver@.socket": "etc/systemd/system/robotd-driver@.socket",
             "systemd/robotd-fleet.service": "etc/systemd/system/robotd-fleet.service",

@@ -209,6 +209,21 @@ def test_the_whole_service_lost_while_driving(box, robot, signal, result):
     assert f"Failed with result '{result}'" in box.journal()
 
 
+def test_a_state_folder_that_systemd_cannot_set_up_does_not_leave_the_wheels_turning(box, robot):
+    folder, processes = box.root / "var/lib/robotd", " ".join(box.processes())
+    with driving(box):
+        aside = folder.rename(folder.with_name("aside"))
+        try:
+            folder.touch()
+            box.run("sh", "-c", f"kill -STOP {processes}; kill -KILL {processes}")
+            wait_for("the wheels to stop", lambda: wheel_speed(box) < 0.005)
+            assert (box.show("ActiveState"), box.show("ExecMainStatus")) == ("failed", "238")
+        finally:
+            folder.unlink()
+            aside.rename(folder)
+    assert holding(box)
+
+
 @pytest.mark.parametrize(
     ("config", "advice"), [(None, "robotd setup"), ("listne = 1\n", "listne")], ids=["missing", "bad"]
 )

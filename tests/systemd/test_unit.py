@@ -15,6 +15,7 @@ each_unit = pytest.mark.parametrize(
     "name",
     [
         "robotd.service",
+        "robotd-halt.service",
         "robotd-heartbeat.service",
         "robotd-vision.service",
         "robotd-kiosk.service",
