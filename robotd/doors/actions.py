@@ -12,7 +12,7 @@ from robotd.control.messages import STREAM_LIFETIME_S
 from robotd.doors import stream
 from robotd.doors.exchange import Exchange, Route
 from robotd.errors import Refusal
-from robotd.skills import arrival
+from robotd.skills import arrival, rest
 from robotd.skills.ledger import Session
 from robotd.skills.ports import Rejected
 from robotd.skills.registry import Arguments
@@ -61,7 +61,7 @@ class Deadlines:
 class _Line:
     def __init__(self, exchange: Exchange, socket: web.WebSocketResponse) -> None:
         self._services, self._caller, self._socket = exchange.services, exchange.caller, socket
-        self._transport = exchange.request.transport
+        self._transport, self._last_arrival_s = exchange.request.transport, exchange.last_arrival_s
         self._newest: tuple[Frame, float, float] | None = None  # with its arrival and its deadline
         self._arrived = asyncio.Event()
         self.session = Session()
@@ -76,7 +76,7 @@ class _Line:
                 detail = f"A frame is a JSON object, sent as text, of at most {MAX_FRAME_BYTES} bytes."
                 raise Rejected(400, "request.json", detail)
             frame = validate(parse(message.data.encode()), Frame, "A frame")
-            arrived_s = arrival.now_s()
+            arrived_s = self._last_arrival_s()
             verdict = deadlines.judge(frame, arrived_s)
             if isinstance(verdict, str):
                 await self._drop(frame, verdict)
@@ -85,7 +85,6 @@ class _Line:
                 self._arrived.set()
                 if waiting:
                     await self._drop(waiting[0], "stream.superseded")
-            services.switches.beat()
 
     async def apply(self) -> None:
         """Until the stream may not go on. Raises Rejected, or Refusal between frames."""
@@ -99,7 +98,8 @@ class _Line:
             now = services.switches.snapshot()
             if now and (began is None or now.epoch != began.epoch):
                 code = "state.changed" if now.state == "enabled" else f"state.{now.state}"
-                raise Refusal(code, f"The robot is {now.state}, and was not when this stream began.")
+                detail = f"The robot is {now.state}, and was not when this stream began."
+                raise Refusal(code, rest.with_alarm(detail, now))
             if ended := self.session.ended:
                 raise Refusal(ended.code, ended.detail)
             if self._newest is None:

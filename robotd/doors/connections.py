@@ -1,29 +1,39 @@
-"""Room for one more connection, always: the next may be the one that carries a stop."""
+"""Every connection is heard at once and served in its turn: the next may be the one that carries a stop.
+
+`heard_s` says how far the door has listened. Control stops the robot when that falls too far behind.
+"""
 
 import asyncio
+import itertools
 import logging
-import re
+import math
 import resource
+import socket
 import ssl
-from asyncio.sslproto import SSLProtocol
+import struct
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-MAX_CONNECTIONS = 1024
-IDLE_S = 60.0
-# Accepted per turn of the event loop, so that a crowd arriving cannot starve the ping to control.
-ACCEPT_BATCH = 32
-MAX_HANDSHAKES = 256
-_HANDSHAKE_S = 10
-# A browser takes a typed `robot.local:8900` for http://.
-_TYPED = re.compile(rb"GET (/|/control) HTTP/1\.1\r\n(?:[^\r\n]+\r\n)*?Host: ([\w.:\[\]-]{1,260})\r\n")
-_REDIRECT = (
-    b"HTTP/1.1 307 Temporary Redirect\r\nLocation: https://%b%b\r\n"
-    b"Content-Length: 0\r\nConnection: close\r\n\r\n"
-)
+from robotd.doors.connection import IDLE_S, Connection
+from robotd.doors.inbox import Waiting
+from robotd.doors.stamped import READ_BYTES, StampedSocket, stamp_arrivals
+from robotd.doors.turns import Turns
+from robotd.skills.ports import Stopped
+from robotd.wiring import GATEWAY_DEADLINE_S
+
+# Room for a crowd of 2,000. One that did not fit would reconnect without end, which costs far more.
+MAX_CONNECTIONS = 2304
+# All who ask again too soon after a 429 share this many turns, which is a small part of one core.
+HEEDLESS_PER_S = 200
+_RETRY_AFTER_S = 1.0  # the least that a 429 asks for
+_BACKLOG = 4096
+_ACCEPT_BATCH = 64
+_CANDIDATES = 8
+_QUEUE_LENGTHS = struct.Struct("@24xII")  # in a listener's TCP_INFO: how many wait, and how many may
 
 _log = logging.getLogger(__name__)
 
@@ -39,56 +49,24 @@ _log.addFilter(_is_our_fault)
 def claim_descriptors() -> int:
     """Raise the limit on open files, and return how many connections safely fit under it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 4 * MAX_CONNECTIONS
+    wanted = 2 * MAX_CONNECTIONS
     if 0 <= soft < wanted:
         soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     return MAX_CONNECTIONS if soft < 0 else min(MAX_CONNECTIONS, soft // 2)
 
 
-class _Tls(SSLProtocol):
-    """A server hears of a connection only after its handshake, so those that never finish are shed here."""
-
-    max_size = 1 << 14  # One TLS record. The default would hold 256 KiB for each connection.
+class Connections:
+    """`stop` is for the caller at an address. `overrun` is called when one may have been turned away."""
 
     def __init__(
         self,
-        handler: web.RequestHandler,
-        context: ssl.SSLContext,
-        handshakes: dict[web.RequestHandler, asyncio.BaseTransport],
+        handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+        stop: Callable[[str], Awaitable[Stopped]],
+        overrun: Callable[[], None],
+        capacity: int,
     ) -> None:
-        loop = asyncio.get_running_loop()
-        super().__init__(loop, handler, context, None, True, ssl_handshake_timeout=_HANDSHAKE_S)  # type: ignore[arg-type]
-        self._handler, self._handshakes = handler, handshakes
-        self._unheard = True
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        if len(self._handshakes) >= MAX_HANDSHAKES:
-            self._handshakes.pop(next(iter(self._handshakes))).close()
-        self._handshakes[self._handler] = transport
-        super().connection_made(transport)
-
-    def buffer_updated(self, nbytes: int) -> None:
-        typed = self._unheard and _TYPED.match(bytes(self.get_buffer(nbytes)[:nbytes]))
-        self._unheard = False
-        if typed and isinstance(plain := self._handshakes.get(self._handler), asyncio.WriteTransport):
-            plain.write(_REDIRECT % (typed[2], typed[1]))
-            plain.close()
-        else:
-            super().buffer_updated(nbytes)
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        self._handshakes.pop(self._handler, None)
-        super().connection_lost(exc)
-
-
-class SheddingServer(web.Server):
-    """When full, drops the connection that has gone longest without a request being worked on."""
-
-    def __init__(
-        self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], capacity: int
-    ) -> None:
-        super().__init__(
+        self.server = web.Server(
             handler,
             handler_cancellation=True,
             access_log=None,
@@ -96,37 +74,133 @@ class SheddingServer(web.Server):
             keepalive_timeout=IDLE_S,
             lingering_time=2.0,
             auto_decompress=False,
-            read_bufsize=1 << 14,
+            read_bufsize=READ_BYTES,
         )
-        self._capacity = capacity
-        self._open: dict[web.RequestHandler, asyncio.Transport] = {}
-        self._idle: dict[web.RequestHandler, None] = {}
-        self._handshakes: dict[web.RequestHandler, asyncio.BaseTransport] = {}
+        self._stop, self._overrun, self._capacity = stop, overrun, capacity
+        self._loop = asyncio.get_running_loop()
+        self._listening: socket.socket | None = None
+        self._tls: ssl.SSLContext | None = None
+        self._opened_s = self._accepted_s = math.inf
+        self._urgent, self._ordinary, self._slow = Turns(), Turns(), Turns(1 / HEEDLESS_PER_S)
+        self._open: set[Connection] = set()
+        # Who makes room for a new connection: the heedless first, then the longest idle.
+        self._heedless: OrderedDict[Connection, None] = OrderedDict()
+        self._idle: OrderedDict[Connection, None] = OrderedDict()
+        self._unread: OrderedDict[Connection, float] = OrderedDict()  # since when nobody reads it
+        # Handshakes under way, with when each was answered and how long it had waited by then.
+        self._delayed: OrderedDict[Connection, tuple[float, float]] = OrderedDict()
 
-    def secured(self, context: ssl.SSLContext) -> asyncio.BaseProtocol:
-        return _Tls(self(), context, self._handshakes)
+    def open(self, listening: socket.socket, tls: ssl.SSLContext | None) -> None:
+        self._listening, self._tls = listening, tls
+        self._opened_s = self._accepted_s = self._loop.time()
+        listening.setblocking(False)
+        stamp_arrivals(listening)
+        listening.listen(_BACKLOG)
+        self._loop.add_reader(listening, self._accept)
 
-    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
-        super().connection_made(handler, transport)
-        self._handshakes.pop(handler, None)
-        if len(self._open) >= self._capacity and self._idle:
-            oldest = next(iter(self._idle))
-            del self._idle[oldest]
-            self._open.pop(oldest).abort()
-        self._open[handler] = transport
-        self._idle[handler] = None
+    async def close(self, timeout_s: float) -> None:
+        """Let the replies in hand go out, then hang up."""
+        listening, self._listening, self._accepted_s = self._listening, None, math.inf
+        if listening:
+            self._loop.remove_reader(listening)
+            listening.close()
+        await self.server.shutdown(timeout_s)
+        for connection in list(self._open):
+            connection.close()
 
-    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
-        super().connection_lost(handler, exc)
-        self._open.pop(handler, None)
-        self._idle.pop(handler, None)
+    def heard_s(self, polled_s: float) -> float:
+        """Every stop that arrived before this has been obeyed.
+
+        The event loop must have read each socket that it watches since `polled_s`.
+        """
+        self._accept()
+        now_s = self._loop.time()
+        while self._delayed and next(iter(self._delayed.values()))[0] < now_s - GATEWAY_DEADLINE_S:
+            self._delayed.popitem(last=False)
+        # A stop that follows a handshake has had that wait already.
+        waited_s = max((waited_s for _, waited_s in self._delayed.values()), default=0.0)
+        return min(polled_s - waited_s, self._accepted_s, *self._unread.values())
 
     @contextmanager
-    def working(self, request: web.BaseRequest) -> Iterator[None]:
-        handler = request.protocol
-        self._idle.pop(handler, None)
+    def working(self, connection: Connection) -> Iterator[None]:
+        """It is not dropped for another while inside."""
+        self._idle.pop(connection, None)
         try:
             yield
         finally:
-            if handler in self._open:
-                self._idle[handler] = None
+            if connection in self._open:
+                self._idle[connection] = None
+
+    def stop(self, address: str) -> asyncio.Future[Stopped]:
+        return asyncio.ensure_future(self._stop(address))
+
+    def queue(self, connection: Connection, request: Waiting) -> None:
+        """A crowd asks for one thing under one name, so it shares one lane and holds up nobody else."""
+        lane = connection.address, request
+
+        def take_slow_turn() -> bool:
+            self._heedless.pop(connection, None)
+            return connection.take_turn()
+
+        if request.brakes:
+            self._urgent.join(lane, connection.take_turn)
+        elif self._loop.time() - connection.refused_s < _RETRY_AFTER_S:
+            self._heedless[connection] = None
+            self._slow.join(lane, take_slow_turn)
+        else:
+            self._ordinary.join(lane, connection.take_turn)
+
+    def deaf_to(self, connection: Connection, since_s: float) -> None:
+        # Before the door opened, the robot could not be enabled.
+        self._unread.setdefault(connection, max(since_s, self._opened_s))
+
+    def hearing(self, connection: Connection) -> None:
+        now_s = self._loop.time()
+        waited_s = now_s - self._unread.pop(connection)
+        if self._tls:
+            self._delayed[connection] = now_s, waited_s
+
+    def heard(self, connection: Connection) -> None:
+        self._delayed.pop(connection, None)
+        if connection in self._idle:
+            self._idle.move_to_end(connection)
+
+    def forget(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        for known in (self._heedless, self._idle, self._unread, self._delayed):
+            known.pop(connection, None)
+
+    def _accept(self) -> None:
+        if (listening := self._listening) is None:
+            return
+        info = listening.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _QUEUE_LENGTHS.size)
+        waiting, most = _QUEUE_LENGTHS.unpack(info)
+        if waiting > most:
+            self._overrun()
+        family = listening.family
+        for _ in range(_ACCEPT_BATCH):
+            asked_s = self._loop.time()
+            try:
+                plain, address = listening.accept()
+            except BlockingIOError:
+                self._accepted_s = asked_s
+                return
+            except ConnectionError:
+                continue
+            except OSError:
+                # Out of descriptors. The queue is not heard meanwhile, and `heard_s` says so.
+                self._make_room()
+                return
+            if len(self._open) >= self._capacity:
+                self._make_room()
+            sock = StampedSocket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, plain.detach())
+            sock.setblocking(False)
+            connection = Connection(self, sock, address[0], self._tls)
+            self._open.add(connection)
+            self._idle[connection] = None
+            connection.listen()
+
+    def _make_room(self) -> None:
+        candidates = itertools.islice(itertools.chain(self._heedless, self._idle), _CANDIDATES)
+        if spare := next((it for it in candidates if not it.may_hide_a_stop()), None):
+            spare.close()

@@ -16,6 +16,7 @@ from robotd.authority.tokens import token_id
 from robotd.config import Config
 from robotd.devices.cameras import Cameras
 from robotd.devices.screen import Screen
+from robotd.doors.connection import Connection
 from robotd.doors.mailbox import Mailbox
 from robotd.skills.cookbook import Cookbook
 from robotd.skills.dispatch import Dispatch
@@ -73,6 +74,10 @@ class Exchange:
         if self.identity is None:
             raise LookupError("a route that is open to anyone has no caller")
         return self.identity
+
+    def last_arrival_s(self) -> float:
+        """When a WebSocket's newest frame reached this computer. Raises ConnectionError."""
+        return Connection.of(self.request).socket.arrived_s
 
     def unblocking(self, kernel_bytes: int) -> asyncio.Transport | None:
         """The connection, if it lives. No write then waits, so an idle reader cannot outstay its token."""

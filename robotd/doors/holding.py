@@ -10,6 +10,7 @@ from aiohttp import WSMsgType, web
 
 from robotd.doors import stream
 from robotd.doors.exchange import Exchange, Route
+from robotd.skills import arrival
 from robotd.skills.ports import Rejected
 from robotd.skills.registry import ActuateSkill
 from robotd.skills.replies import Problem, Reply, Report, as_reply, encode
@@ -60,6 +61,7 @@ async def _while_held(exchange: Exchange, socket: web.WebSocketResponse) -> Repl
             if answer.type is not WSMsgType.TEXT:
                 return None
             if call is None:
+                arrival.note(exchange.last_arrival_s())
                 call = asyncio.create_task(dispatch.call(caller, exchange.parameter, _arguments(answer.data)))
             await asyncio.sleep(PERIOD_S)
             if call.done():

@@ -13,13 +13,14 @@ from aiohttp import WSCloseCode, web
 
 from robotd.authority.identity import Caller, Unidentified
 from robotd.authority.proofs import Signed, Unproven
-from robotd.doors.connections import ACCEPT_BATCH, SheddingServer, claim_descriptors
+from robotd.doors.connection import Connection
+from robotd.doors.connections import Connections, claim_descriptors
 from robotd.doors.display import is_screen
 from robotd.doors.exchange import Exchange, Route, Services, json_response
 from robotd.doors.locality import bearer_token, is_signed, not_local
-from robotd.doors.routes import ESTOP, SKILL, routes_for
+from robotd.doors.routes import ESTOP, SKILL, routes_for, stop
 from robotd.errors import Refusal
-from robotd.skills import limits
+from robotd.skills import arrival, limits
 from robotd.skills.ports import Rejected
 from robotd.skills.registry import BrakeSkill
 from robotd.skills.replies import Problem
@@ -55,32 +56,40 @@ class _Visit:
 class HttpDoor:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._server = SheddingServer(self._handle, claim_descriptors())
+        self._connections = Connections(
+            self._handle, partial(stop, services), services.switches.overrun, claim_descriptors()
+        )
         self._callers = limits.Allowances(limits.REQUESTS_PER_S, limits.BURST)
         self._strangers = limits.Allowances(limits.STRANGER_REQUESTS_PER_S, limits.STRANGER_BURST)
-        self._listener: asyncio.Server | None = None
         self._routes: dict[str, dict[str, Route]] = {}
         for route in routes_for(services.config):
             self._routes.setdefault(re.sub(r"{(?!path})\w+}", "{}", route.path), {})[route.method] = route
 
-    async def open(self, listening: socket.socket, tls: ssl.SSLContext | None = None) -> None:
-        loop = asyncio.get_running_loop()
-        protocol = partial(self._server.secured, tls) if tls else self._server
-        self._listener = await loop.create_server(protocol, sock=listening, backlog=ACCEPT_BATCH)
-        # asyncio has one figure for its batch and for the kernel's queue, and the queue should be long.
-        listening.listen(socket.SOMAXCONN)
+    def open(self, listening: socket.socket, tls: ssl.SSLContext | None = None) -> None:
+        self._connections.open(listening, tls)
+
+    def heard_s(self, polled_s: float) -> float:
+        return self._connections.heard_s(polled_s)
 
     async def close(self, timeout_s: float) -> None:
         """Let the replies in hand go out, then hang up."""
-        if self._listener is not None:
-            self._listener.close()
         closing = [
             stream.close(code=WSCloseCode.GOING_AWAY, drain=False) for stream in self._services.streams
         ]
-        work = [*map(asyncio.create_task, closing), asyncio.create_task(self._server.shutdown(timeout_s))]
+        work = [*map(asyncio.create_task, closing), asyncio.create_task(self._connections.close(timeout_s))]
         await asyncio.wait(work, timeout=timeout_s)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            connection = Connection.of(request)
+            arrival.note(connection.inbox.arrived_s)
+            response = await self._answer(request)
+        except ConnectionError:
+            raise asyncio.CancelledError from None
+        connection.answered(refused=response.status == 429)
+        return response
+
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         response: web.StreamResponse
         visit = _Visit(f"stranger at {request.remote}", {})
         try:
@@ -96,7 +105,7 @@ class HttpDoor:
             if rejected.status == 429:
                 await asyncio.sleep(_PENALTY_S)
         except ConnectionError:
-            raise asyncio.CancelledError from None
+            raise
         except Exception:
             _log.exception("%s %s failed inside robotd.", request.method, quoted(request.path))
             detail = "The request failed inside robotd; its log has the cause. Please report it."
@@ -104,16 +113,10 @@ class HttpDoor:
         if not response.prepared:
             response.headers.update(visit.headers)
         self._services.statuses[response.status] += 1
-        # A crowd's requests pass each `await` together, so every stretch between two needs a beat.
-        self._services.switches.beat()
         return response
 
     async def _serve(self, request: web.BaseRequest, visit: _Visit) -> web.StreamResponse:
         authority = self._services.authority
-        self._services.switches.beat()
-        # Requests pipelined on one connection would otherwise run back to back, ahead of a stop.
-        await asyncio.sleep(0)
-        self._services.switches.beat()
         if is_screen(request, self._services):
             return await self._serve_screen(request, visit)
         try:
@@ -141,7 +144,7 @@ class HttpDoor:
             body = parse(await self._read(request, family))
             # A body can be held back until after its token has been revoked.
             authority.confirm(caller)
-        with self._server.working(request):
+        with self._connections.working(Connection.of(request)):
             return await route.handler(Exchange(self._services, request, caller, parameter, body))
 
     async def _serve_screen(self, request: web.BaseRequest, visit: _Visit) -> web.StreamResponse:
@@ -152,7 +155,7 @@ class HttpDoor:
         if route.who != "screen":
             raise Rejected(401, "token.missing", "The screen's key is not a token, and opens no other route.")
         body = parse(await self._read(request, visit.who)) if route.body else None
-        with self._server.working(request):
+        with self._connections.working(Connection.of(request)):
             return await route.handler(Exchange(self._services, request, None, parameter, body))
 
     def _identify(self, request: web.BaseRequest, visit: _Visit) -> Caller:

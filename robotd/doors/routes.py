@@ -1,12 +1,16 @@
 """Every route, and who may use it. The door enforces this table, and OpenAPI is drawn from it."""
 
-from typing import Annotated
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, TypeVar
 
 import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
 from firmware_limits.latch import State
+from robotd.authority.listeners import isolated
 from robotd.config import Config
 from robotd.doors import (
     actions,
@@ -25,7 +29,8 @@ from robotd.doors import (
     status,
     watching,
 )
-from robotd.doors.exchange import Exchange, Route, json_response, raw_response
+from robotd.doors.connection import Connection
+from robotd.doors.exchange import Exchange, Route, Services, json_response, raw_response
 from robotd.doors.metrics import serve_metrics
 from robotd.doors.stream import STREAM_SKILLS, serve_stream
 from robotd.skills.jobs import JobReport
@@ -35,6 +40,9 @@ from robotd.skills.validation import validate
 from robotd.trail.events import Operated, StopAsked
 
 _Place = Annotated[float, Meta(ge=-1e4, le=1e4)]  # As for the config's `start_pose`.
+_T = TypeVar("_T")
+
+_describer = ThreadPoolExecutor(1, "schemas")
 
 
 class Switched(Struct, frozen=True):
@@ -57,11 +65,16 @@ async def _health(exchange: Exchange) -> web.Response:
     return json_response(status.health(exchange.services.switches.snapshot(), exchange.identity))
 
 
+def stop(services: Services, address: str) -> Awaitable[Stopped]:
+    """Called as soon as a request to stop is heard, ahead of its turn."""
+    stopped = services.switches.estop(f"A caller at {address} asked for an emergency stop.")
+    with isolated("Recording a stop"):
+        services.trail.append(StopAsked(f"caller at {address}"))
+    return stopped
+
+
 async def _estop(exchange: Exchange) -> web.Response:
-    detail = f"A caller at {exchange.request.remote or 'an unknown address'} asked for an emergency stop."
-    stopped = exchange.services.switches.estop(detail)
-    exchange.services.trail.append(StopAsked(f"caller at {exchange.request.remote}"))
-    return json_response(await stopped)
+    return json_response(await asyncio.shield(Connection.of(exchange.request).stopped()))
 
 
 async def _reset(exchange: Exchange) -> web.Response:
@@ -76,7 +89,8 @@ async def _enable(exchange: Exchange) -> web.Response:
 
 async def _disable(exchange: Exchange) -> web.Response:
     release = validate(exchange.body, Disabling, "/disable").release
-    exchange.services.trail.append(Operated("disable", {"release": release}))
+    with isolated("Recording a stop"):
+        exchange.services.trail.append(Operated("disable", {"release": release}))
     return json_response(await exchange.services.switches.disable(release))
 
 
@@ -106,19 +120,26 @@ async def _job(exchange: Exchange) -> web.Response:
 
 
 async def _cancel_job(exchange: Exchange) -> web.Response:
-    exchange.services.trail.append(StopAsked(exchange.caller.id, "cancel"))
+    with isolated("Recording a stop"):
+        exchange.services.trail.append(StopAsked(exchange.caller.id, "cancel"))
     return json_response(await exchange.services.dispatch.jobs.cancel(exchange.caller, exchange.parameter))
 
 
 async def _skills(exchange: Exchange) -> web.Response:
-    skills = exchange.services.dispatch.registry.granted(exchange.caller.grant)
-    return json_response(openapi.skill_list(skills, exchange.caller))
+    skills = tuple(exchange.services.dispatch.registry.granted(exchange.caller.grant))
+    return await _described(lambda: json_response(openapi.skill_list(skills, exchange.caller)))
 
 
 async def _openapi(exchange: Exchange) -> web.Response:
     routes = tuple(route for route in routes_for(exchange.services.config) if route.admits(exchange.caller))
     skills = tuple(exchange.services.dispatch.registry.granted(exchange.caller.grant))
-    return raw_response(msgspec.json.encode(openapi.document(routes, skills)), "application/json")
+    document = await _described(lambda: msgspec.json.encode(openapi.document(routes, skills)))
+    return raw_response(document, "application/json")
+
+
+async def _described(describe: Callable[[], _T]) -> _T:
+    """Drawing the schemas takes long enough to hold up a stop, so it is done off the event loop."""
+    return await asyncio.get_running_loop().run_in_executor(_describer, describe)
 
 
 ESTOP = Route(

@@ -15,12 +15,14 @@ import msgspec
 from robotd.authority.listeners import Listeners
 from robotd.control.messages import MAX_DATAGRAM_BYTES, Cancel, Disable, Event, Ping, Result, Snapshot, Start
 from robotd.skills.ports import Request
-from robotd.wiring import PING_PERIOD_S, stop_message
+from robotd.wiring import GATEWAY_DEADLINE_S, PING_PERIOD_S, stop_message
 
 # Ten snapshots missed. Older readings are refused rather than served as the present.
 FRESH_S = 0.5
 # Twice the longest watchdog deadline: by now the guardian has stopped the robot and replaced control.
 SILENT_S = 1.0
+# Control has stopped the robot by then. Owning to more would get a gateway that is catching up killed.
+_FAR_BEHIND_S = 1.5 * GATEWAY_DEADLINE_S
 
 _log = logging.getLogger(__name__)
 _encode = msgspec.msgpack.Encoder().encode
@@ -78,8 +80,8 @@ class Link:
         self._shared_cancels: dict[tuple[str, int | None], asyncio.Future[Result]] = {}
         self._listeners: Listeners[Snapshot] = Listeners()
         self._news: asyncio.Future[None] = self._loop.create_future()  # done at the next snapshot
-        self._ping = _encode(Ping(os.getpid()))
-        self._pinged_s = float("-inf")
+        # Given when the event loop last began to read every socket, how far the door has listened.
+        self.door: Callable[[float], float] = lambda polled_s: polled_s
         self._heard_s = clock()
         self._silent = False
 
@@ -92,6 +94,7 @@ class Link:
 
     def close(self) -> None:
         self._timer.cancel()
+        self._pinging.cancel()
         self._loop.remove_reader(self._socket)
 
     def watch(self, listener: Callable[[Snapshot], None], *, stops: bool = False) -> None:
@@ -158,11 +161,6 @@ class Link:
             self._shared_stop = self._expect(request_id)
         return self._shared_stop
 
-    def beat(self) -> None:
-        """Ping if one is due. Doors call it too, since a crowd of requests can hold up any timer."""
-        if self.clock() - self._pinged_s >= PING_PERIOD_S:
-            self._send_ping()
-
     def abandon(self, code: str, detail: str) -> None:
         """Answer everything that waits. Motions are cancelled too, in case control is only slow."""
         for request_id in list(self._pending):
@@ -198,12 +196,14 @@ class Link:
         self._timer = self._loop.call_later(PING_PERIOD_S, self._tick)
         self._stops.retry()
         self._intents.retry()
-        self._send_ping()
+        # A timer runs after its turn's reading, so by then all that has arrived until now has been read.
+        self._pinging = self._loop.call_later(0, self._ping, self.clock())
         self.check_silence()
 
-    def _send_ping(self) -> None:
-        self._pinged_s = self.clock()
-        self._intents.offer(self._ping)
+    def _ping(self, polled_s: float) -> None:
+        """Serving requests proves nothing: a stop could be waiting behind them."""
+        heard_s = max(self.door(polled_s), polled_s - _FAR_BEHIND_S)
+        self._intents.offer(_encode(Ping(os.getpid(), heard_s)))
 
     def _too_old(self) -> bool:
         return self.latest is None or self.clock() - self.latest.time_s > FRESH_S

@@ -19,6 +19,11 @@ _ANSWER_S = 7.0
 _SAVE_S = 2.0
 # A stop's reply waits this long for the disk, so that its cause outlives a power cut straight after.
 _SAVE_STOP_S = 0.1
+_OVERRUN = Cause(
+    "gateway.frozen",
+    "More callers connected than the gateway could hear, so a stop could have been missed. "
+    "End the programs that crowd it, then reset.",
+)
 
 
 class Panel:
@@ -32,8 +37,9 @@ class Panel:
     def close(self) -> None:
         self._closed = True
 
-    def beat(self) -> None:
-        self._link.beat()
+    def overrun(self) -> None:
+        """A caller had to be turned away unheard, and it may have wanted a stop."""
+        self._link.stop(_OVERRUN.code, _OVERRUN.detail)
 
     def snapshot(self) -> Snapshot | None:
         return self._link.fresh()

@@ -64,8 +64,9 @@ _log = logging.getLogger(__name__)
 def run(wiring: GatewayWiring) -> NoReturn:
     journal = Journal()
     logging.basicConfig(level=logging.INFO, handlers=[journal])
-    # The planner's thread must hand the interpreter back quickly when a stop arrives.
-    sys.setswitchinterval(0.001)
+    # While a thread works, each system call of the event loop waits this long for the interpreter. Hearing a
+    # stop takes about ten, and a slow computer stretches them all.
+    sys.setswitchinterval(0.0002)
     status = 0
     try:
         config = msgspec.msgpack.decode(read_all(wiring.config_fd), type=Config)
@@ -153,7 +154,8 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     first: list[asyncio.Future[Any]] = [surveyed, leaving]
     await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
     if not leaving.done():
-        await door.open(_adopt(wiring.listen_fd), tls)
+        door.open(_adopt(wiring.listen_fd), tls)
+        link.door = door.heard_s
         lifeline.serving()
     surveying = asyncio.create_task(surveyor.run())
     await leaving

@@ -31,3 +31,11 @@ def overtaken() -> Refusal:
         "The robot was stopped or disabled after this was sent, so it was not carried out. "
         "Send it again if you still want it.",
     )
+
+
+def too_late(waited_s: float, streamed: bool) -> Refusal:
+    return Refusal(
+        "stream.late" if streamed else "motion.expired",
+        f"The command waited {waited_s:.2f} s after it arrived, which is past its deadline, so it was "
+        "dropped. Send it again. If this goes on, the robot's disk or computer is too slow.",
+    )

@@ -18,7 +18,7 @@ from robotd.errors import Refusal
 from robotd.planning import Plan
 from robotd.skills import arrival
 from robotd.skills.ledger import Session
-from robotd.skills.mover import Activity, Mover, too_late
+from robotd.skills.mover import Activity, Mover
 from robotd.skills.ports import Ended
 from robotd.skills.replies import Report
 
@@ -93,7 +93,7 @@ class Follower:
             await mover.ledger.pay(call)
         lasts_s = min(lasts_s, session.lasts_s) if session else lasts_s
         if (waited_s := arrival.now_s() - asked_s) >= lasts_s:
-            raise too_late(waited_s, streamed=True)
+            raise arrival.too_late(waited_s, streamed=True)
         answer = mover.aim(activity, targets.angles, asked_s + lasts_s) if limbs else None
         for one in limbs.values():
             one.aimed_s = mover.clock()

@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 from firmware_limits.latch import Cause
 from robotd.authority.budgets import LOCAL, MOTION, Charge, Cost, Exhausted
 from robotd.authority.identity import Caller
+from robotd.authority.listeners import isolated
 from robotd.authority.office import Authority
 from robotd.authority.tokens import token_id
 from robotd.control.messages import STREAM_LIFETIME_S, DriveVelocity, Follow, Outcome, Result
@@ -233,7 +234,8 @@ class Ledger:
         self._trail.append(ev.Concluded(call.caller.id, call.skill, outcome, code, detail, call.args))
 
     def braked(self, call: Call) -> None:
-        self._trail.append(ev.StopAsked(call.caller.id, call.skill))
+        with isolated("Recording a stop"):
+            self._trail.append(ev.StopAsked(call.caller.id, call.skill))
 
     def _breach(self, caller: Caller, code: str) -> None:
         """Once, since only refusals are rationed."""

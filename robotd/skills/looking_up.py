@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from robotd.lookups.asking import Asker, Busy
 from robotd.lookups.format import Lookup, result_shape
+from robotd.lookups.units import convert
 from robotd.skills.composing import shape_of
 from robotd.skills.errand import Errand
 from robotd.skills.ports import Rejected
@@ -39,8 +40,6 @@ def skill(lookup: Lookup, edition: str, asker: Asker) -> LookupSkill:
     async def handler(errand: Errand, args: Arguments) -> Answer:
         given: Mapping[str, Any] = msgspec.structs.asdict(args)
         if lookup.builtin:
-            from robotd.lookups.units import convert
-
             return Answer(True, Converted(convert(**given), given["target"]), lookup.credit)
         try:
             return Answer(

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import msgspec
+from msgspec.structs import replace
 
 from firmware_limits.latch import Cause
 from robotd.authority.budgets import Cost
@@ -22,13 +23,13 @@ from robotd.authority.listeners import isolated
 from robotd.authority.office import Authority
 from robotd.authority.records import TokenChange
 from robotd.control.messages import Aim, ArmPath, Follow, HeadMove, Limp, Result, Snapshot, Start, limb_of
-from robotd.errors import Refusal, not_at_rest
+from robotd.errors import Refusal
 from robotd.planning import Plan, Planner
 from robotd.skills import arrival, rest
 from robotd.skills.ledger import Call, Ledger, Session, stream_s
 from robotd.skills.passage import Marshal, Passage
 from robotd.skills.ports import CANCELLED, HUNG_UP, NO_CONTROL, ControlLink, Ended, OtherBodies, Rejected
-from robotd.skills.replies import FullReport, Report
+from robotd.skills.replies import Report
 from robotd.skills.reporting import forecast, report_of
 from robotd.trail.recent import Recent
 
@@ -244,9 +245,8 @@ class Mover:
         _, late = await asyncio.wait([answer, *results], timeout=_BRAKING_S)
         ended = not late and answer.result().outcome == "reached"
         ended = ended and await self._link.until(at_rest, _BRAKING_S)
-        now = self._link.fresh()
-        if now and (servos := rest.unconfirmed(now)):
-            return FullReport("timeout", not_at_rest(servos), rest.UNCONFIRMED, extra={"unconfirmed": servos})
+        if doubt := rest.doubt(self._link.fresh()):
+            return doubt
         if not ended:
             detail = "Control has not confirmed that your motions ended. Use /estop if anything still moves."
             return Report("timeout", detail, NO_CONTROL.code)
@@ -261,7 +261,7 @@ class Mover:
         def still_wanted() -> None:
             passage.clear(self._still_wanted(activity, limb))
             if (waited_s := arrival.now_s() - asked_s) >= min(plan.timeout_s, LATEST_START_S):
-                raise too_late(waited_s, bool(stream_s(plan)))
+                raise arrival.too_late(waited_s, bool(stream_s(plan)))
 
         with ExitStack() as leased:
             plan = await self._prepare(activity, planning, inline, leased)
@@ -293,8 +293,8 @@ class Mover:
                 activity.begun.set_result(report_of(expected, plan))
         result = await self._result(activity, start, answer, plan.timeout_s)
         result = entry.explain(passage.explain(result))
-        if result.outcome == "killed" and (now := self._link.fresh()) and now.unconfirmed:
-            result = msgspec.structs.replace(result, detail=f"{result.detail} {not_at_rest(now.unconfirmed)}")
+        if result.outcome == "killed":
+            result = replace(result, detail=rest.with_alarm(result.detail, self._link.fresh()))
         activity.result = result
         # Whoever cancels a job waits for this reply, and a stop never waits for the disk.
         if not stream_s(plan) and not (activity.ended and activity.ended.code == CANCELLED):
@@ -456,10 +456,8 @@ class Mover:
             raise Refusal(NO_CONTROL.code, NO_CONTROL.detail)
         if snapshot.state == "stopped":
             why = f" ({snapshot.cause.code})" if snapshot.cause else ""
-            raise Refusal(
-                "state.stopped",
-                f"The robot is stopped{why}. Nothing moved. The operator must reset it, then enable it.",
-            )
+            detail = f"The robot is stopped{why}. Nothing moved. The operator must reset it, then enable it."
+            raise Refusal("state.stopped", rest.with_alarm(detail, snapshot))
         if snapshot.state != "enabled":
             raise Refusal(
                 "state.disabled", "The robot is disabled. Nothing moved. The operator must enable it."
@@ -467,20 +465,12 @@ class Mover:
         return snapshot
 
 
-def too_late(waited_s: float, streamed: bool) -> Refusal:
-    return Refusal(
-        "stream.late" if streamed else "motion.expired",
-        f"The command waited {waited_s:.2f} s after it arrived, which is past its deadline, so it was "
-        "dropped. Send it again. If this goes on, the robot's disk or computer is too slow.",
-    )
-
-
 def _for_motion(grant: Grant, plan: Plan) -> Grant:
     """A force that the caller asks for is held as a grant's is: by control, on every tick."""
     if plan.force_n is None or not isinstance(plan.motion, ArmPath):
         return grant
-    gentler = msgspec.structs.replace(grant.arms[plan.motion.arm], max_force_n=plan.force_n)
-    return msgspec.structs.replace(grant, arms=grant.arms | {plan.motion.arm: gentler})
+    gentler = replace(grant.arms[plan.motion.arm], max_force_n=plan.force_n)
+    return replace(grant, arms=grant.arms | {plan.motion.arm: gentler})
 
 
 def _spoken(limb: str) -> str:

@@ -1,5 +1,6 @@
 import asyncio
 
+import msgspec
 import pytest
 
 from robotd.authority.budgets import AHEAD_S, MOTION, Cost, Exhausted, Spent, cents
@@ -134,3 +135,30 @@ def test_a_token_revoked_while_its_spending_is_saved_does_not_move(desk, monkeyp
     monkeypatch.setattr(desk.store, "saved", revoked_meanwhile)
     with refused("token.revoked"):
         desk.charge(caller, MOTION)
+
+
+@pytest.mark.parametrize("write_s", [0.4, 3.0])
+def test_a_stream_is_paid_ahead_so_that_a_slow_disk_neither_holds_it_up_nor_unspends_it(
+    desk, monkeypatch, write_s
+):
+    """A write of 0.4 s is one `fsync` of 200 ms queued behind another."""
+    caller, writes = desk.caller(budgeted(wall_clock_secs=999, max_commands=999)), []
+
+    def put(rows):
+        writes.append((desk.up_s + write_s, msgspec.json.decode(*rows.values(), type=Spent)))
+        return len(writes)
+
+    monkeypatch.setattr(desk.store, "put", put)
+    waits = 0
+    for _ in range(150):
+        charge = desk.budgets.reserve(caller, STREAM)
+        spent, written_s = desk.budgets.spent(token_id(caller.id)), writes[charge.ticket - 1][0]
+        # A crash from now on leaves this write or a later one.
+        for _, row in writes[charge.ticket - 1 :]:
+            assert row.commands >= spent.commands and row.seconds >= spent.seconds + STREAM.stream_s - 0.001
+        waits += written_s > desk.up_s
+        desk.wait(max(0.05, written_s - desk.up_s + 1e-6))
+        charge.close()
+    assert waits == 1 or write_s > AHEAD_S
+    desk.wait(2)
+    assert writes[-1][1].commands == desk.budgets.spent(token_id(caller.id)).commands

@@ -5,6 +5,7 @@ import errno
 import os
 import subprocess
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -162,3 +163,18 @@ def test_a_request_whose_caller_hangs_up_before_any_decision_is_recorded(tmp_pat
     assert [(it.skill, it.code, it.args["position"]) for it in refused] == [
         ("set_gripper", "caller.gone", 40)
     ]
+
+
+@pytest.mark.parametrize(
+    ("skill", "arguments"), [("set_base_velocity", {"vx": 0.1}), ("apply_action", {"action": {"x.vel": 0.1}})]
+)
+def test_a_drive_frame_that_outlives_its_deadline_on_a_slow_disk_never_sets_off(
+    tmp_path, monkeypatch, skill, arguments
+):
+    async def scene(bench, issued):
+        monkeypatch.setattr(os, "fdatasync", lambda _: time.sleep(0.3))
+        reply = await bench.call(issued.token, skill, arguments)
+        assert (reply.get("code"), bench.control.started) == ("stream.late", 0)
+        assert bench.clerk.authority.budgets.spent(issued.id).commands == 0
+
+    on_the_bench(tmp_path, scene, max_commands=5)

@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing
 import pytest
 
 from robotd.client import Client, Unreachable
-from robotd.doors.connections import MAX_HANDSHAKES
 from sim.harness.daemon import wait_for
 from tests.gateway.test_cli import Shell
 
@@ -71,17 +70,13 @@ def test_an_address_typed_without_https_leads_to_the_console_and_nothing_else(da
             return reply.status, reply.headers["Location"]
 
     assert plainly("/") == (307, "https://robot.local:8900/")
-    with pytest.raises(ConnectionError):
-        plainly("/health")
+    assert plainly("/health") == (400, None)
 
 
 def test_stop_works_past_unfinished_handshakes_and_without_the_certificate(daemon, robotd, tmp_path):
     with ExitStack() as held:
-        idle = [
-            held.enter_context(socket.create_connection(("127.0.0.1", daemon.port), 5))
-            for _ in range(MAX_HANDSHAKES + 20)
-        ]
-        assert idle[0].recv(1) == b""
+        for _ in range(300):
+            held.enter_context(socket.create_connection(("127.0.0.1", daemon.port), 5)).sendall(b"\x16")
         assert "nothing proves" not in robotd(0, "stop")
     assert daemon.client.health().state == "stopped"
     daemon.recover()
