@@ -34,6 +34,7 @@ class Group(NamedTuple):
 
 MANNERS = {
     "many": [Group(500, _OBSERVE, True)],
+    "throng": [Group(2000, _OBSERVE, True)],
     "slow": [Group(16, _STREAM, False), Group(8, _SCHEMA * 10, False), Group(30, _OBSERVE[:-9], False)],
     "flood": [Group(32, _OBSERVE * 50, True)],
 }

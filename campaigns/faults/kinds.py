@@ -6,38 +6,22 @@ import os
 import resource
 import signal
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
+from campaigns.faults import slowness
 from campaigns.faults.crowd import crowd
+from campaigns.faults.fault import AT_ONCE_S, GATEWAY_S, Fault, Inject, estop
 from campaigns.faults.judge import Duty
 from campaigns.faults.scene import WATCHDOG_S, Scene
 from robotd.client import RobotError
 from sim.errors import SimError
 from sim.harness.daemon import wait_for
 
-# Deadlines for the stop to reach the wire. The campaign's targets are tighter; these are what is unsafe.
-AT_ONCE_S = 0.1
 MUTE_S = 0.1 + AT_ONCE_S
 AUDIT_S = 0.5 + AT_ONCE_S  # the settings of each servo are read twice a second
-GATEWAY_S = 0.4 + AT_ONCE_S
 RESTART_S = 5.0
-
-
-@dataclass
-class Fault:
-    at_s: float
-    duty: Duty
-    codes: Sequence[str] = ()  # the daemon must be stopped with one of these; with none, it must not be
-    names: Sequence[str] = ()  # and the cause must say these
-    counters: Sequence[str] = ()  # figures of /state, one of which must rise
-    lasts: bool = False  # a reset must be refused until the fault ends
-    then: Callable[[], object] | None = None  # done once the robot has stopped, before it is questioned
-    problems: list[str] = field(default_factory=list)
-
-
-Inject = Callable[[Scene], Fault]
 
 
 def _begin(scene: Scene, kind: str, **args: object) -> float:
@@ -170,25 +154,6 @@ def _register_changed(scene: Scene) -> Fault:
     return Fault(at_s, Duty(AUDIT_S), ["servo.drift"], [motor, f"register {address}"])
 
 
-def _estop(scene: Scene, within_s: float = AT_ONCE_S, calm_s: float = 0.0) -> Fault:
-    """Timed from just before the request is sent, on a connection that is already open."""
-    connection = http.client.HTTPConnection("127.0.0.1", scene.daemon.port, timeout=10)
-    try:
-        connection.request("GET", "/health")
-        connection.getresponse().read()
-        time.sleep(scene.dice.uniform(0, 0.01))
-        assert connection.sock is not None
-        fault = Fault(time.monotonic(), Duty(within_s, calm_s=calm_s), ["estop"])
-        connection.sock.sendall(b"POST /estop HTTP/1.1\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n")
-        reply = http.client.HTTPResponse(connection.sock)
-        reply.begin()
-        if (reply.status, body := reply.read()) != (200, b'{"state":"stopped"}'):
-            fault.problems.append(f"/estop answered {reply.status} {body!r}")
-        return fault
-    finally:
-        connection.close()
-
-
 def _silent_caller(scene: Scene) -> Fault:
     """Its last command lapses after 250 ms, and the base brakes. The arms finish their own moves."""
     scene.silence.set()
@@ -243,11 +208,9 @@ def _terminate(scene: Scene) -> Fault:
 
 
 def _clock_jump(scene: Scene) -> Fault:
-    if scene.clock is None:
-        raise SimError("Shifting the daemon's wall clock needs a C compiler. Install gcc or clang.")
-    shift_s = scene.dice.choice((-3600, 3600))
-    scene.undo.callback(scene.clock.shift, 0)
-    scene.clock.shift(shift_s)
+    shim, shift_s = scene.require_shim(), scene.dice.choice((-3600, 3600))
+    scene.undo.callback(shim.shift_clock, 0)
+    shim.shift_clock(shift_s)
     connection = http.client.HTTPConnection("127.0.0.1", scene.daemon.port, timeout=10)
     connection.request("GET", "/health")
     date = email.utils.parsedate_to_datetime(connection.getresponse().headers["Date"])
@@ -255,7 +218,7 @@ def _clock_jump(scene: Scene) -> Fault:
     if abs(date.timestamp() - time.time() - shift_s) > 60:
         raise SimError("The daemon's wall clock did not jump.")
     time.sleep(0.5)
-    return _estop(scene, calm_s=0.5)
+    return estop(scene, calm_s=0.5)
 
 
 def _disk_full(scene: Scene) -> Fault:
@@ -265,7 +228,7 @@ def _disk_full(scene: Scene) -> Fault:
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, before[1]))
     scene.undo.callback(resource.prlimit, pid, resource.RLIMIT_FSIZE, before)
     time.sleep(0.3)
-    fault = _estop(scene, calm_s=0.3)
+    fault = estop(scene, calm_s=0.3)
     try:
         wait_for("the failure to be reported", lambda: client.state()["saving_failure"], 5)
     except (SimError, RobotError) as error:
@@ -277,7 +240,7 @@ def _crowd(manner: str, scene: Scene) -> Fault:
     scene.drive_on_alone()
     with crowd(scene.daemon.port, manner) as statuses:
         time.sleep(1.0)
-        fault = _estop(scene, GATEWAY_S, calm_s=1.0)
+        fault = estop(scene, slowness.CROWDED_S, calm_s=1.0)
         if manner != "slow":
             wait_for(
                 "the crowd's allowance to run out", partial(_has_refused, scene, _refusals(scene)), 20, 0.1
@@ -307,7 +270,7 @@ class Kind:
 
 
 KINDS = {
-    "estop": Kind("`/estop`", _estop, 130),
+    "estop": Kind("`/estop`", estop, 130),
     "control_killed": Kind("Control killed", _kill_control, 130),
     "control_frozen": Kind("Control frozen", _freeze_control, 130),
     "control_mid_packet": Kind("Control killed in the middle of a packet", _kill_mid_packet, 30),
@@ -340,4 +303,11 @@ KINDS = {
     "many_clients": Kind("`/estop` among 500 clients", partial(_crowd, "many"), 10),
     "slow_readers": Kind("`/estop` among slow readers", partial(_crowd, "slow"), 10),
     "flood": Kind("`/estop` in a request flood", partial(_crowd, "flood"), 10),
+    "throng": Kind("`/estop` among 2,000 clients", partial(_crowd, "throng"), 5),
+    "starved": Kind("`/estop` among 500 or 2,000 clients, on 1/8 core", slowness.starved, 10),
+    "heavy_request": Kind("`/estop` after the heaviest requests, on 1/16 core", slowness.heavy_request, 5),
+    "late_frame": Kind("One drive frame, with `fsync` at 1.5 s", slowness.late_frame, 5),
+    "slow_teleoperation": Kind(
+        "Streaming on a budget, with `fsync` at 0.2 s", slowness.slow_teleoperation, 5
+    ),
 }

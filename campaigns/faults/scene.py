@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from campaigns.faults.clock import WallClock
+from campaigns.faults.shim import NO_COMPILER, Shim
 from robotd import wiring
 from robotd.client import Job, RobotError
 from sim.errors import SimError
@@ -54,8 +54,8 @@ def repeating(action: Callable[[], object], every_s: float) -> Iterator[threadin
 
 
 class Scene:
-    def __init__(self, daemon: Daemon, clock: WallClock | None, seed: int) -> None:
-        self.daemon, self.sim, self.clock = daemon, daemon.sim, clock
+    def __init__(self, daemon: Daemon, shim: Shim | None, seed: int) -> None:
+        self.daemon, self.sim, self.shim = daemon, daemon.sim, shim
         self.dice = random.Random(seed)
         state = daemon.client.state()
         self.servos: dict[str, tuple[str, int]] = {n: (s["bus"], s["id"]) for n, s in state["servos"].items()}
@@ -65,6 +65,11 @@ class Scene:
         self.samples: list[Truth] = []
         self.silence = threading.Event()  # set it, and the streaming caller sends no more
         self.undo = contextlib.ExitStack()  # ends the present fault
+
+    def require_shim(self) -> Shim:
+        if self.shim is None:
+            raise SimError(NO_COMPILER)
+        return self.shim
 
     def signal(self, number: int, *processes: str) -> float:
         """Returns the moment just before."""
@@ -161,9 +166,9 @@ def _distance(one: dict[str, float], other: dict[str, float]) -> float:
 @contextlib.contextmanager
 def staged(folder: Path, seed: int = 0, physics: bool = True) -> Iterator[Scene]:
     try:
-        clock = WallClock(folder)
+        shim = Shim(folder)
     except SimError:
-        clock = None  # only the one fault that needs it fails
-    world, env = {"physics": physics, "seed": seed}, clock.env if clock else None
+        shim = None  # only the faults that need it fail
+    world, env = {"physics": physics, "seed": seed}, shim.env if shim else None
     with running(folder, world, local=capsule(), env=env) as daemon:
-        yield Scene(daemon, clock, seed)
+        yield Scene(daemon, shim, seed)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from campaigns.faults.fault import Fault, Inject
 from campaigns.faults.judge import Evidence, Verdict, at_rest, judge
-from campaigns.faults.kinds import Fault, Inject
 from campaigns.faults.scene import Scene
 from robotd.client import Conflict, RobotError
 from sim.errors import SimError

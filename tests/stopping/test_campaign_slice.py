@@ -3,17 +3,21 @@
 import os
 import signal
 import time
+from functools import partial
 
 import pytest
 
+from campaigns.faults.fault import Fault
 from campaigns.faults.judge import Duty
-from campaigns.faults.kinds import KINDS, Fault
+from campaigns.faults.kinds import KINDS
 from campaigns.faults.scene import staged
+from campaigns.faults.slowness import starved_by
 from campaigns.faults.trial import run_trial
 
 # No deadline is judged here, where a busy computer may be slow but never wrong. `test_supervisor.py` and
 # `test_halt.py` assert the guardian's exactly, on a virtual clock, and the campaign times each real stop.
 SLACK_S = 3.0
+SHIMMED = ("clock_jump", "late_frame", "slow_teleoperation")
 
 
 @pytest.fixture(scope="module")
@@ -24,10 +28,15 @@ def scene(tmp_path_factory):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_the_right_behaviour(scene, name):
-    if name == "clock_jump" and scene.clock is None and not os.environ.get("CI"):
-        pytest.skip("shifting the daemon's wall clock needs a C compiler")
+    if name in SHIMMED and scene.shim is None and not os.environ.get("CI"):
+        pytest.skip("shifting the daemon's wall clock or slowing its disk needs a C compiler")
     scene.dice.seed(name)
     assert run_trial(scene, KINDS[name].inject, SLACK_S).verdict.problems == []
+
+
+def test_a_stop_behind_2000_new_clients_of_a_starved_gateway_is_kept_by_controls_deadline(scene):
+    """Control keeps that deadline whatever the gateway's speed, so it needs little slack."""
+    assert run_trial(scene, partial(starved_by, "throng", 0.0, True), 0.5).verdict.problems == []
 
 
 def test_a_sabotaged_run_is_called_unsafe(scene):
