@@ -56,6 +56,13 @@ def test_a_wheel_that_is_not_known_is_braked_as_soon_as_it_is_read_to_be_one(rob
     assert_parked(robot)
 
 
+def test_even_a_limp_robot_is_read_three_times(robot):
+    for wheel in WHEELS:
+        robot.set(wheel, {TORQUE: 0})
+    assert (robot.halt(), ms(robot)) == ([], 120)
+    assert [robot.writes(servo.name) for servo in robot.servos] == [[], [], []]
+
+
 def test_settings_are_read_once_and_only_from_servos_with_torque(robot):
     robot.halt()
     reads = [packet["ids"] for packet in robot.rig.wire_log() if packet["op"] == "sync_read"]

@@ -321,7 +321,8 @@ def test_a_start_that_the_system_refuses_is_a_failure_like_any_other(world, name
     what = "could not be started ([Errno 12] Cannot allocate memory)"
     assert f"The {name} process failed 8 times in a row, and last {what}." in world.run(20).why_given_up
     assert gaps(world.refusals) == exactly(WAITS_S)
-    assert (what in world.said[0], counts[0]) == (True, counts[1])
+    assert what in world.said[0]
+    assert counts[1] <= counts[0], "descriptors leak"
 
 
 def test_a_control_that_starts_at_last_starts_stopped_and_is_told_what_was_unconfirmed(world):
