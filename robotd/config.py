@@ -56,7 +56,6 @@ class Config(Settings, Struct, frozen=True):
     gpio: Gpio = Gpio()
     trail_cap_mib: int = TRAIL_CAP_MIB
     tls: tuple[str, str] | None = None  # the certificate, then the key
-    makes_tls: bool = False  # the config names no pair, so `robotd run` makes this one
     vision: VisionSettings | None = None
     voice: voices.VoiceSettings = voices.VoiceSettings()
     cameras: dict[str, CameraSettings] = {}
@@ -83,6 +82,11 @@ class Config(Settings, Struct, frozen=True):
             *(secret.file for secret in self.lookups.secrets.values()),
             *filter(None, (key, vision, self.voice.speak.token_file)),
         )
+
+    @property
+    def makes_tls(self) -> bool:
+        """Whether `tls` is the pair that `robotd run` makes if it is absent."""
+        return self.tls == tuple(map(str, made_pair(Path(self.state_dir), "robotd")))
 
     @property
     def recipes_folder(self) -> Path:
@@ -171,7 +175,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         raise SetupError(f"{label}: TLS needs both `tls_certificate` and `tls_key`. Add the other.")
     if tls and file.network == "http":
         raise SetupError(f'{label}: `network` is "http", but `tls_certificate` is for TLS. Remove one.')
-    if makes_tls := tls is None and needs_tls(host, file.network):
+    if tls is None and needs_tls(host, file.network):
         certificate, key = made_pair(state_dir, "robotd")
         tls = str(certificate), str(key)
 
@@ -235,7 +239,6 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         driver_secrets=tuple(driver_secrets),
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
-        makes_tls=makes_tls,
         vision=vision,
         voice=voice,
         cameras=cameras,

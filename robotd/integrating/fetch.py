@@ -21,6 +21,7 @@ from urllib.parse import urlsplit
 
 from robotd.errors import SetupError
 from robotd.integrating.shelf import CODE, MAX_ARCHIVE_BYTES, Shelf
+from robotd.network import exposes
 from robotd.schema import printable
 
 DEADLINE_S = 300.0  # A choice: the largest archive at 4 Mbit/s.
@@ -105,6 +106,8 @@ def _from_url(url: str, shelf: Shelf, scratch: Path) -> tuple[str, str]:
         raise SetupError(
             "The URL must be http or https, with no password. Or download it, and give the path."
         )
+    if parts.query and exposes(parts.geturl()):
+        raise SetupError("The URL is not encrypted, and its query may hold a key. Use https, or give a path.")
     name = parts.path.rstrip("/").rpartition("/")[2]
     origin = parts._replace(query="", fragment="").geturl()  # a query may hold a key
     if name.lower().endswith((*_ARCHIVES, *CODE)) and not url.startswith("git+"):

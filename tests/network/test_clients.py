@@ -22,6 +22,7 @@ from robotd.errors import Refusal, SetupError
 from robotd.fleet import protocol
 from robotd.fleet.client import ArbiterClient
 from robotd.fleet.settings import FleetSettings
+from robotd.integrating.fetch import fetch
 from robotd.lookups.bounds import Bounds
 from robotd.lookups.format import parse
 from robotd.lookups.settings import LookupSettings
@@ -182,6 +183,13 @@ def test_a_lookups_secret_goes_in_the_clear_only_by_choice():
 
     assert "not encrypted" in (fault(table) or "")
     assert fault(f'{table}network = "http"') is None
+
+
+def test_a_download_with_a_key_in_its_query_is_not_made_in_the_clear(spy):
+    server = spy()
+    with suppress(SetupError):
+        fetch(f"{server.url}/sdk.zip?key={SECRET}")
+    assert server.heard == []
 
 
 OPENAI, OTHER, LAN = "https://api.openai.com/v1", "https://hub.test/v1", "http://hub.test/v1"
