@@ -7,6 +7,7 @@ import socket
 
 import pytest
 
+from robotd.guardian import last_run
 from sim.harness.daemon import wait_for
 from tests.stopping.test_restarts import WHEELS, assert_parked, drive, robotd, spin_wheels
 
@@ -137,3 +138,14 @@ def test_wheels_that_turned_through_a_boot_are_not_at_the_start_pose(idle):
     with idle:
         assert idle.await_state("disabled")["pose"]["known"] is False
     assert_halted(idle.sim)
+
+
+@pytest.mark.parametrize("damage", ["", "[]", '{"buses": {}, "servos": [["a", "b", 999, "wheel"]]}'])
+def test_a_damaged_record_is_ignored(tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    config, run = tmp_path / "robotd.toml", last_run.LastRun({"b": "/port"}, [("a", "b", 9, "wheel")], "lost")
+    last_run.remember(str(config), run)
+    assert (last_run.recall(config), last_run.recall(tmp_path / "other.toml")) == (run, None)
+    (record,) = tmp_path.rglob("*.json")
+    record.write_text(damage)
+    assert last_run.recall(config) is None
