@@ -103,7 +103,7 @@ def _judge(frame: Frame, inputs: Inputs, gap_s: float) -> Cause | None:
     for intent in inputs.intents:
         if isinstance(intent, m.Ping):
             state.gateway_pid = intent.pid
-            state.gateway_quiet_s = min(state.gateway_quiet_s, max(0.0, inputs.now_s - intent.heard_s))
+            state.gateway_quiet_s = max(0.0, min(state.gateway_quiet_s, inputs.now_s - intent.heard_s))
     if state.guardian_quiet_s > max(0.15, robot.config.watchdog_ms / 1000):
         return Cause("guardian.frozen", "The guardian process stopped answering. Restart robotd, then reset.")
     if state.gateway_quiet_s > GATEWAY_DEADLINE_S and (state.gateway_pid or state.latch.state == "enabled"):
@@ -299,7 +299,7 @@ def _reset(frame: Frame, request: m.Reset) -> None:
 def _set_pose(frame: Frame, request: m.SetPose) -> None:
     state = frame.state
     doubt = request.uncertainty_m, request.uncertainty_rad
-    if not math.isfinite(request.x + request.y + request.heading + sum(doubt)) or min(doubt) < 0:
+    if not all(map(math.isfinite, (request.x, request.y, request.heading, *doubt))) or min(doubt) < 0:
         raise Refusal("pose.malformed", "A pose needs finite numbers.")
     if state.jobs() or any(state.base.wheels):
         raise Refusal("limb.busy", "The robot is moving. Set its pose once it is at rest.")

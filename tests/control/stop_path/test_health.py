@@ -78,7 +78,7 @@ def test_a_missed_reply_keeps_the_last_reading_but_the_servo_is_not_live():
     )
 
 
-@pytest.mark.parametrize(("silent_s", "mute"), [(0.0999, False), (sum([0.01] * 10), True), (0.1, True)])
+@pytest.mark.parametrize(("silent_s", "mute"), [(0.0999, False), (0.1 - 1e-9, True), (0.1, True)])
 def test_a_servo_is_mute_after_100_ms_however_the_periods_round(silent_s, mute):
     bench = enabled()
     bench.mute, bench[PAN].silent_s = {PAN}, silent_s - DT

@@ -234,6 +234,16 @@ def test_a_gateway_that_sends_no_ping_for_400_ms_stops_the_robot_whatever_else_i
     assert bench.state.latch.cause == Cause("gateway.frozen", detail)
 
 
+@pytest.mark.parametrize(
+    ("behind_s", "quiet_s"), [(-1.0, 0.0), (0.125, 0.125), (60.0, 0.25 + DT), (math.nan, 0.25 + DT)]
+)
+def test_a_gateway_counts_as_heard_only_as_far_as_it_has_passed_on_every_stop(behind_s, quiet_s):
+    bench = enabled()
+    bench.state.gateway_quiet_s = 0.25
+    bench.step(m.Ping(77, heard_s=bench.state.now_s + DT - behind_s), ping=False)
+    assert bench.state.gateway_quiet_s == quiet_s
+
+
 def test_a_gateway_that_is_still_starting_is_no_fault():
     bench = Bench()
     bench.state.gateway_quiet_s = 9.0
@@ -529,7 +539,7 @@ def test_a_pose_is_taken_with_its_doubt_and_odometry_goes_on_from_the_same_wheel
     "changes",
     [
         *({field: math.nan} for field in ("x", "y", "heading", "uncertainty_m", "uncertainty_rad")),
-        {"x": math.inf, "y": -math.inf},
+        {"x": math.inf},
         {"uncertainty_m": -1e-9},
         {"uncertainty_rad": -1e-9},
     ],
@@ -570,6 +580,13 @@ def test_settings_that_do_not_come_are_asked_for_twice_more():
     bench = enabled()
     bench.state.ticks = 39
     assert audits(bench, 6, answered=False) == [1, 1, 1, None, None, 2]
+
+
+def test_a_stop_between_two_ticks_does_not_use_up_a_try_for_lost_settings():
+    bench = disabled()
+    bench[WHEEL].audit_retries = 1
+    bench.between(ESTOP)
+    assert audits(bench, 1, answered=False) == [9]
 
 
 def test_a_servo_that_missed_this_reading_is_not_asked_again_for_its_settings():
