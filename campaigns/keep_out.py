@@ -7,10 +7,14 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.reckless import Reckless, random_keep_outs
+from sim.plant import Ranges
 from sim.rig import Variation
+from sim.scene import CUP_RADIUS_M
 
 COMMANDS_PER_SCENE = 100
 _NEAR_M = 0.03  # boxes are measured grown by this much, so that near misses show too
@@ -19,13 +23,31 @@ _NEAR_M = 0.03  # boxes are measured grown by this much, so that near misses sho
 @dataclass
 class Tally:
     commands: int = 0
+    holding: int = 0  # commands after which the cup was still held
     nearest_m: float = _NEAR_M  # negative is inside
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     entered: list[str] = field(default_factory=list)
 
 
+def _take_the_cup(robot: Lockstep, arm: str) -> None:
+    """The gripper closes on a cup that is held out to it, as by a hand."""
+    robot.do("gripper_to", arm, 60)
+    robot.do("arm_to_point", arm, 0.27, 0.03, 0.2, 0, -87)
+    x, y, z = robot.rig.truth()["arms"][arm]["gripper_floor_m"]
+    grasp = robot.begin("grasp", arm, 15)
+    while grasp not in robot.results:
+        if not robot.rig.truth()["cup"]["held"]:
+            robot.rig.inject("place_cup", position_m=(x, y - CUP_RADIUS_M - 0.001, z - 0.01))
+        robot.step()
+
+
 def run_scene(
-    seed: int, tally: Tally, commands: int = COMMANDS_PER_SCENE, governed: bool = True, streams: bool = False
+    seed: int,
+    tally: Tally,
+    commands: int = COMMANDS_PER_SCENE,
+    governed: bool = True,
+    streams: bool = False,
+    holding: bool = False,
 ) -> None:
     """With `governed` false robotd is not told of the keep-outs, which shows that the measure can fail."""
     chance = random.Random(seed)
@@ -40,7 +62,16 @@ def run_scene(
         ),
     )
     robot.enable()
-    zones = [zone for zone in zones if not robot.rig.penetration_m(zone["box_m"], zone["frame"])]
+    parts, grant = ["left", "right", "base"], robot.grant
+    if holding:
+        _take_the_cup(robot, "left")
+        grant = replace(grant, grippers={"right": grant.grippers["right"]})  # or it would soon let go
+
+    def inside_m(box_m: Ranges, frame: str) -> float:
+        cup = ["cup"] * (holding and robot.rig.world.truth()["cup"]["held"])
+        return robot.rig.penetration_m(box_m, frame, parts + cup)
+
+    zones = [zone for zone in zones if not inside_m(zone["box_m"], zone["frame"])]
     grown = [[(low - _NEAR_M, high + _NEAR_M) for low, high in zone["box_m"]] for zone in zones]
     deepest_m = [0.0] * len(zones)
 
@@ -48,18 +79,19 @@ def run_scene(
         if robot.state.ticks % 2:
             return
         for index, zone in enumerate(zones):
-            if near_m := robot.rig.world.penetration_m(grown[index], zone["frame"], None):
-                inside_m = robot.rig.world.penetration_m(zone["box_m"], zone["frame"], None)
-                deepest_m[index] = max(deepest_m[index], inside_m)
-                tally.nearest_m = min(tally.nearest_m, -inside_m if inside_m else max(0.0, _NEAR_M - near_m))
+            if near_m := inside_m(grown[index], zone["frame"]):
+                depth_m = inside_m(zone["box_m"], zone["frame"])
+                deepest_m[index] = max(deepest_m[index], depth_m)
+                tally.nearest_m = min(tally.nearest_m, -depth_m if depth_m else max(0.0, _NEAR_M - near_m))
 
     robot.watchers.append(measure)
-    caller = Reckless(robot, chance, robot.grant)
+    caller = Reckless(robot, chance, grant)
     for _ in range(commands):
         if streams:
             tally.outcomes.update({("actions", code): n for code, n in caller.stream_actions().items()})
         else:
             caller.act()
+        tally.holding += holding and robot.rig.truth()["cup"]["held"]
     robot.run(2)
     tally.commands += commands
     tally.outcomes += caller.outcomes()
@@ -75,16 +107,19 @@ def main() -> int:
     parser.add_argument("--commands", type=int, default=10_000, help="a whole stream counts as one")
     parser.add_argument("--seed", type=int, default=0, help="of the first scene")
     parser.add_argument("--streams", action="store_true", help="send streams of actions instead")
+    parser.add_argument("--holding", action="store_true", help="with a cup in the left gripper")
     arguments = parser.parse_args()
     tally = Tally()
     for scene in range(math.ceil(arguments.commands / COMMANDS_PER_SCENE)):
-        run_scene(arguments.seed + scene, tally, streams=arguments.streams)
+        run_scene(arguments.seed + scene, tally, streams=arguments.streams, holding=arguments.holding)
         print(f"{tally.commands} commands, {len(tally.entered)} entered", end="\r", file=sys.stderr)
     for kind in sorted({kind for kind, _ in tally.outcomes}):
         ends = [f"{count} {end}" for (of, end), count in tally.outcomes.most_common() if of == kind]
         print(f"{kind}: {', '.join(ends)}")
     print(*tally.entered, sep="\n")
     print(f"{tally.commands} commands, {len(tally.entered)} keep-outs entered.")
+    if arguments.holding:
+        print(f"The cup was held after {tally.holding} of them.")
     print(f"The nearest approach was {tally.nearest_m * 1000:.1f} mm.")
     return 1 if tally.entered else 0
 

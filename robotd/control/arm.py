@@ -8,7 +8,15 @@ from firmware_limits.wishes import Move
 from robotd.body.kinematics import JOINTS, TIP_REACH_M, tip
 from robotd.control import force, lead, limp, slide
 from robotd.control import track as tracks
-from robotd.control.envelope import Breaches, Envelope, allowance_for, no_way_back, worsened
+from robotd.control.envelope import (
+    Breaches,
+    Envelope,
+    allowance_for,
+    is_held,
+    no_way_back,
+    of_links,
+    worsened,
+)
 from robotd.control.frame import Frame, end, next_rate
 from robotd.control.lead import TICK_RAD
 from robotd.control.messages import ArmPath, Limp, Pose
@@ -105,14 +113,35 @@ def _take(frame: Frame, job: Job, name: str, breaches: Breaches) -> None:
     world, jaw, limits = frame.world(ahead=True), frame.jaw(name), envelope.grant.arms[name]
     motors = frame.robot.body.arms[name].motors[:5]
     goal = (*(frame.robot.scales[motor].to_rad(frame.state.servos[motor].goal) for motor in motors), jaw)
-    arm.allowance, arm.goal_allowance = breaches, envelope.arm_breaches(name, goal, world, "goal", 0.0)
+    outside = of_links(breaches)
+    arm.allowance, arm.goal_allowance = outside, envelope.arm_breaches(name, goal, world, "goal", 0.0)
     # The slack in an allowance is for a path that goes on to come closer. Cut short and sent again
     # without end, it would be a way in.
-    arm.unfinished_ways_back += bool(breaches)
-    if arm.unfinished_ways_back <= _TRIES_WITH_SLACK or not breaches:
+    arm.unfinished_ways_back += bool(outside)
+    if arm.unfinished_ways_back <= _TRIES_WITH_SLACK or not outside:
         arm.allowance, arm.goal_allowance = allowance_for(arm.allowance), allowance_for(arm.goal_allowance)
+    _allow_held(arm, breaches)
     arm.grant, arm.max_force_n, arm.job = job.start.grant, limits.max_force_n, job
     arm.model_age = _MODEL_TICKS  # its efforts were for the last motion's force
+
+
+def _allow_held(arm: ArmState, breaches: Breaches) -> None:
+    """What is held may stay as deep as it is. Its slack is given once, or many motions would be a way in."""
+    arm.held_allowance = {
+        key: max(breaches[key], min(most_m, arm.held_allowance.get(key, most_m)))
+        for key, most_m in allowance_for(breaches).items()
+        if is_held(key)
+    }
+    arm.allowance = of_links(arm.allowance) | arm.held_allowance
+
+
+def allow_new_load(frame: Frame) -> None:
+    """A gripper has taken something, which may be past a bound already, even for an arm that is moving."""
+    world = frame.world(ahead=True)
+    for name, arm in frame.state.arms.items():
+        arm.held_allowance = {}
+        if arm.job and not arm.job.limp:
+            _allow_held(arm, frame.envelope(arm.job).arm_breaches(name, world.arms[name], world, "ahead"))
 
 
 def require_pose(envelope: Envelope, pose: Pose) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from firmware_limits.wishes import Brake, Drive
 from robotd.control import arm as arms
 from robotd.control import force, route
-from robotd.control.envelope import World, travel_m
+from robotd.control.envelope import World, pace, travel_m
 from robotd.control.frame import Frame, end
 from robotd.control.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Result
 from robotd.control.state import BaseState, Job, Servo
@@ -152,7 +152,7 @@ def _world(frame: Frame) -> World:
     """The arms as they are, with room for as far as they may yet move before they could rest."""
     now, ahead = frame.world(ahead=False), frame.world(ahead=True)
     swing_m = max([travel_m(q, ahead.arms[name]) for name, q in now.arms.items()], default=0.0)
-    return World(now.arms, now.pose, swing_m)
+    return now._replace(sweep_m=swing_m * pace(now))
 
 
 def _forbidden(frame: Frame, job: Job, wheels: Sequence[float]) -> str | None:

@@ -218,6 +218,7 @@ class Envelope:
         """The gripper against the workspace, and every link, and what is held, against everything else.
 
         `probe` names a series of nearby poses, each of which can reuse the room found for the last.
+        With no margin the pose is a goal, where the arm would go if its load fell away, so nothing is held.
         """
         found: Breaches = {}
         room = self._rooms.get((arm, probe, margin_m))
@@ -350,7 +351,7 @@ class Envelope:
             pose = world.pose
             carried = _Shape(_on_floor(capsules, pose.x, pose.y, pose.heading), (1.0,) * 6)
             floor_m = carried.room_from_boxes(self._floor_zones, margin_m + self._doubt_m(world), found)
-        if world.loads:
+        if world.loads and margin_m:
             gaps_m, faster = self._measure_held(arm, q, world, margin_m, found), pace(world)
             fixed_m, arms_m, floor_m = map(min, (fixed_m, arms_m, floor_m), [gap / faster for gap in gaps_m])
         return _Room(q, world, fixed_m, arms_m, floor_m, workspace_m)

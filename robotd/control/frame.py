@@ -47,7 +47,8 @@ class Frame:
         poses: dict[str, Joints] = {}
         for name, arm in self.state.arms.items():
             poses[name] = (*(arm.ahead if ahead else arm.reference), self.jaw(name))
-        return World(poses, self.state.pose, self.sweep_m)
+        loads = {name: gripper.load for name, gripper in self.state.grippers.items() if gripper.load}
+        return World(poses, self.state.pose, self.sweep_m, loads)
 
     def is_turn_of_resting(self, *servos: Servo) -> bool:
         """A limb with nothing to do is looked after on every fifth tick. Its health is judged on all."""

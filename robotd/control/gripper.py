@@ -2,16 +2,19 @@
 
 import math
 
+from msgspec.structs import astuple
+
 from firmware_limits.floors import JAW_LEVER_M
 from firmware_limits.wishes import Move
+from robotd.body.load import Size, gripped
 from robotd.control import limp
 from robotd.control import track as tracks
-from robotd.control.arm import UNGRANTED_FORCE_N, require_pose
-from robotd.control.envelope import worsened
+from robotd.control.arm import UNGRANTED_FORCE_N, allow_new_load, require_pose
+from robotd.control.envelope import Breaches, Envelope, World, of_links, worsened
 from robotd.control.force import FRICTION_NM, TICKS_PER_RAD
 from robotd.control.frame import Frame, end
 from robotd.control.messages import STREAM_LIFETIME_S, Follow, GripperMove, Limp
-from robotd.control.state import GripperState, Job, Servo, Track
+from robotd.control.state import GripperState, Job, Joints, Servo, Track
 from robotd.errors import Refusal
 
 _ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner counts as a miss
@@ -28,6 +31,39 @@ def adopt(frame: Frame, name: str) -> None:
     gripper.reference, gripper.force_n = frame.robot.scales[motor].to_rad(servo.goal), None
     squeezing = frame.angle(motor) - gripper.reference > 2 * _ARRIVED_RAD
     gripper.grip, gripper.held_at = ("held" if squeezing else "empty"), frame.angle(motor)
+    if not squeezing:
+        gripper.load = None
+    elif gripper.load is None:
+        _take_load(frame, name, None)
+
+
+def _take_load(frame: Frame, name: str, seen: Size | None) -> None:
+    measured = list(map(frame.angle, frame.robot.body.arms[name].motors))
+    frame.state.grippers[name].load = gripped(measured, seen)
+    allow_new_load(frame)
+
+
+def _watch_load(frame: Frame, name: str, job: Job | None, jaw: float, before: float) -> None:
+    """Whatever blocks a closing jaw may be carried off, and counts until the jaw has moved freely.
+
+    That outlasts the grip's name: a soft thing that gives way has `slipped`, and is still there.
+    """
+    gripper = frame.state.grippers[name]
+    settled = job and job.settling_s >= _STILL_S and gripper.reference >= before
+    blocked = settled and jaw - before > _ARRIVED_RAD
+    if blocked or gripper.grip == "held":
+        move = job.start.motion if job and blocked else None
+        seen = move.seen if isinstance(move, GripperMove) else None
+        if seen or gripper.load is None:
+            gripper.held_at = jaw
+            _take_load(frame, name, seen)
+    elif jaw - gripper.reference < _ARRIVED_RAD < abs(jaw - gripper.held_at):
+        gripper.load = None
+
+
+def _breaches(envelope: Envelope, name: str, q: Joints, world: World, probe: str = "jaw") -> Breaches:
+    """A jaw does not move what it holds, so that never keeps it from gripping or letting go."""
+    return of_links(envelope.arm_breaches(name, q, world, probe))
 
 
 def begin(frame: Frame, job: Job, move: GripperMove) -> None:
@@ -37,10 +73,12 @@ def begin(frame: Frame, job: Job, move: GripperMove) -> None:
         raise Refusal("grant.limb", f"The grant does not cover the {name} gripper.")
     if not math.isfinite(move.jaw_rad + move.force_n) or move.force_n < 0:
         raise Refusal("motion.malformed", "The jaw's angle and force must be finite numbers.")
+    if move.seen and not all([0 <= size_m < math.inf for size_m in astuple(move.seen)]):
+        raise Refusal("motion.malformed", "The size of what is grasped must be finite, and not negative.")
     require_pose(envelope, frame.state.pose)
     world = frame.world(ahead=True)
     _vacate(frame, name)
-    gripper.allowance = envelope.arm_breaches(name, world.arms[name], world, "jaw")
+    gripper.allowance = _breaches(envelope, name, world.arms[name], world)
     gripper.force_n, gripper.job = min(move.force_n, envelope.grant.grippers[name]), job
     if move.jaw_rad > frame.jaw(name):
         gripper.grip = "empty"
@@ -110,6 +148,7 @@ def advance(frame: Frame, name: str) -> None:
             _follow(frame, name, job, servo, jaw)
     elif gripper.grip == "held" and (gripper.held_at - jaw > _SLIPPED_RAD or jaw - before < _ARRIVED_RAD):
         gripper.grip = "slipped"
+    _watch_load(frame, name, job, jaw, before)
 
     effort = resting_effort(frame, name, servo)
     if job and gripper.force_n is not None:
@@ -142,14 +181,12 @@ def _worsens(frame: Frame, name: str, job: Job, jaw_rad: float) -> str | None:
     while the other's next place was unknown to it, they could work their way in by turns.
     """
     world, envelope, arm = frame.world(ahead=True), frame.envelope(job), frame.state.arms[name]
-    found = envelope.arm_breaches(name, (*arm.ahead, jaw_rad), world, "jaw")
+    found = _breaches(envelope, name, (*arm.ahead, jaw_rad), world)
     allowance = {}
     if arm.ahead != arm.reference:
-        found = found or envelope.arm_breaches(name, (*arm.reference, jaw_rad), world, "jaw now")
+        found = found or _breaches(envelope, name, (*arm.reference, jaw_rad), world, "jaw now")
     elif found:
-        allowance = envelope.arm_breaches(
-            name, (*arm.ahead, frame.state.grippers[name].reference), world, "jaw"
-        )
+        allowance = _breaches(envelope, name, (*arm.ahead, frame.state.grippers[name].reference), world)
     key = worsened(found, allowance)
     return envelope.refusal(key, "").code if key else None
 
@@ -207,7 +244,7 @@ def _follow(frame: Frame, name: str, job: Job, servo: Servo, jaw: float) -> None
         wanted = max(min(before, jaw - _LEAD_RAD), min(max(before, jaw + _LEAD_RAD), wanted))
         world, envelope = frame.world(ahead=True), frame.envelope(job)
         q = (*world.arms[name][:5], max(wanted, jaw))
-        if key := worsened(envelope.arm_breaches(name, q, world, "jaw"), gripper.allowance):
+        if key := worsened(_breaches(envelope, name, q, world), gripper.allowance):
             refusal = envelope.refusal(key, f"The {name} jaw was halted, or it would")
             end(job, "killed", refusal.code, refusal.detail)
         else:

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from firmware_limits.latch import Cause, State
+from robotd.body.load import Load, Size
 
 Outcome = Literal["accepted", "reached", "stalled", "timeout", "denied", "killed"]
 Grip = Literal["empty", "held", "slipped", "missed"]
@@ -39,6 +40,7 @@ class GripperMove(Message, frozen=True):
     jaw_rad: float
     force_n: float
     grasp: bool
+    seen: Size | None = None  # of what it is to hold
 
 
 class HeadMove(Message, frozen=True):
@@ -235,6 +237,7 @@ class ArmView(Struct, frozen=True):
     grip: Grip
     estimated_force_n: float
     estimated_grip_force_n: float
+    load: Load | None = None  # what the envelope takes it to hold
 
 
 class HeadView(Struct, frozen=True):

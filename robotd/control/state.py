@@ -9,6 +9,7 @@ from firmware_limits.latch import Cause, Latch
 from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant
 from firmware_limits.registers import Feedback
 from robotd.authority.grant import Grant
+from robotd.body.load import Load
 from robotd.control.messages import Grip, Intent, Outcome, Pose, Result, Start, limb_of
 from robotd.control.robot import Robot
 
@@ -128,6 +129,7 @@ class ArmState(Struct):
     grant: bytes | None = None  # of the latest motion; it bounds the arm's goals while it rests, too
     allowance: dict[str, float] = {}  # how far outside each bound the motion began
     goal_allowance: dict[str, float] = {}
+    held_allowance: dict[str, float] = {}  # for what is held; it lasts from one motion to the next
     unfinished_ways_back: int = 0
     yielding_s: float = 0.0
     touched: Touch | None = None
@@ -140,6 +142,7 @@ class GripperState(Struct):
     force_n: float | None = None  # None until first commanded: the grip that was found is kept
     grip: Grip = "empty"
     held_at: float = 0.0
+    load: Load | None = None
     allowance: dict[str, float] = {}
     job: Job | None = None
 

@@ -98,6 +98,7 @@ def _arm(frame: Frame, name: str, enabled: bool) -> ArmView:
         grip=frame.state.grippers[name].grip,
         estimated_force_n=arm.force_n if enabled else 0.0,
         estimated_grip_force_n=gripper.estimated_force_n(servos[5]),
+        load=frame.state.grippers[name].load,
     )
 
 

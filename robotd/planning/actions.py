@@ -141,6 +141,8 @@ class Actions:
         for limb in (f"{arm}_arm", f"{arm}_gripper")[: 1 + with_jaw]:
             self._follow(grant, now, limb)
         envelope, world = Envelope(self._robot, grant), world_of(now)
+        if with_jaw:  # it may let go on the way, so what it holds is left to each tick
+            world = world._replace(loads={})
         jaw = self._robot.scales[self._motors[f"{arm}_gripper"][0]]
         for number, (*joints, percent) in enumerate(poses):
             q = (*map(math.radians, joints), jaw.from_percent(percent) if with_jaw else world.arms[arm][5])

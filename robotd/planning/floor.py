@@ -67,15 +67,10 @@ def length_m(start: Place, legs: Sequence[Leg]) -> float:
 
 
 class Floor:
-    """Where the robot may stand and drive with its arms as they are. `loads` are what it holds."""
+    """Where the robot may stand and drive with its arms as they are, and what they hold."""
 
     def __init__(
-        self,
-        robot: Robot,
-        grant: Grant,
-        snapshot: Snapshot,
-        surfaces: Mapping[str, Surface],
-        loads: Sequence[Capsule] = (),
+        self, robot: Robot, grant: Grant, snapshot: Snapshot, surfaces: Mapping[str, Surface]
     ) -> None:
         body, pose = robot.body, snapshot.pose
         if body.base is None:
@@ -89,10 +84,11 @@ class Floor:
         (x0, y0, x1, y1), edge_m = grant.base.floor_area_m, area_margin_m(pose)
         self._area: Area = (x0 + edge_m, y0 + edge_m, x1 - edge_m, y1 - edge_m)
         self._solids: list[Box] = [(*box.low_m, *box.high_m) for box in body.boxes]
-        self._capsules = [(*post.a_m, *post.b_m, post.radius_m) for post in body.posts] + list(loads)
+        self._capsules = [(*post.a_m, *post.b_m, post.radius_m) for post in body.posts]
         for name, arm in body.arms.items():
-            q = snapshot.arms[name].reference_rad
-            self._capsules += kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad)
+            view = snapshot.arms[name]
+            held = [view.load.at_most] if view.load else []
+            self._capsules += kinematics.capsules(view.reference_rad, arm.mount_m, arm.mount_yaw_rad, held)
         # It turns about its axle, which swings its centre.
         self._swing_m = 2 * abs(body.base.axle_x_m)
 

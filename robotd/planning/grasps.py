@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from robotd.authority.grant import Grant
 from robotd.body import chain, kinematics
 from robotd.body.description import Arm, Vec3
-from robotd.body.geometry import Capsule, box_depth, segment_box_distance
+from robotd.body.geometry import box_depth, segment_box_distance
 from robotd.body.kinematics import gap_m
-from robotd.control.envelope import Envelope
+from robotd.body.load import Size, gripped
+from robotd.control.envelope import Breaches, Envelope, World, allowance_for, worsened
 from robotd.control.messages import Pose, Snapshot
 from robotd.control.robot import Robot
 from robotd.control.route import Place
@@ -44,6 +45,9 @@ class Hold(NamedTuple):
     pitch: float
     roll: float
     grip_m: float
+
+    def size_of(self, thing: Thing) -> Size:
+        return Size(thing.width_m, self.grip_m, thing.height_m - self.grip_m)
 
 
 class Grasp(NamedTuple):
@@ -96,12 +100,6 @@ def between_fingers(q: Sequence[float]) -> Vec3:
     half_m, roll, pitch = gap_m(q[5]) / 2, q[4] - chain.ROLL_ZERO_RAD, kinematics.pitch(q)
     left_m, up_m = half_m * math.sin(roll), half_m * math.cos(roll)
     return *ahead((x, y, -q[0]), up_m * math.sin(pitch), left_m)[:2], z + up_m * math.cos(pitch)
-
-
-def load(arm: Arm, q: Sequence[float], thing: Thing, hold: Hold) -> Capsule:
-    """A held object, in the robot's frame."""
-    x, y, z = to_floor(arm, (0.0, 0.0, 0.0), between_fingers(q))
-    return x, y, z - hold.grip_m, x, y, z - hold.grip_m + thing.height_m, thing.width_m / 2
 
 
 class Reach:
@@ -164,14 +162,21 @@ class Reach:
             near(_PAST_CENTRE_M, _CLEARANCE_M),
         )
         at, lifted = near(_PAST_CENTRE_M, gap), near(0.0, gap, LIFT_M)
-        for point in (at, beside, before, lifted):
-            self._check(hold, point, jaw)
+        empty = self._world._replace(loads={n: it for n, it in self._world.loads.items() if n != hold.arm})
+        q = self._check(hold, at, jaw, self._world, {})
+        for point in (beside, before):
+            self._check(hold, point, jaw, empty, {})
+        # What stands past a bound may be taken from there, so long as it then goes no deeper.
+        load = self._world.loads.get(hold.arm) or gripped((*q, _jaw_rad(thing.width_m)), hold.size_of(thing))
+        holding = empty._replace(loads={**empty.loads, hold.arm: load})
+        allowance = allowance_for(self._envelope.arm_breaches(hold.arm, (*q, jaw), holding, "grasp"))
+        self._check(hold, lifted, jaw, holding, allowance)
 
         def drawn_in(turn_rad: float) -> Vec3 | None:
             for reach_m in _CARRY_REACHES_M:
                 point = *ahead((chain.PAN_X, 0.0, bearing + turn_rad), reach_m)[:2], lifted[2]
                 try:
-                    self._check(hold, point, jaw)
+                    self._check(hold, point, jaw, holding, allowance)
                 except Refusal:
                     continue
                 return point
@@ -190,8 +195,10 @@ class Reach:
         opening = self._robot.scales[arm.motors[5]].to_percent(jaw)
         return Grasp(hold, round(opening, 1), max(0.0, score), before, beside, at, lifted, carry, aside)
 
-    def _check(self, hold: Hold, point: Vec3, jaw: float) -> None:
-        """Raises Refusal."""
+    def _check(
+        self, hold: Hold, point: Vec3, jaw: float, world: World, allowance: Breaches
+    ) -> Sequence[float]:
+        """The joints that reach the point. Raises Refusal."""
         arm, subject = self._robot.body.arms[hold.arm], f"The {hold.arm} arm would"
         if box_depth(point, self._grant.arms[hold.arm].workspace_m) > -0.003:
             raise self._envelope.refusal("workspace:", subject)
@@ -202,9 +209,10 @@ class Reach:
             pitch_rad=math.radians(hold.pitch),
             roll_rad=math.radians(hold.roll),
         )
-        for key in self._envelope.arm_breaches(hold.arm, (*q, jaw), self._world, "grasp"):
+        if key := worsened(self._envelope.arm_breaches(hold.arm, (*q, jaw), world, "grasp"), allowance):
             raise self._envelope.refusal(key, subject)
         self.require_clear(hold.arm, (*q, jaw), _ABOVE_SURFACE_M)
+        return q
 
     def require_clear(self, name: str, q: Sequence[float], margin_m: float = 0.0) -> None:
         """Raises Refusal if the arm would touch a surface."""

@@ -46,7 +46,8 @@ def positive(name: str, value: float | None) -> None:
 
 
 def world_of(snapshot: Snapshot) -> World:
-    return World({name: arm.reference_rad for name, arm in snapshot.arms.items()}, snapshot.pose)
+    arms = {name: arm.reference_rad for name, arm in snapshot.arms.items()}
+    return World(arms, snapshot.pose, loads={name: it.load for name, it in snapshot.arms.items() if it.load})
 
 
 def refused(envelope: Envelope, key: str, subject: str, advice: str) -> Refusal:

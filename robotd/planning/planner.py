@@ -5,6 +5,7 @@ import math
 from msgspec.structs import replace
 
 from robotd.authority.grant import Grant
+from robotd.body.load import Size
 from robotd.control.arm import require_pose
 from robotd.control.envelope import Envelope, worsened
 from robotd.control.head import RECOVERY_SPEED_RADPS
@@ -97,11 +98,13 @@ class Planner:
             move, clamped, turn_rad / speed + robot.ramp_s, turn_rad / min(speed, RECOVERY_SPEED_RADPS) + 4
         )
 
-    def grasp(self, grant: Grant, snap: Snapshot, arm: str, force_n: float) -> Plan:
+    def grasp(self, grant: Grant, snap: Snapshot, arm: str, force_n: float, seen: Size | None = None) -> Plan:
         """Lex clients have no release, and open the gripper with a force of 0."""
         if force_n <= 0:
             return self.gripper_to(grant, snap, arm, 100.0, release=True)
-        return self._jaw(grant, snap, arm, 0.0, force_n, stop_short=False)
+        plan = self._jaw(grant, snap, arm, 0.0, force_n, stop_short=False)
+        assert isinstance(plan.motion, GripperMove)
+        return replace(plan, motion=replace(plan.motion, seen=seen))
 
     def gripper_to(
         self, grant: Grant, snap: Snapshot, arm: str, percent: float, release: bool = False

@@ -1,5 +1,6 @@
 """Skills that move the arms, the grippers and the head."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -8,6 +9,7 @@ from msgspec import Meta
 from robotd.authority.grant import Grant
 from robotd.control.force import LEAST_FORCE_N
 from robotd.control.messages import Snapshot
+from robotd.errors import Refusal
 from robotd.planning import Plan, Planner
 from robotd.skills.handles import Hands, unasked
 from robotd.skills.ports import Rejected
@@ -106,11 +108,14 @@ async def move_head(hands: Hands, args: MoveHead) -> Report:
 @actuate("grasp")
 async def grasp_arm(hands: Hands, args: Grasp) -> Report:
     """Close a gripper until it touches something, then hold with this force."""
+    seen = None
+    with suppress(Refusal):  # a gateway that knows no room has seen nothing
+        seen = hands.room.grasping.get(args.arm)
 
     def planning(planner: Planner, grant: Grant, now: Snapshot) -> Plan:
         if args.force is None:
-            return unasked(planner.grasp(grant, now, args.arm, _USUAL_FORCE_N), "force")
-        return planner.grasp(grant, now, args.arm, args.force)
+            return unasked(planner.grasp(grant, now, args.arm, _USUAL_FORCE_N, seen), "force")
+        return planner.grasp(grant, now, args.arm, args.force, seen)
 
     return await hands.move(planning)
 

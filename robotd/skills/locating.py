@@ -19,7 +19,7 @@ from robotd.devices.camera_frame import Frame
 from robotd.devices.camera_settings import HEAD
 from robotd.errors import Refusal
 from robotd.planning.floor import carried
-from robotd.planning.grasps import Grasp, between_fingers, load, place_of, to_arm, to_floor
+from robotd.planning.grasps import Grasp, between_fingers, place_of, to_arm, to_floor
 from robotd.room import Place, Surface, Thing, named
 from robotd.skills.handles import Senses
 from robotd.skills.registry import Arguments, Side, sense
@@ -319,10 +319,10 @@ def _hidden(senses: Senses, frame: Frame, outline: Outline, at: Vec3) -> bool:
     sight, solids = (*outline.ray.origin, *at, 0.0), []
     for name, q in frame.stance.arms.items():
         arm = frame.robot.arms[name]
+        load = senses.snapshot().arms[name].load
+        parts = kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad, [load.capsule] if load else [])
         # The links' capsules are generous.
-        solids += [(link, 0.5 * link[6]) for link in kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad)]
-        if held := senses.room.held.get(name):
-            solids.append((load(arm, q, held.thing, held.hold), held.thing.width_m / 2))
+        solids += [(link, 0.5 * link[6]) for link in parts[:6]] + [(held, held[6]) for held in parts[6:]]
     return any(
         segment_segment_distance(sight, carried(solid, place_of(outline.pose))) < radius_m
         for solid, radius_m in solids

@@ -238,7 +238,11 @@ class _Picking:
         await task.do("set_gripper", arm=arm, position=grasp.opening)
         task.require_unmoved(pose)
         await task.reach(hold, grasp.before, grasp.beside, grasp.at)
-        closed = await task.do("grasp_arm", arm=arm, force=self._args.force)
+        task.room.grasping[arm] = hold.size_of(seen.thing)
+        try:
+            closed = await task.do("grasp_arm", arm=arm, force=self._args.force)
+        finally:
+            del task.room.grasping[arm]
         width_m = _gap_m(task.hands.snapshot(), arm)
         if closed.grip != "held":
             raise await retreat(

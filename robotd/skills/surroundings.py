@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 from robotd.authority.grant import Grant
+from robotd.body.load import Size
 from robotd.config import Config
 from robotd.control.messages import Snapshot
 from robotd.control.robot import Robot
 from robotd.errors import Refusal
 from robotd.planning import Planner
 from robotd.planning.floor import Floor
-from robotd.planning.grasps import Hold, Reach, load
+from robotd.planning.grasps import Hold, Reach
 from robotd.room import Thing
 from robotd.trail.recent import Recent
 from robotd.vision.outline import Outline
@@ -37,6 +38,8 @@ class Surroundings:
         self.places, self.surfaces = config.places, config.surfaces
         self.robot, self.planner = Robot(config), Planner(config)
         self.held: dict[str, Held] = {}  # by arm
+        # What `pick` is about to close a gripper on. A caller may not give a size: it could give too little.
+        self.grasping: dict[str, Size] = {}
         self.set_down: deque[Thing] = deque(maxlen=_REMEMBERED)
         self.outlines: Recent[tuple[str, str], tuple[float, Outline]] = Recent(_REMEMBERED)  # by caller, name
         # Not the planner's thread, where a long search would keep every caller's moves waiting.
@@ -50,11 +53,7 @@ class Surroundings:
 
     def floor(self, grant: Grant, snapshot: Snapshot) -> Floor:
         """Raises Refusal."""
-        loads = [
-            load(self.robot.body.arms[arm], snapshot.arms[arm].joints_rad, it.thing, it.hold)
-            for arm, it in list(self.held.items())
-        ]
-        return Floor(self.robot, grant, snapshot, self.surfaces, loads)
+        return Floor(self.robot, grant, snapshot, self.surfaces)
 
     def reach(self, grant: Grant, snapshot: Snapshot) -> Reach:
         return Reach(self.robot, grant, snapshot, self.surfaces)

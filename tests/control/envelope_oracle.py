@@ -110,6 +110,7 @@ def _into_itself(kind, meetings, margin_m):
 
 
 def arm_breaches(body, grant, arm, q, world, margin_m=0.02):
+    world = world if margin_m else world._replace(loads={})
     own, depths, pose = links(body, arm, q), {}, world.pose
     if arm in grant.arms:
         box, tip = grant.arms[arm].workspace_m, kinematics.tip(q)

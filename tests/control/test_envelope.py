@@ -204,7 +204,7 @@ APPROACHES = {
     "held, keep-outs": (("so101",), "left", ("robot",), range(5), "keep_out+held"),
     "held, own body": (("xlerobot", "boom"), "left", (), range(5), "body+held"),
     "held, itself": (("so101",), "left", (), range(2, 5), "self+held"),
-    "held, other arm": (("so101-dual",), "left", (), (0, 3, 4, 6), "arm+held"),
+    "held, other arm": (("so101-dual",), "left", (), (0, 4, 6), "arm+held"),
     "held by the other arm": (("so101-dual",), "left", (), (0, 6, 9, 10), "other+held"),
     "held, arm carried": (("lekiwi",), "left", ("floor",), (3, 4, *POSE, *DOUBT), "keep_out+held"),
     "held, base": (("lekiwi",), None, ("floor",), (3, 4, *POSE, *DOUBT), "keep_out+held"),

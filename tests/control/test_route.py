@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from pytest import approx
 
 from robotd.authority.grant import BaseGrant, Grant, KeepOut
+from robotd.body.load import Load
 from robotd.body.wheels import advance
 from robotd.control import route
 from robotd.control.envelope import Envelope, World
@@ -164,3 +165,13 @@ def test_a_speed_is_refused_once_braking_from_it_would_cross_a_bound():
             assert route.forbidden_twist(envelope(), here, twist, 0.2) == expected
     fenced, beside = envelope((3, 0, 0, 4, 9, 1)), world(2.75, 4)
     assert [route.forbidden_twist(fenced, beside, (0, 0, w), 0.2) for w in (0.2, 0.4)] == [None, "keep_out:0"]
+
+
+def test_what_is_held_over_a_keep_out_may_be_carried_level_but_no_deeper():
+    ball = Load((0.16, 0, 0, 0.16, 0, 0, 0.0), 0.3)
+    holding = World({"left": (0.0,) * 6}, Pose(known=True), loads={"left": ball})
+    for box, expected in (((0.6, -9, 0, 9, 9, 9), "keep_out+held:0"), ((-9, -9, 0.6, 9, 9, 9), None)):
+        grant = Grant("g", base=BaseGrant((-5, -5, 5, 5), 0.2), keep_out=(KeepOut("zone", "floor", box),))
+        fenced = Envelope(ROBOTS["lekiwi"], grant)
+        assert fenced.base_breaches((0, 0, 0), holding).keys() == {"keep_out+held:0"}
+        assert route.forbidden_step(fenced, holding, (0, 0, 0), (0.001, 0, 0)) == expected

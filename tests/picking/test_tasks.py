@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
+from robotd.body import kinematics
 from robotd.errors import Refusal
 from robotd.skills.ports import Rejected
 from robotd.skills.replies import encode
@@ -114,6 +115,37 @@ def test_the_best_proposed_grasp_lifts_the_cup_and_none_leaves_the_grant(play):
         assert other["grasps"] == [] and "workspace" in other["detail"]
 
     play(script, start=(2.07, 1.0, 0.0), grant=capsule(workspace_m=((0.05, 0.45), (0, 0.35), (0, 0.5))))
+
+
+def test_a_picked_cup_counts_at_the_size_that_was_seen(play):
+    async def script(it, call):
+        picked = await call("pick", name="red cup")
+        assert picked["outcome"] == "reached"
+        robot, (x, y, z) = it.gateway.robot, it.truth()["cup"]["position_m"]
+        at = robot.snapshot().arms[picked["arm"]].reference_rad
+        lower = dict(zip("xyz", kinematics.tip(at), strict=True))
+        lower["z"] -= 0.02
+
+        async def lowered(gap_m):
+            box = [[x - 0.01, x + 0.01], [y - 0.01, y + 0.01], [0.8, z - 0.05 - 0.02 - gap_m]]
+            grant = capsule(keep_out=[{"name": "candle", "frame": "floor", "box_m": box}])
+            caller = replace(it.gateway.caller, grant=robot.narrow(grant))
+            return await call("move_arm", caller, arm=picked["arm"], **lower)
+
+        assert (await lowered(0.022))["code"] == "grant.keep_out"
+        assert robot.snapshot().arms[picked["arm"]].load.unseen_m == 0
+        assert (await lowered(0.05))["outcome"] == "reached"
+
+    play(script, grant=capsule(STEPS), room=COUNTER)
+
+
+def test_a_cup_that_stands_within_a_keep_outs_margin_is_picked(play):
+    async def script(it, call):
+        assert (await call("pick", name="red cup"))["outcome"] == "reached"
+        assert it.truth()["cup"]["held"] and it.truth()["cup"]["position_m"][2] > 0.97
+
+    wall = {"name": "wall", "frame": "floor", "box_m": [[2.533, 2.7], [0.9, 1.5], [0.85, 1.3]]}
+    play(script, grant=capsule(STEPS, keep_out=[wall]), room=COUNTER)
 
 
 def test_a_cup_that_is_moved_after_the_look_is_missed_and_then_taken(play):
