@@ -41,6 +41,7 @@ while read -r source target; do
     install -D -m 644 "$REPO/$source" "$root/$target"
 done <<'LIST'
 systemd/robotd.service usr/lib/systemd/system/robotd.service
+systemd/robotd-halt.service usr/lib/systemd/system/robotd-halt.service
 systemd/robotd-heartbeat.service usr/lib/systemd/system/robotd-heartbeat.service
 systemd/robotd-kiosk.service usr/lib/systemd/system/robotd-kiosk.service
 systemd/robotd-mcp.service usr/lib/systemd/system/robotd-mcp.service

@@ -27,7 +27,7 @@ from robotd.vision.marker_settings import MARKER_IDS, Marker, check_markers
 from robotd.vision.settings import VisionSettings, checked
 from robotd.voice import settings as voices
 
-TRAIL_CAP_MIB = 2048  # a day of streaming fits in a quarter of it
+TRAIL_CAP_MIB = 4096  # a day of streaming fits in a quarter of it
 
 _Place = Annotated[float, Meta(ge=-1e4, le=1e4)]  # A choice: no floor is 10 km across.
 _Line = Annotated[int, Meta(ge=0, le=65535)]  # The kernel counts a chip's lines in 16 bits.
