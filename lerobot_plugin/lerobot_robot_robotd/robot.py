@@ -164,7 +164,7 @@ def _client(config: RobotdConfig) -> Client:
         fingerprint=config.fingerprint or found.fingerprint,
         token_file=config.token_file,
         key_file=config.key_file,
-        network=config.network or found.network,
+        network=config.network,
     )
     url = target.find_url(options)
     token, pin = target.given_token(options), target.find_pin(options, url)

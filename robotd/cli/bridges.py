@@ -65,7 +65,7 @@ def mcp(
         from robotd import listening
         from robotd.bridges import mcp as door
 
-        options = _options(url, token_file, fingerprint, key_file, network)
+        options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file, network=network)
         if listen is None:
             if tls_certificate or tls_key:
                 raise UsageError("TLS is for HTTP. Give --listen too.")
@@ -117,7 +117,7 @@ def serve_a2a(
             raise UsageError("--public-url must look like https://robot.local:8903.")
         if public_url and (why := exposure(public_url, network or "tls", "a session", "--network http")):
             raise UsageError(f"--public-url {why}")
-        options = _options(url, token_file, fingerprint, key_file, network)
+        options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file, network=network)
         relay = _relay(options, target.given_token(options))
         key = read_key(card_key or target.own_folder() / "a2a.key", make=True)
         wanted = listening.Wanted("a2a", listen, tls_certificate, tls_key, network)
@@ -187,14 +187,6 @@ def open_a2a(
         return 0
 
     _run("a2a", ask, as_json)
-
-
-def _options(
-    url: str | None, token_file: Path | None, pin: str | None, key_file: Path | None, network: Network | None
-) -> target.Options:
-    """ROBOTD_NETWORK is about the daemon alone: only the flag takes TLS from a door's own listener."""
-    network = network or target.Options.from_environment().network
-    return target.Options(url, token_file, fingerprint=pin, key_file=key_file, network=network)
 
 
 def _relay(options: target.Options, token: str | None) -> "Relay":

@@ -36,7 +36,7 @@ _OPTIONS = {
     "config": _where(Path, "Its robotd.toml.", "--config", "-c"),
     "fingerprint": _where(str, "Of its TLS certificate, to pin.", envvar="ROBOTD_FINGERPRINT"),
     "key_file": _where(Path, "The key that the token is bound to.", envvar="ROBOTD_KEY_FILE"),
-    "network": _where(Network, "http lets the token go to an http:// address.", envvar="ROBOTD_NETWORK"),
+    "network": _where(Network, "http lets the token go to an http:// address; or set ROBOTD_NETWORK."),
 }
 
 

@@ -41,9 +41,7 @@ class Options:
     @classmethod
     def from_environment(cls) -> Self:
         return cls(
-            os.environ.get("ROBOTD_URL") or None,
-            fingerprint=os.environ.get("ROBOTD_FINGERPRINT") or None,
-            network="http" if os.environ.get("ROBOTD_NETWORK") == "http" else None,
+            os.environ.get("ROBOTD_URL") or None, fingerprint=os.environ.get("ROBOTD_FINGERPRINT") or None
         )
 
 
@@ -97,6 +95,9 @@ def find_network(options: Options, url: str) -> Network:
     """The one given, or else the choice in the config which describes this daemon."""
     if options.network:
         return options.network
+    # Read here and not by the parser, which would refuse a wrong value and with it a stop.
+    if os.environ.get("ROBOTD_NETWORK") == "http":
+        return "http"
     with suppress(UsageError):
         # Whoever wrote ./robotd.toml may not choose for an address that was given elsewhere.
         if options.config or not options.url:

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from robotd import files
 from robotd.agent.endpoint import configured
 from robotd.bridges.a2a import open_session
+from robotd.cli.app import invoke
 from robotd.cli.output import UsageError
 from robotd.cli.target import Options, with_client
 from robotd.client import Client, RobotError
@@ -152,6 +153,20 @@ def test_a_stop_goes_out_in_the_clear_and_leaves_the_token_behind(spy):
     server = spy()
     assert Client(server.url, SECRET).estop() == "stopped"
     assert len(server.heard) == 1 and SECRET not in server.heard[0]
+
+
+def test_a_mistyped_choice_is_no_choice_and_keeps_no_stop_back(spy, monkeypatch):
+    server = spy()
+    monkeypatch.setenv("ROBOTD_NETWORK", "htp")
+    with pytest.raises(SystemExit) as ended:
+        invoke(["stop", "--url", server.url])
+    assert ended.value.code == 0 and "POST /estop" in server.heard.pop()
+    monkeypatch.setenv("ROBOTD_TOKEN", SECRET)
+    state(url=server.url)
+    assert server.heard == []
+    monkeypatch.setenv("ROBOTD_NETWORK", "http")
+    state(url=server.url)
+    assert SECRET in server.heard[0]
 
 
 def test_a_bare_address_means_tls_off_loopback():
