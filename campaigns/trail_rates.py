@@ -59,7 +59,7 @@ def main() -> None:
     ):
         _measure(daemon, "Polling `observe`", 50, lambda _: daemon.client.observe())
         _stream(daemon, "Streaming both arms and grippers, the head and the base", [])
-        zone = {"name": "stove", "frame": "floor", "box_m": [[3.7, 4], [2.7, 3], [0, 2]]}
+        zone: dict[str, object] = {"name": "stove", "frame": "floor", "box_m": [[3.7, 4], [2.7, 3], [0, 2]]}
         _stream(daemon, "The same with a keep-out on the floor, so that samples hold more", [zone])
 
 

@@ -28,7 +28,7 @@ _OPENING = b'{"hash":"'
 _HASH, _BODY = slice(9, 73), slice(75, None)
 _SIGNATURE_BYTES = 128 + len(b'"}}\n')
 _SECTOR_BYTES = 512
-_READERS = "readers.lock"
+READERS = "readers.lock"
 _NAME = re.compile(r"[0-9]{10}\.jsonl")
 
 _decode = msgspec.json.Decoder(Entry).decode
@@ -138,7 +138,7 @@ def reading(folder: Path) -> Iterator[None]:
     """While anyone reads the folder, rotation joins none of its files."""
     with ExitStack() as stack:
         with suppress(OSError):  # a copy of a trail need not have the lock's file
-            lock = os.open(folder / _READERS, os.O_RDONLY | os.O_NONBLOCK)
+            lock = os.open(folder / READERS, os.O_RDONLY | os.O_NONBLOCK)
             stack.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_SH)
         yield
@@ -147,7 +147,7 @@ def reading(folder: Path) -> Iterator[None]:
 @contextmanager
 def unread(folder: Path) -> Iterator[bool]:
     """Whether nobody is reading the folder. If so, nobody starts until the block ends."""
-    with (folder / _READERS).open("ab") as lock:
+    with (folder / READERS).open("ab") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -18,8 +18,9 @@ from robotd.trail.shares import ROBOT
 INDEX = "index.json"
 _JOINED_BYTES = 256 << 10  # a choice: each join checks all of the file again
 _DAY_S = 86400
-# Choices. On a disk too small for the cap, the trail leaves this much free, but may always take as much.
-_KEEP_FREE_BYTES = _LEAST_ROOM_BYTES = 256 << 20
+# Choices, for a disk that is too small for the cap.
+_KEEP_FREE_BYTES = 1 << 30  # more than recording a dataset needs to find
+_LEAST_ROOM_BYTES = 256 << 20  # so that whatever else fills the disk cannot erase the trail
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class Rotation:
         self._told = False
 
     def run(self, open_file: int, announced_oldest: int) -> None:
+        (self._folder / lines.READERS).touch(0o600)
         for path in lines.segments(self._folder):
             if int(path.stem) < min(announced_oldest, open_file):
                 path.unlink()

@@ -28,7 +28,7 @@ from robotd.trail.scrub import Scrubber
 from robotd.trail.shares import ROBOT, Shares, share_of
 from robotd.trail.store import Context, Item, Store
 
-CAP_BYTES = 2048 << 20
+CAP_BYTES = 4096 << 20
 MIN_CAP_BYTES = 1 << 20
 MAX_FILE_BYTES = 2 << 20  # bounds what a start must read
 MAX_WAITING_BYTES = 8 << 20

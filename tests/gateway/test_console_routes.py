@@ -16,6 +16,8 @@ from robotd.cli.output import UsageError
 from robotd.client import Client, NotAllowed
 from robotd.doors import holding
 from robotd.errors import Refusal
+from robotd.trail.events import Started
+from robotd.trail.reading import entries
 from sim.harness.daemon import wait_for
 
 
@@ -151,6 +153,12 @@ def test_files_come_under_a_strict_policy_and_only_by_name(web):
     assert web("GET", "/", who="stranger", headers={"If-None-Match": page.headers["ETag"]}).status == 304
     for path in ("../pages.py", "%2e%2e/pages.py", "console/index.html", "three/build.sh", ""):
         assert web("GET", f"/web/{path}").refusal == (404, "route.unknown")
+
+
+def test_state_gives_the_oldest_time_that_the_trail_keeps(operator, daemon):
+    oldest = next(entry for entry in entries(daemon.state_dir) if isinstance(entry.event, Started))
+    records = operator.state()["records"]
+    assert records["oldest_at"] == pytest.approx(oldest.at, abs=5) and records["whole_since"] is None
 
 
 def test_guessing_is_soon_refused_and_does_not_keep_the_owner_out(operator, web):

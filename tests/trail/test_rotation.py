@@ -1,6 +1,9 @@
 """A full trail: whose events go, and how that reads afterwards."""
 
+import asyncio
 import itertools
+import math
+import random
 import shutil
 from pathlib import Path
 
@@ -10,15 +13,20 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 from typer.testing import CliRunner
 
+from robotd.authority.grant import grant_from_capsule
+from robotd.authority.keys import robot_key
 from robotd.authority.ready import ready_grant
 from robotd.cli.trail import app
+from robotd.config import TRAIL_CAP_MIB
 from robotd.devices.cameras import Cameras
 from robotd.peers.reputation import refereed
 from robotd.trail import events as ev
-from robotd.trail import lines, writer
+from robotd.trail import lines, thinning, writer
 from robotd.trail.rank import rank
 from robotd.trail.reading import entries, export
+from robotd.trail.shares import ROBOT
 from robotd.trail.verify import verify
+from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.virtual import VirtualGateway, run
 from tests.trail.kit import GRANT, KEY, PUBLIC, codes, events, mark, marks, opened
@@ -185,6 +193,34 @@ def test_callers_long_gone_leave_room_for_todays(tmp_path):
     assert trail.whole_since == max(it.at for it in entries(tmp_path) if isinstance(it.event, ev.Rotated))
 
 
+def test_a_day_of_streaming_every_limb_fits_in_the_part_that_no_flood_can_take(tmp_path):
+    stove = {"name": "stove", "frame": "floor", "box_m": [[3.7, 4], [2.7, 3], [0, 2]]}
+    grant = grant_from_capsule(capsule(keep_out=[stove]), "streamer")
+
+    async def main():
+        async with gateway_at(tmp_path) as gateway:
+            issued = await gateway.authority.tokens.issue(gateway.operator, "streamer", grant, 600)
+            caller, rest = gateway.authority.identify(issued.token, None), {}
+            for arm in ("left", "right"):
+                joints = await gateway.call("read_joints", arm=arm)
+                rest |= {
+                    f"{name.replace('_', '_arm_', 1)}.pos": at
+                    for name, at in zip(joints["names"], joints["positions"], strict=True)
+                }
+            rest |= {"head_motor_1.pos": 0, "head_motor_2.pos": 10}
+            until_s = gateway.robot.now_s + 4
+            while (t := gateway.robot.now_s) < until_s:
+                action = {key: at + 5 * math.sin(4 * t + n) for n, (key, at) in enumerate(rest.items())}
+                reply = await gateway.call("apply_action", caller, action=action | {"x.vel": 0.05})
+                assert reply["outcome"] == "accepted", reply
+
+    run(main())
+    rows = [row for path in lines.segments(tmp_path / "trail") for row in path.read_bytes().splitlines(True)]
+    streamed = [row for row in rows if b'"type":"stream"' in row]
+    bytes_per_s = sum(map(len, streamed)) / 4
+    assert 4000 < bytes_per_s < (TRAIL_CAP_MIB << 20) / 4 / 86400
+
+
 def test_a_kept_checkpoint_reads_as_rotated_and_not_as_tampering(flooded, tmp_path):
     folder, before, within, last = flooded
     export(folder, tmp_path / "run.jsonl")
@@ -319,9 +355,7 @@ def test_a_damaged_index_is_derived_again(flooded, index):
 def test_a_disk_smaller_than_the_cap_is_not_filled(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr("robotd.trail.rotation._LEAST_ROOM_BYTES", CAP)
-    monkeypatch.setattr(
-        shutil, "disk_usage", lambda _: usage._replace(free=(256 << 20) + CAP - size(tmp_path))
-    )
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=(1 << 30) + CAP - size(tmp_path)))
     trail = opened(tmp_path, file_bytes=CAP // 16)
     trail.append(mark(0))
     deeds(trail, "loud#1", 300)
@@ -346,6 +380,39 @@ def test_the_referee_still_judges_what_is_left_and_ranks_or_credits_no_thinned_r
     [standing] = rank(task, [folder])
     assert standing.verdict.ok and standing.verdict.actions == 12
     assert standing.place is None and "rotated away" in standing.disqualified
+
+
+def test_an_honest_trail_is_legal_whichever_files_lose_whichever_shares(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_FILE_BYTES", 7000)
+    grant = replace(ready_grant("tabletop"), approval=frozenset({"move_head"}))
+
+    async def main():
+        async with gateway_at(tmp_path) as gateway:
+            authority = gateway.authority
+            for pan in range(2):
+                issued = await authority.tokens.issue(gateway.operator, "asker", grant, 600)
+                caller = await lend(gateway, "child", authority.identify(issued.token, None))
+                asking = asyncio.create_task(gateway.call("move_head", caller, pan=9 * pan, tilt=0))
+                while not authority.approvals.listing():
+                    assert not asking.done(), asking.result()
+                    await asyncio.sleep(0)
+                authority.approvals.decide(gateway.operator, authority.approvals.listing()[0].id, True)
+                assert (await asking)["outcome"] == "reached"
+                await gateway.call("move_arm", caller, x=0.2, y=0.03 * pan, z=0.25, wait=False)
+                await gateway.call("move_base", x=1.05 + 0.05 * pan, y=1.0)
+                await authority.tokens.revoke(gateway.operator, issued.id)
+
+    run(main())
+    run(main())
+    files = {path: thinning.read([path]) for path in lines.segments(tmp_path / "trail")}
+    assert len(files) > 10
+    for seed in range(12):
+        chance = random.Random(seed)
+        for path, rows in files.items():
+            dropped = {share for share in thinning.holdings(rows) if chance.random() < 0.5} - {ROBOT}
+            path.write_bytes(thinning.thinned(rows, dropped, robot_key(tmp_path)))
+        verdict = verify(tmp_path)
+        assert verdict.ok and verdict.rotated, (seed, verdict)
 
 
 def test_a_flood_hides_nobody_elses_illegal_deed(tmp_path):
