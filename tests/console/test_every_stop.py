@@ -18,7 +18,7 @@ from robotd.agent.assistant import Assistant
 from robotd.agent.chat import Chat
 from robotd.agent.memory import Memory
 from robotd.agent.terms import Person
-from robotd.client import Client, StopIncomplete, Unreachable
+from robotd.client import Client, StopIncomplete, StreamEnded, Unreachable
 from robotd.devices import screen_file
 from robotd.workspace.serving import keeping
 from sim.harness.bridges import a2a_door, door, mcp_over_http, write_allowlist
@@ -234,10 +234,27 @@ class TestWithTheWheelsUnpluggedAndTurning:
         assert failed, said
         assert_alarm(said)
 
+    def test_a_program_that_goes_on_driving_is_told(self, doors):
+        assert_alarm(doors.daemon.client.set_base_velocity(0.1).detail)
+
     def test_the_status_says_it_with_or_without_a_token(self, doors):
         assert_alarm(command_line(doors, "status")[1])
         in_full = command_line(doors, "status", "--state-dir", doors.daemon.state_dir)[1]
         assert_alarm(in_full.partition("Cause")[0])
+
+
+def test_a_stream_that_the_accident_ends_says_so(daemon):
+    daemon.recover()
+    daemon.client.set_pose(*START_POSE)
+    with daemon.client.stream() as stream, pytest.raises(StreamEnded) as ended:
+        stream.send({"x.vel": 0.1})
+        daemon.sim.inject("unplug", bus=WHEELS_BUS)
+        try:
+            while True:
+                stream.send({"x.vel": 0.1})
+        finally:
+            daemon.sim.inject("replug", bus=WHEELS_BUS)
+    assert_alarm(ended.value.detail)
 
 
 def test_a_stop_that_reaches_no_daemon_says_to_cut_the_power():
