@@ -5,14 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, get_args
 
-from robotd.cli.output import BAD_SETUP, FAILED, UsageError, complain, report_failure, say, say_json
+from robotd.cli.output import BAD_SETUP, FAILED, UsageError, report_failure, say, say_json
 from robotd.cli.target import Options, with_client
-from robotd.client import BadRequest, Client, NotAllowed, NotFound, RobotError, StopIncomplete, StreamEnded
+from robotd.client import BadRequest, Client, NotAllowed, NotFound, RobotError, StopIncomplete
 from robotd.client.results import Json, Outcome, Result
-from robotd.errors import not_at_rest
 
 _LINE_CHARS = 80
-_WORKED = ("reached", "accepted")
 _HOW_TO_IDENTIFY = "This command takes it from --config, --state-dir, --token-file or ROBOTD_TOKEN."
 _UNIDENTIFIED = ("token.missing", "token.invalid", "operator.required")
 _STATES = {
@@ -24,36 +22,6 @@ _STATES = {
 
 def run(options: Options, as_json: bool, ask: Callable[[Client], Json], show: Callable[[Json], None]) -> int:
     """Ask, show the reply, and give the exit code."""
-    alarm = None
-
-    def ask_and_check(robot: Client) -> Json:
-        nonlocal alarm
-        try:
-            reply = ask(robot)
-        except StreamEnded as error:
-            alarm = _alarm(robot, error.detail)
-            raise
-        if reply.get("outcome") not in (None, *_WORKED):
-            alarm = _alarm(robot, reply.get("detail", ""))
-        return reply
-
-    status = _report(options, as_json, ask_and_check, show)
-    if alarm:
-        complain(alarm)
-    return status
-
-
-def _alarm(robot: Client, said: str) -> str | None:
-    """A motion may have failed because the robot stopped, and the stop may have failed too."""
-    with suppress(RobotError):
-        if (servos := robot.health().unconfirmed) and not_at_rest(servos) not in said:
-            return not_at_rest(servos)
-    return None
-
-
-def _report(
-    options: Options, as_json: bool, ask: Callable[[Client], Json], show: Callable[[Json], None]
-) -> int:
     try:
         reply = with_client(options, ask)
     except UsageError as error:
@@ -68,7 +36,7 @@ def _report(
         say_json(reply)
     else:
         show(reply)
-    succeeded = reply.get("outcome", "reached") in _WORKED
+    succeeded = reply.get("outcome", "reached") in ("reached", "accepted")
     return 0 if succeeded and "error" not in reply and reply.get("ok", True) else FAILED
 
 
