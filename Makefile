@@ -49,11 +49,14 @@ bench-stream: $(READY).dev
 bench-console: $(READY).dev browser
 	$(BIN)/python -m campaigns.bench console $(ARGS)
 
-# The code that says no must have every branch run by its own quick tests.
+# The code that says no, and the stop path, must have every branch run by their own quick tests.
+COVERED := firmware_limits robotd.authority.grant \
+	$(addprefix robotd.control.,envelope route tick hold health) \
+	$(addprefix robotd.guardian.,halt supervisor restarts handover)
 coverage: $(READY).dev
 	$(BIN)/pytest -q tests/firmware tests/authority/test_grant.py tests/control/test_envelope.py \
-		tests/control/test_route.py --cov=firmware_limits --cov=robotd.authority.grant \
-		--cov=robotd.control.envelope --cov=robotd.control.route \
+		tests/control/test_route.py tests/control/stop_path tests/stopping/test_halt.py \
+		tests/stopping/test_supervisor.py $(addprefix --cov=,$(COVERED)) \
 		--cov-branch --cov-report=term-missing --cov-fail-under=100
 
 lint: $(READY).dev
@@ -120,6 +123,7 @@ kills: $(READY).dev
 bench-authority: $(READY).dev
 	$(BIN)/python -m campaigns.authority_bench
 	$(BIN)/python -m campaigns.trail_bench
+	$(BIN)/python -m campaigns.trail_rates
 
 bench-vision: $(READY).dev gl
 	$(BIN)/python -m campaigns.vision_bench $(ARGS)

@@ -13,7 +13,7 @@ import msgspec
 import pytest
 
 import firmware_limits
-from firmware_limits.floors import Floors, derating, tightened
+from firmware_limits.floors import Floors, derating, supply_range_v, tightened
 from robotd.authority.grant import grant_from_capsule
 from robotd.body.description import load_description
 from robotd.config import load_config
@@ -165,3 +165,9 @@ def test_the_environment_cannot_loosen_a_floor_even_by_turning_assertions_off(tm
     )
     assert done.stdout == f"{Floors()}\n"
     assert "never loosen it" in done.stderr
+
+
+def test_a_tighter_config_narrows_the_supply_that_a_servo_may_have():
+    settings = bytes(14) + bytes((140, 40))
+    assert supply_range_v(Floors(), settings) == (9.0, 13.0)
+    assert supply_range_v(Floors(min_voltage_v=11, max_voltage_v=12.5), settings) == (11, 12.5)
