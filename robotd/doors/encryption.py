@@ -34,7 +34,7 @@ class Tls(SSLProtocol):
 
     def __init__(self, inner: asyncio.Protocol, context: ssl.SSLContext) -> None:
         loop = asyncio.get_running_loop()
-        super().__init__(loop, inner, context, None, True, ssl_handshake_timeout=HANDSHAKE_S)
+        super().__init__(loop, inner, context, None, True, ssl_handshake_timeout=HANDSHAKE_S)  # type: ignore[arg-type]
         self._inner = inner
 
     def connection_lost(self, exc: BaseException | None) -> None:
