@@ -178,13 +178,21 @@ class HttpDoor:
             visit.headers = unproven.headers
             raise
         except Unidentified:
-            if not unknown:
+            if not (unknown or self._is_way_in(request)):
                 self._strangers.spend(address)
             raise
         visit.who = caller.id
         if signed:
             visit.headers = {"DPoP-Nonce": authority.proofs.nonce(caller.id)}
         return caller
+
+    def _is_way_in(self, request: web.BaseRequest) -> bool:
+        """The console's page and signing in, which others at the owner's address must not use up."""
+        try:
+            route = self._find(request)[0]
+        except Rejected:
+            return False
+        return route.who == "anyone" and not route.limited
 
     def _find(self, request: web.BaseRequest) -> tuple[Route, str]:
         """A parameter is the path's last part, or if it is named `path`, all but the first."""

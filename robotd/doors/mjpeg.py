@@ -36,7 +36,7 @@ async def serve_camera(exchange: Exchange) -> web.StreamResponse:
         raise Rejected(403, "grant.skill", detail)
     fps, max_frames = _count(exchange.request, "fps"), _count(exchange.request, "max_frames")
     camera, family = services.cameras.find(exchange.parameter), services.authority.tokens.family(caller)
-    if viewers[family] >= MAX_VIEWERS_PER_CALLER or viewers.total() >= MAX_VIEWERS:
+    if viewers[family] >= MAX_VIEWERS_PER_CALLER or (viewers.total() >= MAX_VIEWERS and not caller.operator):
         detail = (
             f"Too many camera streams: {MAX_VIEWERS_PER_CALLER} a caller, {MAX_VIEWERS} in all. Close one."
         )

@@ -98,8 +98,15 @@ def _files() -> dict[str, _File]:
 
 _console = page("console/index.html")
 ROUTES = (
-    Route("GET", "/", "anyone", _console, "The owner's console."),
-    Route("GET", "/control", "anyone", _console, "The same, opened at its controls."),
-    Route("GET", "/teach", "anyone", _console, "The same, opened at teaching by hand."),
-    Route("GET", "/web/{path}", "anyone", _asset, "A script, style sheet or icon of the web pages."),
+    Route("GET", "/", "anyone", _console, "The owner's console.", limited=False),
+    Route("GET", "/control", "anyone", _console, "The same, opened at its controls.", limited=False),
+    Route("GET", "/teach", "anyone", _console, "The same, opened at teaching by hand.", limited=False),
+    Route(
+        "GET",
+        "/web/{path}",
+        "anyone",
+        _asset,
+        "A script, style sheet or icon of the web pages.",
+        limited=False,
+    ),
 )

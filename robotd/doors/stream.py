@@ -71,7 +71,8 @@ async def opened(exchange: Exchange, most_bytes: int = 1024) -> AsyncIterator[we
         raise Rejected(400, "stream.upgrade", detail)
     family = exchange.services.authority.tokens.family(exchange.caller)
     own = sum(other == family for other in streams.values())
-    if own >= MAX_STREAMS_PER_CALLER or len(streams) >= MAX_STREAMS:
+    full = len(streams) >= MAX_STREAMS and not exchange.caller.operator  # others cannot shut the owner out
+    if own >= MAX_STREAMS_PER_CALLER or full:
         detail = f"Too many streams: {MAX_STREAMS_PER_CALLER} a caller, {MAX_STREAMS} in all. Close one."
         raise Rejected(429, "rate.streams", detail, retry_after_s=1.0)
     streams[stream] = family

@@ -18,7 +18,7 @@ SHOWINGS = (5.0, 100.0, "changes of the screen", "rate.display")  # a choice: mo
 DELEGATIONS = (0.1, 64.0, "tokens handed on", "rate.tokens")
 LEASINGS = (1.0, 120.0, "limbs leased", "rate.leases")
 QUESTIONS = (0.5, 60.0, "requests for approval", "rate.approvals")
-# Wrong pairing codes from one address, and from all. A day of guessing has under one chance in a million.
+# Wrong pairing codes from one address, and from all. A right one works however many there were.
 GUESSES = (0.1, 5.0, "wrong codes", "rate.pairing")
 ALL_GUESSES = (1.0, 30.0, "wrong codes", "rate.pairing")
 

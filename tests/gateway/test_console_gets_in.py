@@ -1,0 +1,51 @@
+"""No allowance that others can use up keeps the owner's browser out."""
+
+import asyncio
+import json
+from contextlib import ExitStack
+from unittest.mock import AsyncMock, MagicMock, Mock
+
+from aiohttp.test_utils import make_mocked_request
+
+from robotd.doors import http, stream
+from robotd.skills import limits
+from robotd.skills.ports import Rejected
+from tests.authority.desk import Desk
+from tests.gateway.test_console_routes import sign_in, socket_to
+
+
+def test_strangers_at_the_owners_address_keep_neither_the_page_nor_signing_in_from_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "STRANGER_REQUESTS_PER_S", 1e-9)
+    monkeypatch.setattr(limits, "STRANGER_BURST", 1)
+    monkeypatch.setattr(http, "is_screen", lambda *_: False)
+
+    async def main(desk):
+        services = MagicMock(authority=desk.authority, allowed_hosts=(), trail=Mock(durable=AsyncMock()))
+        services.config.drivers = None
+        door = http.HttpDoor(services)
+
+        async def status(method, path, body=b""):
+            content = Mock(readany=AsyncMock(side_effect=[body, b""]))
+            request = make_mocked_request(method, path, payload=content).clone(remote="192.0.2.1")
+            try:
+                return (await door._serve(request, http._Visit("stranger", {}))).status
+            except Rejected as rejected:
+                return rejected.status
+
+        assert [await status("GET", "/state") for _ in range(2)] == [401, 429]
+        body = json.dumps({"code": desk.pairing.offer().code}).encode()
+        assert await status("POST", "/sessions", body) == 200
+        assert [await status("GET", path) for path in ("/", "/web/console/sign-in.js")] == [200, 200]
+
+    with Desk(tmp_path, local=None) as desk:
+        asyncio.run(main(desk))
+
+
+def test_the_console_can_watch_when_others_hold_every_stream(daemon, operator):
+    with ExitStack() as held:
+        for _ in range(stream.MAX_STREAMS // stream.MAX_STREAMS_PER_CALLER):
+            token = operator.issue_token("reader", "observer", 600).token
+            for _ in range(stream.MAX_STREAMS_PER_CALLER):
+                held.enter_context(socket_to(daemon, "/stream", token))
+        with socket_to(daemon, "/watch", sign_in(daemon)) as line:
+            assert "state" in json.loads(line.recv(30))
