@@ -14,7 +14,7 @@ from typing import NamedTuple
 STOP = re.compile(rb"POST (?:https?://[^/ ]*)?/estop/*(?:\?[^ ]*)? HTTP/1\.[01]\r\n")
 _LINE_END = re.compile(rb" HTTP/\d\.\d\r\n")
 _HEAD_END = re.compile(rb"\r\n\r\n")
-_BRAKE = re.compile(rb"POST /(?:estop|disable|skill/stop_motion)|DELETE /jobs/")
+_BRAKE = re.compile(rb"POST /(?:estop|disable|skill/stop_motion)|DELETE /(?:jobs|tokens)")
 _CREDENTIALS = re.compile(rb"\r\n[Aa]uthorization:[^\r]*")
 _LINE_BYTES = 256
 
