@@ -44,10 +44,13 @@ _JAW: tuple[Capsule, ...] = (
 
 # Real arms rest with the forearm and the hand on the shoulder: near lift -104°, elbow 97° and wrist 50° to
 # 79°, in owners' recordings. Calibrations are off by degrees, so that in these shapes a resting hand may be
-# 26 mm inside the shoulder. That is allowed in the fold, and a millimetre less for each degree of unfolding.
-# The fingers then hang beside the base's toes, which need a quarter as much.
-_FOLDED_OVERLAP_M, _LESS_M_PER_RAD = 0.033, 0.001 / radians(1)
+# 26 mm inside the shoulder. This much is allowed in the fold, and a quarter of it at the base's toes.
+_FOLDED_OVERLAP_M = 0.033
 _FOLDED_LIFT_RAD, _FOLDED_ELBOW_RAD = radians(-99), radians(96)
+# The hand has a millimetre less for each degree of unfolding. The forearm slides on the shoulder as the
+# upper arm rises, so it loses its overlap more slowly, and may always come right up to it.
+_HAND_M_PER_RAD, _FOREARM_M_PER_RAD = 0.001 / radians(1), 0.0005 / radians(1)
+_FOREARM_LEAST_M = 0.005
 
 # No gap between these parts closes faster than this many times the fastest link of `kinematics` can move.
 PACE = 1.3
@@ -65,17 +68,11 @@ class Meeting(NamedTuple):
 def meetings(q: Sequence[float], on_hand: Sequence[Capsule] | None = None) -> list[Meeting]:
     """For the arm's own links or, if it is given, for what is `on_hand` instead."""
     links = kinematics.capsules((0.0, *q[1:]), (-chain.PAN_X, 0.0, 0.0), 0.0, on_hand or _hand(q[5]))
-    outer = inner = hand = links[6:]
-    overlap_m = 0.0
-    if not on_hand:
-        # The wrist meets the upper arm only where the elbow's range ends.
-        outer, inner, hand = links[2:4] + hand[1:], [(*links[2][:6], _FOREARM_RADIUS_M), *hand], hand[1:]
-        unfolded_rad = max(0.0, q[1] - _FOLDED_LIFT_RAD) + max(0.0, _FOLDED_ELBOW_RAD - q[2])
-        overlap_m = max(0.0, _FOLDED_OVERLAP_M - _LESS_M_PER_RAD * unfolded_rad)
+    hand = links[6:] if on_hand else links[7:]
     c, s = cos(q[0]), sin(q[0])
     over_base = [
         (c * ua + s * va, c * va - s * ua, za, c * ub + s * vb, c * vb - s * ub, zb, radius)
-        for ua, va, za, ub, vb, zb, radius in outer
+        for ua, va, za, ub, vb, zb, radius in (hand if on_hand else links[2:4] + hand)
     ]
     c, s = cos(q[1]), sin(q[1])
     u, z = c * chain.LIFT_U - s * chain.LIFT_Z, s * chain.LIFT_U + c * chain.LIFT_Z
@@ -83,11 +80,19 @@ def meetings(q: Sequence[float], on_hand: Sequence[Capsule] | None = None) -> li
         (c * ua - s * za - u, va, s * ua + c * za - z, c * ub - s * zb - u, vb, s * ub + c * zb - z, radius)
         for ua, va, za, ub, vb, zb, radius in hand
     ]
-    return [
+    risen_rad, opened_rad = max(0.0, q[1] - _FOLDED_LIFT_RAD), max(0.0, _FOLDED_ELBOW_RAD - q[2])
+    overlap_m = 0.0 if on_hand else max(0.0, _FOLDED_OVERLAP_M - _HAND_M_PER_RAD * (risen_rad + opened_rad))
+    found = [
         Meeting("base", _BASE, over_base, overlap_m / 4),
-        Meeting("shoulder", _SHOULDER, inner, overlap_m),
+        Meeting("shoulder", _SHOULDER, hand, overlap_m),
         Meeting("upper arm", _UPPER_ARM, by_upper_arm),
     ]
+    if not on_hand:  # these two meet the upper arm only where the elbow's range ends
+        overlap_m = max(_FOREARM_LEAST_M, _FOLDED_OVERLAP_M - _FOREARM_M_PER_RAD * risen_rad)
+        found.append(
+            Meeting("shoulder", _SHOULDER, [(*links[2][:6], _FOREARM_RADIUS_M), links[6]], overlap_m)
+        )
+    return found
 
 
 def _hand(jaw_rad: float) -> list[Capsule]:

@@ -10,8 +10,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from robotd.authority.grant import Grant, KeepOut, intersect
+from robotd.body import kinematics
 from robotd.body.description import Vec3
 from robotd.body.kinematics import tip
+from robotd.body.load import gripped
 from robotd.control.envelope import KEEP_OUT_MARGIN_M, Breaches, Envelope, worsened
 from robotd.errors import SetupError
 from robotd.planning.floor import relative
@@ -28,6 +30,7 @@ from sim.learning.tasks import ARM, ARM_KEYS, FIRST_TRAINING_SEED, Array, Situat
 _CODES = {"grant.workspace", "grant.keep_out"}
 _MOST = 500  # the newest are kept
 _CAUTION_M = 0.012  # more than the network errs by
+_GRIPPING_RAD, _AROUND_M = 0.7, 0.06  # with the jaw this shut and this near the cup, it counts as held
 _RETREAT_M = 0.04  # a step back is the whole of the step forward at this depth
 _HALVINGS = 5
 _FULL = full_scale(ARM_KEYS)
@@ -130,7 +133,7 @@ class Restrained:
         x0, y0, z0, x1, y1, z1 = np.add(arm.workspace_m, np.repeat([_CAUTION_M, -_CAUTION_M], 3)).tolist()
         grant = replace(grant, arms={ARM: replace(arm, workspace_m=(x0, y0, z0, x1, y1, z1))})
         self._actor, self._envelope = actor, Envelope(env.robot.robot, grant)
-        self._world = world_of(env.robot.snapshot())
+        self._world, self._has_cup = world_of(env.robot.snapshot()), env.task.has_cup
 
     def __call__(self, observation: Array) -> Array:
         action = self._actor(observation)
@@ -146,5 +149,9 @@ class Restrained:
 
     def _breaches(self, observation: Array, action: Array, share: float) -> Breaches:
         q = pose_of((observation[:6] + share * action * _FULL).tolist())
-        found = self._envelope.arm_breaches(ARM, q, self._world, "lesson", KEEP_OUT_MARGIN_M + _CAUTION_M)
+        world, now = self._world, pose_of(observation.tolist())
+        near_m = math.dist(kinematics.tip(now)[:2], observation[6:8].tolist())
+        if self._has_cup and now[5] < _GRIPPING_RAD and near_m < _AROUND_M:
+            world = world._replace(loads={ARM: gripped(now, None)})
+        found = self._envelope.arm_breaches(ARM, q, world, "lesson", KEEP_OUT_MARGIN_M + _CAUTION_M)
         return {key: depth_m for key, depth_m in found.items() if key.startswith(("workspace", "keep_out"))}

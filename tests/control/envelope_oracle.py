@@ -55,6 +55,9 @@ def _build(name, text=None):
 
 ROBOTS = {name: _build(name) for name in ("xlerobot", "lekiwi", "so101", "so101-dual", *_CUSTOM)}
 ON_A_POST = _build("post", _WHEELS + _ARM + _POST.format([0.1, 0, 0], [0.1, 0, 0.26]))
+BY_A_SHELF = _build(
+    "shelf", _WHEELS + _ARM + _BOX.format([0.13, 0, 0.47], [0.2, 0.03, 0.48]).replace("tray", "shelf: top")
+)
 
 
 def radius_m(body):
@@ -103,10 +106,12 @@ def _held(body, name, q, world, unseen):
 
 
 def _into_itself(kind, meetings, margin_m):
-    return {
-        f"{kind}:{part}": margin_m - overlap_m - min(_from_box(capsules, box) for box in boxes)
+    depths = [
+        (margin_m - overlap_m - _from_box(capsules, box), f"{kind}:{part}")
         for part, boxes, capsules, overlap_m in meetings
-    }
+        for box in boxes
+    ]
+    return {key: depth for depth, key in sorted(depths)}
 
 
 def arm_breaches(body, grant, arm, q, world, margin_m=0.02):

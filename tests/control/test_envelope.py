@@ -254,6 +254,18 @@ def test_the_shoulder_may_touch_the_post_that_it_stands_on():
     assert envelope.arm_breaches("left", AHEAD, World({"left": AHEAD}, Pose()), "probe") == {}
 
 
+def test_the_upper_arm_and_what_is_held_each_meet_the_robots_body_under_its_whole_name():
+    world = World({"left": AHEAD}, Pose(), loads={"left": Load((0.16, 0, 0, 0.16, 0, 0, 0.4))})
+    found = Envelope(oracle.BY_A_SHELF, Grant("g")).arm_breaches("left", AHEAD, world, "probe")
+    assert found.keys() >= {"body:shelf: top", "body+held:shelf: top"}
+
+
+def test_a_wrist_may_touch_what_the_other_arm_holds_and_a_forearm_may_not():
+    for forward_m, expected in ((0.045, set()), (-0.05, {"other+held:right"})):
+        world = PARKED._replace(loads={"right": Load((forward_m, 0, 0.266) * 2 + (0.005,))})
+        assert Envelope(XLEROBOT, Grant("g")).arm_breaches("left", AHEAD, world, "probe").keys() == expected
+
+
 def test_a_keep_out_on_the_floor_stays_behind_when_the_robot_drives_off():
     envelope = Envelope(XLEROBOT, grant_with((-1, -1, 0, 1, 1, 2), frame="floor"))
     assert envelope.arm_breaches("left", AHEAD, PARKED, "probe").keys() == {"keep_out:0"}

@@ -15,7 +15,7 @@ from sim.learning.episodes import play
 from sim.learning.stage import broken_by
 from sim.learning.tasks import LIFT, Situation
 
-CUPBOARD_M = [[0.42, 0.8], [-0.3, 0.6], [1.06, 1.5]]
+CUPBOARD_M = [[0.42, 0.8], [-0.3, 0.6], [1.09, 1.5]]
 UNDER_A_CUPBOARD = Situation(
     (0.39, 0.0, LIFT.targets_m[2]),
     grant_from_capsule(
