@@ -1,5 +1,7 @@
 """When to start a child again, and when to give up. The caller gives the time."""
 
+import math
+
 # The wait after each failure in a row. One more failure than there are waits is a crash loop.
 WAITS_S = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 # A guess. It runs from the child's first word, since a slow Pi can take longer than this to start one.
@@ -8,7 +10,7 @@ STEADY_S = 10.0
 
 class Restarts:
     def __init__(self, name: str) -> None:
-        self.due_s = 0.0
+        self.due_s = -math.inf
         self.why_given_up: str | None = None
         self._name = name
         self._failures = 0

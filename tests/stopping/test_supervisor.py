@@ -551,6 +551,7 @@ def test_the_heartbeat_is_withheld_300_ms_after_a_death_that_leaves_a_wheel_turn
     cuts = watch_the_cut(world)
     says(world, 0.05, **news)
     world.adapters.braking_rounds = 40
+    world.adapters.meanwhile = lambda: world.clock.wait((), 0.05)  # a slow first reading buys no time
     dies(world, 0.11)
     world.run(0.7)
     assert cuts[0] == exactly(0.415)  # the first round after it
