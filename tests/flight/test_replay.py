@@ -340,3 +340,16 @@ def test_bad_options_are_explained(tmp_path, monkeypatch):
         assert status == 2 and words in report["error"]
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "`plot` extra" in run_json(FORMAT_1, "--plot", tmp_path / "a.png")[1]["error"]
+
+
+def test_a_stop_whose_cause_names_a_device_replays_without_its_path(tmp_path):
+    robot = Lockstep("so101", physics=False)
+    recorder = Recorder(robot)
+    robot.enable()
+    motion = robot.begin("arm_to_point", "left", 0.25, 0.1, 0.2)
+    robot.run(0.2)
+    (bus,) = robot.wires
+    robot._apply(Inputs(robot.now_s, {bus: {}}, lost_buses=(bus,)))
+    assert robot.config.buses[bus] in robot.results[motion].detail
+    status, report = run_json(recorder.save(tmp_path))
+    assert (status, report["replay"]["verdict"]) == (0, "identical")
