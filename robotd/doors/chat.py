@@ -39,7 +39,7 @@ async def _read(exchange: Exchange) -> web.Response:
 
 async def _send(exchange: Exchange) -> web.Response:
     text, services = validate(exchange.body, Message, "/chat").text, exchange.services
-    await services.mailbox.deliver(text)
+    await services.mailbox.deliver(text, services.switches.overtaken)
     services.trail.append(Operated("chat", {"by": exchange.caller.id}))
     return json_response(services.mailbox.transcript())
 

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from robotd.errors import Refusal
+from robotd.skills import arrival
 
 MAX_LINES = 100
 WAIT_S = 10.0  # under the Python client's timeout
@@ -50,9 +51,9 @@ class Mailbox:
         self._left_s = time.monotonic()
         return message.result() if message.done() else None
 
-    async def deliver(self, text: str) -> None:
-        """Raises Refusal."""
-        while self.transcript().present:
+    async def deliver(self, text: str, overtaken: Callable[[], bool]) -> None:
+        """The planner would act on it, so not if a stop has `overtaken` it. Raises Refusal."""
+        while not overtaken() and self.transcript().present:
             if self._waiting and not self._waiting[0].done():
                 message, confirm = self._waiting
                 with suppress(Refusal):
@@ -61,6 +62,8 @@ class Mailbox:
                     return message.set_result(text)
                 break
             await asyncio.sleep(0.05)
+        if overtaken():
+            raise arrival.overtaken()
         raise Refusal(
             "chat.absent", "No planner is listening, so nothing was done. Start `robotd chat --serve`."
         )

@@ -69,7 +69,7 @@ class Panel:
     async def disable(self, release: bool) -> Stopped:
         """It always disables. A release that a stop has overtaken is then refused."""
         epoch = self._present().epoch
-        overtaken = release and self._overtaken()
+        overtaken = release and self.overtaken()
         state = (await self._ask(Disable(self._link.next_id(), release and not overtaken, epoch))).state
         if overtaken:
             raise arrival.overtaken()
@@ -121,13 +121,14 @@ class Panel:
             self._unstopped()
             return (await self._ask(Enable(self._link.next_id(), seen.epoch))).state
 
-    def _overtaken(self) -> bool:
+    def overtaken(self) -> bool:
+        """Whether the robot has been stopped or disabled since the request in hand arrived."""
         return arrival.arrived_s() <= self._link.stopped_s
 
     def _unstopped(self) -> Snapshot:
         """The present, for a request that gives authority. Raises Refusal if a stop came after it."""
         snapshot = self._present()
-        if self._overtaken():
+        if self.overtaken():
             raise arrival.overtaken()
         return snapshot
 

@@ -86,6 +86,7 @@ def test_a_release_sent_2_ms_before_a_stop_drops_no_arm(daemon, connect, used):
         ("/skill/set_base_velocity", {"vx": 0.1}),
         ("/skill/apply_action", {"action": {"head_motor_1.pos": 40}}),
         ("/skill/teach_start", {"name": "wave"}),
+        ("/chat", {"text": "Bring me the cup."}),
     ],
 )
 def test_a_motion_whose_body_comes_after_a_stop_a_reset_and_an_enable_is_refused(
