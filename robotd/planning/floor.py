@@ -9,6 +9,7 @@ from typing import NamedTuple
 from robotd.authority.grant import Area, Box, Grant
 from robotd.body import kinematics
 from robotd.body.geometry import Capsule, rect_box_distance, segment_box_distance
+from robotd.body.load import Load
 from robotd.control.base import unknown_pose
 from robotd.control.envelope import DRIVING_MARGIN_M, Envelope
 from robotd.control.messages import Snapshot
@@ -42,6 +43,7 @@ class _Obstacle(NamedTuple):
     name: str
     box: Box
     margin_m: float  # the least between it and any part of the robot
+    capsules: Sequence[Capsule]  # of the robot, as it counts against this
     turning_m: float  # from it to the centre of a robot that may face any way
 
 
@@ -67,10 +69,19 @@ def length_m(start: Place, legs: Sequence[Leg]) -> float:
 
 
 class Floor:
-    """Where the robot may stand and drive with its arms as they are, and what they hold."""
+    """Where the robot may stand and drive with its arms as they are, and what they hold.
+
+    `seen` is what `pick` took, by arm, whose size a restarted control no longer knows. Keep-outs count all
+    that control takes a load to be, and furniture only what is known of it.
+    """
 
     def __init__(
-        self, robot: Robot, grant: Grant, snapshot: Snapshot, surfaces: Mapping[str, Surface]
+        self,
+        robot: Robot,
+        grant: Grant,
+        snapshot: Snapshot,
+        surfaces: Mapping[str, Surface],
+        seen: Mapping[str, Load] = {},
     ) -> None:
         body, pose = robot.body, snapshot.pose
         if body.base is None:
@@ -84,11 +95,14 @@ class Floor:
         (x0, y0, x1, y1), edge_m = grant.base.floor_area_m, area_margin_m(pose)
         self._area: Area = (x0 + edge_m, y0 + edge_m, x1 - edge_m, y1 - edge_m)
         self._solids: list[Box] = [(*box.low_m, *box.high_m) for box in body.boxes]
-        self._capsules = [(*post.a_m, *post.b_m, post.radius_m) for post in body.posts]
+        posts = [(*post.a_m, *post.b_m, post.radius_m) for post in body.posts]
+        known, at_most = list(posts), list(posts)
         for name, arm in body.arms.items():
             view = snapshot.arms[name]
-            held = [view.load.at_most] if view.load else []
-            self._capsules += kinematics.capsules(view.reference_rad, arm.mount_m, arm.mount_yaw_rad, held)
+            held = [seen.get(name, view.load).capsule, view.load.at_most] if view.load else []
+            parts = kinematics.capsules(view.reference_rad, arm.mount_m, arm.mount_yaw_rad, held)
+            known += parts[:7]
+            at_most += parts[:6] + parts[7:]
         # It turns about its axle, which swings its centre.
         self._swing_m = 2 * abs(body.base.axle_x_m)
 
@@ -96,10 +110,10 @@ class Floor:
             DRIVING_MARGIN_M + pose.uncertainty_m + pose.uncertainty_rad * Envelope(robot, grant).radius_m
         )
         self._obstacles = [
-            _Obstacle(f"keep-out [{zone.name}]", zone.box_m, margin_m, radius_m + margin_m)
+            _Obstacle(f"keep-out [{zone.name}]", zone.box_m, margin_m, at_most, radius_m + margin_m)
             for zone in grant.keep_out
             if zone.frame == "floor"
-            and (radius_m := self._radius_m(zone.box_m[2] - margin_m, zone.box_m[5] + margin_m))
+            and (radius_m := self._radius_m(at_most, zone.box_m[2] - margin_m, zone.box_m[5] + margin_m))
         ]
         margin_m = _FURNITURE_MARGIN_M + min(pose.uncertainty_m, _MOST_FURNITURE_DOUBT_M)
         self._obstacles += [
@@ -107,12 +121,13 @@ class Floor:
                 f"the {name}",
                 it.box,
                 _FURNITURE_MARGIN_M,
-                self._radius_m(0, it.height_m + _CLUTTER_M) + margin_m,
+                known,
+                self._radius_m(known, 0, it.height_m + _CLUTTER_M) + margin_m,
             )
             for name, it in surfaces.items()
         ]
 
-    def _radius_m(self, low_m: float, high_m: float) -> float:
+    def _radius_m(self, capsules: Sequence[Capsule], low_m: float, high_m: float) -> float:
         """Of the parts between these heights; 0 if there are none."""
         radii = [
             math.hypot(max(-x0, x1), max(-y0, y1))
@@ -120,7 +135,7 @@ class Floor:
             if z0 <= high_m and z1 >= low_m
         ] + [
             max(math.hypot(ax, ay), math.hypot(bx, by)) + r
-            for ax, ay, az, bx, by, bz, r in self._capsules
+            for ax, ay, az, bx, by, bz, r in capsules
             if min(az, bz) - r <= high_m and max(az, bz) + r >= low_m
         ]
         return max(radii) + self._swing_m if radii else 0.0
@@ -129,10 +144,10 @@ class Floor:
         x, y, _ = place
         x0, y0, x1, y1 = self._area
         found = {(-1, "the edge of the floor area"): max(x0 - x, x - x1, y0 - y, y - y1)}
-        for index, (name, box, margin_m, turning_m) in enumerate(self._obstacles):
+        for index, (name, box, margin_m, capsules, turning_m) in enumerate(self._obstacles):
             if _inside((x, y), _grown(box, turning_m)):
                 gaps = [rect_box_distance(*place, solid, box) for solid in self._solids]
-                gaps += [segment_box_distance(carried(it, place), box) - it[6] for it in self._capsules]
+                gaps += [segment_box_distance(carried(it, place), box) - it[6] for it in capsules]
                 found[index, name] = margin_m - min(gaps)
         return {key: depth_m for key, depth_m in found.items() if depth_m > 0}
 

@@ -319,10 +319,10 @@ def _hidden(senses: Senses, frame: Frame, outline: Outline, at: Vec3) -> bool:
     sight, solids = (*outline.ray.origin, *at, 0.0), []
     for name, q in frame.stance.arms.items():
         arm = frame.robot.arms[name]
-        load = senses.snapshot().arms[name].load
-        parts = kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad, [load.capsule] if load else [])
+        held = senses.room.held.get(name)
+        parts = kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad, [held.load.capsule] if held else [])
         # The links' capsules are generous.
-        solids += [(link, 0.5 * link[6]) for link in parts[:6]] + [(held, held[6]) for held in parts[6:]]
+        solids += [(link, 0.5 * link[6]) for link in parts[:6]] + [(load, load[6]) for load in parts[6:]]
     return any(
         segment_segment_distance(sight, carried(solid, place_of(outline.pose))) < radius_m
         for solid, radius_m in solids

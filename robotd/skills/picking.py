@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from robotd.body.description import Vec3
 from robotd.body.kinematics import gap_m
+from robotd.body.load import gripped
 from robotd.control.base import unknown_pose
 from robotd.control.messages import Pose, Snapshot
 from robotd.control.route import Place
@@ -252,7 +253,8 @@ class _Picking:
             sizes = f"{width_m * 1000:.0f} mm, and the {name} looked {seen.width_m * 1000:.0f} mm wide"
             raise await retreat(f"The gripper closed to {sizes}.", grasp.beside, grasp.before)
 
-        task.room.held[arm] = Held(name, replace(seen.thing, width_m=width_m), hold)
+        load = gripped(task.hands.snapshot().arms[arm].joints_rad, hold.size_of(seen.thing))
+        task.room.held[arm] = Held(name, replace(seen.thing, width_m=width_m), hold, load)
         await task.reach(hold, grasp.lifted)
         after = await task.locate(name, near=(x, y, z + LIFT_M / 2))
         if arm not in task.room.held:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 from robotd.authority.grant import Grant
-from robotd.body.load import Size
+from robotd.body.load import Load, Size
 from robotd.config import Config
 from robotd.control.messages import Snapshot
 from robotd.control.robot import Robot
@@ -31,6 +31,7 @@ class Held(NamedTuple):
     name: str
     thing: Thing
     hold: Hold
+    load: Load
 
 
 class Surroundings:
@@ -53,7 +54,8 @@ class Surroundings:
 
     def floor(self, grant: Grant, snapshot: Snapshot) -> Floor:
         """Raises Refusal."""
-        return Floor(self.robot, grant, snapshot, self.surfaces)
+        seen = {arm: it.load for arm, it in list(self.held.items())}
+        return Floor(self.robot, grant, snapshot, self.surfaces, seen)
 
     def reach(self, grant: Grant, snapshot: Snapshot) -> Reach:
         return Reach(self.robot, grant, snapshot, self.surfaces)
