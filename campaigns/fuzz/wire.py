@@ -20,7 +20,7 @@ def _stream(script: bytes, length: int) -> bytes:
         if kind == 0:
             stream += piece[1:]
         elif kind == 1:
-            stream += packets.packet(packets.BROADCAST, packets.SYNC_READ + body[0] % 2, piece[2:200])
+            stream += packets.packet(registers.BROADCAST, packets.SYNC_READ + body[0] % 2, piece[2:200])
         else:
             reply = packets.packet(body[0], body[1], body[2 : 2 + length])
             stream += reply if kind == 2 else reply[: body[-1] % len(reply)]
@@ -54,7 +54,7 @@ def _check_replies(data: bytes) -> bool:
     stream = _stream(data[2:], length)
     replies, tail = _take(stream, length, len(stream) + 1)
     spans = list(_sound_packets(stream))
-    echoes = [(start, end) for start, end in spans if stream[start + 2] == packets.BROADCAST]
+    echoes = [(start, end) for start, end in spans if stream[start + 2] == registers.BROADCAST]
     sound = [(start, end) for start, end in spans if end - start == length + 6 and (start, end) not in echoes]
     genuine = {(stream[start + 2], stream[start + 4 : end - 1]) for start, end in sound}
     assert replies.items() <= genuine, "a reply was accepted without a valid checksum"
