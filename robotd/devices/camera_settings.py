@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from robotd.body.description import Description
 from robotd.errors import SetupError
+from robotd.network import CHOICE, Network, exposure
 from robotd.schema import printable, suggest
 from robotd.vision.lens import HAND_MOUNT, HEAD_MOUNT, Intrinsics, Lens
 from robotd.vision.lens_file import Pixels, load_lens
@@ -29,6 +30,7 @@ class CameraTable(Struct):
     latency_ms: Annotated[float, Meta(ge=0, le=1000)] = 50
     timeout_s: Annotated[float, Meta(ge=0.2, le=30)] = 2
     keep_open: bool | None = None
+    network: Network = "tls"
 
 
 class CameraSettings(Struct, frozen=True):
@@ -43,10 +45,19 @@ class CameraSettings(Struct, frozen=True):
     timeout_s: float
     keep_open: bool
     lens: Lens
+    network: Network = "tls"
 
     @property
     def networked(self) -> bool:
         return not self.source.startswith("/")
+
+    @property
+    def exposure(self) -> str | None:
+        """Why the stream may not be asked for. Any query may hold a key, except mjpg-streamer's own."""
+        address, _, query = self.source.partition("?")
+        if not self.networked or query in ("", "action=stream"):
+            return None
+        return exposure(address, self.network, "a key in its query", f"{CHOICE} in [cameras.{self.name}]")
 
 
 def load_cameras(
@@ -91,6 +102,7 @@ def load_cameras(
             # A USB camera takes a second to open and to find its exposure. A stream is already running.
             keep_open=not networked if table.keep_open is None else table.keep_open,
             lens=lens,
+            network=table.network,
         )
     return cameras
 
@@ -103,6 +115,8 @@ def camera_warnings(cameras: dict[str, CameraSettings]) -> list[str]:
                 f"`cameras.{name}.source` is {camera.source}, which may be another camera after a boot. "
                 "Use its name in /dev/v4l/by-path/."
             )
+        if camera.exposure:
+            warnings.append(camera.exposure)
         known = camera.lens.intrinsics
         if not (camera.networked or known.resized(camera.width, camera.height)):
             warnings.append(

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from robotd.devices import opencv
 from robotd.devices.camera_settings import CameraSettings
+from robotd.network import CHOICE
 
 MAX_JPEG_BYTES = 8 << 20
 MAX_SIDE = 4096
@@ -131,6 +132,8 @@ class Stream:
     mode = Mode("MJPG", None)
 
     def __init__(self, settings: CameraSettings) -> None:
+        if settings.exposure:
+            raise SourceError(f"may have a key in its http:// address, so it needs https:// or {CHOICE}")
         url = urlsplit(settings.source)
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
         self._connection = kind(url.netloc, timeout=settings.timeout_s)

@@ -16,6 +16,8 @@ from robotd.cli.app import invoke
 from robotd.cli.output import UsageError
 from robotd.cli.target import Options, with_client
 from robotd.client import Client, RobotError
+from robotd.devices.camera_settings import CameraTable, camera_warnings, load_cameras
+from robotd.devices.camera_sources import SourceError, Stream
 from robotd.driver import Refused
 from robotd.drivers.shipped.home_assistant.hub import Hub
 from robotd.drivers.shipped.mcp_device.driver import _Server
@@ -33,6 +35,7 @@ from robotd.vision.settings import VisionSettings
 from robotd.voice.messages import VoiceError
 from robotd.voice.remote import Server
 from robotd.voice.settings import Speaking
+from tests.trail.kit import ROBOT
 
 SECRET = "s3cret" * 6
 REFUSED = (RobotError, Refusal, Refused, VoiceError, ConnectionError)
@@ -205,6 +208,28 @@ def test_a_download_with_a_key_in_its_query_is_not_made_in_the_clear(spy):
     with suppress(SetupError):
         fetch(f"{server.url}/sdk.zip?key={SECRET}")
     assert server.heard == []
+
+
+@pytest.mark.parametrize(
+    ("address", "choice", "asked"),
+    [
+        (f"hub.test:{{}}/video?user=me&pwd={SECRET}", {}, False),
+        (f"hub.test:{{}}/video?action=stream&key={SECRET}", {}, False),
+        (f"hub.test:{{}}/video?pwd={SECRET}", {"network": "http"}, True),
+        (f"127.0.0.1:{{}}/video?pwd={SECRET}", {}, True),
+        ("hub.test:{}/video", {}, True),
+        ("hub.test:{}/?action=stream", {}, True),
+    ],
+)
+def test_a_cameras_password_goes_in_the_clear_only_by_choice(spy, address, choice, asked):
+    server = spy()
+    table = CameraTable(f"http://{address.format(server.port)}", **choice)
+    cameras = load_cameras({"head": table}, ROBOT, None, "config")
+    with pytest.raises(SourceError) as failed:  # a spy has no pictures
+        Stream(cameras["head"])
+    assert bool(server.heard) == asked
+    for said in (str(failed.value), "".join(camera_warnings(cameras))):
+        assert ('`network = "http"`' in said) != asked and SECRET not in said
 
 
 OPENAI, OTHER, LAN = "https://api.openai.com/v1", "https://hub.test/v1", "http://hub.test/v1"
