@@ -1,6 +1,5 @@
 """`robotd trail`: read, check, export and rank trails. None of it needs a daemon."""
 
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -45,14 +44,12 @@ def show(
 
     from robotd.schema import suggest
     from robotd.trail import reading
-    from robotd.trail.events import kind_of
 
     with _failing(as_json):
         for kind in set(kinds or ()) - set(reading.KINDS):
             raise SetupError(f"No event has the type `{kind}`. {suggest(kind, reading.KINDS)}")
         wanted = set(kinds or set(reading.KINDS) - set(() if as_json else reading.BOOKKEEPING))
-        found = (entry for entry in reading.entries(path, since) if kind_of(entry.event) in wanted)
-        for entry in deque(found, last) if last else found:
+        for entry in reading.entries(path, since, wanted, last):
             if as_json:
                 say_json(msgspec.to_builtins(entry))
             else:

@@ -1,7 +1,8 @@
 """A trail for people, and a copy of one to hand over."""
 
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,10 +16,21 @@ BOOKKEEPING = ("segment", "checkpoint", "carried", "grant")
 KINDS = tuple(str(kind.__struct_config__.tag) for kind in ev.Event.__args__)
 
 
-def entries(path: Path, since: int = 0) -> Iterator[ev.Entry]:
-    """What can be read, unchecked. Raises SetupError."""
-    with held(path) as files:
-        yield from (entry for _, entry, _ in scan(_from(files, since)) if entry and entry.seq >= since)
+def entries(path: Path, since: int = 0, kinds: Collection[str] = KINDS, last: int = 0) -> Iterator[ev.Entry]:
+    """What can be read, unchecked, or only the `last` of it. Raises SetupError."""
+
+    def found(files: list[Path]) -> Iterator[ev.Entry]:
+        return (it for _, it, _ in scan(files) if it and it.seq >= since and ev.kind_of(it.event) in kinds)
+
+    with held(path) as every:
+        files, newest = _from(every, since), 1
+        if not last:
+            yield from found(files)
+            return
+        # A full trail takes minutes to read, so look back only as far as it takes.
+        while len(tail := deque(found(files[-newest:]), last)) < last and newest < len(files):
+            newest *= 16
+        yield from tail
 
 
 def export(path: Path, output: Path, since: int = 0) -> None:

@@ -17,6 +17,7 @@ from robotd.trail.shares import ROBOT
 
 INDEX = "index.json"
 _JOINED_BYTES = 256 << 10  # a choice: each join checks all of the file again
+_MOST_AHEAD = 16  # files; a choice: an hour of streaming
 _DAY_S = 86400
 # Choices, for a disk that is too small for the cap.
 _KEEP_FREE_BYTES = 1 << 30  # more than recording a dataset needs to find
@@ -46,8 +47,14 @@ class Rotation:
         self.whole_since: float | None = None
         self._folder, self._key = folder, key
         self._cap_bytes, self._file_bytes = cap_bytes, file_bytes
+        self._room = min(cap_bytes, _LEAST_ROOM_BYTES)
         self._files: dict[int, _File] = {}
         self._told = False
+
+    @property
+    def ahead(self) -> int:
+        """How many files may be begun during one run."""
+        return min(self._room // 64 // self._file_bytes, _MOST_AHEAD)
 
     def run(self, open_file: int, announced_oldest: int) -> None:
         (self._folder / lines.READERS).touch(0o600)
@@ -55,9 +62,10 @@ class Rotation:
             if int(path.stem) < min(announced_oldest, open_file):
                 path.unlink()
         self._note_times()
+        self._measure_room(open_file)
         saved = self._index(open_file)
-        # Beside these there are the open file, a scratch copy, and what waits to be announced.
-        room = self._room() - 3 * self._file_bytes
+        # Beside these: what is written during this run and the next, and what waits to be announced.
+        room = self._room - 3 * (1 + self.ahead) * self._file_bytes
         while self._files and (excess := self._size() - room) > 0:
             self._drop(excess, open_file)
             self._join_small()
@@ -72,9 +80,12 @@ class Rotation:
     def _size(self) -> int:
         return sum(file.size for file in self._files.values())
 
-    def _room(self) -> int:
-        on_disk = self._size() + shutil.disk_usage(self._folder).free - _KEEP_FREE_BYTES
-        return min(self._cap_bytes, max(on_disk, _LEAST_ROOM_BYTES))
+    def _measure_room(self, open_file: int) -> None:
+        closed = sum(
+            path.stat().st_size for path in lines.segments(self._folder) if int(path.stem) < open_file
+        )
+        on_disk = closed + shutil.disk_usage(self._folder).free - _KEEP_FREE_BYTES
+        self._room = min(self._cap_bytes, max(on_disk, _LEAST_ROOM_BYTES))
 
     def _index(self, open_file: int) -> dict[int, _File]:
         """Reads the closed files that are new or changed, and gives the index as it was."""

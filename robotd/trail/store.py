@@ -48,6 +48,7 @@ class Store:
         self.rotation = Rotation(folder, key, cap_bytes, file_bytes)
         self._rotator = ThreadPoolExecutor(1, "trail-rotation")
         self._rotating: Future[None] | None = None
+        self._rotating_before = 0
         self._lock: int | None = None
         self._file: int | None = None
         self._recovered = self._sealed = self._dirty = False
@@ -129,16 +130,22 @@ class Store:
     def _rotate(self) -> None:
         """Room is made in the closed files while the open one fills, so that no motion waits for it."""
         self._rotating = self._rotator.submit(self.rotation.run, self._number, self._oldest)
+        self._rotating_before = self._number
+
+    def _may_run_ahead(self) -> bool:
+        """A run that must read or rewrite every file takes minutes, and nothing may wait for that."""
+        busy = self._rotating is not None and not self._rotating.done()
+        return busy and self._number < self._rotating_before + self.rotation.ahead
 
     def _rotated(self) -> bool:
-        """Waits for that, and says whether it worked."""
+        """Waits for the run under way, and says whether it worked."""
         return self._rotating is None or self._rotating.exception() is None
 
     def _begin_file(self, now: Stamp) -> None:
         """The new file appears whole and signed, and names the files that may go before any does."""
         if self._dirty:
             self._append(bytearray())
-        if not self._rotated():
+        if not (ahead := self._may_run_ahead()) and not self._rotated():
             self.rotation.run(self._number, self._oldest)
         oldest = max(self._oldest, self.rotation.oldest)
         chain, number, started = replace(self._chain), self._number + 1, self._started
@@ -152,7 +159,8 @@ class Store:
         self._chain, self._number, self._size, self._seen = chain, number, len(data), set()
         self.unsigned, self.checkpoint, self._sealed = 0, str(chain), False
         self._oldest = oldest
-        self._rotate()
+        if not ahead:
+            self._rotate()
         if finished is not None:
             os.close(finished)
 

@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ from robotd.trail import events as ev
 from robotd.trail import lines, thinning, writer
 from robotd.trail.rank import rank
 from robotd.trail.reading import entries, export
+from robotd.trail.rotation import Rotation
 from robotd.trail.shares import ROBOT
 from robotd.trail.verify import verify
 from sim.harness.files import capsule
@@ -332,6 +334,60 @@ def test_a_power_cut_at_any_step_of_rotation_leaves_a_trail_that_verifies(tmp_pa
         again = opened(cut, cap_bytes=CAP)
         deeds(again, "loud#1", 10)
         assert again.close(30) and verify(cut, PUBLIC).ok and kept(cut, "quiet#2") == 1, cut
+
+
+def test_no_motion_or_stop_waits_while_a_start_reads_a_large_trail(tmp_path, monkeypatch):
+    """As after an upgrade or a restored backup, when there is no index to go by."""
+    trail = opened(tmp_path, file_bytes=16 << 10)
+    deeds(trail, "earlier#1", 10)
+    assert trail.close(30)
+    (tmp_path / "index.json").unlink()
+    done, read, before = threading.Event(), thinning.read, len(lines.segments(tmp_path))
+    monkeypatch.setattr(thinning, "read", lambda paths: done.wait() and read(paths))
+    trail = opened(tmp_path, file_bytes=16 << 10)
+    try:
+        deeds(trail, "today#2", 10)
+        trail.append(ev.StateChanged("stopped", "estop"))
+        assert trail.flush() and trail.failure is None
+        assert len(lines.segments(tmp_path)) > before + 2
+    finally:
+        done.set()
+    assert trail.close(30) and verify(tmp_path, PUBLIC).ok and kept(tmp_path, "today#2") == 10
+
+
+def test_a_flood_that_outruns_rotation_stays_within_the_cap(tmp_path, monkeypatch):
+    run, sizes = Rotation.run, []
+
+    def slowly(rotation, open_file, oldest):
+        while trail._store._number < open_file + rotation.ahead and not flood_over.wait(0.001):
+            pass
+        sizes.append(sum(path.stat().st_size for path in lines.segments(tmp_path)))
+        run(rotation, open_file, oldest)
+
+    flood_over = threading.Event()
+    trail = opened(tmp_path, cap_bytes=CAP, file_bytes=8 << 10)
+    assert trail.flush() and trail._store.rotation.ahead == 2
+    monkeypatch.setattr(Rotation, "run", slowly)
+    deeds(trail, "loud#1", 400, dict(list(BULK.items())[:12]))
+    flood_over.set()
+    assert trail.close(30) and verify(tmp_path, PUBLIC).ok
+    assert 0.9 * CAP < max(sizes) <= CAP
+
+
+def test_the_newest_events_are_shown_without_reading_the_whole_trail(flooded):
+    folder = flooded[0]
+
+    def shown(*flags):
+        result = CliRunner().invoke(app, ["show", str(folder), *flags])
+        assert result.exit_code == 0, result.output
+        return result.output.splitlines()
+
+    whole = shown()
+    assert shown("-n", "100") == whole[-100:] and shown("-n", "99999") == whole
+    assert shown("-n", "1", "--type", "state") == shown("--type", "state") != []
+    (oldest := lines.segments(folder)[0]).unlink()
+    oldest.mkdir()  # to read it is now an error
+    assert shown("-n", "1") == whole[-1:]
 
 
 def test_a_reader_is_not_overtaken_by_rotation(flooded):
