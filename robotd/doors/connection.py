@@ -5,7 +5,7 @@ import math
 import socket
 import ssl
 from contextlib import suppress
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from aiohttp import web
 
@@ -15,6 +15,8 @@ from robotd.doors.stamped import READ_BYTES, StampedSocket
 from robotd.skills.ports import Stopped
 
 IDLE_S = 60.0
+# A request that brakes is served even if its caller has hung up. This is for one that never came whole.
+_ORPHAN_S = 10.0
 
 
 class Host(Protocol):
@@ -38,6 +40,8 @@ class Host(Protocol):
 class Connection(asyncio.Protocol):
     """Stands between the transport and aiohttp's handler, which gets each request only in its turn."""
 
+    _by_handler: ClassVar[dict[web.RequestHandler, "Connection"]] = {}
+
     def __init__(self, host: Host, sock: StampedSocket, address: str, tls: ssl.SSLContext | None) -> None:
         self._host, self._tls, self._loop = host, tls, asyncio.get_running_loop()
         self.socket, self.address = sock, address
@@ -48,13 +52,13 @@ class Connection(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None  # beneath any TLS
         self._handler: web.RequestHandler | None = None
         self._queued = self._paused = self._closed = self._only_stop = False
+        self._owes_brake = self._hung_up = False
         self._silence = self._loop.call_later(encryption.HANDSHAKE_S if tls else IDLE_S, self.close)
 
     @staticmethod
     def of(request: web.BaseRequest) -> "Connection":
         """Raises ConnectionError once the caller has hung up."""
-        connection = request.transport and request.transport.get_protocol()
-        if not isinstance(connection, Connection):
+        if (connection := Connection._by_handler.get(request.protocol)) is None:
             raise ConnectionResetError
         return connection
 
@@ -71,7 +75,9 @@ class Connection(asyncio.Protocol):
     def answered(self, refused: bool) -> None:
         """The next request may now queue. `refused` is for a 429."""
         self.refused_s = self._loop.time() if refused else -math.inf
-        self.inbox.busy = False
+        self.inbox.busy = self._owes_brake = False
+        if self._hung_up:
+            self.close()
         self._advance()
 
     def take_turn(self) -> bool:
@@ -97,6 +103,8 @@ class Connection(asyncio.Protocol):
         self._closed = True
         self._silence.cancel()
         self._host.forget(self)
+        if self._hung_up:
+            self._loop.call_soon(self.connection_lost, None)
         if self._transport:
             self._transport.abort()
         elif self._entering is None:
@@ -105,6 +113,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._handler = self._host.server()
+        self._by_handler[self._handler] = self
         self._handler.connection_made(transport)
         self._queued = False
         self._advance(turn=True)
@@ -126,10 +135,16 @@ class Connection(asyncio.Protocol):
             self._handler.resume_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if self._owes_brake and not self._closed:
+            # The handler would be cancelled if it knew.
+            if not self._hung_up:
+                self._hung_up, self._silence = True, self._loop.call_later(_ORPHAN_S, self.close)
+            return
         self._closed = True
         self._host.forget(self)
         handler, self._handler = self._handler, None
         if handler:
+            del self._by_handler[handler]
             handler.connection_lost(exc)
 
     def _read(self) -> None:
@@ -139,7 +154,9 @@ class Connection(asyncio.Protocol):
             return
         except OSError:
             data = b""
-        if not data:
+        if not data and self._owes_brake:
+            self._loop.remove_reader(self.socket.fileno())  # Its transport will find it ended too.
+        elif not data:
             self.close()
         elif self._tls is None:
             self.data_received(data)
@@ -181,6 +198,8 @@ class Connection(asyncio.Protocol):
             request = self.inbox.waiting()
             if request or not self._handler:
                 self._queued = True
+                # A stop was obeyed as it came.
+                self._owes_brake = bool(request and request.brakes and request.path != b"/estop")
                 self._host.queue(self, request or Waiting())
         self._regulate()
 
@@ -193,7 +212,7 @@ class Connection(asyncio.Protocol):
     def _regulate(self) -> None:
         """A caller that sends far ahead of its answers waits in the kernel, not in our memory."""
         full = self.inbox.size > READ_BYTES
-        if full == self._paused or self._closed or (self._entering and not self._transport):
+        if full == self._paused or self._closed or self._hung_up or (self._entering and not self._transport):
             return
         self._paused = full
         if self._transport is None:

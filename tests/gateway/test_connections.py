@@ -3,12 +3,14 @@
 import asyncio
 import socket
 import ssl
+import struct
 from contextlib import ExitStack, suppress
+from unittest import mock
 
 import pytest
 from aiohttp import web
 
-from robotd.doors import connections
+from robotd.doors import connection, connections
 from robotd.doors.connection import Connection
 from tests.gateway.test_link import eventually, in_loop
 
@@ -95,6 +97,23 @@ async def test_one_that_ignores_429_makes_room_before_an_idle_one_and_an_unread_
     stopper.send(STOP)
     door.behind_s()
     await eventually(lambda: "stop" in door.events and is_dropped(idle))
+    await door.connections.close(1)
+
+
+@in_loop
+@pytest.mark.parametrize("reset", [False, True])
+async def test_a_hang_up_spares_a_brake_but_not_what_follows_it_and_leaves_nothing_behind(door, reset):
+    door.open()
+    disable = STOP.replace(b"estop", b"disable")
+    for data in (disable + POLL, disable[:-2]):
+        caller = door.call(data)
+        caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+        caller.close()
+    with mock.patch.object(connection, "_ORPHAN_S", 0.3):
+        await eventually(lambda: "/disable" in door.events)
+        await eventually(lambda: not door.connections.server.connections)
+    assert door.events == ["/disable"] and door.behind_s() == 0
+    assert not door.connections._open
     await door.connections.close(1)
 
 

@@ -128,6 +128,19 @@ def test_a_release_sent_before_a_stop_still_disables(daemon, connect):
     assert all_hold(daemon)
 
 
+@pytest.mark.parametrize("used", [True, False], ids=["kept alive", "new connection"])
+@pytest.mark.parametrize("path", ["/disable", "/skill/stop_motion"])
+def test_a_request_that_only_brakes_is_carried_out_though_its_caller_hung_up(daemon, connect, path, used):
+    job = daemon.client.job(daemon.client.move_head(70, 0, speed=1, wait=False))
+    line = connect() if used else None
+    with stalled(daemon):
+        line = line or connect(used=False)
+        line.send(path)
+        line.sock.shutdown(socket.SHUT_RDWR)
+    wait_for("the head to be braked", lambda: not daemon.client.state()["busy"], 3)
+    assert job.wait().code == ("state.disabled" if path == "/disable" else "motion.cancelled")
+
+
 def test_requests_pipelined_behind_a_motion_do_not_restart_the_robot_that_was_stopped(daemon, connect):
     line = connect()
     slow = line.request("/skill/move_head", pan=70, tilt=0, speed=1)
