@@ -445,7 +445,8 @@ def _settle(frame: Frame, name: str, job: Job, measured: list[float], errors: li
     if (still and off_m <= _ARRIVED_M and off_rad <= _ARRIVED_RAD) or (
         out_of_time and off_m <= _CLOSE_ENOUGH_M and off_rad <= _CLOSE_ENOUGH_RAD
     ):
-        arm.unfinished_ways_back = 0
+        if not of_links(arm.allowance):  # or a tiny way back would buy more slack than it gave up
+            arm.unfinished_ways_back = 0
         end(job, "reached", None, f"The {name} gripper is {off_m * 1000:.0f} mm from its target.")
     elif out_of_time:
         detail = (

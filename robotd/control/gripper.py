@@ -1,6 +1,7 @@
 """One gripper on one tick. Its effort limit is its force limit, so a blocked jaw simply holds."""
 
 import math
+from collections.abc import Sequence
 
 from msgspec.structs import astuple
 
@@ -14,7 +15,7 @@ from robotd.control.envelope import Breaches, Envelope, World, of_links, worsene
 from robotd.control.force import FRICTION_NM, TICKS_PER_RAD
 from robotd.control.frame import Frame, end
 from robotd.control.messages import STREAM_LIFETIME_S, Follow, GripperMove, Limp
-from robotd.control.state import GripperState, Job, Joints, Servo, Track
+from robotd.control.state import GripperState, Job, Servo, Track
 from robotd.errors import Refusal
 
 _ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner counts as a miss
@@ -61,7 +62,9 @@ def _watch_load(frame: Frame, name: str, job: Job | None, jaw: float, before: fl
         gripper.load = None
 
 
-def _breaches(envelope: Envelope, name: str, q: Joints, world: World, probe: str = "jaw") -> Breaches:
+def _breaches(
+    envelope: Envelope, name: str, q: Sequence[float], world: World, probe: str = "jaw"
+) -> Breaches:
     """A jaw does not move what it holds, so that never keeps it from gripping or letting go."""
     return of_links(envelope.arm_breaches(name, q, world, probe))
 

@@ -101,6 +101,18 @@ def test_an_arm_cannot_be_ratcheted_into_a_keep_out():
     assert 0 < began_rad - robot.state.arms["left"].reference[0] < 0.03
 
 
+def test_tiny_ways_back_do_not_renew_the_slack_for_a_ratchet():
+    robot, grant = inside_the_margin([[0.28, 0.5], [0.18, 0.3], [0.8, 1.1]])
+    began_rad = robot.state.arms["left"].reference[0]
+    for _ in range(6):
+        start = robot.state.arms["left"].reference
+        path = m.ArmPath("left", (start, (start[0] - 0.2, *start[1:]), (0.5, *start[1:])), (0.0, 8.0, 9.0))
+        assert robot.wait(robot.start(path, 20, grant)).code == "grant.keep_out"
+        back_deg = math.degrees(robot.state.arms["left"].reference[0]) + 0.15
+        assert robot.do("arm_to_joints", "left", {"shoulder_pan": back_deg}, grant=grant).outcome == "reached"
+    assert began_rad - robot.state.arms["left"].reference[0] < 0.015
+
+
 def test_a_joint_past_its_range_only_creeps_back():
     robot = enabled(physics=False, extra="floors.min_joint_margin_deg = 25")
     speeds = []
