@@ -14,4 +14,7 @@ steps, gate  how far a goal may move, and how much speed and effort a command ma
 filter       which wishes are heard, and the one packet for each bus
 last_resort  what the guardian writes when control cannot
 writes       the bytes
+
+The floors bound what is written: a shaft that lags its goal catches up as fast as its effort allows.
+The filter takes on trust the latch, the readings, and that it is called once on each tick.
 """
