@@ -21,13 +21,14 @@ from robotd.authority.office import Authority
 from robotd.control.messages import Snapshot
 from robotd.errors import Refusal
 from robotd.skills import arrival
+from robotd.skills.activity import Activity
 from robotd.skills.errand import Errand
 from robotd.skills.following import Follower
 from robotd.skills.handles import Brakes, Hands, Senses, Signs
 from robotd.skills.jobs import Jobs
 from robotd.skills.ledger import Call, Ledger, Session
 from robotd.skills.limits import QUESTIONS, Allowances
-from robotd.skills.mover import Activity, Mover
+from robotd.skills.mover import Mover
 from robotd.skills.ports import HUNG_UP, Declined, Ended, Misfit, Rejected
 from robotd.skills.registry import (
     ActuateSkill,

@@ -17,8 +17,9 @@ from robotd.control.track import LINGER_S
 from robotd.errors import Refusal
 from robotd.planning import Plan
 from robotd.skills import arrival
+from robotd.skills.activity import Activity
 from robotd.skills.ledger import Session
-from robotd.skills.mover import Activity, Mover
+from robotd.skills.mover import Mover
 from robotd.skills.ports import Ended
 from robotd.skills.replies import Report
 

@@ -17,9 +17,10 @@ from robotd.devices.screen import Content, Screen, Tap
 from robotd.errors import Refusal
 from robotd.planning import Plan
 from robotd.planning.actions import Actions
+from robotd.skills.activity import Activity
 from robotd.skills.following import Follower, Loose
 from robotd.skills.ledger import Bounded, Payment, Session
-from robotd.skills.mover import Activity, Mover, Planning
+from robotd.skills.mover import Mover, Planning
 from robotd.skills.passage import no_arbiter
 from robotd.skills.ports import NO_CONTROL
 from robotd.skills.readings import MarkerSighting

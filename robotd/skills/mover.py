@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -26,6 +26,7 @@ from robotd.control.messages import Aim, ArmPath, Follow, HeadMove, Limp, Result
 from robotd.errors import Refusal
 from robotd.planning import Plan, Planner
 from robotd.skills import arrival, rest
+from robotd.skills.activity import Activity
 from robotd.skills.ledger import Call, Ledger, Session, stream_s
 from robotd.skills.passage import Marshal, Passage
 from robotd.skills.ports import CANCELLED, HUNG_UP, NO_CONTROL, ControlLink, Ended, OtherBodies, Rejected
@@ -49,34 +50,6 @@ _FROM_REST = (ArmPath, HeadMove, Follow, Limp)
 
 _REPLACED = Cause("motion.replaced", "A newer command from the same caller took this one's place.")
 _ROTATED = Cause("token.revoked", "The operator's token was replaced.")
-
-
-@dataclass(eq=False)
-class Activity:
-    """One call of an actuating skill. It belongs to the epoch in which it was admitted.
-
-    A task's step has the task's place in the order of arrival, and ends with it.
-    """
-
-    call: Call
-    order: int
-    epoch: int
-    begun: asyncio.Future[Report]
-    ended: Cause | None = None
-    motions: set[int] = field(default_factory=set)
-    limbs: set[str] = field(default_factory=set)
-    task: "Activity | None" = None
-    occupied: ExitStack | None = None  # a task's leases, once it has begun
-    keeping: bool = False  # a task that occupies each limb that its steps move
-    result: Result | None = None  # of its last motion
-
-    @property
-    def owner(self) -> str:
-        return self.call.caller.id
-
-    def asked_s(self) -> float:
-        """When its next motion was asked for: on arrival, unless it is a task, which asks as it goes."""
-        return self.call.arrived_s if self.occupied is None else arrival.now_s()
 
 
 @dataclass
