@@ -125,7 +125,7 @@ def test_a_bridged_relay_fails_and_a_turning_wheel_is_not_handed_on(sim, chip, t
     assert [check.level for check in report.checks] == ["fail"] and "bridged" in owner.transcript
 
     deaf = when_turning(sim, lambda: sim.inject("mute", motor="base_left_wheel"))
-    with pytest.raises(SetupError, match="Not confirmed at rest"):
+    with pytest.raises(SetupError, match="cannot be confirmed at rest, so cut the power: base_left_wheel"):
         commission(home, owner, ["wheels"])
     deaf.join()
     assert turning(sim) and not handed
