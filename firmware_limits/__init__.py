@@ -15,6 +15,5 @@ filter       which wishes are heard, and the one packet for each bus
 last_resort  what the guardian writes when control cannot
 writes       the bytes
 
-The floors bound what is written: a shaft that lags its goal catches up as fast as its effort allows.
 The filter takes on trust the latch, the readings, and that it is called once on each tick.
 """

@@ -14,6 +14,9 @@ STRIKES = 3  # readings in a row before heat or supply is believed
 # A streamed goal never runs further than this ahead of the shaft. Guess: at the profile's gain,
 # full duty needs 11 degrees, so a longer lead adds no force and only stores up a lunge.
 MAX_LEAD_TICKS = 170
+# Nor does a wheel's speed stay further ahead of what it really does. Guess: 4 cm/s is enough to tell
+# that it is held back, and is all that it can lurch by when it comes free.
+MAX_WHEEL_LEAD_TICKS_PER_S = 500
 # Effort starts to fall this far below the heat floor, down to this share of what was asked. Guess.
 DERATE_SPAN_C = 15.0
 DERATE_LEAST = 0.25

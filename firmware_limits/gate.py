@@ -13,6 +13,8 @@ from firmware_limits.floors import (
     ARMING_SLACK_TICKS,
     JAW_LEVER_M,
     MAX_LEAD_TICKS,
+    MAX_WHEEL_LEAD_TICKS_PER_S,
+    STRIKES,
     TICKS_PER_DEGREE,
     Floors,
     derating,
@@ -23,6 +25,9 @@ from firmware_limits.steps import Steps
 
 SPEED_STEP = 50  # the servo's speed register counts in these, tick/s
 _ARMING_SPEED, _ARMING_EFFORT = 100, 150  # a joint that takes torque creeps into its travel this gently
+# A straining joint's effort makes up this share of what it lacks of the speed floor, on each tick, and its
+# speed follows this long after. Both are fitted on the simulator, so that it does not overshoot.
+_CLOSING_SHARE, _MOTOR_LAG_S = 0.15, 0.08
 
 
 class Command(NamedTuple):
@@ -42,6 +47,7 @@ class Axis:
     live: bool = False  # read on this tick, holding torque, and not restarted since it was set up
     position: int = 0
     speed: int = 0
+    gained: int = 0  # speed, since the reading before
     voltage_v: float = 12.0
     temperature_c: int = 0
     goal: int = 0
@@ -49,6 +55,8 @@ class Axis:
     goal_speed: int = 0
     rounded_off: float = 0.0  # the part of a wheel's last speed that its register was too coarse for
     effort: int = 0
+    straining: bool = False  # it uses all the effort that it has, so it has fallen behind its goal
+    behind_for: int = 0  # readings in a row in which a wheel trailed its speed by more than the lead floor
 
 
 def _clamp(value: float, low: float, high: float) -> float:
@@ -74,19 +82,30 @@ class Gate:
         ticks_per_s = floors.max_joint_speed_dps * TICKS_PER_DEGREE
         self._joint_speed = int(ticks_per_s / SPEED_STEP) * SPEED_STEP  # never 0, which is unlimited
         self._max_effort = floors.max_effort_pct * 10
+        self._speed_gain = floors.max_joint_accel_dps2 * TICKS_PER_DEGREE / rate_hz  # tick/s, on one tick
         self.next_goal = Steps(floors, rate_hz).next_goal
 
     def joint(self, latch: Latch, axis: Axis, wanted: int, effort: float) -> Command | None:
         if latch.state != "enabled" or not axis.live:
             return None
-        effort = _effort(axis, effort, self.joint_effort_limit(axis))
+        effort = _effort(axis, effort, min(self.joint_effort_limit(axis), self._catching_up(axis)))
         return self._send(axis, self.next_goal(axis, wanted), self._joint_speed, effort)
 
     def gripper(self, latch: Latch, axis: Axis, wanted: int, effort: float) -> Command | None:
         if latch.state != "enabled" or not axis.live:
             return None
-        effort = _effort(axis, effort, self.grip_effort_limit(axis))
+        effort = _effort(axis, effort, min(self.grip_effort_limit(axis), self._catching_up(axis)))
         return self._send(axis, self.next_goal(axis, wanted), self._joint_speed, effort)
+
+    def _catching_up(self, axis: Axis) -> float:
+        """The most effort for a joint that has fallen behind. Its own ramp has gone on without it, so
+        effort alone sets its speed, and any that is given back at once makes it lunge."""
+        if not axis.straining:
+            return FULL_DUTY
+        coming = axis.speed + axis.gained * self._rate_hz * _MOTOR_LAG_S
+        spare = self._joint_speed - (coming if axis.goal > axis.position else -coming)
+        gain = _clamp(spare * _CLOSING_SHARE, -self._speed_gain, self._speed_gain)
+        return max(0, axis.effort + axis.variant.duty_for_speed(gain, axis.voltage_v))
 
     def hold(self, axis: Axis, sag_ticks: int) -> Command | None:
         """Keep a joint where it is, leading it by the sag that its load causes. Allowed in any state."""
@@ -128,7 +147,10 @@ class Gate:
         rise = self._rim_ticks(self._floors.max_base_accel_mps2) / self._rate_hz
         for axis, speed in wheels:
             if speed:
-                carried = max(0, (axis.goal_speed + axis.rounded_off) * math.copysign(1, speed))
+                way = math.copysign(1, speed)
+                carried = max(0, (axis.goal_speed + axis.rounded_off) * way)
+                if axis.behind_for >= STRIKES:
+                    carried = min(carried, max(0, axis.speed * way + MAX_WHEEL_LEAD_TICKS_PER_S))
                 share = min(share, (carried + rise) / abs(speed))
         return [self._wheel(axis, speed * share, force_n, len(axes)) for axis, speed in wheels]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from firmware_limits import registers
-from firmware_limits.floors import STRIKES, Floors, supply_range_v
+from firmware_limits.floors import MAX_WHEEL_LEAD_TICKS_PER_S, STRIKES, Floors, supply_range_v
 from firmware_limits.gate import Axis
 from firmware_limits.motor import variant_of
 from firmware_limits.profile import (
@@ -18,6 +18,7 @@ from firmware_limits.profile import (
 from firmware_limits.registers import Feedback
 
 NEVER = 1 << 30
+_STRAINING_WITHIN = 5  # of its effort limit, in 0.1% of duty
 
 
 @dataclass(slots=True, kw_only=True)
@@ -74,10 +75,15 @@ class Known(Axis):
         if not self.ours:
             self.goal, self.goal_speed, self.effort = seen.goal, seen.goal_speed, seen.effort
             self.step, self.rounded_off = 0, 0.0
-        self.seen, self.silent_for = seen, 0
+        self.seen, self.silent_for, self.gained = seen, 0, seen.speed - self.speed
         self.position, self.speed, self.temperature_c = seen.position % 4096, seen.speed, seen.temperature_c
         self.hot_for = self.hot_for + 1 if seen.temperature_c >= floors.max_temperature_c else 0
         volts, wheel = seen.voltage_dv / 10, self.role == "wheel"
+        if wheel:
+            lead = self.goal_speed - seen.speed if self.goal_speed > 0 else seen.speed - self.goal_speed
+            self.behind_for = self.behind_for + 1 if lead >= MAX_WHEEL_LEAD_TICKS_PER_S else 0
+        else:
+            self.straining = seen.load >= seen.effort - _STRAINING_WITHIN
         if supplied := self.supply_v[0] <= volts <= self.supply_v[1]:
             self.voltage_v = volts
         self.live = (

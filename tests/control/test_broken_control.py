@@ -1,5 +1,6 @@
 """A control that wishes for anything and lies about everything breaks no floor. The servos judge it."""
 
+import itertools
 import math
 import random
 
@@ -11,6 +12,7 @@ from firmware_limits.latch import Cause
 from robotd.control.tick import Tick
 from sim.harness.lockstep import Lockstep
 from sim.rig import Variation
+from tests.stopping.rigs import GRIPPER, HEAD, WHEEL, enabled
 
 TORQUE, RAMP, GOAL, SPEED, EFFORT, LOCK = 40, 41, 42, 46, 48, 55
 PROFILE = {
@@ -205,20 +207,43 @@ def test_arbitrary_wishes_break_no_floor():
     assert sum(judge.moves for judge in judges) > 2000 and sum(judge.drives for judge in judges) > 200
 
 
+def insist(robot, wished, seconds):
+    def decide(state, _):
+        frame = robot.tick.frame(state)
+        frame.wishes |= wished
+        return frame
+
+    robot.tick._decide = decide
+    robot.run(seconds)
+
+
 def test_a_stopped_arm_cannot_be_walked_along_by_holds():
-    robot = Lockstep(physics=False)
-    robot.enable()
-    robot.step()
-    robot.tick = tick = BrokenTick(robot.robot, random.Random(0))
+    robot = enabled()
     robot.state.latch.stop(Cause("estop", ""))
-    tick._decide = lambda state, _: holding(tick.frame(state))
-    robot.run(2)
-    assert 10 < robot.rig.truth()["joints_deg"]["head_motor_1"] < 16
+    insist(robot, {HEAD: wishes.Hold(4000)}, 2)
+    assert 10 < robot.rig.truth()["joints_deg"][HEAD] < 16
 
 
-def holding(frame):
-    frame.wishes["head_motor_1"] = wishes.Hold(4000)
-    return frame
+@pytest.mark.parametrize("variant", ["12V", "7.4V"])
+@pytest.mark.parametrize("motor", [HEAD, GRIPPER])
+def test_a_joint_that_is_starved_of_effort_while_its_goal_runs_on_does_not_lunge(motor, variant):
+    robot, speeds = enabled(variation=Variation(variant=variant)), []
+    insist(robot, {motor: wishes.Move(4000, 0)}, 0.5)
+    robot.watchers.append(lambda *_: speeds.append(abs(robot.rig.truth()["joints_dps"][motor])))
+    insist(robot, {motor: wishes.Move(4000, 1000)}, 0.5)
+    assert 100 < max(speeds) <= 120
+    assert max(b - a for a, b in itertools.pairwise(speeds)) * 100 <= 1080
+
+
+def test_wheels_that_are_starved_of_effort_or_reversed_lurch_by_no_more_than_their_lead():
+    robot, speeds = enabled(), []
+    robot.watchers.append(lambda *_: speeds.append(abs(robot.rig.truth()["wheels_mps"][WHEEL])))
+    for speed, force_n in ((9000, 0), (9000, 40), (9000, 0), (9000, 40), (-9000, 40)):
+        drives = wishes.Drive(-speed, force_n), wishes.Drive(speed, force_n)
+        insist(robot, dict(zip(robot.robot.wheels, drives, strict=True)), 1)
+    assert max(speeds) > 0.2
+    for ticks in (5, 10, 20, 40):
+        assert max(b - a for a, b in zip(speeds, speeds[ticks:], strict=False)) <= 0.4 * ticks / 100 + 0.04
 
 
 @pytest.mark.parametrize(

@@ -373,3 +373,37 @@ def test_outside_enabling_only_the_ramp_can_be_put_back(state):
     assert wire.tick(elbow=SetUp(LOCK)) == {}
     assert wire.tick(elbow=SetUp(RAMP)) == {"elbow": {RAMP: 122}}
     assert wire.tick(elbow=Hold(0))
+
+
+@pytest.mark.parametrize(("load", "effort"), [(294, 600), (295, 340), (300, 340)])
+@pytest.mark.parametrize("name", ["elbow", "jaw"])
+def test_a_joint_that_strains_gets_more_effort_only_as_fast_as_it_may_gain_speed(name, load, effort):
+    assert Wire(**{name: {"load": load}}).tick(**{name: Move(4000, 600)})[name][2] == effort
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize(
+    ("rate_hz", "before", "speed", "effort"),
+    [
+        (100, 1350, 1350, 300),
+        (100, 1150, 1150, 309),
+        (100, 700, 750, 309),
+        (50, 700, 750, 319),
+        (50, 0, 0, 365),
+        (100, 1550, 1550, 290),
+        (100, 3000, 3000, 259),
+        (100, -3000, -3000, 340),
+    ],
+)
+def test_a_joint_that_is_catching_up_loses_effort_before_it_would_pass_the_speed_floor(
+    way, rate_hz, before, speed, effort
+):
+    wire = Wire(rate_hz=rate_hz, elbow={"load": 300, "goal": 2000 + way, "speed": way * before})
+    wire.tick()
+    wire.set("elbow", speed=way * speed)
+    assert wire.tick(elbow=Move(2000 + way * 99, 600))["elbow"][2] == effort
+
+
+def test_a_joint_that_races_with_no_effort_is_given_none():
+    wire = Wire(elbow={"effort": 0, "speed": -3000})
+    assert wire.tick(elbow=Move(0, 600))["elbow"][2] == 0

@@ -157,3 +157,27 @@ def test_a_wheel_that_is_blocked_loses_its_push_though_control_says_nothing(spee
     wire = rolling(left={"speed": 1000})
     wire.set("left", speed=speed)
     assert wire.tick() == {"left": {EFFORT: effort}}
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize(
+    ("lagging", "told"),
+    [
+        ([500, 500, 500], [1050, 1100, 1050]),
+        ([501, 551, 601], [1050, 1100, 1150]),
+        ([500, 550, 600], [1050, 1100, 1150]),
+        ([500, 550, 0], [1050, 1100, 550]),
+        ([0, 0, 1100, 0, 0], [1050, 1100, 1150, 1200, 1250]),
+        ([0, 0, -900], [1050, 1100, 50]),
+    ],
+)
+def test_a_wheel_that_stays_far_behind_has_its_speed_brought_back_to_it(way, lagging, told):
+    found = {"goal_speed": way * 1000, "speed": way * 1000}
+    wire, speeds = Wire(left=found, right=found), []
+    for speed in lagging:
+        wire.set("left", speed=way * speed)
+        wire.set("right", speed=wire.seen["right"].goal_speed)
+        written = wire.tick(left=Drive(way * 2000, 40), right=Drive(way * 2000, 40))
+        assert written["left"][1] == written["right"][1]
+        speeds.append(way * written["left"][1])
+    assert speeds == told
