@@ -150,7 +150,7 @@ class Gate:
                 way = math.copysign(1, speed)
                 carried = max(0, (axis.goal_speed + axis.rounded_off) * way)
                 if axis.behind_for >= STRIKES:
-                    carried = min(carried, max(0, axis.speed * way + MAX_WHEEL_LEAD_TICKS_PER_S))
+                    carried = min(carried, max(0, axis.speed * way) + MAX_WHEEL_LEAD_TICKS_PER_S)
                 share = min(share, (carried + rise) / abs(speed))
         return [self._wheel(axis, speed * share, force_n, len(axes)) for axis, speed in wheels]
 

@@ -80,8 +80,9 @@ class Known(Axis):
         self.hot_for = self.hot_for + 1 if seen.temperature_c >= floors.max_temperature_c else 0
         volts, wheel = seen.voltage_dv / 10, self.role == "wheel"
         if wheel:
-            lead = self.goal_speed - seen.speed if self.goal_speed > 0 else seen.speed - self.goal_speed
-            self.behind_for = self.behind_for + 1 if lead >= MAX_WHEEL_LEAD_TICKS_PER_S else 0
+            told = self.goal_speed
+            behind = told and (told - seen.speed) * told >= MAX_WHEEL_LEAD_TICKS_PER_S * abs(told)
+            self.behind_for = self.behind_for + 1 if behind else 0
         else:
             self.straining = seen.load >= seen.effort - _STRAINING_WITHIN
         if supplied := self.supply_v[0] <= volts <= self.supply_v[1]:

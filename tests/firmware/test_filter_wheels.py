@@ -168,7 +168,8 @@ def test_a_wheel_that_is_blocked_loses_its_push_though_control_says_nothing(spee
         ([500, 550, 600], [1050, 1100, 1150]),
         ([500, 550, 0], [1050, 1100, 550]),
         ([0, 0, 1100, 0, 0], [1050, 1100, 1150, 1200, 1250]),
-        ([0, 0, -900], [1050, 1100, 50]),
+        ([0, 0, -900], [1050, 1100, 550]),
+        ([501, 551, 500], [1050, 1100, 1150]),
     ],
 )
 def test_a_wheel_that_stays_far_behind_has_its_speed_brought_back_to_it(way, lagging, told):
@@ -181,3 +182,9 @@ def test_a_wheel_that_stays_far_behind_has_its_speed_brought_back_to_it(way, lag
         assert written["left"][1] == written["right"][1]
         speeds.append(way * written["left"][1])
     assert speeds == told
+
+
+def test_a_wheel_that_is_dragged_backwards_is_told_no_more_than_one_at_rest():
+    dragged = {"goal_speed": 1000, "speed": -900}
+    wire = Wire(rate_hz=105, left=dragged, right=dragged)  # one tick's gain is then just short of a step
+    assert [wire.tick(**AHEAD)["left"][1] for _ in range(3)] == [1000, 1050, 500]
