@@ -18,8 +18,8 @@ from firmware_limits.registers import ACCELERATION, EFFORT, GOAL, GOAL_SPEED, LO
 from firmware_limits.steps import COASTING_TICKS
 
 # A mute wheel may still hear a brake. Later it may have restarted in position mode, where speed 0 is
-# unlimited: that takes 1.8 s (datasheet).
-_BLIND_S = 0.5
+# unlimited. A restart by instruction takes 1.8 s (datasheet), and one from a dip may be quicker.
+_BLIND_S = 0.4
 _UNFIT_READS = 3  # one or two lost replies are no reason to brake
 # A second write can cancel the first, and torque-off must go alone. So a bus gets only its most urgent.
 _COMMANDS, _STANDSTILL, _OVER_FLOOR, _RELEASES, _SET_UP, _TORQUE_ON, _EFFORTS = range(7)
@@ -200,7 +200,9 @@ class Filter:
                 if heard and (near or not joint):
                     out.add(servo, _TORQUE_ON, TORQUE, b"\x01")
             case wishes.Release():
-                out.add(servo, _RELEASES, TORQUE, b"\x00")
+                # A wheel that has restarted cannot be braked, so this is its stop.
+                runaway = not joint and seen.torque and servo.mode != WHEEL_MODE
+                out.add(servo, _STANDSTILL if runaway else _RELEASES, TORQUE, b"\x00")
             case wishes.SetUp(address) if servo.settings:
                 self._set_up(out, servo, latch, address)
 

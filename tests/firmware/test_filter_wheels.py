@@ -97,7 +97,7 @@ def test_a_mute_wheel_is_braked_blind_until_it_could_have_restarted(rate_hz, las
     wire.deaf.add("left")
     wire.tick()
     wire.mute.add("left")
-    assert [bool(wire.tick()) for _ in range(rate_hz)] == [True] * (rate_hz // 2) + [False] * (rate_hz // 2)
+    assert [bool(wire.tick()) for _ in range(rate_hz)] == [True] * (rate_hz * 2 // 5) + [False] * (rate_hz * 3 // 5)
 
 
 def test_a_servo_that_is_not_known_to_be_a_wheel_is_never_sent_speed_zero():
@@ -188,3 +188,16 @@ def test_a_wheel_that_is_dragged_backwards_is_told_no_more_than_one_at_rest():
     dragged = {"goal_speed": 1000, "speed": -900}
     wire = Wire(rate_hz=105, left=dragged, right=dragged)  # one tick's gain is then just short of a step
     assert [wire.tick(**AHEAD)["left"][1] for _ in range(3)] == [1000, 1050, 500]
+
+
+@pytest.mark.parametrize(
+    ("change", "first"),
+    [({"acceleration": 0}, {"left": {TORQUE: 0}}), ({"acceleration": 0, "torque": 0}, None), ({}, None)],
+)
+def test_a_restarted_wheel_that_has_torque_is_let_go_before_the_other_is_eased(change, first):
+    wire = rolling(right={"speed": 1000})
+    wire.latch.state = "stopped"
+    wire.tick()
+    wire.set("left", **change)
+    wire.set("right", speed=0)
+    assert wire.tick(left=Release()) == (first or {"right": {EFFORT: 340}})
