@@ -13,6 +13,7 @@ from aiohttp import WSCloseCode, web
 
 from robotd.authority.identity import Caller, Unidentified
 from robotd.authority.proofs import Signed, Unproven
+from robotd.doors import openapi, pages
 from robotd.doors.connection import Connection
 from robotd.doors.connections import Connections, claim_descriptors
 from robotd.doors.display import is_screen
@@ -64,6 +65,12 @@ class HttpDoor:
         self._routes: dict[str, dict[str, Route]] = {}
         for route in routes_for(services.config):
             self._routes.setdefault(re.sub(r"{(?!path})\w+}", "{}", route.path), {})[route.method] = route
+
+    def prepare(self) -> None:
+        """Do the work of the dearest first answers now. On a slow computer, even a thread that did it later
+        would take so much of the gateway's time that control would stop the robot."""
+        pages.files()
+        openapi.document(tuple(routes_for(self._services.config)), tuple(self._services.dispatch.registry))
 
     def open(self, listening: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         self._connections.open(listening, tls)

@@ -66,8 +66,9 @@ def summarise(skill: Skill) -> SkillSummary:
     return SkillSummary(skill.name, skill.effect, skill.summary, skill.aliases, schema_of(skill.arguments))
 
 
+@lru_cache(maxsize=1024)
 def schema_of(shape: Any) -> Schema:
-    """A JSON Schema with no references, which is what tool-calling models need.
+    """A JSON Schema with no references, which is what tool-calling models need. Do not change it.
 
     msgspec can decode no union of untagged structs, so it describes none: those are put together here.
     """

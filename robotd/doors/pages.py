@@ -1,6 +1,5 @@
 """The web pages and their files, from `web/`. They hold no data, so anyone may fetch them."""
 
-import asyncio
 import gzip
 import hashlib
 from functools import cache
@@ -68,8 +67,7 @@ async def _asset(exchange: Exchange) -> web.Response:
 
 
 async def _respond(request: web.BaseRequest, name: str, policy: dict[str, str]) -> web.Response:
-    files = _files() if _files.cache_info().currsize else await asyncio.to_thread(_files)
-    if (file := files.get(name)) is None:
+    if (file := files().get(name)) is None:
         raise Rejected(404, "route.unknown", f"not found: {quoted(request.path)}.")
     headers = _HEADERS | {
         "Content-Security-Policy": "; ".join(map(" ".join, policy.items())),
@@ -84,16 +82,16 @@ async def _respond(request: web.BaseRequest, name: str, policy: dict[str, str]) 
 
 
 @cache
-def _files() -> dict[str, _File]:
+def files() -> dict[str, _File]:
     """Read once, and looked up by name after, so no request names a path on the disk."""
-    files = {}
+    found = {}
     for path in FOLDER.rglob("*"):
         if path.suffix in _TYPES and path.is_file():
             plain = path.read_bytes()
             etag = f'W/"{hashlib.sha256(plain).hexdigest()[:20]}"'
             name = path.relative_to(FOLDER).as_posix()
-            files[name] = _File(plain, gzip.compress(plain, 6, mtime=0), _TYPES[path.suffix], etag)
-    return files
+            found[name] = _File(plain, gzip.compress(plain, 6, mtime=0), _TYPES[path.suffix], etag)
+    return found
 
 
 _console = page("console/index.html")

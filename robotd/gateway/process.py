@@ -146,6 +146,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
             peers=edges.peers,
         )
     )
+    door.prepare()
     # A full collection would otherwise walk every imported module while a stop waits.
     gc.freeze()
 

@@ -97,7 +97,9 @@ def test_a_mute_wheel_is_braked_blind_until_it_could_have_restarted(rate_hz, las
     wire.deaf.add("left")
     wire.tick()
     wire.mute.add("left")
-    assert [bool(wire.tick()) for _ in range(rate_hz)] == [True] * (rate_hz * 2 // 5) + [False] * (rate_hz * 3 // 5)
+    assert [bool(wire.tick()) for _ in range(rate_hz)] == [True] * (rate_hz * 2 // 5) + [False] * (
+        rate_hz * 3 // 5
+    )
 
 
 def test_a_servo_that_is_not_known_to_be_a_wheel_is_never_sent_speed_zero():
