@@ -128,7 +128,8 @@ def _hot_gripper(scene: Scene) -> Fault:
         except SimError as error:
             problems.append(str(error))
 
-    client.set_gripper(25, arm=arm).check()
+    # An earlier trial may have dropped this arm on the cart, and it is only now lifting away.
+    wait_for("room for the jaw", lambda: client.set_gripper(25, arm=arm))
     _begin(scene, "block", motor=motor)
     client.grasp_arm(15, arm=arm).check()
     cold = abs(servo()["duty"])
