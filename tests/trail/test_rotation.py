@@ -341,7 +341,7 @@ def test_no_motion_or_stop_waits_while_a_start_reads_a_large_trail(tmp_path, mon
     trail = opened(tmp_path, file_bytes=16 << 10)
     deeds(trail, "earlier#1", 10)
     assert trail.close(30)
-    (tmp_path / "index.json").unlink()
+    (tmp_path / "index.json").unlink(missing_ok=True)  # a thread writes it, and may not have yet
     done, read, before = threading.Event(), thinning.read, len(lines.segments(tmp_path))
     monkeypatch.setattr(thinning, "read", lambda paths: done.wait() and read(paths))
     trail = opened(tmp_path, file_bytes=16 << 10)
