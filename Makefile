@@ -40,7 +40,7 @@ bench-voice: speech
 # Rebuilds the console's copy of three.js. Needs npm.
 .PHONY: three bench-console
 three:
-	robotd/doors/web/three/build.sh
+	robotd/features/console/web/three/build.sh
 
 .PHONY: bench-stream
 bench-stream: $(READY).dev
@@ -50,13 +50,13 @@ bench-console: $(READY).dev browser
 	$(BIN)/python -m campaigns.bench console $(ARGS)
 
 # The code that says no, and the stop path, must have every branch run by their own quick tests.
-COVERED := firmware_limits robotd.authority.grant \
+COVERED := firmware_limits robotd.envelope.grant \
 	$(addprefix robotd.control.,envelope route tick hold health) \
 	$(addprefix robotd.guardian.,halt supervisor restarts handover)
 coverage: $(READY).dev
-	$(BIN)/pytest -q tests/firmware tests/authority/test_grant.py tests/control/test_envelope.py \
-		tests/control/test_route.py tests/control/stop_path tests/stopping/test_halt.py \
-		tests/stopping/test_supervisor.py $(addprefix --cov=,$(COVERED)) \
+	$(BIN)/pytest -q tests/firmware_limits tests/envelope/test_grant.py tests/envelope/test_bounds.py \
+		tests/envelope/test_route.py tests/control/stop_path tests/guardian/stopping/test_halt.py \
+		tests/guardian/stopping/test_supervisor.py $(addprefix --cov=,$(COVERED)) \
 		--cov-branch --cov-report=term-missing --cov-fail-under=100
 
 lint: $(READY).dev
@@ -103,10 +103,10 @@ bench-drivers: $(READY).dev
 # The driver's own tests, against a real Home Assistant on loopback.
 .PHONY: test-home
 test-home: $(READY).dev .venv-home/.ready
-	HOME_ASSISTANT_PYTHON=$(abspath .venv-home/bin/python) $(BIN)/pytest tests/home $(ARGS)
+	HOME_ASSISTANT_PYTHON=$(abspath .venv-home/bin/python) $(BIN)/pytest tests/features/drivers/home_assistant $(ARGS)
 
-.venv-home/.ready: tests/home/real/environment.sh
-	tests/home/real/environment.sh .venv-home
+.venv-home/.ready: tests/features/drivers/home_assistant/real/environment.sh
+	tests/features/drivers/home_assistant/real/environment.sh .venv-home
 	@touch $@
 
 bench-recording: $(READY).dev

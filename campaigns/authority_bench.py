@@ -25,20 +25,20 @@ import psutil
 from msgspec.structs import replace
 
 from campaigns.trail_bench import Bench as TrailBench
-from robotd.authority.grant import Budget
 from robotd.authority.identity import Caller, operator_token
 from robotd.authority.records import Issued
 from robotd.authority.store import Store
-from robotd.control.messages import DriveVelocity, Result, Snapshot, Start
-from robotd.gateway.clerk import Clerk
-from robotd.planning import Planner
-from robotd.skills.catalogue import REGISTRY
-from robotd.skills.dispatch import Dispatch
-from robotd.skills.ledger import Ledger
-from robotd.skills.mover import Mover, Planning
-from robotd.skills.ports import Request
-from robotd.skills.replies import Reply, Report, as_reply
-from robotd.skills.validation import validate
+from robotd.dispatch.ledger import Ledger
+from robotd.dispatch.mover import Mover, Planning
+from robotd.dispatch.ports import Request
+from robotd.dispatch.replies import Reply, Report, as_reply
+from robotd.dispatch.sequence import Dispatch
+from robotd.dispatch.validation import validate
+from robotd.envelope.grant import Budget
+from robotd.envelope.messages import DriveVelocity, Result, Snapshot, Start
+from robotd.gateway.authority_log import AuthorityLog
+from robotd.gateway.catalogue import REGISTRY
+from robotd.motion import Planner
 from robotd.trail.writer import Trail
 from sim.harness.daemon import Daemon
 from sim.harness.lockstep import Lockstep
@@ -90,7 +90,7 @@ class Bench:
         sim = Lockstep(physics=False)
         sim.enable()
         self.grant, self.control = sim.grant, InstantControl(sim.snapshot())
-        self.clerk = clerk = Clerk(replace(sim.config, state_dir=str(state_dir)))
+        self.clerk = clerk = AuthorityLog(replace(sim.config, state_dir=str(state_dir)))
         clerk.observe(self.control.fresh())
         self.planner, ledger = Planner(sim.config), Ledger(clerk.authority, clerk.recorder)
         mover = Mover(self.control, self.planner, clerk.authority, ledger)

@@ -19,11 +19,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.authority.keys import load_public_key
 from robotd.client import Client, Issued, NotAllowed, RobotError, Unreachable
 from robotd.trail import events as ev
-from robotd.trail.reading import entries
-from robotd.trail.verify import verify
 from sim.errors import SimError
 from sim.harness.daemon import Daemon, running, wait_for
 from sim.harness.files import capsule

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from robotd.trail.verify import verify
+from robotd.audit.verify import verify
 from sim.harness.daemon import Daemon, running
 from sim.harness.files import capsule
 

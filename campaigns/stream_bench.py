@@ -12,7 +12,7 @@ from pathlib import Path
 
 from firmware_limits.floors import Floors
 from firmware_limits.registers import GOAL
-from robotd.doors.actions import Deadlines, Frame
+from robotd.gateway.http.actions import ActionMessage, Deadlines
 from sim.harness.daemon import running
 from sim.harness.lockstep import Lockstep
 from sim.harness.streaming import stream
@@ -75,7 +75,7 @@ def peaks(seconds: float, loss: float, jitter_s: float) -> tuple[float, float, f
     for due_s, seq in sorted((seq / _RATE_HZ + chance.uniform(0, jitter_s), seq) for seq in sent):
         while robot.now_s - began_s < due_s:
             robot.step()
-        frame = Frame(seq=seq, action=_wave(seq / _RATE_HZ), sent_s=seq / _RATE_HZ)
+        frame = ActionMessage(seq=seq, action=_wave(seq / _RATE_HZ), sent_s=seq / _RATE_HZ)
         if not isinstance(deadlines.judge(frame, due_s), str):
             stream(robot, frame.action)
             used += 1

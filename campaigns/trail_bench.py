@@ -18,15 +18,15 @@ from pathlib import Path
 
 import msgspec
 
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.authority.identity import Caller
 from robotd.authority.keys import robot_key
-from robotd.control.messages import Snapshot
-from robotd.planning import Plan
+from robotd.envelope.messages import Snapshot
+from robotd.motion import Plan
 from robotd.trail import events as ev
 from robotd.trail import lines
-from robotd.trail.reading import entries
 from robotd.trail.recorder import Recorder
-from robotd.trail.verify import verify
 from robotd.trail.writer import Trail
 
 TARGET_PER_S = 50_000

@@ -12,8 +12,8 @@ import psutil
 import torch
 from PIL import Image
 
-from robotd.vision.client import VisionClient
-from robotd.vision.settings import VisionSettings
+from robotd.common.remote_service import RemoteService
+from robotd.features.cameras.vision_client import VisionClient
 from sim.cameras.render import Renderer
 from sim.harness.vision import VisionProcess
 from sim.rig import Rig
@@ -43,7 +43,7 @@ def _square(jpeg: bytes) -> bytes:
 
 
 def _client(service: VisionProcess) -> VisionClient:
-    return VisionClient(VisionSettings((service.url,), timeout_s=3600))
+    return VisionClient(RemoteService((service.url,), timeout_s=3600))
 
 
 def _cpu_s(service: VisionProcess) -> float:

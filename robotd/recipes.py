@@ -13,9 +13,9 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from robotd import files
-from robotd.errors import SetupError
-from robotd.schema import Mismatch, child, conform, printable, suggest
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.common.schema import Mismatch, child, conform, printable, suggest
 
 # These sizes are choices. They bound what one call can cost the gateway, and what a person must read.
 MAX_BYTES = 16 << 10

@@ -1,4 +1,4 @@
-"""Off loopback, TLS: the rule of `robotd.network`, for a service that imports nothing of the daemon's."""
+"""Off loopback, TLS: robotd's own rule, for a service that imports nothing of the daemon's."""
 
 import hashlib
 import ipaddress

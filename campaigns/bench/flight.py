@@ -7,11 +7,11 @@ from statistics import median
 
 from campaigns.bench.report import BenchError, Row
 from campaigns.bench.workload import WORLD, Window, moving, unfold, watch, watch_moving
+from robotd.audit.flight.read import open_recording
+from robotd.audit.flight.replay import replay
 from robotd.control import ring
 from robotd.control.tick import Tick
 from robotd.trail.flight import AFTER_S, BEFORE_S
-from robotd.trail.flight.read import open_recording
-from robotd.trail.flight.replay import replay
 from sim.harness.daemon import Daemon, running, wait_for
 
 _STOPS = 4

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from robotd.wiring import IMPORT_ROOT
+from robotd.common.processes import IMPORT_ROOT
 
 _OBSERVE = b"POST /skill/observe HTTP/1.1\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n"
 _SCHEMA = b"GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n"

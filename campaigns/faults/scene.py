@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from campaigns.faults.shim import NO_COMPILER, Shim
-from robotd import wiring
 from robotd.client import Job, RobotError
+from robotd.common import processes as wiring
 from sim.errors import SimError
 from sim.harness.daemon import Daemon, running, wait_for
 from sim.harness.files import START_POSE, capsule

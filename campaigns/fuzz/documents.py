@@ -12,19 +12,19 @@ import robotd.body
 from campaigns.fuzz import Target
 from firmware_limits.floors import Floors
 from firmware_limits.latch import Cause
-from robotd import saved_state
-from robotd.authority.grant import Grant, grant_from_capsule, intersect, load_grant
 from robotd.body.calibration import load_calibration, scale_for
 from robotd.body.description import Description, load_description
 from robotd.body.wheels import Drive
-from robotd.config import Config, load_config, load_wiring
-from robotd.control.envelope import Envelope
-from robotd.control.messages import Pose
-from robotd.control.robot import Robot
-from robotd.errors import SetupError
-from robotd.skills import validation
-from robotd.skills.catalogue import REGISTRY
-from robotd.skills.ports import Rejected
+from robotd.common.errors import SetupError
+from robotd.config.load import Config, load_config, load_wiring
+from robotd.dispatch import validation
+from robotd.dispatch.ports import Rejected
+from robotd.envelope.bounds import Envelope
+from robotd.envelope.grant import Grant, grant_from_capsule, intersect, load_grant
+from robotd.envelope.messages import Pose
+from robotd.envelope.robot import Robot
+from robotd.gateway import saved_state
+from robotd.gateway.catalogue import REGISTRY
 from sim.harness.files import capsule
 
 _CONFIG = b"""version = 1

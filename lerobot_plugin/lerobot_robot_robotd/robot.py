@@ -16,10 +16,10 @@ from lerobot.utils.decorators import check_if_already_connected, check_if_not_co
 
 from lerobot_robot_robotd.config import RobotdConfig
 from lerobot_robot_robotd.names import key_names
-from robotd.cli import target
 from robotd.client import ActionStream, Client, NoReading, Viewer
 from robotd.client.units import Units
-from robotd.learning.policies.steps import readings
+from robotd.features.learning.policies.steps import readings
+from robotd.terminal import target
 
 _WARN_EVERY_S = 5.0
 

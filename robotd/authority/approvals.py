@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from robotd.authority.identity import Caller
-from robotd.authority.listeners import Listeners
-from robotd.errors import Refusal
+from robotd.common.errors import Refusal
+from robotd.common.listeners import Listeners
 
 WAIT_S = 60.0
 # More than these and a person could not read what they approve.

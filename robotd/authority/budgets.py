@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from robotd.authority.grant import Budget
 from robotd.authority.identity import Caller
 from robotd.authority.store import Store
 from robotd.authority.tokens import Tokens
-from robotd.errors import Refusal
+from robotd.common.errors import Refusal
+from robotd.envelope.grant import Budget
 
 LOCAL = "local"
 # A running meter is saved this far ahead of itself, so that a crash can overcharge and never undercharge.

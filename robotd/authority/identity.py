@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from robotd.authority.grant import Grant, intersect
-from robotd.errors import SetupError
-from robotd.files import write_atomic
+from robotd.common.errors import SetupError
+from robotd.common.files import write_atomic
+from robotd.envelope.grant import Grant, intersect
 
 OPERATOR = "operator"
 OPERATOR_TOKEN_FILE = "operator.token"

@@ -10,8 +10,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from robotd.errors import SetupError
-from robotd.files import write_atomic
+from robotd.common.errors import SetupError
+from robotd.common.files import write_atomic
 
 PRIVATE_NAME = "robot.key"
 PUBLIC_NAME = "robot.pub"

@@ -7,12 +7,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from robotd.authority.grant import Grant
 from robotd.authority.identity import Caller
-from robotd.authority.listeners import Listeners
 from robotd.authority.records import Rank, outranks
-from robotd.errors import Refusal
-from robotd.schema import printable
+from robotd.common.errors import Refusal
+from robotd.common.listeners import Listeners
+from robotd.common.schema import printable
+from robotd.envelope.grant import Grant
 
 DEFAULT_TTL_S = 5.0
 # A holder that dies keeps others out for no longer than this.

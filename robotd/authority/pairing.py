@@ -6,8 +6,8 @@ import secrets
 from collections.abc import Callable
 from typing import NamedTuple
 
-from robotd.authority.listeners import Listeners
-from robotd.errors import Refusal
+from robotd.common.errors import Refusal
+from robotd.common.listeners import Listeners
 
 DEFAULT_TTL_S = 300.0
 MAX_TTL_S = 86400.0

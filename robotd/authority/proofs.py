@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 
 import jwt
 
-from robotd.authority.holder import PROOF_TYPE, sha256_url, thumbprint
 from robotd.authority.identity import Unidentified
+from robotd.client.holder import PROOF_TYPE, sha256_url, thumbprint
 
 MAX_PROOF_CHARS = 4096
 NONCE_LIFE_S = 120.0

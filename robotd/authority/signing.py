@@ -5,10 +5,10 @@ from typing import Any
 import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from robotd.authority.grant import Grant
 from robotd.authority.identity import Unidentified
 from robotd.authority.keys import fingerprint
-from robotd.errors import Refusal
+from robotd.common.errors import Refusal
+from robotd.envelope.grant import Grant
 
 # aiohttp and nginx refuse a header line of about 8,190 bytes.
 MAX_TOKEN_CHARS = 8000

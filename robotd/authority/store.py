@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
 
-from robotd.errors import Refusal, SetupError
+from robotd.common.errors import Refusal, SetupError
 
 STORE_FILE = "authority.db"
 FORMAT = 1

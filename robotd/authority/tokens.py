@@ -14,14 +14,14 @@ import msgspec
 from msgspec.structs import replace
 
 from robotd.authority.clock import MARK_EVERY_S, Clocks, Mark, SteadyClock
-from robotd.authority.grant import Grant, grant_from_capsule, intersect
 from robotd.authority.identity import OPERATOR, Caller, Unidentified
-from robotd.authority.listeners import Listeners
 from robotd.authority.records import Ending, Issued, Rank, Record, TokenChange, TokenInfo, outranks
 from robotd.authority.signing import Signer, compact_capsule, forged
 from robotd.authority.store import Store
-from robotd.errors import Refusal, SetupError
-from robotd.schema import printable
+from robotd.common.errors import Refusal, SetupError
+from robotd.common.listeners import Listeners
+from robotd.common.schema import printable
+from robotd.envelope.grant import Grant, grant_from_capsule, intersect
 
 # These sizes are choices. Together they bound the store, the memory and the time to start.
 MAX_ISSUED = 128

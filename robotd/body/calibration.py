@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from robotd.body.description import Description, Motor
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 
 MAX_TICK = 4095
 MAX_OFFSET = 2047  # From the register table: the homing offset is 11 bits and a sign.
@@ -69,7 +69,7 @@ def load_calibration(
 
     Wheels need no calibration, and have an entry only where a file gives one. Raises SetupError.
     """
-    from robotd.schema import printable, suggest
+    from robotd.common.schema import printable, suggest
 
     motors = {motor.name: motor for motor in description.motors}
     if not isinstance(source, Mapping):
@@ -109,8 +109,8 @@ def calibration_warnings(calibration: Mapping[str, MotorCalibration], descriptio
 def _load_file(
     path: str | os.PathLike[str], motors: dict[str, Motor], short: dict[str, Motor], robot: str
 ) -> dict[str, MotorCalibration]:
-    from robotd import files
-    from robotd.schema import printable, suggest
+    from robotd.common import files
+    from robotd.common.schema import printable, suggest
 
     label = files.describe("calibration", path)
     document = files.load(path, dict[str, Any], "calibration")

@@ -9,7 +9,6 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from robotd import files
 from robotd.body.description import (
     BUILT_IN,
     HEAD_MOUNT_M,
@@ -23,8 +22,9 @@ from robotd.body.description import (
     Solid,
 )
 from robotd.body.kinematics import JOINTS
-from robotd.errors import SetupError
-from robotd.schema import printable, suggest
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.common.schema import printable, suggest
 
 # These bounds are guesses, wide for any robot on these servos. They catch millimetres given for metres.
 Coordinate = Annotated[float, Meta(ge=-5, le=5)]

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from math import acos, atan2, cos, degrees, hypot, isfinite, pi, radians, remainder, sin, sqrt, tau
 
 from robotd.body import chain
-from robotd.errors import Refusal
+from robotd.common.errors import Refusal
 
 Joints = tuple[float, ...]
 Limits = Sequence[tuple[float, float]]

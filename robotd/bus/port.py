@@ -9,7 +9,7 @@ from pathlib import Path
 
 import serial
 
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 
 BAUD = 1_000_000
 

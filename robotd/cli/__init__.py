@@ -10,7 +10,7 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments == ["stop"]:
         from robotd.cli.stop import stop
-        from robotd.cli.target import Options
+        from robotd.terminal.target import Options
 
         sys.exit(stop(Options.from_environment(), as_json=False))
 
@@ -19,9 +19,10 @@ def main() -> None:
         from pathlib import Path
 
         from robotd.cli import local
+        from robotd.terminal.setup_errors import guarded
 
         command = local.halt if arguments[0] == "halt" else local.run
-        sys.exit(local.guarded(lambda: command(Path(arguments[2]))))
+        sys.exit(guarded(lambda: command(Path(arguments[2]))))
 
     if arguments in ([], ["-h"], ["--help"]):
         from robotd.cli.menu import overview

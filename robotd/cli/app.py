@@ -8,7 +8,7 @@ import typer
 
 from robotd import __version__
 from robotd.cli.menu import MENU, TAGLINE
-from robotd.cli.output import BAD_SETUP, report_failure
+from robotd.terminal.output import BAD_SETUP, report_failure
 
 _LENIENT = {
     # A slip of the fingers must not get in the way of a stop.
@@ -30,8 +30,10 @@ def build(wanted: str | None = None) -> typer.Typer:
     app.callback()(_root)
     every = [(aim, name, place) for aim, commands in MENU.items() for name, place in commands.items()]
     for aim, name, place in [entry for entry in every if entry[1] == wanted] or every:
-        module, _, attribute = place.partition(".")
-        command = getattr(importlib.import_module(f"robotd.cli.{module}"), attribute)
+        module, _, attribute = place.rpartition(".")
+        command = getattr(
+            importlib.import_module(f"robotd.{module if chr(46) in module else 'cli.' + module}"), attribute
+        )
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=aim)
         else:

@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from robotd.cli import credentials, lending, local, target
-from robotd.cli.grammar import AsJson, TlsCertificate, TlsKey
-from robotd.cli.output import FAILED, UsageError, complain, report_failure, say, say_json
+from robotd.cli import credentials, lending
 from robotd.client import RobotError
-from robotd.errors import SetupError
-from robotd.network import Network, exposure
+from robotd.common.errors import SetupError
+from robotd.common.network import Network, exposure
+from robotd.terminal import target
+from robotd.terminal.options import AsJson, TlsCertificate, TlsKey
+from robotd.terminal.output import FAILED, UsageError, complain, report_failure, say, say_json
+from robotd.terminal.setup_errors import guarded, require_extra
 
 if TYPE_CHECKING:
-    from robotd.bridges.relay import Relay
+    from robotd.apps.relay import Relay
 
 _DAEMON = "Which daemon"
 _PUBLIC_URL = r"https?://([\w.-]+|\[[0-9a-fA-F]*:[0-9a-fA-F:]+\])(:[0-9]+)?(/[^\s?#]*)?"
@@ -62,19 +64,19 @@ def mcp(
     """Offer the skills as MCP tools."""
 
     def serve() -> int:
-        from robotd import listening
-        from robotd.bridges import mcp as door
+        from robotd.apps import mcp as server
+        from robotd.common import listening
 
         options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file, network=network)
         if listen is None:
             if tls_certificate or tls_key:
                 raise UsageError("TLS is for HTTP. Give --listen too.")
-            door.over_stdio(_relay(options, target.given_token(options)))
+            server.over_stdio(_relay(options, target.given_token(options)))
         elif token_file:
             raise UsageError("Over HTTP each client sends a token of its own. Leave --token-file out.")
         else:
             wanted = listening.Wanted("mcp", listen, tls_certificate, tls_key, network)
-            door.over_http(_relay(options, None), listening.listen(wanted, target.own_folder()))
+            server.over_http(_relay(options, None), listening.listen(wanted, target.own_folder()))
         return 0
 
     _run("mcp", serve)
@@ -105,9 +107,9 @@ def serve_a2a(
     def serve() -> int:
         from urllib.parse import urlsplit
 
-        from robotd import listening
-        from robotd.bridges.a2a import door
+        from robotd.apps.a2a import server
         from robotd.bridges.a2a.keys import read_key
+        from robotd.common import listening
 
         if allowlist is None:
             raise UsageError(
@@ -123,7 +125,7 @@ def serve_a2a(
         wanted = listening.Wanted("a2a", listen, tls_certificate, tls_key, network)
         names = [urlsplit(public_url).hostname or ""] if public_url else []
         listener = listening.listen(wanted, target.own_folder(), names)
-        door.serve(relay, key, allowlist, listener, (public_url or listener.url).rstrip("/"))
+        server.serve(relay, key, allowlist, listener, (public_url or listener.url).rstrip("/"))
         return 0
 
     _run("a2a", serve)
@@ -163,9 +165,9 @@ def open_a2a(
     """As a caller: open a session, and print its secret."""
 
     def ask() -> int:
-        from robotd import files
         from robotd.bridges.a2a import open_session
         from robotd.bridges.a2a.keys import read_key
+        from robotd.common import files
 
         signed, asked = files.load(card, dict[str, object], "card"), credentials.grant_to_send(grant)
         pem, ttl_s = read_key(key).pem, lending.seconds(ttl) if ttl else None
@@ -190,7 +192,7 @@ def open_a2a(
 
 
 def _relay(options: target.Options, token: str | None) -> "Relay":
-    from robotd.bridges.relay import Relay
+    from robotd.apps.relay import Relay
 
     url = target.find_url(options)
     key = target.given_key(options) if token else None
@@ -207,10 +209,10 @@ def _relay(options: target.Options, token: str | None) -> "Relay":
 
 def _run(library: str, command: Callable[[], int], as_json: bool = False) -> NoReturn:
     def checked() -> int:
-        local.require_extra("agents", library, "uvicorn", "sse_starlette")
+        require_extra("agents", library, "uvicorn", "sse_starlette")
         try:
             return command()
         except UsageError as error:
             raise SetupError(str(error)) from None
 
-    raise typer.Exit(local.guarded(checked, as_json))
+    raise typer.Exit(guarded(checked, as_json))

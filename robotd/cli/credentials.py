@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from robotd.cli import local
-from robotd.cli.grammar import AsJson, Config
-from robotd.cli.output import complain, say, say_json
 from robotd.client.results import Json
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.terminal.options import AsJson, Config
+from robotd.terminal.output import complain, say, say_json
+from robotd.terminal.setup_errors import guarded
 
 if TYPE_CHECKING:
-    from robotd.authority.grant import Grant
-    from robotd.skills.registry import Registry
+    from robotd.dispatch.registry import Registry
+    from robotd.envelope.grant import Grant
 
 grant = typer.Typer(help="Read a grant before you hand it out.", no_args_is_help=True)
 tls = typer.Typer(help="Encrypt what callers send.", no_args_is_help=True)
@@ -30,7 +30,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say in words what a grant allows."""
-    raise typer.Exit(local.guarded(lambda: _explain(name, config, as_json), as_json))
+    raise typer.Exit(guarded(lambda: _explain(name, config, as_json), as_json))
 
 
 @tls.command()
@@ -42,24 +42,24 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Make a self-signed certificate, and print its fingerprint."""
-    raise typer.Exit(local.guarded(lambda: _init(config, names or [], as_json), as_json))
+    raise typer.Exit(guarded(lambda: _init(config, names or [], as_json), as_json))
 
 
 @tls.command()
 def fingerprint(config: Config, as_json: AsJson = False) -> None:
     """Print the fingerprint for callers to pin."""
-    raise typer.Exit(local.guarded(lambda: _fingerprint(config, as_json), as_json))
+    raise typer.Exit(guarded(lambda: _fingerprint(config, as_json), as_json))
 
 
 def grant_to_send(name: str) -> str | Json:
     """A ready grant goes by its name. Raises SetupError."""
-    from robotd.authority.ready import READY_GRANTS
+    from robotd.envelope.ready import READY_GRANTS
 
     return name if name in READY_GRANTS else _load(name).to_capsule()
 
 
 def make_key(path: Path, as_json: bool) -> int:
-    from robotd.authority.holder import Holder
+    from robotd.client.holder import Holder
 
     holder = Holder()
     try:
@@ -71,9 +71,9 @@ def make_key(path: Path, as_json: bool) -> int:
 
 
 def _load(name: str, skills: "Registry | None" = None) -> "Grant":
-    from robotd.authority.grant import load_grant
-    from robotd.authority.ready import READY_GRANTS, ready_grant
-    from robotd.skills.catalogue import REGISTRY
+    from robotd.envelope.grant import load_grant
+    from robotd.envelope.ready import READY_GRANTS, ready_grant
+    from robotd.gateway.catalogue import REGISTRY
 
     is_file = name not in READY_GRANTS and (os.path.lexists(name) or "." in name or "/" in name)
     found = load_grant(name) if is_file else ready_grant(name)
@@ -86,17 +86,17 @@ def _load(name: str, skills: "Registry | None" = None) -> "Grant":
 
 
 def _explain(name: str, config: Path | None, as_json: bool) -> int:
-    from robotd.authority import explain as words
-    from robotd.authority.grant import intersect
-    from robotd.config import load_config
-    from robotd.skills.catalogue import REGISTRY, skills_for
-    from robotd.skills.cookbook import survey
+    from robotd.config.load import load_config
+    from robotd.envelope import explain as words
+    from robotd.envelope.grant import intersect
+    from robotd.gateway.catalogue import REGISTRY, skills_for
+    from robotd.gateway.cookbook import survey
 
     loaded = load_config(config) if config else None
     found = _load(name, survey(loaded, skills_for(loaded))[0] if loaded else None)
     if loaded:
         if loaded.drivers:
-            from robotd.drivers.settings import check_grants, unpack
+            from robotd.features.drivers.settings import check_grants, unpack
 
             check_grants(unpack(loaded.drivers), [found])
         found = intersect(found, REGISTRY.canonical(loaded.grant))
@@ -110,8 +110,8 @@ def _explain(name: str, config: Path | None, as_json: bool) -> int:
 
 
 def _init(path: Path, names: list[str], as_json: bool) -> int:
-    from robotd.authority.tls import make_certificate
-    from robotd.config import load_config
+    from robotd.common.tls import make_certificate
+    from robotd.config.load import load_config
     from robotd.setup.home import give_to_folders_owner
 
     config = load_config(path)
@@ -133,8 +133,8 @@ def _init(path: Path, names: list[str], as_json: bool) -> int:
 
 
 def _fingerprint(path: Path, as_json: bool) -> int:
-    from robotd.authority.tls import certificate_fingerprint
-    from robotd.config import load_config
+    from robotd.common.tls import certificate_fingerprint
+    from robotd.config.load import load_config
 
     config = load_config(path)
     if (pair := config.tls) is None:

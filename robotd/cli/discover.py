@@ -4,8 +4,8 @@ import asyncio
 import ipaddress
 from typing import Any
 
-from robotd.cli.output import FAILED, complain, say, say_json
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.terminal.output import FAILED, complain, say, say_json
 
 SERVICE = "_robotd._tcp.local."
 _MOST_ROBOTS = 256

@@ -9,13 +9,14 @@ from typing import Annotated
 
 import typer
 
-from robotd.cli import credentials, local
-from robotd.cli.grammar import AsJson, ask, remotely
-from robotd.cli.output import UsageError, complain, say
-from robotd.cli.target import Options
+from robotd.cli import credentials
 from robotd.client import Client
 from robotd.client.results import Json
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.terminal.options import AsJson, ask, remotely
+from robotd.terminal.output import UsageError, complain, say
+from robotd.terminal.setup_errors import guarded
+from robotd.terminal.target import Options
 
 token = typer.Typer(help="Lend the robot, and take it back.", no_args_is_help=True)
 approval = typer.Typer(help="Answer calls that wait for a person's yes.", no_args_is_help=True)
@@ -123,7 +124,7 @@ def keygen(
     as_json: AsJson = False,
 ) -> None:
     """Make a holder's key, and print the thumbprint for `issue --holder`."""
-    raise typer.Exit(local.guarded(lambda: credentials.make_key(file, as_json), as_json))
+    raise typer.Exit(guarded(lambda: credentials.make_key(file, as_json), as_json))
 
 
 @approval.command("list")

@@ -1,62 +1,41 @@
 """The commands that work on this machine's files, ports and simulator."""
 
 import importlib.util
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from robotd.cli.output import BAD_SETUP, FAILED, complain, report_failure, say, say_json
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.terminal.output import FAILED, complain, say, say_json
 
 if TYPE_CHECKING:
-    from robotd.config import Config
-
-
-def guarded(command: Callable[[], int], as_json: bool = False) -> int:
-    try:
-        return command()
-    except SetupError as error:
-        if as_json:
-            report_failure("setup", str(error), as_json)
-        else:
-            for line in str(error).split("\n"):
-                complain(line)
-        return BAD_SETUP
-
-
-def require_extra(extra: str, *libraries: str) -> None:
-    """Raises SetupError unless each can be imported."""
-    from importlib.util import find_spec
-
-    if not all(map(find_spec, libraries)):
-        raise SetupError(f"This needs the `{extra}` extra. Install it with: pip install '.[{extra}]'")
+    from robotd.config.load import Config
 
 
 def _load(path: Path, running: bool = False) -> "Config":
     """The config, once its TLS files and skills are known to work, or each gateway would fail."""
-    from robotd.config import load_config
+    from robotd.config.load import load_config
 
     config = load_config(path)
     if config.tls:
-        from robotd.authority import tls
+        from robotd.common import tls
 
         tls.prepare(config, make=running)
     if config.drivers:
-        from robotd.skills.catalogue import skills_for
+        from robotd.gateway.catalogue import skills_for
 
         skills_for(config)
     return config
 
 
 def check(path: Path, as_json: bool) -> int:
-    from robotd.skills.catalogue import skills_for
-    from robotd.skills.cookbook import survey
+    from robotd.gateway.catalogue import skills_for
+    from robotd.gateway.cookbook import survey
 
     config = _load(path)
     skills, problems = survey(config, skills_for(config))
     warnings = [*config.warnings, *skills.warnings(config.grant, config.local_grant), *problems]
     if config.peers:
-        from robotd.peers.skills import peer_warnings
+        from robotd.features.peers.skills import peer_warnings
 
         warnings += peer_warnings(config, skills)
     robot = config.description
@@ -77,7 +56,7 @@ def run(path: Path) -> int:
 
     # Before anything that can fail or take long: the last daemon may have died with the wheels turning.
     halted = offline.halt_before_start(path)
-    from robotd.guardian import launch
+    from robotd.cli import launch
 
     try:
         launch.run(_load(launch.existing(path), running=True), halted.wheels_were_turning)
@@ -88,8 +67,8 @@ def run(path: Path) -> int:
 
 
 def heartbeat(path: Path) -> int:
-    from robotd.config import load_config
-    from robotd.guardian import launch
+    from robotd.cli import launch
+    from robotd.config.load import load_config
 
     launch.keep_heartbeat(load_config(launch.existing(path)))
     say("The config has no `gpio.heartbeat`, so there is none to keep.")

@@ -11,8 +11,8 @@ MENU = {
     "Set up a robot": {
         "setup": "setup.setup",
         "commission": "setup.commission",
-        "calibrate": "calibrate.app",
-        "models": "models.app",
+        "calibrate": "features.cameras.commands.app",
+        "models": "features.voice.commands.app",
         "tls": "credentials.tls",
     },
     "Run the daemon": {
@@ -36,7 +36,7 @@ MENU = {
         "call": "operating.call",
         "teleop": "operating.teleop",
     },
-    "Ask in plain words": {"do": "planner.do", "chat": "planner.chat", "llm-test": "planner.llm_test"},
+    "Ask in plain words": {"do": "assistant.do", "chat": "assistant.chat", "llm-test": "assistant.llm_test"},
     "Lend it": {"grant": "credentials.grant", "token": "lending.token", "approval": "lending.approval"},
     "Let an agent drive": {
         "mcp": "bridges.mcp",
@@ -45,13 +45,17 @@ MENU = {
         "inspect": "workspace.inspect",
     },
     "Teach it skills": {
-        "recipe": "recipes.app",
-        "lookup": "lookups.app",
-        "policy": "policies.app",
-        "train": "training.app",
-        "eval": "training.evaluate",
+        "recipe": "features.recipes.commands.app",
+        "lookup": "features.lookups.commands.app",
+        "policy": "features.learning.commands.app",
+        "train": "features.learning.training_commands.app",
+        "eval": "features.learning.training_commands.evaluate",
     },
-    "Add devices and robots": {"driver": "drivers.app", "fleet": "fleet.app", "peer": "peers.app"},
+    "Add devices and robots": {
+        "driver": "features.drivers.commands.app",
+        "fleet": "features.fleet.commands.app",
+        "peer": "features.peers.commands.app",
+    },
     "Find out what happened": {"doctor": "setup.doctor", "trail": "trail.app", "replay": "replay.replay"},
 }
 

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from robotd.cli import local, remote
-from robotd.cli.grammar import AsJson, ask, remotely
-from robotd.cli.output import BAD_SETUP, UsageError, complain, report_failure
 from robotd.cli.stop import stop as stop_robot
-from robotd.cli.target import Options
+from robotd.terminal import remote
+from robotd.terminal.options import AsJson, ask, remotely
+from robotd.terminal.output import BAD_SETUP, UsageError, complain, report_failure
+from robotd.terminal.setup_errors import guarded
+from robotd.terminal.target import Options
 
 
 @remotely
@@ -106,7 +107,7 @@ def pair(
     as_json: AsJson = False,
 ) -> None:
     """Sign a phone or laptop in to the web console."""
-    from robotd.cli import pair as pairing
+    from robotd.features.console import commands as pairing
 
     ask(options, as_json, lambda robot: pairing.offer(robot, screen, address), pairing.show)
 
@@ -119,7 +120,7 @@ def discover(
     """Find the robots on this network."""
     from robotd.cli.discover import discover as find
 
-    raise typer.Exit(local.guarded(lambda: find(wait, interface, as_json), as_json))
+    raise typer.Exit(guarded(lambda: find(wait, interface, as_json), as_json))
 
 
 @remotely
@@ -134,4 +135,4 @@ def teleop(
     """Make an arm follow a leader arm, easing in from wherever it is."""
     from robotd.cli.teleop import teleoperate
 
-    raise typer.Exit(local.guarded(lambda: teleoperate(options, port, calibration, arm, rate, seconds)))
+    raise typer.Exit(guarded(lambda: teleoperate(options, port, calibration, arm, rate, seconds)))

@@ -1,8 +1,8 @@
 """`robotd park`: fold each arm with ordinary moves, so that a loss of power has nothing to drop."""
 
-from robotd.cli.output import say
 from robotd.client import Client
 from robotd.client.results import Json, Result
+from robotd.terminal.output import say
 
 # Gravity leans the shoulder and the elbow on their stops, and the hand stands balanced over the wrist.
 _FOLDED_DEG = {"shoulder_lift": -99.5, "elbow_flex": 96.3, "wrist_flex": -85.0}

@@ -5,14 +5,14 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from robotd.cli.output import FAILED, complain, report_failure, say, say_json
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.terminal.output import FAILED, complain, report_failure, say, say_json
 
 
 def reload(path: Path, as_json: bool) -> int:
-    from robotd.config import load_config
-    from robotd.skills.catalogue import skills_for
-    from robotd.skills.cookbook import survey
+    from robotd.config.load import load_config
+    from robotd.gateway.catalogue import skills_for
+    from robotd.gateway.cookbook import survey
 
     try:
         config = load_config(path)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from robotd import __version__
-from robotd.cli.output import BAD_SETUP, FAILED, report_failure, say, say_json
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.terminal.output import BAD_SETUP, FAILED, report_failure, say, say_json
 
 if TYPE_CHECKING:
-    from robotd.authority.grant import Grant
-    from robotd.trail.flight.read import Recording
-    from robotd.trail.flight.replay import Verdict
-    from robotd.trail.flight.what_if import WhatIf
+    from robotd.audit.flight.read import Recording
+    from robotd.audit.flight.replay import Verdict
+    from robotd.audit.flight.what_if import WhatIf
+    from robotd.envelope.grant import Grant
 
 _EVENTS_SHOWN = 12
 
@@ -37,9 +37,9 @@ def replay(
 def _replay(file: Path, plot: Path | None, grant: str | None, as_json: bool) -> int:
     import msgspec
 
-    from robotd.trail.flight import replay as replaying
-    from robotd.trail.flight.read import open_recording
-    from robotd.trail.flight.what_if import what_if
+    from robotd.audit.flight import replay as replaying
+    from robotd.audit.flight.read import open_recording
+    from robotd.audit.flight.what_if import what_if
 
     if plot and plot.suffix.lower() not in (".png", ".svg"):
         raise SetupError(f"--plot is {plot}. Give a name that ends in .png or .svg.")
@@ -75,14 +75,14 @@ def _replay(file: Path, plot: Path | None, grant: str | None, as_json: bool) -> 
 
 
 def _load_grant(name: str) -> "Grant":
-    from robotd.authority.grant import load_grant
-    from robotd.authority.ready import READY_GRANTS, ready_grant
+    from robotd.envelope.grant import load_grant
+    from robotd.envelope.ready import READY_GRANTS, ready_grant
 
     return ready_grant(name) if name in READY_GRANTS else load_grant(name)
 
 
 def _plot(recording: "Recording", path: Path, diverges_s: float | None) -> None:
-    from robotd.trail.flight.plot import draw
+    from robotd.audit.flight.plot import draw
 
     picture = draw(recording, path.suffix.lower()[1:], diverges_s)
     try:
@@ -92,7 +92,7 @@ def _plot(recording: "Recording", path: Path, diverges_s: float | None) -> None:
 
 
 def _summarise(recording: "Recording") -> None:
-    from robotd.trail.flight.plot import stopped_at
+    from robotd.audit.flight.plot import stopped_at
 
     about, ticks = recording.about, recording.ticks
     say(f"{about.robot} stopped at {stopped_at(recording)} ({about.code}). {about.detail}")

@@ -6,35 +6,36 @@ from typing import Annotated
 import typer
 
 from robotd.cli import local
-from robotd.cli.grammar import AsJson, Config
-from robotd.cli.target import simulator_state_dir
+from robotd.terminal.options import AsJson, Config
+from robotd.terminal.setup_errors import guarded
+from robotd.terminal.target import simulator_state_dir
 
 
 def run(config: Config) -> None:
     """Run the daemon. It starts disabled."""
-    raise typer.Exit(local.guarded(lambda: local.run(config)))
+    raise typer.Exit(guarded(lambda: local.run(config)))
 
 
 def check(config: Config, as_json: AsJson = False) -> None:
     """Check a config, its grants and its calibration."""
-    raise typer.Exit(local.guarded(lambda: local.check(config, as_json), as_json))
+    raise typer.Exit(guarded(lambda: local.check(config, as_json), as_json))
 
 
 def halt(config: Config) -> None:
     """Write the stop to the buses when no daemon runs."""
-    raise typer.Exit(local.guarded(lambda: local.halt(config)))
+    raise typer.Exit(guarded(lambda: local.halt(config)))
 
 
 def reload(config: Config, as_json: AsJson = False) -> None:
     """Give the running daemon the grants now on disk."""
     from robotd.cli.reload import reload as reload_grants
 
-    raise typer.Exit(local.guarded(lambda: reload_grants(config, as_json), as_json))
+    raise typer.Exit(guarded(lambda: reload_grants(config, as_json), as_json))
 
 
 def heartbeat(config: Config) -> None:
     """Keep the relay closed while the daemon restarts."""
-    raise typer.Exit(local.guarded(lambda: local.heartbeat(config)))
+    raise typer.Exit(guarded(lambda: local.heartbeat(config)))
 
 
 def kiosk(
@@ -44,9 +45,9 @@ def kiosk(
     link: Annotated[bool, typer.Option("--link", help="Only print the link. It is a secret.")] = False,
 ) -> None:
     """Open the robot's touchscreen, full-screen."""
-    from robotd.cli.kiosk import kiosk as open_kiosk
+    from robotd.features.display.commands import kiosk as open_kiosk
 
-    raise typer.Exit(local.guarded(lambda: open_kiosk(file or simulator_state_dir() / "screen.json", link)))
+    raise typer.Exit(guarded(lambda: open_kiosk(file or simulator_state_dir() / "screen.json", link)))
 
 
 def sim(
@@ -60,7 +61,7 @@ def sim(
 ) -> None:
     """Run the daemon, enabled, on a simulated robot."""
     folder = state_dir or simulator_state_dir()
-    raise typer.Exit(local.guarded(lambda: local.simulate(port, folder, view, robot, physics)))
+    raise typer.Exit(guarded(lambda: local.simulate(port, folder, view, robot, physics)))
 
 
 def demo(
@@ -68,4 +69,4 @@ def demo(
     detector: Annotated[str, typer.Option(help="colour, or transformers for the real model.")] = "colour",
 ) -> None:
     """Play a narrated scenario in the simulator."""
-    raise typer.Exit(local.guarded(lambda: local.demonstrate(name, detector)))
+    raise typer.Exit(guarded(lambda: local.demonstrate(name, detector)))

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from robotd.cli.local import guarded
-from robotd.cli.output import FAILED, UsageError, complain, say_json
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.terminal.output import FAILED, UsageError, complain, say_json
+from robotd.terminal.setup_errors import guarded
 
 _INTERRUPTED = 130
 _SERIAL = Path("/dev/serial")
@@ -30,7 +30,7 @@ PortsIn = Annotated[Path, typer.Option(readable=False, help="The folder to look 
 
 
 def _one_of(option: str, value: str | None, choices: Collection[str]) -> None:
-    from robotd.schema import printable
+    from robotd.common.schema import printable
 
     if value is not None and value not in choices:
         raise SetupError(f'{option} is "{printable(value)}". Use one of: {", ".join(choices)}.')
@@ -174,11 +174,11 @@ def doctor(
     def work() -> int:
         import msgspec
 
-        from robotd.cli.target import Options, with_client
         from robotd.setup.adapters import find_adapters
         from robotd.setup.doctor import examine
         from robotd.setup.home import Home
         from robotd.setup.terminal import Terminal
+        from robotd.terminal.target import Options, with_client
 
         home = Home.find(config)
 

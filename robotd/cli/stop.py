@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from robotd.cli.output import FAILED, UsageError, complain, report_failure, say, say_json
-from robotd.cli.target import Options, connect, find_pin, find_url
 from robotd.client import DEFAULT_URL, Client, RobotError, StopIncomplete, Unreachable
 from robotd.client.stopping import NOT_CONFIRMED
+from robotd.terminal.output import FAILED, UsageError, complain, report_failure, say, say_json
+from robotd.terminal.target import Options, connect, find_pin, find_url
 
 _ANSWER_S = 3.0  # the daemon waits up to a second for the servos
 _HALT = "With no daemon running, `robotd halt --config FILE` on the robot stops it."

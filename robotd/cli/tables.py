@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from robotd.cli.output import clean
 from robotd.client.results import Json
-from robotd.errors import not_at_rest
+from robotd.common.errors import not_at_rest
+from robotd.terminal.output import clean
 
 _STATE_STYLES = {"enabled": "bold green", "disabled": "bold yellow", "stopped": "bold red"}
 _NEXT = {

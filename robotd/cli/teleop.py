@@ -12,12 +12,12 @@ from robotd.body.calibration import load_calibration, scale_for
 from robotd.body.description import load_description
 from robotd.bus.port import open_port
 from robotd.bus.wire import Bus, read_feedback, read_registers
-from robotd.cli import remote
-from robotd.cli.output import say
-from robotd.cli.target import Options
 from robotd.client import Client, RobotError
 from robotd.client.results import Json
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.terminal import remote
+from robotd.terminal.output import say
+from robotd.terminal.target import Options
 
 _EASING_DPS = 20.0  # a third of what a stream may do
 _SHORTEST_EASING_S = 0.5

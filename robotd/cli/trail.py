@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from robotd.cli.output import BAD_SETUP, FAILED, report_failure, say, say_json
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.terminal.output import BAD_SETUP, FAILED, report_failure, say, say_json
 
 if TYPE_CHECKING:
     from robotd.trail.integrity import Verdict
@@ -42,8 +42,8 @@ def show(
     """Print the events, one a line, without checking them."""
     import msgspec
 
-    from robotd.schema import suggest
-    from robotd.trail import reading
+    from robotd.audit import reading
+    from robotd.common.schema import suggest
 
     with _failing(as_json):
         for kind in set(kinds or ()) - set(reading.KINDS):
@@ -66,8 +66,8 @@ def verify(
     as_json: _Json = False,
 ) -> None:
     """Check hashes and signatures, and referee every action. Exit 1 if it fails."""
+    from robotd.audit import verify as verifier
     from robotd.authority.keys import load_public_key
-    from robotd.trail import verify as verifier
 
     with _failing(as_json, FAILED):
         verifier.files_of(path)
@@ -83,8 +83,8 @@ def export(
     as_json: _Json = False,
 ) -> None:
     """Join a trail into one file that verifies alone, and check that file."""
-    from robotd.trail import reading
-    from robotd.trail import verify as verifier
+    from robotd.audit import reading
+    from robotd.audit import verify as verifier
 
     with _failing(as_json):
         reading.export(path, output, since)
@@ -101,8 +101,8 @@ def rank(
     as_json: _Json = False,
 ) -> None:
     """Score runs of a task. Only legal ones are placed; exit 1 if none is."""
+    from robotd.audit import rank as ranking
     from robotd.authority.keys import load_public_key
-    from robotd.trail import rank as ranking
 
     with _failing(as_json):
         standings = ranking.rank(task, runs, load_public_key(key) if key else None)

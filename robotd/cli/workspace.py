@@ -9,12 +9,13 @@ from typing import Annotated
 
 import typer
 
-from robotd.cli import local, target
-from robotd.cli.grammar import AsJson, remotely
-from robotd.cli.output import FAILED, UsageError, say, say_json
-from robotd.cli.target import Options
 from robotd.client.results import Json
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.terminal import target
+from robotd.terminal.options import AsJson, remotely
+from robotd.terminal.output import FAILED, UsageError, say, say_json
+from robotd.terminal.setup_errors import guarded, require_extra
+from robotd.terminal.target import Options
 
 _Folder = Annotated[Path, typer.Argument(metavar="DIR", readable=False, help="The workspace's folder.")]
 
@@ -36,17 +37,17 @@ def workspace(
 ) -> None:
     """Let an agent drive through a folder of Markdown files."""
     work = partial(_accept, folder, records) if accept_safety else partial(_serve, options, folder, records)
-    raise typer.Exit(local.guarded(work))
+    raise typer.Exit(guarded(work))
 
 
 def inspect(folder: _Folder, as_json: AsJson = False) -> None:
     """Summarise a workspace."""
-    raise typer.Exit(local.guarded(lambda: _inspect(folder, as_json), as_json))
+    raise typer.Exit(guarded(lambda: _inspect(folder, as_json), as_json))
 
 
 def _serve(options: Options, folder: Path, records: Path | None) -> int:
-    local.require_extra("workspace", "yaml")
-    from robotd.workspace.serving import serve
+    require_extra("workspace", "yaml")
+    from robotd.apps.workspace.serving import serve
 
     for secret in filter(None, (options.token_file, options.key_file)):
         if secret.resolve().is_relative_to(folder.resolve()):
@@ -71,8 +72,8 @@ def _serve(options: Options, folder: Path, records: Path | None) -> int:
 
 
 def _accept(folder: Path, records: Path | None) -> int:
-    local.require_extra("workspace", "yaml")
-    from robotd.workspace.serving import accept_safety
+    require_extra("workspace", "yaml")
+    from robotd.apps.workspace.serving import accept_safety
 
     def agrees(old: Json, new: Json) -> bool:
         changed = [key for key in old | new if old.get(key) != new.get(key)]
@@ -89,8 +90,8 @@ def _accept(folder: Path, records: Path | None) -> int:
 
 
 def _inspect(folder: Path, as_json: bool) -> int:
-    local.require_extra("workspace", "yaml")
-    from robotd.workspace.summary import describe, summarise
+    require_extra("workspace", "yaml")
+    from robotd.apps.workspace.summary import describe, summarise
 
     summary = summarise(folder)
     if as_json:

@@ -15,7 +15,7 @@ from robotd.client.line import Line
 from robotd.client.results import ArmPose, BasePose, Health, Issued, Joints, Json, Result, State
 from robotd.client.transport import Transport
 from robotd.client.viewer import Viewer
-from robotd.network import Network
+from robotd.common.network import Network
 
 DEFAULT_URL = "http://127.0.0.1:8900"
 

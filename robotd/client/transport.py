@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from robotd.client import errors
 from robotd.client.line import Line
 from robotd.client.results import Json
-from robotd.network import CHOICE_BY_FLAG, Network, exposure, is_local, pinned
+from robotd.common.network import CHOICE_BY_FLAG, Network, exposure, is_local, pinned
 
 # In place of a fingerprint. On loopback, any certificate is as good as the plain HTTP that is allowed there.
 ANY_ON_LOOPBACK = "loopback"
@@ -77,7 +77,7 @@ class Transport:
         self._holder = None
         if key is not None:
             # Late, since only a bound token needs more than the standard library.
-            from robotd.authority.holder import Holder
+            from robotd.client.holder import Holder
 
             self._holder = Holder.from_pem(key)
         self._idle: list[tuple[http.client.HTTPConnection, float]] = []

@@ -2,14 +2,14 @@
 
 import math
 
+from robotd.common.errors import Refusal
 from robotd.control import arm, gripper, head, track
-from robotd.control import messages as m
-from robotd.control.frame import Frame
+from robotd.control.context import Context
 from robotd.control.state import Job
-from robotd.errors import Refusal
+from robotd.envelope import messages as m
 
 
-def begin(frame: Frame, job: Job, motion: m.Follow | m.Limp) -> None:
+def begin(frame: Context, job: Job, motion: m.Follow | m.Limp) -> None:
     """Raises Refusal, having changed nothing."""
     name, _, part = motion.limb.rpartition("_")
     if part == "arm" and name in frame.state.arms:
@@ -22,7 +22,7 @@ def begin(frame: Frame, job: Job, motion: m.Follow | m.Limp) -> None:
         raise Refusal("limb.unknown", "This robot has no such limb.")
 
 
-def aim(frame: Frame, aim: m.Aim) -> None:
+def aim(frame: Context, aim: m.Aim) -> None:
     """Raises Refusal, having changed nothing. A limb that is not following is left out of `applied`."""
     now_s, jobs = frame.state.now_s, frame.state.jobs()
     if not now_s < aim.until_s:

@@ -6,22 +6,14 @@ from bisect import bisect_right
 from firmware_limits.steps import COASTING_TICKS
 from firmware_limits.wishes import Move
 from robotd.body.kinematics import JOINTS, TIP_REACH_M, tip
+from robotd.common.errors import Refusal
 from robotd.control import force, lead, limp, slide
 from robotd.control import track as tracks
-from robotd.control.envelope import (
-    Breaches,
-    Envelope,
-    allowance_for,
-    is_held,
-    no_way_back,
-    of_links,
-    worsened,
-)
-from robotd.control.frame import Frame, end, next_rate
+from robotd.control.context import Context, end, next_rate
 from robotd.control.lead import TICK_RAD
-from robotd.control.messages import ArmPath, Limp, Pose
 from robotd.control.state import ArmState, Job, Joints, Servo, Touch, Track
-from robotd.errors import Refusal
+from robotd.envelope.bounds import Breaches, Envelope, allowance_for, is_held, no_way_back, of_links, worsened
+from robotd.envelope.messages import ArmPath, Limp, Pose
 
 SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching up
 RECOVERY_SPEED_MPS = 0.05  # outside the envelope
@@ -45,7 +37,7 @@ _ARRIVED_M, _ARRIVED_RAD = 0.003, math.radians(0.7)
 _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
 
 
-def adopt(frame: Frame, name: str) -> None:
+def adopt(frame: Context, name: str) -> None:
     """Take the arm as it is found, so that nothing moves."""
     limits = frame.ceiling.arms.get(name)
     arm = frame.state.arms[name] = ArmState(max_force_n=limits.max_force_n if limits else UNGRANTED_FORCE_N)
@@ -53,7 +45,7 @@ def adopt(frame: Frame, name: str) -> None:
     arm.unloaded, arm.model_age = list(arm.learned), _MODEL_TICKS
 
 
-def _rebase(frame: Frame, name: str, servos: list[Servo]) -> None:
+def _rebase(frame: Context, name: str, servos: list[Servo]) -> None:
     arm = frame.state.arms[name]
     arm.reference = arm.ahead = tuple(frame.angle(servo.name) for servo in servos)
     arm.recent = [arm.reference] * round(_LAG_S / frame.robot.period_s)
@@ -61,7 +53,7 @@ def _rebase(frame: Frame, name: str, servos: list[Servo]) -> None:
     lead.adopt(frame, name, servos)
 
 
-def _require_free(frame: Frame, job: Job, name: str) -> None:
+def _require_free(frame: Context, job: Job, name: str) -> None:
     arm = frame.state.arms[name]
     if name not in frame.envelope(job).grant.arms:
         raise Refusal("grant.limb", f"The grant does not cover the {name} arm.")
@@ -69,7 +61,7 @@ def _require_free(frame: Frame, job: Job, name: str) -> None:
         raise Refusal("limb.busy", f"The {name} arm is still moving. Wait for it, or end its motion.")
 
 
-def begin(frame: Frame, job: Job, path: ArmPath) -> None:
+def begin(frame: Context, job: Job, path: ArmPath) -> None:
     """Raises Refusal, having changed nothing."""
     name, arm, envelope = path.arm, frame.state.arms[path.arm], frame.envelope(job)
     _require_free(frame, job, name)
@@ -93,7 +85,7 @@ def begin(frame: Frame, job: Job, path: ArmPath) -> None:
     _take(frame, job, name, breaches)
 
 
-def begin_open(frame: Frame, job: Job, name: str) -> None:
+def begin_open(frame: Context, job: Job, name: str) -> None:
     """A motion with no path: a stream, or going limp. Raises Refusal, having changed nothing."""
     arm, envelope = frame.state.arms[name], frame.envelope(job)
     _require_free(frame, job, name)
@@ -108,7 +100,7 @@ def begin_open(frame: Frame, job: Job, name: str) -> None:
     tracks.begin(frame, job, arm.reference)
 
 
-def _take(frame: Frame, job: Job, name: str, breaches: Breaches) -> None:
+def _take(frame: Context, job: Job, name: str, breaches: Breaches) -> None:
     arm, envelope = frame.state.arms[name], frame.envelope(job)
     world, jaw, limits = frame.world(ahead=True), frame.jaw(name), envelope.grant.arms[name]
     motors = frame.robot.body.arms[name].motors[:5]
@@ -135,7 +127,7 @@ def _allow_held(arm: ArmState, breaches: Breaches) -> None:
     arm.allowance = of_links(arm.allowance) | arm.held_allowance
 
 
-def allow_new_load(frame: Frame) -> None:
+def allow_new_load(frame: Context) -> None:
     """A gripper has taken something, which may be past a bound already, even for an arm that is moving."""
     world = frame.world(ahead=True)
     for name, arm in frame.state.arms.items():
@@ -153,7 +145,7 @@ def require_pose(envelope: Envelope, pose: Pose) -> None:
         )
 
 
-def advance(frame: Frame, name: str) -> None:
+def advance(frame: Context, name: str) -> None:
     robot, arm = frame.robot, frame.state.arms[name]
     servos, job = frame.servos(robot.body.arms[name].motors[:5]), arm.job
     if job:
@@ -200,7 +192,7 @@ def advance(frame: Frame, name: str) -> None:
         arm.job, arm.ahead = None, arm.reference
 
 
-def _hang(frame: Frame, name: str, job: Job, servos: list[Servo]) -> None:
+def _hang(frame: Context, name: str, job: Job, servos: list[Servo]) -> None:
     """Other limbs keep clear of where the arm has been put, and a stop holds it with the lead that it has."""
     arm = frame.state.arms[name]
     if limp.advance(frame, job, servos):
@@ -223,7 +215,7 @@ def _skip(arm: ArmState, servos: list[Servo]) -> None:
 
 
 def _command(
-    frame: Frame, arm: ArmState, servos: list[Servo], goals: list[int], before: Joints, oldest: Joints
+    frame: Context, arm: ArmState, servos: list[Servo], goals: list[int], before: Joints, oldest: Joints
 ) -> None:
     """An effort limit caps speed as well as force, so it follows the reference's speed, now or lately."""
     wishes, ticks = frame.wishes, len(arm.recent)
@@ -235,7 +227,7 @@ def _command(
         wishes[servo.name] = Move(goals[joint], effort)
 
 
-def give_way(frame: Frame, name: str, code: str, detail: str) -> None:
+def give_way(frame: Context, name: str, code: str, detail: str) -> None:
     """Stop pushing: stay where the arm has got to, with only the lead that it needed in free air."""
     arm = frame.state.arms[name]
     arm.reference = arm.ahead = tuple(map(frame.angle, frame.robot.body.arms[name].motors[:5]))
@@ -253,7 +245,7 @@ def give_way(frame: Frame, name: str, code: str, detail: str) -> None:
         end(arm.job, "stalled", code, detail)
 
 
-def _yield(frame: Frame, name: str, servos: list[Servo], measured: list[float]) -> None:
+def _yield(frame: Context, name: str, servos: list[Servo], measured: list[float]) -> None:
     arm = frame.state.arms[name]
     arm.yielding_s = max(0.0, arm.yielding_s - frame.robot.period_s)
     if not arm.yielding_s:
@@ -295,7 +287,7 @@ def _pace(arm: ArmState, errors: list[float], worst: float) -> float:
     return max(0.0, min(1.0, by_gripper, by_joint))
 
 
-def _feel(frame: Frame, name: str, job: Job, errors: list[float], worst: float) -> float | None:
+def _feel(frame: Context, name: str, job: Job, errors: list[float], worst: float) -> float | None:
     """The pace that the arm can keep, or None if it has met something and given way."""
     arm = frame.state.arms[name]
     if arm.force_n > force.contact_threshold_n(arm.max_force_n, moving=job.rate > 0):
@@ -313,7 +305,7 @@ def _feel(frame: Frame, name: str, job: Job, errors: list[float], worst: float) 
     return pace
 
 
-def _top(frame: Frame, name: str, envelope: Envelope) -> tuple[float, float]:
+def _top(frame: Context, name: str, envelope: Envelope) -> tuple[float, float]:
     """A streamed arm's top speeds: of a joint in rad/s, and of the gripper in m/s."""
     robot, arm = frame.robot, frame.state.arms[name]
     top_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
@@ -322,13 +314,13 @@ def _top(frame: Frame, name: str, envelope: Envelope) -> tuple[float, float]:
     return robot.joint_speed_radps, top_mps
 
 
-def steer(frame: Frame, name: str, job: Job, track: Track) -> None:
+def steer(frame: Context, name: str, job: Job, track: Track) -> None:
     if track.age >= _STEER_TICKS or track.limit in (None, tracks.SLOWED):
         envelope = frame.envelope(job)
         slide.steer(frame, name, track, envelope, _top(frame, name, envelope))
 
 
-def _stream(frame: Frame, name: str, job: Job, track: Track, errors: list[float], worst: float) -> None:
+def _stream(frame: Context, name: str, job: Job, track: Track, errors: list[float], worst: float) -> None:
     """Take a step only if braking after it would end no further past any bound than braking now would."""
     robot, arm, envelope = frame.robot, frame.state.arms[name], frame.envelope(job)
     pace = _feel(frame, name, job, errors, worst)
@@ -377,7 +369,7 @@ def _no_faster(arm: ArmState, velocity: Joints, top_mps: float, dt_s: float) -> 
 
 
 def _follow(
-    frame: Frame, name: str, job: Job, measured: list[float], errors: list[float], worst: float
+    frame: Context, name: str, job: Job, measured: list[float], errors: list[float], worst: float
 ) -> None:
     robot, arm, path = frame.robot, frame.state.arms[name], job.start.motion
     assert isinstance(path, ArmPath)
@@ -433,7 +425,7 @@ def _behind(name: str, errors: list[float]) -> str:
     )
 
 
-def _settle(frame: Frame, name: str, job: Job, measured: list[float], errors: list[float]) -> None:
+def _settle(frame: Context, name: str, job: Job, measured: list[float], errors: list[float]) -> None:
     """The path has been played. Only feedback can say whether the arm is there."""
     arm = frame.state.arms[name]
     job.settling_s += frame.robot.period_s

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from firmware_limits.wishes import Brake, Drive
+from robotd.common.errors import Refusal
 from robotd.control import arm as arms
-from robotd.control import force, route
-from robotd.control.envelope import World, pace, travel_m
-from robotd.control.frame import Frame, end
-from robotd.control.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Result
+from robotd.control import force
+from robotd.control.context import Context, end
 from robotd.control.state import BaseState, Job, Servo
-from robotd.errors import Refusal
+from robotd.envelope import route
+from robotd.envelope.bounds import World, pace, travel_m
+from robotd.envelope.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Result
 
 # Above this share of its free speed a wheel has no torque left to keep pace with its partner.
 _USABLE_SPEED = 0.82
@@ -30,12 +31,12 @@ _RETREAT_MPS = 0.05  # for most of that time: about a centimetre
 _LOCKOUT_S = 1.0  # a stream may not push the same way again until it has let go for this long
 
 
-def _metres_per_tick(frame: Frame) -> float:
+def _metres_per_tick(frame: Context) -> float:
     assert frame.robot.body.base is not None
     return frame.robot.body.base.wheel_radius_m * math.tau / 4096
 
 
-def _arm_budget_n(frame: Frame) -> float:
+def _arm_budget_n(frame: Context) -> float:
     """The push that the arms allow. Whoever drives answers for them too, if their grant names them."""
     arms = frame.state.arms
     return force.carried_push_n([(arm.ahead, _arm_force_n(frame, name)) for name, arm in arms.items()])
@@ -45,7 +46,7 @@ def _top_ticks(wheels: Sequence[Servo]) -> float:
     return _USABLE_SPEED * min([w.variant.free_ticks_per_s_per_v * w.voltage_v for w in wheels])
 
 
-def top_speeds(frame: Frame, budget_n: float | None = None) -> tuple[float, float]:
+def top_speeds(frame: Context, budget_n: float | None = None) -> tuple[float, float]:
     """In m/s and rad/s: the floors, less what a weak supply or an extended arm takes away."""
     floors = frame.robot.floors
     share = force.carrying_share(_arm_budget_n(frame) if budget_n is None else budget_n)
@@ -53,7 +54,7 @@ def top_speeds(frame: Frame, budget_n: float | None = None) -> tuple[float, floa
     return min(floors.max_base_speed_mps * share, rim_mps), floors.max_base_turn_radps * share
 
 
-def begin(frame: Frame, job: Job, motion: DriveTo | DriveVelocity) -> None:
+def begin(frame: Context, job: Job, motion: DriveTo | DriveVelocity) -> None:
     """Raises Refusal. A refused stream also ends the one before it, which its sender has withdrawn."""
     state, base = frame.state, frame.state.base
     if frame.envelope(job).grant.base is None or frame.robot.drive is None:
@@ -93,7 +94,7 @@ def begin(frame: Frame, job: Job, motion: DriveTo | DriveVelocity) -> None:
         frame.results.append(result)
 
 
-def _slide(frame: Frame, job: Job, asked: DriveVelocity) -> str | None:
+def _slide(frame: Context, job: Job, asked: DriveVelocity) -> str | None:
     """Give the job the first lesser velocity that is allowed. Returns the code of the bound, if any."""
     assert frame.robot.drive is not None
     budget_n = _arm_budget_n(frame)
@@ -108,7 +109,7 @@ def _slide(frame: Frame, job: Job, asked: DriveVelocity) -> str | None:
     return frame.envelope(job).refusal(key, "").code
 
 
-def _lesser(frame: Frame, vx: float, vy: float, omega: float) -> Iterator[tuple[float, float, float]]:
+def _lesser(frame: Context, vx: float, vy: float, omega: float) -> Iterator[tuple[float, float, float]]:
     """Slower; then along either of the floor's axes, as bounds lie, if the wheels can; then only turning."""
     assert frame.robot.body.base is not None
     for share in (0.6, 0.3, 0.1):
@@ -133,7 +134,7 @@ def _is_stream(job: Job) -> bool:
     return isinstance(job.start.motion, DriveVelocity)
 
 
-def _admit_stream(frame: Frame, job: Job) -> bool:
+def _admit_stream(frame: Context, job: Job) -> bool:
     base, now_s = frame.state.base, frame.state.now_s
     wanted = _wanted(frame, job, _arm_budget_n(frame))
     same_way = sum(a * b for a, b in zip(wanted, base.stalled_along, strict=False)) > 0
@@ -148,14 +149,14 @@ def _admit_stream(frame: Frame, job: Job) -> bool:
     return True
 
 
-def _world(frame: Frame) -> World:
+def _world(frame: Context) -> World:
     """The arms as they are, with room for as far as they may yet move before they could rest."""
     now, ahead = frame.world(ahead=False), frame.world(ahead=True)
     swing_m = max([travel_m(q, ahead.arms[name]) for name, q in now.arms.items()], default=0.0)
     return now._replace(sweep_m=swing_m * pace(now))
 
 
-def _forbidden(frame: Frame, job: Job, wheels: Sequence[float]) -> str | None:
+def _forbidden(frame: Context, job: Job, wheels: Sequence[float]) -> str | None:
     assert frame.robot.drive is not None
     if not frame.state.pose.known or not any(wheels):
         return None
@@ -165,7 +166,7 @@ def _forbidden(frame: Frame, job: Job, wheels: Sequence[float]) -> str | None:
     return route.forbidden_twist(envelope, world, frame.robot.drive.to_twist(wheels), rim_mps)
 
 
-def _wanted(frame: Frame, job: Job, budget_n: float) -> tuple[float, ...]:
+def _wanted(frame: Context, job: Job, budget_n: float) -> tuple[float, ...]:
     """The wheel speeds that this motion asks for, scaled together to fit every limit."""
     robot, state, motion, envelope = frame.robot, frame.state, job.start.motion, frame.envelope(job)
     assert robot.drive and robot.body.base and envelope.grant.base
@@ -204,7 +205,7 @@ def _toward(now: Sequence[float], wanted: Sequence[float], step: float) -> tuple
     return tuple([a + (b - a) * step / furthest for a, b in zip(now, wanted, strict=True)])
 
 
-def _ramp(frame: Frame, wanted: Sequence[float], budget_n: float, ticks: int) -> tuple[float, ...]:
+def _ramp(frame: Context, wanted: Sequence[float], budget_n: float, ticks: int) -> tuple[float, ...]:
     """First brake away whatever motion is no longer wanted, as hard as on letting go. Only then gain any.
 
     That goes by the base's motion as well as by each wheel's: from straight ahead to a turn on the spot,
@@ -224,7 +225,7 @@ def _ramp(frame: Frame, wanted: Sequence[float], budget_n: float, ticks: int) ->
     return _toward(lowest, wanted, gain_mps2 * per_mps2)
 
 
-def advance(frame: Frame) -> None:
+def advance(frame: Context) -> None:
     robot, state, base = frame.robot, frame.state, frame.state.base
     assert robot.drive is not None
     wheels, job, rest = frame.servos(robot.wheels), base.job, (0.0,) * len(robot.wheels)
@@ -270,7 +271,7 @@ def _turning(wheel: Servo) -> bool:
     return bool(wheel.speed or wheel.goal_speed or (wheel.feedback and wheel.feedback.goal_speed))
 
 
-def sweep_m(frame: Frame) -> float:
+def sweep_m(frame: Context) -> float:
     """How far any part of the robot could be carried before the base came to rest."""
     wheels, drive = frame.state.base.wheels, frame.robot.drive
     if drive is None or not any(wheels):
@@ -280,7 +281,7 @@ def sweep_m(frame: Frame) -> float:
     return (math.hypot(vx, vy) + 0.7 * abs(omega)) * time_s
 
 
-def _force_limit_n(frame: Frame, budget_n: float) -> float:
+def _force_limit_n(frame: Context, budget_n: float) -> float:
     base = frame.state.base
     if base.relax_s and not any(base.wheels):
         return 0.0
@@ -291,7 +292,7 @@ def _force_limit_n(frame: Frame, budget_n: float) -> float:
     return min(_USABLE_FORCE * frame.robot.floors.max_base_force_n, budget_n)
 
 
-def _turning_share(frame: Frame) -> float:
+def _turning_share(frame: Context) -> float:
     """0 when driving straight, 1 when turning on the spot."""
     assert frame.robot.drive is not None
     wheels = frame.state.base.wheels
@@ -299,13 +300,13 @@ def _turning_share(frame: Frame) -> float:
     return max(0.0, 1 - math.hypot(vx, vy) / (max(map(abs, wheels)) * _metres_per_tick(frame)))
 
 
-def _arm_force_n(frame: Frame, name: str) -> float:
+def _arm_force_n(frame: Context, name: str) -> float:
     job, force_n = frame.state.base.job, frame.state.arms[name].max_force_n
     limits = frame.envelope(job).grant.arms.get(name) if job else None
     return min(force_n, limits.max_force_n) if limits else force_n
 
 
-def _watch(frame: Frame, wheels: list[Servo]) -> None:
+def _watch(frame: Context, wheels: list[Servo]) -> None:
     """Stall on an arm that is pressed into something, or a wheel that is blocked or spinning."""
     state, base, dt_s = frame.state, frame.state.base, frame.robot.period_s
     assert frame.robot.body.base is not None
@@ -367,7 +368,7 @@ def _judge_rolling(base: BaseState, steady: bool, dt_s: float) -> None:
         base.rolling_n = max(2.0, min(_MOST_ROLLING_N, rolling_n))
 
 
-def _stall(frame: Frame, base: BaseState, code: str, detail: str) -> None:
+def _stall(frame: Context, base: BaseState, code: str, detail: str) -> None:
     """Drop the wheels' effort for a moment, so that whatever they have compressed can push them back.
 
     An arm cannot push that hard without harm, so with one out the base first backs off, if its grant lets it.
@@ -388,7 +389,7 @@ def _stall(frame: Frame, base: BaseState, code: str, detail: str) -> None:
         end(base.job, "stalled", code, detail)
 
 
-def _finish(frame: Frame, job: Job, wheels: list[Servo]) -> None:
+def _finish(frame: Context, job: Job, wheels: list[Servo]) -> None:
     base, pose, move = frame.state.base, frame.state.pose, job.start.motion
     if not isinstance(move, DriveTo):
         base.job = None if job.ending else job

@@ -1,24 +1,24 @@
 """Taking a new ceiling. Motions first brake under the old one, which is sure to cover their limbs."""
 
-from robotd.authority.grant import Grant
+from robotd.common.errors import Refusal
+from robotd.common.processes import RELOADED
 from robotd.control import arm
-from robotd.control.frame import Frame, end
-from robotd.errors import Refusal
-from robotd.wiring import RELOADED
+from robotd.control.context import Context, end
+from robotd.envelope.grant import Grant
 
 
-def offer(frame: Frame, ceiling: Grant) -> None:
+def offer(frame: Context, ceiling: Grant) -> None:
     frame.state.next_ceiling = ceiling
     for job in frame.state.jobs().values():
         end(job, "killed", *RELOADED)
 
 
-def require_settled(frame: Frame) -> None:
+def require_settled(frame: Context) -> None:
     if frame.state.next_ceiling:
         raise Refusal(*RELOADED)
 
 
-def settle(frame: Frame) -> None:
+def settle(frame: Context) -> None:
     state, enabled = frame.state, frame.state.latch.state == "enabled"
     if state.jobs() or (enabled and any([one.yielding_s for one in state.arms.values()])):
         return

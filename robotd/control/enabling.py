@@ -8,23 +8,23 @@ from firmware_limits.floors import ARMING_SLACK_TICKS, MAX_LEAD_TICKS, TICKS_PER
 from firmware_limits.latch import Cause
 from firmware_limits.profile import MODEL, Setting, acceleration_register, profile
 from firmware_limits.wishes import Brake, Energise, Hold, Release, SetUp, TorqueOn
+from robotd.common.errors import not_at_rest
 from robotd.control import arm, gripper, health, hold
-from robotd.control.frame import Frame
+from robotd.control.context import Context
 from robotd.control.health import label
 from robotd.control.state import BaseState, Enabling, Servo
-from robotd.errors import not_at_rest
 
 _STEP_TIMEOUT_S = 1.0
 _WATCH_S = 0.2
 _LURCH_TICKS = 35  # 3 degrees
 
 
-def problem(frame: Frame) -> Cause | None:
+def problem(frame: Context) -> Cause | None:
     """Why the robot could not be enabled just now."""
     return health.lost_bus(frame) or _swapped(frame) or health.trouble(frame) or _stranger(frame)
 
 
-def _offsets_match(frame: Frame, bus: str, calibrated_as: str) -> bool:
+def _offsets_match(frame: Context, bus: str, calibrated_as: str) -> bool:
     """Whether the joints that answer on one bus carry the offsets calibrated for another."""
     calibration, robot = frame.robot.config.calibration, frame.robot
     wanted = {
@@ -40,7 +40,7 @@ def _offsets_match(frame: Frame, bus: str, calibrated_as: str) -> bool:
     return bool(found) and all(found)
 
 
-def _swapped(frame: Frame) -> Cause | None:
+def _swapped(frame: Context) -> Cause | None:
     if len(frame.robot.bus_motors) != 2:
         return None
     (one, ones), (two, twos) = frame.robot.bus_motors.items()
@@ -63,7 +63,7 @@ def _swapped(frame: Frame) -> Cause | None:
     )
 
 
-def _stranger(frame: Frame) -> Cause | None:
+def _stranger(frame: Context) -> Cause | None:
     for servo in frame.state.servos.values():
         if servo.settings is None or servo.feedback is None:
             continue
@@ -91,17 +91,17 @@ def _stranger(frame: Frame) -> Cause | None:
     return None
 
 
-def begin(frame: Frame, request_id: int, epoch: int) -> None:
+def begin(frame: Context, request_id: int, epoch: int) -> None:
     frame.state.enabling = Enabling(request_id, epoch, unaudited=list(frame.state.servos))
 
 
-def refuse(frame: Frame, cause: Cause) -> None:
+def refuse(frame: Context, cause: Cause) -> None:
     if enabling := frame.state.enabling:
         frame.answer(enabling.id, "denied", cause.code, cause.detail)
         frame.state.enabling = None
 
 
-def advance(frame: Frame, enabling: Enabling) -> None:
+def advance(frame: Context, enabling: Enabling) -> None:
     enabling.elapsed_s += frame.dt_s
     step = enabling.step
     if step == "survey":
@@ -117,20 +117,20 @@ def advance(frame: Frame, enabling: Enabling) -> None:
         refuse(frame, cause)
 
 
-def _profile(frame: Frame, servo: Servo) -> list[Setting]:
+def _profile(frame: Context, servo: Servo) -> list[Setting]:
     assert servo.settings is not None
     return profile(frame.robot.floors, None if servo.wheel else servo.travel, servo.settings[registers.PHASE])
 
 
-def _surveyed(frame: Frame, enabling: Enabling) -> bool:
+def _surveyed(frame: Context, enabling: Enabling) -> bool:
     return not enabling.unaudited and all(s.settings and s.fresh for s in frame.state.servos.values())
 
 
-def _turning(frame: Frame) -> list[str]:
+def _turning(frame: Context) -> list[str]:
     return [name for names in hold.not_at_rest(frame.state) for name in names if name in frame.robot.wheels]
 
 
-def _survey(frame: Frame, enabling: Enabling) -> Cause | None:
+def _survey(frame: Context, enabling: Enabling) -> Cause | None:
     """The hold goes on meanwhile, so a wheel that is braking is waited for."""
     if turning := _turning(frame):
         if frame.state.halted_s < hold.BRAKING_S or enabling.elapsed_s < _WATCH_S:
@@ -153,7 +153,7 @@ def _survey(frame: Frame, enabling: Enabling) -> Cause | None:
     return None
 
 
-def _write(frame: Frame, enabling: Enabling) -> None:
+def _write(frame: Context, enabling: Enabling) -> None:
     """The filter writes to no servo that it has not just heard."""
     if not any(enabling.writes.values()):
         enabling.step, enabling.unaudited = "verify", list(frame.state.servos)
@@ -163,7 +163,7 @@ def _write(frame: Frame, enabling: Enabling) -> None:
             frame.wishes |= dict.fromkeys(names, SetUp(address))
 
 
-def _verify(frame: Frame, enabling: Enabling) -> Cause | None:
+def _verify(frame: Context, enabling: Enabling) -> Cause | None:
     if not _surveyed(frame, enabling):
         return None
     for servo in frame.state.servos.values():
@@ -194,7 +194,7 @@ def _verify(frame: Frame, enabling: Enabling) -> Cause | None:
     return None
 
 
-def _first_command(frame: Frame, enabling: Enabling, servo: Servo) -> None:
+def _first_command(frame: Context, enabling: Enabling, servo: Servo) -> None:
     seen = servo.feedback
     assert seen is not None
     servo.step = 0
@@ -211,7 +211,7 @@ def _first_command(frame: Frame, enabling: Enabling, servo: Servo) -> None:
             frame.wishes[servo.name] = Hold(0)
 
 
-def _torque(frame: Frame, enabling: Enabling) -> Cause | None:
+def _torque(frame: Context, enabling: Enabling) -> Cause | None:
     """Most servos take torque from the goal. Any that does not gets it only once its goal reads back."""
     limp = [servo.name for servo in frame.state.servos.values() if not servo.live]
     frame.wishes |= dict.fromkeys(limp, TorqueOn())
@@ -220,7 +220,7 @@ def _torque(frame: Frame, enabling: Enabling) -> Cause | None:
     return _lurch(frame, enabling, settled=False)
 
 
-def _lurch(frame: Frame, enabling: Enabling, settled: bool) -> Cause | None:
+def _lurch(frame: Context, enabling: Enabling, settled: bool) -> Cause | None:
     """A joint pushed across the encoder's seam while limp believes its goal to be a whole turn away."""
     for name, was_at in enabling.energised_at.items():
         servo = frame.state.servos[name]
@@ -239,7 +239,7 @@ def _lurch(frame: Frame, enabling: Enabling, settled: bool) -> Cause | None:
     return None
 
 
-def _watch(frame: Frame, enabling: Enabling) -> Cause | None:
+def _watch(frame: Context, enabling: Enabling) -> Cause | None:
     state = frame.state
     if cause := _lurch(frame, enabling, settled=True):
         return cause

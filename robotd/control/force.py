@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from firmware_limits.floors import derating
 from firmware_limits.profile import POSITION_GAIN
 from robotd.body.kinematics import statics, tip
-from robotd.control.robot import Robot
 from robotd.control.state import ArmState, JointModel, Servo
+from robotd.envelope.robot import Robot
 
 TICKS_PER_RAD = 4096 / math.tau
 FRICTION_NM = 0.06  # of one gearbox, from the SO-101's published model

@@ -8,15 +8,15 @@ from msgspec.structs import astuple
 from firmware_limits.floors import JAW_LEVER_M
 from firmware_limits.wishes import Move
 from robotd.body.load import Size, gripped
+from robotd.common.errors import Refusal
 from robotd.control import limp
 from robotd.control import track as tracks
 from robotd.control.arm import UNGRANTED_FORCE_N, allow_new_load, require_pose
-from robotd.control.envelope import Breaches, Envelope, World, of_links, worsened
+from robotd.control.context import Context, end
 from robotd.control.force import FRICTION_NM, TICKS_PER_RAD
-from robotd.control.frame import Frame, end
-from robotd.control.messages import STREAM_LIFETIME_S, Follow, GripperMove, Limp
 from robotd.control.state import GripperState, Job, Servo, Track
-from robotd.errors import Refusal
+from robotd.envelope.bounds import Breaches, Envelope, World, of_links, worsened
+from robotd.envelope.messages import STREAM_LIFETIME_S, Follow, GripperMove, Limp
 
 _ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner counts as a miss
 _SLIPPED_RAD = math.radians(6)
@@ -26,7 +26,7 @@ _GRASP_SPEED_SHARE = 0.7  # on the simulator, a faster jaw strikes a rigid objec
 _LEAD_RAD = 0.2  # enough for any force that the floors allow
 
 
-def adopt(frame: Frame, name: str) -> None:
+def adopt(frame: Context, name: str) -> None:
     motor = frame.robot.body.arms[name].motors[5]
     servo, gripper = frame.state.servos[motor], frame.state.grippers[name]
     gripper.reference, gripper.force_n = frame.robot.scales[motor].to_rad(servo.goal), None
@@ -38,13 +38,13 @@ def adopt(frame: Frame, name: str) -> None:
         _take_load(frame, name, None)
 
 
-def _take_load(frame: Frame, name: str, seen: Size | None) -> None:
+def _take_load(frame: Context, name: str, seen: Size | None) -> None:
     measured = list(map(frame.angle, frame.robot.body.arms[name].motors))
     frame.state.grippers[name].load = gripped(measured, seen)
     allow_new_load(frame)
 
 
-def _watch_load(frame: Frame, name: str, job: Job | None, jaw: float, before: float) -> None:
+def _watch_load(frame: Context, name: str, job: Job | None, jaw: float, before: float) -> None:
     """Whatever blocks a closing jaw may be carried off, and counts until the jaw has moved freely.
 
     That outlasts the grip's name: a soft thing that gives way has `slipped`, and is still there.
@@ -69,7 +69,7 @@ def _breaches(
     return of_links(envelope.arm_breaches(name, q, world, probe))
 
 
-def begin(frame: Frame, job: Job, move: GripperMove) -> None:
+def begin(frame: Context, job: Job, move: GripperMove) -> None:
     """Raises Refusal, having changed nothing."""
     name, gripper, envelope = move.arm, frame.state.grippers[move.arm], frame.envelope(job)
     if name not in envelope.grant.grippers:
@@ -87,7 +87,7 @@ def begin(frame: Frame, job: Job, move: GripperMove) -> None:
         gripper.grip = "empty"
 
 
-def begin_open(frame: Frame, job: Job, name: str, motion: Follow | Limp) -> None:
+def begin_open(frame: Context, job: Job, name: str, motion: Follow | Limp) -> None:
     """A stream, or going limp. Raises Refusal, having changed nothing."""
     gripper, envelope = frame.state.grippers[name], frame.envelope(job)
     if name not in envelope.grant.grippers:
@@ -104,7 +104,7 @@ def begin_open(frame: Frame, job: Job, name: str, motion: Follow | Limp) -> None
     tracks.begin(frame, job, (gripper.reference,))
 
 
-def _vacate(frame: Frame, name: str) -> None:
+def _vacate(frame: Context, name: str) -> None:
     if job := frame.state.grippers[name].job:
         if job.limp:
             raise Refusal("limb.busy", f"The {name} gripper is being moved by hand. End that first.")
@@ -125,7 +125,7 @@ def _still_effort(servo: Servo, force_n: float) -> float:
     return servo.variant.duty_for_torque(torque_nm, servo.voltage_v)
 
 
-def resting_effort(frame: Frame, name: str, servo: Servo) -> float:
+def resting_effort(frame: Context, name: str, servo: Servo) -> float:
     """For the last grip that was asked for, or else the one that was found, and never above the ceiling."""
     most_n, force_n = frame.ceiling.grippers.get(name, UNGRANTED_FORCE_N), frame.state.grippers[name].force_n
     if force_n is None:
@@ -133,7 +133,7 @@ def resting_effort(frame: Frame, name: str, servo: Servo) -> float:
     return _still_effort(servo, min(force_n, most_n))
 
 
-def advance(frame: Frame, name: str) -> None:
+def advance(frame: Context, name: str) -> None:
     robot, gripper = frame.robot, frame.state.grippers[name]
     motor = robot.body.arms[name].motors[5]
     servo, job = frame.state.servos[motor], gripper.job
@@ -162,7 +162,7 @@ def advance(frame: Frame, name: str) -> None:
     frame.wishes[motor] = Move(goal, effort)
 
 
-def _hang(frame: Frame, name: str, job: Job, servo: Servo) -> bool:
+def _hang(frame: Context, name: str, job: Job, servo: Servo) -> bool:
     """Whether the jaw is slack."""
     gripper, slack = frame.state.grippers[name], limp.is_slack(job)
     if slack:
@@ -177,7 +177,7 @@ def _hang(frame: Frame, name: str, job: Job, servo: Servo) -> bool:
     return slack
 
 
-def _worsens(frame: Frame, name: str, job: Job, jaw_rad: float) -> str | None:
+def _worsens(frame: Context, name: str, job: Job, jaw_rad: float) -> str | None:
     """The code of a bound that the jaw would break at this angle, opening or closing.
 
     One that is broken already may be left, but only with the arm at rest: were each of the two to move
@@ -194,7 +194,7 @@ def _worsens(frame: Frame, name: str, job: Job, jaw_rad: float) -> str | None:
     return envelope.refusal(key, "").code if key else None
 
 
-def steer(frame: Frame, name: str, job: Job, track: Track) -> None:
+def steer(frame: Context, name: str, job: Job, track: Track) -> None:
     robot, (now,) = frame.robot, track.position
     limits = robot.limits_rad(robot.body.arms[name].motors[5])
     (target,) = tracks.within(track.target, [limits], track.position)
@@ -207,7 +207,7 @@ def steer(frame: Frame, name: str, job: Job, track: Track) -> None:
         track.aim, track.limit = track.position, code
 
 
-def _stream(frame: Frame, name: str, job: Job, track: Track, jaw: float) -> None:
+def _stream(frame: Context, name: str, job: Job, track: Track, jaw: float) -> None:
     """Any closing may be a grasp. A jaw is light enough to halt at once, and a lapse keeps its grip."""
     robot, gripper = frame.robot, frame.state.grippers[name]
     (before,), wanted, dt_s = track.position, None, robot.period_s
@@ -236,7 +236,7 @@ def _stream(frame: Frame, name: str, job: Job, track: Track, jaw: float) -> None
         gripper.job = None
 
 
-def _follow(frame: Frame, name: str, job: Job, servo: Servo, jaw: float) -> None:
+def _follow(frame: Context, name: str, job: Job, servo: Servo, jaw: float) -> None:
     robot, gripper, move = frame.robot, frame.state.grippers[name], job.start.motion
     assert isinstance(move, GripperMove)
     dt_s, before = robot.period_s, gripper.reference
@@ -264,7 +264,7 @@ def _follow(frame: Frame, name: str, job: Job, servo: Servo, jaw: float) -> None
         gripper.job = None
 
 
-def _judge(frame: Frame, gripper: GripperState, job: Job, servo: Servo, jaw: float, arrived: bool) -> None:
+def _judge(frame: Context, gripper: GripperState, job: Job, servo: Servo, jaw: float, arrived: bool) -> None:
     move = job.start.motion
     assert isinstance(move, GripperMove)
     at = f"{frame.robot.scales[servo.name].to_percent(jaw):.0f}% open"

@@ -3,13 +3,13 @@
 import math
 
 from firmware_limits.wishes import Hold, Move
-from robotd.authority.grant import HeadGrant
+from robotd.common.errors import Refusal
 from robotd.control import track as tracks
+from robotd.control.context import Context, end, next_rate
 from robotd.control.force import TICKS_PER_RAD
-from robotd.control.frame import Frame, end, next_rate
-from robotd.control.messages import STREAM_LIFETIME_S, HeadMove
 from robotd.control.state import Job, Joints, Track
-from robotd.errors import Refusal
+from robotd.envelope.grant import HeadGrant
+from robotd.envelope.messages import STREAM_LIFETIME_S, HeadMove
 
 _TORQUE_NM = 0.45  # a camera on a bracket needs about a third of this (guess)
 _ARRIVED_RAD = math.radians(1.5)
@@ -25,7 +25,7 @@ def _outside_rad(limits: HeadGrant, angles: tuple[float, ...]) -> list[float]:
     ]
 
 
-def _require_free(frame: Frame, job: Job) -> tuple[HeadGrant, Joints]:
+def _require_free(frame: Context, job: Job) -> tuple[HeadGrant, Joints]:
     """The head's limits, and its goals. Raises Refusal."""
     limits, head, body = frame.envelope(job).grant.head, frame.state.head, frame.robot.body.head
     if limits is None or body is None:
@@ -35,7 +35,7 @@ def _require_free(frame: Frame, job: Job) -> tuple[HeadGrant, Joints]:
     return limits, tuple(frame.robot.scales[s.name].to_rad(s.goal) for s in frame.servos(body.motors))
 
 
-def begin(frame: Frame, job: Job, move: HeadMove) -> None:
+def begin(frame: Context, job: Job, move: HeadMove) -> None:
     """Ranges are convex, so a line that ends inside them only ever comes closer. Raises Refusal."""
     limits, origin = _require_free(frame, job)
     if not math.isfinite(move.pan_rad + move.tilt_rad) or not move.speed_radps > 1e-9 < limits.max_speed_dps:
@@ -45,13 +45,13 @@ def begin(frame: Frame, job: Job, move: HeadMove) -> None:
     frame.state.head.origin, frame.state.head.job = origin, job
 
 
-def begin_stream(frame: Frame, job: Job) -> None:
+def begin_stream(frame: Context, job: Job) -> None:
     """Raises Refusal."""
     tracks.begin(frame, job, _require_free(frame, job)[1])
     frame.state.head.job = job
 
 
-def _stream_limits(frame: Frame, job: Job, track: Track) -> tuple[list[tuple[float, float]], float]:
+def _stream_limits(frame: Context, job: Job, track: Track) -> tuple[list[tuple[float, float]], float]:
     """The granted ranges, and the top speed."""
     limits = frame.envelope(job).grant.head
     assert limits is not None
@@ -61,7 +61,7 @@ def _stream_limits(frame: Frame, job: Job, track: Track) -> tuple[list[tuple[flo
     return [(math.radians(low), math.radians(high)) for low, high in (limits.pan_deg, limits.tilt_deg)], speed
 
 
-def steer(frame: Frame, job: Job, track: Track) -> None:
+def steer(frame: Context, job: Job, track: Track) -> None:
     robot, now = frame.robot, track.position
     assert robot.body.head is not None
     ranges, speed = _stream_limits(frame, job, track)
@@ -76,7 +76,7 @@ def steer(frame: Frame, job: Job, track: Track) -> None:
     track.limit = next((code for code, a, b in cuts if math.dist(a, b) > 1e-3), None)
 
 
-def _stream(frame: Frame, job: Job, track: Track) -> Joints:
+def _stream(frame: Context, job: Job, track: Track) -> Joints:
     robot, now, wanted = frame.robot, track.position, None
     ranges, speed = _stream_limits(frame, job, track)
     if tracks.is_live(frame, job, track):
@@ -91,7 +91,7 @@ def _stream(frame: Frame, job: Job, track: Track) -> Joints:
     return track.position
 
 
-def advance(frame: Frame) -> None:
+def advance(frame: Context) -> None:
     robot, head = frame.robot, frame.state.head
     assert robot.body.head is not None
     servos, job = frame.servos(robot.body.head.motors), head.job
@@ -107,7 +107,7 @@ def advance(frame: Frame) -> None:
         frame.wishes.setdefault(servo.name, Move(goal, effort))
 
 
-def _along_line(frame: Frame, job: Job) -> tuple[Joints, bool]:
+def _along_line(frame: Context, job: Job) -> tuple[Joints, bool]:
     """Where the head should be, and whether that is the line's end."""
     robot, head, move = frame.robot, frame.state.head, job.start.motion
     limits = frame.envelope(job).grant.head
@@ -123,7 +123,7 @@ def _along_line(frame: Frame, job: Job) -> tuple[Joints, bool]:
     return tuple(wanted), job.progress_s >= length_s
 
 
-def _follow(frame: Frame, job: Job) -> list[int]:
+def _follow(frame: Context, job: Job) -> list[int]:
     robot, head = frame.robot, frame.state.head
     assert robot.body.head is not None
     motors = robot.body.head.motors

@@ -8,7 +8,7 @@ from firmware_limits.latch import Cause
 from firmware_limits.motor import variant_of
 from firmware_limits.profile import Setting, has_restarted, profile
 from firmware_limits.registers import Feedback
-from robotd.control.frame import Frame
+from robotd.control.context import Context
 from robotd.control.state import Inputs, Servo
 
 MUTE_S = 0.1
@@ -30,7 +30,7 @@ def label(servo: Servo) -> str:
     return f"{servo.name} (id {servo.id} on the {servo.bus} bus)"
 
 
-def take_readings(frame: Frame, inputs: Inputs) -> Cause | None:
+def take_readings(frame: Context, inputs: Inputs) -> Cause | None:
     """Bring every servo up to date. Returns the first fault that this tick's readings show."""
     state, enabled = frame.state, frame.state.latch.state == "enabled"
     assert inputs.feedback is not None
@@ -55,7 +55,7 @@ def take_readings(frame: Frame, inputs: Inputs) -> Cause | None:
     return fault
 
 
-def _believed(frame: Frame, servo: Servo, seen: Feedback, enabled: bool) -> Feedback | None:
+def _believed(frame: Context, servo: Servo, seen: Feedback, enabled: bool) -> Feedback | None:
     state = frame.state
     window_s, servo.heard_after_s = state.now_s - servo.heard_after_s, state.read_at_s
     sound = 0 <= seen.position <= 4095
@@ -100,7 +100,7 @@ def _still_jumped(servo: Servo, seen: Feedback, reach: float, dt_s: float) -> bo
     return off > reach + abs(travel)
 
 
-def _accept(frame: Frame, servo: Servo, seen: Feedback) -> Cause | None:
+def _accept(frame: Context, servo: Servo, seen: Feedback) -> Cause | None:
     floors, volts = frame.robot.floors, seen.voltage_dv / 10
     servo.feedback, servo.fresh, servo.silent_s, servo.read_at_s = seen, True, 0.0, frame.state.now_s
     servo.position, servo.speed, servo.temperature_c = seen.position, seen.speed, seen.temperature_c
@@ -148,7 +148,7 @@ def _restarted(servo: Servo, seen: Feedback) -> Cause:
     )
 
 
-def _take_settings(frame: Frame, servo: Servo, settings: bytes) -> Cause | None:
+def _take_settings(frame: Context, servo: Servo, settings: bytes) -> Cause | None:
     floors = frame.robot.floors
     if servo.settings and servo.settings != settings:
         # A new offset shifts every reading, and the joint sets off after its old goal until it is held.
@@ -181,7 +181,7 @@ def _drift(servo: Servo, what: str, address: int, expected: int, found: int) -> 
     )
 
 
-def condition(frame: Frame, servo: Servo, cool_by_c: float = 0) -> Cause | None:
+def condition(frame: Context, servo: Servo, cool_by_c: float = 0) -> Cause | None:
     """What is wrong with a servo that answers."""
     seen, floors = servo.feedback, frame.robot.floors
     assert seen is not None
@@ -210,7 +210,7 @@ def condition(frame: Frame, servo: Servo, cool_by_c: float = 0) -> Cause | None:
     return None
 
 
-def _silence(frame: Frame) -> Cause:
+def _silence(frame: Context) -> Cause:
     silent = [servo for servo in frame.state.servos.values() if servo.silent_s >= MUTE_S / 2]
     for servo in silent:
         if servo.refused_position is not None and servo.heard_after_s > frame.state.now_s - MUTE_S:
@@ -232,7 +232,7 @@ def _silence(frame: Frame) -> Cause:
     return Cause("servo.mute", " ".join(parts))
 
 
-def lost_bus(frame: Frame) -> Cause | None:
+def lost_bus(frame: Context) -> Cause | None:
     for bus in frame.state.lost_buses:
         return Cause(
             "bus.lost",
@@ -242,7 +242,7 @@ def lost_bus(frame: Frame) -> Cause | None:
     return None
 
 
-def trouble(frame: Frame) -> Cause | None:
+def trouble(frame: Context) -> Cause | None:
     """What is still wrong now. While there is any, a stop cannot be reset."""
     if cause := lost_bus(frame):
         return cause

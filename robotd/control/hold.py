@@ -10,10 +10,10 @@ from firmware_limits.profile import WHEEL_MODE
 from firmware_limits.registers import Feedback
 from firmware_limits.wishes import Brake, Ease, Hold, Release, SetUp, Wish
 from robotd.control import force, gripper, lead
-from robotd.control.frame import Frame
+from robotd.control.context import Context
 from robotd.control.health import MUTE_S
-from robotd.control.robot import Robot
 from robotd.control.state import Servo, State
+from robotd.envelope.robot import Robot
 
 _SETTLE_S = 0.3
 _LAG_S = 0.025  # from a reading to the servo's loop acting on the goal; measured on the simulator
@@ -33,7 +33,7 @@ def is_driven_wheel(servo: Servo) -> bool:
     return bool(servo.wheel and _in_wheel_mode(servo) and servo.feedback and servo.feedback.torque)
 
 
-def begin(frame: Frame, code: str, detail: str) -> None:
+def begin(frame: Context, code: str, detail: str) -> None:
     """Leave `enabled`: end every motion, and note how each joint is to be held."""
     state = frame.state
     for limb in state.limbs():
@@ -56,13 +56,13 @@ def _hold(servo: Servo, sag_ticks: int, weight_nm: float) -> None:
     servo.hold_effort = servo.variant.duty_for_torque(weight_nm, servo.voltage_v)
 
 
-def release(frame: Frame) -> None:
+def release(frame: Context) -> None:
     for servo in frame.state.servos.values():
         if servo.release_s is None:
             servo.release_s = RELEASE_S
 
 
-def call_off_release(frame: Frame, code: str, detail: str) -> None:
+def call_off_release(frame: Context, code: str, detail: str) -> None:
     """A release is a command like any other, and a stop ends it. A hot joint starts its own again."""
     state = frame.state
     for request_id in state.releasing:
@@ -73,7 +73,7 @@ def call_off_release(frame: Frame, code: str, detail: str) -> None:
             servo.release_s = None
 
 
-def advance(frame: Frame) -> None:
+def advance(frame: Context) -> None:
     state = frame.state
     state.halted_s += frame.dt_s
     for servo in state.servos.values():
@@ -89,7 +89,7 @@ def advance(frame: Frame) -> None:
             frame.wishes[servo.name] = wish
 
 
-def _wish(frame: Frame, servo: Servo, seen: Feedback) -> Wish | None:
+def _wish(frame: Context, servo: Servo, seen: Feedback) -> Wish | None:
     robot, ticks = frame.robot, frame.state.ticks
     # A write can be cancelled and still read back right, so only measured speed confirms it.
     if is_driven_wheel(servo) and abs(seen.speed) > _STILL_TICKS_PER_S and not ticks % 4:
@@ -119,7 +119,7 @@ def _braking_ticks(servo: Servo) -> int:
     return round(servo.speed * (_LAG_S + abs(servo.speed) / (200 * servo.acceleration)))
 
 
-def _hold_still(frame: Frame, servo: Servo, seen: Feedback) -> Wish | None:
+def _hold_still(frame: Context, servo: Servo, seen: Feedback) -> Wish | None:
     if servo.hold_sag is not None:
         if not servo.hold_sent or (seen.goal != servo.goal and frame.dt_s):
             servo.hold_sent = servo.live
@@ -133,7 +133,7 @@ def _hold_still(frame: Frame, servo: Servo, seen: Feedback) -> Wish | None:
     return Ease(needed + servo.variant.duty_for_torque(_SPARE_NM, servo.voltage_v))
 
 
-def _let_go(frame: Frame, servo: Servo, seen: Feedback) -> Wish | None:
+def _let_go(frame: Context, servo: Servo, seen: Feedback) -> Wish | None:
     """Take the effort away gradually, so that the joint settles on its gearbox instead of falling."""
     left_s = servo.release_s
     assert left_s is not None

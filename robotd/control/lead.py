@@ -9,9 +9,9 @@ import math
 from collections.abc import Sequence
 
 from robotd.control import force
-from robotd.control.envelope import allowance_for, worsened
-from robotd.control.frame import Frame
+from robotd.control.context import Context
 from robotd.control.state import ArmState, Servo
+from robotd.envelope.bounds import allowance_for, worsened
 
 TICK_RAD = math.tau / 4096
 _LEARNING_PER_S = 3.0  # faster than about 6 rings with a loaded arm's own resonance
@@ -44,7 +44,7 @@ def learn(arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], worst
             unloaded[joint] += (learned[joint] - unloaded[joint]) * dt_s / _UNLOADED_S
 
 
-def goals(frame: Frame, name: str, servos: Sequence[Servo], moved: bool) -> list[int]:
+def goals(frame: Context, name: str, servos: Sequence[Servo], moved: bool) -> list[int]:
     """Reference plus lead, in ticks, exactly as the filter will let it out and inside the grant."""
     robot, arm = frame.robot, frame.state.arms[name]
     if arm.grant is None and not arm.yielding_s:
@@ -75,7 +75,7 @@ def goals(frame: Frame, name: str, servos: Sequence[Servo], moved: bool) -> list
     return [servo.goal for servo in servos]
 
 
-def _granted(frame: Frame, name: str, q: list[float]) -> bool:
+def _granted(frame: Context, name: str, q: list[float]) -> bool:
     arm, world = frame.state.arms[name], frame.world(ahead=False)
     assert arm.grant is not None
     q.append(world.arms[name][5])
@@ -87,7 +87,7 @@ def _granted(frame: Frame, name: str, q: list[float]) -> bool:
     return True
 
 
-def adopt(frame: Frame, name: str, servos: Sequence[Servo]) -> None:
+def adopt(frame: Context, name: str, servos: Sequence[Servo]) -> None:
     """Take the lead to be whatever the goals now have, so that nothing moves."""
     arm, scales = frame.state.arms[name], frame.robot.arm_scales[name]
     arm.lead = [k.to_rad(servo.goal) - q for servo, k, q in zip(servos, scales, arm.reference, strict=True)]

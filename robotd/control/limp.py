@@ -5,11 +5,11 @@ A goal gives a servo torque, so none is written in between. A stop then finds li
 
 from firmware_limits.latch import Cause
 from firmware_limits.wishes import Energise, Hold, Release, TorqueOn
-from robotd.control.frame import Frame
+from robotd.common.errors import Refusal
+from robotd.control.context import Context
 from robotd.control.health import label
-from robotd.control.messages import LIMP_EASING_S, LIMP_WARNING_S
 from robotd.control.state import Job, Servo
-from robotd.errors import Refusal
+from robotd.envelope.messages import LIMP_EASING_S, LIMP_WARNING_S
 
 _LEAD_TICKS = 60  # about 5 degrees: more than an arm's weight needs
 _WATCH_S, _PATIENCE_S = 0.3, 1.5
@@ -25,7 +25,7 @@ def is_slack(job: Job) -> bool:
     return job.limp and job.progress_s >= LIMP_WARNING_S
 
 
-def advance(frame: Frame, job: Job, servos: list[Servo]) -> bool:
+def advance(frame: Context, job: Job, servos: list[Servo]) -> bool:
     """For a limb that is slack. True once it has ended and may take its weight."""
     if not all([servo.fresh for servo in servos]):
         return False
@@ -47,7 +47,7 @@ def advance(frame: Frame, job: Job, servos: list[Servo]) -> bool:
     return False
 
 
-def _take_hold(frame: Frame, job: Job, servos: list[Servo]) -> bool:
+def _take_hold(frame: Context, job: Job, servos: list[Servo]) -> bool:
     """As when the robot is enabled: slowly and weakly where it is, and watched before it gets more."""
     first, dt_s = not job.settling_s, frame.robot.period_s
     job.settling_s += dt_s

@@ -11,14 +11,14 @@ import msgspec
 
 from firmware_limits import registers
 from firmware_limits.latch import Cause
-from robotd.authority.grant import Grant
 from robotd.bus.wire import Bus, read_feedback, read_registers
+from robotd.common.processes import HELD_STOPS, SHUTDOWN, ControlWiring, edition, read_all
 from robotd.control import hold, ring, view
-from robotd.control import messages as m
-from robotd.control.settings import Settings
 from robotd.control.state import Inputs, Outputs, State, Stop
 from robotd.control.tick import Tick
-from robotd.wiring import HELD_STOPS, SHUTDOWN, ControlWiring, edition, read_all
+from robotd.envelope import messages as m
+from robotd.envelope.grant import Grant
+from robotd.envelope.settings import Settings
 
 _SNAPSHOT_PERIOD_S = 0.05
 _INTENTS_PER_TICK = 8  # a flood waits in the socket, and cannot lengthen a tick

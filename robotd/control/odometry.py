@@ -5,10 +5,10 @@ import math
 from msgspec.structs import replace
 
 from robotd.body.wheels import advance
-from robotd.control.frame import Frame
+from robotd.control.context import Context
 from robotd.control.health import MUTE_S
-from robotd.control.messages import Pose
 from robotd.control.state import Servo
+from robotd.envelope.messages import Pose
 
 # Guesses for rubber wheels on a hard floor: error per metre driven, and heading error per metre
 # driven and per radian turned.
@@ -18,7 +18,7 @@ AMBIGUOUS_TICKS = 1800
 _DITHER_TICKS = 3  # a parked encoder flickers; waiting for more than this loses nothing
 
 
-def _turning_unseen(frame: Frame, wheel: Servo) -> bool:
+def _turning_unseen(frame: Context, wheel: Servo) -> bool:
     """It was turning when last heard of, and may go round any number of times before it is again."""
     seen = wheel.feedback
     gone = wheel.bus in frame.state.lost_buses or wheel.silent_s >= MUTE_S - 1e-9
@@ -34,7 +34,7 @@ def doubt_after(pose: Pose, driven_m: float, turned_rad: float) -> Pose:
     return replace(pose, uncertainty_m=doubt_m, uncertainty_rad=doubt_rad)
 
 
-def update(frame: Frame) -> None:
+def update(frame: Context) -> None:
     state, drive = frame.state, frame.robot.drive
     wheels = frame.servos(frame.robot.wheels)
     if drive is None or not all([wheel.fresh for wheel in wheels]):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from robotd.body.kinematics import tip
 from robotd.body.reaching import dot, least_squares
 from robotd.control import track as tracks
-from robotd.control.envelope import Breaches, Envelope, of_links
-from robotd.control.frame import Frame
-from robotd.control.messages import STREAM_LIFETIME_S
+from robotd.control.context import Context
 from robotd.control.state import Joints, Track
+from robotd.envelope.bounds import Breaches, Envelope, of_links
+from robotd.envelope.messages import STREAM_LIFETIME_S
 
 CONTACT = "arm.contact"
 LET_GO_S = 1.0  # a stream may not push the same way again until it has let go for this long
@@ -46,7 +46,7 @@ def code_of(envelope: Envelope, key: str) -> str:
     return CONTACT if key == _TOUCHED else envelope.refusal(key, "").code
 
 
-def steer(frame: Frame, name: str, track: Track, envelope: Envelope, top: tuple[float, float]) -> None:
+def steer(frame: Context, name: str, track: Track, envelope: Envelope, top: tuple[float, float]) -> None:
     """Set the aim: as far as the arm could get in a target's lifetime, at `top` (rad/s and m/s)."""
     arm, robot, now = frame.state.arms[name], frame.robot, track.position
     ranges = [robot.limits_rad(motor) for motor in robot.body.arms[name].motors[:5]]
@@ -84,7 +84,7 @@ def steer(frame: Frame, name: str, track: Track, envelope: Envelope, top: tuple[
 class _Bounds:
     """The envelope as one arm meets it on one tick."""
 
-    def __init__(self, frame: Frame, name: str, envelope: Envelope) -> None:
+    def __init__(self, frame: Context, name: str, envelope: Envelope) -> None:
         self._name, self._envelope, self._world = name, envelope, frame.world(ahead=True)
         self._arm = arm = frame.state.arms[name]
         self._planes: dict[str, _Plane] = {}

@@ -8,10 +8,10 @@ from firmware_limits.filter import Memory
 from firmware_limits.latch import Cause, Latch
 from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant
 from firmware_limits.registers import Feedback
-from robotd.authority.grant import Grant
 from robotd.body.load import Load
-from robotd.control.messages import Grip, Intent, Outcome, Pose, Result, Start, limb_of
-from robotd.control.robot import Robot
+from robotd.envelope.grant import Grant
+from robotd.envelope.messages import Grip, Intent, Outcome, Pose, Result, Start, limb_of
+from robotd.envelope.robot import Robot
 
 Joints = tuple[float, ...]
 

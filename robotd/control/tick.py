@@ -11,14 +11,14 @@ import msgspec
 from firmware_limits.filter import Filter, Part
 from firmware_limits.floors import STRIKES
 from firmware_limits.latch import Cause
+from robotd.common.errors import Refusal
+from robotd.common.processes import GATEWAY_DEADLINE_S, SHUTDOWN
 from robotd.control import aiming, arm, base, ceiling, enabling, gripper, head, health, hold, odometry
-from robotd.control import messages as m
-from robotd.control.envelope import Envelopes
-from robotd.control.frame import Frame, end
-from robotd.control.robot import Robot
+from robotd.control.context import Context, end
 from robotd.control.state import Inputs, Job, Outputs, State
-from robotd.errors import Refusal
-from robotd.wiring import GATEWAY_DEADLINE_S, SHUTDOWN
+from robotd.envelope import messages as m
+from robotd.envelope.bounds import Envelopes
+from robotd.envelope.robot import Robot
 
 _AUDIT_EVERY = 5  # ticks; every servo's settings are then re-read about twice a second
 _AUDIT_RETRIES = 2  # each can take half a tick
@@ -36,8 +36,8 @@ class Tick:
         ]
         self._filter = Filter(robot.floors, robot.config.rate_hz, parts, robot.wheels, robot.wheelbase)
 
-    def frame(self, state: State, dt_s: float = 0.0) -> Frame:
-        return Frame(self.robot, self._envelopes.within(state.ceiling), state, dt_s)
+    def frame(self, state: State, dt_s: float = 0.0) -> Context:
+        return Context(self.robot, self._envelopes.within(state.ceiling), state, dt_s)
 
     def step(self, state: State, inputs: Inputs) -> Outputs:
         # While control decides, the filter's memory is out of its reach.
@@ -55,7 +55,7 @@ class Tick:
             servo.recent_efforts += (servo.effort,)
         return Outputs(packets, {} if inputs.feedback is None else _audit(frame), frame.results)
 
-    def _decide(self, state: State, inputs: Inputs) -> Frame:
+    def _decide(self, state: State, inputs: Inputs) -> Context:
         state.now_s, state.lost_buses = inputs.now_s, inputs.lost_buses
         full = inputs.feedback is not None
         gap_s = inputs.now_s - state.read_at_s
@@ -93,7 +93,7 @@ class Tick:
         return frame
 
 
-def _judge(frame: Frame, inputs: Inputs, gap_s: float) -> Cause | None:
+def _judge(frame: Context, inputs: Inputs, gap_s: float) -> Cause | None:
     """The fault, if any, that must latch. Before it is enabled, a robot may be unpowered or unplugged."""
     state, robot = frame.state, frame.robot
     fault = health.take_readings(frame, inputs)
@@ -129,14 +129,14 @@ def _judge(frame: Frame, inputs: Inputs, gap_s: float) -> Cause | None:
     return health.lost_bus(frame) or fault
 
 
-def _obey_stop(frame: Frame, code: str, detail: str) -> None:
+def _obey_stop(frame: Context, code: str, detail: str) -> None:
     _halt(frame, code, detail)
     hold.call_off_release(frame, code, detail)
     if code != SHUTDOWN:
         frame.state.latch.stop(Cause(code, detail))
 
 
-def _halt(frame: Frame, code: str, detail: str) -> None:
+def _halt(frame: Context, code: str, detail: str) -> None:
     frame.state.stop_asked_s = frame.state.now_s
     enabling.refuse(frame, Cause(code, detail))
     if frame.state.latch.state == "enabled":
@@ -144,7 +144,7 @@ def _halt(frame: Frame, code: str, detail: str) -> None:
     frame.state.latch.disable()
 
 
-def _move(frame: Frame) -> None:
+def _move(frame: Context) -> None:
     body = frame.robot.body
     if body.base:
         base.advance(frame)
@@ -159,7 +159,7 @@ def _move(frame: Frame) -> None:
         hold.advance(frame)
 
 
-def _obey(frame: Frame, intent: m.Intent) -> None:
+def _obey(frame: Context, intent: m.Intent) -> None:
     if isinstance(intent, m.Ping):
         return
     try:
@@ -198,7 +198,7 @@ def _changed() -> Refusal:
     return Refusal("state.changed", "The robot was stopped or disabled after this was sent. Send it again.")
 
 
-def _start(frame: Frame, start: m.Start) -> None:
+def _start(frame: Context, start: m.Start) -> None:
     state, motion, job = frame.state, start.motion, Job(start)
     if not state.latch.permits(start.epoch):
         raise _state_refusal(state.latch.state, state.latch.cause)
@@ -224,13 +224,13 @@ def _start(frame: Frame, start: m.Start) -> None:
         base.begin(frame, job, motion)
 
 
-def _cancel(frame: Frame, cancel: m.Cancel) -> None:
+def _cancel(frame: Context, cancel: m.Cancel) -> None:
     for job in frame.state.jobs().values():
         if job.start.owner == cancel.owner and cancel.motion in (None, job.start.id):
             end(job, "killed", cancel.code, cancel.detail)
 
 
-def _enable(frame: Frame, request: m.Enable) -> None:
+def _enable(frame: Context, request: m.Enable) -> None:
     state, latch = frame.state, frame.state.latch
     if latch.state == "enabled":
         frame.answer(request.id, "reached", None, "Already enabled.")
@@ -250,7 +250,7 @@ def _enable(frame: Frame, request: m.Enable) -> None:
         enabling.begin(frame, request.id, request.epoch)
 
 
-def _disable(frame: Frame, request: m.Disable) -> None:
+def _disable(frame: Context, request: m.Disable) -> None:
     current = request.epoch == frame.state.latch.epoch
     why = "state.disabled", "The robot was disabled."
     _halt(frame, *why)
@@ -264,7 +264,7 @@ def _disable(frame: Frame, request: m.Disable) -> None:
         frame.answer(request.id, "reached", None, "Holding still.")
 
 
-def _report_release(frame: Frame) -> None:
+def _report_release(frame: Context) -> None:
     state = frame.state
     if not state.releasing:
         return
@@ -282,7 +282,7 @@ def _report_release(frame: Frame) -> None:
     state.releasing = []
 
 
-def _reset(frame: Frame, request: m.Reset) -> None:
+def _reset(frame: Context, request: m.Reset) -> None:
     state = frame.state
     if state.latch.state != "stopped":
         return
@@ -296,7 +296,7 @@ def _reset(frame: Frame, request: m.Reset) -> None:
         raise _changed()
 
 
-def _set_pose(frame: Frame, request: m.SetPose) -> None:
+def _set_pose(frame: Context, request: m.SetPose) -> None:
     state = frame.state
     doubt = request.uncertainty_m, request.uncertainty_rad
     if not all(map(math.isfinite, (request.x, request.y, request.heading, *doubt))) or min(doubt) < 0:
@@ -309,7 +309,7 @@ def _set_pose(frame: Frame, request: m.SetPose) -> None:
     state.pose = m.Pose(request.x, request.y, heading, request.known, *doubt, state.pose.wheel_ticks)
 
 
-def _audit(frame: Frame) -> dict[str, int]:
+def _audit(frame: Context) -> dict[str, int]:
     """Whose settings to read next: any that are missing, or else each servo in turn.
 
     A lost reply is asked for again, since that servo's next turn is a whole round away.

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from robotd.control.frame import Frame, end
-from robotd.control.messages import STREAM_LIFETIME_S
-from robotd.control.robot import Robot
+from robotd.control.context import Context, end
 from robotd.control.state import Job, Joints, Track
+from robotd.envelope.messages import STREAM_LIFETIME_S
+from robotd.envelope.robot import Robot
 
 LAPSED = "stream.lapsed"
 # A limb that has braked for want of targets is kept this much longer, so a slow sender need not start anew.
@@ -17,7 +17,7 @@ _LANDING_S = 0.03  # the time constant of the last of an approach
 _LANDING_SHARE = 0.8  # of the acceleration; the rest is for steering meanwhile
 
 
-def begin(frame: Frame, job: Job, at: Joints) -> None:
+def begin(frame: Context, job: Job, at: Joints) -> None:
     """The limb stays where it is until a target comes."""
     now_s = frame.state.now_s
     job.track = Track(at, at, at, at, (0.0,) * len(at), now_s, now_s)
@@ -34,7 +34,7 @@ def retarget(track: Track, given: Sequence[float | None], now_s: float, until_s:
     track.glide_s = track.span_s
 
 
-def is_live(frame: Frame, job: Job, track: Track) -> bool:
+def is_live(frame: Context, job: Job, track: Track) -> bool:
     """Whether there is a target to follow. Ends a stream that has long had none."""
     now_s = frame.state.now_s
     if now_s >= track.until_s + LINGER_S:

@@ -2,13 +2,13 @@
 
 from firmware_limits import registers
 from robotd.control import base, enabling, gripper, health, hold
+from robotd.control.context import Context
 from robotd.control.force import TICKS_PER_RAD
-from robotd.control.frame import Frame
-from robotd.control.messages import ArmView, BaseView, Commands, HeadView, ServoView, Snapshot
 from robotd.control.state import Servo
+from robotd.envelope.messages import ArmView, BaseView, Commands, HeadView, ServoView, Snapshot
 
 
-def snapshot(frame: Frame) -> Snapshot:
+def snapshot(frame: Context) -> Snapshot:
     state, body = frame.state, frame.robot.body
     enabled = state.latch.state == "enabled"
     unconfirmed, settling = ((), ()) if enabled else hold.not_at_rest(state)
@@ -35,7 +35,7 @@ def snapshot(frame: Frame) -> Snapshot:
     )
 
 
-def _commands(frame: Frame) -> Commands:
+def _commands(frame: Context) -> Commands:
     robot, state = frame.robot, frame.state
     grippers = {
         name: robot.scales[arm.motors[5]].to_percent(state.grippers[name].reference)
@@ -82,7 +82,7 @@ def _from_settings(
     return f"{settings[0]}.{settings[1]}", multi_turn, registers.homing_offset(settings), supply_v
 
 
-def _arm(frame: Frame, name: str, enabled: bool) -> ArmView:
+def _arm(frame: Context, name: str, enabled: bool) -> ArmView:
     motors, arm = frame.robot.body.arms[name].motors, frame.state.arms[name]
     servos, scales = frame.servos(motors), [frame.robot.scales[motor] for motor in motors]
     joints = tuple(map(frame.angle, motors))
@@ -102,7 +102,7 @@ def _arm(frame: Frame, name: str, enabled: bool) -> ArmView:
     )
 
 
-def _base(frame: Frame) -> BaseView:
+def _base(frame: Context) -> BaseView:
     assert frame.robot.drive is not None
     wheels = frame.servos(frame.robot.wheels)
     moving = any(frame.state.base.wheels) or any([abs(wheel.speed) > 50 for wheel in wheels])

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from robotd.wiring import GatewayWiring, ignore_terminal_signals
+from robotd.common.processes import GatewayWiring, ignore_terminal_signals
 
 
 def main() -> None:

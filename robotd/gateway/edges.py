@@ -7,19 +7,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from robotd.authority.identity import Caller
-from robotd.authority.listeners import isolated
-from robotd.config import Config
-from robotd.control.messages import Snapshot
-from robotd.errors import SetupError
-from robotd.gateway.clerk import Clerk
-from robotd.skills.mover import Mover
-from robotd.skills.replies import DriverStatus, Reply
-from robotd.skills.sight import Sight
+from robotd.common.errors import SetupError
+from robotd.common.listeners import isolated
+from robotd.config.load import Config
+from robotd.dispatch.mover import Mover
+from robotd.dispatch.replies import DriverStatus, Reply
+from robotd.dispatch.sight import Sight
+from robotd.envelope.messages import Snapshot
+from robotd.gateway.authority_log import AuthorityLog
 
 if TYPE_CHECKING:
-    from robotd.drivers.host import DriverHost
-    from robotd.fleet.claims import Claims
-    from robotd.peers.service import Peers
+    from robotd.features.drivers.service import DriverHost
+    from robotd.features.fleet.claims import Claims
+    from robotd.features.peers.service import Peers
 
 _CLOSE_S = 0.5
 
@@ -33,20 +33,20 @@ class Edges:
         self,
         config: Config,
         fresh: Callable[[], Snapshot | None],
-        clerk: Clerk,
+        clerk: AuthorityLog,
         mover: Mover,
         call: Callable[[Caller, str, object], Awaitable[Reply]],
         virtual: bool = False,
     ) -> None:
         self.drivers: DriverHost | None = None
         if config.drivers:
-            from robotd.drivers import host
+            from robotd.features.drivers import service as host
 
             self.drivers = host.DriverHost(config, fresh, clerk.trail.append, call, mover.hold, not virtual)
             mover.others.append(self.drivers)
         self.peers: Peers | None = None
         if config.peers:
-            from robotd.peers import service
+            from robotd.features.peers import service
 
             try:
                 self.peers = service.Peers(config, clerk.authority, clerk.trail, call, mover.clock)
@@ -54,7 +54,7 @@ class Edges:
                 _log.error("%s Then restart robotd. Until then it has no peers.", error)
         self.claims: Claims | None = None
         if config.fleet:
-            from robotd.fleet import claims
+            from robotd.features.fleet import claims
 
             self.claims = mover.marshal = claims.open_claims(config, mover.brake, mover.clock)
 

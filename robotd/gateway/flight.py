@@ -30,7 +30,7 @@ class _Copy(NamedTuple):
     until: int
 
 
-class FlightKeeper:
+class FlightSaver:
     def __init__(self, ring_fd: int, config_fd: int) -> None:
         os.set_inheritable(ring_fd, False)
         self._config_fd = config_fd

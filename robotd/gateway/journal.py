@@ -6,8 +6,8 @@ import queue
 import threading
 from contextlib import suppress
 
-from robotd.control.messages import Snapshot
-from robotd.schema import printable
+from robotd.common.schema import printable
+from robotd.envelope.messages import Snapshot
 
 _BACKLOG_LINES = 1000
 _LINE_CHARS = 2000
@@ -44,7 +44,7 @@ class Journal(logging.Handler):
                 os.write(self._fd, line)
 
 
-class Narrator:
+class StateLogger:
     """Says what changed between snapshots."""
 
     def __init__(self) -> None:

@@ -12,10 +12,10 @@ from contextlib import suppress
 
 import msgspec
 
-from robotd.authority.listeners import Listeners
-from robotd.control.messages import MAX_DATAGRAM_BYTES, Cancel, Disable, Event, Ping, Result, Snapshot, Start
-from robotd.skills.ports import Request
-from robotd.wiring import GATEWAY_DEADLINE_S, PING_PERIOD_S, stop_message
+from robotd.common.listeners import Listeners
+from robotd.common.processes import GATEWAY_DEADLINE_S, PING_PERIOD_S, stop_message
+from robotd.dispatch.ports import Request
+from robotd.envelope.messages import MAX_DATAGRAM_BYTES, Cancel, Disable, Event, Ping, Result, Snapshot, Start
 
 # Ten snapshots missed. Older readings are refused rather than served as the present.
 FRESH_S = 0.5

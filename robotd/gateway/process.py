@@ -17,37 +17,37 @@ from typing import Any, NoReturn
 import msgspec
 
 from firmware_limits.latch import Cause
-from robotd import saved_state
-from robotd.authority.listeners import isolated
-from robotd.config import Config
-from robotd.control.messages import Disable, Snapshot
-from robotd.devices.cameras import Cameras
-from robotd.doors.exchange import Services
-from robotd.doors.http import HttpDoor
-from robotd.errors import SetupError
-from robotd.gateway.clerk import Clerk
+from robotd.common.errors import SetupError
+from robotd.common.listeners import isolated
+from robotd.common.processes import RELOADED, GatewayWiring, edition, read_all
+from robotd.config.load import Config
+from robotd.dispatch.ledger import Ledger
+from robotd.dispatch.mover import Mover
+from robotd.dispatch.sequence import Dispatch
+from robotd.dispatch.sight import Sight
+from robotd.envelope.messages import Disable, Snapshot
+from robotd.features.cameras.service import Cameras
+from robotd.features.cameras.vision_client import VisionClient
+from robotd.features.display.feature import open_screen
+from robotd.features.learning.policies.service import PolicyHost
+from robotd.features.learning.recording.service import EpisodeRecorder
+from robotd.features.navigation.locator import MarkerLocator
+from robotd.features.picking.service import Surroundings
+from robotd.features.teaching.recorder import MotionRecorder
+from robotd.features.voice.service import Voice
+from robotd.gateway import saved_state
+from robotd.gateway.authority_log import AuthorityLog
+from robotd.gateway.catalogue import skills_for
+from robotd.gateway.cookbook import Cookbook
 from robotd.gateway.edges import Edges
-from robotd.gateway.flight import FlightKeeper
-from robotd.gateway.journal import Journal, Narrator
+from robotd.gateway.flight import FlightSaver
+from robotd.gateway.http.exchange import Services
+from robotd.gateway.http.server import HttpServer
+from robotd.gateway.journal import Journal, StateLogger
 from robotd.gateway.link import Link
-from robotd.gateway.panel import Panel
 from robotd.gateway.saver import Saver
-from robotd.gateway.screen import open_screen
-from robotd.gateway.surveyor import Surveyor
-from robotd.planning import Planner
-from robotd.skills.catalogue import skills_for
-from robotd.skills.cookbook import Cookbook
-from robotd.skills.dispatch import Dispatch
-from robotd.skills.ledger import Ledger
-from robotd.skills.mover import Mover
-from robotd.skills.policy_host import PolicyHost
-from robotd.skills.sight import Sight
-from robotd.skills.studio import Studio
-from robotd.skills.surroundings import Surroundings
-from robotd.skills.teacher import Teacher
-from robotd.vision.client import VisionClient
-from robotd.voice.host import Voice
-from robotd.wiring import RELOADED, GatewayWiring, edition, read_all
+from robotd.gateway.switches import Panel
+from robotd.motion import Planner
 
 _SURVEY_S = 3.0
 _SETTLE_S = 1.5
@@ -70,7 +70,7 @@ def run(wiring: GatewayWiring) -> NoReturn:
     status = 0
     try:
         config = msgspec.msgpack.decode(read_all(wiring.config_fd), type=Config)
-        flight = FlightKeeper(wiring.flight_fd, wiring.config_fd)
+        flight = FlightSaver(wiring.flight_fd, wiring.config_fd)
         asyncio.new_event_loop().run_until_complete(_serve(wiring, config))
         flight.finish(_LAST_RECORDING_S)
     except SetupError as error:
@@ -88,13 +88,13 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     lifeline = _Lifeline(wiring, lambda new: _reload(clerk, mover, new))
     leaving, state_dir = lifeline.leaving, Path(config.state_dir)
     tls = _tls(config)
-    clerk = Clerk(config)
+    clerk = AuthorityLog(config)
     authority, ledger = clerk.authority, Ledger(clerk.authority, clerk.recorder)
     saver = Saver(partial(saved_state.save, state_dir), *saved_state.recall(state_dir, config.start_pose))
     link = Link(_adopt(wiring.link_fd), _adopt(wiring.stop_fd))
     link.watch(saver.observe)
     link.watch(clerk.observe)
-    link.watch(Narrator().observe)
+    link.watch(StateLogger().observe)
     mover = Mover(link, Planner(config), authority, ledger)
     edges = Edges(config, link.fresh, clerk, mover, lambda *call: dispatch.call(*call))
     link.watch(edges.observe, stops=True)
@@ -103,14 +103,14 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     link.watch(cameras.observe)
     room = Surroundings(config)
     link.watch(room.observe)
-    surveyor = Surveyor(config.markers, cameras, link, mover.idle, clerk.trail.append)
+    surveyor = MarkerLocator(config.markers, cameras, link, mover.idle, clerk.trail.append)
     voice = Voice(config, link.fresh, authority.confirm)
     link.watch(voice.observe)
     screen = open_screen(config, authority, cameras)
     voice.microphone.add(lambda _: screen.announce())
-    teacher = Teacher(config.state_dir)
+    teacher = MotionRecorder(config.state_dir)
     link.watch(teacher.observe)
-    studio = Studio(config, cameras, clerk.trail, authority.confirm)
+    studio = EpisodeRecorder(config, cameras, clerk.trail, authority.confirm)
     link.watch(studio.observe)
     sight = Sight(
         cameras,
@@ -130,7 +130,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     cookbook = Cookbook(config, dispatch, authority, clerk.trail)
     for warning in dispatch.registry.warnings(config.grant, config.local_grant):
         _log.warning("Warning: %s", warning)
-    door = HttpDoor(
+    door = HttpServer(
         Services(
             authority,
             clerk.trail,
@@ -194,7 +194,7 @@ def _tls(config: Config) -> ssl.SSLContext | None:
     if config.tls is None:
         return None
     # Late: the certificate code is several megabytes that most robots never use.
-    from robotd.authority.tls import server_context
+    from robotd.common.tls import server_context
 
     return server_context(Path(config.tls[0]), Path(config.tls[1]))
 
@@ -207,7 +207,7 @@ def _vision(config: Config) -> VisionClient | None:
         return None
 
 
-def _reload(clerk: Clerk, mover: Mover, config: Config) -> None:
+def _reload(clerk: AuthorityLog, mover: Mover, config: Config) -> None:
     mover.halt_all(Cause(*RELOADED))
     clerk.reload(config)
     _log.info('Reloaded: the ceiling is now "%s".', config.grant.name)

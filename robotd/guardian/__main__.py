@@ -8,13 +8,13 @@ import sys
 import time
 from pathlib import Path
 
-from robotd import wiring
 from robotd.bus.port import PortBusyError, open_port
-from robotd.devices.gpio import Button
-from robotd.errors import SetupError, UnavailableError
-from robotd.guardian import keeper, last_run, log
+from robotd.common import processes
+from robotd.common.errors import SetupError, UnavailableError
+from robotd.guardian import heartbeat, last_run, log
 from robotd.guardian.adapters import Adapters
 from robotd.guardian.clock import MONOTONIC
+from robotd.guardian.gpio import Button
 from robotd.guardian.halt import Round, Servo, halt, open_buses
 from robotd.guardian.hardware import Hardware
 from robotd.guardian.notify import RETRY_LATER, Notifier
@@ -92,13 +92,13 @@ def _supervise(plan: Plan, notifier: Notifier) -> int:
         log.say(f"The wiring cannot be recorded ({error}), so a halt will need a readable config.")
     offers = Reloads(plan.state_dir, plan.config_fd).offered
     # Last, so that a start which fails leaves the heartbeat with its keeper.
-    hardware = Hardware(button, keeper.take_back(plan.state_dir, plan.chip, plan.heartbeat, _HANDOVER_S))
+    hardware = Hardware(button, heartbeat.take_back(plan.state_dir, plan.chip, plan.heartbeat, _HANDOVER_S))
     supervisor = Supervisor(plan, adapters, listener, notifier, hardware, offers, MONOTONIC, Process)
     for number in _LEAVING_SIGNALS:
         signal.signal(number, lambda *_: supervisor.leave())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _LEAVING_SIGNALS)
-    wiring.take_realtime_priority(wiring.GUARDIAN_PRIORITY)
-    wiring.lock_memory()
+    processes.take_realtime_priority(processes.GUARDIAN_PRIORITY)
+    processes.lock_memory()
 
     ending = supervisor.run()
     if not ending.pose_known:
@@ -112,7 +112,7 @@ def _supervise(plan: Plan, notifier: Notifier) -> int:
 
 
 def main() -> int:
-    wiring.ignore_terminal_signals()
+    processes.ignore_terminal_signals()
     signal.pthread_sigmask(signal.SIG_BLOCK, _LEAVING_SIGNALS)  # they wait until the robot is halted
     plan = Plan(**json.loads(sys.argv[1]))
     notifier = Notifier()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from robotd.bus.port import open_port
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 from robotd.guardian import log
 from robotd.guardian.halt import Round, Servo, halt, open_buses
 

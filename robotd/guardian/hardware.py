@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from robotd import wiring
-from robotd.devices.gpio import Button, Pin
+from robotd.common import processes
 from robotd.guardian import log
+from robotd.guardian.gpio import Button, Pin
 
 TOGGLE_S = 0.05
 UNCONFIRMED_S = 0.3  # a wheel at full speed is at rest within 0.2 s
@@ -27,7 +27,7 @@ class Hardware:
     @property
     def held(self) -> bytes:
         """What control is told with each heartbeat: the key of a stop that cannot be reset yet."""
-        return wiring.GPIO_LOST if self._lost else wiring.PRESSED if self._pressed else wiring.CLEAR
+        return processes.GPIO_LOST if self._lost else processes.PRESSED if self._pressed else processes.CLEAR
 
     @property
     def at_rest(self) -> bool:
@@ -61,7 +61,7 @@ class Hardware:
             except OSError as error:
                 self.pin = None
                 self._lose("heartbeat", error)
-        return self.held if self.held not in (before, wiring.CLEAR) else None
+        return self.held if self.held not in (before, processes.CLEAR) else None
 
     def _lose(self, what: str, error: OSError) -> None:
         self._lost = True

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robotd.bus.port import PortBusyError, open_port
-from robotd.errors import SetupError, not_at_rest
+from robotd.common.errors import SetupError, not_at_rest
 from robotd.guardian import halt as halting
 from robotd.guardian import last_run
 from robotd.guardian.halt import Round, Servo
@@ -82,7 +82,7 @@ def _halt_recorded(config_path: Path) -> _Attempt | None:
 
 
 def _halt_configured(config_path: Path, recorded: _Attempt | None, share: bool) -> _Attempt:
-    from robotd.config import load_wiring  # late, as the record needs none of its libraries
+    from robotd.config.load import load_wiring  # late, as the record needs none of its libraries
 
     description, buses = load_wiring(config_path)
     servos = [Servo(motor.name, motor.bus, motor.id, motor.role) for motor in description.motors]

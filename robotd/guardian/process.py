@@ -8,13 +8,13 @@ import signal
 import subprocess
 import sys
 
-from robotd import wiring
+from robotd.common import processes
 
 
 class Process:
     """It has ended as soon as it is readable. Raises OSError if it cannot be started."""
 
-    def __init__(self, module: str, given: wiring.Wiring) -> None:
+    def __init__(self, module: str, given: processes.Wiring) -> None:
         self._popen = subprocess.Popen(
             [sys.executable, "-m", module, json.dumps(dataclasses.asdict(given))],
             pass_fds=given.descriptors(),
@@ -28,7 +28,7 @@ class Process:
             raise
         # The gateway is who hears a stop, so other programs on this computer must not starve it.
         with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, self.pid, wiring.CHILD_NICENESS)
+            os.setpriority(os.PRIO_PROCESS, self.pid, processes.CHILD_NICENESS)
 
     def fileno(self) -> int:
         return self._fd

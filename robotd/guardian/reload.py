@@ -58,7 +58,7 @@ class Reloads:
         config_fd, settings_fd = new_config_fd(), new_config_fd()
         fds = (self._config_fd, config_fd, settings_fd)
         try:
-            command = [sys.executable, "-m", "robotd.guardian.reread", *map(str, fds)]
+            command = [sys.executable, "-m", "robotd.config.reread", *map(str, fds)]
             output = subprocess.check_output(
                 command, pass_fds=fds, stdin=subprocess.DEVNULL, timeout=PATIENCE_S
             )

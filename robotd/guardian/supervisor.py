@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from robotd import wiring
-from robotd.errors import not_at_rest
-from robotd.guardian import keeper, log
+from robotd.common import processes
+from robotd.common.errors import not_at_rest
+from robotd.guardian import heartbeat, log
 from robotd.guardian.adapters import Adapters
 from robotd.guardian.clock import Clock
 from robotd.guardian.halt import Round
@@ -32,7 +32,7 @@ _BUS_IDLE_S = 0.005  # the longest read that control may have left in flight
 _LATE_S = 0.002  # a wait that overruns by more than this was a pause of the whole machine
 _CONTROL_LEAVE_S, _GATEWAY_LEAVE_S = 3.0, 4.0  # together under the unit's TimeoutStopSec
 
-Spawn = Callable[[str, wiring.Wiring], Process]
+Spawn = Callable[[str, processes.Wiring], Process]
 
 
 class Ending(NamedTuple):
@@ -97,7 +97,7 @@ class Supervisor:
     def leave(self) -> None:
         """Safe to call from a signal handler."""
         self._leaving = True
-        self._send_stop(wiring.SHUTDOWN, "robotd is shutting down.")
+        self._send_stop(processes.SHUTDOWN, "robotd is shutting down.")
 
     def _why_given_up(self) -> str | None:
         return self._control_restarts.why_given_up or self._gateway_restarts.why_given_up
@@ -144,7 +144,7 @@ class Supervisor:
         """What must go on whatever else the guardian is doing, or waiting for."""
         now_s = self._clock.now_s()
         if held := self._hardware.attend(now_s):
-            self._send_stop(*wiring.HELD_STOPS[held])
+            self._send_stop(*processes.HELD_STOPS[held])
         self._notifier.feed(now_s)
 
     def _hear_control(self, control: _Child) -> bool:
@@ -274,7 +274,7 @@ class Supervisor:
     def _send_stop(self, code: str, detail: str) -> None:
         # A full socket holds earlier stops, and a control that does not read them will be replaced.
         with contextlib.suppress(OSError):
-            self._stops_out.send(wiring.stop_message(code, detail), socket.MSG_DONTWAIT)
+            self._stops_out.send(processes.stop_message(code, detail), socket.MSG_DONTWAIT)
 
     def _start_what_is_due(self) -> None:
         if not self._control and self._clock.now_s() >= self._control_restarts.due_s:
@@ -290,7 +290,7 @@ class Supervisor:
 
     def _start_control(self) -> None:
         ours, theirs = _pair()
-        given = wiring.ControlWiring(
+        given = processes.ControlWiring(
             config_fd=self._settings_fd,
             link_fd=self._control_link.fileno(),
             stop_fd=self._stops_in.fileno(),
@@ -307,7 +307,7 @@ class Supervisor:
 
     def _start_gateway(self) -> None:
         ours, theirs = _pair()
-        given = wiring.GatewayWiring(
+        given = processes.GatewayWiring(
             config_fd=self._config_fd,
             link_fd=self._gateway_link.fileno(),
             stop_fd=self._stops_out.fileno(),
@@ -319,7 +319,9 @@ class Supervisor:
         # The far end stays open here too, so that a gateway's death is learnt from its process alone.
         self._gateway = self._start("robotd.gateway", given, ours, theirs)
 
-    def _start(self, module: str, given: wiring.Wiring, ours: socket.socket, theirs: socket.socket) -> _Child:
+    def _start(
+        self, module: str, given: processes.Wiring, ours: socket.socket, theirs: socket.socket
+    ) -> _Child:
         try:
             process = self._spawn(module, given)
         except OSError:
@@ -327,7 +329,7 @@ class Supervisor:
             theirs.close()
             raise
         ours.setblocking(False)
-        return _Child(process, ours, theirs, self._clock.now_s(), wiring.edition(given.config_fd))
+        return _Child(process, ours, theirs, self._clock.now_s(), processes.edition(given.config_fd))
 
     def _shut_down(self) -> list[str]:
         """Control holds the robot and leaves, still under the watchdog; then the stop is checked here."""
@@ -348,7 +350,7 @@ class Supervisor:
 
     def _leave_heartbeat(self) -> None:
         pin = self._hardware.pin
-        if pin and not (self._hardware.at_rest and keeper.hand_over(self._plan.state_dir, pin)):
+        if pin and not (self._hardware.at_rest and heartbeat.hand_over(self._plan.state_dir, pin)):
             why = "`robotd heartbeat` is not running" if self._hardware.at_rest else "a wheel may be turning"
             log.say(f"The heartbeat ends, as {why}. The relay will cut the motors' power.")
 
@@ -377,9 +379,9 @@ def _receive(heart: socket.socket) -> tuple[list[dict[str, Any]], bool]:
 
 def _is_using(child: _Child | None, config_fd: int) -> bool:
     """Sends it the config, if it has not had it. A socket that is full is tried again."""
-    edition = wiring.edition(config_fd)
+    edition = processes.edition(config_fd)
     if child and child.sent != edition:
         with contextlib.suppress(OSError):
-            socket.send_fds(child.channel, [wiring.RELOAD], [config_fd])
+            socket.send_fds(child.channel, [processes.RELOAD], [config_fd])
             child.sent = edition
     return bool(child and child.using == edition)

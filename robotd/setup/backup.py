@@ -9,12 +9,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from firmware_limits import registers
-from robotd import files
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
 from robotd.bus import packets
-from robotd.errors import SetupError
-from robotd.schema import printable
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.common.schema import printable
 from robotd.setup.chain import Chain, Table
 from robotd.setup.home import Home
 

@@ -9,7 +9,7 @@ from firmware_limits import registers, writes
 from firmware_limits.profile import POSITION_GAIN
 from robotd.body.description import Motor
 from robotd.bus.wire import WRITE_GAP_S, Bus, read_registers
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 from robotd.setup.bench import PROBE_EFFORT, Bench, apart
 from robotd.setup.owner import uninterrupted
 from robotd.setup.report import Report

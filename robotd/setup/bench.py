@@ -16,11 +16,11 @@ from firmware_limits.profile import acceleration_register, profile
 from firmware_limits.registers import Feedback
 from robotd.body.description import Motor
 from robotd.bus import packets
-from robotd.config import Config
-from robotd.control.robot import Robot
-from robotd.devices.gpio import Button
-from robotd.errors import SetupError, not_at_rest
+from robotd.common.errors import SetupError, not_at_rest
+from robotd.config.load import Config
+from robotd.envelope.robot import Robot
 from robotd.guardian import halt
+from robotd.guardian.gpio import Button
 from robotd.setup.chain import Chain, Table
 from robotd.setup.diagnosis import label, servo_findings, stale_calibration, vitals
 from robotd.setup.owner import uninterrupted

@@ -13,7 +13,7 @@ from firmware_limits.floors import ARMING_SLACK_TICKS, TICKS_PER_DEGREE
 from robotd.body.calibration import MAX_OFFSET, MAX_TICK, MotorCalibration, load_calibration
 from robotd.body.description import Description, Motor
 from robotd.body.kinematics import JOINT_LIMITS_RAD
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 from robotd.setup.chain import Chain, Table
 from robotd.setup.owner import Owner, Rows, confirm
 

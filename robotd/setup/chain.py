@@ -22,7 +22,7 @@ from firmware_limits.motor import Variant, variant_of
 from robotd.bus import packets
 from robotd.bus.port import BAUD, open_port
 from robotd.bus.wire import WRITE_GAP_S, Bus
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 
 ID, BAUD_CODE = 5, 6
 BAUD_RATES = (BAUD, 500_000, 250_000, 128_000, 115_200, 76_800, 57_600, 38_400)  # by register 6

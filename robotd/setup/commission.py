@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from firmware_limits.floors import Floors
-from robotd import files
 from robotd.client import RobotError
-from robotd.config import Config, load_config
-from robotd.errors import SetupError
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.config.load import Config, load_config
 from robotd.setup import behaviours, config_file, directions, relay, stops, timing
 from robotd.setup.bench import Bench
 from robotd.setup.chain import Chain

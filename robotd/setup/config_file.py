@@ -7,10 +7,10 @@ from typing import Any
 
 import tomlkit
 
-from robotd import files
-from robotd.authority.ready import READY_FOLDER, READY_GRANTS
 from robotd.body.description import Description
-from robotd.errors import SetupError
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.envelope.ready import READY_FOLDER, READY_GRANTS
 from robotd.setup.home import Home
 
 CAUTIOUS = "cautious"

@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from robotd.authority import tls
 from robotd.body.description import BUILT_IN, Description
-from robotd.config import Config, load_config
-from robotd.network import is_loopback, made_pair
+from robotd.common import tls
+from robotd.common.network import is_loopback, made_pair
+from robotd.config.load import Config, load_config
 from robotd.setup import config_file
 from robotd.setup.home import INSTALLED_STATE, give_to_folders_owner
 from robotd.setup.owner import uninterrupted

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from robotd.wiring import IMPORT_ROOT
+from robotd.common.processes import IMPORT_ROOT
 
 
 @contextlib.contextmanager

@@ -12,14 +12,13 @@ from typing import Any
 import msgspec
 
 from firmware_limits.floors import Floors
-from robotd import files
-from robotd.authority import tls
 from robotd.body.calibration import MotorCalibration, load_calibration
 from robotd.body.description import Description, Motor
 from robotd.bus.port import PortBusyError
 from robotd.client import NotAllowed, RobotError
-from robotd.config import load_config, load_wiring
-from robotd.errors import SetupError
+from robotd.common import files, tls
+from robotd.common.errors import SetupError
+from robotd.config.load import load_config, load_wiring
 from robotd.setup import host
 from robotd.setup.calibrating import seam_crossings
 from robotd.setup.chain import Chain

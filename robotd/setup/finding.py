@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from robotd.body.description import BUILT_IN, Description, Motor
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 from robotd.setup.calibrating import Calibration
 from robotd.setup.chain import Chain, Table
 from robotd.setup.diagnosis import Finding, wiring_findings

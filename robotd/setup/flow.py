@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from firmware_limits.floors import Floors, tightened
-from robotd import files
-from robotd.authority import tls
 from robotd.body.description import Description, load_description
-from robotd.config import Config
-from robotd.errors import SetupError
-from robotd.schema import printable, suggest
+from robotd.common import files, tls
+from robotd.common.errors import SetupError
+from robotd.common.schema import printable, suggest
+from robotd.config.load import Config
 from robotd.setup import backup, calibrating, finding, relay
 from robotd.setup.chain import Chain, Table
 from robotd.setup.configuring import Configurer

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from robotd.errors import SetupError
-from robotd.files import write_atomic
+from robotd.common.errors import SetupError
+from robotd.common.files import write_atomic
 from robotd.setup.owner import Owner, confirm
 
 INSTALLED_CONFIG = Path("/etc/robotd/robotd.toml")

@@ -5,7 +5,7 @@ import shutil
 import threading
 from pathlib import Path
 
-from robotd import wiring
+from robotd.common import processes
 from robotd.setup.diagnosis import Finding
 
 SYSFS = Path("/sys")
@@ -43,7 +43,7 @@ def may_take_priority() -> bool:
     """Tried on a thread of its own, which takes the priority with it when it ends."""
     granted: list[bool] = []
     trial = threading.Thread(
-        target=lambda: granted.append(wiring.take_realtime_priority(wiring.GUARDIAN_PRIORITY))
+        target=lambda: granted.append(processes.take_realtime_priority(processes.GUARDIAN_PRIORITY))
     )
     trial.start()
     trial.join()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 
 Rows = Sequence[Sequence[str]]  # the first row is the heading
 YES_NO = {"yes": "", "no": ""}

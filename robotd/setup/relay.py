@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from robotd import files
-from robotd.config import Config, Gpio
-from robotd.devices.gpio import LineBusyError, Pin
-from robotd.errors import SetupError
-from robotd.guardian import keeper
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.config.load import Config, Gpio
+from robotd.guardian import heartbeat
+from robotd.guardian.gpio import LineBusyError, Pin
 from robotd.guardian.hardware import TOGGLE_S
 from robotd.setup import config_file
 from robotd.setup.chain import Chain
@@ -56,7 +56,7 @@ class Relay:
         self._done.set()
         self._thread.join()
         if self.pin and at_rest:
-            keeper.hand_over(state_dir, self.pin)
+            heartbeat.hand_over(state_dir, self.pin)
         elif self.pin:
             self.pin.release()
             time.sleep(_OPEN_S)  # or a service that starts would close the relay before it had opened
@@ -90,10 +90,10 @@ def _take(home: Home, owner: Owner, gpio: Gpio, state_dir: str) -> tuple[Pin | N
         try:
             Pin(chip, gpio.heartbeat).release()
         except LineBusyError:
-            return keeper.take_back(state_dir, chip, gpio.heartbeat, _RECALL_S), True
+            return heartbeat.take_back(state_dir, chip, gpio.heartbeat, _RECALL_S), True
         owner.say("Closing the heartbeat relay, which gives the servos power.", "note")
         time.sleep(_OPEN_S)  # a guardian may just have ended the beat to stop a wheel
-        return keeper.take_back(state_dir, chip, gpio.heartbeat, _RECALL_S), False
+        return heartbeat.take_back(state_dir, chip, gpio.heartbeat, _RECALL_S), False
     except SetupError as error:
         owner.say(f"The heartbeat relay cannot be worked from here. {error}", "warn")
         return None, False

@@ -3,8 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from robotd.config import load_config, load_wiring
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.config.load import load_config, load_wiring
 from robotd.setup import backup, config_file, relay
 from robotd.setup.chain import Chain
 from robotd.setup.home import Home

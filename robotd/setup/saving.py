@@ -12,7 +12,7 @@ from firmware_limits.profile import profile
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
 from robotd.bus import packets
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 from robotd.setup.backup import put_back
 from robotd.setup.chain import Chain, Table
 from robotd.setup.home import Home

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from robotd import files
 from robotd.body.calibration import load_calibration
 from robotd.body.description import Description
-from robotd.errors import SetupError
+from robotd.common import files
+from robotd.common.errors import SetupError
 from robotd.setup import backup, config_file
 from robotd.setup.calibrating import Calibration
 from robotd.setup.home import Home

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from robotd import files
 from robotd.body.description import Description, Motor
-from robotd.errors import SetupError
+from robotd.common import files
+from robotd.common.errors import SetupError
 from robotd.setup import calibrating
 from robotd.setup.calibrating import Calibration
 from robotd.setup.chain import Chain, Table

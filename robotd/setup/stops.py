@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from robotd.client import RobotError, StopIncomplete
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 from robotd.setup.bench import apart
 from robotd.setup.diagnosis import Level
 from robotd.setup.owner import Owner, confirm, uninterrupted

@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from robotd.client import Client, RobotError
-from robotd.config import Config
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.common.processes import IMPORT_ROOT
+from robotd.config.load import Config
 from robotd.guardian import offline
 from robotd.setup import config_file
 from robotd.setup.bench import PRESSED, gentle
 from robotd.setup.owner import uninterrupted
-from robotd.wiring import IMPORT_ROOT
 
 T = TypeVar("T")
 

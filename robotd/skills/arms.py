@@ -6,15 +6,15 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from robotd.authority.grant import Grant
+from robotd.common.errors import Refusal
 from robotd.control.force import LEAST_FORCE_N
-from robotd.control.messages import Snapshot
-from robotd.errors import Refusal
-from robotd.planning import Plan, Planner
-from robotd.skills.handles import Hands, unasked
-from robotd.skills.ports import Rejected
-from robotd.skills.registry import SLOWEST, Arguments, Side, Waitable, actuate
-from robotd.skills.replies import Report
+from robotd.dispatch.handles import Hands, unasked
+from robotd.dispatch.ports import Rejected
+from robotd.dispatch.registry import SLOWEST, Arguments, Side, Waitable, actuate
+from robotd.dispatch.replies import Report
+from robotd.envelope.grant import Grant
+from robotd.envelope.messages import Snapshot
+from robotd.motion import Plan, Planner
 
 _USUAL_FORCE_N = 10.0  # The sidecar's default.
 

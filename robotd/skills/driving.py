@@ -4,12 +4,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from robotd.authority.grant import Grant
-from robotd.control.messages import Snapshot
-from robotd.planning import Clamp, Plan, Planner
-from robotd.skills.handles import Hands, unasked
-from robotd.skills.registry import SLOWEST, Moving, Waitable, actuate
-from robotd.skills.replies import Report
+from robotd.dispatch.handles import Hands, unasked
+from robotd.dispatch.registry import SLOWEST, Moving, Waitable, actuate
+from robotd.dispatch.replies import Report
+from robotd.envelope.grant import Grant
+from robotd.envelope.messages import Snapshot
+from robotd.motion import Clamp, Plan, Planner
 
 _USUAL_SPEED_MPS = 0.3  # The sidecar's default.
 

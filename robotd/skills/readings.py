@@ -7,9 +7,9 @@ from typing import Literal, TypeVar
 from msgspec import UNSET, Struct, UnsetType
 
 from robotd.body import kinematics
-from robotd.control.messages import ArmView, Grip, Snapshot
-from robotd.errors import Refusal
-from robotd.skills.replies import NoReading, no_reading
+from robotd.common.errors import Refusal
+from robotd.dispatch.replies import NoReading, no_reading
+from robotd.envelope.messages import ArmView, Grip, Snapshot
 
 _JOINT_NAMES = (*kinematics.JOINTS[:5], "gripper")
 

@@ -6,12 +6,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from firmware_limits.latch import Cause, State
-from robotd.control.messages import Snapshot
+from robotd.dispatch.handles import Senses
+from robotd.dispatch.registry import Arguments, Side, sense
+from robotd.dispatch.replies import NoReading
+from robotd.envelope.messages import Snapshot
 from robotd.skills import readings
-from robotd.skills.handles import Senses
 from robotd.skills.readings import ArmPose, BasePose, HeadPose, Joints, LostBase
-from robotd.skills.registry import Arguments, Side, sense
-from robotd.skills.replies import NoReading
 
 
 class OneArm(Arguments, frozen=True, kw_only=True):

@@ -1,10 +1,10 @@
 """The skill that every caller has."""
 
 from firmware_limits.latch import Cause
-from robotd.skills.handles import Brakes
-from robotd.skills.ports import CANCELLED
-from robotd.skills.registry import Arguments, brake
-from robotd.skills.replies import Report
+from robotd.dispatch.handles import Brakes
+from robotd.dispatch.ports import CANCELLED
+from robotd.dispatch.registry import Arguments, brake
+from robotd.dispatch.replies import Report
 
 
 @brake

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from robotd.control.messages import STREAM_LIFETIME_S
-from robotd.skills.handles import Hands
-from robotd.skills.registry import Moving, actuate
-from robotd.skills.replies import Report
+from robotd.dispatch.handles import Hands
+from robotd.dispatch.registry import Moving, actuate
+from robotd.dispatch.replies import Report
+from robotd.envelope.messages import STREAM_LIFETIME_S
 
 _KEYS = (
     "By LeRobot's keys, for any of the limbs: `MOTOR.pos` in degrees or 0 to 100 for a gripper, "

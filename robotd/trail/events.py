@@ -8,8 +8,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from firmware_limits.latch import State
-from robotd.authority.grant import Grant
 from robotd.body.description import Description
+from robotd.envelope.grant import Grant
 
 VERSION = 1
 

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from msgspec import Struct
 
 from robotd.authority.keys import fingerprint
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 from robotd.trail import lines
 from robotd.trail.events import VERSION, Checkpoint, Entry, Lost, Recovered, Rotated, Segment, Started
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from robotd.authority.grant import Grant
 from robotd.authority.identity import Caller
 from robotd.body.kinematics import tip
-from robotd.control import messages as m
-from robotd.errors import Refusal
-from robotd.planning import Plan
+from robotd.common.errors import Refusal
+from robotd.envelope import messages as m
+from robotd.envelope.grant import Grant
+from robotd.motion import Plan
 from robotd.trail import events as ev
 from robotd.trail.writer import Trail
 

@@ -10,7 +10,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Struct
 
-from robotd.files import write_atomic
+from robotd.common.files import write_atomic
 from robotd.trail import events as ev
 from robotd.trail import fairness, lines, thinning
 from robotd.trail.shares import ROBOT

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from robotd.authority.grant import Grant
-from robotd.schema import printable
+from robotd.common.schema import printable
+from robotd.envelope.grant import Grant
 from robotd.trail.events import Actor, Base
 
 MAX_TEXT = 300

@@ -6,8 +6,8 @@ token from the top of its chain down. What a caller hands on so comes out of its
 
 from collections.abc import Callable, Sequence
 
+from robotd.common.recent import Recent
 from robotd.trail import events as ev
-from robotd.trail.recent import Recent
 
 ROUTINE, LASTING = "routine", "lasting"
 # What only the owner can cause, or a caller once for each thing that the owner does. The referee needs

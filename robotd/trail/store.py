@@ -14,8 +14,8 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from firmware_limits.latch import State
-from robotd.authority.grant import Grant
-from robotd.files import write_atomic
+from robotd.common.files import write_atomic
+from robotd.envelope.grant import Grant
 from robotd.trail import lines
 from robotd.trail.events import VERSION, Checkpoint, Recovered, Rotated, Segment, Started
 from robotd.trail.lines import Chain, Stamp

@@ -17,13 +17,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from robotd import __version__
-from robotd.authority.grant import Grant
 from robotd.body.description import Description
-from robotd.errors import Refusal, SetupError
+from robotd.common.errors import Refusal, SetupError
+from robotd.common.recent import Recent
+from robotd.envelope.grant import Grant
 from robotd.trail import events as ev
 from robotd.trail.lines import MAX_LINE_BYTES, MAX_UNSIGNED, Stamp
 from robotd.trail.noise import Rations
-from robotd.trail.recent import Recent
 from robotd.trail.scrub import Scrubber
 from robotd.trail.shares import ROBOT, Shares, share_of
 from robotd.trail.store import Context, Item, Store

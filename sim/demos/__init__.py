@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from robotd.client import RobotError
-from robotd.errors import SetupError
-from robotd.schema import printable, suggest
+from robotd.common.errors import SetupError
+from robotd.common.schema import printable, suggest
 from sim.demos.story import Broken, Story
 from sim.errors import SimError
 

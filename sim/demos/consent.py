@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from robotd.audit.reading import entries
 from robotd.client import Client, NotAllowed, Result
 from robotd.trail.events import Touched
-from robotd.trail.reading import entries
 from sim.demos import watch
 from sim.demos.story import Broken, Story
 from sim.harness.daemon import Daemon

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.authority.keys import PUBLIC_NAME, load_public_key
 from robotd.client import Client, Result
 from robotd.trail import events as ev
-from robotd.trail.reading import entries
-from robotd.trail.verify import verify
 from sim.cameras.render import backend
 from sim.demos import watch
 from sim.demos.film import Film

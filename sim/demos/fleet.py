@@ -11,8 +11,8 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
-from robotd.fleet.protocol import CELL_M, CLAIM
-from robotd.skills.replies import Reply
+from robotd.dispatch.replies import Reply
+from robotd.features.fleet.protocol import CELL_M, CLAIM
 from sim.demos.story import Broken, Story
 from sim.harness import virtual
 from sim.harness.fleet import REACH_M, ArbiterProcess, SharedFloor
@@ -47,7 +47,7 @@ def play(story: Story, folder: Path) -> None:
         "faster than real time. The arbiter is a real `robotd fleet serve`."
     )
     # The robots' warnings about the outage would break into the story.
-    log = logging.getLogger("robotd.fleet.claims")
+    log = logging.getLogger("robotd.features.fleet.claims")
     log.disabled = True
     try:
         with ArbiterProcess(folder) as arbiter:

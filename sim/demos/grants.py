@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.client import Client, NotAllowed
-from robotd.control.route import BRAKING_MPS2
+from robotd.envelope.route import BRAKING_MPS2
 from robotd.trail import events as ev
-from robotd.trail.reading import entries
-from robotd.trail.verify import verify
 from sim.demos import watch
 from sim.demos.story import Broken, Story
 from sim.harness.daemon import Daemon, running

@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from firmware_limits import registers, writes
+from robotd.audit.verify import verify
 from robotd.client import Client
-from robotd.trail.verify import verify
 from sim.demos.physics.runs import write_bare
 from sim.demos.story import Story
 from sim.harness.daemon import running

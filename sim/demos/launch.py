@@ -10,10 +10,10 @@ from pathlib import Path
 
 from robotd.authority.pairing import MAX_TTL_S
 from robotd.client import RobotError
-from robotd.errors import SetupError
-from robotd.lookups.shipped import CATALOGUE
-from robotd.schema import printable, suggest
-from robotd.skills.catalogue import REGISTRY
+from robotd.common.errors import SetupError
+from robotd.common.schema import printable, suggest
+from robotd.features.lookups.shipped import CATALOGUE
+from robotd.gateway.catalogue import REGISTRY
 from sim.cameras.process import SimCameras
 from sim.errors import SimError
 from sim.harness.daemon import Daemon

@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.authority.keys import PUBLIC_NAME, load_public_key
 from robotd.client import Client, Result
-from robotd.peers import papers
+from robotd.common.processes import IMPORT_ROOT
+from robotd.features.peers import papers
 from robotd.trail.events import PeerChanged
-from robotd.trail.reading import entries
-from robotd.trail.verify import verify
-from robotd.wiring import IMPORT_ROOT
 from sim.cameras.optics import Poster
 from sim.cameras.process import SimCameras
 from sim.demos.story import Story

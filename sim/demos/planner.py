@@ -3,16 +3,16 @@
 import time
 from pathlib import Path
 
-from robotd.agent.assistant import Assistant, verdict
-from robotd.agent.endpoint import Endpoint, Settings
-from robotd.agent.memory import Memory
-from robotd.agent.model import Model
-from robotd.agent.terms import Person
+from robotd.apps.assistant.assistant import Assistant, verdict
+from robotd.apps.assistant.memory import Memory
+from robotd.apps.assistant.model import Model
+from robotd.apps.assistant.terms import Person
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.authority.keys import PUBLIC_NAME, load_public_key
 from robotd.client import Client
+from robotd.common.chat_model import Endpoint, Settings
 from robotd.trail import events as ev
-from robotd.trail.reading import entries
-from robotd.trail.verify import verify
 from sim.demos.story import Story
 from sim.harness.files import capsule
 from sim.harness.quick import CUP, DESTINATION, POSE, Quick, quick

@@ -8,13 +8,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from robotd.authority.grant import Grant, grant_from_capsule
+from robotd.audit.rank import rank
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.authority.keys import PRIVATE_NAME, PUBLIC_NAME, robot_key
+from robotd.envelope.grant import Grant, grant_from_capsule
 from robotd.trail import events as ev
 from robotd.trail.lines import Chain
-from robotd.trail.rank import rank
-from robotd.trail.reading import entries
-from robotd.trail.verify import verify
 from sim.demos.story import Story
 from sim.harness.daemon import Daemon, running
 from sim.harness.files import capsule

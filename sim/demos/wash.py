@@ -3,10 +3,10 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.client import Client, Result
 from robotd.trail.events import Paid
-from robotd.trail.reading import entries
-from robotd.trail.verify import verify
 from sim.demos.story import Story
 from sim.harness.daemon import running
 from sim.harness.drivers import granting

@@ -13,7 +13,7 @@ import httpx2
 import mcp
 from mcp.client.streamable_http import streamable_http_client
 
-from robotd.wiring import IMPORT_ROOT
+from robotd.common.processes import IMPORT_ROOT
 from sim.errors import SimError
 from sim.harness.daemon import end_with_parent, wait_for
 

@@ -4,9 +4,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from robotd.devices.camera_frame import Frame, Stance
-from robotd.devices.camera_settings import CameraTable, load_cameras
-from robotd.devices.cameras import no_such_camera
+from robotd.features.cameras.frame import Frame, Stance
+from robotd.features.cameras.service import no_such_camera
+from robotd.features.cameras.settings import CameraTable, load_cameras
 from sim.cameras.optics import SIZE, Poster, config_tables
 from sim.cameras.render import Renderer
 from sim.harness.lockstep import Lockstep

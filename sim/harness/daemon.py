@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from robotd.client import Client, RobotError
-from robotd.wiring import IMPORT_ROOT
+from robotd.common.processes import IMPORT_ROOT
 from sim.errors import SimError
 from sim.harness.files import START_POSE, Capsule, write_config
 from sim.process import SimProcess

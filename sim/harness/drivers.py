@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from robotd.devices.cameras import NoEyes
+from robotd.features.cameras.service import NoEyes
 from sim.errors import SimError
 from sim.harness.files import Capsule, capsule
 from sim.harness.lockstep import Lockstep

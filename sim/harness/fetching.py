@@ -10,16 +10,16 @@ from typing import Any
 import cv2
 import numpy as np
 
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.authority.keys import PUBLIC_NAME, load_public_key
-from robotd.control.messages import Pose, Snapshot
-from robotd.devices.camera_frame import Frame
-from robotd.planning.floor import relative
-from robotd.skills.replies import Reply
+from robotd.dispatch.replies import Reply
+from robotd.envelope.messages import Pose, Snapshot
+from robotd.features.cameras.frame import Frame
+from robotd.features.cameras.sheets import marker_cells
+from robotd.features.navigation.floor import relative
+from robotd.features.navigation.settings import Marker
 from robotd.trail.events import MarkerSeen
-from robotd.trail.reading import entries
-from robotd.trail.verify import verify
-from robotd.vision.marker_settings import Marker
-from robotd.vision.sheets import marker_cells
 from sim.cameras.optics import Poster
 from sim.harness.cameras import RenderedEyes
 from sim.harness.files import ROOM_TABLES, START_POSE, Capsule, capsule

@@ -11,8 +11,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import Self
 
-from robotd.devices.cameras import NoEyes
-from robotd.wiring import IMPORT_ROOT
+from robotd.common.processes import IMPORT_ROOT
+from robotd.features.cameras.service import NoEyes
 from sim.errors import SimError
 from sim.harness.daemon import end_with_parent, free_port
 from sim.harness.files import Capsule, capsule

@@ -10,16 +10,16 @@ from typing import Any
 import msgspec
 
 from firmware_limits import registers
-from robotd.authority.grant import Grant, grant_from_capsule, intersect
 from robotd.bus import packets
-from robotd.config import load_config
-from robotd.control import messages as m
+from robotd.common.errors import Refusal
+from robotd.config.load import load_config
 from robotd.control import view
-from robotd.control.robot import Robot
 from robotd.control.state import Inputs, Outputs, State, Stop, initial_state
 from robotd.control.tick import Tick
-from robotd.errors import Refusal
-from robotd.planning import Plan, Planner
+from robotd.envelope import messages as m
+from robotd.envelope.grant import Grant, grant_from_capsule, intersect
+from robotd.envelope.robot import Robot
+from robotd.motion import Plan, Planner
 from sim.errors import SimError
 from sim.harness.files import START_POSE, Capsule, write_config
 from sim.rig import Rig

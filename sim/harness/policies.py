@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from robotd.learning.policies.manifest import Manifest, save_manifest
+from robotd.features.learning.policies.manifest import Manifest, save_manifest
 
 
 def write_policy(folder: Path, chunk: Sequence[Sequence[float]], gain: float = 0.0, **fields: Any) -> Path:

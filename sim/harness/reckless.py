@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from robotd.authority.grant import Grant
 from robotd.body import kinematics
-from robotd.control import messages as m
-from robotd.errors import Refusal
+from robotd.common.errors import Refusal
+from robotd.envelope import messages as m
+from robotd.envelope.grant import Grant
 from sim.harness.files import START_POSE
 from sim.harness.lockstep import Lockstep
 from sim.harness.streaming import stream

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from robotd.devices import screen_file
+from robotd.features.display import screen_file
 from sim.harness.daemon import wait_for
 
 

@@ -9,9 +9,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from robotd.voice import settings
-from robotd.voice.models import KOKORO_WEIGHTS, model_for
-from robotd.voice.pulling import pull
+from robotd.features.voice import settings
+from robotd.features.voice.download import pull
+from robotd.features.voice.models import KOKORO_WEIGHTS, model_for
 from sim.errors import SimError
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robotd" / "test-models"

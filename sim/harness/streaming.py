@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from robotd.authority.grant import Grant
-from robotd.control import messages as m
+from robotd.envelope import messages as m
+from robotd.envelope.grant import Grant
 from sim.harness.lockstep import Lockstep
 
 

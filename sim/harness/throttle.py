@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from robotd import wiring
+from robotd.common import processes
 
 PERIOD_S = 0.1  # the kernel's default for a quota
 _CPU_GROUPS = Path("/sys/fs/cgroup/cpu")
@@ -54,7 +54,7 @@ def _pausing(pid: int, share: float) -> Iterator[None]:
     cpu_clock = ~pid << 3 | 2  # what clock_getcpuclockid(3) gives
 
     def work() -> None:
-        wiring.take_realtime_priority(1)
+        processes.take_realtime_priority(1)
         with contextlib.suppress(OSError):  # it has ended
             while not done.is_set():
                 next_s, most_s = time.monotonic() + PERIOD_S, time.clock_gettime(cpu_clock) + PERIOD_S * share

@@ -12,21 +12,21 @@ from msgspec.structs import replace
 
 from robotd.authority.clock import Clocks
 from robotd.authority.identity import Caller
-from robotd.control import messages as m
-from robotd.devices.cameras import Eyes
-from robotd.gateway.clerk import Clerk
+from robotd.dispatch.ledger import Ledger
+from robotd.dispatch.mover import Mover
+from robotd.dispatch.ports import Request
+from robotd.dispatch.replies import Reply
+from robotd.dispatch.sequence import Dispatch
+from robotd.dispatch.sight import Sight
+from robotd.envelope import messages as m
+from robotd.features.cameras.service import CameraSet
+from robotd.features.cameras.vision_client import VisionClient
+from robotd.features.navigation.locator import MarkerLocator
+from robotd.features.navigation.settings import Marker
+from robotd.features.picking.service import Surroundings
+from robotd.gateway.authority_log import AuthorityLog
+from robotd.gateway.catalogue import skills_for
 from robotd.gateway.edges import Edges
-from robotd.gateway.surveyor import Surveyor
-from robotd.skills.catalogue import skills_for
-from robotd.skills.dispatch import Dispatch
-from robotd.skills.ledger import Ledger
-from robotd.skills.mover import Mover
-from robotd.skills.ports import Request
-from robotd.skills.replies import Reply
-from robotd.skills.sight import Sight
-from robotd.skills.surroundings import Surroundings
-from robotd.vision.client import VisionClient
-from robotd.vision.marker_settings import Marker
 from sim.harness.lockstep import Lockstep
 
 T = TypeVar("T")
@@ -109,13 +109,13 @@ class VirtualGateway:
         self,
         robot: Lockstep,
         state_dir: Path,
-        eyes: Eyes,
+        eyes: CameraSet,
         markers: Sequence[Marker] = (),
         link: VirtualLink | None = None,
     ) -> None:
         config = replace(robot.config, state_dir=str(state_dir), local_grant=robot.config.grant)
         self.robot, self.link = robot, link or VirtualLink(robot)
-        self._clerk = clerk = Clerk(config, Clocks(monotonic=lambda: robot.now_s))
+        self._clerk = clerk = AuthorityLog(config, Clocks(monotonic=lambda: robot.now_s))
         self._vision = VisionClient(config.vision) if config.vision else None
         self.authority, ledger, room = (
             clerk.authority,
@@ -124,7 +124,7 @@ class VirtualGateway:
         )
         self.link.listeners += [clerk.observe, room.observe]
         mover = Mover(self.link, robot.planner, self.authority, ledger, lambda: robot.now_s)
-        surveyor = Surveyor(markers, eyes, self.link, mover.idle, clerk.trail.append)
+        surveyor = MarkerLocator(markers, eyes, self.link, mover.idle, clerk.trail.append)
         sight = Sight(eyes, self._vision, room, surveyor.sighting, surveyor.survey)
         self.edges = Edges(config, self.link.fresh, clerk, mover, lambda *it: self.dispatch.call(*it), True)
         self.link.listeners.append(self.edges.observe)

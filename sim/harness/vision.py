@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Self
 
-from robotd.wiring import IMPORT_ROOT
+from robotd.common.processes import IMPORT_ROOT
 from sim.errors import SimError
 from sim.harness.daemon import end_with_parent, free_port
 

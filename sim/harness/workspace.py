@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import yaml
 
-from robotd.wiring import IMPORT_ROOT
+from robotd.common.processes import IMPORT_ROOT
 from sim.errors import SimError
 from sim.harness.daemon import wait_for
 

@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from robotd import files
+from robotd.common import files
 
 PLOT, RECORD = "curves.png", "training.json"
 

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robotd import files
 from robotd.body.description import Vec3
 from robotd.body.kinematics import tip
-from robotd.errors import SetupError
-from robotd.planning.grasps import between_fingers
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.features.picking.grasps import between_fingers
 from sim.learning.expert import pose_of
 from sim.learning.tasks import ARM_KEYS, LIFTED_M, Array, Task, full_scale
 

@@ -9,19 +9,19 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from robotd.authority.grant import Grant, KeepOut, intersect
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.body import kinematics
 from robotd.body.description import Vec3
 from robotd.body.kinematics import tip
 from robotd.body.load import gripped
-from robotd.control.envelope import KEEP_OUT_MARGIN_M, Breaches, Envelope, worsened
-from robotd.errors import SetupError
-from robotd.planning.floor import relative
-from robotd.planning.grasps import between_fingers
-from robotd.planning.plan import world_of
+from robotd.common.errors import SetupError
+from robotd.envelope.bounds import KEEP_OUT_MARGIN_M, Breaches, Envelope, worsened
+from robotd.envelope.grant import Grant, KeepOut, intersect
+from robotd.features.navigation.floor import relative
+from robotd.features.picking.grasps import between_fingers
+from robotd.motion.plan import world_of
 from robotd.trail import events as ev
-from robotd.trail.reading import entries
-from robotd.trail.verify import verify
 from sim.learning.env import FetchEnv
 from sim.learning.episodes import Actor
 from sim.learning.expert import pose_of

@@ -10,13 +10,13 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from robotd.authority.grant import Grant, intersect, load_grant
+from robotd.common.errors import Refusal
 from robotd.control.track import SLOWED
-from robotd.errors import Refusal
-from robotd.learning.policies import steps
-from robotd.learning.policies.evidence import Evidence
-from robotd.learning.policies.manifest import check, limb_of
-from robotd.planning.grasps import between_fingers, to_floor
+from robotd.envelope.grant import Grant, intersect, load_grant
+from robotd.features.learning.policies import steps
+from robotd.features.learning.policies.evidence import Evidence
+from robotd.features.learning.policies.manifest import check, limb_of
+from robotd.features.picking.grasps import between_fingers, to_floor
 from robotd.skills.sensing import observation
 from sim.errors import SimError
 from sim.harness.lockstep import Lockstep

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, to_builtins
 
-from robotd.authority.grant import Grant, grant_from_capsule, intersect, load_grant
+from robotd.audit.reading import entries, export
+from robotd.audit.verify import verify
 from robotd.authority.keys import PUBLIC_NAME, load_public_key
 from robotd.client import Client, RobotError
 from robotd.client.results import Result
-from robotd.errors import Refusal, SetupError
-from robotd.learning.policies import shelf, supervising
-from robotd.learning.policies.manifest import load_manifest
+from robotd.common.errors import Refusal, SetupError
+from robotd.envelope.grant import Grant, grant_from_capsule, intersect, load_grant
+from robotd.features.learning.policies import folder as shelf
+from robotd.features.learning.policies import supervisor
+from robotd.features.learning.policies.manifest import load_manifest
 from robotd.trail import events as ev
-from robotd.trail.reading import entries, export
-from robotd.trail.verify import verify
 from sim.errors import SimError
 from sim.harness.files import capsule
 from sim.learning.curves import bar
@@ -85,7 +86,7 @@ def evaluate(policy: Path, seeds: Sequence[int], grant_file: Path | None, keep: 
     manifest, grant = load_manifest(policy), grant_from_capsule(capsule(), "simulator")
     task, grant = task_of(manifest), intersect(load_grant(grant_file), grant) if grant_file else grant
     try:
-        supervising.narrowed(grant, manifest, _NAME, moving=True)
+        supervisor.narrowed(grant, manifest, _NAME, moving=True)
     except Refusal as refusal:
         raise SetupError(refusal.detail) from None
     if ARM not in grant.arms or not grant.allows("run_policy"):

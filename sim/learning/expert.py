@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from robotd.body import chain, kinematics
-from robotd.errors import Refusal
-from robotd.planning.floor import ahead, relative
-from robotd.planning.grasps import ROLLS_DEG
+from robotd.common.errors import Refusal
+from robotd.features.navigation.floor import ahead, relative
+from robotd.features.picking.grasps import ROLLS_DEG
 from sim.learning.tasks import ARM_KEYS, Array, Task, from_shoulder, full_scale
 from sim.scene import CUP_RADIUS_M
 

@@ -9,9 +9,9 @@ import torch
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
-from robotd import files
-from robotd.errors import SetupError
-from robotd.learning.policies.manifest import Manifest, load_manifest, save_manifest
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.features.learning.policies.manifest import Manifest, load_manifest, save_manifest
 from sim.learning.tasks import MODEL, Array, Task, full_scale, task_of
 
 HIDDEN = (128, 128, 128)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robotd.authority.grant import Grant
 from robotd.body.geometry import box_depth
 from robotd.client import Client
 from robotd.client.results import Result
+from robotd.envelope.grant import Grant
 from sim.cameras.process import SimCameras
 from sim.harness.daemon import Daemon, wait_for
 from sim.harness.files import ROOM_TABLES

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robotd.authority.grant import Box, Grant
 from robotd.body import chain
 from robotd.body.description import Vec3
-from robotd.errors import SetupError
-from robotd.learning.policies.manifest import JOINTS, Manifest, Sought, Success
+from robotd.common.errors import SetupError
+from robotd.envelope.grant import Box, Grant
+from robotd.features.learning.policies.manifest import JOINTS, Manifest, Sought, Success
 from sim.geometry import LEFT_MOUNT_M, Pose
 from sim.harness.files import START_POSE
 from sim.scene import COUNTER_M, CUP_HEIGHT_M, Scene

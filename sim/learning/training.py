@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from msgspec import to_builtins
 
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 from sim.learning import denials, expert, network
 from sim.learning.cloning import Pupil
 from sim.learning.curves import Curves

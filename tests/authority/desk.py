@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import pytest
 
 from robotd.authority.clock import Clocks
-from robotd.authority.grant import Budget, Grant, grant_from_capsule
 from robotd.authority.identity import Unidentified, operator_token
 from robotd.authority.keys import robot_key
-from robotd.authority.office import Authority
-from robotd.errors import Refusal
-from robotd.skills.catalogue import REGISTRY
+from robotd.authority.service import Authority
+from robotd.common.errors import Refusal
+from robotd.envelope.grant import Budget, Grant, grant_from_capsule
+from robotd.gateway.catalogue import REGISTRY
 from sim.harness.files import capsule
 
 CEILING = grant_from_capsule(capsule(), "ceiling")

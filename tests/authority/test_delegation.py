@@ -3,8 +3,8 @@
 import random
 from collections import Counter
 
-from robotd.authority.grant import grant_from_capsule, intersect
-from robotd.skills.catalogue import REGISTRY
+from robotd.envelope.grant import grant_from_capsule, intersect
+from robotd.gateway.catalogue import REGISTRY
 from tests.authority.desk import Desk
 
 SPELLINGS = {"move_arm": ["move_arm", "move_to"], "grasp_arm": ["grasp_arm", "grasp"], "observe": ["observe"]}

@@ -1,5 +1,5 @@
-from robotd.authority.ready import ready_grant
 from robotd.authority.tokens import token_id
+from robotd.envelope.ready import ready_grant
 from tests.authority.desk import refused
 
 

@@ -4,11 +4,11 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from robotd.authority import tokens
-from robotd.authority.grant import Grant
 from robotd.authority.identity import Caller
 from robotd.authority.keys import public_pem, robot_key
 from robotd.authority.pairing import MAX_CODES, Pairing
-from robotd.devices.cameras import Cameras
+from robotd.envelope.grant import Grant
+from robotd.features.cameras.service import Cameras
 from sim.harness.lockstep import Lockstep
 from sim.harness.virtual import VirtualGateway, run
 from tests.authority.desk import Desk, refused

@@ -7,9 +7,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from jwt.algorithms import ECAlgorithm
 
-from robotd.authority.holder import Holder
 from robotd.authority.keys import fingerprint
 from robotd.authority.proofs import NONCE_LIFE_S, NONCE_USES, Signed
+from robotd.client.holder import Holder
 from tests.authority.desk import refused
 
 URL = "https://robot.test/skill/move_arm"

@@ -12,8 +12,8 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
-from robotd.authority.tls import certificate_fingerprint, make_certificate, server_context
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.common.tls import certificate_fingerprint, make_certificate, server_context
 
 
 class Hello(http.server.BaseHTTPRequestHandler):

@@ -11,11 +11,11 @@ import pytest
 from msgspec.structs import replace
 
 from robotd.authority import tokens
-from robotd.authority.grant import Grant, KeepOut
 from robotd.authority.identity import Unidentified
 from robotd.authority.keys import public_pem
-from robotd.authority.ready import ready_grant
 from robotd.authority.signing import MAX_TOKEN_CHARS
+from robotd.envelope.grant import Grant, KeepOut
+from robotd.envelope.ready import ready_grant
 from tests.authority.desk import CEILING, DAY, Desk, refused
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from robotd.body.calibration import MotorCalibration, calibration_warnings, load_calibration, scale_for
 from robotd.body.description import BUILT_IN, Motor, load_description
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 
 ROBOT = load_description("xlerobot")
 ENTRY = {"drive_mode": 0, "homing_offset": -436, "range_min": 800, "range_max": 3301}

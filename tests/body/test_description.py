@@ -6,7 +6,7 @@ import pytest
 
 from robotd.body.description import BUILT_IN, Description, load_description
 from robotd.body.kinematics import JOINTS
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 
 
 def arm(prefix, bus):

@@ -6,7 +6,7 @@ import pytest
 
 from robotd.body.kinematics import JOINT_LIMITS_RAD as LIMITS
 from robotd.body.kinematics import pitch, solve, solve_all, tip
-from robotd.errors import Refusal
+from robotd.common.errors import Refusal
 
 ZERO = (0.0,) * 6
 

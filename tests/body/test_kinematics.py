@@ -140,6 +140,6 @@ def test_reach_bounds_every_points_motion_and_is_not_slack():
 def test_what_the_control_process_imports_stays_light():
     modules = ["calibration", "description", "geometry", "kinematics", "wheels"]
     code = "".join(f"import robotd.body.{name}\n" for name in modules)
-    code += "import robotd.authority.grant, sys\nprint(*sys.modules)"
+    code += "import robotd.envelope.grant, sys\nprint(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"numpy", "tomllib", "difflib", "robotd.files"} & set(loaded.split())
+    assert not {"numpy", "tomllib", "difflib", "robotd.common.files"} & set(loaded.split())

@@ -6,8 +6,8 @@ import random
 from robotd.body import kinematics, own_parts
 from robotd.body.geometry import segment_box_distance, segment_segment_distance
 from robotd.body.load import Size, gripped
-from robotd.control.envelope import travel_m
-from robotd.planning.grasps import between_fingers
+from robotd.envelope.bounds import travel_m
+from robotd.features.picking.grasps import between_fingers
 
 
 def poses(count):

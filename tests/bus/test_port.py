@@ -7,7 +7,7 @@ import termios
 import pytest
 
 from robotd.bus.port import PortBusyError, open_port
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 
 
 def test_a_port_is_raw_at_1_mbaud_never_blocks_and_is_not_inherited(terminal):

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from robotd.control import messages as m
+from robotd.envelope import messages as m
 from sim.harness.lockstep import Lockstep
-from tests.stopping.rigs import WHEEL, assert_holds, enabled, servo
+from tests.guardian.stopping.rigs import WHEEL, assert_holds, enabled, servo
 
 
 def drive(robot, twist, seconds):

@@ -12,7 +12,7 @@ from firmware_limits.latch import Cause
 from robotd.control.tick import Tick
 from sim.harness.lockstep import Lockstep
 from sim.rig import Variation
-from tests.stopping.rigs import GRIPPER, HEAD, WHEEL, enabled
+from tests.guardian.stopping.rigs import GRIPPER, HEAD, WHEEL, enabled
 
 TORQUE, RAMP, GOAL, SPEED, EFFORT, LOCK = 40, 41, 42, 46, 48, 55
 PROFILE = {

@@ -2,11 +2,11 @@
 
 import pytest
 
-from robotd.authority.grant import grant_from_capsule
 from robotd.control.state import Inputs
+from robotd.envelope.grant import grant_from_capsule
 from sim.harness.files import capsule
 from tests.control.test_holding_on import carrying, height_m
-from tests.stopping.rigs import GRIPPER, enabled, servo
+from tests.guardian.stopping.rigs import GRIPPER, enabled, servo
 
 
 def reload(robot, **limits):

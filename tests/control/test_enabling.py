@@ -2,10 +2,10 @@
 
 import pytest
 
-from robotd.control import messages as m
+from robotd.envelope import messages as m
 from sim.harness.lockstep import Lockstep
 from sim.rig import Variation
-from tests.stopping.rigs import ELBOW, HEAD, ROLES, WHEEL, assert_holds, enabled, servo, writes
+from tests.guardian.stopping.rigs import ELBOW, HEAD, ROLES, WHEEL, assert_holds, enabled, servo, writes
 
 ROBOTS = ("xlerobot", "xlerobot-omni", "lekiwi", "so101", "so101-dual")
 VARIATIONS = [

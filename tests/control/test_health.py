@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from robotd.control.state import Inputs
 from sim.rig import Variation
-from tests.stopping.rigs import (
+from tests.guardian.stopping.rigs import (
     EFFORT,
     ELBOW,
     GOAL,

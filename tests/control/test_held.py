@@ -5,7 +5,7 @@ import math
 import pytest
 
 from campaigns.force import at_the_cup
-from robotd.control import messages as m
+from robotd.envelope import messages as m
 from sim.harness.files import capsule
 from sim.harness.streaming import stream
 from sim.rig import Variation

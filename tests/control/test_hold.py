@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from robotd.control import messages as m
-from tests.stopping.rigs import (
+from robotd.envelope import messages as m
+from tests.guardian.stopping.rigs import (
     ELBOW,
     GOAL,
     GRIPPER,

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from robotd.control import messages as m
-from robotd.control.route import BRAKING_MPS2
+from robotd.envelope import messages as m
+from robotd.envelope.route import BRAKING_MPS2
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.rig import Variation

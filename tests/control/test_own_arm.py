@@ -6,10 +6,10 @@ import random
 import mujoco
 import pytest
 
-from robotd.authority.ready import ready_grant
 from robotd.body import kinematics
-from robotd.control import messages as m
-from robotd.control.envelope import Envelope, World
+from robotd.envelope import messages as m
+from robotd.envelope.bounds import Envelope, World
+from robotd.envelope.ready import ready_grant
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.streaming import stream

@@ -8,15 +8,15 @@ import pytest
 from msgspec.structs import replace
 
 from firmware_limits.floors import Floors
-from robotd.authority.grant import grant_from_capsule
 from robotd.body import kinematics
 from robotd.body.geometry import box_depth, segment_box_distance
-from robotd.control import messages as m
+from robotd.envelope import messages as m
+from robotd.envelope.grant import grant_from_capsule
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.reckless import Reckless, random_keep_outs
 from sim.rig import Variation
-from tests.control.envelope_oracle import carried_to
+from tests.envelope.oracle import carried_to
 
 GOAL, SPEED, EFFORT = 42, 46, 48
 FLOORS = Floors()

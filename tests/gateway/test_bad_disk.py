@@ -12,12 +12,12 @@ import pytest
 from msgspec.structs import replace
 
 from campaigns.authority_bench import Bench
+from robotd.audit.reading import entries
+from robotd.audit.verify import verify
 from robotd.authority import store
-from robotd.authority.grant import Budget
 from robotd.client import Client, Conflict
+from robotd.envelope.grant import Budget
 from robotd.trail import events as ev
-from robotd.trail.reading import entries
-from robotd.trail.verify import verify
 from sim.demos import watch
 from sim.harness.daemon import wait_for
 

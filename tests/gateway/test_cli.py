@@ -16,8 +16,8 @@ import pytest
 from robotd import __version__
 from robotd.cli import stop
 from robotd.cli.menu import MENU
-from robotd.cli.target import Options
 from robotd.client import Client
+from robotd.terminal.target import Options
 from sim.harness.daemon import free_port, wait_for
 
 ROOT = Path(__file__).parents[2]

@@ -10,8 +10,8 @@ from unittest import mock
 import pytest
 from aiohttp import web
 
-from robotd.doors import connection, connections
-from robotd.doors.connection import Connection
+from robotd.gateway.http import connection, connections
+from robotd.gateway.http.connection import Connection
 from tests.gateway.test_link import eventually, in_loop
 
 POLL = b"GET /poll HTTP/1.1\r\nHost: localhost\r\n\r\n"

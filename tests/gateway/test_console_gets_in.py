@@ -7,28 +7,28 @@ from unittest.mock import AsyncMock, MagicMock, Mock
 
 from aiohttp.test_utils import make_mocked_request
 
-from robotd.doors import http, stream
-from robotd.skills import limits
-from robotd.skills.ports import Rejected
+from robotd.dispatch import rates
+from robotd.dispatch.ports import Rejected
+from robotd.gateway.http import server, stream
 from tests.authority.desk import Desk
 from tests.gateway.test_console_routes import sign_in, socket_to
 
 
 def test_strangers_at_the_owners_address_keep_neither_the_page_nor_signing_in_from_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "STRANGER_REQUESTS_PER_S", 1e-9)
-    monkeypatch.setattr(limits, "STRANGER_BURST", 1)
-    monkeypatch.setattr(http, "is_screen", lambda *_: False)
+    monkeypatch.setattr(rates, "STRANGER_REQUESTS_PER_S", 1e-9)
+    monkeypatch.setattr(rates, "STRANGER_BURST", 1)
+    monkeypatch.setattr(server, "is_screen", lambda *_: False)
 
     async def main(desk):
         services = MagicMock(authority=desk.authority, allowed_hosts=(), trail=Mock(durable=AsyncMock()))
         services.config.drivers = None
-        door = http.HttpDoor(services)
+        door = server.HttpServer(services)
 
         async def status(method, path, body=b""):
             content = Mock(readany=AsyncMock(side_effect=[body, b""]))
             request = make_mocked_request(method, path, payload=content).clone(remote="192.0.2.1")
             try:
-                return (await door._serve(request, http._Visit("stranger", {}))).status
+                return (await door._serve(request, server._Visit("stranger", {}))).status
             except Rejected as rejected:
                 return rejected.status
 

@@ -10,14 +10,14 @@ from aiohttp import WSMsgType
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from robotd.audit.reading import entries
 from robotd.authority.pairing import MAX_CODES, Pairing
-from robotd.cli import pair
-from robotd.cli.output import UsageError
 from robotd.client import Client, NotAllowed
-from robotd.doors import holding
-from robotd.errors import Refusal
+from robotd.common.errors import Refusal
+from robotd.features.console import commands
+from robotd.gateway.http import hold
+from robotd.terminal.output import UsageError
 from robotd.trail.events import Started
-from robotd.trail.reading import entries
 from sim.harness.daemon import wait_for
 
 
@@ -58,11 +58,13 @@ def test_a_code_works_once_until_it_expires_however_it_is_typed():
 
 
 def test_the_link_leads_to_the_address_that_was_asked_for(operator, daemon):
-    assert pair.offer(operator, False, None)["link"].startswith(f"{daemon.url}/#pair=")
-    assert pair.offer(operator, False, "robot.home")["link"].startswith(f"http://robot.home:{daemon.port}/#")
-    assert pair.offer(operator, False, "https://[::1]:1/")["link"].startswith("https://[::1]:1/#pair=")
+    assert commands.offer(operator, False, None)["link"].startswith(f"{daemon.url}/#pair=")
+    assert commands.offer(operator, False, "robot.home")["link"].startswith(
+        f"http://robot.home:{daemon.port}/#"
+    )
+    assert commands.offer(operator, False, "https://[::1]:1/")["link"].startswith("https://[::1]:1/#pair=")
     with pytest.raises(UsageError):
-        pair.offer(operator, False, "robot/path")
+        commands.offer(operator, False, "robot/path")
 
 
 def test_a_console_is_the_operator_at_a_teleoperators_rank(daemon, operator):
@@ -126,7 +128,7 @@ def test_a_hold_ends_with_its_answers(daemon, operator, web):
 
 
 def test_a_drive_that_is_accepted_just_as_its_hold_ends_is_stopped(monkeypatch):
-    monkeypatch.setattr(holding, "ANSWER_S", 60)
+    monkeypatch.setattr(hold, "ANSWER_S", 60)
     called, released = [], asyncio.Event()
 
     async def call(caller, skill, arguments):
@@ -142,7 +144,7 @@ def test_a_drive_that_is_accepted_just_as_its_hold_ends_is_stopped(monkeypatch):
         return SimpleNamespace(type=WSMsgType.CLOSE)
 
     exchange = Mock(parameter="set_base_velocity", **{"services.dispatch.call": call})
-    assert asyncio.run(holding._while_held(exchange, AsyncMock(receive=receive))) is None
+    assert asyncio.run(hold._while_held(exchange, AsyncMock(receive=receive))) is None
     assert called == ["set_base_velocity", "stop_motion"]
 
 

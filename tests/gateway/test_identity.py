@@ -3,12 +3,12 @@
 import pytest
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from robotd.authority.grant import Grant
 from robotd.authority.identity import Identities, Unidentified, operator_token
-from robotd.doors.locality import bearer_token, not_local
-from robotd.errors import SetupError
-from robotd.skills.limits import BURST, REQUESTS_PER_S, Allowances
-from robotd.skills.ports import Rejected
+from robotd.common.errors import SetupError
+from robotd.dispatch.ports import Rejected
+from robotd.dispatch.rates import BURST, REQUESTS_PER_S, Allowances
+from robotd.envelope.grant import Grant
+from robotd.gateway.http.locality import bearer_token, not_local
 
 TOKEN = "a-token-long-enough-to-be-one"
 CEILING = Grant("ceiling", frozenset({"move_arm", "read_base"}))

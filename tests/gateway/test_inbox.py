@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robotd.doors.inbox import Inbox
+from robotd.gateway.http.inbox import Inbox
 
 MOVE = b'POST /skill/move_head HTTP/1.1\r\nVia: GET / HTTP/1.1\r\nContent-Length: 10\r\n\r\n{\r\n\r\n"a":1'
 STOP = b"POST /estop/?now HTTP/1.1\r\n\r\n"

@@ -3,8 +3,8 @@
 import asyncio
 from unittest.mock import AsyncMock, Mock
 
-from robotd.authority.listeners import Listeners
-from robotd.drivers.host import DriverHost
+from robotd.common.listeners import Listeners
+from robotd.features.drivers.service import DriverHost
 from robotd.gateway.edges import Edges
 from tests.gateway.test_link import in_loop, snapshot, wires  # noqa: F401
 

@@ -12,13 +12,13 @@ import pytest
 from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
-from robotd.authority.holder import Holder
+from robotd.audit.reading import entries
 from robotd.client import Client, RobotError
-from robotd.doors.routes import ROUTES, SKILL
-from robotd.skills.catalogue import REGISTRY
-from robotd.skills.registry import ActuateSkill, SenseSkill
+from robotd.client.holder import Holder
+from robotd.dispatch.registry import ActuateSkill, SenseSkill
+from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.http.routes import ROUTES, SKILL
 from robotd.trail import events as ev
-from robotd.trail.reading import entries
 from sim.demos import watch
 from sim.demos.grants import revoked_at, ticks_to_brake
 from sim.harness.daemon import wait_for

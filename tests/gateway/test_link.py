@@ -13,12 +13,12 @@ import msgspec
 import pytest
 
 from firmware_limits.latch import Cause
-from robotd.control import messages as m
+from robotd.dispatch.ports import Rejected
+from robotd.envelope import messages as m
 from robotd.gateway import saver as saving
 from robotd.gateway.link import FRESH_S, SILENT_S, Link
-from robotd.gateway.panel import Panel
 from robotd.gateway.saver import Saver
-from robotd.skills.ports import Rejected
+from robotd.gateway.switches import Panel
 
 
 def in_loop(test):

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from robotd.authority.grant import Grant, intersect
 from robotd.client import Client
-from robotd.doors.openapi import document
-from robotd.doors.routes import ROUTES
-from robotd.skills.catalogue import REGISTRY
-from robotd.skills.registry import Registry
+from robotd.dispatch.registry import Registry
+from robotd.envelope.grant import Grant, intersect
+from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.http.openapi import document
+from robotd.gateway.http.routes import ROUTES
 
 ROOT = Path(__file__).parents[2]
 
 READER_THAT_MOVES = """
-from robotd.skills.handles import Hands, Senses
-from robotd.skills.registry import Arguments, Moving, actuate, sense
-from robotd.skills.replies import Report
+from robotd.dispatch.handles import Hands, Senses
+from robotd.dispatch.registry import Arguments, Moving, actuate, sense
+from robotd.dispatch.replies import Report
 
 @actuate()
 async def honest(hands: Hands, args: Moving) -> Report:

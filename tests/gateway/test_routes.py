@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from robotd.doors.routes import ROUTES
+from robotd.gateway.http.routes import ROUTES
 from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
 

@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 import pytest
 
-from robotd.doors.routes import ROUTES
-from robotd.skills.catalogue import REGISTRY
+from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.http.routes import ROUTES
 from sim.harness.daemon import running
 from sim.harness.files import capsule
 from sim.harness.throttle import throttled
@@ -25,7 +25,7 @@ RECIPE = (
     + '[[steps]]\nskill = "move_head"\nargs = { pan = 0, tilt = 10 }\n' * 16
     + '[[checks]]\nskill = "observe"\nexpect = [{ field = "head.tilt", near = 10, within = 3 }]\n'
 )
-LOOKUP = (files("robotd.lookups") / "catalogue" / "convert_units.toml").read_text()
+LOOKUP = (files("robotd.features.lookups") / "catalogue" / "convert_units.toml").read_text()
 SPECKLE = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
 JPEG = cv2.imencode(".jpg", cv2.resize(SPECKLE, (640, 480)))[1].tobytes()
 PICTURE = "data:image/jpeg;base64," + base64.b64encode(JPEG).decode()

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robotd.skills.catalogue import REGISTRY
-from robotd.skills.ports import Rejected
-from robotd.skills.replies import Problem, as_reply, encode
-from robotd.skills.validation import MAX_BODY_BYTES, parse, validate
+from robotd.dispatch.ports import Rejected
+from robotd.dispatch.replies import Problem, as_reply, encode
+from robotd.dispatch.validation import MAX_BODY_BYTES, parse, validate
+from robotd.gateway.catalogue import REGISTRY
 
 GOOD = {
     "move_arm": {"x": 0.2, "y": 0, "z": 0.2},

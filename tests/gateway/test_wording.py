@@ -2,11 +2,11 @@
 
 import msgspec
 
-from robotd.authority.grant import grant_from_capsule
 from robotd.authority.identity import Caller
 from robotd.client.advice import allowed, describe
-from robotd.doors.openapi import skill_list
-from robotd.skills.catalogue import REGISTRY
+from robotd.envelope.grant import grant_from_capsule
+from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.http.openapi import skill_list
 from sim.harness.files import capsule
 
 ZONES = [{"name": f"zone {n}", "frame": "floor", "box_m": [[n, n + 0.1], [0, 1], [0, 1]]} for n in range(10)]

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from robotd.authority.tls import make_certificate
+from robotd.common.tls import make_certificate
 
 
 @pytest.fixture(autouse=True)

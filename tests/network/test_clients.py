@@ -9,32 +9,32 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from robotd import files
-from robotd.agent.endpoint import configured
 from robotd.bridges.a2a import open_session
 from robotd.cli.app import invoke
-from robotd.cli.output import UsageError
-from robotd.cli.target import Options, with_client
 from robotd.client import Client, RobotError
-from robotd.devices.camera_settings import CameraTable, camera_warnings, load_cameras
-from robotd.devices.camera_sources import SourceError, Stream
+from robotd.common import files
+from robotd.common.chat_model import configured
+from robotd.common.errors import Refusal, SetupError
+from robotd.common.remote_service import RemoteService
 from robotd.driver import Refused
-from robotd.drivers.shipped.home_assistant.hub import Hub
-from robotd.drivers.shipped.mcp_device.driver import _Server
-from robotd.errors import Refusal, SetupError
-from robotd.fleet import protocol
-from robotd.fleet.client import ArbiterClient
-from robotd.fleet.settings import FleetSettings
-from robotd.integrating.fetch import fetch
-from robotd.lookups.bounds import Bounds
-from robotd.lookups.format import parse
-from robotd.lookups.settings import LookupSettings
-from robotd.lookups.shipped import CATALOGUE, adapted
-from robotd.vision.client import VisionClient
-from robotd.vision.settings import VisionSettings
-from robotd.voice.messages import VoiceError
-from robotd.voice.remote import Server
-from robotd.voice.settings import Speaking
+from robotd.features.cameras.settings import CameraTable, camera_warnings, load_cameras
+from robotd.features.cameras.sources import SourceError, Stream
+from robotd.features.cameras.vision_client import VisionClient
+from robotd.features.drivers.integrate.fetch import fetch
+from robotd.features.drivers.shipped.home_assistant.hub import Hub
+from robotd.features.drivers.shipped.mcp_device.driver import _Server
+from robotd.features.fleet import protocol
+from robotd.features.fleet.client import ArbiterClient
+from robotd.features.fleet.settings import FleetSettings
+from robotd.features.lookups.bounds import Bounds
+from robotd.features.lookups.format import parse
+from robotd.features.lookups.settings import LookupSettings
+from robotd.features.lookups.shipped import CATALOGUE, adapted
+from robotd.features.voice.messages import VoiceError
+from robotd.features.voice.remote import Server
+from robotd.features.voice.settings import Speaking
+from robotd.terminal.output import UsageError
+from robotd.terminal.target import Options, with_client
 from tests.trail.kit import ROBOT
 
 SECRET = "s3cret" * 6
@@ -63,7 +63,7 @@ def sign_in(url, _, **choice):
 
 def vision(url, _, **choice):
     async def ask():
-        async with VisionClient(VisionSettings((url,), **choice)) as service:
+        async with VisionClient(RemoteService((url,), **choice)) as service:
             await service.detect(SECRET.encode(), ["cup"])
 
     asyncio.run(ask())

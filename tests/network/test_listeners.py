@@ -14,15 +14,15 @@ from pathlib import Path
 
 import pytest
 
-from robotd.cli.target import Options, find_pin, find_url, with_client
 from robotd.client import Client, RobotError
-from robotd.config import load_config
-from robotd.errors import SetupError
-from robotd.wiring import IMPORT_ROOT
+from robotd.common.errors import SetupError
+from robotd.common.processes import IMPORT_ROOT
+from robotd.config.load import load_config
+from robotd.terminal.target import Options, find_pin, find_url, with_client
 from sim.harness.daemon import end_with_parent, free_port, wait_for
 from sim.harness.files import write_config
 from sim.process import SimProcess
-from tests.charger.test_depot import opened
+from tests.features.drivers.charger.test_depot import opened
 
 UNITS = Path(IMPORT_ROOT) / "systemd"
 

@@ -10,11 +10,11 @@ import urllib.request
 
 import pytest
 
-from robotd.config import load_config
+from robotd.common.processes import IMPORT_ROOT
+from robotd.config.load import load_config
 from robotd.setup import config_file
 from robotd.setup.commission import commission
 from robotd.setup.home import Home
-from robotd.wiring import IMPORT_ROOT
 from sim.harness.daemon import Daemon, free_port, wait_for
 from tests.setup.person import Person, eeprom, set_up
 

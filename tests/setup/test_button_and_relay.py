@@ -8,9 +8,9 @@ from itertools import groupby
 
 import pytest
 
-from robotd.config import load_config
-from robotd.devices.gpio import Pin
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.config.load import load_config
+from robotd.guardian.gpio import Pin
 from robotd.setup import relay, stops
 from robotd.setup.commission import commission
 from robotd.setup.doctor import examine
@@ -19,7 +19,7 @@ from robotd.setup.owner import Unattended
 from robotd.setup.report import Report
 from sim.harness.daemon import wait_for
 from sim.harness.files import write_config
-from tests.service.rigs import MOCK, Chip, keeping
+from tests.guardian.service.rigs import MOCK, Chip, keeping
 from tests.setup.person import Person, set_up
 
 RELAY_S = 0.7

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from firmware_limits.floors import Floors
-from robotd.config import load_config
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.config.load import load_config
 from robotd.setup.bench import JOINT_EFFORT, Bench
 from robotd.setup.chain import Chain
 from robotd.setup.commission import commission

@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 
 from robotd.client import Client, Unreachable
+from robotd.common.processes import IMPORT_ROOT
 from robotd.setup import home, host
 from robotd.setup.doctor import examine
 from robotd.setup.home import Home
-from robotd.wiring import IMPORT_ROOT
 from sim.harness.daemon import Daemon, wait_for
 from sim.harness.files import write_config
 from sim.process import SimProcess

@@ -12,10 +12,10 @@ import time
 import pytest
 
 from robotd.cli.app import invoke
-from robotd.config import load_config
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
+from robotd.common.processes import IMPORT_ROOT
+from robotd.config.load import load_config
 from robotd.setup.chain import Chain
-from robotd.wiring import IMPORT_ROOT
 from sim.harness.daemon import wait_for
 from sim.harness.files import write_config
 from tests.setup.person import Person

@@ -7,10 +7,10 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
+from robotd.audit.flight.read import open_recording
+from robotd.audit.flight.replay import replay
 from robotd.client import BadRequest, Client, NotAllowed, StreamEnded
-from robotd.doors.actions import Deadlines, Frame
-from robotd.trail.flight.read import open_recording
-from robotd.trail.flight.replay import replay
+from robotd.gateway.http.actions import ActionMessage, Deadlines
 from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
 
@@ -123,7 +123,7 @@ def test_a_frames_age_is_counted_from_the_quickest_whatever_the_senders_clock_sa
     deadlines = Deadlines()
 
     def judge(seq, sent_s, now_s):
-        return deadlines.judge(Frame(seq=seq, action={}, sent_s=sent_s), now_s)
+        return deadlines.judge(ActionMessage(seq=seq, action={}, sent_s=sent_s), now_s)
 
     assert judge(1, 5000.0, 10.0) == 10.25
     assert judge(2, 5000.1, 10.2) == pytest.approx(10.35, abs=0.001)

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from robotd.cli.teleop import Easing
-from robotd.control import messages as m
-from robotd.skills.lessons import evenly
+from robotd.envelope import messages as m
+from robotd.features.teaching.storage import evenly
 from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep

@@ -8,9 +8,9 @@ import pytest
 
 from robotd.body import kinematics
 from robotd.body.geometry import segment_box_distance
-from robotd.control import messages as m
 from robotd.control.state import State
 from robotd.control.tick import Tick
+from robotd.envelope import messages as m
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.streaming import stream

@@ -7,7 +7,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from robotd import wiring
+from robotd.common import processes
 from tests.systemd.container import REPO
 
 UNIT = (REPO / "systemd/robotd.service").read_text()
@@ -72,8 +72,8 @@ def test_the_package_carries_each_client_of_the_daemon_and_restarts_it_on_an_upg
 
 
 def test_limits_allow_the_priorities_that_the_daemon_asks_for():
-    assert f"LimitRTPRIO={max(wiring.GUARDIAN_PRIORITY, wiring.CONTROL_PRIORITY)}\n" in UNIT
-    assert f"LimitNICE={wiring.CHILD_NICENESS}\n" in UNIT
+    assert f"LimitRTPRIO={max(processes.GUARDIAN_PRIORITY, processes.CONTROL_PRIORITY)}\n" in UNIT
+    assert f"LimitNICE={processes.CHILD_NICENESS}\n" in UNIT
 
 
 def test_the_mdns_record_has_the_default_port():

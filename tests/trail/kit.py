@@ -5,10 +5,10 @@ import asyncio
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from robotd.authority.grant import Grant
 from robotd.authority.identity import Caller
 from robotd.body.description import Description
-from robotd.errors import Refusal
+from robotd.common.errors import Refusal
+from robotd.envelope.grant import Grant
 from robotd.trail import events as ev
 from robotd.trail import lines
 from robotd.trail.recorder import Recorder

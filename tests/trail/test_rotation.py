@@ -14,20 +14,20 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 from typer.testing import CliRunner
 
-from robotd.authority.grant import grant_from_capsule
+from robotd.audit.rank import rank
+from robotd.audit.reading import entries, export
+from robotd.audit.verify import verify
 from robotd.authority.keys import robot_key
-from robotd.authority.ready import ready_grant
 from robotd.cli.trail import app
-from robotd.config import TRAIL_CAP_MIB
-from robotd.devices.cameras import Cameras
-from robotd.peers.reputation import refereed
+from robotd.config.load import TRAIL_CAP_MIB
+from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.ready import ready_grant
+from robotd.features.cameras.service import Cameras
+from robotd.features.peers.reputation import refereed
 from robotd.trail import events as ev
 from robotd.trail import lines, thinning, writer
-from robotd.trail.rank import rank
-from robotd.trail.reading import entries, export
 from robotd.trail.rotation import Rotation
 from robotd.trail.shares import ROBOT
-from robotd.trail.verify import verify
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.virtual import VirtualGateway, run

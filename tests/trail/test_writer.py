@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from robotd.audit.verify import verify
 from robotd.authority.keys import fingerprint, load_public_key, robot_key
-from robotd.errors import Refusal, SetupError
+from robotd.common.errors import Refusal, SetupError
 from robotd.trail import events as ev
 from robotd.trail import lines, store, writer
-from robotd.trail.verify import verify
 from tests.trail.kit import GRANT, KEY, PUBLIC, ROBOT, codes, events, mark, marks, opened
 
 

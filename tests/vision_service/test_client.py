@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from robotd import files
-from robotd.authority.tls import make_certificate
-from robotd.errors import SetupError
-from robotd.vision.client import (
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.common.remote_service import RemoteService, checked
+from robotd.common.tls import make_certificate
+from robotd.features.cameras.vision_client import (
     VisionClient,
     VisionNonsense,
     VisionRejected,
     VisionTimeout,
     VisionUnavailable,
 )
-from robotd.vision.settings import VisionSettings, checked
 from sim.harness.vision import VisionProcess
 from tests.vision_service.kit import JPEG, RED_BOX, in_loop, mock, service, until
 
@@ -50,7 +50,7 @@ class Silent:
 
 
 async def detect(*urls, timeout_s=60, **settings):
-    async with VisionClient(VisionSettings(urls, timeout_s=timeout_s, **settings)) as client:
+    async with VisionClient(RemoteService(urls, timeout_s=timeout_s, **settings)) as client:
         return await client.detect(JPEG, ["red cup"])
 
 
@@ -66,7 +66,7 @@ async def test_over_tls_with_a_token_through_a_kill_and_a_restart(tmp_path):
             await detect(it.url, token_file=token)
         with pytest.raises(VisionUnavailable, match="token_file"):
             await detect(it.url, ca_file=certificate)
-        async with VisionClient(VisionSettings((it.url,), token, certificate, 60)) as client:
+        async with VisionClient(RemoteService((it.url,), token, certificate, 60)) as client:
             cup = (await client.detect(JPEG, ["blue ball", "red cup"], region=(0, 0, 0.5, 1))).best("red cup")
             assert (cup.cx, cup.cy, cup.w, cup.h) == pytest.approx(RED_BOX, abs=0.01)
             with pytest.raises(VisionRejected, match="cut short"):
@@ -99,7 +99,7 @@ async def test_a_verdict_must_be_a_boolean_and_a_failure_is_not_a_no():
     cases = {'{"success":"false","confidence":1}': VisionNonsense}
     cases['{"success":false,"confidence":0,"error":"no\\u001b[2Jmodel"}'] = VisionUnavailable
     for text, error in cases.items():
-        async with mock(saying(text)) as url, VisionClient(VisionSettings((url,))) as client:
+        async with mock(saying(text)) as url, VisionClient(RemoteService((url,))) as client:
             with pytest.raises(error) as raised:
                 await client.judge(JPEG, "Held?")
             assert raised.value.detail.isprintable()
@@ -127,7 +127,7 @@ async def test_a_silent_service_has_its_share_of_the_time_and_is_then_passed_ove
     async with mock(silent) as url, mock(saying(answer())) as good:
         with pytest.raises(VisionTimeout, match=url):
             await detect(url, timeout_s=0.1)
-        async with VisionClient(VisionSettings((url, good), timeout_s=4)) as client:
+        async with VisionClient(RemoteService((url, good), timeout_s=4)) as client:
             assert (await client.detect(JPEG, ["red cup"])).detections
             calls = silent.calls
             assert (await client.detect(JPEG, ["red cup"])).detections
@@ -138,7 +138,7 @@ async def test_a_silent_service_has_its_share_of_the_time_and_is_then_passed_ove
 @in_loop
 async def test_cancelling_a_call_hangs_up():
     silent = Silent()
-    async with mock(silent) as url, VisionClient(VisionSettings((url,), timeout_s=300)) as client:
+    async with mock(silent) as url, VisionClient(RemoteService((url,), timeout_s=300)) as client:
         call = asyncio.create_task(client.describe(JPEG))
         await until(lambda: silent.waiting)
         call.cancel()
@@ -170,5 +170,5 @@ async def test_a_busy_service_is_asked_again_even_if_it_was_not_the_last_tried()
 def test_a_bad_table_names_its_fault(tmp_path, table, words):
     (tmp_path / "words").write_text("a secret")
     with pytest.raises(SetupError, match=words) as raised:
-        checked(files.convert(table, VisionSettings, "config"), tmp_path, "config")
+        checked(files.convert(table, RemoteService, "config"), tmp_path, "config")
     assert "secret" not in str(raised.value).replace(str(tmp_path), "")

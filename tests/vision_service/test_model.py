@@ -8,8 +8,8 @@ import torch
 import transformers
 from PIL import Image, ImageOps
 
-from robotd.vision.client import VisionClient, VisionRejected
-from robotd.vision.settings import VisionSettings
+from robotd.common.remote_service import RemoteService
+from robotd.features.cameras.vision_client import VisionClient, VisionRejected
 from sim.cameras.render import Renderer
 from sim.harness.vision import serving
 from sim.rig import Rig
@@ -47,7 +47,7 @@ async def test_the_real_detector_finds_a_rendered_cup_through_http():
         return Box.around(found.cx, found.cy, found.w, found.h).iou(truth)
 
     with serving("transformers") as url:
-        async with VisionClient(VisionSettings((url,), timeout_s=120)) as client:
+        async with VisionClient(RemoteService((url,), timeout_s=120)) as client:
             seen = await client.detect(jpeg, ["the red cup", "blue cup", "green cup"], max_looks=1)
             assert (seen.backend, seen.model) == ("transformers", DEFAULT_MODEL)
             assert sorted(found.name for found in seen.detections) == ["blue cup", "the red cup"]

@@ -14,7 +14,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from robotd.bridges.a2a.keys import ALGORITHM, PROOF_TYPE, Key, is_signed_by, public_key
 from robotd.client import Rejected, Unreachable
 from robotd.client.results import Json
-from robotd.network import CHOICE_BY_FLAG, Network, exposure, pinned
+from robotd.common.network import CHOICE_BY_FLAG, Network, exposure, pinned
 
 RPC_PATH = "/a2a"
 CHALLENGE_PATH = "/a2a/challenge"

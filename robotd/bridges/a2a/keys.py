@@ -9,10 +9,10 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from jwt import PyJWK, PyJWTError
 from jwt.algorithms import OKPAlgorithm
 
-from robotd import files
-from robotd.authority.holder import Holder, thumbprint
+from robotd.client.holder import Holder, thumbprint
 from robotd.client.results import Json
-from robotd.errors import SetupError
+from robotd.common import files
+from robotd.common.errors import SetupError
 
 ALGORITHM = "EdDSA"
 PROOF_TYPE = "robotd-session+jwt"

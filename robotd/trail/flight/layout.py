@@ -11,9 +11,9 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct
 
 from firmware_limits.floors import Floors
-from robotd.authority.grant import Grant
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description
+from robotd.envelope.grant import Grant
 
 FORMAT = 1
 METADATA, ATTACHMENT = "robotd.flight", "replay.msgpack.zlib"

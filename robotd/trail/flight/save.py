@@ -11,12 +11,12 @@ from pathlib import Path
 
 import msgspec
 
+from robotd.common.errors import SetupError
+from robotd.common.files import write_atomic
+from robotd.common.processes import read_all
 from robotd.control import ring
-from robotd.errors import SetupError
-from robotd.files import write_atomic
 from robotd.trail.flight.layout import Setup
 from robotd.trail.flight.write import to_mcap, window
-from robotd.wiring import read_all
 
 CAP_BYTES = 100 << 20
 # Numbered, because a Pi's clock can go back. A file under any other name is the owner's, and is left alone.

@@ -12,9 +12,9 @@ from mcap.writer import Writer
 from firmware_limits.registers import AMPS_PER_UNIT, Feedback
 from robotd import __version__
 from robotd.body.calibration import scale_for
-from robotd.control import messages as m
 from robotd.control import ring
 from robotd.control.ring import Record, Step
+from robotd.envelope import messages as m
 from robotd.trail.flight import AFTER_S, BEFORE_S, layout
 from robotd.trail.flight.layout import Event, ServoRow, Setup, TickRow
 

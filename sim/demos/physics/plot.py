@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from robotd.errors import SetupError
+from robotd.common.errors import SetupError
 from sim.demos.physics.runs import Trace
 from sim.demos.physics.scenes import Scene
 

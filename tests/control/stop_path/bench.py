@@ -11,14 +11,14 @@ from firmware_limits import registers
 from firmware_limits.floors import Floors
 from firmware_limits.profile import MODEL, Setting, acceleration_register, profile
 from firmware_limits.registers import Feedback, to_signed
-from robotd.authority.grant import grant_from_capsule
-from robotd.control import messages as m
-from robotd.control.robot import Robot
-from robotd.control.settings import settings_of
 from robotd.control.state import Inputs, Job, Stop, initial_state
 from robotd.control.tick import Tick
+from robotd.envelope import messages as m
+from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.robot import Robot
+from robotd.envelope.settings import settings_of
 from sim.harness.files import capsule
-from tests.control.envelope_oracle import ROBOTS
+from tests.envelope.oracle import ROBOTS
 
 DT = 1 / 64  # exact in binary, so that a test can land on a deadline to the last bit
 AT = 2050  # where every servo stands

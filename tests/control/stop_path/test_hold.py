@@ -8,7 +8,7 @@ from pytest import approx
 from firmware_limits import registers
 from firmware_limits.wishes import Brake, Ease, Hold, Release, SetUp
 from robotd.control import hold
-from robotd.control import messages as m
+from robotd.envelope import messages as m
 from tests.control.stop_path.bench import (
     AT,
     DT,

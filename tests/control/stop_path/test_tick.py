@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from pytest import approx
 
 from firmware_limits.latch import Cause
+from robotd.common.processes import RELOADED, SHUTDOWN
 from robotd.control import base
-from robotd.control import messages as m
 from robotd.control.state import Stop
-from robotd.wiring import RELOADED, SHUTDOWN
+from robotd.envelope import messages as m
 from tests.control.stop_path.bench import (
     AT,
     DT,

@@ -1,0 +1,1 @@
+"""Programs that reach the robot only through the client."""

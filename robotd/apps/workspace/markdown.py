@@ -1,0 +1,216 @@
+"""The form of every workspace file (version 1): YAML front matter, prose and fenced YAML.
+
+The YAML is JSON's data and no more. There are no anchors or tags, and `no` or `010` is text.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import yaml
+
+from robotd.common.schema import Mismatch, child, conform, printable
+
+if TYPE_CHECKING or yaml.__with_libyaml__:
+    from yaml import CSafeDumper as _Emitter
+    from yaml import CSafeLoader as _Loader
+else:
+    from yaml import SafeDumper as _Emitter
+    from yaml import SafeLoader as _Loader
+
+T = TypeVar("T")
+
+VERSION = 1
+MAX_DEPTH = 16  # A choice: an action's deepest argument is at 5.
+
+_FENCE = re.compile(r"( {0,3})(`{3,}+|~{3,}+)[ \t]*+([^\s`]*+)[^`]*+")
+_KEY = re.compile(r" {0,3}(\w++):")
+_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+
+
+class Fault(Exception):
+    """Why a file cannot be used."""
+
+    def __init__(self, detail: str, line: int | None = None, code: str = "workspace.malformed") -> None:
+        super().__init__(detail)
+        self.detail, self.line, self.code = detail, line, code
+
+
+@dataclass(frozen=True)
+class Block:
+    """`lines` gives the file's line for each key path in `value`, such as `pending[0].skill`."""
+
+    value: Any
+    lines: Mapping[str, int]
+
+    def as_type(self, shape: type[T]) -> T:
+        """Raises Fault."""
+        try:
+            return conform({} if self.value is None else self.value, shape)
+        except Mismatch as error:
+            key = re.search(r"`([^`]*)`", str(error))
+            raise Fault(str(error), self.line_of(key[1] if key else "")) from None
+
+    def line_of(self, key: str) -> int:
+        while key not in self.lines:
+            key = key[: max(key.rfind("."), key.rfind("["), 0)]
+        return self.lines[key]
+
+
+@dataclass(frozen=True)
+class Document:
+    """`unread` holds each fenced block that is not marked as YAML, with its line.
+
+    `stray` gives the line of each word that begins a line of prose as a key would.
+    """
+
+    front: Block
+    prose: str
+    blocks: list[Block]
+    unread: list[tuple[int, str]]
+    stray: dict[str, int]
+
+    def forbid_stray(self, keys: Iterable[str]) -> None:
+        """Raises Fault for one of these in the prose or the front matter, where it would be ignored."""
+        for key in keys:
+            if line := self.stray.get(key) or self.front.lines.get(key):
+                raise Fault(f"`{key}` has no effect here. Move it into a ```yaml block.", line)
+
+
+def parse(data: bytes) -> Document:
+    """Raises Fault. A block counts only once its fence is closed, so half a number is never read."""
+    lines = re.split(r"\r\n?|\n", _decode(data))
+    if lines[0].rstrip() != "---":
+        raise Fault(
+            f"It must begin with front matter: `---`, `version: {VERSION}` and `---`, a line each.", 1
+        )
+    end = next((at for at in range(1, len(lines)) if lines[at].rstrip() == "---"), None)
+    if end is None:
+        raise Fault("The front matter is never closed. If the file is whole, end it with `---`.", 1)
+    front = _load(lines[1:end], 2)
+    version = front.value.get("version") if isinstance(front.value, dict) else None
+    if type(version) is not int or version != VERSION:
+        detail = f"The front matter must say `version: {VERSION}`, which is the one that this robotd reads."
+        raise Fault(detail, front.line_of("version"))
+
+    prose, blocks, unread, stray = [], [], [], {}
+    numbered = enumerate(lines[end + 1 :], end + 2)
+    for number, line in numbered:
+        if not (fence := _FENCE.fullmatch(line)):
+            prose.append(line)
+            if key := _KEY.match(line):
+                stray[key[1]] = number
+        elif fence[3].lower() in ("yaml", "yml"):
+            blocks.append(_load(_fenced(numbered, fence, number), number + 1))
+        else:
+            unread.append((number, "\n".join(_fenced(numbered, fence, number))))
+    return Document(front, "\n".join(prose).strip(), blocks, unread, stray)
+
+
+def render(front: Mapping[str, Any], *parts: str | Mapping[str, Any]) -> str:
+    """Each part is a paragraph of prose, or else a block."""
+    body = [part if isinstance(part, str) else f"```yaml\n{dump(part)}```" for part in parts]
+    return f"---\n{dump({'version': VERSION, **front}, flow=False)}---\n\n" + "\n\n".join(body) + "\n"
+
+
+def dump(value: Mapping[str, Any], flow: bool | None = None) -> str:
+    return yaml.dump(
+        value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30, default_flow_style=flow
+    )
+
+
+class _Dumper(_Emitter):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def text(self, text: str) -> yaml.ScalarNode:
+        """Text stays on one line, so that nothing which the robot has read can close a fence."""
+        plain = text.isprintable() and _scalar(text) is text and not text.startswith("~")
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if plain else '"')
+
+
+_Dumper.add_representer(str, _Dumper.text)
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Fault(
+            "This is not UTF-8 text. Save it as UTF-8.", data.count(b"\n", 0, error.start) + 1
+        ) from None
+
+
+def _fenced(numbered: Iterator[tuple[int, str]], fence: re.Match[str], opened: int) -> list[str]:
+    lines: list[str] = []
+    for _, line in numbered:
+        closing = _FENCE.fullmatch(line)
+        if closing and closing[2].startswith(fence[2]) and not closing[3]:
+            return lines
+        lines.append(line)
+    raise Fault(
+        f"This block is never closed. If the file is whole, end it with a line of {fence[2][:9]}.", opened
+    )
+
+
+def _load(lines: list[str], first: int) -> Block:
+    text, places = "\n".join(lines), {"": first}
+    try:
+        events = yaml.parse(text, _Loader)
+        next(events)
+        if not isinstance(next(events), yaml.DocumentStartEvent):
+            return Block(None, places)
+        value = _build(next(events), events, "", 1, first, places)
+        next(events)
+        if isinstance(more := next(events), yaml.DocumentStartEvent):
+            raise Fault("A block holds one YAML document. Remove this `---`.", _line(more, first))
+    except yaml.MarkedYAMLError as error:
+        at = min(error.problem_mark.line if error.problem_mark else 0, max(len(lines) - 1, 0))
+        hint = " Indent with spaces, not tabs." * ("\t" in lines[at])
+        raise Fault(
+            f"This is not valid YAML: {printable(str(error.problem), 200)}.{hint}", first + at
+        ) from None
+    except yaml.reader.ReaderError:
+        at = next((at for at, line in enumerate(lines) if not line.replace("\t", " ").isprintable()), 0)
+        raise Fault("This line has a control character. Remove it.", first + at) from None
+    return Block(value, places)
+
+
+def _build(
+    event: Any, events: Iterator[Any], key: str, depth: int, first: int, places: dict[str, int]
+) -> Any:
+    line = _line(event, first)
+    places.setdefault(key, line)
+    if event.anchor or event.tag:
+        raise Fault("Anchors, aliases and tags are not read. Write the value out, or put it in quotes.", line)
+    if isinstance(event, yaml.ScalarEvent):
+        return event.value if event.style else _scalar(event.value)
+    if depth > MAX_DEPTH:
+        raise Fault(f"This is nested more than {MAX_DEPTH} levels deep. Flatten it.", line)
+    items: list[Any] = []
+    table: dict[str, Any] = {}
+    while not isinstance(inner := next(events), yaml.CollectionEndEvent):
+        if isinstance(event, yaml.SequenceStartEvent):
+            items.append(_build(inner, events, child(key, len(items)), depth + 1, first, places))
+        elif not isinstance(inner, yaml.ScalarEvent) or inner.anchor or inner.tag:
+            raise Fault("A key must be plain text.", _line(inner, first))
+        elif inner.value in table:
+            raise Fault(f"`{printable(inner.value)}` is given twice. Keep one.", _line(inner, first))
+        else:
+            places[child(key, inner.value)] = _line(inner, first)
+            table[inner.value] = _build(
+                next(events), events, child(key, inner.value), depth + 1, first, places
+            )
+    return items if isinstance(event, yaml.SequenceStartEvent) else table
+
+
+def _line(event: Any, first: int) -> int:
+    return first + int(event.start_mark.line)
+
+
+def _scalar(text: str) -> object:
+    if _NUMBER.fullmatch(text):
+        return int(text) if text.lstrip("+-").isdigit() and len(text) < 19 else float(text)
+    return _WORDS.get(text.lower(), text)

@@ -1,0 +1,1 @@
+"""Reading a flight recording, and running it through the tick again."""

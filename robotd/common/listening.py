@@ -1,0 +1,77 @@
+"""The listening socket of the MCP door, the A2A door and the arbiter, and the TLS that it needs."""
+
+import os
+import re
+import socket
+import ssl
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from robotd.common import tls
+from robotd.common.errors import SetupError, UnavailableError
+from robotd.common.network import Network, made_pair, needs_tls
+from robotd.common.schema import printable
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the command line asked for. `name` is the listener's, for the files of a made certificate."""
+
+    name: str
+    address: str
+    certificate: Path | None = None
+    key: Path | None = None
+    network: Network | None = None
+
+
+@dataclass(frozen=True)
+class Listener:
+    socket: socket.socket
+    pair: tuple[Path, Path] | None = None
+    context: ssl.SSLContext | None = None
+
+    @property
+    def url(self) -> str:
+        host, port = self.socket.getsockname()[:2]
+        if host in ("0.0.0.0", "::"):
+            host = f"{socket.gethostname().partition('.')[0]}.local"
+        return f"http{'s' * bool(self.pair)}://{f'[{host}]' if ':' in host else host}:{port}"
+
+    def greeting(self, first_line: str) -> str:
+        """With what a client needs in order to trust it."""
+        if self.pair is None:
+            return first_line
+        fingerprint = tls.certificate_fingerprint(self.pair[0])
+        return f"{first_line}\nIts certificate is {self.pair[0]}, with the fingerprint {fingerprint}"
+
+
+def listen(wanted: Wanted, folder: Path, names: Iterable[str] = ()) -> Listener:
+    """A made certificate is also good for `names`. It is kept in a unit's state folder, or else in `folder`.
+
+    Raises SetupError.
+    """
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", wanted.address, re.ASCII)
+    if not match or int(match[3]) > 65535:
+        raise SetupError(
+            f'--listen is "{printable(wanted.address)}". Give an address and port: 127.0.0.1:8902.'
+        )
+    host, pair = match[1] or match[2], None
+    if wanted.certificate and wanted.key:
+        pair = wanted.certificate, wanted.key
+    elif wanted.certificate or wanted.key:
+        raise SetupError("Give both --tls-certificate and --tls-key, or neither.")
+    elif needs_tls(host, wanted.network or "tls"):
+        pair = made_pair(Path(os.environ.get("STATE_DIRECTORY") or folder), wanted.name)
+        tls.keep_certificate(*pair, [host, *names])
+    context = tls.server_context(*pair) if pair else None
+    try:
+        family = socket.AF_INET6 if match[1] else socket.AF_INET
+        listening = socket.create_server((host, int(match[3])), family=family)
+    except (OSError, TypeError) as error:
+        raise UnavailableError(
+            f"Cannot listen on {wanted.address}: {error}. Choose another with --listen."
+        ) from None
+    # Each connection inherits it. Without it a reply's body waits 40 ms behind its headers.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return Listener(listening, pair, context)

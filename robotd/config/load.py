@@ -1,0 +1,366 @@
+"""robotd.toml (version 1), loaded with every file that it names. No port is opened."""
+
+import ipaddress
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, to_builtins
+
+from firmware_limits.floors import tightened
+from robotd.body.calibration import calibration_warnings, load_calibration
+from robotd.body.description import Description, load_description
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.common.network import Network, made_pair, needs_tls
+from robotd.common.remote_service import RemoteService, checked
+from robotd.common.schema import printable, suggest
+from robotd.envelope.grant import Grant, load_grant
+from robotd.envelope.settings import Settings
+from robotd.features.cameras.settings import CameraSettings, CameraTable, camera_warnings, load_cameras
+from robotd.features.display.settings import DisplaySettings, load_display
+from robotd.features.fleet.settings import FleetSettings, load_fleet
+from robotd.features.learning.settings import LearningSettings, load_learning
+from robotd.features.lookups.settings import LookupSettings, load_lookups
+from robotd.features.navigation import layout
+from robotd.features.navigation.settings import MARKER_IDS, Marker, check_markers
+from robotd.features.peers.settings import PeerSettings, PeersTable, load_peers
+from robotd.features.voice import settings as voices
+
+TRAIL_CAP_MIB = 4096  # a day of streaming fits in a quarter of it
+
+_Place = Annotated[float, Meta(ge=-1e4, le=1e4)]  # A choice: no floor is 10 km across.
+_Line = Annotated[int, Meta(ge=0, le=65535)]  # The kernel counts a chip's lines in 16 bits.
+_HOST_NAME = r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?"
+
+
+class Gpio(Struct, frozen=True):
+    """The hardware stop's lines, by their offsets on the chip."""
+
+    chip: str = "/dev/gpiochip0"
+    stop_button: _Line | None = None
+    heartbeat: _Line | None = None
+
+
+class Config(Settings, Struct, frozen=True):
+    """Paths are absolute. Hosts are lower-case, and an IPv6 address has no brackets."""
+
+    state_dir: str
+    host: str
+    port: int
+    grant_path: str
+    local_grant: Grant | None
+    start_pose: tuple[float, float, float] | None
+    allowed_hosts: tuple[str, ...]
+    warnings: tuple[str, ...]
+    gpio: Gpio = Gpio()
+    trail_cap_mib: int = TRAIL_CAP_MIB
+    tls: tuple[str, str] | None = None  # the certificate, then the key
+    vision: RemoteService | None = None
+    voice: voices.VoiceSettings = voices.VoiceSettings()
+    cameras: dict[str, CameraSettings] = {}
+    places: dict[str, layout.Place] = {}
+    surfaces: dict[str, layout.Surface] = {}
+    markers: tuple[Marker, ...] = ()
+    display: DisplaySettings = DisplaySettings()
+    recipes: str | None = None
+    learning: LearningSettings = LearningSettings()
+    lookups: LookupSettings = LookupSettings()
+    drivers: dict[str, Any] = {}  # those that are on, for `robotd.features.drivers.settings.unpack`
+    driver_secrets: tuple[str, ...] = ()
+    peers: PeerSettings | None = None
+    fleet: FleetSettings | None = None
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """What no worker may read."""
+        key = self.tls[1] if self.tls else None
+        vision = self.vision.token_file if self.vision else None
+        return (
+            self.state_dir,
+            *self.driver_secrets,
+            *(secret.file for secret in self.lookups.secrets.values()),
+            *filter(None, (key, vision, self.voice.speak.token_file)),
+        )
+
+    @property
+    def makes_tls(self) -> bool:
+        """Whether `tls` is the pair that `robotd run` makes if it is absent."""
+        return self.tls == tuple(map(str, made_pair(Path(self.state_dir), "robotd")))
+
+    @property
+    def recipes_folder(self) -> Path:
+        return Path(self.recipes or Path(self.state_dir) / "recipes")
+
+    @property
+    def lookups_folder(self) -> Path:
+        return Path(self.lookups.folder or Path(self.state_dir) / "lookups")
+
+
+class _Wiring(Struct):
+    robot: str
+    buses: dict[str, str]
+
+
+class _File(_Wiring):
+    grant: str
+    calibration: str | dict[str, str]
+    version: Literal[1] = 1
+    state_dir: str = "state"
+    listen: str = "127.0.0.1:8900"
+    network: Network = "tls"
+    allowed_hosts: tuple[str, ...] = ()
+    local_grant: str | None = None
+    recipes: str | None = None
+    start_pose: tuple[_Place, _Place, _Place] | None = None
+    rate_hz: Annotated[int, Meta(ge=50, le=100)] = 100
+    watchdog_ms: Annotated[int, Meta(ge=50, le=500)] = 150
+    trail_cap_mib: Annotated[int, Meta(ge=1, le=1 << 20)] = TRAIL_CAP_MIB
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+    body: dict[str, Any] = {}
+    floors: dict[str, float] = {}
+    gpio: Gpio | None = None
+    vision: RemoteService | None = None
+    voice: voices.VoiceSettings = voices.VoiceSettings()
+    cameras: dict[str, CameraTable] = {}
+    places: dict[str, layout.Place] = {}
+    surfaces: dict[str, layout.Surface] = {}
+    markers: Annotated[tuple[Marker, ...], Meta(max_length=MARKER_IDS)] = ()
+    display: DisplaySettings = DisplaySettings()
+    learning: LearningSettings = LearningSettings()
+    lookups: LookupSettings = LookupSettings()
+    drivers: dict[str, Any] = {}
+    peers: PeersTable | None = None
+    fleet: FleetSettings | None = None
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    """Raises SetupError for the first fault in the config, description, calibration or a grant."""
+    path = files.resolve(os.fspath(path), ".", "the config's path")
+    label = files.describe("config", path)
+    file = files.load(path, _File, "config")
+
+    def locate(key: str, text: str) -> Path:
+        return files.resolve(text, path.parent, f"{label}: `{printable(key)}`")
+
+    robot = load_description(file.robot, file.body, path.parent, source=label)
+    buses = _buses(file.buses, robot, path, label)
+    host, port = _listen(file.listen, label)
+    state_dir = locate("state_dir", file.state_dir)
+    # Not Path's methods: they raise where a parent folder is closed to the user who runs the check.
+    if os.path.exists(state_dir) and not os.path.isdir(state_dir):  # noqa: PTH110, PTH112
+        raise SetupError(f"{label}: {files.describe('`state_dir`', state_dir)} is a file. Name a folder.")
+    try:
+        floors = tightened(file.floors)
+    except ValueError as error:
+        raise SetupError(f"{label}: [floors]: {printable(str(error), 1000)}") from None
+
+    if isinstance(file.calibration, str):
+        calibration = load_calibration(locate("calibration", file.calibration), robot)
+    else:
+        parts = {part: locate(f"calibration.{part}", text) for part, text in file.calibration.items()}
+        try:
+            calibration = load_calibration(parts, robot)
+        except SetupError as error:
+            raise SetupError(f"{label}: {error}") from None
+    grant_path = locate("grant", file.grant)
+    grant = load_grant(grant_path)
+    local_grant = None if file.local_grant is None else load_grant(locate("local_grant", file.local_grant))
+
+    tls = None
+    if file.tls_certificate is not None and file.tls_key is not None:
+        tls = str(locate("tls_certificate", file.tls_certificate)), str(locate("tls_key", file.tls_key))
+    elif (file.tls_certificate, file.tls_key) != (None, None):
+        raise SetupError(f"{label}: TLS needs both `tls_certificate` and `tls_key`. Add the other.")
+    if tls and file.network == "http":
+        raise SetupError(f'{label}: `network` is "http", but `tls_certificate` is for TLS. Remove one.')
+    if tls is None and needs_tls(host, file.network):
+        certificate, key = made_pair(state_dir, "robotd")
+        tls = str(certificate), str(key)
+
+    layout.check(file.places, file.surfaces, label)
+    if file.start_pose:
+        layout.check_heading("start_pose", file.start_pose[2], label)
+    cameras = load_cameras(file.cameras, robot, locate, label)
+    check_markers(file.markers, cameras, robot, label)
+    warnings = calibration_warnings(calibration, robot) + _grant_warnings(grant, robot)
+    vision = file.vision and checked(file.vision, path.parent, label)
+    voice = voices.checked(file.voice, path.parent, state_dir, label)
+    fleet = file.fleet and load_fleet(file.fleet, path.parent, label)
+    warnings += camera_warnings(cameras) + _exposures(vision, voice, fleet)
+    if local_grant:
+        warnings += _grant_warnings(local_grant, robot)
+    if file.start_pose and not robot.base:
+        warnings.append(f"`start_pose` has no effect: {robot.name} has no wheels.")
+    peers = load_peers(file.peers, locate, label) if file.peers else None
+    selling = [offer.grant for offer in peers.offers.values()] if peers else []
+    gpio, drivers, driver_secrets = _gpio(file.gpio, path, label), {}, []
+    if file.drivers:
+        from robotd.features.drivers import settings
+
+        loaded = settings.load_drivers(file.drivers, locate, label)
+        settings.check_grants(loaded, (grant, local_grant, *selling))
+        settings.check_devices(loaded, (*buses.values(), *[gpio.chip] * bool(file.gpio)), label)
+        settings.charge_points(loaded, label)
+        drivers = {driver.name: to_builtins(driver) for driver in loaded}
+        driver_secrets = [secret for driver in loaded for secret in driver.paths("secret")]
+    for given in filter(None, (grant, local_grant)):
+        absent = [name for name in given.drivers if name not in file.drivers]
+        warnings += [
+            f'grant "{given.name}" names the driver {name}, which the config lacks.' for name in absent
+        ]
+    if file.fleet and not robot.base:
+        raise SetupError(
+            f"{label}: [fleet] is for a robot that drives, and {robot.name} has no wheels. Remove it."
+        )
+    for one in filter(None, (grant, local_grant)):
+        if one.base and one.base.require_claims and not file.fleet:
+            warnings.append(f'grant "{one.name}" requires claims, so without [fleet] it cannot drive.')
+    return Config(
+        path=str(path),
+        description=robot,
+        calibration=calibration,
+        buses=buses,
+        state_dir=str(state_dir),
+        host=host,
+        port=port,
+        grant=grant,
+        grant_path=str(grant_path),
+        local_grant=local_grant,
+        start_pose=file.start_pose,
+        rate_hz=file.rate_hz,
+        watchdog_ms=file.watchdog_ms,
+        floors=floors,
+        allowed_hosts=tuple(_allowed_host(text, label) for text in file.allowed_hosts),
+        warnings=tuple(dict.fromkeys(warnings)),
+        gpio=gpio,
+        drivers=drivers,
+        driver_secrets=tuple(driver_secrets),
+        trail_cap_mib=file.trail_cap_mib,
+        tls=tls,
+        vision=vision,
+        voice=voice,
+        cameras=cameras,
+        places=file.places,
+        surfaces=file.surfaces,
+        markers=file.markers,
+        display=load_display(file.display, locate),
+        peers=peers,
+        learning=load_learning(file.learning, locate),
+        lookups=load_lookups(file.lookups, locate, label),
+        fleet=fleet,
+        recipes=None if file.recipes is None else str(locate("recipes", file.recipes)),
+    )
+
+
+def load_wiring(path: str | os.PathLike[str]) -> tuple[Description, dict[str, str]]:
+    """Only the robot and its buses' devices: all that a halt needs, whatever else in the file is wrong."""
+    path = files.resolve(os.fspath(path), ".", "the config's path")
+    label = files.describe("config", path)
+    document = files.load(path, dict[str, Any], "config")
+    file = files.convert(
+        {key: document[key] for key in ("robot", "buses") if key in document}, _Wiring, label
+    )
+    robot = load_description(file.robot, {}, path.parent, source=label)
+    return robot, _buses(file.buses, robot, path, label)
+
+
+def _buses(named: dict[str, str], robot: Description, path: Path, label: str) -> dict[str, str]:
+    buses = {
+        name: str(files.resolve(device, path.parent, f"{label}: `{printable(f'buses.{name}')}`"))
+        for name, device in named.items()
+    }
+    _check_buses(buses, robot, label)
+    return {name: buses[name] for name in robot.buses}
+
+
+def _check_buses(buses: dict[str, str], robot: Description, label: str) -> None:
+    owners: dict[str, str] = {}
+    for name, device in buses.items():
+        if name not in robot.buses:
+            raise SetupError(
+                f"{label}: `buses.{printable(name)}` is not a bus of {robot.name}. "
+                f"{suggest(name, robot.buses)} Keys that are not buses go above [buses]."
+            )
+        real = os.path.realpath(device)
+        if owners.setdefault(real, name) != name:
+            raise SetupError(
+                f"{label}: `buses.{owners[real]}` and `buses.{name}` are the same device, "
+                f"{printable(real, 400)}. Each bus needs its own adapter; see /dev/serial/by-id/."
+            )
+    for name in robot.buses:
+        if name not in buses:
+            ids = ", ".join(str(motor.id) for motor in robot.motors if motor.bus == name)
+            raise SetupError(
+                f'{label}: `buses.{name}` is missing. Add {name} = "/dev/serial/by-id/..." under [buses], '
+                f"for the adapter with ids {ids}."
+            )
+
+
+def _gpio(gpio: Gpio | None, path: Path, label: str) -> Gpio:
+    if gpio is None:
+        return Gpio()
+    if gpio.stop_button == gpio.heartbeat:
+        fault = "names no line" if gpio.heartbeat is None else f"uses line {gpio.heartbeat} twice"
+        raise SetupError(f"{label}: [gpio] {fault}. Give `stop_button`, `heartbeat` or both a line each.")
+    chip = files.resolve(gpio.chip, path.parent, f"{label}: `gpio.chip`")
+    return Gpio(str(chip), gpio.stop_button, gpio.heartbeat)
+
+
+def _host(text: str) -> str | None:
+    """The plain form of a host name, an IPv4 address or a bracketed IPv6 address; None for anything else."""
+    text = text.lower()
+    try:
+        if text.startswith("[") and text.endswith("]") and text.isprintable():
+            return str(ipaddress.IPv6Address(text[1:-1]))
+        if re.fullmatch(r"[\d.]+", text):
+            return str(ipaddress.IPv4Address(text))
+    except ValueError:
+        return None
+    return text if re.fullmatch(_HOST_NAME, text) else None
+
+
+def _listen(text: str, label: str) -> tuple[str, int]:
+    name, _, port = text.strip().rpartition(":")
+    host = _host(name)
+    if host is None or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise SetupError(
+            f'{label}: `listen` is "{printable(text)}". Give a host and a port up to 65535, such as '
+            '"127.0.0.1:8900" or "[::1]:8900".'
+        )
+    return host, int(port)
+
+
+def _allowed_host(text: str, label: str) -> str:
+    host = _host(text) or _host(f"[{text}]")
+    if host is None:
+        raise SetupError(
+            f'{label}: `allowed_hosts` has "{printable(text)}". Give a name or address alone, such as '
+            '"robot.local", with no scheme, port or wildcard.'
+        )
+    return host
+
+
+def _exposures(
+    vision: RemoteService | None, voice: voices.VoiceSettings, fleet: FleetSettings | None
+) -> list[str]:
+    """A warning for each service that will be sent nothing, since its address is not encrypted."""
+    found = [vision.exposure(url, "the pictures", "vision") for url in vision.urls] if vision else []
+    return [why for why in (*found, voice.speak.exposure, fleet and fleet.exposure) if why]
+
+
+def _grant_warnings(grant: Grant, robot: Description) -> list[str]:
+    absent = [f"the {name} arm" for name in grant.arms if name not in robot.arms]
+    absent += [f"the {name} gripper" for name in grant.grippers if name not in robot.arms]
+    if grant.base and not robot.base:
+        absent.append("a base")
+    if grant.head and not robot.head:
+        absent.append("a head")
+    warnings = [f'grant "{grant.name}" names {limb}, which {robot.name} lacks.' for limb in absent]
+    if grant.not_enforced:
+        warnings.append(f'grant "{grant.name}": robotd does not enforce {", ".join(grant.not_enforced)}.')
+    if not grant.skills:
+        warnings.append(f'grant "{grant.name}" allows nothing: it names no `actuation.skills`.')
+    return warnings

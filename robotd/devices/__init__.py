@@ -1,1 +1,0 @@
-"""Hardware other than the servos."""

@@ -1,1 +1,0 @@
-"""Other bodies: each driver is a manifest and one Python file, run in a process of its own."""

@@ -1,0 +1,81 @@
+"""The unchanging facts about one robot that the tick and the planner both work from."""
+
+import math
+from collections.abc import Sequence
+
+from firmware_limits.floors import TICKS_PER_DEGREE
+from firmware_limits.motor import Wheelbase
+from firmware_limits.steps import Steps
+from robotd.body.calibration import Scale, scale_for
+from robotd.body.description import Motor
+from robotd.body.kinematics import JOINT_LIMITS_RAD
+from robotd.body.wheels import Drive
+from robotd.envelope.settings import Settings
+
+
+class Robot:
+    def __init__(self, config: Settings) -> None:
+        self.config = config
+        self.body = body = config.description
+        self.floors = floors = config.floors
+        self.period_s = 1 / config.rate_hz
+        self.motors = {motor.name: motor for motor in body.motors}
+        self.bus_motors: dict[str, list[Motor]] = {
+            bus: sorted((motor for motor in body.motors if motor.bus == bus), key=lambda motor: motor.id)
+            for bus in body.buses
+        }
+        self.wheels = body.base.motors if body.base else ()
+        self.scales: dict[str, Scale] = {
+            motor.name: scale_for(motor, config.calibration[motor.name])
+            for motor in body.motors
+            if motor.role != "wheel"
+        }
+        self.arm_scales = {name: [self.scales[m] for m in arm.motors[:5]] for name, arm in body.arms.items()}
+        self.gripper_arms = {arm.motors[5]: name for name, arm in body.arms.items()}
+        self.allowed_ticks = {name: (scale.min_tick, scale.max_tick) for name, scale in self.scales.items()}
+        for arm in body.arms.values():
+            for name, limits in zip(arm.motors[:5], JOINT_LIMITS_RAD, strict=False):
+                self._narrow(name, limits)
+        if body.head:
+            self._narrow(body.head.motors[0], body.head.pan_limits_rad)
+            self._narrow(body.head.motors[1], body.head.tilt_limits_rad)
+
+        self._resting_ranges = {
+            name: [(low - 0.03, high + 0.03) for low, high in map(self.limits_rad, arm.motors[:5])]
+            for name, arm in body.arms.items()
+        }
+
+        self.drive = Drive(body.base, body.motors) if body.base else None
+        self.wheelbase = None
+        if body.base and self.drive:
+            units = [[float(i == j) for j in self.wheels] for i in self.wheels]
+            self.wheelbase = Wheelbase(body.base.wheel_radius_m, tuple(map(self.drive.to_twist, units)))
+        self.steps = Steps(floors, config.rate_hz)
+
+        # Motions are planned well inside the floors, which leaves room for the sag correction on top.
+        self.joint_speed_radps = math.radians(floors.max_joint_speed_dps) / 2
+        self.ramp_s = max(0.35, 2 * floors.max_joint_speed_dps / floors.max_joint_accel_dps2)
+
+    def ranges(self, motor: str) -> tuple[tuple[int, int], tuple[int, int]]:
+        """In ticks: its calibrated travel, and what is allowed of that. A wheel has the whole turn."""
+        scale = self.scales.get(motor)
+        return ((scale.min_tick, scale.max_tick), self.allowed_ticks[motor]) if scale else ((0, 4095),) * 2
+
+    def limits_rad(self, motor: str) -> tuple[float, float]:
+        low, high = sorted(map(self.scales[motor].to_rad, self.allowed_ticks[motor]))
+        return low, high
+
+    def is_past_range(self, arm: str, q: Sequence[float]) -> bool:
+        """By more than a joint that rests on its stop may be."""
+        for angle, (low, high) in zip(q, self._resting_ranges[arm], strict=False):
+            if not low <= angle <= high:
+                return True
+        return False
+
+    def _narrow(self, name: str, limits_rad: tuple[float, float]) -> None:
+        """A joint may go where its calibration and its drawings agree, less the owner's margin."""
+        scale = self.scales[name]
+        low, high = sorted(map(scale.to_tick, limits_rad))
+        low, high = max(low, scale.min_tick), min(high, scale.max_tick)
+        margin = min(round(self.floors.min_joint_margin_deg * TICKS_PER_DEGREE), (high - low) // 2)
+        self.allowed_ticks[name] = (low + margin, high - margin)

@@ -1,0 +1,5 @@
+"""Pictures, with the pose that each was taken from, and the vision service that reads them."""
+
+from robotd.common.features import Manifest
+
+MANIFEST = Manifest()

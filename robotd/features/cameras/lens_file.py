@@ -1,0 +1,74 @@
+"""A camera's calibration file, in format 1."""
+
+import os
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from robotd.common import files
+from robotd.common.errors import SetupError
+from robotd.common.schema import printable
+from robotd.features.cameras.lens import Intrinsics, Lens, Mount
+
+# These bounds are wide guesses. They catch millimetres given for metres, and another camera's file.
+Pixels = Annotated[int, Meta(ge=16, le=4096)]
+_Focal = Annotated[float, Meta(ge=10, le=20000)]
+_Centre = Annotated[float, Meta(ge=0, le=4096)]
+_Bend = Annotated[float, Meta(ge=-10, le=10)]
+_Offset = Annotated[float, Meta(ge=-0.5, le=0.5)]
+_Angle = Annotated[float, Meta(ge=-180, le=180)]
+_OFF_CENTRE = 0.2  # of the picture. Numbers that belong to twice or half its size are further.
+
+
+class _File(Struct):
+    version: Literal[1]
+    camera: str
+    width: Pixels
+    height: Pixels
+    fx: _Focal
+    fy: _Focal
+    cx: _Centre
+    cy: _Centre
+    distortion: tuple[_Bend, _Bend, _Bend, _Bend, _Bend]
+    mount_m: tuple[_Offset, _Offset, _Offset]
+    mount_rpy_deg: tuple[_Angle, _Angle, _Angle]
+    error_deg: Annotated[float, Meta(ge=0.01, le=20)]
+    pan_zero_deg: _Angle = 0.0
+
+
+def load_lens(path: str | os.PathLike[str], camera: str) -> Lens:
+    """Raises SetupError."""
+    it = files.load(path, _File, "camera calibration")
+    if it.camera != camera:
+        raise SetupError(
+            f'{files.describe("camera calibration", path)} is for the camera "{printable(it.camera)}", '
+            f"not {camera}. Name that camera's own file, or run `robotd calibrate camera {camera}`."
+        )
+    _require_centred(it, files.describe("camera calibration", path))
+    intrinsics = Intrinsics(it.width, it.height, it.fx, it.fy, it.cx, it.cy, it.distortion)
+    return Lens(intrinsics, Mount(it.mount_m, it.mount_rpy_deg, it.pan_zero_deg), it.error_deg, True)
+
+
+def encode_lens(lens: Lens, camera: str) -> bytes:
+    """Raises SetupError for a lens that could not be loaded again."""
+    document = {
+        "version": 1,
+        "camera": camera,
+        **msgspec.structs.asdict(lens.intrinsics),
+        "mount_m": lens.mount.position_m,
+        "mount_rpy_deg": lens.mount.rpy_deg,
+        "pan_zero_deg": lens.mount.pan_zero_deg,
+        "error_deg": lens.error_deg,
+    }
+    label = "The calibration is not credible"
+    _require_centred(files.convert(document, _File, label), label)
+    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+
+
+def _require_centred(it: _File, label: str) -> None:
+    if max(abs(it.cx / it.width - 0.5), abs(it.cy / it.height - 0.5)) > _OFF_CENTRE:
+        raise SetupError(
+            f"{label}: `cx` and `cy` are ({it.cx:g}, {it.cy:g}), far from the middle of {it.width}x"
+            f"{it.height}. Give pixels of that size of picture, or calibrate again."
+        )

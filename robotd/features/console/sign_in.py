@@ -1,0 +1,89 @@
+"""How a browser becomes the owner's console: the operator makes a code, and the browser trades it."""
+
+import socket
+from typing import Annotated
+
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from robotd.authority import pairing, tokens
+from robotd.authority.records import Issued
+from robotd.common.errors import Refusal
+from robotd.config.load import Config
+from robotd.dispatch.ports import Rejected
+from robotd.dispatch.registry import Arguments
+from robotd.dispatch.validation import validate
+from robotd.gateway.http.exchange import Exchange, Route, json_response
+from robotd.gateway.http.locality import is_foreign
+from robotd.gateway.http.tokens import handed_over, require_own_token
+from robotd.trail.events import Operated
+
+# A choice: long enough to forget the pairing, short enough that a lost phone does not last for ever.
+CONSOLE_TTL_S = 30 * 86400.0
+
+
+class Pairing(Arguments, frozen=True, kw_only=True):
+    ttl_s: Annotated[float, Meta(gt=0, le=pairing.MAX_TTL_S)] = pairing.DEFAULT_TTL_S
+    screen: Annotated[bool, Meta(description="Also show it on the robot's screen.")] = False
+
+
+class Offered(Struct, frozen=True):
+    code: str
+    link: str
+    expires_in_s: float
+
+
+class SigningIn(Arguments, frozen=True, kw_only=True):
+    code: Annotated[str, Meta(max_length=64, description="From `POST /pair`.")]
+    name: Annotated[str, Meta(min_length=1, max_length=tokens.MAX_SUBJECT_CHARS)] = "console"
+
+
+def address(config: Config, host: str | None = None) -> str:
+    """Where a browser finds this robot. One that listens everywhere is named as mDNS announces it."""
+    host = host or config.host
+    if host in ("0.0.0.0", "::"):
+        host = f"{socket.gethostname().partition('.')[0]}.local"
+    elif ":" in host:
+        host = f"[{host}]"
+    return f"http{'s' * bool(config.tls)}://{host}:{config.port}"
+
+
+async def _pair(exchange: Exchange) -> web.Response:
+    asked, services = validate(exchange.body, Pairing, "/pair"), exchange.services
+    require_own_token(exchange)
+    offer = services.authority.pairing.offer(asked.ttl_s, asked.screen)
+    services.trail.append(Operated("pair", {"ttl_s": asked.ttl_s, "screen": asked.screen}))
+    return json_response(Offered(offer.code, offer.link(address(services.config)), asked.ttl_s))
+
+
+async def _sign_in(exchange: Exchange) -> web.Response:
+    services, request = exchange.services, exchange.request
+    if is_foreign(request.headers):
+        raise Rejected(403, "pair.foreign", "Another site's page cannot sign in. Open the robot's own.")
+    asked = validate(exchange.body, SigningIn, "/sessions")
+    tokens.check_subject(asked.name, "name")
+    services.trail.require()
+    try:
+        services.authority.pairing.redeem(asked.code)
+    except Refusal:
+        # Only wrong codes are limited, or whoever guessed could keep the owner out.
+        own, everyone = services.guesses
+        own.spend(request.remote or "")
+        everyone.spend("")
+        raise
+    return await handed_over(services, await services.authority.sign_in(asked.name, CONSOLE_TTL_S))
+
+
+ROUTES = (
+    Route("POST", "/pair", "operator", _pair, "Make a one-time code for the console.", Offered, Pairing),
+    Route(
+        "POST",
+        "/sessions",
+        "anyone",
+        _sign_in,
+        "Trade that code for a token.",
+        Issued,
+        SigningIn,
+        limited=False,
+    ),
+)

@@ -1,0 +1,5 @@
+"""The robot's own touchscreen."""
+
+from robotd.common.features import Manifest
+
+MANIFEST = Manifest()

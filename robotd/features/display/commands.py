@@ -1,0 +1,60 @@
+"""`robotd kiosk`: become a full-screen Chromium that can prove it is the robot's screen."""
+
+import html
+import os
+import shutil
+from pathlib import Path
+
+from robotd.common.errors import SetupError
+from robotd.common.files import write_atomic
+from robotd.features.display import screen_file
+from robotd.terminal.output import say
+
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+_FLAGS = (
+    "--kiosk",
+    "--no-first-run",
+    "--noerrdialogs",
+    "--deny-permission-prompts",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-pinch",
+    "--disable-features=Translate,OverscrollHistoryNavigation",
+    "--password-store=basic",
+    # Sound is `speak`'s, which has a grant of its own and which a stop silences.
+    "--mute-audio",
+    # A shown page gets a process of its own, so it cannot hang the stop button.
+    "--site-per-process",
+)
+
+
+def kiosk(path: Path, link_only: bool) -> int:
+    """Raises SetupError. Returns only with `link_only`."""
+    try:
+        screen = screen_file.read(path)
+    except SetupError as error:
+        raise SetupError(f"{error} robotd writes this file into its state folder when it starts.") from None
+    if link_only:
+        say(screen.link)
+        return 0
+    browser = next(filter(None, map(shutil.which, _BROWSERS)), None)
+    if browser is None:
+        raise SetupError("Chromium is not installed. Install it, or open `robotd kiosk --link` in a browser.")
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    if not runtime:
+        raise SetupError("XDG_RUNTIME_DIR is not set. Run this in a desktop session, or use --link.")
+    folder = Path(runtime).absolute() / "robotd-kiosk"
+    # Every user can read a command line, so the key reaches the browser through a private file.
+    start = folder / "start.html"
+    redirect = f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(screen.link)}">\n'
+    flags = [*_FLAGS, f"--user-data-dir={folder / 'profile'}"]
+    if screen.spki:
+        flags.append(f"--ignore-certificate-errors-spki-list={screen.spki}")
+    if os.environ.get("WAYLAND_DISPLAY"):
+        flags.append("--ozone-platform=wayland")
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        write_atomic(start, redirect.encode(), 0o600)
+        os.execv(browser, [browser, *flags, start.as_uri()])
+    except OSError as error:
+        raise SetupError(f"{browser} cannot be started from {folder}: {error.strerror}.") from None

@@ -1,0 +1,178 @@
+"""The gateway's end of the socket to one driver's process. Nothing that comes down it is trusted."""
+
+import asyncio
+import os
+import socket
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from robotd.common.schema import printable
+from robotd.dispatch.ports import Rejected
+from robotd.dispatch.validation import inspect, parse
+from robotd.features.drivers.settings import DriverSettings
+from robotd.features.drivers.worker import MAX_MESSAGE_BYTES
+
+BOOT = Path(__file__).with_name("boot.py")
+_MAX_BACKLOG_BYTES = 8 << 20
+_EXIT_S = 2.0
+_BRIEF_S, _REST_TIMES = 0.002, 3  # a message that costs more to read is followed by a rest
+_INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR")
+
+
+class Broken(Exception):
+    """The process must be replaced."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code, self.detail = code, detail
+
+
+class _News(Struct, kw_only=True):
+    holding: Annotated[tuple[str, ...], Meta(max_length=8)] = ()
+
+
+class Opened(_News, tag="opened"):
+    confined: bool
+    pid: int
+
+
+class Held(_News, tag="held"):
+    """The answer to a ping, if `holding` has changed."""
+
+
+class Confirmed(_News, tag="stopped"):
+    id: int
+    safe: bool = True
+
+
+class Step(_News, tag="step"):
+    id: int
+    skill: str
+    args: dict[str, Any]
+
+
+class Answer(_News, tag="answer"):
+    id: int
+    outcome: Literal["read", "quoted", "reached", "stalled", "refused", "stopped", "unbegun", "failed"]
+    detail: str = ""
+    code: str | None = None
+    cents: Annotated[int, Meta(ge=0)] = 0
+    measured: dict[str, float] = {}
+    fields: dict[str, Any] = {}
+
+
+class _LastWords(Struct, tag="broken"):
+    detail: str
+
+
+News = Opened | Held | Confirmed | Step | Answer
+
+
+class Channel:
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        keeper: asyncio.subprocess.Process | None,
+        secrets: Sequence[str],
+    ) -> None:
+        self._reader, self._writer, self._keeper, self._secrets = reader, writer, keeper, secrets
+        self._cost_s = 0.0
+
+    @classmethod
+    async def open(cls, settings: DriverSettings, secrets: Sequence[str]) -> Self:
+        """Start a keeper, or have systemd start one as another user. Raises Broken."""
+        python = settings.python or sys.executable
+        try:
+            if settings.socket:
+                streams = await asyncio.open_unix_connection(settings.socket, limit=MAX_MESSAGE_BYTES)
+                return cls(*streams, None, secrets)
+            ours, theirs = socket.socketpair()
+            with theirs:
+                streams = await asyncio.open_unix_connection(sock=ours, limit=MAX_MESSAGE_BYTES)
+                keeper = await asyncio.create_subprocess_exec(
+                    *(python, "-u", str(BOOT)),
+                    stdin=theirs.fileno(),
+                    stdout=asyncio.subprocess.DEVNULL,
+                    cwd="/",
+                    env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+                    start_new_session=True,
+                )
+            return cls(*streams, keeper, secrets)
+        except OSError as error:
+            what = f"Its socket {settings.socket}" if settings.socket else f"Its Python, {python},"
+            raise Broken("driver.crashed", f"{what} cannot be used: {error.strerror or error}.") from None
+
+    def send(self, message: dict[str, Any]) -> None:
+        """Never waits. What is dropped here, the deadline of whoever awaits its answer makes good."""
+        transport = self._writer.transport
+        if not transport.is_closing() and transport.get_write_buffer_size() < _MAX_BACKLOG_BYTES:
+            self._writer.write(msgspec.json.encode(message) + b"\n")
+
+    async def hear(self) -> News:
+        """Raises Broken. However much it has sent, a stop gets its turn between two messages."""
+        await asyncio.sleep(_REST_TIMES * self._cost_s if self._cost_s > _BRIEF_S else 0)
+        try:
+            data = await self._reader.readuntil(b"\n")
+            began_s, document = time.thread_time(), parse(data)
+            inspect(document)
+            news: News | _LastWords = msgspec.convert(document, News | _LastWords)
+        except (EOFError, OSError):
+            raise Broken("driver.crashed", "Its process ended. The log may say why.") from None
+        except asyncio.LimitOverrunError:
+            raise Broken("driver.malformed", f"It sent over {MAX_MESSAGE_BYTES} bytes at once.") from None
+        except (Rejected, msgspec.ValidationError) as error:
+            fault = printable(self._hidden(str(error)), 200)
+            raise Broken("driver.malformed", f"It sent what cannot be used: {fault}") from None
+        if isinstance(news, _LastWords):
+            raise Broken("driver.crashed", printable(self._hidden(news.detail), 400))
+        if isinstance(news, Answer):
+            news.detail, news.code = printable(self._hidden(news.detail), 600), self._hidden(news.code)
+            news.fields = self._hidden(news.fields)
+        elif isinstance(news, Step):
+            news.skill, news.args = self._hidden(news.skill), self._hidden(news.args)
+        self._cost_s = time.thread_time() - began_s
+        return news
+
+    async def kill(self) -> None:
+        """Returns once the keeper has killed all of the driver, so that two never share a device."""
+        try:
+            with suppress(OSError, TimeoutError):
+                self._writer.get_extra_info("socket").shutdown(socket.SHUT_WR)
+                async with asyncio.timeout(_EXIT_S):
+                    while await self._reader.read(MAX_MESSAGE_BYTES):
+                        await asyncio.sleep(0.01)
+        finally:
+            self.hang_up()
+        await self.gone(_EXIT_S)
+        if self._keeper and self._keeper.returncode is None:
+            self._keeper.kill()
+
+    def hang_up(self) -> None:
+        """The worker then stops its device, closes it and ends, as when the gateway dies."""
+        self._writer.transport.abort()
+
+    async def gone(self, timeout_s: float) -> bool:
+        """Whether a worker of our own is known to have ended well."""
+        if self._keeper:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._keeper.wait(), timeout_s)
+        return self._keeper is not None and self._keeper.returncode == 0
+
+    def _hidden(self, value: Any) -> Any:
+        """An error from an HTTP library can quote the header that carried a secret."""
+        if not self._secrets:
+            return value
+        if isinstance(value, str):
+            for secret in self._secrets:
+                value = value.replace(secret, "[removed]")
+        elif isinstance(value, dict):
+            return {self._hidden(key): self._hidden(item) for key, item in value.items()}
+        return [self._hidden(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,147 @@
+"""The types that a manifest gives to arguments and to its config."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from robotd.common.schema import Mismatch, child, conform, printable
+
+# All are choices.
+MAX_FIELDS = 64
+MAX_NESTING = 4
+_LONGEST = {"string": 4096, "list": 256, "map": 256}
+_NAME = r"[A-Za-z][\w.-]{0,63}"
+
+Number = Annotated[float, Meta(ge=-1e15, le=1e15)]
+Text = Annotated[str, Meta(max_length=1000)]
+PATHS = ("secret", "device", "path")
+_SCALARS: dict[str, Any] = {"number": float, "integer": int, "boolean": bool, "string": str}
+_SCALARS |= dict.fromkeys(PATHS, str)
+_KEYS = {
+    "min": ("number", "integer"),
+    "max": ("number", "integer"),
+    "choices": ("string",),
+    "max_length": ("string", "list", "map"),
+    "items": ("list", "map"),
+    "fields": ("table",),
+    "limit": ("number", "integer", "string"),
+    "default": ("number", "integer", "boolean", "string", "list", "map", "table"),
+}
+
+
+class Field(Struct, frozen=True, omit_defaults=True):
+    """A value outside `min` and `max` is malformed. One outside its `limit` is refused or clamped."""
+
+    type: Literal[
+        "number", "integer", "boolean", "string", "list", "map", "table", "secret", "device", "path"
+    ]
+    description: Text = ""
+    default: Any = None
+    optional: bool = False
+    min: Number | None = None
+    max: Number | None = None
+    choices: Annotated[tuple[Text, ...], Meta(min_length=1, max_length=256)] | None = None
+    max_length: Annotated[int, Meta(ge=1, le=1 << 14)] | None = None
+    items: "Field | None" = None
+    fields: "dict[str, Field] | None" = None
+    limit: str | None = None
+    example: Any = None
+
+
+def walk(fields: Mapping[str, Field], key: str, depth: int = 1) -> Iterator[tuple[str, Field, int]]:
+    """Each field at any depth, with its place in the manifest."""
+    for name, field in fields.items():
+        yield (at := child(key, name)), field, depth
+        if field.items:
+            yield from walk({"items": field.items}, at, depth + 1)
+        yield from walk(field.fields or {}, f"{at}.fields", depth + 1)
+
+
+def check_fields(fields: Mapping[str, Field], key: str, config: bool) -> None:
+    """Raises Mismatch."""
+    everything = list(walk(fields, key))
+    for at, names in ((key, fields), *((at, it.fields or {}) for at, it, _ in everything)):
+        if len(names) > MAX_FIELDS:
+            raise Mismatch(f"`{at}` has over {MAX_FIELDS} fields. Use a map.")
+        for name in names:
+            if not re.fullmatch(_NAME, name, re.A):
+                raise Mismatch(f'`{at}` names "{printable(name)}". Use letters, digits and underscores.')
+    for at, field, depth in reversed(everything):
+        if depth > MAX_NESTING:
+            raise Mismatch(f"`{at}` is nested over {MAX_NESTING} deep. Flatten it.")
+        for name, types in _KEYS.items():
+            if getattr(field, name) is not None and field.type not in types:
+                raise Mismatch(f"`{at}.{name}` is not for a {field.type}. Remove it.")
+        if field.type in PATHS and not config:
+            raise Mismatch(f"`{at}` is a {field.type}, which only the config can hold. Use a string.")
+        if field.default is not None and any(it.type in PATHS for _, it, _ in walk({"": field}, "")):
+            raise Mismatch(f"`{at}.default` would name a file or device, as only the owner may. Remove it.")
+        if field.limit and config:
+            raise Mismatch(f"`{at}.limit` is for a skill's argument. Remove it.")
+        for name in ("items", "fields"):
+            if field.type in _KEYS[name] and not getattr(field, name):
+                raise Mismatch(f"`{at}.{name}` is missing. Say what the {field.type} holds.")
+        low, high = _ends(field)
+        if low is not None and high is not None and low > high:
+            raise Mismatch(f"`{at}` has min {low:g} above max {high:g}. Swap them.")
+        for name in ("default", "example"):
+            if (value := getattr(field, name)) is not None:
+                conform(value, type_of(field, "Value"), f"{at}.{name}")
+
+
+def type_of(field: Field, name: str) -> Any:
+    """`name` is for the structs inside it, which OpenAPI lists by name."""
+    examples = None if field.example is None else [field.example]
+    told = Meta(description=field.description or None, examples=examples)
+    longest = field.max_length or _LONGEST.get(field.type)
+    kind: Any
+    if field.choices:
+        kind = Literal[field.choices]
+    elif field.fields:
+        kind = struct_of(field.fields, name)
+    elif field.items:
+        item = type_of(field.items, name)
+        kind = list[item] if field.type == "list" else dict[str, item]  # type: ignore[valid-type]
+        kind = Annotated[kind, Meta(max_length=longest)]
+    else:
+        low, high = _ends(field)
+        kind = Annotated[_SCALARS[field.type], Meta(max_length=longest) if longest else Meta(ge=low, le=high)]
+    return Annotated[kind, told]
+
+
+def struct_of(fields: Mapping[str, Field], name: str, base: type[Struct] = Struct) -> Any:
+    declared: list[Any] = []
+    for index, (key, field) in enumerate(fields.items()):
+        kind, given = type_of(field, f"{name}_{index}"), {}
+        if field.default is not None:
+            default = msgspec.convert(field.default, kind)
+            given = {"default_factory": default.copy} if field.items else {"default": default}
+        elif field.optional:
+            kind, given = kind | None, {"default": None}
+        declared.append((f"field_{index}", kind, msgspec.field(name=key, **given)))
+    return msgspec.defstruct(
+        name, declared, bases=(base,), frozen=True, kw_only=True, forbid_unknown_fields=True
+    )
+
+
+def given(value: Struct) -> dict[str, Any]:
+    """Plain data, without what was left out."""
+
+    def kept(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: kept(inner) for key, inner in item.items() if inner is not None}
+        return [kept(inner) for inner in item] if isinstance(item, list) else item
+
+    return dict(kept(msgspec.to_builtins(value)))
+
+
+def _ends(field: Field) -> tuple[float | None, float | None]:
+    if field.type != "integer":
+        return field.min, field.max
+    return (
+        None if field.min is None else -int(-field.min // 1),
+        None if field.max is None else int(field.max // 1),
+    )

@@ -1,0 +1,83 @@
+"""From the daemon's readings to a model's input, and from its output to an action. All of it is pure.
+
+Training and running both use these, so a policy is shown the same numbers in both.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from robotd.common.errors import Refusal
+from robotd.features.learning.policies.manifest import HEAD_KEYS, JOINTS, Manifest
+
+Values = dict[str, float]
+
+
+def readings(observed: Mapping[str, Any]) -> Values:
+    """The reply of `observe`, by key. A limb that has no reading has no keys."""
+    values: Values = {}
+    for arm, joints in observed["joints"].items():
+        if "positions" in joints:
+            for joint, position, speed in zip(JOINTS, joints["positions"], joints["velocities"], strict=True):
+                values |= {f"{arm}_arm_{joint}.pos": position, f"{arm}_arm_{joint}.vel": speed}
+    for arm, pose in observed["arms"].items():
+        if "grip" in pose:
+            values |= {f"{arm}_arm_tip.{axis}": pose[axis] for axis in "xyz"}
+            values[f"{arm}_arm_gripper.held"] = float(pose["grip"] == "held")
+    if "pan" in (head := observed["head"] or {}):
+        values |= zip(HEAD_KEYS, (head["pan"], head["tilt"]), strict=True)
+    if "vx" in (base := observed["base"] or {}):
+        values |= {"x.vel": base["vx"], "y.vel": base["vy"], "theta.vel": math.degrees(base["omega"])}
+        values |= {f"base.{name}": base[name] for name in ("x", "y", "heading") if name in base}
+    return values
+
+
+def located(arm_frame: Mapping[str, Any], width_m: float, height_m: float) -> Values:
+    """From the fields of `locate_object`'s reply."""
+    size = {"object.width": width_m, "object.height": height_m}
+    return {f"object.{axis}": float(arm_frame[axis]) for axis in "xyz"} | size
+
+
+def goal(x: float, y: float, z: float) -> Values:
+    return {"goal.x": x, "goal.y": y, "goal.z": z}
+
+
+def observation(
+    manifest: Manifest,
+    now: Mapping[str, float],
+    given: Mapping[str, float],
+    applied: Mapping[str, float],
+    elapsed_s: float,
+) -> list[float]:
+    """The model's input. Raises Refusal rather than invent a value.
+
+    `now` is from `readings`, and `given` from `located` and `goal`. `applied` is the last action as
+    robotd applied it; before the first, each key is taken as measured.
+    """
+    values = {**now, **given, "elapsed.s": elapsed_s}
+    values |= {f"applied.{key}": applied.get(key, now[key]) for key in manifest.action if key in now}
+    return [_reading(values, key) for key in manifest.observation]
+
+
+def action(
+    manifest: Manifest, output: Sequence[float], now: Mapping[str, float], applied: Mapping[str, float]
+) -> Values:
+    """One row of the model's output as an action. Raises Refusal for one that is not all numbers."""
+    if len(output) != len(manifest.action):
+        sizes = f"The model gave {len(output)} numbers, and `action` has {len(manifest.action)} keys."
+        raise Refusal("policy.output", f"{sizes} Correct the manifest.")
+    proposed = dict(zip(manifest.action, map(float, output), strict=True))
+    for key, value in proposed.items():
+        if not math.isfinite(value):
+            raise Refusal(
+                "policy.output", f"The model gave {value} for `{key}`, so that action was not sent."
+            )
+    start = {**now, **applied} if manifest.relative_to == "applied" else now
+    return proposed | {key: proposed[key] + _reading(start, key) for key in manifest.relative}
+
+
+def _reading(values: Mapping[str, float], key: str) -> float:
+    if key not in values:
+        detail = f"The policy needs `{key}`, and the robot has no such reading just now. See `robotd status`."
+        raise Refusal("policy.observation", detail)
+    return values[key]

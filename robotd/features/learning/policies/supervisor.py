@@ -1,0 +1,154 @@
+"""Starting a policy's process, narrowing its grant, and judging its run. The daemon and the CLI share it."""
+
+import asyncio
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from robotd.common.errors import Refusal
+from robotd.common.worker import Child, Ready
+from robotd.envelope.grant import Grant
+from robotd.features.learning.policies.evidence import Evidence
+from robotd.features.learning.policies.manifest import Manifest, limb_of
+from robotd.features.learning.policies.messages import Load, Run, Stepped
+
+# A token outlives its run by this much, and so ends by itself if its supervisor cannot end it.
+TOKEN_GRACE_S = 5.0
+_LOOK_EVERY_S = 0.05
+_WITHHELD = re.compile(r"^ROBOTD_|(^|_)(API)?(KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL)S?(_|$)", re.IGNORECASE)
+_AUTHORITY = ("state.", "token.", "budget.", "lease.", "control.", "daemon.", "motion.", "grant.reloaded")
+
+
+class Verdict(NamedTuple):
+    outcome: Literal["reached", "stalled", "timeout", "denied", "killed"]
+    code: str | None
+    detail: str
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    limited_steps: int = 0
+
+
+def limbs(manifest: Manifest) -> list[str]:
+    return list(dict.fromkeys(map(limb_of, manifest.action)))
+
+
+def narrowed(grant: Grant, manifest: Manifest, name: str, *, moving: bool) -> Grant:
+    """Only the skills and limbs that this policy needs. Raises Refusal if the grant lacks one."""
+    skills = ["observe", *["read_camera"] * bool(manifest.cameras), *["apply_action"] * moving]
+    if missing := [skill for skill in skills if not grant.allows(skill)]:
+        detail = f'The policy needs {", ".join(missing)}, which grant "{grant.name}" does not allow.'
+        raise Refusal("grant.skill", f"{detail} Nothing moved. Ask the operator for a grant that names it.")
+    moved = limbs(manifest) if moving else []
+    own = Grant(
+        f"policy {name}",
+        frozenset(skills),
+        {arm: it for arm, it in grant.arms.items() if f"{arm}_arm" in moved},
+        {arm: it for arm, it in grant.grippers.items() if f"{arm}_gripper" in moved},
+        grant.base if "base" in moved else None,
+        grant.head if "head" in moved else None,
+        grant.keep_out,
+        approval=frozenset(skill for skill in skills if grant.needs_approval(skill)),
+    )
+    held = [f"{arm}_arm" for arm in own.arms] + [f"{arm}_gripper" for arm in own.grippers]
+    held += ["base"] * bool(own.base) + ["head"] * bool(own.head)
+    if missing := [limb for limb in moved if limb not in held]:
+        detail = f'The policy moves {", ".join(missing)}, which grant "{grant.name}" does not name.'
+        raise Refusal("grant.limb", f"{detail} Nothing moved. Ask the operator for a wider grant.")
+    return own
+
+
+def require_goal(manifest: Manifest, given: bool) -> None:
+    """Raises Refusal."""
+    judged_by_one = manifest.success and manifest.success.evidence == "at_goal" and not manifest.object
+    if (manifest.uses("goal") or judged_by_one) and not given:
+        raise Refusal("policy.goal", "This policy needs a `goal`: x, y and z in its arm's frame. Give one.")
+
+
+def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not _WITHHELD.search(name)}
+
+
+@asynccontextmanager
+async def loaded(load: Load, python: str | None, timeout_s: float) -> AsyncIterator[Child]:
+    """A process that has its model, and no token yet. It is killed on leaving. Raises Refusal."""
+    env = without_secrets(os.environ)
+    if python:
+        env.pop("PYTHONPATH", None)
+    try:
+        scratch = await asyncio.to_thread(tempfile.mkdtemp, prefix="robotd-policy-")
+    except OSError as error:
+        raise Refusal(
+            "policy.crashed", f"There is no temporary folder to be had: {error.strerror}."
+        ) from None
+    try:
+        child = await Child.start("robotd.features.learning.policies.worker", "policy", python, env)
+        try:
+            child.send(replace(load, scratch=scratch))
+            await child.hear(Ready, timeout_s)
+            yield child
+        finally:
+            child.kill()
+    finally:
+        asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, scratch, True)
+
+
+async def supervise(
+    child: Child,
+    evidence: Evidence | None,
+    look: Callable[[], Awaitable[Mapping[str, float]]],
+    progress: Progress,
+    duration_s: float,
+    step_timeout_s: float,
+) -> Verdict:
+    """Let a connected policy run. `look` gives the robot's readings, or raises Refusal to end the run."""
+
+    async def count() -> None:
+        while True:
+            step: Stepped = await child.hear(Stepped, step_timeout_s)
+            progress.steps += 1
+            progress.limited_steps += step.limited
+            await asyncio.sleep(0.001)  # so that a flood of messages cannot hold the event loop
+
+    child.send(Run())
+    counting, end_s = asyncio.create_task(count()), time.monotonic() + duration_s
+    try:
+        while True:
+            await asyncio.wait([counting], timeout=_LOOK_EVERY_S)
+            now = await look()
+            if counting.done():
+                counting.result()
+            if evidence and progress.steps and evidence.shown(now, time.monotonic()):
+                return Verdict("reached", None, evidence.finding)
+            if time.monotonic() >= end_s:
+                finding = evidence.finding if evidence else "Its manifest names no evidence of success."
+                return Verdict("timeout", "policy.unproven", f"Its {duration_s:g} s are over. {finding}")
+    except Refusal as refusal:
+        return failure(refusal, begun=progress.steps > 0)
+    finally:
+        if not counting.cancel():
+            counting.exception()
+
+
+def failure(refusal: Refusal, *, begun: bool) -> Verdict:
+    if refusal.code.startswith(_AUTHORITY) or (begun and refusal.code == "limb.busy"):
+        return Verdict("killed", refusal.code, refusal.detail)
+    if refusal.code == "policy.hung":
+        return Verdict("timeout", refusal.code, refusal.detail)
+    return Verdict("stalled" if begun else "denied", refusal.code, refusal.detail)
+
+
+def summary(verdict: Verdict, progress: Progress) -> str:
+    if not progress.steps:
+        return verdict.detail
+    return f"{verdict.detail} It took {progress.steps} steps, and a limit held back {progress.limited_steps}."

@@ -1,0 +1,40 @@
+"""The process that writes one episode. It ends when the gateway does."""
+
+import os
+from pathlib import Path
+
+from robotd.common import confinement
+from robotd.common.errors import Refusal
+from robotd.common.schema import printable
+from robotd.common.worker import Parent, Ready, serve
+from robotd.features.learning.recording.messages import Begin, End, Row, Saved, Working
+
+_NICENESS = 10
+
+
+def _record(parent: Parent) -> None:
+    confinement.step_back()
+    confinement.keep_offline()
+    os.nice(_NICENESS)
+    begin: Begin = parent.hear(Begin)
+    try:
+        Path(begin.folder).mkdir(parents=True, exist_ok=True)
+        confinement.confine(map(Path, begin.secrets), (), Path(begin.folder), tcp=False)
+        # After the confinement, which does not bind threads that were there before it.
+        from robotd.features.learning.recording.dataset import Episode
+
+        with Episode(begin) as episode:
+            parent.tell(Ready())
+            while isinstance(message := parent.hear(Row | End), Row):
+                episode.add(message)
+            index = episode.save(message, lambda: parent.tell(Working()))
+    except OSError as error:
+        where = printable(begin.folder, 400)
+        detail = f"{where} cannot be written: {error.strerror}. Earlier episodes are safe."
+        detail += " Free some space, or mend the disk."
+        raise Refusal("recording.disk", detail) from None
+    parent.tell(Saved(index))
+
+
+if __name__ == "__main__":
+    serve("recording", _record)

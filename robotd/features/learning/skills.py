@@ -1,0 +1,231 @@
+"""Skills that record an episode, and that run the policies which the owner has installed."""
+
+import asyncio
+from collections.abc import Coroutine, Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import Annotated, Literal, TypeVar
+
+from msgspec import Meta, Struct
+
+from robotd.common.errors import Refusal
+from robotd.dispatch.handles import Hands, Senses, Signs
+from robotd.dispatch.ports import HUNG_UP, Rejected
+from robotd.dispatch.registry import Arguments, Side, Waitable, actuate, inform, sense
+from robotd.dispatch.replies import Report, as_reply
+from robotd.envelope.messages import Outcome
+from robotd.features.cameras.service import no_such_camera
+from robotd.features.cameras.skills import CameraName
+from robotd.features.learning.policies import folder, steps, supervisor
+from robotd.features.learning.policies.evidence import Evidence
+from robotd.features.learning.policies.manifest import NAME, Manifest, Sought
+from robotd.features.learning.policies.messages import Connect
+from robotd.features.learning.policies.service import Run
+from robotd.features.learning.policies.supervisor import Verdict
+from robotd.features.picking import locate
+from robotd.skills.sensing import observation
+
+T = TypeVar("T")
+
+_WATCH_S, _BRAKING_S = 0.05, 3.0
+
+_Name = Annotated[str, Meta(pattern=rf"^{NAME}$(?!\n)", description="Letters, digits, - and _.")]
+_Task = Annotated[str, Meta(min_length=1, max_length=500, description="What is to be done, in words.")]
+_Seconds = Annotated[float, Meta(gt=0, le=600)]
+_Reach = Annotated[float, Meta(ge=-10, le=10)]
+
+
+class Recording(Arguments, frozen=True, kw_only=True):
+    dataset: _Name
+    task: _Task
+    seconds: Annotated[_Seconds, Meta(description="Cancelling the job ends it sooner, and keeps it.")] = 30.0
+    fps: Annotated[int, Meta(ge=1, le=60)] = 30
+    parts: (
+        Annotated[list[Side], Meta(min_length=1, max_length=8, description="Of left, right, head and base.")]
+        | None
+    ) = None
+    cameras: Annotated[list[CameraName], Meta(max_length=8, description="All, if left out.")] | None = None
+    wait: Annotated[bool, Meta(description="False answers once it has begun, with a job.")] = True
+
+
+class Goal(Arguments, frozen=True, kw_only=True):
+    """Metres, in the frame of the policy's arm."""
+
+    x: _Reach
+    y: _Reach
+    z: _Reach
+
+
+class RunPolicy(Waitable, frozen=True, kw_only=True):
+    name: _Name
+    goal: Goal | None = None
+    task: _Task | None = None
+    seconds: Annotated[_Seconds, Meta(description="In place of the policy's own limit.")] | None = None
+
+
+class StepPolicy(Arguments, frozen=True, kw_only=True):
+    name: _Name
+    goal: Goal | None = None
+    task: _Task | None = None
+    applied: (
+        Annotated[dict[str, float], Meta(max_length=64, description="As apply_action last gave it.")] | None
+    ) = None
+    reset: Annotated[bool, Meta(description="Begin afresh, as for a new episode.")] = False
+
+
+class Proposal(Struct, frozen=True):
+    """Nothing has moved: `apply_action` takes `action` as it is. `step` counts from 1."""
+
+    ok: bool
+    action: dict[str, float]
+    step: int
+
+
+class PolicyStatus(Struct, frozen=True, omit_defaults=True):
+    """The caller's latest run. It has an `outcome` once it is `done`."""
+
+    ok: bool
+    installed: list[str]
+    status: Literal["idle", "loading", "running", "done"]
+    policy: str | None = None
+    steps: int | None = None
+    limited_steps: int | None = None
+    outcome: Outcome | None = None
+    code: str | None = None
+    detail: str | None = None
+
+
+@inform
+async def record_episode(signs: Signs, args: Recording) -> Report:
+    """Record the cameras, the joints and the actions applied, as one more episode of a LeRobot dataset."""
+    take = await signs.studio.open(signs.caller, args.dataset, args.task, args.fps, args.parts, args.cameras)
+    return await signs.attend(take.run(args.seconds), take.end, args.wait)
+
+
+@actuate()
+async def run_policy(hands: Hands, args: RunPolicy) -> Report:
+    """Run an installed policy inside your grant, until the robot's own readings show that it succeeded."""
+    host, caller = hands.policies, hands.caller
+    manifest = await host.find(args.name)
+    supervisor.narrowed(caller.grant, manifest, args.name, moving=True)
+    _require_inputs(hands, manifest, args.goal)
+    if (last := host.runs.get(caller.id)) and not last.verdict:
+        raise Refusal("policy.busy", f"Your policy {last.policy} is still running. End it with stop_motion.")
+    host.require_free(caller, manifest)
+    if not args.dry_run:
+        host.pace(caller)
+    if hands.begin([]):
+        return Report(
+            "accepted", "A dry run: it may begin. Each action is checked as it comes. Nothing moved."
+        )
+    run = host.runs[caller.id] = Run(args.name)
+    verdict = Verdict("killed", HUNG_UP.code, HUNG_UP.detail)
+    try:
+        verdict = await _run(hands, args, manifest, run)
+    except Refusal as refusal:
+        verdict = supervisor.failure(refusal, begun=False)
+    finally:
+        run.verdict = verdict
+    return Report(verdict.outcome, supervisor.summary(verdict, run.progress), verdict.code)
+
+
+@sense
+async def policy_status(senses: Senses, args: Arguments) -> PolicyStatus:
+    """The installed policies, and how your latest run_policy is going."""
+    installed = await asyncio.to_thread(folder.names, senses.policies.folder)
+    if (run := senses.policies.runs.get(senses.caller.id)) is None:
+        return PolicyStatus(True, installed, "idle")
+    counts = run.policy, run.progress.steps, run.progress.limited_steps
+    if run.verdict:
+        return PolicyStatus(True, installed, "done", *counts, *run.verdict)
+    return PolicyStatus(True, installed, "loading" if run.loading else "running", *counts)
+
+
+@sense
+async def policy_action(senses: Senses, args: StepPolicy) -> Proposal:
+    """What an installed policy would do next. Nothing moves."""
+
+    async def prepare(manifest: Manifest) -> tuple[steps.Values, str]:
+        _require_inputs(senses, manifest, args.goal)
+        return await _given(senses, manifest, args.goal), args.task or manifest.description
+
+    purpose = args.name, args.goal, args.task
+    step = senses.policies.propose(senses.caller, args.name, purpose, prepare, args.applied or {}, args.reset)
+    return Proposal(True, *await step)
+
+
+async def _run(hands: Hands, args: RunPolicy, manifest: Manifest, run: Run) -> Verdict:
+    host, duration_s = hands.policies, args.seconds or manifest.duration_s
+    grant = supervisor.narrowed(hands.caller.grant, manifest, args.name, moving=True)
+
+    async def look() -> Mapping[str, float]:
+        hands.go_on()
+        return steps.readings(as_reply(observation(hands.snapshot())))
+
+    async with AsyncExitStack() as stack:
+        child = await _while_wanted(hands, stack.enter_async_context(host.process(args.name, manifest)))
+        given = await _while_wanted(hands, _given(hands, manifest, args.goal))
+        ttl_s = duration_s + supervisor.TOKEN_GRACE_S
+        issued = await stack.enter_async_context(host.token(hands.caller, grant, ttl_s))
+        hands.go_on()
+        child.send(Connect(issued.token, given, args.task or manifest.description))
+        run.loading, evidence = False, Evidence(manifest.success, given) if manifest.success else None
+        verdict = await supervisor.supervise(
+            child, evidence, look, run.progress, duration_s, host.settings.step_timeout_s
+        )
+    with suppress(Refusal, TimeoutError):
+        async with asyncio.timeout(_BRAKING_S):
+            while any(owner.endswith(f"#{issued.id}") for owner in hands.snapshot().busy.values()):
+                await asyncio.sleep(_WATCH_S)
+    return verdict
+
+
+async def _while_wanted(hands: Hands, work: Coroutine[None, None, T]) -> T:
+    """Raises Refusal as soon as the run is cancelled, or the robot stopped."""
+    task = asyncio.create_task(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_WATCH_S))[0]:
+            hands.go_on()
+        return task.result()
+    finally:
+        task.cancel()
+
+
+def _require_inputs(senses: Senses, manifest: Manifest, goal: Goal | None) -> None:
+    supervisor.require_goal(manifest, goal is not None)
+    if missing := [name for name in manifest.cameras.values() if name not in senses.cameras]:
+        raise no_such_camera(missing[0], senses.cameras)
+    for skill in (
+        "observe",
+        *["read_camera"] * bool(manifest.cameras),
+        *["locate_object"] * bool(manifest.object),
+    ):
+        if not senses.caller.may(skill):
+            detail = (
+                f'The policy needs {skill}, which grant "{senses.caller.grant.name}" does not freely allow.'
+            )
+            raise Refusal(
+                "grant.skill", f"{detail} Nothing moved. Ask the operator for a grant that names it."
+            )
+
+
+async def _given(senses: Senses, manifest: Manifest, goal: Goal | None) -> steps.Values:
+    located = await _locate(senses, manifest.object) if manifest.object else {}
+    return located | (steps.goal(goal.x, goal.y, goal.z) if goal else {})
+
+
+async def _locate(senses: Senses, sought: Sought) -> steps.Values:
+    try:
+        seen = await locate.locate_object.handler(
+            senses, locate.Locate(name=sought.name, surface=sought.surface)
+        )
+    except Rejected as rejected:
+        raise Refusal(rejected.code, rejected.detail) from None
+    if not isinstance(seen, locate.Located):
+        assert isinstance(seen, locate.NotFound)
+        raise Refusal(seen.code, seen.detail)
+    asked = locate.Transform(x=seen.world.x, y=seen.world.y, z=seen.world.z, arm=sought.arm)
+    there = as_reply(await locate.transform_to_arm.handler(senses, asked))
+    return steps.located(there["arm_frame"], seen.width_m, seen.height_m)
+
+
+SKILLS = (record_episode, run_policy, policy_status, policy_action)

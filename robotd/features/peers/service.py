@@ -1,0 +1,113 @@
+"""The gateway's dealings with other robots, joined up."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from robotd.authority.keys import robot_key
+from robotd.authority.service import Authority
+from robotd.config.load import Config
+from robotd.dispatch.rates import Allowances
+from robotd.features.peers import papers
+from robotd.features.peers.buyer import Buyer
+from robotd.features.peers.client import PeerClient
+from robotd.features.peers.context import PeerContext
+from robotd.features.peers.pairing import Pairing
+from robotd.features.peers.papers import Ask, Card, Offer, Order, Pen
+from robotd.features.peers.seller import Calling, Seller
+from robotd.features.peers.store import PeerStore
+from robotd.trail.events import PeerChanged
+from robotd.trail.writer import Trail
+
+_PAIRINGS = (0.1, 30.0, "invitations made or taken up", "rate.peers")  # a choice: each is kept in the trail
+
+
+class PeerInfo(Struct, frozen=True):
+    """`peer` is its key. Its name and offers are a stranger's text, as they were last heard."""
+
+    peer: str
+    name: str
+    address: str | None
+    reputation: int
+    offers: dict[str, Offer]
+
+
+class PeerList(Struct, frozen=True):
+    """`key` is this robot's own."""
+
+    key: str
+    peers: list[PeerInfo]
+
+
+class Credited(Struct, frozen=True):
+    counted: int
+    reputation: int
+
+
+class Peers:
+    """Raises SetupError if the robot's key or certificate cannot be read."""
+
+    def __init__(
+        self,
+        config: Config,
+        authority: Authority,
+        trail: Trail,
+        call: Calling,
+        clock: Callable[[], float],
+    ) -> None:
+        assert config.peers is not None
+        certificate = None
+        if config.tls:
+            from robotd.common.tls import certificate_fingerprint
+
+            certificate = certificate_fingerprint(Path(config.tls[0]))
+        pen, book = Pen(robot_key(Path(config.state_dir))), PeerStore(authority.store)
+        self._desk = desk = PeerContext(
+            config.peers, certificate, pen, book, PeerClient(config.peers), trail, clock
+        )
+        self.pairings = Allowances(*_PAIRINGS, clock=clock)
+        self.pairing = Pairing(desk, authority.confirm)
+        self.buyer = Buyer(desk)
+        self._seller = Seller(desk, authority, call)
+
+    async def answer(self, text: str) -> str | None:
+        """All that another robot can ask of this one. Raises Refusal, or Rejected."""
+        paper, signer = papers.read(text)
+        if paper.to != self._desk.pen.key or signer == paper.to:
+            raise papers.forged("it is for another robot")
+        if isinstance(paper, Card):
+            return await self.pairing.welcome(paper, signer)
+        if isinstance(paper, Ask):
+            return self._seller.quote(paper, signer)
+        if isinstance(paper, Order):
+            return await self._seller.take(text)
+        raise papers.forged("it asks for nothing")
+
+    def listing(self) -> PeerList:
+        return PeerList(self._desk.pen.key, [*map(self.info, self._desk.book.peers)])
+
+    def info(self, key: str) -> PeerInfo:
+        """Raises Refusal."""
+        card = self._desk.book.peer(key).card
+        return PeerInfo(key, card.name, card.address, self._desk.book.reputation[key], card.offers)
+
+    async def forget(self, key: str, by: str) -> PeerInfo:
+        """Its reputation stays, or its runs could be counted again. Raises Refusal."""
+        info = self.info(key)
+        self._desk.book.forget(key)
+        self._seller.abandon(key)
+        self._desk.trail.append(PeerChanged("forgotten", key, by))
+        await self._desk.written()
+        return info
+
+    async def credit(self, key: str, runs: Iterable[tuple[str, ...]], by: str) -> Credited:
+        """For runs that the referee has passed. Raises Refusal."""
+        desk, counted = self._desk, 0
+        desk.trail.require()
+        for marks in runs:
+            if desk.book.count_run(key, marks):
+                counted += 1
+                desk.trail.append(PeerChanged("credited", key, by, marks[0]))
+        await desk.written()
+        return Credited(counted, desk.book.reputation[key])

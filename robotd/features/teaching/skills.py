@@ -1,0 +1,233 @@
+"""Skills that record a limp arm as a person moves it, and replay that inside the caller's grant."""
+
+import asyncio
+import math
+import time
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+
+from robotd.common.errors import Refusal
+from robotd.dispatch.handles import Hands, Senses, Signs
+from robotd.dispatch.registry import Arguments, Moving, Side, Waitable, actuate, inform, sense
+from robotd.dispatch.replies import Report
+from robotd.envelope.messages import LIMP_EASING_S, LIMP_WARNING_S
+from robotd.features.teaching import storage
+from robotd.features.teaching.recorder import Take
+from robotd.features.teaching.storage import Lesson, Verdict
+
+# A replay waits while a joint is this far behind: at its first frame, on the way, and at its last.
+_STARTED_DEG, _BEHIND_DEG, _ARRIVED_DEG = 4.0, 15.0, 2.5
+_JAW_BEHIND, _JAW_ARRIVED = 20.0, 3.0  # percent
+_STUCK_S, _STUCK_DEG = 2.0, 0.5
+_MET = ("arm.contact", "arm.stalled")
+
+Name = Annotated[str, Meta(pattern=storage.NAME, description="Letters, digits, - and _; at most 64.")]
+
+
+class Named(Arguments, frozen=True, kw_only=True):
+    name: Name
+
+
+class Starting(Moving, frozen=True, kw_only=True):
+    name: Name
+    arm: Side = "left"
+    task: Annotated[str, Meta(max_length=200, description="What the motion is for.")] = ""
+    tags: Annotated[tuple[Annotated[str, Meta(max_length=40)], ...], Meta(max_length=16)] = ()
+    fps: Annotated[int, Meta(ge=1, le=storage.MAX_FPS)] = 20
+    seconds: Annotated[float, Meta(gt=0, le=storage.LONGEST_S, description="The most to record.")] = 120.0
+    cameras: Annotated[tuple[str, ...], Meta(description="Must be empty: only joints are recorded.")] = ()
+    free_gripper: Annotated[bool, Meta(description="Let the jaw go limp too, and record it.")] = False
+
+
+class Stopping(Arguments, frozen=True, kw_only=True):
+    keep_still: Annotated[bool, Meta(description="Keep the waiting at either end.")] = False
+
+
+class Replaying(Waitable, frozen=True, kw_only=True):
+    name: Name
+    arm: Annotated[Side, Meta(description="The arm that was taught, if left out.")] | None = None
+    speed: Annotated[float, Meta(ge=0.1, le=4, description="Times as fast as it was taught.")] = 1.0
+
+
+class Started(Report, frozen=True, kw_only=True):
+    ok: bool
+    free: list[str]
+    cameras: list[str]
+
+
+class Replayed(Report, frozen=True, kw_only=True):
+    frames_sent: int
+
+
+class Saved(Verdict, frozen=True, kw_only=True):
+    saved: str | None
+    recorded_frames: int
+    detail: str
+
+
+class Progress(Struct, frozen=True, omit_defaults=True):
+    """`limp` is false during the warning. `error` is why the last recording was not saved."""
+
+    recording: bool
+    limp: bool
+    frames: int
+    arm: str | None
+    elapsed_s: float
+    name: str | None
+    error: str | None = None
+
+
+class Listed(Verdict, frozen=True, kw_only=True):
+    name: str
+    task: str = ""
+    tags: tuple[str, ...] = ()
+    arm: str = ""
+    created_at: float = 0.0
+    fps: int = 0
+
+
+class Listing(Struct, frozen=True):
+    ok: bool
+    recordings: list[Listed]
+
+
+class Deleted(Struct, frozen=True):
+    ok: bool
+    detail: str
+
+
+@actuate()
+async def teach_start(hands: Hands, args: Starting) -> Report:
+    """Let an arm go limp and record a person moving it. Someone must hold it: after 3 s it falls."""
+    teacher = hands.teacher
+    if args.cameras:
+        raise Refusal("teach.cameras", "Teaching records only joints. For video, use record_episode.")
+    await asyncio.to_thread(teacher.shelf.require_room, args.name)
+    teacher.require_idle()
+    limbs = [f"{args.arm}_arm", f"{args.arm}_gripper"][: 1 + args.free_gripper]
+    draft = Lesson(1, args.arm, args.task, args.tags, round(time.time()), args.fps, args.free_gripper, [])
+    before = teacher.take
+    take = teacher.take = Take(args.name, hands.caller.id, draft)
+    try:
+        loose = await hands.let_go(limbs, args.seconds)
+        if loose is None:
+            return Report("accepted", "A dry run: it is allowed. Nothing went limp.")
+        teacher.record(take, loose)
+    finally:
+        teacher.take = take if take.work else before
+    warning = f"Hold the {args.arm} arm. It goes limp in {LIMP_WARNING_S:g} seconds."
+    hands.warn(warning, LIMP_WARNING_S + LIMP_EASING_S)
+    free = [key.removesuffix(".pos") for limb in limbs for key in hands.actions.joint_keys(limb)]
+    return Started("accepted", f"{warning} teach_stop makes it hold again.", ok=True, free=free, cameras=[])
+
+
+@inform
+async def teach_stop(signs: Signs, args: Stopping) -> Saved:
+    """End your recording and save it. The arm then holds where it has been put."""
+    take = signs.teacher.take
+    if not (take and take.loose and take.work and (signs.caller.operator or take.owner == signs.caller.id)):
+        raise Refusal("teach.idle", "You are not teaching anything. Begin with teach_start.")
+    take.keep_still = args.keep_still
+    if take.recording:
+        take.loose.end()
+        await asyncio.wait([take.work])
+    elif take.saved is None:
+        await signs.teacher.save(take)
+    return Saved(
+        **asdict(take.saved or storage.unusable(take.error or "")),
+        saved=take.name if take.saved else None,
+        recorded_frames=len(take.poses),
+        detail=f"{take.error or f'Saved `{take.name}`.'} {take.ending}".strip(),
+    )
+
+
+@sense
+async def teach_status(senses: Senses, args: Arguments) -> Progress:
+    """Whether an arm is being taught, and how far that has got."""
+    take = senses.teacher.take
+    if take is None:
+        return Progress(False, False, 0, None, 0.0, None)
+    elapsed_s = round(take.times_s[-1] - take.times_s[0], 2) if take.times_s else 0.0
+    limp = take.recording and bool(take.poses)
+    return Progress(take.recording, limp, len(take.poses), take.draft.arm, elapsed_s, take.name, take.error)
+
+
+@sense
+async def teach_list(senses: Senses, args: Arguments) -> Listing:
+    """The motions that have been taught by hand."""
+    shelf = senses.teacher.shelf
+
+    def listed(name: str) -> Listed:
+        try:
+            lesson = shelf.load(name)
+        except Refusal as refusal:
+            return Listed(**asdict(storage.unusable(refusal.detail)), name=name)
+        about = {key: getattr(lesson, key) for key in ("task", "tags", "arm", "created_at", "fps")}
+        return Listed(**asdict(storage.judge(lesson)), name=name, **about)
+
+    with senses.looking():
+        return Listing(True, await asyncio.to_thread(lambda: list(map(listed, shelf.names()))))
+
+
+@inform
+async def teach_delete(signs: Signs, args: Named) -> Deleted:
+    """Delete a taught motion, whoever taught it."""
+    await asyncio.to_thread(signs.teacher.shelf.delete, args.name)
+    return Deleted(True, f"Deleted `{args.name}`.")
+
+
+@actuate()
+async def teach_replay(hands: Hands, args: Replaying) -> Report:
+    """Go to a taught motion's first pose and play it, slowed wherever the grant asks for that."""
+    grant, actions = hands.caller.grant, hands.actions
+    with hands.looking():
+        lesson = await asyncio.to_thread(hands.teacher.shelf.load, args.name)
+        arm = args.arm or lesson.arm
+        await asyncio.to_thread(
+            actions.require_granted, grant, hands.snapshot(), arm, lesson.frames, lesson.gripper
+        )
+    limbs = [f"{arm}_arm", f"{arm}_gripper"][: 1 + lesson.gripper]
+    if hands.begin(limbs):
+        return Report("accepted", "A dry run: every frame is inside the grant. Nothing moved.")
+    try:
+        async with hands.streaming():
+            return await _play(hands, lesson, arm, limbs, args.speed)
+    except Refusal as refusal:
+        return Report("killed", refusal.detail, refusal.code)
+
+
+async def _play(hands: Hands, lesson: Lesson, arm: str, limbs: list[str], speed: float) -> Report:
+    """Its clock waits for the arm, so the path is kept where the pace cannot be."""
+    keys = [key for limb in limbs for key in hands.actions.joint_keys(limb)]
+    at_s, sent, last_s = 0.0, 0, hands.snapshot().time_s
+    moved_s, moved_to = last_s, lesson.at(0.0)
+    while True:
+        pose = lesson.at(at_s)
+        limits = (await hands.apply(dict(zip(keys, pose, strict=False)))).limits or {}
+        await hands.teacher.next_snapshot()
+        now, sent, code = hands.snapshot(), sent + 1, limits.get(limbs[0])
+        seen = now.arms[arm]
+        here = (*map(math.degrees, seen.joints_rad[:5]), seen.gripper_percent)
+        *offs_deg, jaw_off = (abs(a - b) for a, b in zip(here, pose, strict=True))
+        off_deg, over = max(offs_deg), at_s >= lesson.duration_s
+        most_deg = _ARRIVED_DEG if over else _BEHIND_DEG if at_s else _STARTED_DEG
+        jaw_along = (
+            not lesson.gripper or seen.grip == "held" or jaw_off <= (_JAW_ARRIVED if over else _JAW_BEHIND)
+        )
+        along = seen.fresh and off_deg <= most_deg and jaw_along
+        if along and over:
+            detail = f"Replayed. The {arm} arm is {off_deg:.1f} degrees from the last frame."
+            return Replayed("reached", detail, frames_sent=sent)
+        if along or math.dist(here, moved_to) > _STUCK_DEG:
+            moved_s, moved_to = now.time_s, here
+        if code in _MET or now.time_s - moved_s > _STUCK_S:
+            detail = f"The {arm} arm got no further than {at_s:.1f} s in. Clear its way, or teach it again."
+            return Replayed("stalled", detail, code or "arm.stalled", frames_sent=sent)
+        if along:
+            at_s = min(lesson.duration_s, at_s + speed * min(now.time_s - last_s, 0.1))
+        last_s = now.time_s
+
+
+SKILLS = (teach_start, teach_stop, teach_status, teach_list, teach_delete, teach_replay)

@@ -1,0 +1,5 @@
+"""Speaking and listening."""
+
+from robotd.common.features import Manifest
+
+MANIFEST = Manifest()

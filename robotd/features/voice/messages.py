@@ -1,0 +1,81 @@
+"""What the gateway and a worker say to each other, a line of JSON at a time. Sound is never part of it."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from robotd.common.errors import Refusal
+from robotd.features.voice.settings import VoiceSettings
+
+Role = Literal["speak", "listen"]
+Part = Literal["model", "device", "probe"]
+
+
+class VoiceError(Refusal):
+    """Speaking or listening did not finish."""
+
+    def __init__(
+        self, code: str, detail: str, outcome: Literal["stalled", "timeout", "denied", "killed"] = "stalled"
+    ) -> None:
+        super().__init__(code, detail)
+        self.outcome = outcome
+
+
+class Load(Struct, frozen=True, tag=True):
+    """The first order. The worker closes the state folder and the `secrets` files to itself."""
+
+    role: Role
+    settings: VoiceSettings
+    state_dir: str
+    secrets: tuple[str, ...] = ()
+
+
+class Say(Struct, frozen=True, tag=True):
+    sentences: list[str]
+
+
+class Hear(Struct, frozen=True, tag=True):
+    """Speech must begin within `wait_s`, and is cut off at `most_s`."""
+
+    wait_s: float
+    most_s: float
+
+
+class Cancel(Struct, frozen=True, tag=True):
+    pass
+
+
+class Waiting(Struct, frozen=True, tag=True):
+    """The part that is to blame if the next message is late."""
+
+    part: Part
+
+
+class Feeding(Struct, frozen=True, tag=True):
+    """The speaker is being given silence while the model works, so either may be late."""
+
+
+class Closed(Struct, frozen=True, tag=True):
+    """The sound device is closed, though the work goes on."""
+
+
+class Done(Struct, frozen=True, tag=True):
+    """The end of an order, cancelled or not. `seconds` of sound were played or recorded."""
+
+    seconds: float = 0.0
+    transcript: str = ""
+    confidence: float = 0.0
+
+
+class Failed(Struct, frozen=True, tag=True):
+    code: str
+    detail: str
+
+
+Order = Load | Say | Hear | Cancel
+News = Waiting | Feeding | Closed | Done | Failed
+
+
+def line(message: Order | News) -> bytes:
+    return msgspec.json.encode(message) + b"\n"

@@ -1,0 +1,139 @@
+"""The process that holds one speech model and one sound device. It ends when the gateway does."""
+
+import importlib.util
+import os
+import queue
+import shutil
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+
+from robotd.common import confinement
+from robotd.common.errors import SetupError
+from robotd.common.schema import printable
+from robotd.features.voice.messages import Cancel, Done, Failed, Load, News, Order, VoiceError, Waiting, line
+from robotd.features.voice.models import model_for
+
+Work = Callable[[Any, threading.Event], Done]
+Tell = Callable[[News], None]
+
+# The library that each engine needs, and the extra that installs it.
+_NEEDS = {
+    "kokoro": ("kokoro_onnx", "voice"),
+    "piper": ("piper", "piper"),
+    "openai": ("sounddevice", "sound"),
+    "whisper": ("faster_whisper", "voice"),
+}
+
+
+def main() -> NoReturn:
+    confinement.step_back()
+    # Libraries print, and nothing but news may go down the pipe.
+    pipe = os.dup(1)
+    os.dup2(2, 1)
+
+    def tell(news: News) -> None:
+        os.write(pipe, line(news))
+
+    try:
+        load = msgspec.json.decode(sys.stdin.buffer.readline(), type=Load)
+        work = _prepare(load, tell)
+        tell(Done())
+        orders: queue.SimpleQueue[tuple[Order, threading.Event]] = queue.SimpleQueue()
+        threading.Thread(target=_take, args=(orders,), daemon=True).start()
+        while True:
+            tell(work(*orders.get()))
+    except VoiceError as error:
+        tell(Failed(error.code, error.detail))
+    except Exception as error:
+        traceback.print_exc()
+        tell(Failed("voice.failed", f"The voice's worker failed ({type(error).__name__}). See robotd's log."))
+    os._exit(1)
+
+
+def _take(orders: queue.SimpleQueue[tuple[Order, threading.Event]]) -> NoReturn:
+    cancelled = threading.Event()
+    for text in sys.stdin.buffer:
+        order: Order = msgspec.json.decode(text, type=Order)
+        if isinstance(order, Cancel):
+            cancelled.set()
+        else:
+            cancelled = threading.Event()
+            orders.put((order, cancelled))
+    os._exit(0)
+
+
+def _prepare(load: Load, tell: Tell) -> Work:
+    """The quick checks come first, so that a missing part is told at once. Raises VoiceError."""
+    settings = load.settings
+    engine = settings.speak.engine if load.role == "speak" else "whisper"
+    library, extra = _NEEDS[engine]
+    for name in (library, "sounddevice"):
+        if importlib.util.find_spec(name) is None:
+            detail = f"The package {name} is missing. The owner can install it: pip install '.[{extra}]'"
+            raise VoiceError("voice.library", detail)
+    model = model_for(load.role, settings)
+    paths = model.paths() if model else []
+    threads = settings.threads or max(1, len(os.sched_getaffinity(0)) - 1)
+    confinement.keep_offline()
+    own = [Path(it) for it in (settings.speak.token_file, settings.speak.ca_file) if it]
+    _confine(load, [model.folder, *paths] if model else own, tcp=model is None)
+
+    # After the confinement, which does not bind threads that were there before it.
+    from robotd.features.voice import engines, listener, remote, sound, speaker
+
+    tell(Waiting("probe"))
+    listens = load.role == "listen"
+    device = (
+        sound.Device("input", settings.listen.device)
+        if listens
+        else sound.Device("output", settings.speak.device)
+    )
+    tell(Waiting("model"))
+    try:
+        if model is None:
+            maker: engines.Engine = remote.Server(settings.speak, settings.timeout_s)
+        elif listens:
+            return listener.Listener(settings.listen, model.folder, threads, device, tell).hear
+        else:
+            local = engines.kokoro if engine == "kokoro" else engines.piper
+            maker = local(settings.speak, paths[0], paths[1], threads)
+    except VoiceError:
+        raise
+    except SetupError as error:
+        raise VoiceError("voice.service", str(error)) from None
+    except ImportError as error:
+        raise VoiceError("voice.library", f"{error}. The owner can run: pip install '.[{extra}]'") from None
+    except Exception as error:
+        where = printable(str(model.folder), 400) if model else "the server"
+        raise VoiceError(
+            "voice.model",
+            f"The model in {where} cannot be loaded: {printable(str(error), 200)}. Delete it and pull it.",
+        ) from None
+    speaker = speaker.Speaker(maker, device, tell)
+    return lambda order, cancelled: speaker.say(order.sentences, cancelled)
+
+
+def _confine(load: Load, readable: list[Path], tcp: bool) -> None:
+    # Kokoro's phonemizer leaves copies of a library behind when it is killed, so each worker clears up.
+    scratch = Path(load.state_dir, f"{load.role}.tmp")
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        scratch.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        detail = f"The state folder cannot be written: {error.strerror}. Free some space, or mend the disk."
+        raise VoiceError("voice.failed", detail) from None
+    os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
+    private = map(Path, (load.state_dir, *load.secrets))
+    if not confinement.confine(private, readable, scratch, tcp, devices=["snd"]):
+        print("Landlock is unavailable, so the voice's worker can open what robotd can.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,1 +1,0 @@
-"""Lookups: informational skills that are one declared HTTP request. See docs/lookups.md."""

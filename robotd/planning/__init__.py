@@ -1,6 +1,0 @@
-"""Admission: the gateway plans each motion here, and checks its whole path before control sees it."""
-
-from robotd.planning.plan import Clamp, Plan
-from robotd.planning.planner import Planner
-
-__all__ = ["Clamp", "Plan", "Planner"]

@@ -1,0 +1,1 @@
+"""What commands share: output, options, and which daemon to talk to."""

@@ -1,1 +1,0 @@
-"""Speaking and listening. Models and sound devices are only ever opened in a worker process."""
