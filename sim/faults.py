@@ -6,14 +6,17 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from sim.errors import SimError
 from sim.servo import registers as reg
 from sim.servo.bus import Bus, Line
 
 if TYPE_CHECKING:
-    from sim.rig import Rig
+    from sim.layouts import Joint, Layout
+    from sim.plant import Plant
+    from sim.servo.sts3215 import Servo
+    from sim.world.physics import World
 
 Undo = Callable[[], object]
 
@@ -30,10 +33,25 @@ def vector(name: str, value: object, limit: float) -> list[float]:
     return [number(name, item, -limit, limit) for item in value]
 
 
+class Parts(Protocol):
+    """What a fault can reach of a rig."""
+
+    layout: Layout
+    servos: dict[str, Servo]
+    buses: dict[str, Bus]
+    plant: Plant
+
+    @property
+    def world(self) -> World: ...
+    def servo(self, motor: str) -> Servo: ...
+    def joint(self, motor: str) -> Joint: ...
+    def bus(self, name: str) -> Bus: ...
+
+
 class Faults:
     """Each kind returns what undoes it. Where `bus` or `motor` is optional, leaving it out means all."""
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Parts) -> None:
         self._rig = rig
 
     def _buses(self, bus: str | None) -> list[Bus]:

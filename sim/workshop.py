@@ -6,21 +6,17 @@ These are injected like faults, but `clear` does not undo them.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from sim.errors import SimError
-from sim.faults import Undo, number
+from sim.faults import Parts, Undo, number
 from sim.servo import registers as reg
 from sim.servo.sts3215 import Servo
-
-if TYPE_CHECKING:
-    from sim.rig import Rig
 
 QUIRKS = ("slow_writes", "ignores_limits", "fast_wheels", "stiff", "ignores_lock", "waits_for_turn")
 
 
 class Workshop:
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Parts) -> None:
         self._rig = rig
 
     def kinds(self) -> dict[str, Callable[..., list[Undo]]]:

@@ -12,15 +12,20 @@ import robotd.body
 from campaigns.fuzz import Target
 from firmware_limits.floors import Floors
 from firmware_limits.latch import Cause
-from robotd.body.calibration import load_calibration, scale_for
-from robotd.body.description import Description, load_description
+from robotd.body.calibration import scale_for
+from robotd.body.calibration_file import load_calibration
+from robotd.body.description import Description
+from robotd.body.description_file import load_description
 from robotd.body.wheels import Drive
+from robotd.common import processes
 from robotd.common.errors import SetupError
 from robotd.config.load import Config, load_config, load_wiring
 from robotd.dispatch import validation
 from robotd.dispatch.ports import Rejected
 from robotd.envelope.bounds import Envelope
-from robotd.envelope.grant import Grant, grant_from_capsule, intersect, load_grant
+from robotd.envelope.capsule import grant_from_capsule, load_grant, to_capsule
+from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
 from robotd.envelope.messages import Pose
 from robotd.envelope.robot import Robot
 from robotd.gateway import saved_state
@@ -135,7 +140,7 @@ def grant(folder: Path) -> Target:
         _usable(loaded, Grant)
         assert intersect(loaded, loaded) == loaded
         try:
-            again = grant_from_capsule(loaded.to_capsule(), loaded.name)
+            again = grant_from_capsule(to_capsule(loaded), loaded.name)
         except SetupError as error:
             raise AssertionError("a grant does not load back") from error
         assert again == msgspec.structs.replace(loaded, not_enforced=())
@@ -180,7 +185,7 @@ def state(folder: Path) -> Target:
     pose = Pose(1, 2, 0.5, True, 0.01, 0.02, (100, 4000))
     for cause in (None, Cause("estop", "Stopped.")):
         saved = saved_state.SavedState(
-            boot_id=saved_state.boot_id(),
+            boot_id=processes.boot_id(),
             state="stopped" if cause else "disabled",
             cause=cause,
             pose=pose,

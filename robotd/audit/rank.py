@@ -15,7 +15,8 @@ from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.recent import Recent
 from robotd.common.schema import printable, suggest
-from robotd.envelope.grant import Grant, load_grant
+from robotd.envelope.capsule import load_grant
+from robotd.envelope.grant import Grant
 from robotd.trail import events as ev
 from robotd.trail.integrity import Verdict
 

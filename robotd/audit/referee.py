@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from robotd.audit.bounds import Bounds, Fault
 from robotd.body.description import Description
 from robotd.common.recent import Recent
-from robotd.envelope.grant import Budget, DriverLimit, Grant, intersect
+from robotd.envelope.grant import Budget, DriverLimit, Grant
+from robotd.envelope.intersection import intersect
 from robotd.features.peers.audit import Auditor
 from robotd.trail import events as ev
 from robotd.trail.integrity import Findings

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from robotd.gateway.saved_state import boot_id
+from robotd.common.processes import boot_id
 
 MARK_EVERY_S = 15.0
 # What may have passed between the last mark and a power cut.

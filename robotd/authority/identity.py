@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from robotd.common.errors import SetupError
 from robotd.common.files import write_atomic
-from robotd.envelope.grant import Grant, intersect
+from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
 
 OPERATOR = "operator"
 OPERATOR_TOKEN_FILE = "operator.token"

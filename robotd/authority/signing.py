@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from robotd.authority.identity import Unidentified
 from robotd.authority.keys import fingerprint
 from robotd.common.errors import Refusal
+from robotd.envelope.capsule import to_capsule
 from robotd.envelope.grant import Grant
 
 # aiohttp and nginx refuse a header line of about 8,190 bytes.
@@ -82,5 +83,5 @@ def compact_capsule(grant: Grant) -> dict[str, Any]:
             return [value["min"], value["max"]]
         return {key: shorten(item) for key, item in value.items()}
 
-    capsule: dict[str, Any] = shorten(grant.to_capsule())
+    capsule: dict[str, Any] = shorten(to_capsule(grant))
     return capsule

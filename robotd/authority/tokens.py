@@ -21,7 +21,9 @@ from robotd.authority.store import Store
 from robotd.common.errors import Refusal, SetupError
 from robotd.common.listeners import Listeners
 from robotd.common.schema import printable
-from robotd.envelope.grant import Grant, grant_from_capsule, intersect
+from robotd.envelope.capsule import grant_from_capsule
+from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
 
 # These sizes are choices. Together they bound the store, the memory and the time to start.
 MAX_ISSUED = 128

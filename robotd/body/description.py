@@ -3,8 +3,6 @@
 Lengths are in the robot frame, which starts on the floor under the robot's centre: x forward, y left, z up.
 """
 
-import os
-from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
@@ -92,20 +90,3 @@ class Description(msgspec.Struct, frozen=True):
     @property
     def buses(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(motor.bus for motor in self.motors))
-
-
-def load_description(
-    name_or_path: str | os.PathLike[str],
-    overrides: Mapping[str, object] | None = None,
-    folder: str | os.PathLike[str] = ".",
-    *,
-    source: str = "config",
-) -> Description:
-    """A built-in robot, or an owner's file found from `folder`, with a config's `[body]` table applied.
-
-    Raises SetupError. `source` is how messages name the place that the name and overrides came from.
-    """
-    # Late, so that the control process, which is handed the result, never loads the file readers.
-    from robotd.body.description_file import read_description
-
-    return read_description(os.fspath(name_or_path), dict(overrides or {}), folder, source)

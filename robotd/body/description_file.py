@@ -3,12 +3,14 @@
 import math
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
+from robotd.body.chain import JOINTS
 from robotd.body.description import (
     BUILT_IN,
     HEAD_MOUNT_M,
@@ -21,7 +23,6 @@ from robotd.body.description import (
     Role,
     Solid,
 )
-from robotd.body.kinematics import JOINTS
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
@@ -119,13 +120,21 @@ class _Overrides(Struct):
     signs: dict[str, Sign] = {}
 
 
-def read_description(
-    robot: str, overrides: dict[str, object], folder: str | os.PathLike[str], source: str
+def load_description(
+    robot: str | os.PathLike[str],
+    overrides: Mapping[str, object] | None = None,
+    folder: str | os.PathLike[str] = ".",
+    *,
+    source: str = "config",
 ) -> Description:
-    path = _locate(robot, folder, source)
+    """A built-in robot, or an owner's file found from `folder`, with a config's `[body]` table applied.
+
+    Raises SetupError. `source` is how messages name the place that the name and overrides came from.
+    """
+    path = _locate(os.fspath(robot), folder, source)
     label = files.describe("robot description", path)
     file = files.load(path, _File, "robot description")
-    body = files.convert(overrides, _Overrides, source, "body")
+    body = files.convert(dict(overrides or {}), _Overrides, source, "body")
     file = _with_mount(file, body.mount, label, source)
     file = _with_placements(file, body.arms, f"{source}: `body.arms")
     file = _with_wheels(file, body, source)

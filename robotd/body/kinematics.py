@@ -1,6 +1,6 @@
 """The SO-101 arm: where its gripper and links are, and what its own weight asks of each joint.
 
-Angles are radians. A pose `q` holds the five joints of `JOINTS`, then the jaw. The arm's frame is its
+Angles are radians. A pose `q` holds the five joints of `chain.JOINTS`, then the jaw. The arm's frame is its
 base link's: x forward, y left, z up. Positive pan turns right; the next three joints pitch down.
 
 Those three joints share one axis direction, so the arm lies in a vertical plane that pan turns. A point is
@@ -13,29 +13,8 @@ from collections.abc import Sequence
 from math import cos, hypot, remainder, sin, tau
 
 from robotd.body import chain
-from robotd.body.chain import JOINTS
 from robotd.body.description import Vec3
 from robotd.body.geometry import Capsule
-from robotd.body.inverse import solve, solve_all
-
-__all__ = [
-    "JAW_LEVER_M",
-    "JOINTS",
-    "JOINT_LIMITS_RAD",
-    "LINK_NAMES",
-    "REACH_M",
-    "TIP_REACH_M",
-    "Capsule",
-    "base_capsule",
-    "capsules",
-    "gap_m",
-    "pitch",
-    "rolling_reach",
-    "solve",
-    "solve_all",
-    "statics",
-    "tip",
-]
 
 JOINT_LIMITS_RAD = (
     (-1.91986, 1.91986),

@@ -183,10 +183,11 @@ def _grant(setup: Setup) -> Json | str:
     """No ready grant has the microphone, which an operator who gives --voice is asking for."""
     if setup.grant or not setup.voice:
         return grant_to_send(setup.grant or _USUAL_GRANT)
+    from robotd.envelope.capsule import to_capsule
     from robotd.envelope.ready import ready_grant
 
     usual = ready_grant(_USUAL_GRANT)
-    return msgspec.structs.replace(usual, skills=usual.skills | {"listen"}).to_capsule()
+    return to_capsule(msgspec.structs.replace(usual, skills=usual.skills | {"listen"}))
 
 
 def _identify(client: Client) -> tuple[Client, bool]:

@@ -53,9 +53,10 @@ def fingerprint(config: Config, as_json: AsJson = False) -> None:
 
 def grant_to_send(name: str) -> str | Json:
     """A ready grant goes by its name. Raises SetupError."""
+    from robotd.envelope.capsule import to_capsule
     from robotd.envelope.ready import READY_GRANTS
 
-    return name if name in READY_GRANTS else _load(name).to_capsule()
+    return name if name in READY_GRANTS else to_capsule(_load(name))
 
 
 def make_key(path: Path, as_json: bool) -> int:
@@ -71,7 +72,7 @@ def make_key(path: Path, as_json: bool) -> int:
 
 
 def _load(name: str, skills: "Registry | None" = None) -> "Grant":
-    from robotd.envelope.grant import load_grant
+    from robotd.envelope.capsule import load_grant
     from robotd.envelope.ready import READY_GRANTS, ready_grant
     from robotd.gateway.catalogue import REGISTRY
 
@@ -88,7 +89,8 @@ def _load(name: str, skills: "Registry | None" = None) -> "Grant":
 def _explain(name: str, config: Path | None, as_json: bool) -> int:
     from robotd.config.load import load_config
     from robotd.envelope import explain as words
-    from robotd.envelope.grant import intersect
+    from robotd.envelope.capsule import to_capsule
+    from robotd.envelope.intersection import intersect
     from robotd.gateway.catalogue import REGISTRY, skills_for
     from robotd.gateway.cookbook import survey
 
@@ -102,7 +104,7 @@ def _explain(name: str, config: Path | None, as_json: bool) -> int:
         found = intersect(found, REGISTRY.canonical(loaded.grant))
     lines = words.explain(found)
     if as_json:
-        say_json({"name": found.name, "allows": lines, "grant": found.to_capsule()})
+        say_json({"name": found.name, "allows": lines, "grant": to_capsule(found)})
     else:
         for line in (f'Grant "{found.name}":', *(f"  {line}" for line in lines)):
             say(line)

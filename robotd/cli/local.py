@@ -8,6 +8,7 @@ from robotd.common.errors import SetupError
 from robotd.terminal.output import FAILED, complain, say, say_json
 
 if TYPE_CHECKING:
+    from robotd.body.description import Description
     from robotd.config.load import Config
 
 
@@ -17,7 +18,7 @@ def _load(path: Path, running: bool = False) -> "Config":
 
     config = load_config(path)
     if config.tls:
-        from robotd.common import tls
+        from robotd.config import tls
 
         tls.prepare(config, make=running)
     if config.drivers:
@@ -25,6 +26,12 @@ def _load(path: Path, running: bool = False) -> "Config":
 
         skills_for(config)
     return config
+
+
+def _wiring(path: Path) -> "tuple[Description, dict[str, str]]":
+    from robotd.config.load import load_wiring  # late, as a halt from the record needs none of its libraries
+
+    return load_wiring(path)
 
 
 def check(path: Path, as_json: bool) -> int:
@@ -55,7 +62,7 @@ def run(path: Path) -> int:
     from robotd.guardian.notify import Notifier
 
     # Before anything that can fail or take long: the last daemon may have died with the wheels turning.
-    halted = offline.halt_before_start(path)
+    halted = offline.halt_before_start(path, _wiring)
     from robotd.cli import launch
 
     try:
@@ -78,7 +85,7 @@ def heartbeat(path: Path) -> int:
 def halt(path: Path) -> int:
     from robotd.guardian import offline
 
-    confirmed, lines = offline.halt(path)
+    confirmed, lines = offline.halt(path, _wiring)
     for line in lines:
         say(line)
     return 0 if confirmed else FAILED

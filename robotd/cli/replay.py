@@ -75,7 +75,7 @@ def _replay(file: Path, plot: Path | None, grant: str | None, as_json: bool) -> 
 
 
 def _load_grant(name: str) -> "Grant":
-    from robotd.envelope.grant import load_grant
+    from robotd.envelope.capsule import load_grant
     from robotd.envelope.ready import READY_GRANTS, ready_grant
 
     return ready_grant(name) if name in READY_GRANTS else load_grant(name)

@@ -8,8 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from firmware_limits import registers
-from robotd.body.calibration import load_calibration, scale_for
-from robotd.body.description import load_description
+from robotd.body.calibration import scale_for
+from robotd.body.calibration_file import load_calibration
+from robotd.body.description_file import load_description
 from robotd.bus.port import open_port
 from robotd.bus.wire import Bus, read_feedback, read_registers
 from robotd.client import Client, RobotError

@@ -85,6 +85,11 @@ def edition(config_fd: int) -> int:
     return os.fstat(config_fd).st_ino
 
 
+def boot_id() -> str:
+    """Names the boot that the monotonic clock counts from."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 def ignore_terminal_signals() -> None:
     """Ctrl-C reaches every process of the group, and only the guardian may act on it."""
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP, signal.SIGTTOU):

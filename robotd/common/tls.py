@@ -9,7 +9,6 @@ import ssl
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -19,9 +18,6 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from robotd.common.errors import SetupError
 from robotd.common.files import write_atomic
 from robotd.common.schema import printable
-
-if TYPE_CHECKING:
-    from robotd.config.load import Config
 
 # Fixed, since the robot's date cannot be trusted. The end is RFC 5280's way to say "never".
 _VALID = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
@@ -74,18 +70,6 @@ def keep_certificate(certificate: Path, key: Path, names: Iterable[str] = ()) ->
     # Not Path's method, which raises where the folder is closed to this user.
     if not (os.path.exists(certificate) and os.path.exists(key)):  # noqa: PTH110
         make_certificate(certificate, key, names, replace=True)
-
-
-def prepare(config: "Config", make: bool) -> None:
-    """Raises SetupError unless the daemon can serve TLS as its config says. Only `make` writes anything."""
-    if config.tls is None:
-        return
-    certificate, key = map(Path, config.tls)
-    if config.makes_tls:
-        if not make:
-            return
-        keep_certificate(certificate, key, [config.host, *config.allowed_hosts])
-    server_context(certificate, key)
 
 
 def certificate_fingerprint(certificate: Path) -> str:

@@ -9,14 +9,16 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, to_builtins
 
 from firmware_limits.floors import tightened
-from robotd.body.calibration import calibration_warnings, load_calibration
-from robotd.body.description import Description, load_description
+from robotd.body.calibration_file import calibration_warnings, load_calibration
+from robotd.body.description import Description
+from robotd.body.description_file import load_description
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.network import Network, made_pair, needs_tls
 from robotd.common.remote_service import RemoteService, checked
 from robotd.common.schema import printable, suggest
-from robotd.envelope.grant import Grant, load_grant
+from robotd.envelope.capsule import load_grant
+from robotd.envelope.grant import Grant
 from robotd.envelope.settings import Settings
 from robotd.features.cameras.settings import CameraSettings, CameraTable, camera_warnings, load_cameras
 from robotd.features.display.settings import DisplaySettings, load_display

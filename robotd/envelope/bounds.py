@@ -20,7 +20,8 @@ from robotd.body.geometry import (
 )
 from robotd.body.load import Load
 from robotd.common.errors import Refusal
-from robotd.envelope.grant import Box, Grant, intersect
+from robotd.envelope.grant import Box, Grant
+from robotd.envelope.intersection import intersect
 from robotd.envelope.messages import Pose
 from robotd.envelope.robot import Robot
 

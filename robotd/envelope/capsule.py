@@ -123,17 +123,20 @@ class _Capsule(Struct):
     egress: list[str] | None = None
 
 
-def load_capsule(path: str | os.PathLike[str]) -> Grant:
+def load_grant(path: str | os.PathLike[str]) -> Grant:
+    """Read a capsule file, JSON or TOML. The grant takes the file's name. Raises SetupError."""
     name = printable(Path(path).stem)[:MAX_NAME_CHARS].strip() or "grant"
     return _resolve(files.load(path, _Capsule, "grant"), name, files.describe("grant", path))
 
 
-def read_capsule(document: object, name: str) -> Grant:
+def grant_from_capsule(document: object, name: str) -> Grant:
+    """Check decoded JSON by the same rules as a file. Raises SetupError."""
     label = f'grant "{printable(name)}"'
     return _resolve(files.convert(document, _Capsule, label), name, label)
 
 
-def write_capsule(grant: Grant) -> dict[str, Any]:
+def to_capsule(grant: Grant) -> dict[str, Any]:
+    """Plain JSON that loads back as this grant, less its name and the keys that are not enforced."""
     actuation: dict[str, Any] = {
         "skills": sorted(grant.skills),
         "arms": {

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
-from robotd.envelope.grant import Grant, load_grant
+from robotd.envelope.capsule import load_grant
+from robotd.envelope.grant import Grant
 
 READY_FOLDER = Path(__file__).with_name("grants")
 READY_GRANTS = ("observer", "tabletop", "household")

@@ -17,7 +17,7 @@ from robotd.authority.records import TokenChange
 from robotd.authority.service import TICK_S, Authority
 from robotd.common.errors import SetupError
 from robotd.config.load import Config
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.messages import Snapshot
 from robotd.envelope.ready import READY_GRANTS, ready_grant
 from robotd.gateway.catalogue import REGISTRY

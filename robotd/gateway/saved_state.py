@@ -12,6 +12,7 @@ import msgspec
 
 from firmware_limits.latch import Cause, State
 from robotd.common.files import write_atomic
+from robotd.common.processes import boot_id
 from robotd.envelope.messages import Pose
 
 _FILE, _POSE_LOST = "runtime.json", "pose-lost"
@@ -26,10 +27,6 @@ class SavedState(msgspec.Struct, frozen=True, kw_only=True):
     cause: Cause | None
     pose: Pose
     driving: bool  # the pose was changing, so it cannot be carried on
-
-
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def pose_lost_path(state_dir: Path) -> Path:

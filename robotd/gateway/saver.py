@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from firmware_limits.latch import Cause, State
+from robotd.common.processes import boot_id
 from robotd.envelope.messages import Pose, Snapshot
-from robotd.gateway.saved_state import SavedState, boot_id
+from robotd.gateway.saved_state import SavedState
 
 RETRY_S = 1.0
 # Far above an encoder's flicker (0.08 mm a tick), which would otherwise wear out an idle robot's card.

@@ -9,13 +9,20 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from robotd.bus.port import PortBusyError, open_port
 from robotd.common.errors import SetupError, not_at_rest
 from robotd.guardian import halt as halting
 from robotd.guardian import last_run
 from robotd.guardian.halt import Round, Servo
+
+if TYPE_CHECKING:  # a halt from the record must not wait for msgspec to load
+    from robotd.body.description import Description
+
+LoadWiring = Callable[
+    [Path], tuple["Description", dict[str, str]]
+]  # a config's robot, and its buses' devices
 
 
 class Halted(NamedTuple):
@@ -32,11 +39,11 @@ class _Attempt:
     wheels_were_turning: bool = False
 
 
-def halt(config_path: Path) -> tuple[bool, list[str]]:
+def halt(config_path: Path, load_wiring: LoadWiring) -> tuple[bool, list[str]]:
     """Whether every servo is confirmed at rest, and what to tell the owner."""
     recorded = _halt_recorded(config_path)
     try:
-        attempt = _halt_configured(config_path, recorded, share=True)
+        attempt = _halt_configured(load_wiring(config_path), recorded, share=True)
     except SetupError:
         if recorded is None:
             raise
@@ -46,12 +53,12 @@ def halt(config_path: Path) -> tuple[bool, list[str]]:
     return not unconfirmed, [*map(str, attempt.errors), not_at_rest(unconfirmed) if unconfirmed else halted]
 
 
-def halt_before_start(config_path: Path) -> Halted:
+def halt_before_start(config_path: Path, load_wiring: LoadWiring) -> Halted:
     """Raises nothing about the config or the ports. The start will."""
     recorded = attempt = _halt_recorded(config_path)
     with contextlib.suppress(SetupError):
         # With no sign of a dead daemon, a program that has a port open is using its own robot.
-        attempt = _halt_configured(config_path, recorded, share=False)
+        attempt = _halt_configured(load_wiring(config_path), recorded, share=False)
     turning = any(it.wheels_were_turning for it in (recorded, attempt) if it)
     if recorded and attempt and (unconfirmed := _unconfirmed(recorded, attempt)):
         in_other_hands = any(isinstance(error, PortBusyError) for error in recorded.errors)
@@ -81,10 +88,10 @@ def _halt_recorded(config_path: Path) -> _Attempt | None:
     return _halt(_Attempt(run.buses, run.servos), True, note)
 
 
-def _halt_configured(config_path: Path, recorded: _Attempt | None, share: bool) -> _Attempt:
-    from robotd.config.load import load_wiring  # late, as the record needs none of its libraries
-
-    description, buses = load_wiring(config_path)
+def _halt_configured(
+    wiring: tuple["Description", dict[str, str]], recorded: _Attempt | None, share: bool
+) -> _Attempt:
+    description, buses = wiring
     servos = [Servo(motor.name, motor.bus, motor.id, motor.role) for motor in description.motors]
     if recorded and (recorded.buses, recorded.servos) == (buses, servos):
         return recorded

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from robotd.authority.leases import limbs_of
-from robotd.body import kinematics, reaching
+from robotd.body import inverse, kinematics, reaching
 from robotd.common.errors import Refusal
 from robotd.common.schema import printable, suggest
 from robotd.control import limp
@@ -217,7 +217,7 @@ class Actions:
             was = kinematics.pitch(seed)
             pitch = was + share * math.remainder(math.radians(action[pitch_key]) - was, math.tau)
             with suppress(Refusal):
-                q = kinematics.solve(x, y, z, seed=seed, limits=ranges, pitch_rad=pitch, roll_rad=roll)
+                q = inverse.solve(x, y, z, seed=seed, limits=ranges, pitch_rad=pitch, roll_rad=roll)
                 return q, limit
         q = reaching.approach((*seed[:4], roll), (x, y, z), ranges)
         missed = pitch_key in action or math.dist(kinematics.tip(q), (x, y, z)) > _INSET_M

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-from robotd.body import kinematics
+from robotd.body import chain, inverse, kinematics
 from robotd.body.geometry import box_depth
 from robotd.common.errors import Refusal
 from robotd.control.arm import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE, require_pose
@@ -50,7 +50,7 @@ class ArmPlanner:
                 f"({point[0]:g}, {point[1]:g}, {point[2]:g}) is outside the {self._arm} arm's box in "
                 f"{by_grant(self._grant)}: {_ranges(box)}. Nothing moved. Choose a point inside it.",
             )
-        targets = kinematics.solve_all(
+        targets = inverse.solve_all(
             *point, seed=self._start, limits=self._limits, pitch_rad=pitch, roll_rad=roll
         )
         path, key = self._find(self._start, targets)
@@ -83,7 +83,7 @@ class ArmPlanner:
                 for at, low, high in zip(kinematics.tip(self._start), box[:3], box[3:], strict=True)
             )
             with contextlib.suppress(Refusal):
-                vias = kinematics.solve_all(x, y, z, seed=self._start, limits=self._limits)
+                vias = inverse.solve_all(x, y, z, seed=self._start, limits=self._limits)
                 way_in = self._find(self._start, vias)[0]
                 if way_in and (
                     onward := self._find(way_in[-1], targets)[0] or self._in_halves(way_in[-1], targets)
@@ -96,7 +96,7 @@ class ArmPlanner:
         x, y, z = _between(kinematics.tip(start), kinematics.tip(targets[0]), 0.5)
         if clear := [target for target in targets if not self._breaches(target)]:
             with contextlib.suppress(Refusal):
-                for via in kinematics.solve_all(x, y, z, seed=start, limits=self._limits):
+                for via in inverse.solve_all(x, y, z, seed=start, limits=self._limits):
                     first = self._find(start, [via])[0]
                     if first and (second := self._find(via, clear)[0]):
                         return first + second[1:]
@@ -118,9 +118,9 @@ class ArmPlanner:
     def to_joints(self, angles_rad: dict[str, float], speed: float | None) -> Plan:
         target = list(self._start)
         for name, angle in angles_rad.items():
-            if name not in kinematics.JOINTS[:5]:
-                raise Refusal("joint.unknown", f"An arm's joints are {', '.join(kinematics.JOINTS[:5])}.")
-            joint = kinematics.JOINTS.index(name)
+            if name not in chain.JOINTS[:5]:
+                raise Refusal("joint.unknown", f"An arm's joints are {', '.join(chain.JOINTS[:5])}.")
+            joint = chain.JOINTS.index(name)
             low, high = self._limits[joint]
             if not low - 1e-3 <= angle <= high + 1e-3:
                 raise Refusal(
@@ -163,7 +163,7 @@ class ArmPlanner:
         for step in range(1, steps + 1):
             x, y, z, pitch, roll = _between(ends[0], ends[1], step / steps)
             try:
-                q = kinematics.solve(
+                q = inverse.solve(
                     x,
                     y,
                     z,

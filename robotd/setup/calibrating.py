@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from firmware_limits.floors import ARMING_SLACK_TICKS, TICKS_PER_DEGREE
-from robotd.body.calibration import MAX_OFFSET, MAX_TICK, MotorCalibration, load_calibration
+from robotd.body.calibration import MAX_OFFSET, MAX_TICK, MotorCalibration
+from robotd.body.calibration_file import load_calibration
 from robotd.body.description import Description, Motor
 from robotd.body.kinematics import JOINT_LIMITS_RAD
 from robotd.common.errors import SetupError

@@ -12,12 +12,14 @@ from typing import Any
 import msgspec
 
 from firmware_limits.floors import Floors
-from robotd.body.calibration import MotorCalibration, load_calibration
+from robotd.body.calibration import MotorCalibration
+from robotd.body.calibration_file import load_calibration
 from robotd.body.description import Description, Motor
 from robotd.bus.port import PortBusyError
 from robotd.client import NotAllowed, RobotError
-from robotd.common import files, tls
+from robotd.common import files
 from robotd.common.errors import SetupError
+from robotd.config import tls
 from robotd.config.load import load_config, load_wiring
 from robotd.setup import host
 from robotd.setup.calibrating import seam_crossings

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from firmware_limits.floors import Floors, tightened
-from robotd.body.description import Description, load_description
+from robotd.body.description import Description
+from robotd.body.description_file import load_description
 from robotd.common import files, tls
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest

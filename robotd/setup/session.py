@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from robotd.body.calibration import load_calibration
+from robotd.body.calibration_file import load_calibration
 from robotd.body.description import Description
 from robotd.common import files
 from robotd.common.errors import SetupError

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 
-from robotd.body.description import BUILT_IN, Description, load_description
+from robotd.body.description import BUILT_IN, Description
+from robotd.body.description_file import load_description
 from robotd.bus.port import BAUD
 from robotd.setup.chain import BAUD_RATES, Chain, Table
 

@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar
 from robotd.client import Client, RobotError
 from robotd.common.errors import SetupError
 from robotd.common.processes import IMPORT_ROOT
-from robotd.config.load import Config
+from robotd.config.load import Config, load_wiring
 from robotd.guardian import offline
 from robotd.setup import config_file
 from robotd.setup.bench import PRESSED, gentle
@@ -151,7 +151,7 @@ class Trial:
     def halt(self) -> tuple[bool, list[str]]:
         """What the service runs after robotd has ended. The dead let go of the ports within moments."""
         for _ in range(20):
-            confirmed, lines = offline.halt(self.path)
+            confirmed, lines = offline.halt(self.path, load_wiring)
             if confirmed or len(lines) == 1:
                 break
             time.sleep(0.05)

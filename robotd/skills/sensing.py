@@ -9,6 +9,7 @@ from firmware_limits.latch import Cause, State
 from robotd.dispatch.handles import Senses
 from robotd.dispatch.registry import Arguments, Side, sense
 from robotd.dispatch.replies import NoReading
+from robotd.envelope.capsule import to_capsule
 from robotd.envelope.messages import Snapshot
 from robotd.skills import readings
 from robotd.skills.readings import ArmPose, BasePose, HeadPose, Joints, LostBase
@@ -80,7 +81,7 @@ async def read_base(senses: Senses, args: Arguments) -> BasePose | LostBase:
 async def read_grant(senses: Senses, args: Arguments) -> GrantReading:
     """What this caller may do: skills, boxes, keep-outs, speeds and forces."""
     grant = senses.caller.grant
-    given = grant.to_capsule()["actuation"]
+    given = to_capsule(grant)["actuation"]
     return GrantReading(
         ok=True,
         arms=given["arms"],

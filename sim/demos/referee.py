@@ -12,7 +12,8 @@ from robotd.audit.rank import rank
 from robotd.audit.reading import entries
 from robotd.audit.verify import verify
 from robotd.authority.keys import PRIVATE_NAME, PUBLIC_NAME, robot_key
-from robotd.envelope.grant import Grant, grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
+from robotd.envelope.grant import Grant
 from robotd.trail import events as ev
 from robotd.trail.lines import Chain
 from sim.demos.story import Story

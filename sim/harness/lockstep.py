@@ -17,7 +17,9 @@ from robotd.control import view
 from robotd.control.state import Inputs, Outputs, State, Stop, initial_state
 from robotd.control.tick import Tick
 from robotd.envelope import messages as m
-from robotd.envelope.grant import Grant, grant_from_capsule, intersect
+from robotd.envelope.capsule import grant_from_capsule
+from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
 from robotd.envelope.robot import Robot
 from robotd.motion import Plan, Planner
 from sim.errors import SimError

@@ -17,7 +17,8 @@ from robotd.body.kinematics import tip
 from robotd.body.load import gripped
 from robotd.common.errors import SetupError
 from robotd.envelope.bounds import KEEP_OUT_MARGIN_M, Breaches, Envelope, worsened
-from robotd.envelope.grant import Grant, KeepOut, intersect
+from robotd.envelope.grant import Grant, KeepOut
+from robotd.envelope.intersection import intersect
 from robotd.features.navigation.floor import relative
 from robotd.features.picking.grasps import between_fingers
 from robotd.motion.plan import world_of

@@ -12,7 +12,9 @@ from msgspec.structs import replace
 
 from robotd.common.errors import Refusal
 from robotd.control.track import SLOWED
-from robotd.envelope.grant import Grant, intersect, load_grant
+from robotd.envelope.capsule import load_grant
+from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
 from robotd.features.learning.policies import steps
 from robotd.features.learning.policies.evidence import Evidence
 from robotd.features.learning.policies.manifest import check, limb_of

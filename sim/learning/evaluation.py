@@ -15,7 +15,9 @@ from robotd.authority.keys import PUBLIC_NAME, load_public_key
 from robotd.client import Client, RobotError
 from robotd.client.results import Result
 from robotd.common.errors import Refusal, SetupError
-from robotd.envelope.grant import Grant, grant_from_capsule, intersect, load_grant
+from robotd.envelope.capsule import grant_from_capsule, load_grant, to_capsule
+from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
 from robotd.features.learning.policies import folder as shelf
 from robotd.features.learning.policies import supervisor
 from robotd.features.learning.policies.manifest import load_manifest
@@ -121,7 +123,7 @@ def _trial(stage: Stage, grant: Grant, seed: int) -> Trial:
     situation = task.draw(np.random.default_rng(seed))
     stage.set(situation)
     goal = None if task.has_cup else dict(zip("xyz", situation.target_m, strict=True))
-    issued = daemon.client.issue_token(f"seed {seed}", grant.to_capsule(), _TOKEN_S)
+    issued = daemon.client.issue_token(f"seed {seed}", to_capsule(grant), _TOKEN_S)
     with Client(daemon.url, issued.token) as caller:
         begun = Result.from_json(caller.call("run_policy", name=_NAME, goal=goal, wait=False))
         result, broken = stage.watch(caller, begun, grant)

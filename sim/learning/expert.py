@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robotd.body import chain, kinematics
+from robotd.body import chain, inverse, kinematics
 from robotd.common.errors import Refusal
 from robotd.features.navigation.floor import ahead, relative
 from robotd.features.picking.grasps import ROLLS_DEG
@@ -47,7 +47,7 @@ def act(task: Task, observation: Array) -> Array:
 
 
 def _solve(x: float, y: float, z: float, pitch_rad: float) -> tuple[float, ...]:
-    q = kinematics.solve(x, y, z, seed=_ELBOW_UP, limits=_ANY_ANGLE, pitch_rad=pitch_rad, roll_rad=_ROLL_RAD)
+    q = inverse.solve(x, y, z, seed=_ELBOW_UP, limits=_ANY_ANGLE, pitch_rad=pitch_rad, roll_rad=_ROLL_RAD)
     return tuple(
         min(high - 0.02, max(low + 0.02, angle))
         for angle, (low, high) in zip(q, kinematics.JOINT_LIMITS_RAD, strict=False)

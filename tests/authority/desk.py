@@ -10,7 +10,8 @@ from robotd.authority.identity import Unidentified, operator_token
 from robotd.authority.keys import robot_key
 from robotd.authority.service import Authority
 from robotd.common.errors import Refusal
-from robotd.envelope.grant import Budget, Grant, grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
+from robotd.envelope.grant import Budget, Grant
 from robotd.gateway.catalogue import REGISTRY
 from sim.harness.files import capsule
 

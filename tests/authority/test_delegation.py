@@ -3,7 +3,8 @@
 import random
 from collections import Counter
 
-from robotd.envelope.grant import grant_from_capsule, intersect
+from robotd.envelope.capsule import grant_from_capsule, to_capsule
+from robotd.envelope.intersection import intersect
 from robotd.gateway.catalogue import REGISTRY
 from tests.authority.desk import Desk
 
@@ -70,7 +71,7 @@ def verdicts(capsule, side, skill, frame, budget, point, a, b):
 
 def compare(rng, grant, parts, seen):
     """Both ways, so that a grant which forbids everything cannot pass."""
-    whole = grant.to_capsule()
+    whole = to_capsule(grant)
     for _ in range(25):
         probe = [rng.choice(list(options)) for options in (SIDES, SPELLINGS, ["robot", "floor"], BUDGETS)]
         probe += [[rng.randint(0, 8) / 2 for _ in range(3)], rng.randint(0, 3), rng.randint(0, 3)]

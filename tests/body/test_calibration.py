@@ -3,8 +3,10 @@ import math
 
 import pytest
 
-from robotd.body.calibration import MotorCalibration, calibration_warnings, load_calibration, scale_for
-from robotd.body.description import BUILT_IN, Motor, load_description
+from robotd.body.calibration import MotorCalibration, scale_for
+from robotd.body.calibration_file import calibration_warnings, load_calibration
+from robotd.body.description import BUILT_IN, Motor
+from robotd.body.description_file import load_description
 from robotd.common.errors import SetupError
 
 ROBOT = load_description("xlerobot")

@@ -4,8 +4,9 @@ import random
 
 import pytest
 
+from robotd.body.inverse import solve, solve_all
 from robotd.body.kinematics import JOINT_LIMITS_RAD as LIMITS
-from robotd.body.kinematics import pitch, solve, solve_all, tip
+from robotd.body.kinematics import pitch, tip
 from robotd.common.errors import Refusal
 
 ZERO = (0.0,) * 6

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from robotd.body.description import load_description
+from robotd.body.description_file import load_description
 from robotd.body.wheels import Drive, advance
 
 TICKS_PER_M = 4096 / (math.tau * 0.05)

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from firmware_limits.floors import Floors
-from robotd.body.description import load_description
+from robotd.body.description_file import load_description
 from robotd.common.errors import SetupError
 from robotd.config.load import Config, load_config
 

@@ -3,7 +3,7 @@
 import pytest
 
 from robotd.control.state import Inputs
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from sim.harness.files import capsule
 from tests.control.test_holding_on import carrying, height_m
 from tests.guardian.stopping.rigs import GRIPPER, enabled, servo

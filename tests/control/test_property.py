@@ -11,7 +11,7 @@ from firmware_limits.floors import Floors
 from robotd.body import kinematics
 from robotd.body.geometry import box_depth, segment_box_distance
 from robotd.envelope import messages as m
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.reckless import Reckless, random_keep_outs

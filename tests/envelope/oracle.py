@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from robotd.body import kinematics, own_parts
-from robotd.body.description import load_description
+from robotd.body.description_file import load_description
 from robotd.body.geometry import rect_box_distance, segment_box_distance, segment_segment_distance
 from robotd.config.load import load_config
 from robotd.envelope.robot import Robot

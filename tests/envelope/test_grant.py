@@ -11,19 +11,10 @@ from msgspec.structs import replace
 
 from robotd.authority.signing import compact_capsule
 from robotd.common.errors import SetupError
+from robotd.envelope.capsule import grant_from_capsule, load_grant, to_capsule
 from robotd.envelope.explain import explain
-from robotd.envelope.grant import (
-    ArmGrant,
-    BaseGrant,
-    Budget,
-    DriverLimit,
-    Grant,
-    HeadGrant,
-    KeepOut,
-    grant_from_capsule,
-    intersect,
-    load_grant,
-)
+from robotd.envelope.grant import ArmGrant, BaseGrant, Budget, DriverLimit, Grant, HeadGrant, KeepOut
+from robotd.envelope.intersection import intersect
 
 STOVE = {"name": "stove", "frame": "floor", "box_m": [[1, 2], [3, 4], [0, 5]]}
 CAPSULE = {
@@ -218,7 +209,7 @@ def test_intersecting_again_changes_nothing_and_the_result_is_a_valid_capsule():
         assert intersect(a, a) == a
         assert intersect(both, a) == intersect(both, b) == both
         assert set(both.not_enforced) == {*a.not_enforced, *b.not_enforced}
-        capsule = json.loads(json.dumps(both.to_capsule()))
+        capsule = json.loads(json.dumps(to_capsule(both)))
         assert grant_from_capsule(capsule, both.name) == replace(both, not_enforced=())
 
 

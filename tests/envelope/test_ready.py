@@ -2,8 +2,9 @@ import pytest
 
 from robotd.authority.leases import limbs_of
 from robotd.common.errors import SetupError
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.explain import explain
-from robotd.envelope.grant import Grant, grant_from_capsule
+from robotd.envelope.grant import Grant
 from robotd.envelope.ready import READY_FOLDER, READY_GRANTS, ready_grant
 from robotd.gateway.catalogue import REGISTRY
 

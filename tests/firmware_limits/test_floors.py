@@ -14,10 +14,10 @@ import pytest
 
 import firmware_limits
 from firmware_limits.floors import Floors, derating, supply_range_v, tightened
-from robotd.body.description import load_description
+from robotd.body.description_file import load_description
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.robot import Robot
 
 LOOSEST = {

@@ -10,7 +10,8 @@ import pytest
 
 from robotd.client import Client
 from robotd.dispatch.registry import Registry
-from robotd.envelope.grant import Grant, intersect
+from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
 from robotd.gateway.catalogue import REGISTRY
 from robotd.gateway.http.openapi import document
 from robotd.gateway.http.routes import ROUTES

@@ -1,11 +1,12 @@
 import msgspec
 import pytest
 
+from robotd.common import processes
 from robotd.envelope.messages import Pose
 from robotd.gateway import saved_state
 
 DOUBT_BELOW_ZERO = saved_state.SavedState(
-    boot_id=saved_state.boot_id(), state="disabled", cause=None, pose=Pose(uncertainty_m=-1), driving=False
+    boot_id=processes.boot_id(), state="disabled", cause=None, pose=Pose(uncertainty_m=-1), driving=False
 )
 
 
@@ -26,7 +27,7 @@ def save(folder, state="disabled", known=True, boot_id=None):
     saved_state.save(
         folder,
         saved_state.SavedState(
-            boot_id=boot_id or saved_state.boot_id(), state=state, cause=None, pose=pose, driving=False
+            boot_id=boot_id or processes.boot_id(), state=state, cause=None, pose=pose, driving=False
         ),
     )
     return pose

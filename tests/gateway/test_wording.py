@@ -4,7 +4,7 @@ import msgspec
 
 from robotd.authority.identity import Caller
 from robotd.client.advice import allowed, describe
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.gateway.catalogue import REGISTRY
 from robotd.gateway.http.openapi import skill_list
 from sim.harness.files import capsule

@@ -6,10 +6,11 @@ import pwd
 
 import pytest
 
-from robotd.body.description import BUILT_IN, load_description
+from robotd.body.description import BUILT_IN
+from robotd.body.description_file import load_description
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
-from robotd.envelope.grant import load_grant
+from robotd.envelope.capsule import load_grant
 from robotd.setup import config_file, configuring, home
 from robotd.setup.adapters import find_adapters, stable_name
 from robotd.setup.home import Home

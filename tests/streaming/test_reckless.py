@@ -4,7 +4,7 @@ import random
 
 from campaigns.keep_out import Tally, run_scene
 from campaigns.stream_bench import peaks
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from sim.harness.files import capsule
 from sim.harness.gauges import steady
 from sim.harness.lockstep import Lockstep

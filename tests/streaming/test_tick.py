@@ -6,7 +6,7 @@ import random
 import msgspec
 import pytest
 
-from robotd.body import kinematics
+from robotd.body import chain, inverse, kinematics
 from robotd.body.geometry import segment_box_distance
 from robotd.control.state import State
 from robotd.control.tick import Tick
@@ -15,7 +15,7 @@ from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.streaming import stream
 
-KEYS = [f"left_arm_{joint}.pos" for joint in kinematics.JOINTS[:5]]
+KEYS = [f"left_arm_{joint}.pos" for joint in chain.JOINTS[:5]]
 PAN = KEYS[0]
 
 
@@ -44,7 +44,7 @@ def tip(robot):
 
 def joints_at(robot, x, y, z):
     seed = robot.state.arms["left"].reference
-    q = kinematics.solve(x, y, z, seed=seed, limits=kinematics.JOINT_LIMITS_RAD, pitch_rad=0.2)
+    q = inverse.solve(x, y, z, seed=seed, limits=kinematics.JOINT_LIMITS_RAD, pitch_rad=0.2)
     return dict(zip(KEYS, map(math.degrees, q), strict=True))
 
 

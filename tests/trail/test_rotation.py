@@ -20,7 +20,7 @@ from robotd.audit.verify import verify
 from robotd.authority.keys import robot_key
 from robotd.cli.trail import app
 from robotd.config.load import TRAIL_CAP_MIB
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.ready import ready_grant
 from robotd.features.cameras.service import Cameras
 from robotd.features.peers.reputation import refereed

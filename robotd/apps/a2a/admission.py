@@ -16,7 +16,8 @@ from robotd.apps.a2a.allowlist import Allowlist
 from robotd.bridges.a2a.keys import ALGORITHM, PROOF_TYPE, is_signed_by, public_key
 from robotd.common import files
 from robotd.common.errors import Refusal, SetupError
-from robotd.envelope.grant import Grant, grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
+from robotd.envelope.grant import Grant
 from robotd.envelope.ready import ready_grant
 
 CHALLENGE_S = 60.0

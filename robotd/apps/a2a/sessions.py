@@ -24,7 +24,9 @@ from robotd.apps.relay import Relay
 from robotd.client import Client, RobotError
 from robotd.client.results import Json
 from robotd.common.errors import Refusal, SetupError
-from robotd.envelope.grant import Budget, intersect
+from robotd.envelope.capsule import to_capsule
+from robotd.envelope.grant import Budget
+from robotd.envelope.intersection import intersect
 
 # A new session has a new budget, and takes from an allowance of tokens that all callers share.
 OPENINGS, OPENINGS_S = 16, 600.0
@@ -86,7 +88,7 @@ class Sessions:
             raise Refusal("rate.sessions", detail)
         opened.append(self._clock())
         budget = Budget(wall_clock_secs=terms.wall_clock_secs, max_commands=terms.max_commands)
-        capsule = intersect(who.grant, replace(who.grant, budget=budget)).to_capsule()
+        capsule = to_capsule(intersect(who.grant, replace(who.grant, budget=budget)))
         ttl_s = min(who.ttl_s or terms.ttl_s, terms.ttl_s)
         async with self._changing:
             self._drop(lambda session: session.thumbprint == who.thumbprint)

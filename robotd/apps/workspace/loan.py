@@ -18,7 +18,8 @@ from robotd.apps.workspace.safety import Safety, budget_left, check_names, narro
 from robotd.client import Client, RobotError
 from robotd.client.results import Json
 from robotd.common.errors import SetupError
-from robotd.envelope.grant import Grant, grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule, to_capsule
+from robotd.envelope.grant import Grant
 
 REFRESH_S = 2.0
 _LONGEST_S = 366 * 86400  # the daemon cuts it to the life of the token above
@@ -97,7 +98,7 @@ class Loan:
     def _lend(self, wanted: tuple[Grant, Safety], holder: str | None) -> None:
         grant = replace(wanted[0], budget=budget_left(wanted[1], self.owner.token(self._id)["spent"]))
         self._may_have_lent = True
-        issued = self.owner.issue_token(self._subject, grant.to_capsule(), _LONGEST_S, holder=holder)
+        issued = self.owner.issue_token(self._subject, to_capsule(grant), _LONGEST_S, holder=holder)
         self.client, self._lent = self._connect(issued.token), wanted
         self.listing = self.client.request("GET", "/skills")
 

@@ -11,7 +11,8 @@ from msgspec.structs import asdict, replace
 from robotd.apps.workspace.markdown import Block, Document, Fault
 from robotd.client.results import Json
 from robotd.common.schema import printable, suggest
-from robotd.envelope.grant import EVERY_SKILL, ArmGrant, BaseGrant, Budget, Grant, KeepOut, intersect
+from robotd.envelope.grant import EVERY_SKILL, ArmGrant, BaseGrant, Budget, Grant, KeepOut
+from robotd.envelope.intersection import intersect
 
 _Amount = Annotated[float, Meta(ge=0, le=1e9)]
 _Count = Annotated[int, Meta(ge=0)]

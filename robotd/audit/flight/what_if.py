@@ -19,7 +19,8 @@ from robotd.control.ring import Step
 from robotd.control.state import Outputs, State
 from robotd.control.tick import Tick
 from robotd.envelope import messages as m
-from robotd.envelope.grant import Grant, intersect
+from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
 from robotd.motion import Plan, Planner
 from robotd.trail.flight.write import describe
 

@@ -14,8 +14,10 @@ from robotd.body import kinematics
 from robotd.body.description import Description
 from robotd.dispatch.ports import NO_CONTROL
 from robotd.dispatch.replies import Reply
+from robotd.envelope.capsule import to_capsule
 from robotd.envelope.explain import explain
-from robotd.envelope.grant import Grant, intersect
+from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
 from robotd.envelope.messages import Snapshot
 from robotd.envelope.ready import READY_GRANTS, ready_grant
 from robotd.features.navigation.layout import Place, Surface
@@ -55,7 +57,7 @@ class RobotShown(Struct, frozen=True):
 
 
 def _shown(name: str, grant: Grant) -> GrantShown:
-    return GrantShown(name, grant.to_capsule(), explain(grant))
+    return GrantShown(name, to_capsule(grant), explain(grant))
 
 
 async def _robot(exchange: Exchange) -> web.Response:

@@ -10,7 +10,8 @@ from msgspec import Meta, Struct
 
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
-from robotd.envelope.grant import Grant, load_grant
+from robotd.envelope.capsule import load_grant
+from robotd.envelope.grant import Grant
 
 MAX_OFFERS = 16  # with the sizes below, a card fits in one message
 ITEM = r"^[a-z][a-z0-9_]{0,39}$(?!\n)"

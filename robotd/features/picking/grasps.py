@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from robotd.body import chain, kinematics
+from robotd.body import chain, inverse, kinematics
 from robotd.body.description import Arm, Vec3
 from robotd.body.geometry import box_depth, segment_box_distance
 from robotd.body.kinematics import gap_m
@@ -202,7 +202,7 @@ class Reach:
         arm, subject = self._robot.body.arms[hold.arm], f"The {hold.arm} arm would"
         if box_depth(point, self._grant.arms[hold.arm].workspace_m) > -0.003:
             raise self._envelope.refusal("workspace:", subject)
-        q = kinematics.solve(
+        q = inverse.solve(
             *point,
             seed=self._world.arms[hold.arm],
             limits=[self._robot.limits_rad(motor) for motor in arm.motors[:5]],

@@ -15,8 +15,9 @@ from robotd.authority.records import Issued, TokenInfo
 from robotd.common.errors import Refusal, SetupError
 from robotd.dispatch.registry import ActuateSkill, Arguments
 from robotd.dispatch.validation import validate
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.explain import explain
-from robotd.envelope.grant import Grant, grant_from_capsule
+from robotd.envelope.grant import Grant
 from robotd.envelope.ready import ready_grant
 from robotd.gateway.catalogue import REGISTRY
 from robotd.gateway.http.exchange import Exchange, Route, Services, json_response

@@ -16,6 +16,7 @@ from robotd.client import BadRequest, Health, NotFound
 from robotd.common.chat_model import Endpoint, Settings
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.validation import validate
+from robotd.envelope.capsule import to_capsule
 from robotd.envelope.grant import Grant, HeadGrant
 from robotd.gateway.catalogue import REGISTRY
 from robotd.gateway.http.openapi import summarise
@@ -79,7 +80,7 @@ class Toy:
 
     def _read_grant(self):
         narrow = Grant("narrow", head=HeadGrant((-20, 20), (-25, 70), 60))
-        return {"ok": True, "head": narrow.to_capsule()["actuation"]["head"]}
+        return {"ok": True, "head": to_capsule(narrow)["actuation"]["head"]}
 
     def _observe(self):
         base = dict(zip(("x", "y", "heading"), self.pose, strict=True))

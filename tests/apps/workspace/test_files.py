@@ -12,7 +12,8 @@ from robotd.apps.workspace import pages
 from robotd.apps.workspace.actions import read_actions
 from robotd.apps.workspace.markdown import Fault, parse, render
 from robotd.apps.workspace.safety import Safety, Zone, narrowed, read_safety, tighter
-from robotd.envelope.grant import grant_from_capsule, intersect
+from robotd.envelope.capsule import grant_from_capsule, to_capsule
+from robotd.envelope.intersection import intersect
 from sim.harness.files import capsule
 
 MANUAL = (Path(__file__).parents[3] / "docs/workspace.md").read_text()
@@ -136,4 +137,4 @@ def test_limits_only_narrow_and_an_edit_keeps_both(old, new, granted):
     assert intersect(both, token) == both
     assert both == intersect(narrowed(token, old, skills), narrowed(token, new, skills))
     assert not any(map(both.allows, old.forbid | new.forbid))
-    assert grant_from_capsule(both.to_capsule(), "token") == both
+    assert grant_from_capsule(to_capsule(both), "token") == both

@@ -14,7 +14,7 @@ from firmware_limits.registers import Feedback, to_signed
 from robotd.control.state import Inputs, Job, Stop, initial_state
 from robotd.control.tick import Tick
 from robotd.envelope import messages as m
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.robot import Robot
 from robotd.envelope.settings import settings_of
 from sim.harness.files import capsule

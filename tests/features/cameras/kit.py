@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from robotd.body.description import load_description
+from robotd.body.description_file import load_description
 from robotd.envelope.messages import Pose
 from robotd.features.cameras.frame import Frame, Stance
 from robotd.features.cameras.lens import HAND_MOUNT, HEAD_MOUNT, Intrinsics, Lens

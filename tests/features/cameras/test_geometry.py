@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from robotd.body.description import load_description
+from robotd.body.description_file import load_description
 from robotd.common.errors import Refusal, SetupError
 from robotd.config.load import load_config
 from robotd.envelope.messages import HeadView, Pose

@@ -15,7 +15,8 @@ from robotd.audit.reading import entries
 from robotd.audit.referee import Referee
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.replies import encode
-from robotd.envelope.grant import Budget, DriverLimit, grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
+from robotd.envelope.grant import Budget, DriverLimit
 from robotd.features.drivers import device
 from robotd.gateway.cookbook import survey
 from robotd.gateway.http.openapi import skill_list

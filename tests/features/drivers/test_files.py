@@ -13,7 +13,8 @@ from robotd.common.errors import Refusal, SetupError
 from robotd.config.load import load_config
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.validation import validate
-from robotd.envelope.grant import Grant, grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
+from robotd.envelope.grant import Grant
 from robotd.features.drivers import settings
 from robotd.features.drivers.channel import Channel
 from robotd.features.drivers.conformance import conform

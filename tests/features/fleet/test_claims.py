@@ -20,8 +20,9 @@ from robotd.common.errors import Refusal, SetupError
 from robotd.dispatch.ledger import Session
 from robotd.dispatch.registry import Registry
 from robotd.envelope import messages as m
+from robotd.envelope.capsule import grant_from_capsule, to_capsule
 from robotd.envelope.explain import explain
-from robotd.envelope.grant import grant_from_capsule, intersect
+from robotd.envelope.intersection import intersect
 from robotd.features.fleet import protocol as p
 from robotd.features.fleet.arbiter import Arbiter
 from robotd.features.fleet.footprint import near
@@ -116,7 +117,7 @@ def test_the_cells_of_a_tapering_path_are_those_that_a_search_finds():
 def test_the_requirement_survives_any_intersection_and_is_explained():
     strict, free = (grant_from_capsule(fleet_grant(it), "it") for it in (True, False))
     for both in (intersect(strict, free), intersect(free, strict)):
-        assert grant_from_capsule(both.to_capsule(), "it").base.require_claims
+        assert grant_from_capsule(to_capsule(both), "it").base.require_claims
     assert not intersect(free, free).base.require_claims
     assert ["claimed" in " ".join(explain(it)) for it in (strict, free)] == [True, False]
 

@@ -11,7 +11,7 @@ import pytest
 
 from robotd.client.units import Units
 from robotd.common.errors import Refusal, SetupError
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.features.learning.policies import steps, worker
 from robotd.features.learning.policies.evidence import Evidence
 from robotd.features.learning.policies.manifest import Manifest, Success, load_manifest

@@ -10,7 +10,7 @@ from robotd.authority.keys import robot_key
 from robotd.common.errors import Refusal
 from robotd.common.tls import make_certificate, server_context
 from robotd.dispatch.ports import Rejected
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.features.cameras.service import NoEyes
 from robotd.features.peers import papers
 from sim.harness.files import capsule

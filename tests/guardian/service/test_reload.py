@@ -14,7 +14,7 @@ from robotd.audit.verify import verify
 from robotd.client import Client, NotAllowed
 from robotd.control.state import Inputs, State
 from robotd.control.tick import Tick
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.trail import events as ev
 from robotd.trail.writer import Trail
 from sim.harness.daemon import running, wait_for

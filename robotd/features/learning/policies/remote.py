@@ -7,7 +7,8 @@ from pathlib import Path
 
 from robotd.client import Client, RobotError
 from robotd.common.errors import Refusal
-from robotd.envelope.grant import Grant, grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule, to_capsule
+from robotd.envelope.grant import Grant
 from robotd.features.learning.policies import steps, supervisor
 from robotd.features.learning.policies.evidence import Evidence
 from robotd.features.learning.policies.manifest import Sought
@@ -45,7 +46,7 @@ async def run(
             given = _locate(robot, manifest.object) if manifest.object else {}
             given |= steps.goal(*goal) if goal else {}
             subject = f"policy {Path(load.folder).name}"[:64]
-            issued = robot.issue_token(subject, grant.to_capsule(), duration_s + supervisor.TOKEN_GRACE_S)
+            issued = robot.issue_token(subject, to_capsule(grant), duration_s + supervisor.TOKEN_GRACE_S)
             try:
                 child.send(Connect(issued.token, given, task or manifest.description))
                 evidence = Evidence(manifest.success, given) if manifest.success else None

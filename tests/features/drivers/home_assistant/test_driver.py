@@ -15,7 +15,7 @@ from robotd.audit.referee import Referee
 from robotd.audit.verify import verify
 from robotd.common.errors import Refusal
 from robotd.driver import Call, Refused, Stopped
-from robotd.envelope.grant import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule
 from robotd.features.drivers import conformance
 from robotd.features.drivers.limits import Bounded, hold_measured
 from robotd.features.drivers.manifest import load_manifest
