@@ -1,13 +1,16 @@
 """The command line's parser, built from the menu for only the command that is called."""
 
-import importlib
+import functools
+import pkgutil
 import sys
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, Any
 
 import typer
 
 from robotd import __version__
-from robotd.cli.menu import MENU, TAGLINE
+from robotd.cli.menu import TAGLINE, menu
+from robotd.common.features import available
 from robotd.terminal.output import BAD_SETUP, report_failure
 
 _LENIENT = {
@@ -16,6 +19,8 @@ _LENIENT = {
     # So that a negative number is read as one.
     "pose": {"ignore_unknown_options": True},
 }
+# A feature cannot import the assistant, so these are added to its group from here.
+_SUBCOMMANDS = {"recipe": "robotd.cli.assistant:save"}
 
 
 def build(wanted: str | None = None) -> typer.Typer:
@@ -28,17 +33,30 @@ def build(wanted: str | None = None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    every = [(aim, name, place) for aim, commands in MENU.items() for name, place in commands.items()]
-    for aim, name, place in [entry for entry in every if entry[1] == wanted] or every:
-        module, _, attribute = place.rpartition(".")
-        command = getattr(
-            importlib.import_module(f"robotd.{module if chr(46) in module else 'cli.' + module}"), attribute
-        )
+    # The core is searched first, so that no feature can get in the way of a stop.
+    chosen = [entry for entry in _entries(()) if entry[1] == wanted]
+    if not chosen:
+        every = _entries(available())
+        chosen = [entry for entry in every if entry[1] == wanted] or every
+    for heading, name, place in chosen:
+        command = _load(name, place)
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name, rich_help_panel=aim)
+            app.add_typer(command, name=name, rich_help_panel=heading)
         else:
-            app.command(name, rich_help_panel=aim, context_settings=_LENIENT.get(name))(command)
+            app.command(name, rich_help_panel=heading, context_settings=_LENIENT.get(name))(command)
     return app
+
+
+def _entries(features: Iterable[str]) -> list[tuple[str, str, str]]:
+    return [(heading, *entry) for heading, commands in menu(features).items() for entry in commands.items()]
+
+
+@functools.cache
+def _load(name: str, place: str) -> Any:
+    command = pkgutil.resolve_name(place)
+    if name in _SUBCOMMANDS:
+        command.command()(pkgutil.resolve_name(_SUBCOMMANDS[name]))
+    return command
 
 
 def invoke(arguments: list[str]) -> None:

@@ -6,11 +6,19 @@ from typing import Annotated
 import typer
 
 from robotd.cli.stop import stop as stop_robot
+from robotd.client import Client, NotAllowed
+from robotd.client.results import Json
 from robotd.terminal import remote
 from robotd.terminal.options import AsJson, ask, remotely
-from robotd.terminal.output import BAD_SETUP, UsageError, complain, report_failure
+from robotd.terminal.output import BAD_SETUP, UsageError, complain, report_failure, say
 from robotd.terminal.setup_errors import guarded
 from robotd.terminal.target import Options
+
+_STATES = {
+    "enabled": "The robot is enabled: callers may move it.",
+    "disabled": "The robot is disabled. `robotd enable` lets callers move it.",
+    "stopped": "The robot is stopped. `robotd reset` clears that, once the cause is gone.",
+}
 
 
 @remotely
@@ -28,19 +36,19 @@ def status(options: Options, as_json: AsJson = False) -> None:
     """Show the state, arms, base and servo health."""
     from robotd.cli.tables import show_status
 
-    ask(options, as_json, remote.gather_status, show_status)
+    ask(options, as_json, _gather_status, show_status)
 
 
 @remotely
 def reset(options: Options, as_json: AsJson = False) -> None:
     """Clear a stop, leaving the robot disabled."""
-    ask(options, as_json, lambda robot: {"state": robot.reset()}, remote.show_state)
+    ask(options, as_json, lambda robot: {"state": robot.reset()}, _show_state)
 
 
 @remotely
 def enable(options: Options, as_json: AsJson = False) -> None:
     """Check the servos and let callers move the robot."""
-    ask(options, as_json, lambda robot: {"state": robot.enable()}, remote.show_state)
+    ask(options, as_json, lambda robot: {"state": robot.enable()}, _show_state)
 
 
 @remotely
@@ -50,7 +58,7 @@ def disable(
     as_json: AsJson = False,
 ) -> None:
     """End all motion. The arms keep holding."""
-    ask(options, as_json, lambda robot: {"state": robot.disable(release)}, remote.show_state)
+    ask(options, as_json, lambda robot: {"state": robot.disable(release)}, _show_state)
 
 
 @remotely
@@ -62,7 +70,7 @@ def pose(
     as_json: AsJson = False,
 ) -> None:
     """Tell the robot where it stands."""
-    ask(options, as_json, lambda robot: robot.set_pose(x, y, heading), remote.show_pose)
+    ask(options, as_json, lambda robot: robot.set_pose(x, y, heading), _show_pose)
 
 
 @remotely
@@ -99,19 +107,6 @@ def park(options: Options, as_json: AsJson = False) -> None:
     ask(options, as_json, parking.park, parking.show)
 
 
-@remotely
-def pair(
-    options: Options,
-    screen: Annotated[bool, typer.Option("--screen", help="Also show it on the robot's screen.")] = False,
-    address: Annotated[str | None, typer.Option(help="The robot's address, as the phone knows it.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Sign a phone or laptop in to the web console."""
-    from robotd.features.console import commands as pairing
-
-    ask(options, as_json, lambda robot: pairing.offer(robot, screen, address), pairing.show)
-
-
 def discover(
     wait: Annotated[float, typer.Option(help="Seconds to listen.")] = 2.0,
     interface: Annotated[str | None, typer.Option(help="Ask only from this address of ours.")] = None,
@@ -136,3 +131,39 @@ def teleop(
     from robotd.cli.teleop import teleoperate
 
     raise typer.Exit(guarded(lambda: teleoperate(options, port, calibration, arm, rate, seconds)))
+
+
+def _show_state(reply: Json) -> None:
+    say(_STATES.get(reply["state"], f"The robot is {reply['state']}."))
+
+
+def _show_pose(reply: Json) -> None:
+    say(f"The robot now stands at x {reply['x']:g} m, y {reply['y']:g} m, heading {reply['heading']:g} rad.")
+
+
+def _gather_status(client: Client) -> Json:
+    """The operator's `/state`, or else as much of it as this caller may read."""
+    try:
+        return client.state()
+    except NotAllowed as error:
+        if error.status == 401 and error.code != "token.missing":
+            raise
+        identified = error.status == 403
+    health = client.health()
+    status: Json = {"ok": health.ok, "state": health.state, "operator": False}
+    if health.unconfirmed:
+        status["unconfirmed"] = health.unconfirmed
+    if not identified:
+        return status
+    if "error" not in (seen := client.call("observe")):
+        return seen | status
+    for part, skill in (("joints", "read_joints"), ("arms", "read_arm_pose")):
+        readings = {arm: client.call(skill, arm=arm) for arm in ("left", "right")}
+        status[part] = {arm: reading for arm, reading in readings.items() if _exists(reading)}
+    if _exists(base := client.call("read_base")):
+        status["base"] = base
+    return status
+
+
+def _exists(reading: Json) -> bool:
+    return reading.get("outcome") != "denied" and reading.get("code") != "limb.unknown"

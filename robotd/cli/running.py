@@ -38,18 +38,6 @@ def heartbeat(config: Config) -> None:
     raise typer.Exit(guarded(lambda: local.heartbeat(config)))
 
 
-def kiosk(
-    file: Annotated[
-        Path | None, typer.Argument(help="screen.json, of the state folder.", show_default="the simulator's")
-    ] = None,
-    link: Annotated[bool, typer.Option("--link", help="Only print the link. It is a secret.")] = False,
-) -> None:
-    """Open the robot's touchscreen, full-screen."""
-    from robotd.features.display.commands import kiosk as open_kiosk
-
-    raise typer.Exit(guarded(lambda: open_kiosk(file or simulator_state_dir() / "screen.json", link)))
-
-
 def sim(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8900,
     state_dir: Annotated[

@@ -7,7 +7,7 @@ of the config, `feature.py` for the gateway, `commands.py`, and `events.py` for 
 import importlib
 import importlib.util
 from types import ModuleType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 # They start in this order, so each needs only those above it.
 FEATURES = (
@@ -27,10 +27,28 @@ FEATURES = (
 )
 
 
+Heading = Literal[
+    "Set up a robot", "Run the daemon", "Find it and sign in", "Teach it skills", "Add devices and robots"
+]
+
+
+class Command(NamedTuple):
+    """`robotd NAME`. `place` is a function or a Typer in the feature's folder, as `module:name`.
+
+    `robotd --help` lists it under `heading`, where a lower `rank` comes first among the features' commands.
+    """
+
+    name: str
+    place: str
+    heading: Heading
+    rank: int = 0
+
+
 class Manifest(NamedTuple):
     """`needs` names the features that it imports, and cannot run without."""
 
     needs: tuple[str, ...] = ()
+    commands: tuple[Command, ...] = ()
 
 
 def manifest(feature: str) -> Manifest:

@@ -1,11 +1,11 @@
-"""The commands that talk to a running daemon."""
+"""Asking a running daemon from a command: a skill's arguments, its reply and the exit code."""
 
 import json
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, get_args
 
-from robotd.client import BadRequest, Client, NotAllowed, NotFound, RobotError, StopIncomplete
+from robotd.client import BadRequest, Client, NotFound, RobotError, StopIncomplete
 from robotd.client.results import Json, Outcome, Result
 from robotd.terminal.output import BAD_SETUP, FAILED, UsageError, report_failure, say, say_json
 from robotd.terminal.target import Options, with_client
@@ -13,11 +13,6 @@ from robotd.terminal.target import Options, with_client
 _LINE_CHARS = 80
 _HOW_TO_IDENTIFY = "This command takes it from --config, --state-dir, --token-file or ROBOTD_TOKEN."
 _UNIDENTIFIED = ("token.missing", "token.invalid", "operator.required")
-_STATES = {
-    "enabled": "The robot is enabled: callers may move it.",
-    "disabled": "The robot is disabled. `robotd enable` lets callers move it.",
-    "stopped": "The robot is stopped. `robotd reset` clears that, once the cause is gone.",
-}
 
 
 def run(options: Options, as_json: bool, ask: Callable[[Client], Json], show: Callable[[Json], None]) -> int:
@@ -38,14 +33,6 @@ def run(options: Options, as_json: bool, ask: Callable[[Client], Json], show: Ca
         show(reply)
     succeeded = reply.get("outcome", "reached") in ("reached", "accepted")
     return 0 if succeeded and "error" not in reply and reply.get("ok", True) else FAILED
-
-
-def show_state(reply: Json) -> None:
-    say(_STATES.get(reply["state"], f"The robot is {reply['state']}."))
-
-
-def show_pose(reply: Json) -> None:
-    say(f"The robot now stands at x {reply['x']:g} m, y {reply['y']:g} m, heading {reply['heading']:g} rad.")
 
 
 def show_call(reply: Json) -> None:
@@ -101,31 +88,3 @@ def _value(text: str) -> object:
         if text.lstrip("+-.")[:1].isdigit():
             return float(text)
     return text
-
-
-def gather_status(client: Client) -> Json:
-    """The operator's `/state`, or else as much of it as this caller may read."""
-    try:
-        return client.state()
-    except NotAllowed as error:
-        if error.status == 401 and error.code != "token.missing":
-            raise
-        identified = error.status == 403
-    health = client.health()
-    status: Json = {"ok": health.ok, "state": health.state, "operator": False}
-    if health.unconfirmed:
-        status["unconfirmed"] = health.unconfirmed
-    if not identified:
-        return status
-    if "error" not in (seen := client.call("observe")):
-        return seen | status
-    for part, skill in (("joints", "read_joints"), ("arms", "read_arm_pose")):
-        readings = {arm: client.call(skill, arm=arm) for arm in ("left", "right")}
-        status[part] = {arm: reading for arm, reading in readings.items() if _exists(reading)}
-    if _exists(base := client.call("read_base")):
-        status["base"] = base
-    return status
-
-
-def _exists(reading: Json) -> bool:
-    return reading.get("outcome") != "denied" and reading.get("code") != "limb.unknown"

@@ -15,8 +15,9 @@ import pytest
 
 from robotd import __version__
 from robotd.cli import stop
-from robotd.cli.menu import MENU
+from robotd.cli.menu import menu
 from robotd.client import Client
+from robotd.common.features import available
 from robotd.terminal.target import Options
 from sim.harness.daemon import free_port, wait_for
 
@@ -96,7 +97,7 @@ def config(daemon, tmp_path):
 def test_help_and_version(robotd):
     text, long = robotd(0, "--help"), robotd(0, "--help-all")
     assert len(text.splitlines()) < 24 and max(map(len, text.splitlines())) < 80
-    for aim, commands in MENU.items():
+    for aim, commands in menu(available()).items():
         assert aim in text and all(name in text.split() and f" {name} " in long for name in commands)
     assert robotd(2) == text
     assert "status" in robotd(2, "stauts")

@@ -1,5 +1,5 @@
 """The owner's web console, and signing in to it."""
 
-from robotd.common.features import Manifest
+from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest()
+MANIFEST = Manifest(commands=(Command("pair", "commands:pair", "Find it and sign in"),))

@@ -3,15 +3,30 @@
 import re
 import sys
 from contextlib import suppress
+from typing import Annotated
 
 import segno
+import typer
 
 from robotd.client import Client
 from robotd.client.results import Json
 from robotd.common.network import is_local
+from robotd.terminal.options import AsJson, ask, remotely
 from robotd.terminal.output import UsageError, complain, say
+from robotd.terminal.target import Options
 
 _ADDRESS = re.compile(r"(?:(https?)://)?([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(:[0-9]{1,5})?/?", re.ASCII)
+
+
+@remotely
+def pair(
+    options: Options,
+    screen: Annotated[bool, typer.Option("--screen", help="Also show it on the robot's screen.")] = False,
+    address: Annotated[str | None, typer.Option(help="The robot's address, as the phone knows it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Sign a phone or laptop in to the web console."""
+    ask(options, as_json, lambda robot: offer(robot, screen, address), _show)
 
 
 def offer(robot: Client, screen: bool, address: str | None) -> Json:
@@ -27,7 +42,7 @@ def offer(robot: Client, screen: bool, address: str | None) -> Json:
     return reply
 
 
-def show(reply: Json) -> None:
+def _show(reply: Json) -> None:
     link = reply["link"]
     if sys.stdout.isatty():
         with suppress(UnicodeEncodeError):

@@ -1,5 +1,5 @@
 """The robot's own touchscreen."""
 
-from robotd.common.features import Manifest
+from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest()
+MANIFEST = Manifest(commands=(Command("kiosk", "commands:kiosk", "Run the daemon"),))

@@ -4,11 +4,16 @@ import html
 import os
 import shutil
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from robotd.common.errors import SetupError
 from robotd.common.files import write_atomic
 from robotd.features.display import screen_file
 from robotd.terminal.output import say
+from robotd.terminal.setup_errors import guarded
+from robotd.terminal.target import simulator_state_dir
 
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 _FLAGS = (
@@ -28,7 +33,17 @@ _FLAGS = (
 )
 
 
-def kiosk(path: Path, link_only: bool) -> int:
+def kiosk(
+    file: Annotated[
+        Path | None, typer.Argument(help="screen.json, of the state folder.", show_default="the simulator's")
+    ] = None,
+    link: Annotated[bool, typer.Option("--link", help="Only print the link. It is a secret.")] = False,
+) -> None:
+    """Open the robot's touchscreen, full-screen."""
+    raise typer.Exit(guarded(lambda: _open(file or simulator_state_dir() / "screen.json", link)))
+
+
+def _open(path: Path, link_only: bool) -> int:
     """Raises SetupError. Returns only with `link_only`."""
     try:
         screen = screen_file.read(path)

@@ -1,5 +1,8 @@
 """Claims on the floor, from an arbiter that several robots share."""
 
-from robotd.common.features import Manifest
+from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest(needs=("cameras", "navigation"))
+MANIFEST = Manifest(
+    needs=("cameras", "navigation"),
+    commands=(Command("fleet", "commands:app", "Add devices and robots", rank=1),),
+)

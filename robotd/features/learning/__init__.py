@@ -1,5 +1,12 @@
 """Recording datasets, and running the policies that were trained on them."""
 
-from robotd.common.features import Manifest
+from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest(needs=("cameras",))
+MANIFEST = Manifest(
+    needs=("cameras",),
+    commands=(
+        Command("policy", "commands:app", "Teach it skills", rank=2),
+        Command("train", "training_commands:app", "Teach it skills", rank=3),
+        Command("eval", "training_commands:evaluate", "Teach it skills", rank=4),
+    ),
+)

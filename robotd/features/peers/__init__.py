@@ -1,5 +1,7 @@
 """Pairing with other robots, and buying and selling work."""
 
-from robotd.common.features import Manifest
+from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest(needs=("display",))
+MANIFEST = Manifest(
+    needs=("display",), commands=(Command("peer", "commands:app", "Add devices and robots", rank=2),)
+)

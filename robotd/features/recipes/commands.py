@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from robotd.cli import assistant
 from robotd.client import Client
 from robotd.client.results import Json
 from robotd.common.errors import SetupError
@@ -87,9 +86,6 @@ def remove(options: Options, name: _Name, as_json: AsJson = False) -> None:
 def reload(options: Options, as_json: AsJson = False) -> None:
     """Read the folder again, after editing it by hand."""
     ask(options, as_json, lambda robot: robot.request("POST", "/recipes/reload"), _show_list)
-
-
-app.command()(assistant.save)
 
 
 def _read(file: Path) -> tuple[str, str]:
