@@ -31,10 +31,11 @@ from robotd.trail.shares import ROBOT
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.virtual import VirtualGateway, run
+from tests.released.kit import RELEASED
 from tests.trail.kit import GRANT, KEY, PUBLIC, codes, events, mark, marks, opened
 
 CAP = 1 << 20
-FIRST_RELEASE = Path(__file__).with_name("first_release")  # written by 60082c5, with the kit's key
+FIRST_RELEASE = RELEASED / "rotated-trail"  # signed with the kit's key
 FIRST_RELEASE_END = "30:44bb4f8a0d64144006c2418369a4592795f6b15470dc36c148a3200d946d7783"
 BULK = {f"a{n}": "word " * 50 for n in range(30)}  # about the most that a call's arguments can take
 _actions = itertools.count(1)

@@ -18,8 +18,9 @@ from robotd.trail.flight import layout, write
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from tests.audit.flight.kit import Recorder, channels, run, run_json
+from tests.released.kit import RELEASED
 
-FORMAT_1 = Path(__file__).with_name("format-1.mcap")
+FORMAT_1 = RELEASED / "so101.mcap"
 
 
 @pytest.fixture(scope="module")
