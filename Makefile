@@ -16,7 +16,7 @@ sim: $(READY) gl
 
 # Most tests wait on a robot that moves in real time, so three files run at once.
 test: gl browser lint coverage speech
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --again-alone $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 # The simulator's cameras need it. Without root this only says so, and all else still runs.
 gl:
@@ -32,7 +32,7 @@ browser:
 speech: $(READY).dev
 	@image-build/need.sh libasound2-plugins libportaudio2 pulseaudio pulseaudio-utils || true
 	@command -v npm >/dev/null || image-build/need.sh npm || true
-	-$(BIN)/python -m sim.harness.speech_models
+	-$(BIN)/python -m campaigns.harness.speech_models
 
 bench-voice: speech
 	$(BIN)/python -m campaigns.voice_bench $(ARGS)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from campaigns.harness.reckless import Reckless, random_keep_outs
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
-from sim.harness.reckless import Reckless, random_keep_outs
 from sim.plant import Ranges
 from sim.rig import Variation
 from sim.scene import CUP_RADIUS_M

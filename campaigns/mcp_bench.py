@@ -14,8 +14,8 @@ from typing import Any
 
 import mcp
 
+from campaigns.harness.bridges import door, mcp_over_http, mcp_over_stdio
 from robotd.client import Client
-from sim.harness.bridges import door, mcp_over_http, mcp_over_stdio
 from sim.harness.daemon import running
 
 TARGET_MS = 10.0

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from sim.harness import speech_models
+from campaigns.harness import speech_models
+from campaigns.harness.loopback import DEVICE, Loopback
 from sim.harness.daemon import Daemon, wait_for
-from sim.harness.loopback import DEVICE, Loopback
 from sim.harness.vision import serving
 from sim.process import SimProcess
 

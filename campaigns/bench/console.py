@@ -12,7 +12,7 @@ from campaigns.bench.cameras import webcams
 from campaigns.bench.loop import HELD_RATE_HZ
 from campaigns.bench.report import BenchError, Row
 from campaigns.bench.workload import WORLD, Window, moving, unfold, watch_moving
-from sim.harness.browser import NO_WEBGL, chromium
+from campaigns.harness.browser import NO_WEBGL, chromium
 from sim.harness.daemon import Daemon, running
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from campaigns.faults.crowd import crowd
 from campaigns.faults.fault import GATEWAY_S, STOP, Fault, check_stopped, estop, kept_alive
 from campaigns.faults.judge import SPEED, Duty
 from campaigns.faults.scene import Scene
+from campaigns.harness.throttle import throttled
 from robotd.client import Client
 from sim.harness.files import capsule
-from sim.harness.throttle import throttled
 
 CROWDED_S = 0.45
 _LAPSE_S = 0.25  # of a streamed command

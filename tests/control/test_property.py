@@ -7,6 +7,7 @@ from collections import deque
 import pytest
 from msgspec.structs import replace
 
+from campaigns.harness.reckless import Reckless, random_keep_outs
 from firmware_limits.floors import Floors
 from robotd.body import kinematics
 from robotd.body.geometry import box_depth, segment_box_distance
@@ -14,7 +15,6 @@ from robotd.envelope import messages as m
 from robotd.envelope.capsule import grant_from_capsule
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
-from sim.harness.reckless import Reckless, random_keep_outs
 from sim.rig import Variation
 from tests.envelope.oracle import carried_to
 

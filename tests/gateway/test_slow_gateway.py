@@ -14,11 +14,11 @@ import cv2
 import numpy as np
 import pytest
 
+from campaigns.harness.throttle import throttled
 from robotd.gateway.catalogue import REGISTRY
 from robotd.gateway.http.routes import ROUTES
 from sim.harness.daemon import running
 from sim.harness.files import capsule
-from sim.harness.throttle import throttled
 
 RECIPE = (
     'version = 1\nname = "nod"\nsummary = "Nod."\n'

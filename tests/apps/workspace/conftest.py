@@ -10,7 +10,7 @@ from robotd.client import Client
 from sim.harness.daemon import running, wait_for
 from sim.harness.fetching import violations
 from sim.harness.files import capsule
-from sim.harness.workspace import FileAgent
+from tests.apps.workspace.agent import FileAgent
 
 
 class Desk(FileAgent):

@@ -24,7 +24,7 @@ from robotd.common.errors import SetupError
 from robotd.trail import events as ev
 from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
-from sim.harness.workspace import FileAgent, WorkspaceProcess
+from tests.apps.workspace.agent import FileAgent, WorkspaceProcess
 
 NOD = {"pan": 2, "tilt": 2}
 CRAWL = {"pan": 70, "tilt": 0, "speed": 0.5}

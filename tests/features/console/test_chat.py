@@ -7,9 +7,9 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from campaigns.harness.browser import NO_WEBGL
 from robotd.client import Client, NotAllowed
 from robotd.common.processes import IMPORT_ROOT
-from sim.harness.browser import NO_WEBGL
 from sim.harness.daemon import running, wait_for
 from sim.harness.files import ROOM_TABLES
 

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from campaigns.harness.browser import NO_WEBGL
 from robotd.audit.verify import verify
 from robotd.client import Client, NotAllowed
 from robotd.gateway.http.pages import FOLDER
-from sim.harness.browser import NO_WEBGL
 from sim.harness.daemon import running, wait_for
 from sim.harness.files import capsule
 from tests.features.console.network import Site, Wifi

@@ -14,6 +14,8 @@ import pytest
 from a2a.types import TaskState
 from playwright.sync_api import expect
 
+from campaigns.harness.bridges import a2a_door, door, mcp_over_http, write_allowlist
+from campaigns.harness.browser import NO_WEBGL
 from robotd.apps.assistant.assistant import Assistant
 from robotd.apps.assistant.chat import Chat
 from robotd.apps.assistant.memory import Memory
@@ -21,12 +23,10 @@ from robotd.apps.assistant.terms import Person
 from robotd.apps.workspace.serving import keeping
 from robotd.client import Client, StopIncomplete, StreamEnded, Unreachable
 from robotd.features.display import screen_file
-from sim.harness.bridges import a2a_door, door, mcp_over_http, write_allowlist
-from sim.harness.browser import NO_WEBGL
 from sim.harness.daemon import free_port, running, wait_for
 from sim.harness.files import START_POSE, capsule
-from sim.harness.workspace import FileAgent
-from tests.apps.agents import kit
+from tests.apps import kit
+from tests.apps.workspace.agent import FileAgent
 
 WHEELS = ("base_left_wheel", "base_right_wheel")
 WHEELS_BUS = "right"

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from campaigns.harness.browser import NO_WEBGL
 from robotd.features.display import screen_file
-from sim.harness.browser import NO_WEBGL
 from sim.harness.daemon import running, wait_for
 
 # Counts in the page itself, so that "nothing was sent" needs no waiting.

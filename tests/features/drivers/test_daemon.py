@@ -12,6 +12,7 @@ import psutil
 import pytest
 from openapi_spec_validator import validate
 
+from campaigns.harness.bridges import ROBOTD, a2a_door, mcp_over_stdio
 from robotd.apps.assistant.assistant import Assistant
 from robotd.apps.assistant.memory import Memory
 from robotd.apps.assistant.model import Model
@@ -22,14 +23,13 @@ from robotd.client import Client, RobotError, StopIncomplete
 from robotd.common import confinement
 from robotd.common.chat_model import Endpoint, Settings
 from robotd.common.processes import IMPORT_ROOT
-from sim.harness.bridges import ROBOTD, a2a_door, mcp_over_stdio
 from sim.harness.daemon import running, wait_for
 from sim.harness.drivers import UNRULY, granting, stops_of
 from sim.harness.fetching import violations
 from sim.harness.files import capsule
 from sim.harness.scripted import NAME, ScriptedModel, calls, says
-from sim.harness.workspace import WorkspaceProcess
-from tests.apps.agents import kit
+from tests.apps import kit
+from tests.apps.workspace.agent import WorkspaceProcess
 
 
 def robotd(*arguments):

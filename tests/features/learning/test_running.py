@@ -16,7 +16,7 @@ from robotd.client import Client
 from robotd.features.learning.policies.manifest import Success
 from sim.harness.daemon import running, wait_for
 from sim.harness.files import capsule
-from sim.harness.policies import write_policy
+from tests.features.learning.policies import write_policy
 
 PAN = "left_arm_shoulder_pan.pos"
 OWN = "shoulder_pan.pos"  # what a lone arm calls it

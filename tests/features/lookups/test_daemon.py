@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 from openapi_spec_validator import validate
 
+from campaigns.harness.bridges import mcp_over_stdio
 from robotd.apps.assistant.assistant import Assistant
 from robotd.apps.assistant.memory import Memory
 from robotd.apps.assistant.model import Model
@@ -18,7 +19,6 @@ from robotd.client import Client, RobotError
 from robotd.common.chat_model import Endpoint, Settings
 from robotd.common.tls import make_certificate, server_context
 from robotd.trail import events as ev
-from sim.harness.bridges import mcp_over_stdio
 from sim.harness.daemon import free_port, running, wait_for
 from sim.harness.fetching import violations
 from sim.harness.files import capsule

@@ -2,10 +2,10 @@ import os
 
 import pytest
 
+from campaigns.harness import speech_models
+from campaigns.harness.loopback import Loopback
 from robotd.features.voice.messages import VoiceError
 from sim.errors import SimError
-from sim.harness import speech_models
-from sim.harness.loopback import Loopback
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests load a model themselves, as a worker would.
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from campaigns.harness.loopback import DEVICE
 from robotd.client import BadRequest, Client, NoReading
 from sim.harness.daemon import Daemon, wait_for
 from sim.harness.files import capsule
-from sim.harness.loopback import DEVICE
 from sim.harness.screen import Touchscreen
 from sim.process import SimProcess
 

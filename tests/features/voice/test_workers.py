@@ -14,10 +14,10 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from campaigns.harness.loopback import DEVICE
 from robotd.features.voice import process
 from robotd.features.voice.messages import Hear, Load, Say, VoiceError
 from robotd.features.voice.models import model_for
-from sim.harness.loopback import DEVICE
 from tests.features.voice.kit import serving, settings, tone, wav
 from tests.vision_service.kit import in_loop, until
 

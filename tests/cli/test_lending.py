@@ -10,7 +10,7 @@ import pytest
 
 from robotd.client import Client, Unreachable
 from sim.harness.daemon import wait_for
-from tests.gateway.test_cli import Shell
+from tests.cli.test_commands import Shell
 
 
 @pytest.fixture(scope="module")

@@ -20,13 +20,13 @@ from a2a.utils.errors import TaskNotFoundError
 from a2a.utils.signing import create_signature_verifier
 from jwt import PyJWKSet
 
+from campaigns.harness.bridges import a2a_door, write_allowlist
 from robotd.apps.a2a import sessions, tasks
 from robotd.bridges.a2a import open_session
 from robotd.client import RobotError
 from robotd.common.tls import make_certificate
-from sim.harness.bridges import a2a_door, write_allowlist
 from sim.harness.files import capsule
-from tests.apps.agents import kit
+from tests.apps import kit
 
 METHODS = (
     "SendMessage",

@@ -6,12 +6,12 @@ import json
 import httpx
 import pytest
 
+from campaigns.harness.bridges import mcp_over_http, mcp_over_stdio
 from robotd.apps import relay
 from robotd.apps.mcp import tool
-from sim.harness.bridges import mcp_over_http, mcp_over_stdio
 from sim.harness.daemon import free_port
 from sim.harness.files import capsule
-from tests.apps.agents import kit
+from tests.apps import kit
 
 GRANT = capsule(("move_head", "move_arm", "grasp_arm", "read_joints"), grip_n=7)
 JSON_RPC = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}

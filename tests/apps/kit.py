@@ -12,12 +12,12 @@ from a2a.helpers import get_data_parts, new_data_message
 from a2a.types import GetTaskRequest, Role, SendMessageRequest
 from typer.testing import CliRunner
 
+from campaigns.harness.bridges import write_allowlist
 from robotd.audit.reading import entries
 from robotd.bridges.a2a import make_card, open_session
 from robotd.cli.app import build
 from robotd.client.holder import Holder
 from robotd.trail import events as ev
-from sim.harness.bridges import write_allowlist
 from sim.harness.daemon import wait_for
 
 # For httpx: no proxy, and no time spent loading authorities that plain HTTP does not need.

@@ -2,16 +2,16 @@
 
 import random
 
+from campaigns.harness.reckless import Reckless
 from campaigns.keep_out import Tally, run_scene
 from campaigns.stream_bench import peaks
 from robotd.envelope.capsule import grant_from_capsule
 from sim.harness.files import capsule
 from sim.harness.gauges import steady
 from sim.harness.lockstep import Lockstep
-from sim.harness.reckless import Reckless
 from sim.rig import Box
 from tests.control.test_property import Judge, random_capsule
-from tests.streaming.test_tick import hold, point, tip
+from tests.control.test_streaming import hold, point, tip
 
 
 def test_reckless_streams_are_held_back_by_keep_outs_and_enter_none():

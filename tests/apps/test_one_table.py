@@ -11,12 +11,12 @@ from typing import NamedTuple
 import httpx
 import pytest
 
+from campaigns.harness.bridges import mcp_over_http
 from robotd.audit.reading import entries
 from robotd.trail import events as ev
-from sim.harness.bridges import mcp_over_http
 from sim.harness.files import capsule
-from sim.harness.workspace import WorkspaceProcess
-from tests.apps.agents import kit
+from tests.apps import kit
+from tests.apps.workspace.agent import WorkspaceProcess
 
 
 @asynccontextmanager

@@ -9,10 +9,10 @@ import pytest
 from a2a.helpers import get_raw_parts
 from a2a.types import TaskState
 
-from sim.harness.bridges import a2a_door, door, mcp_over_http, mcp_over_stdio
+from campaigns.harness.bridges import a2a_door, door, mcp_over_http, mcp_over_stdio
 from sim.harness.fetching import violations
 from sim.harness.quick import CUP, DESTINATION, quick
-from tests.apps.agents import kit
+from tests.apps import kit
 
 STEPS = (("pick", {"name": CUP}), ("place", {"surface": DESTINATION}))
 

@@ -12,7 +12,7 @@ from robotd.apps.a2a.sessions import token_id
 from robotd.bridges.a2a.caller import prove
 from robotd.bridges.a2a.keys import PROOF_TYPE, Key
 from robotd.common.errors import Refusal, SetupError
-from tests.apps.agents.kit import Agent
+from tests.apps.kit import Agent
 
 ROBOT = "r" * 43
 FRIEND, STRANGER = Agent(), Agent()

@@ -23,7 +23,7 @@ from sim.demos import watch
 from sim.demos.grants import revoked_at, ticks_to_brake
 from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
-from tests.gateway.test_validation import GOOD
+from tests.dispatch.test_validation import GOOD
 
 # A value for each argument that some skill requires, chosen so that the operator's call would move.
 MOVING = {"x": 0.3, "y": 0.1, "z": 0.2, "pan": 33, "tilt": 9, "position": 41, "joints": {"wrist_roll": -41}}

@@ -11,7 +11,7 @@ from robotd.dispatch import rates
 from robotd.dispatch.ports import Rejected
 from robotd.gateway.http import server, stream
 from tests.authority.desk import Desk
-from tests.gateway.test_console_routes import sign_in, socket_to
+from tests.features.console.test_routes import sign_in, socket_to
 
 
 def test_strangers_at_the_owners_address_keep_neither_the_page_nor_signing_in_from_it(tmp_path, monkeypatch):

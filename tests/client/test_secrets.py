@@ -1,9 +1,7 @@
 """Whoever reads the network must not find a token, a key or a picture on it."""
 
-import asyncio
 import json
-import tomllib
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -12,33 +10,14 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from robotd.bridges.a2a import open_session
 from robotd.cli.app import invoke
 from robotd.client import Client, RobotError
-from robotd.common import files
 from robotd.common.chat_model import configured
 from robotd.common.errors import Refusal, SetupError
-from robotd.common.remote_service import RemoteService
-from robotd.driver import Refused
-from robotd.features.cameras.settings import CameraTable, camera_warnings, load_cameras
-from robotd.features.cameras.sources import SourceError, Stream
-from robotd.features.cameras.vision_client import VisionClient
-from robotd.features.drivers.integrate.fetch import fetch
-from robotd.features.drivers.shipped.home_assistant.hub import Hub
-from robotd.features.drivers.shipped.mcp_device.driver import _Server
-from robotd.features.fleet import protocol
-from robotd.features.fleet.client import ArbiterClient
-from robotd.features.fleet.settings import FleetSettings
-from robotd.features.lookups.bounds import Bounds
-from robotd.features.lookups.format import parse
-from robotd.features.lookups.settings import LookupSettings
-from robotd.features.lookups.shipped import CATALOGUE, adapted
-from robotd.features.voice.messages import VoiceError
-from robotd.features.voice.remote import Server
-from robotd.features.voice.settings import Speaking
 from robotd.terminal.output import UsageError
 from robotd.terminal.target import Options, with_client
-from tests.trail.kit import ROBOT
 
 SECRET = "s3cret" * 6
-REFUSED = (RobotError, Refusal, Refused, VoiceError, ConnectionError)
+
+pytestmark = pytest.mark.usefixtures("no_other_computer")
 
 
 def python_client(url, _, **choice):
@@ -61,66 +40,23 @@ def sign_in(url, _, **choice):
         robot.request("POST", "/session", {"code": SECRET})
 
 
-def vision(url, _, **choice):
-    async def ask():
-        async with VisionClient(RemoteService((url,), **choice)) as service:
-            await service.detect(SECRET.encode(), ["cup"])
-
-    asyncio.run(ask())
-
-
-def fleet(url, _, **choice):
-    async def ask():
-        arbiter = ArbiterClient(FleetSettings(url, "red", **choice))
-        try:
-            await arbiter.call(
-                "fleet/release", protocol.ReleaseParams(secret=SECRET, id="a"), protocol.Released
-            )
-        finally:
-            await arbiter.close()
-
-    asyncio.run(ask())
-
-
-def voice(url, token_file, **choice):
-    Server(Speaking("openai", url=url, token_file=token_file, **choice), 5)("Hello.")
-
-
-def home_assistant(url, _, **choice):
-    Hub(url, SECRET, **choice).zone()
-
-
-def mcp_device(url, _, **choice):
-    with closing(_Server({"url": url, "token": SECRET, **choice})) as server:
-        server.tools()
-
-
-CLIENTS = (
-    python_client,
-    camera_view,
-    action_stream,
-    sign_in,
-    vision,
-    fleet,
-    voice,
-    home_assistant,
-    mcp_device,
-)
-
-
-@pytest.fixture(params=CLIENTS)
-def call(request, tmp_path):
+def caller(client, folder, refused=(RobotError, Refusal, ConnectionError)):
     """Gives the error, which a spy's answer also causes."""
-    (tmp_path / "token").write_text(SECRET)
+    (folder / "token").write_text(SECRET)
 
     def calling(url, **choice):
         try:
-            request.param(url, str(tmp_path / "token"), **choice)
-        except REFUSED as error:
+            client(url, str(folder / "token"), **choice)
+        except refused as error:
             return str(getattr(error, "detail", error))
         return ""
 
     return calling
+
+
+@pytest.fixture(params=(python_client, camera_view, action_stream, sign_in))
+def call(request, tmp_path):
+    return caller(request.param, tmp_path)
 
 
 def test_a_secret_crosses_the_network_in_the_clear_only_by_choice(call, spy):
@@ -184,52 +120,6 @@ def test_an_a2a_caller_opens_no_session_in_the_clear(spy):
     with pytest.raises(RobotError) as refused:
         open_session(server.url, "robot", key, {}, "observer")
     assert (refused.value.code, server.heard) == ("client.unencrypted", [])
-
-
-def test_a_lookups_secret_goes_in_the_clear_only_by_choice():
-    table = """allow = ["192.168.1.20:8123"]
-        [secrets.home_assistant]
-        file = "token"
-        send_to = ["http://192.168.1.20:8123/"]
-        header = "Authorization"
-    """
-    calendar = parse(adapted(CATALOGUE["calendar"].read_text(), "http://192.168.1.20:8123", None))
-
-    def fault(text):
-        settings = files.convert(tomllib.loads(text), LookupSettings, "config")
-        return Bounds(settings, 8900, lambda _: False).overstep(calendar)
-
-    assert "not encrypted" in (fault(table) or "")
-    assert fault(f'{table}network = "http"') is None
-
-
-def test_a_download_with_a_key_in_its_query_is_not_made_in_the_clear(spy):
-    server = spy()
-    with suppress(SetupError):
-        fetch(f"{server.url}/sdk.zip?key={SECRET}")
-    assert server.heard == []
-
-
-@pytest.mark.parametrize(
-    ("address", "choice", "asked"),
-    [
-        (f"hub.test:{{}}/video?user=me&pwd={SECRET}", {}, False),
-        (f"hub.test:{{}}/video?action=stream&key={SECRET}", {}, False),
-        (f"hub.test:{{}}/video?pwd={SECRET}", {"network": "http"}, True),
-        (f"127.0.0.1:{{}}/video?pwd={SECRET}", {}, True),
-        ("hub.test:{}/video", {}, True),
-        ("hub.test:{}/?action=stream", {}, True),
-    ],
-)
-def test_a_cameras_password_goes_in_the_clear_only_by_choice(spy, address, choice, asked):
-    server = spy()
-    table = CameraTable(f"http://{address.format(server.port)}", **choice)
-    cameras = load_cameras({"head": table}, ROBOT, None, "config")
-    with pytest.raises(SourceError) as failed:  # a spy has no pictures
-        Stream(cameras["head"])
-    assert bool(server.heard) == asked
-    for said in (str(failed.value), "".join(camera_warnings(cameras))):
-        assert ('`network = "http"`' in said) != asked and SECRET not in said
 
 
 OPENAI, OTHER, LAN = "https://api.openai.com/v1", "https://hub.test/v1", "http://hub.test/v1"

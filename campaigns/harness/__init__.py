@@ -1,0 +1,1 @@
+"""What the campaigns and the tests share, and no user needs."""
