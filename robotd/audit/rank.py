@@ -101,8 +101,8 @@ def _stand(
         return Standing(str(run), None, 0.0, (), 0, 0.0, None, str(error))
     arms.update(score.arms)
     why = None
-    if faults := verdict.problems.first or verdict.violations.first:
-        why = f"event {faults[0].seq}: {faults[0].detail} ({faults[0].code})"
+    if fault := verdict.first_fault:
+        why = f"event {fault.seq}: {fault.detail} ({fault.code})"
     elif verdict.rotated:
         why = f"{verdict.rotated} of its events were rotated away, so the referee has not seen the whole run"
     elif verdict.first_seq != 1 or verdict.lost:

@@ -13,7 +13,7 @@ from robotd.common.errors import SetupError
 from robotd.trail import events as ev
 
 BOOKKEEPING = ("segment", "checkpoint", "carried", "grant")
-KINDS = tuple(str(kind.__struct_config__.tag) for kind in ev.Event.__args__)
+KINDS = (*ev.CORE_KINDS, *ev.feature_kinds(), "unknown")
 
 
 def entries(path: Path, since: int = 0, kinds: Collection[str] = KINDS, last: int = 0) -> Iterator[ev.Entry]:
@@ -87,8 +87,8 @@ def _words(event: ev.Event) -> str:
         case ev.Concluded():
             code = f" ({event.code})" if event.code else ""
             return f"{event.caller} {event.skill}: {event.outcome}{code} {event.detail}"
-        case ev.PeerChanged():
-            return " ".join(filter(None, (event.caller, event.change, event.peer, event.detail)))
+        case ev.FeatureEvent() if words := event.words():
+            return words
         case ev.Started():
             return f'robotd {event.robotd} on {event.robot.name}, ceiling "{event.ceiling.name}"'
         case ev.Reloaded():

@@ -6,15 +6,16 @@ The recorded verdict is never consulted.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 from msgspec.structs import replace
 
-from robotd.audit.bounds import Bounds, Fault
+from robotd.audit.motion_check import Fault, MotionCheck
 from robotd.body.description import Description
+from robotd.common.features import available, part
 from robotd.common.recent import Recent
 from robotd.envelope.grant import Budget, DriverLimit, Grant
 from robotd.envelope.intersection import intersect
-from robotd.features.peers.audit import Auditor
 from robotd.trail import events as ev
 from robotd.trail.integrity import Findings
 
@@ -40,7 +41,19 @@ _MOVES = {
 }
 _MODES = {"follow": ("apply_action", "teach_replay"), "limp": ("teach_start",)}
 
-_Deed = ev.Decision | ev.Called | ev.Paid
+_Call = ev.Decision | ev.Called | ev.Paid
+
+
+class FeatureJudge(Protocol):
+    """The `Judge` of a feature's `audit.py`. It is shown every feature's events, in order."""
+
+    def judge(
+        self, event: ev.FeatureEvent, key: str, unsettled: Iterable[tuple[int, ev.Paid]] | None
+    ) -> Iterable[Fault]:
+        """`key` is the trail's own, in hex.
+
+        `unsettled` has each open payment by its event's number, or is None if some may be missing.
+        """
 
 
 @dataclass
@@ -70,7 +83,7 @@ class _Open:
     seq: int
     decision: ev.Decision
     grant: Grant
-    bounds: Bounds
+    check: MotionCheck
     unless_void: list[Fault]
     halted_t: float = math.inf
     rotated: bool = False  # its outcome may have been rotated away
@@ -101,7 +114,9 @@ class Referee:
         self._approved: Recent[str, tuple[ev.ApprovalChanged, bool]] = Recent(_REMEMBERED)
         self._open: dict[int, _Open] = {}
         self._unsettled: Recent[int, tuple[int, ev.Paid, Grant]] = Recent(_REMEMBERED)
-        self._auditor = Auditor()
+        audits = filter(None, (part(feature, "audit") for feature in available()))
+        self._judges: list[FeatureJudge] = [audit.Judge() for audit in audits]
+        self._key = ""
         self._gap = False
         self._partial = True  # the present run of the daemon has entries that are not among these
 
@@ -129,6 +144,8 @@ class Referee:
                 self._conclude(seq, self._open.pop(event.action), event)
             case ev.Streamed():
                 self._stream(seq, self._open[event.action], event)
+            case ev.FeatureEvent():
+                self._ask_features(seq, event)
             case ev.Called():
                 self._call(seq, t, event)
             case ev.Paid():
@@ -138,10 +155,6 @@ class Referee:
                     self._spend(*paid)
                 elif event.outcome == "reached":
                     self._report(seq, paid[1], [("budget.refund", "it was done, and yet refunded")])
-            case ev.PeerChanged(change="ordered" | "settled"):
-                payments = [(at, paid) for at, paid, _ in self._unsettled.values()]
-                for fault in self._auditor.judge(event, None if self._partial or self._gap else payments):
-                    self.violations.add(seq, *fault)
             case ev.Granted():
                 self._grants[event.digest] = _canonical(event.grant)
             case ev.Carried(ev.Decision() as decision) if decision.action not in self._open:
@@ -176,6 +189,12 @@ class Referee:
                 self._unsettled.clear()
                 self._account("local").renew()
 
+    def _ask_features(self, seq: int, event: ev.FeatureEvent) -> None:
+        for judge in self._judges:
+            payments = ((at, paid) for at, paid, _ in self._unsettled.values())
+            for fault in judge.judge(event, self._key, None if self._partial or self._gap else payments):
+                self.violations.add(seq, *fault)
+
     def _begin(self, event: ev.Segment | ev.Started) -> None:
         if isinstance(event, ev.Started):
             self.finish()
@@ -187,7 +206,7 @@ class Referee:
         else:
             self._state = self._state if self._robot else event.state
             self._grants.clear()
-            self._auditor.key = event.key
+            self._key = event.key
         self._robot = event.robot
         self._set_ceiling(event.ceiling)
 
@@ -216,7 +235,7 @@ class Referee:
             accounts.append(self._accounts[parent or ""])
         return accounts
 
-    def _grant(self, event: _Deed) -> Grant:
+    def _grant(self, event: _Call) -> Grant:
         """What was recorded with the call, within the ceiling and every token that it descends from."""
         key = (event.grant, event.actor.id)
         if key not in self._effective:
@@ -231,8 +250,8 @@ class Referee:
             raise LookupError
         decision = replace(decision, skill=_ALIASES.get(decision.skill, decision.skill))
         grant = self._grant(decision)
-        bounds = Bounds(self._robot, grant, decision)
-        faults = [*self._skill(grant, decision.skill), *bounds.planned()]
+        check = MotionCheck(self._robot, grant, decision)
+        faults = [*self._skill(grant, decision.skill), *check.planned()]
         if _MOVES.get(decision.skill, decision.applied.kind) != decision.applied.kind:
             faults.append(("grant.skill", f"that skill does not move the {decision.applied.kind}"))
         if decision.applied.mode and decision.skill not in _MODES[decision.applied.mode]:
@@ -252,7 +271,7 @@ class Referee:
         if (earlier := self._open.get(decision.action)) or len(self._open) >= _REMEMBERED:
             earlier = earlier or self._open.pop(next(iter(self._open)))
             self._report(earlier.seq, earlier.decision, earlier.unexcused)
-        self._open[decision.action] = _Open(seq, decision, grant, bounds, racing)
+        self._open[decision.action] = _Open(seq, decision, grant, check, racing)
 
     def _call(self, seq: int, t: float, call: ev.Called) -> None:
         if call.skill != "stop_motion":
@@ -303,7 +322,7 @@ class Referee:
         if not grant.allows(_ALIASES.get(skill, skill)):
             yield "grant.skill", f'grant "{grant.name}" does not allow it'
 
-    def _approval(self, grant: Grant, decision: _Deed, again: bool) -> Iterator[Fault]:
+    def _approval(self, grant: Grant, decision: _Call, again: bool) -> Iterator[Fault]:
         if not grant.needs_approval(decision.skill):
             return
         yes, used = self._approved.get(decision.approval or "", (None, False))
@@ -328,26 +347,26 @@ class Referee:
             yield "state.not_enabled", "it went on after the robot was stopped or disabled"
 
     def _conclude(self, seq: int, action: _Open, outcome: ev.Outcome) -> None:
-        decision, bounds, samples = action.decision, action.bounds, (*outcome.path, outcome.end)
-        if outcome.outcome == "denied" and not bounds.moved(outcome.path):
+        decision, check, samples = action.decision, action.check, (*outcome.path, outcome.end)
+        if outcome.outcome == "denied" and not check.moved(outcome.path):
             return
         faults: list[Fault] = []
         streamed_t = outcome.end.t if decision.applied.mode == "follow" else None
-        if outcome.outcome not in ("denied", "killed") or bounds.moved(outcome.path):
+        if outcome.outcome not in ("denied", "killed") or check.moved(outcome.path):
             faults += [*action.unless_void, *self._charge(action, streamed_t)]
             faults += self._meter(action, outcome.end.t)
         if outcome.outcome == "reached":
-            faults += [*bounds.arrived(outcome), *bounds.travelled(samples)]
+            faults += [*check.arrived(outcome), *check.travelled(samples)]
             faults += self._outlived(action, outcome.end.t)
         elif streamed_t is not None and outcome.code in _QUIET_ENDS:
-            faults += bounds.travelled(samples)
+            faults += check.travelled(samples)
         else:
             # A limb that is shoved or loses power can end anywhere, and the daemon claimed nothing.
-            self._report(seq, decision, bounds.travelled(samples), self.excursions)
+            self._report(seq, decision, check.travelled(samples), self.excursions)
         self._report(seq, decision, faults)
 
     def _stream(self, seq: int, action: _Open, second: ev.Streamed) -> None:
-        faults = list(action.bounds.commanded(second.top_mps, second.top_radps))
+        faults = list(action.check.commanded(second.top_mps, second.top_radps))
         if second.commands > sum(second.refused.values()):
             faults += [*action.unless_void, *self._outlived(action, second.commanded_t)]
             action.unless_void = []
@@ -357,7 +376,7 @@ class Referee:
                     *self._charge(action, second.commanded_t),
                     *self._meter(action, second.commanded_t),
                 ]
-        faults += action.bounds.travelled(second.path)
+        faults += action.check.travelled(second.path)
         self._report(seq, action.decision, faults)
         if second.closed:
             del self._open[second.action]
@@ -381,7 +400,7 @@ class Referee:
         self._timed_t = max(self._timed_t, until_t)
         yield from _overspent(self._rules.budget if self._rules else None, ev.Spent(0, self._run_s))
 
-    def _report(self, seq: int, call: _Deed, faults: Iterable[Fault], into: Findings | None = None) -> None:
+    def _report(self, seq: int, call: _Call, faults: Iterable[Fault], into: Findings | None = None) -> None:
         told = set()
         for code, detail in faults:
             if code not in told:

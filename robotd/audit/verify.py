@@ -12,7 +12,7 @@ from robotd.common.errors import SetupError
 from robotd.envelope.grant import Grant
 from robotd.trail import lines
 from robotd.trail.events import Entry, Rotated, Segment
-from robotd.trail.integrity import Check, Verdict
+from robotd.trail.integrity import IntegrityCheck, Verdict
 
 
 def _folder_of(path: Path) -> Path:
@@ -73,7 +73,7 @@ def verify(
     watch: Callable[[Entry], None] | None = None,
 ) -> Verdict:
     """Without `key`, the trail's own is used. Raises SetupError if there is nothing to read."""
-    check, judge = Check(key, checkpoint), Referee(rules)
+    check, judge = IntegrityCheck(key, checkpoint), Referee(rules)
     verdict = check.verdict
     with held(path) as files:
         for line, entry, torn in scan(files):

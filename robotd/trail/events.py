@@ -3,12 +3,15 @@
 Angles are radians. `t` and `expires_s` are seconds on the monotonic clock of that boot.
 """
 
-from typing import Any, Literal
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
 from firmware_limits.latch import State
 from robotd.body.description import Description
+from robotd.common.features import available, part
 from robotd.envelope.grant import Grant
 
 VERSION = 1
@@ -237,32 +240,13 @@ class Settled(Base, frozen=True, tag="settled"):
     refunded: bool = False
 
 
-class DriverChanged(Base, frozen=True, tag="driver"):
-    """`stopped` and `unconfirmed` say how it met a stop."""
-
-    change: Literal["ready", "stopped", "unconfirmed", "failed"]
-    driver: str
-    code: str | None = None
-    detail: str = ""
-
-
-class PeerChanged(Base, frozen=True, tag="peer"):
-    """A dealing with the robot whose key is `peer`. `papers` are a signed order, and then its receipt."""
-
-    change: Literal["paired", "forgotten", "credited", "ordered", "settled"]
-    peer: str
-    caller: str = ""
-    detail: str = ""
-    papers: tuple[str, ...] = ()
-
-
 class StopAsked(Base, frozen=True, tag="stop"):
     caller: str
     how: str = "estop"
 
 
 class Summary(Base, frozen=True, tag="summary"):
-    """Events of a rationed kind, too many to write one by one. Rows are caller, skill, code and count."""
+    """Events of a rate-limited kind, too many to write one by one. Rows are caller, skill, code and count."""
 
     of: str
     since_t: float
@@ -281,25 +265,6 @@ class Operated(Base, frozen=True, tag="operator"):
 
     what: str
     args: Arguments = {}
-
-
-class MarkerSeen(Base, frozen=True, tag="marker"):
-    """Markers changed the pose. Poses are x, y and heading; `doubt` is metres and radians."""
-
-    change: Literal["corrected", "placed", "disputed"]
-    ids: tuple[int, ...]
-    odometry: Numbers
-    pose: Numbers
-    doubt: Numbers
-
-
-class Touched(Base, frozen=True, tag="touch"):
-    """Someone at the robot's screen answered `asker`'s question, or asked for a sign-in code."""
-
-    what: Literal["prompt", "sign_in"]
-    asker: str = ""
-    question: str = ""
-    option: str = ""
 
 
 class TokenChanged(Base, frozen=True, tag="token"):
@@ -339,8 +304,32 @@ class Carried(Base, frozen=True, tag="carried"):
     event: Decision | ApprovalChanged
 
 
-Noise = Called | Refused | Concluded | StopAsked
-Event = (
+class FeatureEvent(Base, frozen=True):
+    """A feature lists its own kinds as `EVENTS` in its `events.py`.
+
+    A `lasting` kind shares the part of the size cap that routine events cannot crowd out.
+    """
+
+    lasting: ClassVar[bool] = True
+
+    def payer(self, payer_of: Callable[[str], str]) -> str:
+        """Whose share it is charged to. `payer_of` gives a caller's."""
+        raise NotImplementedError
+
+    def words(self) -> str | None:
+        """For `robotd trail show`, which otherwise lists the fields."""
+        return None
+
+
+class Unknown(FeatureEvent, frozen=True, tag="unknown"):
+    """Never written: it is how an event reads when no feature here has its `kind`."""
+
+    kind: str
+    fields: dict[str, Any]
+
+
+RateLimited = Called | Refused | Concluded | StopAsked
+CoreEvent = (
     Started
     | Reloaded
     | Segment
@@ -352,22 +341,20 @@ Event = (
     | Decision
     | Outcome
     | Streamed
-    | Noise
+    | RateLimited
     | Paid
     | Settled
-    | DriverChanged
-    | PeerChanged
     | Summary
     | StateChanged
     | Operated
-    | MarkerSeen
-    | Touched
     | TokenChanged
     | LeaseChanged
     | BudgetChanged
     | ApprovalChanged
     | Carried
 )
+Event = CoreEvent | FeatureEvent
+CORE_KINDS = tuple(str(kind.__struct_config__.tag) for kind in CoreEvent.__args__)
 
 
 class Entry(Struct, frozen=True):
@@ -386,3 +373,10 @@ class Entry(Struct, frozen=True):
 
 def kind_of(event: Event) -> str:
     return str(event.__struct_config__.tag)
+
+
+@functools.cache
+def feature_kinds() -> dict[str, type[FeatureEvent]]:
+    """The events of every feature that is installed, whether or not a config loads it."""
+    modules = filter(None, (part(feature, "events") for feature in available()))
+    return {kind.__struct_config__.tag: kind for module in modules for kind in module.EVENTS}

@@ -9,7 +9,17 @@ from msgspec import Struct
 from robotd.authority.keys import fingerprint
 from robotd.common.errors import SetupError
 from robotd.trail import lines
-from robotd.trail.events import VERSION, Checkpoint, Entry, Lost, Recovered, Rotated, Segment, Started
+from robotd.trail.events import (
+    VERSION,
+    Checkpoint,
+    Entry,
+    Lost,
+    Recovered,
+    Rotated,
+    Segment,
+    Started,
+    Unknown,
+)
 
 MAX_LISTED = 100
 
@@ -37,6 +47,8 @@ class Findings:
 class Verdict:
     """`problems` are faults in the record, and `violations` faults in what it records.
 
+    `unjudged` events belong to a feature that is not installed, so the trail cannot pass here.
+
     `unsigned` events follow the last signature. `adopted` ones were found unsigned after a crash, and
     signed by the next start. `rotated` ones were dropped from among those that are here. A known
     checkpoint that matched proves the events from `checkpoint_from` on, where the last such gap ends.
@@ -59,13 +71,18 @@ class Verdict:
     problems: Findings = field(default_factory=Findings)
     violations: Findings = field(default_factory=Findings)
     excursions: Findings = field(default_factory=Findings)
+    unjudged: Findings = field(default_factory=Findings)
+
+    @property
+    def first_fault(self) -> Finding | None:
+        return next(iter(self.problems.first or self.violations.first or self.unjudged.first), None)
 
     @property
     def ok(self) -> bool:
-        return not (self.problems.count or self.violations.count)
+        return self.first_fault is None
 
 
-class Check:
+class IntegrityCheck:
     """After a fault it picks the chain up again, so that one edit is one finding."""
 
     def __init__(self, key: Ed25519PublicKey | None, checkpoint: str | None) -> None:
@@ -162,6 +179,9 @@ class Check:
             verdict.adopted += verdict.unsigned
         elif isinstance(event, Recovered):
             verdict.adopted -= 1  # the start that follows wrote it
+        elif isinstance(event, Unknown):
+            detail = f"no feature of this robotd has `{event.kind}` events, so it was not judged"
+            verdict.unjudged.add(entry.seq, "trail.unjudged", detail)
 
     def finish(self, whole: bool) -> None:
         verdict, known = self.verdict, self._known[0]

@@ -8,13 +8,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from robotd.trail.events import Entry
+from robotd.trail.events import CORE_KINDS, CoreEvent, Entry, Unknown, feature_kinds
 
 GENESIS = b"0" * 64
 MAX_LINE_BYTES = 4 << 20
@@ -30,10 +30,21 @@ _SIGNATURE_BYTES = 128 + len(b'"}}\n')
 _SECTOR_BYTES = 512
 READERS = "readers.lock"
 _NAME = re.compile(r"[0-9]{10}\.jsonl")
-
-_decode = msgspec.json.Decoder(Entry).decode
+_KIND = re.compile(r"[a-z_]{1,32}")
 
 Stamp = tuple[float, float]  # Unix time and monotonic time
+
+
+class _CoreEntry(Entry, frozen=True):
+    event: CoreEvent
+
+
+class _PlainEntry(Entry, frozen=True):
+    event: dict[str, Any]  # type: ignore[assignment]
+
+
+_decode_core = msgspec.json.Decoder(_CoreEntry).decode
+_decode_plain = msgspec.json.Decoder(_PlainEntry).decode
 
 
 @dataclass
@@ -74,6 +85,20 @@ def parse(line: bytes) -> Entry | None:
         return _decode(line) if line.endswith(b"\n") else None
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
         return None
+
+
+def _decode(line: bytes) -> Entry | None:
+    """The features are not looked at until a line has an event that is not the core's."""
+    try:
+        return _decode_core(line)
+    except msgspec.ValidationError:
+        plain = _decode_plain(line)
+    kind = plain.event.pop("type", None)
+    if not (isinstance(kind, str) and _KIND.fullmatch(kind)) or kind in CORE_KINDS:
+        return None
+    known = feature_kinds().get(kind)
+    event = msgspec.convert(plain.event, known) if known else Unknown(kind, plain.event)
+    return Entry(plain.hash, plain.seq, plain.at, plain.t, event, plain.share)
 
 
 def hash_of(line: bytes) -> bytes:

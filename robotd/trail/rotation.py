@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Struct
 
 from robotd.common.files import write_atomic
+from robotd.trail import compaction, eviction, lines
 from robotd.trail import events as ev
-from robotd.trail import fairness, lines, thinning
 from robotd.trail.shares import ROBOT
 
 INDEX = "index.json"
@@ -109,15 +109,15 @@ class Rotation:
 
     def _holds(self, number: int, later: int) -> bool:
         """The index is only a hint, so nothing is deleted on its word."""
-        with suppress(thinning.Damaged):
+        with suppress(compaction.Damaged):
             if self._files[number].last_file >= later:
-                return thinning.last_file(thinning.read_intact([self._path(number)], self._key)) >= later
+                return compaction.last_file(compaction.read_intact([self._path(number)], self._key)) >= later
         return False
 
     def _read(self, number: int) -> None:
         try:
-            rows = thinning.read([self._path(number)])
-        except thinning.Damaged:
+            rows = compaction.read([self._path(number)])
+        except compaction.Damaged:
             self._keep_as_evidence(number)
             return
         now = self._path(number).stat()
@@ -125,8 +125,8 @@ class Rotation:
         self._files[number] = _File(
             now.st_size,
             now.st_mtime_ns,
-            thinning.holdings(rows),
-            thinning.last_file(rows),
+            compaction.share_sizes(rows),
+            compaction.last_file(rows),
             rows[-1][1].at,
             max(gaps, default=None),
         )
@@ -140,7 +140,7 @@ class Rotation:
         now = next(reversed(self._files.values())).last_at
         held = [(number, it.shares, abs(now - it.last_at) < _DAY_S) for number, it in self._files.items()]
         dropped: defaultdict[int, set[str]] = defaultdict(set)
-        for number, share, size in fairness.losses(held):
+        for number, share, size in eviction.drop_order(held):
             if share == ROBOT:
                 break
             dropped[number].add(share)
@@ -155,7 +155,7 @@ class Rotation:
             self.oldest = next(iter(self._files), open_file)
 
     def _join_small(self) -> None:
-        """Or the openings of thinned files would take up the room that thinning has made."""
+        """Or the openings of compacted files would take up the room that compaction has made."""
         runs: list[list[int]] = [[]]
         size = 0
         for number, file in self._files.items():
@@ -173,12 +173,12 @@ class Rotation:
     def _rewrite(self, numbers: list[int], dropped: set[str]) -> None:
         first, *others = paths = [self._path(number) for number in numbers]
         try:
-            rows = thinning.read_intact(paths, self._key)
-        except thinning.Damaged:
+            rows = compaction.read_intact(paths, self._key)
+        except compaction.Damaged:
             _log.error("%s is damaged, and is kept as it is. Run `robotd trail verify`.", paths[-1])
             self._keep_as_evidence(numbers[-1])
             return
-        write_atomic(first, thinning.thinned(rows, dropped, self._key))
+        write_atomic(first, compaction.compacted(rows, dropped, self._key))
         self._read(numbers[0])
         for number, path in zip(numbers[1:], others, strict=True):
             path.unlink()

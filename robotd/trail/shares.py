@@ -15,25 +15,27 @@ ROUTINE, LASTING = "routine", "lasting"
 ROBOT = f"{LASTING}/robot"
 
 _OWN = ("start", "reload", "recovered", "lost", "state", "operator", "token", "budget")
-_LASTING = (*_OWN, "stop", "lease", "approval", "touch", "peer", "driver")
+_LASTING = (*_OWN, "stop", "lease", "approval")
 _NAMED = ("operator", "local", "screen")
 _ID_CHARS = 8  # of a token's random id
-_PEER_CHARS = 12  # of a peer's key, as in the subject of the token that its order runs under
 _MOST_OPEN = 4096
 
 
-def share_of(kind: str, payer: str) -> str:
-    return ROBOT if payer == ROBOT else f"{LASTING if kind in _LASTING else ROUTINE}/{payer}"
+def share_of(event: ev.Event, payer: str) -> str:
+    if payer == ROBOT:
+        return ROBOT
+    kind = event.of if isinstance(event, ev.Summary) else ev.kind_of(event)
+    lasting = event.lasting if isinstance(event, ev.FeatureEvent) else kind in _LASTING
+    return f"{LASTING if lasting else ROUTINE}/{payer}"
 
 
 def share_in(entry: ev.Entry) -> str:
     """Lines from before shares were recorded are charged as if one caller had caused them."""
-    kind = ev.kind_of(entry.event)
-    return entry.share or share_of(kind, ROBOT if kind in _OWN else "earlier")
+    return entry.share or share_of(entry.event, ROBOT if ev.kind_of(entry.event) in _OWN else "earlier")
 
 
-class Shares:
-    """Give it every event, in order."""
+class Payers:
+    """Finds who each event is charged to. Give it every event, in order."""
 
     def __init__(self, descent: Callable[[str], Sequence[str]]) -> None:
         self._descent = descent
@@ -66,14 +68,8 @@ class Shares:
             case ev.TokenChanged() if event.by != "operator":
                 # A token's life is its issuer's doing.
                 return self._caller(event.id).rpartition("/")[0] or ROBOT
-            case ev.PeerChanged():
-                return self._caller(event.caller) if event.caller else f"peer {event.peer[:_PEER_CHARS]}"
-            case ev.Touched():
-                return self._caller(event.asker or "screen")
-            case ev.DriverChanged():
-                return f"driver {event.driver}"
-            case ev.MarkerSeen():
-                return "markers"
+            case ev.FeatureEvent():
+                return event.payer(self._caller)
         return ROBOT
 
     def _caller(self, caller: str) -> str:

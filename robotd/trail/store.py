@@ -34,7 +34,7 @@ class Item(NamedTuple):
     share: str = ""
 
 
-class Store:
+class TrailFiles:
     """After a failure nothing here has advanced, so the same call can simply be made again."""
 
     def __init__(

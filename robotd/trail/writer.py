@@ -23,10 +23,10 @@ from robotd.common.recent import Recent
 from robotd.envelope.grant import Grant
 from robotd.trail import events as ev
 from robotd.trail.lines import MAX_LINE_BYTES, MAX_UNSIGNED, Stamp
-from robotd.trail.noise import Rations
+from robotd.trail.rate_limit import Allowances
 from robotd.trail.scrub import Scrubber
-from robotd.trail.shares import ROBOT, Shares, share_of
-from robotd.trail.store import Context, Item, Store
+from robotd.trail.shares import ROBOT, Payers, share_of
+from robotd.trail.store import Context, Item, TrailFiles
 
 CAP_BYTES = 4096 << 20
 MIN_CAP_BYTES = 1 << 20
@@ -72,9 +72,9 @@ class Trail:
         self.clock = clock
         started = ev.Started(__version__, robot, self.scrubber.grant(ceiling))
         file_bytes = file_bytes or min(MAX_FILE_BYTES, cap_bytes // 16)
-        self._store = Store(folder, key or Ed25519PrivateKey.generate(), started, cap_bytes, file_bytes)
+        self._store = TrailFiles(folder, key or Ed25519PrivateKey.generate(), started, cap_bytes, file_bytes)
         self._timeout_s = timeout_s
-        self._shares, self._rations = Shares(descent), Rations(cap_bytes)
+        self._payers, self._allowances = Payers(descent), Allowances(cap_bytes)
         self._grants: Recent[int, tuple[Grant, Context]] = Recent(_REMEMBERED)
         self._referred: Recent[str, tuple[Context, ...]] = Recent(_REMEMBERED)
         self._lock = threading.Lock()
@@ -132,19 +132,20 @@ class Trail:
         """`grant` fills in the event's own `grant`, and is recorded once in each file that uses it."""
         stamp = self.clock()
         with self._lock:
-            payer, kind = self._shares.payer(event), ev.kind_of(event)
-            rationed = isinstance(event, ev.Noise) and payer != ROBOT
-            ration = self._rations.of(payer, kind, stamp[1]) if rationed else None
-            if ration and isinstance(event, ev.Noise) and not ration.has_room():
-                if not isinstance(event, ev.StopAsked):
-                    event = replace(event, args={})
-                ration.count(self.scrubber.event(event), stamp[1])
-                return
-            item = self._item(stamp, self.scrubber.event(event), grant)._replace(share=share_of(kind, payer))
-            if ration:
-                ration.spend(len(item.event) + sum(len(context) for _, context in item.needs))
+            payer, kind = self._payers.payer(event), ev.kind_of(event)
+            allowance = None
+            if isinstance(event, ev.RateLimited) and payer != ROBOT:
+                allowance = self._allowances.of(payer, kind, stamp[1])
+                if not allowance.has_room():
+                    if not isinstance(event, ev.StopAsked):
+                        event = replace(event, args={})
+                    allowance.count(self.scrubber.event(event), stamp[1])
+                    return
+            item = self._item(stamp, self.scrubber.event(event), grant)._replace(share=share_of(event, payer))
+            if allowance:
+                allowance.spend(len(item.event) + sum(len(context) for _, context in item.needs))
             else:
-                self._rations.earn(payer, len(item.event))
+                self._allowances.earn(payer, len(item.event))
             self._put(item)
         if item.state:
             self._wake.set()
@@ -279,10 +280,10 @@ class Trail:
 
     def _summarise(self, now: Stamp, closing: bool) -> None:
         with self._lock:
-            for payer, ration in self._rations.each():
-                if summary := ration.summary(now[1], closing):
-                    item = Item(now, _encode(summary), share=share_of(summary.of, payer))
-                    ration.spend(len(item.event))
+            for payer, allowance in self._allowances.each():
+                if summary := allowance.summary(now[1], closing):
+                    item = Item(now, _encode(summary), share=share_of(summary, payer))
+                    allowance.spend(len(item.event))
                     self._put(item)
 
     def _write(self, sign: str | None) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from robotd.audit.reading import entries
 from robotd.client import Client, NotAllowed, Result
-from robotd.trail.events import Touched
+from robotd.features.display.events import Touched
 from sim.demos import watch
 from sim.demos.story import Broken, Story
 from sim.harness.daemon import Daemon

@@ -19,7 +19,7 @@ from robotd.authority.keys import PUBLIC_NAME, load_public_key
 from robotd.client import Client, Result
 from robotd.common.processes import IMPORT_ROOT
 from robotd.features.peers import papers
-from robotd.trail.events import PeerChanged
+from robotd.features.peers.events import PeerChanged
 from sim.cameras.optics import Poster
 from sim.cameras.process import SimCameras
 from sim.demos.story import Story

@@ -17,9 +17,9 @@ from robotd.dispatch.replies import Reply
 from robotd.envelope.messages import Pose, Snapshot
 from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.sheets import marker_cells
+from robotd.features.navigation.events import MarkerSeen
 from robotd.features.navigation.floor import relative
 from robotd.features.navigation.settings import Marker
-from robotd.trail.events import MarkerSeen
 from sim.cameras.optics import Poster
 from sim.harness.cameras import RenderedEyes
 from sim.harness.files import ROOM_TABLES, START_POSE, Capsule, capsule

@@ -24,8 +24,8 @@ from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.ready import ready_grant
 from robotd.features.cameras.service import Cameras
 from robotd.features.peers.reputation import refereed
+from robotd.trail import compaction, lines, writer
 from robotd.trail import events as ev
-from robotd.trail import lines, thinning, writer
 from robotd.trail.rotation import Rotation
 from robotd.trail.shares import ROBOT
 from sim.harness.files import capsule
@@ -169,7 +169,7 @@ def test_floods_of_stops_and_refusals_do_not_reduce_anothers_to_a_count(tmp_path
     trail.append(refusal := ev.Refused("quiet#2", "move_arm", "grant.workspace"))
     trail.append(stop := ev.StopAsked("caller at 192.0.2.1"))
     assert trail.close(30)
-    assert events(tmp_path, ev.Noise)[-2:] == [refusal, stop] and size(tmp_path) < CAP / 16
+    assert events(tmp_path, ev.RateLimited)[-2:] == [refusal, stop] and size(tmp_path) < CAP / 16
 
 
 def test_a_stop_is_not_lost_behind_a_callers_events_while_the_disk_fails(tmp_path, monkeypatch):
@@ -343,8 +343,8 @@ def test_no_motion_or_stop_waits_while_a_start_reads_a_large_trail(tmp_path, mon
     deeds(trail, "earlier#1", 10)
     assert trail.close(30)
     (tmp_path / "index.json").unlink(missing_ok=True)  # a thread writes it, and may not have yet
-    done, read, before = threading.Event(), thinning.read, len(lines.segments(tmp_path))
-    monkeypatch.setattr(thinning, "read", lambda paths: done.wait() and read(paths))
+    done, read, before = threading.Event(), compaction.read, len(lines.segments(tmp_path))
+    monkeypatch.setattr(compaction, "read", lambda paths: done.wait() and read(paths))
     trail = opened(tmp_path, file_bytes=16 << 10)
     try:
         deeds(trail, "today#2", 10)
@@ -461,13 +461,13 @@ def test_an_honest_trail_is_legal_whichever_files_lose_whichever_shares(tmp_path
 
     run(main())
     run(main())
-    files = {path: thinning.read([path]) for path in lines.segments(tmp_path / "trail")}
+    files = {path: compaction.read([path]) for path in lines.segments(tmp_path / "trail")}
     assert len(files) > 10
     for seed in range(12):
         chance = random.Random(seed)
         for path, rows in files.items():
-            dropped = {share for share in thinning.holdings(rows) if chance.random() < 0.5} - {ROBOT}
-            path.write_bytes(thinning.thinned(rows, dropped, robot_key(tmp_path)))
+            dropped = {share for share in compaction.share_sizes(rows) if chance.random() < 0.5} - {ROBOT}
+            path.write_bytes(compaction.compacted(rows, dropped, robot_key(tmp_path)))
         verdict = verify(tmp_path)
         assert verdict.ok and verdict.rotated, (seed, verdict)
 

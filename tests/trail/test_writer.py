@@ -70,7 +70,7 @@ def test_a_power_cut_at_every_byte_keeps_every_whole_line(tmp_path, no_sync):
         for path in earlier:
             os.link(path, folder / path.name)
         (folder / last.name).write_bytes(data[:size] + bytes(size % 2 * (len(data) - size)))
-        files = store.Store(folder, KEY, ev.Started("0", ROBOT, GRANT), 1 << 20, 1800)
+        files = store.TrailFiles(folder, KEY, ev.Started("0", ROBOT, GRANT), 1 << 20, 1800)
         assert files.write([store.Item((0, 0), b'{"type":"lost","count":0}')], (0, 0), "close") == 1
         files.close()
         whole = data[: data.rfind(b"\n", 0, size) + 1].count(b'"mark"')
@@ -220,7 +220,7 @@ def test_a_month_of_flooding_pushes_nothing_out_and_is_counted(tmp_path, no_sync
     assert trail.close(30)
     assert sum(path.stat().st_size for path in lines.segments(tmp_path)) < (1 << 20) / 8
     counted = sum(it.others + sum(row[3] for row in it.rows) for it in events(tmp_path, ev.Summary))
-    assert counted + len(events(tmp_path, ev.Noise)) == 720 * 15
+    assert counted + len(events(tmp_path, ev.RateLimited)) == 720 * 15
     assert marks(tmp_path) == [0] and verify(tmp_path, PUBLIC).ok
 
 

@@ -21,13 +21,13 @@ from robotd.dispatch.replies import as_reply
 from robotd.dispatch.validation import validate
 from robotd.features.console import sign_in as signing_in
 from robotd.features.display import media as screen_media
+from robotd.features.display.events import Touched
 from robotd.features.display.screen import BLANK, Content, Showing
 from robotd.features.display.skills import MAX_OPTION, qr_modules
 from robotd.gateway.http import pages
 from robotd.gateway.http.exchange import Exchange, Route, Services, json_response
 from robotd.gateway.http.locality import not_local
 from robotd.gateway.http.stream import FRAME_PERIOD_S, STALLED_S
-from robotd.trail.events import Touched
 
 MAX_PANELS = 4
 SIGN_IN_S = 60.0

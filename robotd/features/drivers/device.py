@@ -16,8 +16,8 @@ from robotd.common.errors import Refusal, SetupError
 from robotd.dispatch.replies import DriverStatus, Reply
 from robotd.driver import Why
 from robotd.features.drivers.channel import Answer, Broken, Channel, Confirmed, Held, Opened, Step
+from robotd.features.drivers.events import DriverChanged
 from robotd.features.drivers.settings import DriverSettings
-from robotd.trail.events import DriverChanged
 
 # All are choices.
 MAX_CALLS = 8  # readings and checks at once

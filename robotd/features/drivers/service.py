@@ -13,8 +13,8 @@ from robotd.dispatch.replies import DriverStatus, Reply
 from robotd.driver import Why
 from robotd.envelope.messages import Snapshot
 from robotd.features.drivers.device import SILENCE_S, Device
+from robotd.features.drivers.events import DriverChanged
 from robotd.features.drivers.settings import unpack
-from robotd.trail.events import DriverChanged
 
 _TICK_S = 0.1
 _STOPPED = Cause("estop", "The robot was stopped. The operator must reset it, then enable it.")

@@ -17,9 +17,10 @@ from robotd.features.cameras import opencv
 from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.service import CameraSet
 from robotd.features.cameras.settings import HEAD
+from robotd.features.navigation.events import MarkerSeen
 from robotd.features.navigation.settings import Marker
 from robotd.skills.readings import MarkerSighting
-from robotd.trail.events import Event, MarkerSeen
+from robotd.trail.events import Event
 
 if TYPE_CHECKING:
     from robotd.features.navigation.markers import Fix

@@ -8,23 +8,24 @@ from robotd.authority.keys import fingerprint
 from robotd.common.errors import Refusal
 from robotd.common.recent import Recent
 from robotd.features.peers import papers
+from robotd.features.peers.events import PeerChanged
 from robotd.trail import events as ev
 
 _REMEMBERED = 4096  # forgetting one can only acquit
 
 
-class Auditor:
-    """`key` is the trail's own, in hex."""
+class Judge:
+    """The referee finds it by name, and its `FeatureJudge` describes the arguments."""
 
     def __init__(self) -> None:
-        self.key = ""
         self._orders: Recent[tuple[str, str, papers.Terms], None] = Recent(_REMEMBERED)
         self._claimed: Recent[int, None] = Recent(_REMEMBERED)
 
     def judge(
-        self, event: ev.PeerChanged, unsettled: Iterable[tuple[int, ev.Paid]] | None
+        self, event: ev.FeatureEvent, key: str, unsettled: Iterable[tuple[int, ev.Paid]] | None
     ) -> Iterator[tuple[str, str]]:
-        """`unsettled` has each open payment by its event's number, or is None if some may be missing."""
+        if not isinstance(event, PeerChanged) or event.change not in ("ordered", "settled"):
+            return
         try:
             deal = papers.deal_of(event.papers[0])
             if event.change == "settled":
@@ -32,7 +33,7 @@ class Auditor:
         except Refusal:
             yield "peer.forged", "this order or receipt does not bear the right signatures and price"
             return
-        own = fingerprint(Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.key)))
+        own = fingerprint(Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)))
         if own not in (deal.buyer, deal.seller):
             yield "peer.forged", "this order is between two other robots"
         if event.change != "ordered":

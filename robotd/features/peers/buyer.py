@@ -17,9 +17,9 @@ from robotd.dispatch.replies import FullReport
 from robotd.envelope.messages import Outcome
 from robotd.features.peers import papers
 from robotd.features.peers.context import PeerContext
+from robotd.features.peers.events import PeerChanged
 from robotd.features.peers.papers import Ask, Card, Deal, Item, Key, Order, Quote
 from robotd.features.peers.settings import MAX_OFFERS, Cents
-from robotd.trail.events import PeerChanged
 
 _WATCH_S = 0.1  # between checks that the call may go on
 _AGAIN_S = 0.5  # before an order with no receipt is sent again

@@ -12,9 +12,9 @@ from robotd.authority.identity import Caller
 from robotd.common.errors import Refusal
 from robotd.features.peers import papers
 from robotd.features.peers.context import PeerContext
+from robotd.features.peers.events import PeerChanged
 from robotd.features.peers.papers import Card
 from robotd.features.peers.store import Peer
-from robotd.trail.events import PeerChanged
 
 MAX_INVITATIONS = 8
 # The key and the secret make one long word, which is a shape that the trail removes.

@@ -54,8 +54,8 @@ def refereed(path: Path) -> tuple[str, list[list[str]]]:
     runs = _Runs()
     verdict = verify(path, watch=runs.take)
     found = [marks for marks in runs.signed if marks]
-    if faults := verdict.problems.first or verdict.violations.first:
-        why = f"at event {faults[0].seq}, {faults[0].detail} ({faults[0].code})"
+    if fault := verdict.first_fault:
+        why = f"at event {fault.seq}, {fault.detail} ({fault.code})"
     elif verdict.lost:
         why = f"{verdict.lost} of its events were lost, so the referee has not seen it all"
     elif verdict.rotated and not found:

@@ -17,9 +17,9 @@ from robotd.dispatch.replies import Reply
 from robotd.features.peers import papers
 from robotd.features.peers.client import HOLD_S
 from robotd.features.peers.context import PeerContext
+from robotd.features.peers.events import PeerChanged
 from robotd.features.peers.papers import Ask, Deal, Quote, Receipt, Result, Terms
 from robotd.features.peers.settings import OfferSettings
-from robotd.trail.events import PeerChanged
 
 QUOTE_S = 60.0  # so that an order which was held up on the way moves nothing
 DELIVERY_S = 3600.0  # a choice: the life of the token under which it is delivered

@@ -13,11 +13,11 @@ from robotd.features.peers import papers
 from robotd.features.peers.buyer import Buyer
 from robotd.features.peers.client import PeerClient
 from robotd.features.peers.context import PeerContext
+from robotd.features.peers.events import PeerChanged
 from robotd.features.peers.pairing import Pairing
 from robotd.features.peers.papers import Ask, Card, Offer, Order, Pen
 from robotd.features.peers.seller import Calling, Seller
 from robotd.features.peers.store import PeerStore
-from robotd.trail.events import PeerChanged
 from robotd.trail.writer import Trail
 
 _PAIRINGS = (0.1, 30.0, "invitations made or taken up", "rate.peers")  # a choice: each is kept in the trail

@@ -17,7 +17,7 @@ from robotd.audit.reading import entries
 from robotd.client import Client, NoReading, NotAllowed, Rejected
 from robotd.features.cameras import opencv
 from robotd.features.display import screen_file
-from robotd.trail.events import Touched
+from robotd.features.display.events import Touched
 from sim.harness.daemon import running, wait_for
 from sim.harness.fetching import violations
 from sim.harness.files import capsule

@@ -18,6 +18,7 @@ from robotd.dispatch.replies import encode
 from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.grant import Budget, DriverLimit
 from robotd.features.drivers import device
+from robotd.features.drivers.events import DriverChanged
 from robotd.gateway.cookbook import survey
 from robotd.gateway.http.openapi import skill_list
 from robotd.trail import events as ev
@@ -215,7 +216,7 @@ def test_each_end_of_a_call_reaches_the_driver_as_a_stop(tmp_path):
     asyncio.run(play())
     wait_for("the last stop", lambda: stops_of(state) == ["shutdown"])
     assert violations(state) == []
-    changes = [it.event.change for it in entries(state) if isinstance(it.event, ev.DriverChanged)]
+    changes = [it.event.change for it in entries(state) if isinstance(it.event, DriverChanged)]
     assert changes == ["ready", "stopped"]
 
 
@@ -271,7 +272,7 @@ def test_a_driver_that_fails_is_replaced_and_told_to_stop_first(tmp_path):
             assert not gateway.edges.driver_status()["unruly"].unconfirmed
 
     asyncio.run(play())
-    changes = [it.event.change for it in entries(state) if isinstance(it.event, ev.DriverChanged)]
+    changes = [it.event.change for it in entries(state) if isinstance(it.event, DriverChanged)]
     assert changes[-4:] == ["failed", "ready", "unconfirmed", "ready"]
 
 

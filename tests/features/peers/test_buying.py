@@ -15,6 +15,7 @@ from robotd.common.errors import Refusal
 from robotd.common.tls import make_certificate
 from robotd.features.peers import papers
 from robotd.features.peers import store as book
+from robotd.features.peers.events import PeerChanged
 from robotd.features.peers.skills import peer_warnings
 from robotd.gateway.catalogue import skills_for
 from robotd.gateway.cookbook import survey
@@ -58,7 +59,7 @@ def test_a_purchase_is_delivered_once_and_the_budget_stops_the_next_at_home(tmp_
     for name in ("buyer", "seller"):
         trail = tmp_path / name / "state" / "trail"
         assert verify(trail).ok
-        assert [it.papers for it in events(trail, ev.PeerChanged) if it.change == "settled"] == [held]
+        assert [it.papers for it in events(trail, PeerChanged) if it.change == "settled"] == [held]
 
     state_dir = tmp_path / "buyer" / "state"
 
@@ -73,7 +74,7 @@ def test_a_purchase_is_delivered_once_and_the_budget_stops_the_next_at_home(tmp_
         return [replace(event, papers=(held[0], receipt)) if getattr(event, "papers", ()) == held else event]
 
     assert judged(lambda event: [event]) == set()
-    assert "peer.repeated" in judged(lambda event: [event] * (1 + isinstance(event, ev.PeerChanged)))
+    assert "peer.repeated" in judged(lambda event: [event] * (1 + isinstance(event, PeerChanged)))
     assert judged(cheaper) == {"peer.forged"}
     assert judged(lambda event: [] if isinstance(event, ev.Paid) else [event]) == {"peer.unpaid"}
 

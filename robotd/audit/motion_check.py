@@ -33,7 +33,7 @@ _STILL = 0.01
 _ROUNDING = 2e-4
 
 
-class Bounds:
+class MotionCheck:
     """One decision against one grant. A limb that starts outside a bound may not go further outside."""
 
     def __init__(self, robot: Description, grant: Grant, decision: Decision) -> None:

@@ -1,8 +1,8 @@
-"""What anyone can cause without limit is rationed, so that a flood costs the disk little."""
+"""What anyone can cause without limit is rate-limited, so that a flood costs the disk little."""
 
 from collections import Counter
 
-from robotd.trail.events import Called, Concluded, Noise, Refused, Summary
+from robotd.trail.events import Called, Concluded, RateLimited, Refused, Summary
 
 WINDOW_S = 10.0
 WHOLE_PER_WINDOW = 20
@@ -12,7 +12,7 @@ _LINE_BYTES = 450  # a line's hash and times, and the checkpoint that it may bri
 _YEAR_S = 365 * 86400
 
 
-class Ration:
+class Allowance:
     """An allowance of bytes for one caller's events of one kind. What is not written whole is counted.
 
     It starts at 1/64 of the size cap, and gains 1/16 of the cap a year and 1/8 of what its motions take.
@@ -41,7 +41,7 @@ class Ration:
     def earn(self, history_bytes: int) -> None:
         self._bytes = min(self._full, self._bytes + history_bytes / 8)
 
-    def count(self, event: Noise, now_s: float) -> None:
+    def count(self, event: RateLimited, now_s: float) -> None:
         if isinstance(event, Called):
             row = (event.actor.id[:64], event.skill[:64], "")
         elif isinstance(event, Refused):
@@ -71,26 +71,26 @@ class Ration:
         return summary
 
 
-class Rations:
+class Allowances:
     """Each payer has its own, so that one's flood does not reduce another's events to a count."""
 
     def __init__(self, cap_bytes: int) -> None:
         self._cap_bytes = cap_bytes
-        self._payers: dict[str, dict[str, Ration]] = {}
+        self._payers: dict[str, dict[str, Allowance]] = {}
 
-    def of(self, payer: str, kind: str, now_s: float) -> Ration:
+    def of(self, payer: str, kind: str, now_s: float) -> Allowance:
         own = self._payers.setdefault(payer, {})
         if kind not in own:
-            own[kind] = Ration(kind, self._cap_bytes, now_s)
+            own[kind] = Allowance(kind, self._cap_bytes, now_s)
         return own[kind]
 
     def earn(self, payer: str, history_bytes: int) -> None:
-        for ration in self._payers.get(payer, {}).values():
-            ration.earn(history_bytes)
+        for allowance in self._payers.get(payer, {}).values():
+            allowance.earn(history_bytes)
 
-    def each(self) -> list[tuple[str, Ration]]:
+    def each(self) -> list[tuple[str, Allowance]]:
         if len(self._payers) > _MOST_PAYERS:
             self._payers = {
                 payer: own for payer, own in self._payers.items() if not all(it.idle for it in own.values())
             }
-        return [(payer, ration) for payer, own in self._payers.items() for ration in own.values()]
+        return [(payer, allowance) for payer, own in self._payers.items() for allowance in own.values()]

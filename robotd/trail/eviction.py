@@ -11,7 +11,7 @@ _WEIGHTS = {_RECENT: 2}  # they are sure of half of the room. Older ones and las
 _Path = tuple[str, ...]
 
 
-def losses(files: Iterable[tuple[int, Mapping[str, int], bool]]) -> Iterator[tuple[int, str, int]]:
+def drop_order(files: Iterable[tuple[int, Mapping[str, int], bool]]) -> Iterator[tuple[int, str, int]]:
     """Each share of each file, with its bytes, in the order in which they must go.
 
     `files` are oldest first, each with its number, the bytes of its shares and whether it is recent.

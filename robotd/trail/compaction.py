@@ -9,7 +9,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from robotd.trail import events as ev
 from robotd.trail import lines
-from robotd.trail.integrity import Check
 from robotd.trail.shares import share_in
 
 Row = tuple[bytes, ev.Entry]
@@ -38,7 +37,9 @@ def read(paths: Sequence[Path]) -> list[Row]:
 
 def read_intact(paths: Sequence[Path], key: Ed25519PrivateKey) -> list[Row]:
     """To sign a gap is to sign all before it, so that must be the robot's own. Raises Damaged."""
-    rows, check = read(paths), Check(key.public_key(), None)
+    from robotd.trail.integrity import IntegrityCheck  # late: only a full trail needs it
+
+    rows, check = read(paths), IntegrityCheck(key.public_key(), None)
     for row in rows:
         check.take(*row)
     if check.verdict.problems.count or check.verdict.unsigned:
@@ -46,7 +47,7 @@ def read_intact(paths: Sequence[Path], key: Ed25519PrivateKey) -> list[Row]:
     return rows
 
 
-def holdings(rows: Sequence[Row]) -> dict[str, int]:
+def share_sizes(rows: Sequence[Row]) -> dict[str, int]:
     """The bytes that each share holds."""
     held = Counter[str]()
     for (line, _), owners in zip(rows, _owners(rows), strict=True):
@@ -55,7 +56,7 @@ def holdings(rows: Sequence[Row]) -> dict[str, int]:
     return dict(held)
 
 
-def thinned(rows: Sequence[Row], dropped: Collection[str], key: Ed25519PrivateKey) -> bytes:
+def compacted(rows: Sequence[Row], dropped: Collection[str], key: Ed25519PrivateKey) -> bytes:
     """One file that opens as the first did, with a signed line in place of each run that is dropped."""
     data, previous = bytearray(), b""
     for keep, pairs in groupby(zip(_kept(rows, dropped), rows, strict=True), lambda pair: pair[0]):
