@@ -192,7 +192,7 @@ def test_a_bad_command_line_exits_2_with_the_cause(tmp_path, monkeypatch, argume
 
 
 def test_the_page_has_every_code_flag_and_metric():
-    page = (ROOT / "docs/vision-service.md").read_text()
+    page = (ROOT / "docs/reference/vision-service.md").read_text()
     flags = set(re.findall(r"--[a-z-]+", parser().format_usage()))
     measures = [m.name for m in metrics.REGISTRY.collect() if m.name.startswith("vision_")]
     assert flags and measures

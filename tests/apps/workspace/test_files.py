@@ -16,7 +16,7 @@ from robotd.envelope.capsule import grant_from_capsule, to_capsule
 from robotd.envelope.intersection import intersect
 from sim.harness.files import capsule
 
-MANUAL = (Path(__file__).parents[3] / "docs/workspace.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/features/workspace.md").read_text()
 FRONT = "---\nversion: 1\n---\n"
 ACTIONS, LIMITS = (FRONT + block for block in re.findall(r"(?s)```yaml\n.*?```\n", MANUAL))
 BOMB = "a: &a [x, x]\n" + "".join(f"{b}: &{b} [*{a}, *{a}]\n" for a, b in zip("abcde", "bcdef", strict=True))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[3]
-PAGES = [path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))]
+PAGES = [path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from robotd.features.lookups.format import parse
 from robotd.features.lookups.settings import LookupSettings
 from robotd.features.lookups.skills import skill
 
-MANUAL = (Path(__file__).parents[3] / "docs/lookups.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/features/lookups.md").read_text()
 SETTINGS, TIDE = re.findall(r"(?s)```toml\n(.*?)```", MANUAL)
 HIGHS = {"highs": [{"time": "14:05", "height": 4.2, "station": 7}]}
 HIGH = {"time": "14:05", "height_m": 4.2}

@@ -12,7 +12,9 @@ from robotd.gateway.catalogue import REGISTRY
 from robotd.gateway.cookbook import survey
 from robotd.recipes import Expectation
 
-EXAMPLES = re.findall(r"(?s)```toml\n(.*?)```", (Path(__file__).parents[3] / "docs/recipes.md").read_text())
+EXAMPLES = re.findall(
+    r"(?s)```toml\n(.*?)```", (Path(__file__).parents[3] / "docs/features/recipes.md").read_text()
+)
 LOOK = EXAMPLES[0]
 CHECK = 'checks = [{skill = "observe", expect = [{field = "ok", equals = true}]}]'
 

@@ -14,7 +14,9 @@ from sim.harness.daemon import running, wait_for
 from sim.harness.fetching import violations
 from sim.harness.files import ROOM_TABLES, capsule
 
-LOOK = re.findall(r"(?s)```toml\n(.*?)```", (Path(__file__).parents[3] / "docs/recipes.md").read_text())[0]
+LOOK = re.findall(
+    r"(?s)```toml\n(.*?)```", (Path(__file__).parents[3] / "docs/features/recipes.md").read_text()
+)[0]
 STEPS = ["move_head", "observe"]
 CHECK = 'checks = [{skill = "observe", expect = [{field = "ok", equals = true}]}]'
 HEAD = '{skill = "move_head", args = {pan = %s, tilt = 10, speed = %s}}'
