@@ -9,9 +9,10 @@ from campaigns.bench.report import BenchError, Row
 from campaigns.bench.workload import WORLD, Window, moving, unfold, watch, watch_moving
 from robotd.audit.flight.read import open_recording
 from robotd.audit.flight.replay import replay
-from robotd.control import ring
+from robotd.control import ring_writer
 from robotd.control.tick import Tick
-from robotd.trail.flight import AFTER_S, BEFORE_S
+from robotd.envelope import ring
+from robotd.trail.flight import AFTER_S, BEFORE_S, ring_reader
 from sim.harness.daemon import Daemon, running, wait_for
 
 _STOPS = 4
@@ -41,7 +42,7 @@ def _cost(path: Path) -> list[Row]:
         raise BenchError(f"The recording did not replay: {verdict}.")
     run = player.runs[0]
     tick, state, fd = Tick(player.robot), run.state(), os.memfd_create("ring")
-    writer = ring.Writer(fd, state)
+    writer = ring_writer.Writer(fd, state)
     steps = [step for step in run.steps if step.state == "enabled"]
     tick_s, record_s = [], []
     for step in steps:
@@ -51,7 +52,7 @@ def _cost(path: Path) -> list[Row]:
         writer.record(state, step.inputs, outputs)
         record_s.append(time.thread_time() - stepped_s)
         tick_s.append(stepped_s - began_s)
-    bytes_per_s = ring.Reader(fd).copy()[1] / (steps[-1].inputs.now_s - steps[0].inputs.now_s)
+    bytes_per_s = ring_reader.Reader(fd).copy()[1] / (steps[-1].inputs.now_s - steps[0].inputs.now_s)
     os.close(fd)
     return [
         Row("Recorder's CPU per tick, mean", sum(record_s) / len(steps) * 1e6, "us"),

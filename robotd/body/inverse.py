@@ -1,4 +1,4 @@
-"""Closed-form inverse kinematics for the SO-101.
+"""Inverse kinematics for the SO-101: in closed form for a move, and by small steps for a stream.
 
 Roll fixes how far the gripper frame lies beside the arm's plane, which fixes pan. What is left is three
 links in that plane, written as complex numbers (out, down) so that pitching one is a multiplication.
@@ -8,10 +8,11 @@ from cmath import phase, rect
 from collections.abc import Iterator, Sequence
 from math import acos, atan2, cos, degrees, hypot, isfinite, pi, radians, remainder, sin, sqrt, tau
 
-from robotd.body import chain
+from robotd.body import chain, kinematics
+from robotd.body.description import Vec3
+from robotd.body.vectors import Joints, furthest, least_squares
 from robotd.common.errors import Refusal
 
-Joints = tuple[float, ...]
 Limits = Sequence[tuple[float, float]]
 
 _UPPER = complex(*chain.UPPER_ARM).conjugate()
@@ -22,6 +23,9 @@ _SLACK = 1e-9  # Rounding error, in metres or radians.
 _OTHER_PITCHES_RAD = tuple(radians(step) for step in range(20, 360, 20))
 _DISTINCT_RAD = radians(10)
 _MAX_SOLUTIONS = 8
+_DAMPING_M = 0.02  # keeps steps small near full reach, where a millimetre takes many degrees
+_ROUNDS = 6
+_LONGEST_STEP_RAD = 0.2
 
 
 def solve(
@@ -56,9 +60,33 @@ def solve_all(
     """Up to eight distinct solutions, `solve`'s first, for a planner to try in turn. Raises as it does."""
     kept: list[Joints] = []
     for q in _Problem(x, y, z, seed, limits, pitch_rad, roll_rad).ranked(_OTHER_PITCHES_RAD):
-        if all(max(abs(a - b) for a, b in zip(q, other, strict=True)) >= _DISTINCT_RAD for other in kept):
+        if all(furthest(q, other) >= _DISTINCT_RAD for other in kept):
             kept.append(q)
     return kept[:_MAX_SOLUTIONS]
+
+
+def approach(start: Sequence[float], point: Vec3, ranges: Limits) -> Joints:
+    """Toward a point by the least turning of the joints, which a stream of points needs to be smooth.
+
+    Damped least squares on the first four joints. Gives the nearest that it finds, reachable or not.
+    """
+    q = list(start)
+    for _ in range(_ROUNDS):
+        x, y, z = kinematics.tip(q)
+        error = point[0] - x, point[1] - y, point[2] - z
+        columns = dict(enumerate(kinematics.statics(q)[1][:4]))
+        while True:
+            steps = least_squares(columns, error, _DAMPING_M)
+            stuck = [
+                j for j, step in steps.items() if (q[j] >= ranges[j][1] if step > 0 else q[j] <= ranges[j][0])
+            ]
+            if not stuck:
+                break
+            del columns[stuck[0]]
+        share = _LONGEST_STEP_RAD / max([_LONGEST_STEP_RAD, *map(abs, steps.values())])
+        for j, step in steps.items():
+            q[j] = max(ranges[j][0], min(ranges[j][1], q[j] + share * step))
+    return tuple(q)
 
 
 def _two_links(target: complex, first: complex, second: complex) -> Iterator[tuple[float, float]]:

@@ -24,7 +24,6 @@ JOINT_LIMITS_RAD = (
     (-2.74385, 2.84121),
     (-0.174533, 1.74533),
 )
-LINK_NAMES = ("shoulder", "upper arm", "forearm", "wrist", "hand", "jaw")
 JAW_LEVER_M = 0.0785  # From the jaw's hinge to the middle of its pad, measured on the mesh.
 
 _PAN_X, _LIFT_U, _LIFT_Z = chain.PAN_X, chain.LIFT_U, chain.LIFT_Z
@@ -98,7 +97,7 @@ def base_capsule(mount_m: Vec3, mount_yaw_rad: float) -> Capsule:
 def capsules(
     q: Sequence[float], mount_m: Vec3, mount_yaw_rad: float, on_hand: Sequence[Capsule] = ()
 ) -> list[Capsule]:
-    """The six moving links of `LINK_NAMES`, and then whatever is `on_hand`, in the robot frame.
+    """The shoulder, upper arm, forearm, wrist, hand and jaw, then whatever is `on_hand`, in the robot frame.
 
     The hand's own coordinates are forward from wrist_flex, toward the jaw, and along the jaw's hinge.
     """

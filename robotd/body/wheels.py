@@ -6,6 +6,9 @@ from math import cos, remainder, sin, tau
 from robotd.body.description import Base, Motor, Vec3
 
 TICKS_PER_TURN = 4096  # From the STS3215's datasheet.
+# Guesses for rubber wheels on a hard floor: error per metre driven, and heading error per metre
+# driven and per radian turned.
+DRIFT, VEER_RAD_PER_M, TURN_DRIFT = 0.01, 0.002, 0.003
 
 
 class Drive:

@@ -1,4 +1,4 @@
-"""The command line's way in: become the guardian, or the keeper of its heartbeat."""
+"""The command line's way in: become the guardian, or the standby that keeps its heartbeat."""
 
 import dataclasses
 import json
@@ -32,10 +32,10 @@ def existing(path: Path) -> Path:
 
 
 def keep_heartbeat(config: Config) -> None:
-    """Replace this process with the keeper. Returns only if the config has no heartbeat."""
+    """Replace this process with the standby. Returns only if the config has no heartbeat."""
     if config.gpio.heartbeat is not None:
         _become(
-            "robotd.guardian.heartbeat", str(_state_dir(config)), config.gpio.chip, str(config.gpio.heartbeat)
+            "robotd.guardian.standby", str(_state_dir(config)), config.gpio.chip, str(config.gpio.heartbeat)
         )
 
 

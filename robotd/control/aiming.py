@@ -31,9 +31,9 @@ def aim(frame: Context, aim: m.Aim) -> None:
     for limb, given in aim.targets.items():
         job = jobs.get(limb)
         if job is None or job.track is None or job.start.owner != aim.owner:
-            limits[limb] = track.LAPSED
+            limits[limb] = m.LAPSED
         elif job.ending:
-            limits[limb] = job.ending[1] or track.LAPSED
+            limits[limb] = job.ending[1] or m.LAPSED
         elif len(given) != len(job.track.target) or not all([abs(q or 0.0) < math.inf for q in given]):
             raise Refusal("motion.malformed", "A target needs a finite angle, or none, for each joint.")
         else:

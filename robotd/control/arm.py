@@ -7,18 +7,18 @@ from firmware_limits.steps import COASTING_TICKS
 from firmware_limits.wishes import Move
 from robotd.body.chain import JOINTS
 from robotd.body.kinematics import TIP_REACH_M, tip
+from robotd.body.vectors import Joints, furthest, moved, scaled
 from robotd.common.errors import Refusal
 from robotd.control import force, lead, limp, slide
 from robotd.control import track as tracks
 from robotd.control.context import Context, end, next_rate
 from robotd.control.lead import TICK_RAD
-from robotd.control.state import ArmState, Job, Joints, Servo, Touch, Track
+from robotd.control.state import ArmState, Job, Servo, Touch, Track
 from robotd.envelope.bounds import Breaches, Envelope, allowance_for, is_held, no_way_back, of_links, worsened
-from robotd.envelope.messages import ArmPath, Limp, Pose
+from robotd.envelope.messages import SLOWED, ArmPath, Limp
+from robotd.envelope.refusals import base_moving, require_pose
+from robotd.envelope.speeds import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE
 
-SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching up
-RECOVERY_SPEED_MPS = 0.05  # outside the envelope
-RECOVERY_RATE = 0.4
 _TRIES_WITH_SLACK = 3
 UNGRANTED_FORCE_N = (
     10.0  # for an arm or a grip that the ceiling does not name, which can only ever hold still
@@ -74,7 +74,7 @@ def begin(frame: Context, job: Job, path: ArmPath) -> None:
         or any(map(float.__ge__, times, times[1:]))
     ):
         raise Refusal("motion.malformed", "The path has no usable waypoints and times.")
-    if max(abs(a - b) for a, b in zip(path.waypoints[0], arm.reference, strict=True)) > TICK_RAD:
+    if furthest(path.waypoints[0], arm.reference) > TICK_RAD:
         raise Refusal("motion.stale", f"The {name} arm moved while this was planned. Send the command again.")
     require_pose(envelope, frame.state.pose)
 
@@ -92,7 +92,7 @@ def begin_open(frame: Context, job: Job, name: str) -> None:
     _require_free(frame, job, name)
     if isinstance(job.start.motion, Limp):
         if frame.state.base.job or any(frame.state.base.wheels):
-            raise limp.unparked()
+            raise base_moving()
         job.limp, arm.job = True, job
         return
     require_pose(envelope, frame.state.pose)
@@ -135,15 +135,6 @@ def allow_new_load(frame: Context) -> None:
         arm.held_allowance = {}
         if arm.job and not arm.job.limp:
             _allow_held(arm, frame.envelope(arm.job).arm_breaches(name, world.arms[name], world, "ahead"))
-
-
-def require_pose(envelope: Envelope, pose: Pose) -> None:
-    if envelope.needs_pose and not pose.known:
-        raise Refusal(
-            "pose.unknown",
-            "The grant has keep-outs on the floor, and the robot does not know where it stands. "
-            "The operator can tell it with `robotd pose X Y HEADING`.",
-        )
 
 
 def advance(frame: Context, name: str) -> None:
@@ -238,8 +229,8 @@ def give_way(frame: Context, name: str, code: str, detail: str) -> None:
     if arm.job and arm.job.track:
         # The wall faces the target. Friction tilts the estimated force, and a slide would scrub to and fro.
         at_m = tip(arm.reference)
-        way = tracks.moved(tip(arm.job.track.target), at_m, -1.0)
-        along = tracks.scaled(way, 1 / max(1e-9, math.hypot(*way)))
+        way = moved(tip(arm.job.track.target), at_m, -1.0)
+        along = scaled(way, 1 / max(1e-9, math.hypot(*way)))
         arm.touched = Touch(at_m, along, frame.state.now_s + _YIELD_S + slide.LET_GO_S)
     if arm.job:
         arm.job.rate = 0.0
@@ -316,7 +307,7 @@ def _top(frame: Context, name: str, envelope: Envelope) -> tuple[float, float]:
 
 
 def steer(frame: Context, name: str, job: Job, track: Track) -> None:
-    if track.age >= _STEER_TICKS or track.limit in (None, tracks.SLOWED):
+    if track.age >= _STEER_TICKS or track.limit in (None, SLOWED):
         envelope = frame.envelope(job)
         slide.steer(frame, name, track, envelope, _top(frame, name, envelope))
 
@@ -331,7 +322,7 @@ def _stream(frame: Context, name: str, job: Job, track: Track, errors: list[floa
         end(job, "killed", "pose.unknown", "The robot lost its pose, so its keep-outs cannot be placed.")
     now, dt_s = arm.reference, robot.period_s
     if not job.rate:
-        track.velocity, arm.ahead = tracks.scaled(track.velocity, 0.0), now
+        track.velocity, arm.ahead = scaled(track.velocity, 0.0), now
     velocity = tracks.accelerated(robot, track.velocity, None)
     track.age += 1
     if tracks.is_live(frame, job, track):
@@ -354,19 +345,19 @@ def _stream(frame: Context, name: str, job: Job, track: Track, errors: list[floa
             velocity, arm.ahead, track.reach = faster, ahead, min(1.0, track.reach + 2 * dt_s)
     job.rate = max(map(abs, velocity)) / robot.joint_speed_radps
     track.velocity = velocity
-    track.position = arm.reference = tracks.moved(now, velocity, dt_s)
+    track.position = arm.reference = moved(now, velocity, dt_s)
 
 
 def _speed_mps(arm: ArmState, velocity: Joints, dt_s: float) -> float:
     """The gripper's, and a share of what the joints cancel between them: one that reverses sticks."""
-    speed_mps = math.dist(tip(arm.reference), tip(tracks.moved(arm.reference, velocity, dt_s))) / dt_s
+    speed_mps = math.dist(tip(arm.reference), tip(moved(arm.reference, velocity, dt_s))) / dt_s
     apart_mps = sum([abs(v) * math.hypot(*column) for v, column in zip(velocity, arm.columns, strict=True)])
     return speed_mps + _UNCANCELLED * max(0.0, apart_mps - speed_mps)
 
 
 def _no_faster(arm: ArmState, velocity: Joints, top_mps: float, dt_s: float) -> Joints:
     speed_mps = _speed_mps(arm, velocity, dt_s)
-    return tracks.scaled(velocity, top_mps / speed_mps) if speed_mps > top_mps else velocity
+    return scaled(velocity, top_mps / speed_mps) if speed_mps > top_mps else velocity
 
 
 def _follow(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from firmware_limits.wishes import Brake, Drive
+from robotd.body.vectors import dot, furthest
 from robotd.common.errors import Refusal
 from robotd.control import arm as arms
 from robotd.control import force
@@ -14,6 +15,8 @@ from robotd.control.state import BaseState, Job, Servo
 from robotd.envelope import route
 from robotd.envelope.bounds import World, pace, travel_m
 from robotd.envelope.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Result
+from robotd.envelope.refusals import unknown_pose
+from robotd.envelope.speeds import carried_push_n, carrying_share
 
 # Above this share of its free speed a wheel has no torque left to keep pace with its partner.
 _USABLE_SPEED = 0.82
@@ -39,7 +42,7 @@ def _metres_per_tick(frame: Context) -> float:
 def _arm_budget_n(frame: Context) -> float:
     """The push that the arms allow. Whoever drives answers for them too, if their grant names them."""
     arms = frame.state.arms
-    return force.carried_push_n([(arm.ahead, _arm_force_n(frame, name)) for name, arm in arms.items()])
+    return carried_push_n([(arm.ahead, _arm_force_n(frame, name)) for name, arm in arms.items()])
 
 
 def _top_ticks(wheels: Sequence[Servo]) -> float:
@@ -49,7 +52,7 @@ def _top_ticks(wheels: Sequence[Servo]) -> float:
 def top_speeds(frame: Context, budget_n: float | None = None) -> tuple[float, float]:
     """In m/s and rad/s: the floors, less what a weak supply or an extended arm takes away."""
     floors = frame.robot.floors
-    share = force.carrying_share(_arm_budget_n(frame) if budget_n is None else budget_n)
+    share = carrying_share(_arm_budget_n(frame) if budget_n is None else budget_n)
     rim_mps = _top_ticks(frame.servos(frame.robot.wheels)) * _metres_per_tick(frame)
     return min(floors.max_base_speed_mps * share, rim_mps), floors.max_base_turn_radps * share
 
@@ -122,14 +125,6 @@ def _lesser(frame: Context, vx: float, vy: float, omega: float) -> Iterator[tupl
     yield 0.0, 0.0, 0.0
 
 
-def unknown_pose() -> Refusal:
-    return Refusal(
-        "pose.unknown",
-        "The robot does not know where it stands, so only the operator may drive it, at a creep. "
-        "The operator can tell it with `robotd pose X Y HEADING`.",
-    )
-
-
 def _is_stream(job: Job) -> bool:
     return isinstance(job.start.motion, DriveVelocity)
 
@@ -137,7 +132,7 @@ def _is_stream(job: Job) -> bool:
 def _admit_stream(frame: Context, job: Job) -> bool:
     base, now_s = frame.state.base, frame.state.now_s
     wanted = _wanted(frame, job, _arm_budget_n(frame))
-    same_way = sum(a * b for a, b in zip(wanted, base.stalled_along, strict=False)) > 0
+    same_way = dot(wanted, base.stalled_along) > 0
     if now_s < base.stalled_until_s and same_way:
         base.stalled_until_s = now_s + _LOCKOUT_S
         detail = "The base is held back in that direction. Drive another way, or pause for a second first."
@@ -199,10 +194,9 @@ def _within(value: float, limit: float) -> float:
 
 
 def _toward(now: Sequence[float], wanted: Sequence[float], step: float) -> tuple[float, ...]:
-    furthest = max([abs(b - a) for a, b in zip(now, wanted, strict=True)])
-    if furthest <= step:
+    if (gap := furthest(now, wanted)) <= step:
         return tuple(wanted)
-    return tuple([a + (b - a) * step / furthest for a, b in zip(now, wanted, strict=True)])
+    return tuple([a + (b - a) * step / gap for a, b in zip(now, wanted, strict=True)])
 
 
 def _ramp(frame: Context, wanted: Sequence[float], budget_n: float, ticks: int) -> tuple[float, ...]:

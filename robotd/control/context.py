@@ -4,7 +4,8 @@ import math
 
 from firmware_limits.latch import Cause
 from firmware_limits.wishes import Wish
-from robotd.control.state import Job, Joints, Servo, State
+from robotd.body.vectors import Joints
+from robotd.control.state import Job, Servo, State
 from robotd.envelope.bounds import Envelope, Envelopes, World
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Grip, Outcome, Result

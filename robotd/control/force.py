@@ -9,9 +9,11 @@ from collections.abc import Sequence
 
 from firmware_limits.floors import derating
 from firmware_limits.profile import POSITION_GAIN
-from robotd.body.kinematics import statics, tip
+from robotd.body.kinematics import statics
+from robotd.body.vectors import damped_inverse
 from robotd.control.state import ArmState, JointModel, Servo
 from robotd.envelope.robot import Robot
+from robotd.envelope.speeds import LEAST_FORCE_N
 
 TICKS_PER_RAD = 4096 / math.tau
 FRICTION_NM = 0.06  # of one gearbox, from the SO-101's published model
@@ -21,8 +23,6 @@ _DUTY_PER_RAD = POSITION_GAIN / 4 * TICKS_PER_RAD
 _INERTIA_NM = 0.3  # the most that a planned ramp asks of a joint
 _SHORTEST_LEVER_M = 0.03  # a force along the arm has no lever; do not read noise as one
 _SMOOTHING_S = 0.04
-_STICKS_OUT_M = 0.16  # a gripper further than this from its mount may be beyond the cart's edge
-LEAST_FORCE_N = 2.5  # anything less is lost in the gearboxes' friction
 
 
 def refresh_model(robot: Robot, arm: ArmState, servos: Sequence[Servo], q: Sequence[float]) -> None:
@@ -32,13 +32,7 @@ def refresh_model(robot: Robot, arm: ArmState, servos: Sequence[Servo], q: Seque
     last, and neither heat nor a weaker grant takes away what the arm needs for the load that it carries.
     """
     arm.gravity_nm, arm.columns = statics(q)
-    xx = yy = zz = _SHORTEST_LEVER_M**2
-    xy = xz = yz = 0.0
-    for x, y, z in arm.columns[:4]:
-        xx, yy, zz, xy, xz, yz = xx + x * x, yy + y * y, zz + z * z, xy + x * y, xz + x * z, yz + y * z
-    a, b, c = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
-    d, e, f = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy
-    det = xx * a + xy * b + xz * c
+    ((a, b, c), (_, d, e), (_, _, f)), det = damped_inverse(arm.columns[:4], _SHORTEST_LEVER_M)
     arm.models, arm.model_age = [], 0
     for servo, gravity_nm, (x, y, z), load_rad in zip(
         servos, arm.gravity_nm, arm.columns, arm.unloaded, strict=True
@@ -93,24 +87,3 @@ def estimate(arm: ArmState, servos: Sequence[Servo], dt_s: float) -> None:
 def contact_threshold_n(max_force_n: float, moving: bool) -> float:
     """Below the grant by what the estimate may miss; inertia adds to the estimate while moving."""
     return max(LEAST_FORCE_N, 0.65 * max_force_n) + (1.3 if moving else 0.0)
-
-
-def carried_push_n(arms: Sequence[tuple[Sequence[float], float]]) -> float:
-    """The push that wheels may add, given each arm's joints and granted force. Infinite with all folded.
-
-    An arm cannot feel a push along itself, so while one sticks out the wheels must not give one.
-    """
-    least_n = math.inf
-    for q, max_force_n in arms:
-        if max_force_n < least_n:
-            x, y, _ = tip(q)
-            least_n = max_force_n if x * x + y * y > _STICKS_OUT_M**2 else least_n
-    return max(LEAST_FORCE_N, 0.85 * least_n)
-
-
-def carrying_share(push_n: float) -> float:
-    """The share of top speed at which a cart that runs an arm into something rocks on it only briefly.
-
-    Fitted on the simulator with `make force`.
-    """
-    return 1.0 if push_n == math.inf else min(0.7, 0.17 + 0.029 * push_n)

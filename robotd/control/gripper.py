@@ -8,15 +8,17 @@ from msgspec.structs import astuple
 from firmware_limits.floors import JAW_LEVER_M
 from firmware_limits.wishes import Move
 from robotd.body.load import Size, gripped
+from robotd.body.vectors import within
 from robotd.common.errors import Refusal
 from robotd.control import limp
 from robotd.control import track as tracks
-from robotd.control.arm import UNGRANTED_FORCE_N, allow_new_load, require_pose
+from robotd.control.arm import UNGRANTED_FORCE_N, allow_new_load
 from robotd.control.context import Context, end
 from robotd.control.force import FRICTION_NM, TICKS_PER_RAD
 from robotd.control.state import GripperState, Job, Servo, Track
 from robotd.envelope.bounds import Breaches, Envelope, World, of_links, worsened
-from robotd.envelope.messages import STREAM_LIFETIME_S, Follow, GripperMove, Limp
+from robotd.envelope.messages import SLOWED, STREAM_LIFETIME_S, Follow, GripperMove, Limp
+from robotd.envelope.refusals import require_pose
 
 _ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner counts as a miss
 _SLIPPED_RAD = math.radians(6)
@@ -197,12 +199,12 @@ def _worsens(frame: Context, name: str, job: Job, jaw_rad: float) -> str | None:
 def steer(frame: Context, name: str, job: Job, track: Track) -> None:
     robot, (now,) = frame.robot, track.position
     limits = robot.limits_rad(robot.body.arms[name].motors[5])
-    (target,) = tracks.within(track.target, [limits], track.position)
+    (target,) = within(track.target, [limits], track.position)
     reach = robot.joint_speed_radps * STREAM_LIFETIME_S
     aim = max(now - reach, min(now + reach, target))
     out_of_range = abs(target - track.target[0]) > 1e-3
     track.aim = (aim,)
-    track.limit = "floor.joint_range" if out_of_range else tracks.SLOWED if aim != target else None
+    track.limit = "floor.joint_range" if out_of_range else SLOWED if aim != target else None
     if aim != now and (code := _worsens(frame, name, job, now + (aim - now) / 8)):
         track.aim, track.limit = track.position, code
 

@@ -3,19 +3,20 @@
 import math
 
 from firmware_limits.wishes import Hold, Move
+from robotd.body.vectors import Joints, moved, scaled, toward, within
 from robotd.common.errors import Refusal
 from robotd.control import track as tracks
 from robotd.control.context import Context, end, next_rate
 from robotd.control.force import TICKS_PER_RAD
-from robotd.control.state import Job, Joints, Track
+from robotd.control.state import Job, Track
 from robotd.envelope.grant import HeadGrant
-from robotd.envelope.messages import STREAM_LIFETIME_S, HeadMove
+from robotd.envelope.messages import SLOWED, STREAM_LIFETIME_S, HeadMove
+from robotd.envelope.speeds import RECOVERY_SPEED_RADPS
 
 _TORQUE_NM = 0.45  # a camera on a bracket needs about a third of this (guess)
 _ARRIVED_RAD = math.radians(1.5)
 _BEHIND_RAD = math.radians(10)
 _SETTLE_S = 1.0
-RECOVERY_SPEED_RADPS = math.radians(20)
 
 
 def _outside_rad(limits: HeadGrant, angles: tuple[float, ...]) -> list[float]:
@@ -65,13 +66,13 @@ def steer(frame: Context, job: Job, track: Track) -> None:
     robot, now = frame.robot, track.position
     assert robot.body.head is not None
     ranges, speed = _stream_limits(frame, job, track)
-    possible = tracks.within(track.target, list(map(robot.limits_rad, robot.body.head.motors)), now)
-    granted = tracks.within(possible, ranges, now)
-    track.aim = tracks.toward(now, granted, speed * STREAM_LIFETIME_S / max(1e-9, math.dist(now, granted)))
+    possible = within(track.target, list(map(robot.limits_rad, robot.body.head.motors)), now)
+    granted = within(possible, ranges, now)
+    track.aim = toward(now, granted, speed * STREAM_LIFETIME_S / max(1e-9, math.dist(now, granted)))
     cuts = (
         ("grant.head", possible, granted),
         ("floor.joint_range", track.target, possible),
-        (tracks.SLOWED, granted, track.aim),
+        (SLOWED, granted, track.aim),
     )
     track.limit = next((code for code, a, b in cuts if math.dist(a, b) > 1e-3), None)
 
@@ -83,9 +84,9 @@ def _stream(frame: Context, job: Job, track: Track) -> Joints:
         if track.limit:
             steer(frame, job, track)
         wanted = tracks.wanted(robot, track, speed)
-        wanted = tracks.scaled(wanted, min(1.0, speed / max(1e-9, math.hypot(*wanted))))
+        wanted = scaled(wanted, min(1.0, speed / max(1e-9, math.hypot(*wanted))))
     velocity = tracks.accelerated(robot, track.velocity, wanted)
-    track.position = tracks.within(tracks.moved(now, velocity, robot.period_s), ranges, now)
+    track.position = within(moved(now, velocity, robot.period_s), ranges, now)
     track.velocity = tuple([(b - a) / robot.period_s for a, b in zip(now, track.position, strict=True)])
     job.rate = math.hypot(*track.velocity) / robot.joint_speed_radps
     return track.position

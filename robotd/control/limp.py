@@ -5,7 +5,6 @@ A goal gives a servo torque, so none is written in between. A stop then finds li
 
 from firmware_limits.latch import Cause
 from firmware_limits.wishes import Energise, Hold, Release, TorqueOn
-from robotd.common.errors import Refusal
 from robotd.control.context import Context
 from robotd.control.health import label
 from robotd.control.state import Job, Servo
@@ -14,10 +13,6 @@ from robotd.envelope.messages import LIMP_EASING_S, LIMP_WARNING_S
 _LEAD_TICKS = 60  # about 5 degrees: more than an arm's weight needs
 _WATCH_S, _PATIENCE_S = 0.3, 1.5
 _ASTRAY_TICKS = 10
-
-
-def unparked() -> Refusal:
-    return Refusal("limb.busy", "The base is moving. Let it stop before an arm is moved by hand.")
 
 
 def is_slack(job: Job) -> bool:

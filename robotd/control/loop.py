@@ -13,7 +13,7 @@ from firmware_limits import registers
 from firmware_limits.latch import Cause
 from robotd.bus.wire import Bus, read_feedback, read_registers
 from robotd.common.processes import HELD_STOPS, SHUTDOWN, ControlWiring, edition, read_all
-from robotd.control import hold, ring, view
+from robotd.control import hold, ring_writer, view
 from robotd.control.state import Inputs, Outputs, State, Stop
 from robotd.control.tick import Tick
 from robotd.envelope import messages as m
@@ -45,7 +45,7 @@ class Loop:
         self._waiting = select.poll()
         for channel in (self._link, self._stops, self._guardian):
             self._waiting.register(channel, select.POLLIN)
-        self._flight = ring.Writer(wiring.flight_fd, state)
+        self._flight = ring_writer.Writer(wiring.flight_fd, state)
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode_intent = msgspec.msgpack.Decoder(m.Intent).decode
         self._unsent: deque[m.Result] = deque(maxlen=1024)

@@ -4,15 +4,12 @@ import math
 
 from msgspec.structs import replace
 
-from robotd.body.wheels import advance
+from robotd.body.wheels import DRIFT, TURN_DRIFT, VEER_RAD_PER_M, advance
 from robotd.control.context import Context
 from robotd.control.health import MUTE_S
 from robotd.control.state import Servo
 from robotd.envelope.messages import Pose
 
-# Guesses for rubber wheels on a hard floor: error per metre driven, and heading error per metre
-# driven and per radian turned.
-_DRIFT, _VEER_RAD_PER_M, _TURN_DRIFT = 0.01, 0.002, 0.003
 # An encoder counts within one turn. Nearer than this to half a turn, the direction is a guess.
 AMBIGUOUS_TICKS = 1800
 _DITHER_TICKS = 3  # a parked encoder flickers; waiting for more than this loses nothing
@@ -25,13 +22,6 @@ def _turning_unseen(frame: Context, wheel: Servo) -> bool:
     if seen is None:  # then by the control before this one, if the pose is inherited from a live one
         return gone and frame.state.pose_slack_ticks >= AMBIGUOUS_TICKS and bool(frame.state.pose.wheel_ticks)
     return gone and bool(seen.speed or seen.goal_speed or wheel.goal_speed)
-
-
-def doubt_after(pose: Pose, driven_m: float, turned_rad: float) -> Pose:
-    """The pose with no less doubt than `update` would give it for a turn and a drive, in either order."""
-    doubt_rad = pose.uncertainty_rad + driven_m * _VEER_RAD_PER_M + turned_rad * _TURN_DRIFT
-    doubt_m = pose.uncertainty_m + driven_m * (_DRIFT + doubt_rad)
-    return replace(pose, uncertainty_m=doubt_m, uncertainty_rad=doubt_rad)
 
 
 def update(frame: Context) -> None:
@@ -64,7 +54,7 @@ def update(frame: Context) -> None:
         state.pose = Pose(
             *advance(pose.x, pose.y, pose.heading, dx, dy, turn),
             known=pose.known,
-            uncertainty_m=pose.uncertainty_m + driven_m * (_DRIFT + pose.uncertainty_rad),
-            uncertainty_rad=pose.uncertainty_rad + driven_m * _VEER_RAD_PER_M + abs(turn) * _TURN_DRIFT,
+            uncertainty_m=pose.uncertainty_m + driven_m * (DRIFT + pose.uncertainty_rad),
+            uncertainty_rad=pose.uncertainty_rad + driven_m * VEER_RAD_PER_M + abs(turn) * TURN_DRIFT,
             wheel_ticks=ticks,
         )

@@ -7,12 +7,11 @@ import math
 from typing import NamedTuple
 
 from robotd.body.kinematics import tip
-from robotd.body.reaching import dot, least_squares
-from robotd.control import track as tracks
+from robotd.body.vectors import Joints, dot, furthest, least_squares, moved, scaled, toward, within
 from robotd.control.context import Context
-from robotd.control.state import Joints, Track
+from robotd.control.state import Track
 from robotd.envelope.bounds import Breaches, Envelope, of_links
-from robotd.envelope.messages import STREAM_LIFETIME_S
+from robotd.envelope.messages import SLOWED, STREAM_LIFETIME_S
 
 CONTACT = "arm.contact"
 LET_GO_S = 1.0  # a stream may not push the same way again until it has let go for this long
@@ -50,8 +49,8 @@ def steer(frame: Context, name: str, track: Track, envelope: Envelope, top: tupl
     """Set the aim: as far as the arm could get in a target's lifetime, at `top` (rad/s and m/s)."""
     arm, robot, now = frame.state.arms[name], frame.robot, track.position
     ranges = [robot.limits_rad(motor) for motor in robot.body.arms[name].motors[:5]]
-    target, bounds = tracks.within(track.target, ranges, now), _Bounds(frame, name, envelope)
-    track.age, track.limit = 0, "floor.joint_range" if tracks.furthest(target, track.target) > 1e-3 else None
+    target, bounds = within(track.target, ranges, now), _Bounds(frame, name, envelope)
+    track.age, track.limit = 0, "floor.joint_range" if furthest(target, track.target) > 1e-3 else None
     arm.allowance = bounds.present if is_outside(bounds.present) else {}
     if not arm.allowance:
         arm.unfinished_ways_back = 0
@@ -62,10 +61,10 @@ def steer(frame: Context, name: str, track: Track, envelope: Envelope, top: tupl
             return
 
     time_s = STREAM_LIFETIME_S * track.reach
-    aim = tracks.toward(now, target, top[0] * time_s / max(1e-9, tracks.furthest(now, target)))
-    aim = tracks.toward(now, aim, top[1] * time_s / max(1e-9, math.dist(tip(now), tip(aim))))
+    aim = toward(now, target, top[0] * time_s / max(1e-9, furthest(now, target)))
+    aim = toward(now, aim, top[1] * time_s / max(1e-9, math.dist(tip(now), tip(aim))))
     if aim != target:
-        track.limit = track.limit or tracks.SLOWED
+        track.limit = track.limit or SLOWED
     for attempt in range(_ROUNDS + 1):
         probe = f"aim {attempt}"
         found = bounds.depths(aim, probe)
@@ -77,7 +76,7 @@ def steer(frame: Context, name: str, track: Track, envelope: Envelope, top: tupl
             if arm.touched and _TOUCHED in found:
                 arm.touched.until_s = frame.state.now_s + LET_GO_S
         if attempt < _ROUNDS:
-            aim = bounds.pushed_out(aim, found, probe, ranges, now) or tracks.toward(now, aim, 0.4)
+            aim = bounds.pushed_out(aim, found, probe, ranges, now) or toward(now, aim, 0.4)
     track.aim, track.reach = arm.ahead, max(0.1, track.reach / 2)
 
 
@@ -108,7 +107,7 @@ class _Bounds:
         else:
             # The goal that carries the arm's weight must be in the box too.
             box = self._envelope.grant.arms[self._name].workspace_m
-            for axis, at in enumerate(tip(tracks.moved(q, tuple(arm.lead), 1.0))):
+            for axis, at in enumerate(tip(moved(q, tuple(arm.lead), 1.0))):
                 for face, depth_m in ((axis, box[axis] - at), (axis + 3, at - box[axis + 3])):
                     if depth_m > 0:
                         found[f"workspace:{face}"] = max(depth_m, found.get(f"workspace:{face}", 0.0))
@@ -134,15 +133,15 @@ class _Bounds:
                 else depth_m - self.depths(_nudged(q, j, -_NUDGE_RAD), probe).get(key, 0.0)
                 for j, other in enumerate(nudged)
             ]
-            slope = tracks.scaled(tuple(rises), 1 / _NUDGE_RAD)
+            slope = scaled(tuple(rises), 1 / _NUDGE_RAD)
             if math.hypot(*slope) < _FLAT_M_PER_RAD:
                 return None
             planes[key] = _Plane(q, depth_m, slope, self._way_out(slope))
         out = q
         for at, depth_m, slope, way in list(planes.values()) * 6:
             if (left_m := depth_m + _STANDOFF_M + dot(slope, out) - dot(slope, at)) > 0:
-                out = tracks.within(tracks.moved(out, way, -left_m), ranges, now)
-        return out if tracks.furthest(out, now) <= _LONGEST_SLIDE_RAD else None
+                out = within(moved(out, way, -left_m), ranges, now)
+        return out if furthest(out, now) <= _LONGEST_SLIDE_RAD else None
 
     def _way_out(self, slope: Joints) -> Joints:
         """The turn of each joint for a metre of depth."""
@@ -150,7 +149,7 @@ class _Bounds:
         x, y, z = (dot(slope, row) for row in zip(*columns, strict=True))
         moving = least_squares(dict(enumerate(columns)), (x, y, z), _JOINT_LEVER_M)
         way = tuple([rise - moving[j] for j, rise in enumerate(slope)])
-        return (*tracks.scaled(way, 1 / dot(slope, way)), 0.0)
+        return (*scaled(way, 1 / dot(slope, way)), 0.0)
 
 
 def _nudged(q: Joints, joint: int, by_rad: float) -> Joints:

@@ -9,11 +9,10 @@ from firmware_limits.latch import Cause, Latch
 from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant
 from firmware_limits.registers import Feedback
 from robotd.body.load import Load
+from robotd.body.vectors import Joints
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Grip, Intent, Outcome, Pose, Result, Start, limb_of
 from robotd.envelope.robot import Robot
-
-Joints = tuple[float, ...]
 
 
 @dataclass(slots=True, kw_only=True)

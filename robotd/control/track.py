@@ -3,15 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from robotd.body.vectors import Joints, furthest, moved, scaled, toward
 from robotd.control.context import Context, end
-from robotd.control.state import Job, Joints, Track
-from robotd.envelope.messages import STREAM_LIFETIME_S
+from robotd.control.state import Job, Track
+from robotd.envelope.messages import LAPSED, LINGER_S, STREAM_LIFETIME_S
 from robotd.envelope.robot import Robot
 
-LAPSED = "stream.lapsed"
-# A limb that has braked for want of targets is kept this much longer, so a slow sender need not start anew.
-LINGER_S = 0.5
-SLOWED = "stream.speed"
 _LONGEST_SPAN_S = 0.1
 _LANDING_S = 0.03  # the time constant of the last of an approach
 _LANDING_SHARE = 0.8  # of the acceleration; the rest is for steering meanwhile
@@ -47,22 +44,6 @@ def acceleration(robot: Robot) -> float:
     return 2 * robot.joint_speed_radps / robot.ramp_s
 
 
-def toward(start: Joints, finish: Joints, share: float) -> Joints:
-    return finish if share >= 1 else tuple([a + (b - a) * share for a, b in zip(start, finish, strict=True)])
-
-
-def moved(at: Joints, velocity: Joints, time_s: float) -> Joints:
-    return tuple([q + speed * time_s for q, speed in zip(at, velocity, strict=True)])
-
-
-def scaled(velocity: Joints, share: float) -> Joints:
-    return tuple([speed * share for speed in velocity])
-
-
-def furthest(a: Joints, b: Joints) -> float:
-    return max([abs(x - y) for x, y in zip(a, b, strict=True)])
-
-
 def wanted(robot: Robot, track: Track, top_radps: float) -> Joints:
     """Advance the setpoint by a tick. Gives the velocity that lands on it without passing it."""
     dt_s, rate = robot.period_s, _LANDING_SHARE * acceleration(robot)
@@ -91,10 +72,3 @@ def rest(robot: Robot, at: Joints, velocity: Joints) -> Joints:
         return at
     ticks = speed // step
     return moved(at, velocity, robot.period_s * (ticks + 1) * (1 - step * ticks / (2 * speed)))
-
-
-def within(at: Joints, ranges: Sequence[tuple[float, float]], now: Joints) -> Joints:
-    """Inside each range, or no further outside it than `now` is."""
-    return tuple(
-        [max(min(low, q), min(max(high, q), to)) for to, (low, high), q in zip(at, ranges, now, strict=True)]
-    )

@@ -13,14 +13,13 @@ from msgspec.structs import replace
 
 from firmware_limits.latch import Cause
 from robotd.common.errors import Refusal
-from robotd.control.track import LINGER_S
 from robotd.dispatch import arrival
 from robotd.dispatch.activity import Activity
 from robotd.dispatch.ledger import Session
 from robotd.dispatch.mover import Mover
 from robotd.dispatch.ports import Ended
 from robotd.dispatch.replies import Report
-from robotd.envelope.messages import STREAM_LIFETIME_S, Result
+from robotd.envelope.messages import LINGER_S, STREAM_LIFETIME_S, Result
 from robotd.motion import Plan
 
 CLOSED = Cause("stream.closed", "The stream was closed.")

@@ -17,6 +17,9 @@ Grip = Literal["empty", "held", "slipped", "missed"]
 
 MAX_DATAGRAM_BYTES = 1 << 16
 STREAM_LIFETIME_S = 0.25
+# A limb that has braked for want of targets is kept this much longer, so a slow sender need not start anew.
+LINGER_S = 0.5
+LAPSED, SLOWED = "stream.lapsed", "stream.speed"
 # A limb that is to go limp holds for the first, so that a person can take it, and lets go over the second.
 LIMP_WARNING_S, LIMP_EASING_S = 3.0, 2.5
 

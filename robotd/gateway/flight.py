@@ -13,8 +13,8 @@ import sys
 import threading
 from typing import NamedTuple
 
-from robotd.control.ring import Reader
 from robotd.trail.flight import AFTER_S
+from robotd.trail.flight.ring_reader import Reader
 
 _POLL_S = 0.1
 _BACKLOG = 4  # copies that wait for the disk, at up to 8 MiB each

@@ -91,7 +91,7 @@ def _supervise(plan: Plan, notifier: Notifier) -> int:
     except OSError as error:
         log.say(f"The wiring cannot be recorded ({error}), so a halt will need a readable config.")
     offers = Reloads(plan.state_dir, plan.config_fd).offered
-    # Last, so that a start which fails leaves the heartbeat with its keeper.
+    # Last, so that a start which fails leaves the heartbeat with the standby.
     hardware = Hardware(button, heartbeat.take_back(plan.state_dir, plan.chip, plan.heartbeat, _HANDOVER_S))
     supervisor = Supervisor(plan, adapters, listener, notifier, hardware, offers, MONOTONIC, Process)
     for number in _LEAVING_SIGNALS:

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-KEEPER, RELOAD = "heartbeat.sock", "reload.sock"
+STANDBY, RELOAD = "heartbeat.sock", "reload.sock"
 
 
 @contextlib.contextmanager

@@ -12,15 +12,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from robotd.authority.leases import limbs_of
-from robotd.body import inverse, kinematics, reaching
+from robotd.body import inverse, kinematics
 from robotd.common.errors import Refusal
 from robotd.common.schema import printable, suggest
-from robotd.control import limp
-from robotd.control.arm import require_pose
-from robotd.control.track import SLOWED
 from robotd.envelope import messages as m
 from robotd.envelope.bounds import Envelope
 from robotd.envelope.grant import Grant
+from robotd.envelope.messages import SLOWED
+from robotd.envelope.refusals import base_moving, require_pose
 from robotd.envelope.robot import Robot
 from robotd.motion.base import BasePlanner
 from robotd.motion.plan import Plan, by_grant, clamp, refused, world_of
@@ -131,7 +130,7 @@ class Actions:
         """Let a limb go for this long, after the warning. Raises Refusal."""
         self._require(grant, limb)
         if "base" in now.busy:
-            raise limp.unparked()
+            raise base_moving()
         return Plan(m.Limp(limb), {}, seconds + m.LIMP_WARNING_S, seconds + m.LIMP_WARNING_S)
 
     def require_granted(
@@ -219,7 +218,7 @@ class Actions:
             with suppress(Refusal):
                 q = inverse.solve(x, y, z, seed=seed, limits=ranges, pitch_rad=pitch, roll_rad=roll)
                 return q, limit
-        q = reaching.approach((*seed[:4], roll), (x, y, z), ranges)
+        q = inverse.approach((*seed[:4], roll), (x, y, z), ranges)
         missed = pitch_key in action or math.dist(kinematics.tip(q), (x, y, z)) > _INSET_M
         return q, "arm.out_of_reach" if missed and limit != "grant.workspace" else limit
 

@@ -7,15 +7,15 @@ from itertools import accumulate, pairwise
 
 from robotd.body import chain, inverse, kinematics
 from robotd.body.geometry import box_depth
+from robotd.body.vectors import Joints, furthest
 from robotd.common.errors import Refusal
-from robotd.control.arm import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE, require_pose
 from robotd.envelope.bounds import Breaches, Envelope, allowance_for, no_way_back, travel_m, worsened
 from robotd.envelope.grant import Box, Grant
 from robotd.envelope.messages import ArmPath, Snapshot
+from robotd.envelope.refusals import require_pose
 from robotd.envelope.robot import Robot
+from robotd.envelope.speeds import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE
 from robotd.motion.plan import Clamp, Plan, by_grant, clamp, positive, refused, world_of
-
-Joints = tuple[float, ...]
 
 _CHECK_EVERY_M = 0.004  # of any link's travel; a fifth of the margin kept around keep-outs
 _WAYPOINT_EVERY_M = 0.01
@@ -148,12 +148,12 @@ class ArmPlanner:
 
     def _ways(self, start: Joints, target: Joints) -> Iterator[list[Joints]]:
         line = self._straight_line(start, target, keep_pitch=True)
-        if line and _furthest(line[-1], target) < 1e-3:
+        if line and furthest(line[-1], target) < 1e-3:
             yield line
         yield _joint_line(start, target)
         # A folded arm can often make the line only if its fingers may point where they like on the way.
         if line := self._straight_line(start, target, keep_pitch=False):
-            yield line + (_joint_line(line[-1], target)[1:] if _furthest(line[-1], target) > 1e-3 else [])
+            yield line + (_joint_line(line[-1], target)[1:] if furthest(line[-1], target) > 1e-3 else [])
 
     def _straight_line(self, start: Joints, target: Joints, keep_pitch: bool) -> list[Joints] | None:
         # An arm may rest a little past a joint's range, and must be able to start from there.
@@ -174,7 +174,7 @@ class ArmPlanner:
                 )
             except Refusal:
                 return None
-            if _furthest(q, path[-1]) > _SMOOTH_RAD:
+            if furthest(q, path[-1]) > _SMOOTH_RAD:
                 return None
             path.append(q)
         return path
@@ -206,7 +206,7 @@ class ArmPlanner:
             max(
                 1e-4,
                 math.dist(kinematics.tip(a), kinematics.tip(b)) / top_mps,
-                _furthest(a, b) / robot.joint_speed_radps,
+                furthest(a, b) / robot.joint_speed_radps,
             )
             for a, b in pairwise(path)
         ]
@@ -215,7 +215,7 @@ class ArmPlanner:
             [(y - x) / span for x, y in zip(a, b, strict=True)]
             for (a, b), span in zip(pairwise(path), spans, strict=True)
         ]
-        bend = max(_furthest(u, v) / span for (u, v), span in zip(pairwise(speeds), spans, strict=False))
+        bend = max(furthest(u, v) / span for (u, v), span in zip(pairwise(speeds), spans, strict=False))
         stretch = max(1.0, math.sqrt(bend * robot.ramp_s / robot.joint_speed_radps / 2))
         times = tuple(accumulate((span * stretch for span in spans), initial=0.0))
         expected_s = times[-1] + robot.ramp_s + 0.3
@@ -238,10 +238,6 @@ def _joint_line(start: Joints, target: Joints) -> list[Joints]:
 
 def _between(a: Sequence[float], b: Sequence[float], share: float) -> Joints:
     return tuple([x + (y - x) * share for x, y in zip(a, b, strict=True)])
-
-
-def _furthest(a: Sequence[float], b: Sequence[float]) -> float:
-    return max([abs(x - y) for x, y in zip(a, b, strict=True)])
 
 
 def _ranges(box: Sequence[float]) -> str:

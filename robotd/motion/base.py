@@ -6,17 +6,25 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from robotd.body.wheels import DRIFT, TURN_DRIFT, VEER_RAD_PER_M
 from robotd.common.errors import Refusal
-from robotd.control import force
-from robotd.control.base import unknown_pose
 from robotd.envelope import route
 from robotd.envelope.bounds import Envelope
-from robotd.envelope.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Snapshot
+from robotd.envelope.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Pose, Snapshot
+from robotd.envelope.refusals import unknown_pose
 from robotd.envelope.robot import Robot
+from robotd.envelope.speeds import carried_push_n, carrying_share
 from robotd.motion.plan import Clamp, Plan, by_grant, clamp, positive, refused, world_of
 
 _STEP_M, _STEP_RAD = 0.02, 0.03
 _LONGEST_M = 100.0  # by then odometry is good for nothing
+
+
+def doubt_after(pose: Pose, driven_m: float, turned_rad: float) -> Pose:
+    """The pose with no less doubt than odometry would give it for a turn and a drive, in either order."""
+    doubt_rad = pose.uncertainty_rad + driven_m * VEER_RAD_PER_M + turned_rad * TURN_DRIFT
+    doubt_m = pose.uncertainty_m + driven_m * (DRIFT + doubt_rad)
+    return replace(pose, uncertainty_m=doubt_m, uncertainty_rad=doubt_rad)
 
 
 class BasePlanner:
@@ -31,10 +39,8 @@ class BasePlanner:
         self._body, self._area = robot.body.base, envelope.grant.base.floor_area_m
         granted, own = envelope.grant.base.max_speed_mps, "the robot's floors, supply and arms' reach"
         forces = {name: limits.max_force_n for name, limits in envelope.grant.arms.items()}
-        push_n = force.carried_push_n(
-            [(q, forces.get(name, math.inf)) for name, q in self._world.arms.items()]
-        )
-        share, floors = force.carrying_share(push_n), robot.floors
+        push_n = carried_push_n([(q, forces.get(name, math.inf)) for name, q in self._world.arms.items()])
+        share, floors = carrying_share(push_n), robot.floors
         self._top_mps = {
             by_grant(envelope.grant): granted,
             own: min(snapshot.base.top_speed_mps, share * floors.max_base_speed_mps),

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from robotd.body.load import Size
 from robotd.common.errors import Refusal
-from robotd.control.arm import require_pose
-from robotd.control.head import RECOVERY_SPEED_RADPS
 from robotd.envelope.bounds import Envelope, worsened
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import GripperMove, HeadMove, Snapshot
+from robotd.envelope.refusals import require_pose
 from robotd.envelope.robot import Robot
 from robotd.envelope.settings import Settings
+from robotd.envelope.speeds import RECOVERY_SPEED_RADPS
 from robotd.motion.actions import Actions
 from robotd.motion.arm import ArmPlanner
 from robotd.motion.base import BasePlanner

@@ -51,7 +51,7 @@ class Relay:
                 self._done.wait(TOGGLE_S)
 
     def leave(self, state_dir: str) -> None:
-        """As a guardian does: the keeper gets the line only if the wheels are read at rest."""
+        """As a guardian does: the standby gets the line only if the wheels are read at rest."""
         at_rest = self.pin and self.at_rest()
         self._done.set()
         self._thread.join()
@@ -82,7 +82,7 @@ def borrowed(home: Home, owner: Owner) -> Iterator[Relay]:
 
 
 def _take(home: Home, owner: Owner, gpio: Gpio, state_dir: str) -> tuple[Pin | None, bool]:
-    """The line, and whether the keeper was beating on it."""
+    """The line, and whether the standby was beating on it."""
     if gpio.heartbeat is None:
         return None, False
     chip = str(files.resolve(gpio.chip, home.folder, "`gpio.chip`"))

@@ -7,13 +7,13 @@ import msgspec
 from msgspec import Meta
 
 from robotd.common.errors import Refusal
-from robotd.control.force import LEAST_FORCE_N
 from robotd.dispatch.handles import Hands, unasked
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import SLOWEST, Arguments, Side, Waitable, actuate
 from robotd.dispatch.replies import Report
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Snapshot
+from robotd.envelope.speeds import LEAST_FORCE_N
 from robotd.motion import Plan, Planner
 
 _USUAL_FORCE_N = 10.0  # The sidecar's default.

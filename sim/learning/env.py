@@ -11,10 +11,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from robotd.common.errors import Refusal
-from robotd.control.track import SLOWED
 from robotd.envelope.capsule import load_grant
 from robotd.envelope.grant import Grant
 from robotd.envelope.intersection import intersect
+from robotd.envelope.messages import SLOWED
 from robotd.features.learning.policies import steps
 from robotd.features.learning.policies.evidence import Evidence
 from robotd.features.learning.policies.manifest import check, limb_of

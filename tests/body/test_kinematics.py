@@ -104,7 +104,7 @@ def test_capsules_match_the_matrix_chain_on_any_mount():
         found = [k.base_capsule(mount, yaw), *k.capsules(q, mount, yaw)]
         for capsule, link, (a, b, radius) in zip(found, links, shapes, strict=True):
             assert capsule == pytest.approx((*at(link, a, 1e-3), *at(link, b, 1e-3), radius / 1000), abs=1e-9)
-    assert len(k.LINK_NAMES) == len(CAPSULES_MM)
+    assert len(k.REACH_M) == len(CAPSULES_MM)
 
 
 def test_gravity_is_the_slope_of_potential_energy_and_the_jacobian_that_of_the_tip():

@@ -82,7 +82,7 @@ def writers(chip):
     return [pid for pid, _ in groupby(pid for _, _, pid in chip.edges())]
 
 
-def test_set_up_closes_the_relay_commissioning_proves_both_and_the_keeper_carries_on(
+def test_set_up_closes_the_relay_commissioning_proves_both_and_the_standby_carries_on(
     sim, chip, switched, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(stops.Stops, "_try", lambda *_: None)  # the box of parts goes through those
@@ -99,14 +99,14 @@ def test_set_up_closes_the_relay_commissioning_proves_both_and_the_keeper_carrie
         assert not turning(sim)
         chip.release()
 
-    with keeping(home.config, tmp_path / "state") as keeper:
+    with keeping(home.config, tmp_path / "state") as standby:
         with monkeypatch.context() as open_already:
             open_already.setattr(relay, "_OPEN_S", 0)
             set_up(tmp_path, sim, Unattended(Person(sim)))
-        wait_for("the keeper", lambda: writers(chip) == [os.getpid(), keeper.pid])
+        wait_for("the standby", lambda: writers(chip) == [os.getpid(), standby.pid])
         owner = Presser(sim, "lekiwi", {"button.release": release, "relay": "yes"})
         report = commission(home, owner, ["stops"])
-        wait_for("the keeper", lambda: writers(chip) == [os.getpid(), keeper.pid] * 2)
+        wait_for("the standby", lambda: writers(chip) == [os.getpid(), standby.pid] * 2)
     assert {check.code: check.level for check in report.checks} == dict.fromkeys(
         ("stop.button", "stop.halt", "stop.relay"), "ok"
     ), owner.transcript
@@ -117,7 +117,7 @@ def test_a_bridged_relay_fails_and_a_turning_wheel_is_not_handed_on(sim, chip, t
     monkeypatch.setattr(relay, "_OPEN_S", 0.2)
     monkeypatch.setattr(relay, "_BOOT_S", 0)
     handed = []
-    monkeypatch.setattr(relay.keeper, "hand_over", lambda *_: handed.append(True))
+    monkeypatch.setattr(relay.heartbeat, "hand_over", lambda *_: handed.append(True))
     home, owner = fitted(sim, chip, tmp_path), Person(sim, "lekiwi", {"relay": "yes"})
     with relay.borrowed(home, owner) as power:
         relay.prove(power, load_config(home.config), owner, report := Report(owner))

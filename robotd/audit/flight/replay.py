@@ -8,10 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from robotd.audit.flight.read import MAX_UNPACKED_BYTES, Recording
-from robotd.control import ring
-from robotd.control.ring import Step
+from robotd.control.ring_writer import Step
 from robotd.control.state import Outputs, State
 from robotd.control.tick import Tick
+from robotd.envelope import ring
 from robotd.envelope.robot import Robot
 from robotd.envelope.settings import Settings
 from robotd.trail.flight.layout import Tape

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from robotd.audit.flight.replay import Player
 from robotd.common.errors import Refusal
 from robotd.control import view
-from robotd.control.ring import Step
+from robotd.control.ring_writer import Step
 from robotd.control.state import Outputs, State
 from robotd.control.tick import Tick
 from robotd.envelope import messages as m

@@ -9,13 +9,13 @@ from itertools import combinations
 
 from robotd.common.errors import Refusal
 from robotd.config.load import Config
-from robotd.control.odometry import doubt_after
 from robotd.envelope.bounds import Envelope
 from robotd.envelope.grant import Area
 from robotd.envelope.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Pose, Snapshot
 from robotd.envelope.robot import Robot
 from robotd.envelope.route import ARRIVED_M, braking_time_s
 from robotd.features.fleet.protocol import CELL_M, MAX_CELLS, MAX_INDEX, Cell
+from robotd.motion.base import doubt_after
 
 Point = tuple[float, float]
 Disc = tuple[float, float, float]  # its centre and radius

@@ -6,11 +6,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from robotd.common.errors import Refusal
-from robotd.control.base import unknown_pose
 from robotd.dispatch.handles import Hands, Senses, Signs
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Arguments, actuate, inform, sense
 from robotd.dispatch.replies import Report
+from robotd.envelope.refusals import unknown_pose
 from robotd.features.fleet import protocol as p
 from robotd.features.fleet.claims import LONGEST_S, Claims, Held
 from robotd.features.fleet.footprint import Cells, Point, bounds

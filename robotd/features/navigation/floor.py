@@ -10,10 +10,10 @@ from robotd.body import kinematics
 from robotd.body.geometry import Capsule, rect_box_distance, segment_box_distance
 from robotd.body.load import Load
 from robotd.common.errors import Refusal
-from robotd.control.base import unknown_pose
 from robotd.envelope.bounds import DRIVING_MARGIN_M, Envelope
 from robotd.envelope.grant import Area, Box, Grant
 from robotd.envelope.messages import Snapshot
+from robotd.envelope.refusals import unknown_pose
 from robotd.envelope.robot import Robot
 from robotd.envelope.route import Place, area_margin_m
 from robotd.features.navigation.layout import Surface

@@ -13,12 +13,12 @@ from robotd.body import kinematics
 from robotd.body.description import Vec3
 from robotd.body.geometry import box_depth, segment_segment_distance
 from robotd.common.errors import Refusal
-from robotd.control.base import unknown_pose
 from robotd.dispatch.handles import Senses
 from robotd.dispatch.registry import Arguments, Side, sense
 from robotd.dispatch.replies import Point, point
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Pose, Snapshot
+from robotd.envelope.refusals import unknown_pose
 from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.lens import View
 from robotd.features.cameras.settings import HEAD

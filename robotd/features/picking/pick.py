@@ -14,11 +14,11 @@ from robotd.body.description import Vec3
 from robotd.body.kinematics import gap_m
 from robotd.body.load import gripped
 from robotd.common.errors import Refusal
-from robotd.control.base import unknown_pose
 from robotd.dispatch.handles import Hands
 from robotd.dispatch.registry import Side, Waitable, actuate
 from robotd.dispatch.replies import Report
 from robotd.envelope.messages import Pose, Snapshot
+from robotd.envelope.refusals import unknown_pose
 from robotd.envelope.route import Place
 from robotd.features.navigation.floor import Floor, relative
 from robotd.features.navigation.layout import named

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from robotd.body import kinematics
 from robotd.common.errors import Refusal
-from robotd.control.base import unknown_pose
 from robotd.dispatch.handles import Hands
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Side, Waitable, actuate
 from robotd.dispatch.replies import Report
+from robotd.envelope.refusals import unknown_pose
 from robotd.envelope.route import Place
 from robotd.features.navigation.floor import Floor, length_m
 from robotd.features.navigation.layout import Thing, named

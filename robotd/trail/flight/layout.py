@@ -86,7 +86,7 @@ class Setup(Struct):
 
 
 class Tape(Struct):
-    """Each record is a kind from `robotd.control.ring` and its payload. The first is an opening."""
+    """Each record is a kind from `robotd.envelope.ring` and its payload. The first is an opening."""
 
     setup: Setup
     stopped_s: float

@@ -14,7 +14,9 @@ import msgspec
 from robotd.common.errors import SetupError
 from robotd.common.files import write_atomic
 from robotd.common.processes import read_all
-from robotd.control import ring
+from robotd.control import ring_writer
+from robotd.envelope import ring
+from robotd.trail.flight import ring_reader
 from robotd.trail.flight.layout import Setup
 from robotd.trail.flight.write import to_mcap, window
 
@@ -28,10 +30,14 @@ class _Where(msgspec.Struct):
 
 
 def save(
-    folder: Path, setup: Setup, records: Sequence[ring.Record], mark: ring.Record, cap_bytes: int = CAP_BYTES
+    folder: Path,
+    setup: Setup,
+    records: Sequence[ring_reader.Record],
+    mark: ring_reader.Record,
+    cap_bytes: int = CAP_BYTES,
 ) -> Path:
     """Raises OSError or SetupError. Older recordings go only once this one is on the disk."""
-    stop = msgspec.msgpack.decode(mark.payload, type=ring.Mark)
+    stop = msgspec.msgpack.decode(mark.payload, type=ring_writer.Mark)
     when = datetime.fromtimestamp(stop.wall_ns / 1e9, UTC).strftime("%Y%m%dT%H%M%S.%f")[:-3]
     name = f"{when}Z-{re.sub(r'[^A-Za-z0-9.]', '_', stop.cause.code)[:40]}.mcap"
     if not (chosen := window(records, mark)):
@@ -63,7 +69,7 @@ def main() -> int:
     config = read_all(config_fd)
     folder = Path(msgspec.msgpack.decode(config, type=_Where).state_dir) / "flight"
     setup = msgspec.msgpack.decode(config, type=Setup)
-    records = ring.records(sys.stdin.buffer.read())
+    records = ring_reader.records(sys.stdin.buffer.read())
     marks = [record for record in records if record.kind == ring.MARK and since < record.end <= until]
     lines, failed = [] if marks else ["A stop was not recorded: its steps had been overwritten."], not marks
     for mark in marks:

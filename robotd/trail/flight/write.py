@@ -12,11 +12,13 @@ from mcap.writer import Writer
 from firmware_limits.registers import AMPS_PER_UNIT, Feedback
 from robotd import __version__
 from robotd.body.calibration import scale_for
-from robotd.control import ring
-from robotd.control.ring import Record, Step
+from robotd.control import ring_writer
+from robotd.control.ring_writer import Step
 from robotd.envelope import messages as m
+from robotd.envelope import ring
 from robotd.trail.flight import AFTER_S, BEFORE_S, layout
 from robotd.trail.flight.layout import Event, ServoRow, Setup, TickRow
+from robotd.trail.flight.ring_reader import Record
 
 _DEGREES_PER_TICK = 360 / 4096
 
@@ -139,7 +141,7 @@ def _schema(kind: type) -> dict[str, Any]:
 
 def to_mcap(setup: Setup, records: Sequence[Record], mark: Record) -> bytes:
     """`records` is a `window`, and not empty."""
-    stop = msgspec.msgpack.decode(mark.payload, type=ring.Mark)
+    stop = msgspec.msgpack.decode(mark.payload, type=ring_writer.Mark)
     stopped_s = _last_step_s(records, mark)
     wall_ns = stop.wall_ns - round((mark.time_s - stopped_s) * 1e9)
     # A Pi may think that it is 1970, and MCAP has no time before that.

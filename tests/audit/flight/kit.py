@@ -7,7 +7,9 @@ from mcap.reader import make_reader
 from typer.testing import CliRunner
 
 from robotd.cli.app import build
-from robotd.control import ring
+from robotd.control import ring_writer
+from robotd.envelope import ring
+from robotd.trail.flight import ring_reader
 from robotd.trail.flight.layout import Setup
 from robotd.trail.flight.save import save
 
@@ -17,12 +19,12 @@ class Recorder:
 
     def __init__(self, robot):
         self.robot, self.fd = robot, os.memfd_create("ring")
-        self.writer, self.reader = ring.Writer(self.fd, robot.state), ring.Reader(self.fd)
+        self.writer, self.reader = ring_writer.Writer(self.fd, robot.state), ring_reader.Reader(self.fd)
         self.setup = msgspec.msgpack.decode(msgspec.msgpack.encode(robot.config), type=Setup)
         robot.watchers.append(lambda inputs, outputs: self.writer.record(robot.state, inputs, outputs))
 
     def records(self):
-        return ring.records(self.reader.copy()[0])
+        return ring_reader.records(self.reader.copy()[0])
 
     def marks(self):
         return [record for record in self.records() if record.kind == ring.MARK]

@@ -11,9 +11,10 @@ import pytest
 from mcap.writer import Writer
 
 from robotd.audit.flight.read import open_recording
-from robotd.control import head, ring
+from robotd.control import head, ring_writer
 from robotd.control.state import Inputs, State
 from robotd.control.tick import Tick
+from robotd.envelope import ring
 from robotd.trail.flight import layout, write
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
@@ -65,7 +66,7 @@ def brief():
 
 
 def edited(records, index, edit):
-    step = msgspec.msgpack.decode(records[index].payload, type=ring.Step)
+    step = msgspec.msgpack.decode(records[index].payload, type=ring_writer.Step)
     edit(step)
     return [
         *records[:index],
@@ -103,7 +104,7 @@ def test_every_keyframe_holds_all_that_the_tick_remembers(errand):
             assert state is None or state == kept
             state, tick, checked = kept, Tick(errand.robot.robot), checked + 1
         elif record.kind == ring.STEP:
-            step = msgspec.msgpack.decode(record.payload, type=ring.Step)
+            step = msgspec.msgpack.decode(record.payload, type=ring_writer.Step)
             assert tick.step(state, step.inputs) == step.outputs
     assert checked > 12 and state == errand.robot.state
 
@@ -143,7 +144,7 @@ def test_the_step_that_crashed_the_tick_crashes_it_again(tmp_path):
         robot.tick.step(robot.state, fatal)
     recorder.writer.record(robot.state, fatal, None)
     robot.restart()
-    recorder.writer = ring.Writer(recorder.fd, robot.state)
+    recorder.writer = ring_writer.Writer(recorder.fd, robot.state)
     robot.estop()
     status, output = run(recorder.save(tmp_path))
     assert status == 0 and "The tick fails again with KeyError" in output
@@ -269,7 +270,7 @@ def test_the_oldest_go_first_whatever_the_clock_says_and_other_files_stay(brief,
     saved = [brief.save(tmp_path)]
     assert brief.save(tmp_path) == saved[0]
     for wall_ns in (9 * 10**9, 5 * 10**9, 0):
-        monkeypatch.setattr(ring.time, "time_ns", lambda now=wall_ns: now)
+        monkeypatch.setattr(ring_writer.time, "time_ns", lambda now=wall_ns: now)
         brief.robot.reset()
         brief.robot.estop()
         saved.append(brief.save(tmp_path, cap_bytes=int(2.6 * saved[-1].stat().st_size)))

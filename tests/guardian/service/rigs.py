@@ -73,7 +73,7 @@ def keeping(config, state_dir):
     command = [sys.executable, "-m", "robotd", "heartbeat", "--config", config]
     with subprocess.Popen(command, cwd=IMPORT_ROOT, env=os.environ | MOCK) as process:
         try:
-            wait_for("the keeper", (state_dir / "heartbeat.sock").exists, 60)
+            wait_for("the standby", (state_dir / "heartbeat.sock").exists, 60)
             yield process
         finally:
             process.kill()

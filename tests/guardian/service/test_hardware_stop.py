@@ -35,7 +35,7 @@ def daemon(tmp_path, chip):
 
 
 @pytest.fixture
-def keeper(daemon):
+def standby(daemon):
     with keeping(daemon.config_path, daemon.state_dir) as process:
         yield process
 
@@ -105,7 +105,7 @@ def test_wheels_that_cannot_be_stopped_lose_their_power(daemon, chip, who_stops)
     wait_for("the heartbeat", lambda: chip.edges(now_s))
 
 
-def test_a_restart_hands_the_heartbeat_on_unless_a_wheel_may_be_turning(daemon, chip, keeper):
+def test_a_restart_hands_the_heartbeat_on_unless_a_wheel_may_be_turning(daemon, chip, standby):
     daemon.start()
     drive(daemon)
     first = daemon.process.pid
@@ -115,8 +115,8 @@ def test_a_restart_hands_the_heartbeat_on_unless_a_wheel_may_be_turning(daemon, 
     edges = chip.edges()
     handovers = [(before, after) for before, after in pairwise(edges) if before[2] != after[2]]
     assert [(before[2], after[2]) for before, after in handovers] == [
-        (first, keeper.pid),
-        (keeper.pid, second),
+        (first, standby.pid),
+        (standby.pid, second),
     ]
     print("handovers, ms:", [round(1000 * (after[0] - before[0])) for before, after in handovers])
     assert all(servo["torque_on"] for servo in daemon.sim.truth()["servos"].values())

@@ -579,9 +579,9 @@ def test_the_heartbeat_is_not_handed_on_while_a_wheel_may_be_turning(world):
     assert not world.handed
 
 
-def test_the_owner_is_told_when_there_is_no_keeper(world):
+def test_the_owner_is_told_when_there_is_no_standby(world):
     says(world, 0.05, **DRIVING)
-    world.keeper_runs = False
+    world.standby_runs = False
     world.run(0.1)
     assert world.said == [
         "The heartbeat ends, as `robotd heartbeat` is not running. The relay will cut the motors' power."

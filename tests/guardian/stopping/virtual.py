@@ -195,7 +195,7 @@ class Ports:
 
 
 class World:
-    """Also the button, the heartbeat's pin, systemd and the keeper. `on_start` is given each new child."""
+    """Also the button, the heartbeat's pin, systemd and the standby. `on_start` is given each new child."""
 
     def __init__(self, monkeypatch, closing):
         self.clock, self.closing, self.pids = Clock(), closing, itertools.count(100)
@@ -205,7 +205,7 @@ class World:
         self.refusing = lambda module: False
         self.said, self.states, self.told, self.feeds, self.toggles, self.handed = [], [], [], [], [], []
         self.readable = self.is_pressed = False
-        self.keeper_runs = True
+        self.standby_runs = True
         self.offers = queue.SimpleQueue()
         self.hardware = Hardware(self, self)
         self.listener = closing.enter_context(socket.socket(socket.AF_UNIX))
@@ -276,7 +276,7 @@ class World:
 
     def _hand_over(self, state_dir, pin):
         self.handed.append((state_dir, pin))
-        return self.keeper_runs
+        return self.standby_runs
 
     def _spawn(self, module, given):
         if module == "robotd.control" and not self._stops_in:

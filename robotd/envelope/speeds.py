@@ -1,0 +1,34 @@
+"""How fast and how hard a motion may go inside its grant, for control and the planner alike."""
+
+import math
+from collections.abc import Sequence
+
+from robotd.body.kinematics import tip
+
+SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching up
+RECOVERY_SPEED_MPS = 0.05  # outside the envelope
+RECOVERY_RATE = 0.4
+RECOVERY_SPEED_RADPS = math.radians(20)  # of the head
+_STICKS_OUT_M = 0.16  # a gripper further than this from its mount may be beyond the cart's edge
+LEAST_FORCE_N = 2.5  # anything less is lost in the gearboxes' friction
+
+
+def carried_push_n(arms: Sequence[tuple[Sequence[float], float]]) -> float:
+    """The push that wheels may add, given each arm's joints and granted force. Infinite with all folded.
+
+    An arm cannot feel a push along itself, so while one sticks out the wheels must not give one.
+    """
+    least_n = math.inf
+    for q, max_force_n in arms:
+        if max_force_n < least_n:
+            x, y, _ = tip(q)
+            least_n = max_force_n if x * x + y * y > _STICKS_OUT_M**2 else least_n
+    return max(LEAST_FORCE_N, 0.85 * least_n)
+
+
+def carrying_share(push_n: float) -> float:
+    """The share of top speed at which a cart that runs an arm into something rocks on it only briefly.
+
+    Fitted on the simulator with `make force`.
+    """
+    return 1.0 if push_n == math.inf else min(0.7, 0.17 + 0.029 * push_n)
