@@ -1,7 +1,5 @@
 """The robot's own Ed25519 key, which signs its tokens and its trail."""
 
-import base64
-import hashlib
 import logging
 import os
 from pathlib import Path
@@ -10,6 +8,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from robotd.common import jws
 from robotd.common.errors import SetupError
 from robotd.common.files import write_atomic
 
@@ -35,16 +34,11 @@ def robot_key(state_dir: Path, last_used: Ed25519PublicKey | None = None) -> Ed2
             if public.exists():
                 raise SetupError(f"{path} is missing, though this robot has had a key. {remedy}")
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            fresh = Ed25519PrivateKey.generate().private_bytes(
-                serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-            )
-            write_atomic(path, fresh, 0o600)
+            write_atomic(path, jws.private_pem(Ed25519PrivateKey.generate()), 0o600)
         try:
-            key = serialization.load_pem_private_key(_read(path), None)
-        except (ValueError, TypeError, UnsupportedAlgorithm):
-            key = None
-        if not isinstance(key, Ed25519PrivateKey):
-            raise SetupError(f"{path} is not an unencrypted Ed25519 private key in PEM. {remedy}")
+            key = jws.private_key(_read(path))
+        except ValueError:
+            raise SetupError(f"{path} is not an unencrypted Ed25519 private key in PEM. {remedy}") from None
         if path.stat().st_mode & 0o077:
             path.chmod(0o600)
     except OSError as error:
@@ -87,16 +81,6 @@ def public_pem(public_key: Ed25519PublicKey) -> bytes:
     return public_key.public_bytes(
         serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     )
-
-
-def fingerprint(public_key: Ed25519PublicKey) -> str:
-    """The key's RFC 7638 thumbprint, which is the robot's id."""
-    jwk = f'{{"crv":"Ed25519","kty":"OKP","x":"{_base64url(public_key.public_bytes_raw())}"}}'
-    return _base64url(hashlib.sha256(jwk.encode()).digest())
-
-
-def _base64url(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 
 
 def _read(path: Path) -> bytes:

@@ -13,7 +13,8 @@ from urllib.parse import unquote, urlsplit
 import jwt
 
 from robotd.authority.identity import Unidentified
-from robotd.client.holder import PROOF_TYPE, sha256_url, thumbprint
+from robotd.client.holder import PROOF_TYPE
+from robotd.common import jws
 
 MAX_PROOF_CHARS = 4096
 NONCE_LIFE_S = 120.0
@@ -84,7 +85,7 @@ class Proofs:
             ("iat", type(claims.get("iat")) in (int, float)),
             ("htm", claims.get("htm") == signed.method),
             ("htu", isinstance(htu, str) and (target := _target(htu)) and target == _target(signed.url)),
-            ("ath", claims.get("ath") == sha256_url(token)),
+            ("ath", claims.get("ath") == jws.digest(token)),
         ):
             if not right:
                 raise Unproven("invalid", f"The proof's `{name}` is missing or is not this request's.")
@@ -113,17 +114,14 @@ class Proofs:
 def _verified(proofs: Sequence[str], holder: str) -> dict[str, Any]:
     try:
         (proof,) = proofs
-        if len(proof) > MAX_PROOF_CHARS:
-            raise ValueError
-        header = jwt.get_unverified_header(proof)
+        header, claims = jws.unverified(proof, MAX_PROOF_CHARS)
         jwk, algorithm = header["jwk"], header["alg"]
         if header["typ"] != PROOF_TYPE or jwk["crv"] != _CURVES[algorithm] or "d" in jwk:
             raise ValueError
-        if thumbprint(jwk) != holder:
+        if jws.thumbprint(jwk) != holder:
             raise Unproven("wrong_key", "The proof's key is not the one that the token is bound to.")
         key = jwt.PyJWK(jwk, "ES256" if algorithm == "ES256" else "EdDSA").key
-        _JWS.decode(proof, key, [algorithm])
-        claims: dict[str, Any] = jwt.decode(proof, options={"verify_signature": False})
+        jws.verify(proof, key, [algorithm])
     except (jwt.PyJWTError, KeyError, TypeError, ValueError, RecursionError):
         raise Unproven(
             "invalid", f"Send one `DPoP` header: a {PROOF_TYPE} signed by its own `jwk`, with EdDSA or ES256."
@@ -140,8 +138,3 @@ def _target(url: str) -> tuple[object, ...] | None:
     except (ValueError, KeyError):
         return None
     return scheme, parts.hostname, port, unquote(parts.path) or "/"
-
-
-# Newer JOSE libraries write "Ed25519" where older ones write "EdDSA".
-_JWS = jwt.PyJWS(["EdDSA", "ES256"])
-_JWS.register_algorithm("Ed25519", _JWS.get_algorithm_by_name("EdDSA"))

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from robotd.authority.identity import Unidentified
-from robotd.authority.keys import fingerprint
+from robotd.common import jws
 from robotd.common.errors import Refusal
 from robotd.envelope.capsule import to_capsule
 from robotd.envelope.grant import Grant
@@ -21,12 +20,12 @@ class Signer:
     def __init__(self, key: Ed25519PrivateKey) -> None:
         self._key = key
         self._public = key.public_key()
-        self.robot = fingerprint(self._public)
+        self.robot = jws.key_id(self._public)
 
     def sign(self, claims: dict[str, Any]) -> str:
         """Raises Refusal."""
         claims = {"ver": 1, "iss": self.robot, "aud": self.robot} | claims
-        token = jwt.encode(claims, self._key, "EdDSA", {"typ": TOKEN_TYPE})
+        token = jws.sign(claims, self._key, TOKEN_TYPE)
         if len(token) > MAX_TOKEN_CHARS:
             raise Refusal(
                 "token.too_large",
@@ -38,12 +37,8 @@ class Signer:
     def verify(self, token: str) -> dict[str, Any]:
         """The claims of a token that this robot signed. Times are not judged. Raises Unidentified."""
         try:
-            if len(token) > MAX_TOKEN_CHARS or not token.isascii():
-                raise jwt.DecodeError
-            offered = jwt.decode_complete(token, options={"verify_signature": False})
-            header = offered["header"]
-            claims: dict[str, Any] = offered["payload"]
-            if header.get("alg") != "EdDSA":
+            header, claims = jws.unverified(token, MAX_TOKEN_CHARS)
+            if header.get("alg") != jws.ALGORITHM:
                 raise Unidentified(
                     "token.wrong_algorithm", "Only EdDSA tokens are accepted. Ask the operator for one."
                 )
@@ -52,12 +47,12 @@ class Signer:
                     "token.wrong_robot",
                     "The token is for another robot, or this one's key was replaced. Ask for a new one.",
                 )
-            jwt.PyJWS().decode(token, self._public, ["EdDSA"])
+            jws.verify(token, self._public)
             if header.get("typ") != TOKEN_TYPE or claims.get("ver") != 1:
-                raise jwt.DecodeError
-        except jwt.InvalidSignatureError:
+                raise ValueError
+        except jws.BadSignature:
             raise forged() from None
-        except (jwt.PyJWTError, ValueError, TypeError, RecursionError):
+        except ValueError:
             raise Unidentified(
                 "token.invalid",
                 "This robot does not know that token. Send one of its own as `Authorization: Bearer TOKEN`.",

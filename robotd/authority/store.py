@@ -16,6 +16,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
 
+from robotd.common.database import Database
 from robotd.common.errors import Refusal, SetupError
 
 STORE_FILE = "authority.db"
@@ -141,7 +142,7 @@ class _File:
         self.rows: dict[str, bytes] = {}
         self._log = path.with_name(f"{path.name}-wal")
         self._count = path.with_name(f"{path.name}-count")
-        self._db: sqlite3.Connection | None = None
+        self._db: Database | None = None
         self._inodes: list[int] = []
         self._commits = self._checksum = 0
 
@@ -161,16 +162,15 @@ class _File:
     def _read(self) -> tuple[dict[str, bytes], int, int]:
         try:
             db = self._connect()
-            (version,) = db.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT:
+            if (version := db.value("PRAGMA user_version")) > FORMAT:
                 self.close()
                 raise SetupError(
                     f"{self.path} has format {version}, and this robotd reads {FORMAT}. "
                     "Upgrade robotd, or delete the file to void every token."
                 )
-            if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            if db.is_empty():
                 return {}, 0, 0
-            if db.execute("PRAGMA integrity_check(1)").fetchone()[0] != "ok":
+            if db.value("PRAGMA integrity_check(1)") != "ok":
                 raise _Damaged("is damaged: it fails SQLite's check")
             rows = dict(db.execute("SELECT CAST(key AS BLOB), CAST(body AS BLOB) FROM rows"))
             commits, checksum = db.execute("SELECT commits, checksum FROM seal").fetchone()
@@ -200,26 +200,26 @@ class _File:
     def _write(self, changes: Rows) -> None:
         afresh = self._db is None
         db = self._db or self._connect()
-        db.execute("BEGIN IMMEDIATE")
-        if afresh:
-            changes = self.rows
-            db.execute(f"PRAGMA user_version = {FORMAT}")
-            for table in ("rows (key TEXT PRIMARY KEY, body BLOB)", "seal (commits INT, checksum INT)"):
-                db.execute(f"DROP TABLE IF EXISTS {table.split()[0]}")
-                db.execute(f"CREATE TABLE {table}")
-        for key, body in changes.items():
-            if body is None:
-                db.execute("DELETE FROM rows WHERE key = ?", (key,))
-            else:
-                db.execute(
-                    "INSERT INTO rows VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET body = excluded.body",
-                    (key, body),
-                )
-        self._commits += 1
-        db.execute(
-            "REPLACE INTO seal (rowid, commits, checksum) VALUES (1, ?, ?)", (self._commits, self._checksum)
-        )
-        db.execute("COMMIT")
+        with db.transaction():
+            if afresh:
+                changes = self.rows
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+                for table in ("rows (key TEXT PRIMARY KEY, body BLOB)", "seal (commits INT, checksum INT)"):
+                    db.execute(f"DROP TABLE IF EXISTS {table.split()[0]}")
+                    db.execute(f"CREATE TABLE {table}")
+            for key, body in changes.items():
+                if body is None:
+                    db.execute("DELETE FROM rows WHERE key = ?", (key,))
+                else:
+                    db.execute(
+                        "INSERT INTO rows VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET body = excluded.body",
+                        (key, body),
+                    )
+            self._commits += 1
+            db.execute(
+                "REPLACE INTO seal (rowid, commits, checksum) VALUES (1, ?, ?)",
+                (self._commits, self._checksum),
+            )
         if afresh or not all(self._inodes):
             self._inodes = self._find()
         # Written second and never synced, so a power cut can leave it behind but not ahead.
@@ -230,15 +230,14 @@ class _File:
         finally:
             os.close(count)
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> Database:
         # SQLite gives its log the mode of the main file.
         with contextlib.suppress(FileExistsError):
             self.path.touch(0o600, exist_ok=False)
         if self.path.stat().st_mode & 0o077:
             self.path.chmod(0o600)
-        self._db = db = sqlite3.connect(self.path, timeout=2, isolation_level=None, check_same_thread=False)
-        for pragma in ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = FULL"):
-            db.execute(f"PRAGMA {pragma}")
+        self._db = db = Database(self.path, lock_wait_s=2)
+        db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA wal_autocheckpoint = 256")
         self._inodes = self._find()
         return db

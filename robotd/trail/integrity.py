@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from msgspec import Struct
 
-from robotd.authority.keys import fingerprint
 from robotd.common.errors import SetupError
+from robotd.common.jws import key_id
 from robotd.trail import lines
 from robotd.trail.events import (
     VERSION,
@@ -86,7 +86,7 @@ class IntegrityCheck:
     """After a fault it picks the chain up again, so that one edit is one finding."""
 
     def __init__(self, key: Ed25519PublicKey | None, checkpoint: str | None) -> None:
-        self.verdict = Verdict(fingerprint(key) if key else None, key is None)
+        self.verdict = Verdict(key_id(key) if key else None, key is None)
         self._fault = self.verdict.problems.add
         self._key = key
         self._known = (-1, b"")
@@ -169,7 +169,7 @@ class IntegrityCheck:
                 self._fault(entry.seq, "trail.version", f"format {event.version} needs another robotd")
             if self._key is None and re.fullmatch(r"[0-9a-f]{64}", event.key):
                 self._key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(event.key))
-                verdict.robot = fingerprint(self._key)
+                verdict.robot = key_id(self._key)
             if not self._wrong_key and not (self._key and self._key.public_bytes_raw().hex() == event.key):
                 self._wrong_key = True
                 self._fault(entry.seq, "trail.key", "this file was written with another robot's key")

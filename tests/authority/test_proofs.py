@@ -7,9 +7,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from jwt.algorithms import ECAlgorithm
 
-from robotd.authority.keys import fingerprint
 from robotd.authority.proofs import NONCE_LIFE_S, NONCE_USES, Signed
 from robotd.client.holder import Holder
+from robotd.common.jws import key_id
 from tests.authority.desk import refused
 
 URL = "https://robot.test/skill/move_arm"
@@ -40,7 +40,7 @@ def bound(desk):
 
 def test_a_key_keeps_its_thumbprint_through_a_file():
     key = ed25519.Ed25519PrivateKey.generate()
-    assert Holder.from_pem(Holder(key).to_pem()).thumbprint == fingerprint(key.public_key())
+    assert Holder.from_pem(Holder(key).to_pem()).thumbprint == key_id(key.public_key())
     with pytest.raises(ValueError, match="Ed25519"):
         Holder.from_pem(b"nonsense")
 

@@ -14,8 +14,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from robotd.audit.verify import verify
-from robotd.authority.keys import fingerprint, load_public_key, robot_key
+from robotd.authority.keys import load_public_key, robot_key
 from robotd.common.errors import Refusal, SetupError
+from robotd.common.jws import key_id
 from robotd.trail import events as ev
 from robotd.trail import lines, store, writer
 from tests.trail.kit import GRANT, KEY, PUBLIC, ROBOT, codes, events, mark, marks, opened
@@ -53,9 +54,7 @@ def test_the_key_is_private_and_never_silently_replaced(tmp_path):
 
 def test_the_fingerprint_matches_rfc_8037():
     raw = base64.urlsafe_b64decode("11qYAYKxCrfVS_7TyWQHOg7hcvPapiMlrwIaaPcHURo=")
-    assert (
-        fingerprint(Ed25519PublicKey.from_public_bytes(raw)) == "kPrK_qmxVWaYVA9wwBF6Iuo3vVzz7TxHCTwXBygrS4k"
-    )
+    assert key_id(Ed25519PublicKey.from_public_bytes(raw)) == "kPrK_qmxVWaYVA9wwBF6Iuo3vVzz7TxHCTwXBygrS4k"
 
 
 def test_a_power_cut_at_every_byte_keeps_every_whole_line(tmp_path, no_sync):

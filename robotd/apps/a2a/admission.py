@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
-import jwt
 from a2a.types import AgentCard
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from google.protobuf.json_format import ParseDict, ParseError
 from msgspec import Meta, Struct
 
 from robotd.apps.a2a.allowlist import Allowlist
-from robotd.bridges.a2a.keys import ALGORITHM, PROOF_TYPE, is_signed_by, public_key
-from robotd.common import files
+from robotd.bridges.a2a.keys import PROOF_TYPE, is_signed_by
+from robotd.common import files, jws
 from robotd.common.errors import Refusal, SetupError
 from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.grant import Grant
@@ -68,7 +68,7 @@ class Admission:
             raise Refusal("request.too_large", "A card and its proof may take 64 KiB. Send a smaller card.")
         try:
             request = files.parse(body, "json", _Request, "The request for a session")
-            key, thumbprint, signed = self._proof(request.proof)
+            signed, key, thumbprint = self._proof(request.proof)
             if (name := allowlist.name_of(thumbprint)) is None:
                 raise Refusal(
                     "session.stranger",
@@ -85,14 +85,10 @@ class Admission:
             raise Refusal("request.argument", str(error)) from None
         return Applicant(name, thumbprint, grant, claims.ttl_s)
 
-    def _proof(self, proof: str) -> tuple[jwt.PyJWK, str, bytes]:
+    def _proof(self, proof: str) -> tuple[bytes, Ed25519PublicKey, str]:
         try:
-            header = jwt.get_unverified_header(proof)
-            if header.get("typ") != PROOF_TYPE:
-                raise ValueError(f"its `typ` is not {PROOF_TYPE}")
-            key, thumbprint = public_key(header.get("jwk"))
-            return key, thumbprint, jwt.PyJWS().decode(proof, key, [ALGORITHM])
-        except (jwt.PyJWTError, ValueError, RecursionError) as error:
+            return jws.verify_self_signed(proof, PROOF_TYPE, MAX_REQUEST_BYTES)
+        except ValueError as error:
             detail = f"The proof does not hold: {str(error)[:200]}. Sign it with the key in its `jwk` header."
             raise Refusal("session.proof", detail) from None
 
@@ -110,7 +106,7 @@ class Admission:
         return hmac.new(self._secret, text.encode(), "sha256").hexdigest()
 
 
-def _check_card(fields: dict[str, Any], key: jwt.PyJWK) -> None:
+def _check_card(fields: dict[str, Any], key: Ed25519PublicKey) -> None:
     try:
         card = ParseDict(fields, AgentCard(), ignore_unknown_fields=True)
     except (ParseError, TypeError, ValueError) as error:

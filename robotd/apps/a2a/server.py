@@ -22,9 +22,10 @@ from robotd.apps.a2a.sessions import Session, Sessions
 from robotd.apps.a2a.tasks import Executor, SessionTasks
 from robotd.apps.relay import Relay
 from robotd.bridges.a2a.caller import CHALLENGE_PATH, KEYS_PATH, RPC_PATH, SESSION_PATH
-from robotd.bridges.a2a.keys import ALGORITHM, Key
+from robotd.bridges.a2a.keys import Key
 from robotd.client import RobotError
 from robotd.common.errors import Refusal
+from robotd.common.jws import ALGORITHM
 from robotd.common.listening import Listener
 
 _REVIEW_S = 0.5

@@ -14,7 +14,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import jwt
 from a2a.server.tasks import InMemoryTaskStore
 from msgspec.structs import replace
 
@@ -23,6 +22,7 @@ from robotd.apps.a2a.admission import Applicant
 from robotd.apps.relay import Relay
 from robotd.client import Client, RobotError
 from robotd.client.results import Json
+from robotd.common import jws
 from robotd.common.errors import Refusal, SetupError
 from robotd.envelope.capsule import to_capsule
 from robotd.envelope.grant import Budget
@@ -52,8 +52,8 @@ class Session:
 def token_id(token: str | None) -> str:
     """Raises SetupError for the operator's token, which an exposed process must not hold, or for none."""
     try:
-        return str(jwt.decode(token or "", options={"verify_signature": False})["jti"])
-    except (jwt.PyJWTError, KeyError):
+        return str(jws.unverified(token or "")[1]["jti"])
+    except (ValueError, KeyError):
         raise SetupError(
             "The A2A door needs a token of its own, not the operator's: it is the most that any session "
             "gets. Make one with `robotd token issue a2a --grant G --ttl 365d`, and give it as --token-file."

@@ -11,9 +11,10 @@ from a2a.types import AgentCard
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
-from robotd.bridges.a2a.keys import ALGORITHM, PROOF_TYPE, Key, is_signed_by, public_key
+from robotd.bridges.a2a.keys import PROOF_TYPE, Key, is_signed_by
 from robotd.client import Rejected, Unreachable
 from robotd.client.results import Json
+from robotd.common.jws import ALGORITHM, public_key
 from robotd.common.network import CHOICE_BY_FLAG, Network, exposure, pinned
 
 RPC_PATH = "/a2a"

@@ -5,16 +5,12 @@ from pathlib import Path
 
 from a2a.types import AgentCard
 from a2a.utils.signing import SignatureVerificationError, create_agent_card_signer, create_signature_verifier
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from jwt import PyJWK, PyJWTError
-from jwt.algorithms import OKPAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from jwt import PyJWK
 
-from robotd.client.holder import Holder, thumbprint
-from robotd.client.results import Json
-from robotd.common import files
+from robotd.common import files, jws
 from robotd.common.errors import SetupError
 
-ALGORITHM = "EdDSA"
 PROOF_TYPE = "robotd-session+jwt"
 
 
@@ -22,12 +18,11 @@ class Key:
     """Raises ValueError unless `pem` is an Ed25519 private key, as `robotd token keygen` makes."""
 
     def __init__(self, pem: bytes) -> None:
-        self.pem, self.thumbprint = pem, Holder.from_pem(pem).thumbprint
-        public = load_pem_private_key(pem, None).public_key()
-        self.jwk: Json = OKPAlgorithm.to_jwk(public, as_dict=True)  # type: ignore[call-overload]
+        public = jws.private_key(pem).public_key()
+        self.pem, self.thumbprint, self.jwk = pem, jws.key_id(public), jws.to_jwk(public)
 
     def sign(self, card: AgentCard, keys_url: str | None = None) -> AgentCard:
-        header = {"kid": self.thumbprint, "alg": ALGORITHM, "typ": "JOSE"} | (
+        header = {"kid": self.thumbprint, "alg": jws.ALGORITHM, "typ": "JOSE"} | (
             {"jku": keys_url} if keys_url else {}
         )
         return create_agent_card_signer(self.pem, header)(card)  # type: ignore[arg-type]
@@ -38,7 +33,7 @@ def read_key(path: Path, make: bool = False) -> Key:
     if make and not os.path.lexists(path):
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            files.write_atomic(path, Holder().to_pem())
+            files.write_atomic(path, jws.private_pem(Ed25519PrivateKey.generate()))
         except OSError as error:
             raise SetupError(f"The key {path} cannot be made: {error.strerror}. Name another.") from None
     try:
@@ -50,21 +45,10 @@ def read_key(path: Path, make: bool = False) -> Key:
         ) from None
 
 
-def public_key(jwk: object) -> tuple[PyJWK, str]:
-    """Someone else's key, and its thumbprint. Raises ValueError."""
-    if not (isinstance(jwk, dict) and isinstance(x := jwk.get("x"), str)):
-        raise ValueError("it has no Ed25519 key")
-    bare = {"kty": "OKP", "crv": "Ed25519", "x": x}
-    try:
-        return PyJWK(bare, ALGORITHM), thumbprint(bare)
-    except PyJWTError:
-        raise ValueError("its key is not an Ed25519 key") from None
-
-
-def is_signed_by(card: AgentCard, key: PyJWK) -> bool:
+def is_signed_by(card: AgentCard, key: Ed25519PublicKey) -> bool:
     """No address that a signature names is ever fetched."""
     try:
-        create_signature_verifier(lambda *_: key, [ALGORITHM])(card)
+        create_signature_verifier(lambda *_: PyJWK(jws.to_jwk(key)), [jws.ALGORITHM])(card)
     except (SignatureVerificationError, ValueError, RecursionError):
         return False
     return True

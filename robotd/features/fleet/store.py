@@ -2,11 +2,13 @@
 
 import sqlite3
 from collections.abc import Iterable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
+from robotd.common.database import Database
 from robotd.common.errors import SetupError
 from robotd.common.files import describe
 from robotd.features.fleet.protocol import Cell
@@ -50,35 +52,31 @@ class Store:
         label = describe("The arbiter's database", path)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(path, timeout=0.2, isolation_level=None)
-        except (OSError, sqlite3.Error) as error:
-            raise SetupError(f"{label} cannot be opened: {error}. Name another with --database.") from None
-        try:
-            self.saved_s, self.claims = self._load(label)
-        except (sqlite3.Error, msgspec.DecodeError, TypeError, ValueError) as error:
-            self.close()
-            if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
+            with ExitStack() as on_failure:
+                self._db = on_failure.enter_context(closing(Database(path, lock_wait_s=0.2)))
+                self.saved_s, self.claims = self._load(label)
+                on_failure.pop_all()
+        except (OSError, sqlite3.Error, msgspec.DecodeError, TypeError, ValueError) as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if isinstance(error, OSError) or name.startswith("SQLITE_CANTOPEN"):
+                raise SetupError(
+                    f"{label} cannot be opened: {error}. Name another with --database."
+                ) from None
+            if name == "SQLITE_BUSY":
                 raise SetupError(f"{label} is in use by another arbiter. One floor has one.") from None
             raise SetupError(
                 f"{label} cannot be used: {error}. Check the path and the disk. If the file is damaged, "
                 "stop every robot before you delete it."
             ) from None
-        except SetupError:
-            self.close()
-            raise
 
     def _load(self, label: str) -> tuple[float, list[Claim]]:
         db = self._db
-        db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        db.execute("PRAGMA synchronous = FULL")
-        db.execute("BEGIN EXCLUSIVE")
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            for statement in _TABLES:
+        with db.transaction():
+            for statement in _TABLES if db.is_empty() else ():
                 db.execute(statement)
-        db.execute("COMMIT")
-        if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        if db.value("PRAGMA application_id") != _APPLICATION_ID:
             raise SetupError(f"{label} is another program's. Name a new file with --database.")
-        if (found := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
+        if (found := db.value("PRAGMA user_version")) != FORMAT:
             raise SetupError(f"{label} has format {found}, and this robotd reads {FORMAT}. Upgrade robotd.")
         db.execute("PRAGMA journal_mode = WAL")
         cells = msgspec.json.Decoder(tuple[Cell, ...]).decode
@@ -88,7 +86,7 @@ class Store:
                 "SELECT * FROM claims"
             )
         ]
-        return float(db.execute("SELECT now_s FROM clock").fetchone()[0]), claims
+        return float(db.value("SELECT now_s FROM clock")), claims
 
     def write(self, added: Iterable[Claim], removed: Iterable[int], now_s: float) -> None:
         """All or nothing, and on the disk when it returns. Raises sqlite3.Error."""
@@ -99,8 +97,7 @@ class Store:
             )
             for it in added
         ]
-        with self._db as db:
-            db.execute("BEGIN")
+        with (db := self._db).transaction():
             db.executemany("INSERT INTO claims VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
             db.executemany("DELETE FROM claims WHERE number = ?", [(number,) for number in removed])
             db.execute("UPDATE clock SET now_s = ?", (now_s,))

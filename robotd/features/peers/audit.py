@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from robotd.authority.keys import fingerprint
 from robotd.common.errors import Refusal
+from robotd.common.jws import key_id
 from robotd.common.recent import Recent
 from robotd.features.peers import papers
 from robotd.features.peers.events import PeerChanged
@@ -33,7 +33,7 @@ class Judge:
         except Refusal:
             yield "peer.forged", "this order or receipt does not bear the right signatures and price"
             return
-        own = fingerprint(Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)))
+        own = key_id(Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)))
         if own not in (deal.buyer, deal.seller):
             yield "peer.forged", "this order is between two other robots"
         if event.change != "ordered":

@@ -2,13 +2,11 @@
 
 from typing import Annotated, Literal, TypeVar
 
-import jwt
 import msgspec
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from jwt.utils import base64url_decode, base64url_encode
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Meta, Struct
 
-from robotd.authority.keys import fingerprint
+from robotd.common import jws
 from robotd.common.errors import Refusal
 from robotd.features.peers.settings import ITEM, MAX_OFFERS, Cents, Name, Summary
 
@@ -104,7 +102,6 @@ class Deal(Struct, frozen=True):
 
 P = TypeVar("P", bound=Paper)
 
-_JWS = jwt.PyJWS(["EdDSA"])
 _decode = msgspec.json.Decoder(Card | Ask | Quote | Order | Receipt).decode
 
 
@@ -113,25 +110,18 @@ class Pen:
 
     def __init__(self, private: Ed25519PrivateKey) -> None:
         self._private = private
-        self.key = fingerprint(private.public_key())
-        x = base64url_encode(private.public_key().public_bytes_raw()).decode()
-        self._header = {"typ": PAPER_TYPE, "jwk": {"kty": "OKP", "crv": "Ed25519", "x": x}}
+        self.key = jws.key_id(private.public_key())
 
     def sign(self, paper: Paper) -> str:
-        return _JWS.encode(msgspec.json.encode(paper), self._private, "EdDSA", self._header)
+        return jws.sign(msgspec.json.encode(paper), self._private, PAPER_TYPE, with_key=True)
 
 
 def read(text: str) -> tuple[Paper, str]:
     """A paper, and the id of the key that signed it. Raises Refusal."""
     try:
-        if len(text) > MAX_PAPER_CHARS or not text.isascii():
-            raise ValueError
-        header = _JWS.get_unverified_header(text)
-        if header["typ"] != PAPER_TYPE:
-            raise ValueError
-        public = Ed25519PublicKey.from_public_bytes(base64url_decode(header["jwk"]["x"]))
-        return _decode(_JWS.decode(text, public, ["EdDSA"])), fingerprint(public)
-    except (jwt.PyJWTError, msgspec.MsgspecError, KeyError, TypeError, ValueError, RecursionError):
+        payload, _, signer = jws.verify_self_signed(text, PAPER_TYPE, MAX_PAPER_CHARS)
+        return _decode(payload), signer
+    except (msgspec.MsgspecError, ValueError, RecursionError):
         raise forged("it was altered, or is not a signed paper of format 1") from None
 
 

@@ -14,9 +14,9 @@ from robotd.authority.store import Store
 from robotd.common.errors import Refusal
 from robotd.common.tls import make_certificate
 from robotd.features.peers import papers
-from robotd.features.peers import store as book
 from robotd.features.peers.events import PeerChanged
 from robotd.features.peers.skills import peer_warnings
+from robotd.features.peers.store import PeerStore
 from robotd.gateway.catalogue import skills_for
 from robotd.gateway.cookbook import survey
 from robotd.trail import events as ev
@@ -147,7 +147,7 @@ def test_an_unknown_outcome_stays_paid_and_a_retry_learns_it(tmp_path):
 
 
 def test_what_never_began_is_refunded_and_what_was_cut_short_is_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(book, "MAX_SALES", 2)
+    monkeypatch.setattr("robotd.features.peers.store.MAX_SALES", 2)
 
     async def main():
         async with market(tmp_path, cents=500) as it:
@@ -225,7 +225,7 @@ def test_a_delivery_ends_when_its_buyer_is_forgotten_and_is_not_run_again_after_
 
             await seller.end()
             store = Store(seller.state_dir)
-            sales = book.Book(store).sales
+            sales = PeerStore(store).sales
             for id, sale in list(sales.items()):
                 sales.put(id, replace(sale, receipt=None))
             store.close()
@@ -318,7 +318,7 @@ def test_over_tls_only_the_certificate_on_the_card_is_spoken_to(tmp_path):
 
 
 def test_neither_a_buyer_nor_a_failing_store_can_spoil_an_honest_sellers_trail(tmp_path, monkeypatch):
-    monkeypatch.setattr(book, "MAX_SALES", 1)
+    monkeypatch.setattr("robotd.features.peers.store.MAX_SALES", 1)
 
     async def main():
         async with market(tmp_path, cents=500) as it:
