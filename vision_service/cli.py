@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import importlib.util
+import json
 import logging
 import math
 import re
@@ -81,8 +82,9 @@ def parser() -> argparse.ArgumentParser:
 
 def _lines(path: Path, flag: str) -> list[str]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            lines = [line.strip() for line in file.read(1 << 20).splitlines()]
+        with path.open("rb") as file:
+            data = file.read(1 << 20)
+        lines = [line.strip() for line in data.decode(json.detect_encoding(data)).splitlines()]
     except (OSError, UnicodeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
         raise SetupError(f"{flag} {path} cannot be read: {reason}. Check the file.") from None

@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeVar
 
 from robotd.common.errors import SetupError
 from robotd.common.schema import Mismatch, child, conform, printable
+from robotd.common.text import decode_text
 
 T = TypeVar("T")
 Format = Literal["json", "toml"]
@@ -117,11 +118,10 @@ def _decode(data: bytes, label: str) -> str:
     if len(data) > MAX_BYTES:
         raise SetupError(f"{label} is larger than 1 MiB. Check that it is the right file.")
     try:
-        text = data.decode(json.detect_encoding(data))
+        return decode_text(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SetupError(f"{label} is not UTF-8 text (see line {line}). Save it as UTF-8.") from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _parse(text: str, format: Format, label: str) -> object:

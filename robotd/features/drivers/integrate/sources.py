@@ -16,6 +16,7 @@ from typing import IO, Any, cast
 
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
+from robotd.common.text import decode_text
 
 # Choices, each several times what LeRobot's repository needs.
 MAX_ENTRIES, MAX_PATH = 20_000, 400
@@ -107,8 +108,7 @@ class SourceFiles:
         self._bytes += len(data)
         if self._bytes > MAX_TEXT_BYTES:
             raise self._refusal(f"has over {MAX_TEXT_BYTES >> 20} MiB of text. {_NARROW}")
-        text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
-        self.texts[printable(os.fspath(path), MAX_PATH)] = text
+        self.texts[printable(os.fspath(path), MAX_PATH)] = decode_text(data, "replace")
 
     def _count(self, name: str) -> None:
         self._entries += 1
