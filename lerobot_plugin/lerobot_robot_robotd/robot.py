@@ -17,8 +17,8 @@ from lerobot.utils.decorators import check_if_already_connected, check_if_not_co
 from lerobot_robot_robotd.config import RobotdConfig
 from lerobot_robot_robotd.names import key_names
 from robotd.client import ActionStream, Client, NoReading, Viewer
+from robotd.client.readings import readings
 from robotd.client.units import Units
-from robotd.features.learning.policies.steps import readings
 from robotd.terminal import target
 
 _WARN_EVERY_S = 5.0

@@ -12,8 +12,10 @@ from typing import Self
 
 from robotd.client.errors import BadRequest, RobotError, StreamEnded, TooFast, Unreachable
 from robotd.client.results import Json, Result
+from robotd.client.transport import MAX_REPLY_BYTES
 
-_TEXT, _CLOSE, _PING, _PONG = 1, 8, 9, 10
+_CONTINUED, _TEXT, _CLOSE, _PING, _PONG = 0, 1, 8, 9, 10
+_FINAL = _MASKED = 0x80  # the top bits of a frame's first and second byte
 _MAX_FRAME_BYTES = 4096
 _CLOSING_S = 3.0
 _DROPPED = ("stream.late", "stream.order", "stream.superseded", "motion.expired", "control.busy")
@@ -79,9 +81,9 @@ class ActionStream:
 
     def _write(self, kind: int, data: bytes) -> None:
         size, mask = len(data), os.urandom(4)
-        length = bytes([0x80 | size]) if size < 126 else struct.pack("!BH", 0x80 | 126, size)
+        length = bytes([_MASKED | size]) if size < 126 else struct.pack("!BH", _MASKED | 126, size)
         masked = int.from_bytes(data) ^ int.from_bytes((mask * (size // 4 + 1))[:size])
-        self._socket.sendall(bytes([0x80 | kind]) + length + mask + masked.to_bytes(size))
+        self._socket.sendall(bytes([_FINAL | kind]) + length + mask + masked.to_bytes(size))
 
     def _take(self, size: int) -> bytes:
         data = self._reader.read(size)
@@ -90,18 +92,29 @@ class ActionStream:
         return data
 
     def _read(self) -> Json:
-        """The daemon neither fragments nor compresses, and none of its replies nears 64 KiB."""
+        """The next message. A proxy may have split it into frames, and put pings between them."""
+        message, expected = bytearray(), _TEXT
         while True:
             first, size = self._take(2)
-            if size > 126:
-                raise ValueError("not robotd's frame")
-            data = self._take(int.from_bytes(self._take(2)) if size == 126 else size)
-            if first == 0x80 | _PING:
+            if size & _MASKED:
+                raise ValueError("a server masks no frame")
+            if size >= 126:
+                size = int.from_bytes(self._take(2 if size == 126 else 8))
+            if len(message) + size > MAX_REPLY_BYTES:
+                raise ValueError("the message is too large")
+            kind, data = first & ~_FINAL, self._take(size)
+            if kind == _PING and size < 126:
                 self._write(_PONG, data)
-            elif first == 0x80 | _TEXT and isinstance(reply := json.loads(data), dict):
-                return reply
-            else:
+            elif kind == expected:
+                message += data
+                expected = _CONTINUED
+                if first & _FINAL:
+                    break
+            elif kind != _PONG:
                 raise ConnectionResetError
+        if not isinstance(reply := json.loads(message), dict):
+            raise ValueError("the message is not robotd's")
+        return reply
 
 
 def _result(reply: Json) -> Result:

@@ -109,7 +109,7 @@ class Client(Learning):
         job_id = started if isinstance(started, str) else started.check().job
         if job_id is None:
             raise ValueError("This result has no job. Make the call with wait=False.")
-        return Job(self, job_id)
+        return Job(self.request, job_id)
 
     def dry_run(self, skill: str, /, **arguments: Any) -> Result:
         """What an action would get: its verdict, clamps and `expected_s`. Nothing moves or is spent."""

@@ -1,13 +1,10 @@
 """A call that goes on after its reply."""
 
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 from urllib.parse import quote
 
-from robotd.client.results import Result
-
-if TYPE_CHECKING:
-    from robotd.client.client import Client
+from robotd.client.results import Json, Result
 
 _POLL_S = 0.05
 
@@ -15,14 +12,14 @@ _POLL_S = 0.05
 class Job:
     """A motion that goes on without its caller waiting."""
 
-    def __init__(self, client: "Client", job_id: str) -> None:
+    def __init__(self, request: Callable[[str, str], Json], job_id: str) -> None:
         self.id = job_id
-        self._client = client
+        self._request = request
         self._path = f"/jobs/{quote(job_id, safe='', errors='replace')}"
 
     def poll(self) -> Result:
         """The outcome is `accepted` until the job has ended."""
-        return Result.from_json(self._client.request("GET", self._path))
+        return Result.from_json(self._request("GET", self._path))
 
     def wait(self, timeout_s: float | None = None) -> Result:
         """Raises TimeoutError, leaving the job running, if it has not ended in time."""
@@ -35,4 +32,4 @@ class Job:
 
     def cancel(self) -> Result:
         """Brake, and return how the job ended."""
-        return Result.from_json(self._client.request("DELETE", self._path))
+        return Result.from_json(self._request("DELETE", self._path))

@@ -24,7 +24,7 @@ ANY_ON_LOOPBACK = "loopback"
 # Under the daemon's 60 s, so that a connection is never reused just as the daemon closes it.
 _IDLE_S = 30.0
 _CONNECT_S = 5.0
-_MAX_REPLY_BYTES = 32 << 20
+MAX_REPLY_BYTES = 32 << 20
 _COMPARE = "No token was sent. Pin the fingerprint that `robotd tls fingerprint` prints on the robot."
 _REJECTIONS: dict[int, type[errors.Rejected]] = {
     400: errors.BadRequest,
@@ -126,7 +126,7 @@ class Transport:
             headers |= {"Sec-WebSocket-Key": key} | self._identity("GET", path)
             connection.request("GET", self._prefix + path, None, headers)
             response = connection.getresponse()
-            payload = response.read(_MAX_REPLY_BYTES)
+            payload = response.read(MAX_REPLY_BYTES)
         except (OSError, http.client.HTTPException) as error:
             connection.close()
             raise errors.Unreachable("client.disconnected", f"{self.url} did not open the stream.") from error
@@ -153,7 +153,7 @@ class Transport:
             response = connection.getresponse()
             if response.status != 200:
                 with response:
-                    self._interpret(response, response.read(_MAX_REPLY_BYTES))
+                    self._interpret(response, response.read(MAX_REPLY_BYTES))
         except (OSError, http.client.HTTPException) as error:
             raise errors.Unreachable("client.disconnected", f"{self.url} did not answer.") from error
         return response
@@ -199,7 +199,7 @@ class Transport:
                     method, self._prefix + path, data, {"Content-Type": "application/json"} | headers
                 )
                 response = connection.getresponse()
-                payload = response.read(_MAX_REPLY_BYTES)
+                payload = response.read(MAX_REPLY_BYTES)
         except BaseException as error:
             connection.close()
             if isinstance(error, TimeoutError):

@@ -14,13 +14,13 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
-from robotd.client.results import Json
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.network import exposes
 from robotd.common.schema import printable
 
 T = TypeVar("T")
+Json = dict[str, Any]
 
 STYLES = ("auto", "tools", "json")
 MAX_REPLY_BYTES = 1 << 18

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from robotd.client.readings import readings
 from robotd.common.errors import Refusal
 from robotd.envelope.capsule import load_grant
 from robotd.envelope.grant import Grant
@@ -128,7 +129,7 @@ class FetchEnv(gymnasium.Env[Array, Array]):
 
     def _observe(self) -> Array:
         self._snapshot = self.robot.snapshot()
-        self._now = steps.readings(msgspec.to_builtins(observation(self._snapshot)))
+        self._now = readings(msgspec.to_builtins(observation(self._snapshot)))
         try:
             values = steps.observation(self.manifest, self._now, self._given, self._applied, self._elapsed_s)
         except Refusal as refusal:

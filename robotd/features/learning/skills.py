@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
+from robotd.client.readings import readings
 from robotd.common.errors import Refusal
 from robotd.dispatch.handles import Hands, Senses, Signs
 from robotd.dispatch.ports import HUNG_UP, Rejected
@@ -159,7 +160,7 @@ async def _run(hands: Hands, args: RunPolicy, manifest: Manifest, run: Run) -> V
 
     async def look() -> Mapping[str, float]:
         hands.go_on()
-        return steps.readings(as_reply(observation(hands.snapshot())))
+        return readings(as_reply(observation(hands.snapshot())))
 
     async with AsyncExitStack() as stack:
         child = await _while_wanted(hands, stack.enter_async_context(host.process(args.name, manifest)))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from robotd.client import Client, RobotError
+from robotd.client.readings import readings
 from robotd.common.errors import Refusal
 from robotd.envelope.capsule import grant_from_capsule, to_capsule
 from robotd.envelope.grant import Grant
@@ -36,7 +37,7 @@ async def run(
             raise Refusal(error.code, error.detail) from None
         if observed["state"] != "enabled":
             raise Refusal(f"state.{observed['state']}", f"The robot is {observed['state']}.")
-        return steps.readings(observed)
+        return readings(observed)
 
     try:
         supervisor.require_goal(manifest, goal is not None)

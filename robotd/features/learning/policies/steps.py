@@ -8,28 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from robotd.common.errors import Refusal
-from robotd.features.learning.policies.manifest import HEAD_KEYS, JOINTS, Manifest
+from robotd.features.learning.policies.manifest import Manifest
 
 Values = dict[str, float]
-
-
-def readings(observed: Mapping[str, Any]) -> Values:
-    """The reply of `observe`, by key. A limb that has no reading has no keys."""
-    values: Values = {}
-    for arm, joints in observed["joints"].items():
-        if "positions" in joints:
-            for joint, position, speed in zip(JOINTS, joints["positions"], joints["velocities"], strict=True):
-                values |= {f"{arm}_arm_{joint}.pos": position, f"{arm}_arm_{joint}.vel": speed}
-    for arm, pose in observed["arms"].items():
-        if "grip" in pose:
-            values |= {f"{arm}_arm_tip.{axis}": pose[axis] for axis in "xyz"}
-            values[f"{arm}_arm_gripper.held"] = float(pose["grip"] == "held")
-    if "pan" in (head := observed["head"] or {}):
-        values |= zip(HEAD_KEYS, (head["pan"], head["tilt"]), strict=True)
-    if "vx" in (base := observed["base"] or {}):
-        values |= {"x.vel": base["vx"], "y.vel": base["vy"], "theta.vel": math.degrees(base["omega"])}
-        values |= {f"base.{name}": base[name] for name in ("x", "y", "heading") if name in base}
-    return values
 
 
 def located(arm_frame: Mapping[str, Any], width_m: float, height_m: float) -> Values:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from robotd.client import Client, RobotError
+from robotd.client.readings import readings
 from robotd.client.units import Units
 from robotd.common import confinement
 from robotd.common.errors import Refusal
@@ -48,7 +49,7 @@ class _Stepper:
     def _propose(self, applied: steps.Values) -> steps.Values:
         manifest, units = self._manifest, self._units
         jpegs = {key: viewer.newest() for key, viewer in self._viewers.items()}
-        now, applied = units.from_robot(steps.readings(self._robot.observe())), units.from_robot(applied)
+        now, applied = units.from_robot(readings(self._robot.observe())), units.from_robot(applied)
         state = steps.observation(manifest, now, self._call.given, applied, self._count / manifest.rate_hz)
         self._count += 1
         output = self._model.act(state, jpegs, self._call.task)
