@@ -1,4 +1,4 @@
-"""Both ends of the pipes to a worker process. Each message is msgpack, after its length."""
+"""Starting a worker process, and both ends of the pipes to it. Each message is msgpack, after its length."""
 
 import asyncio
 import os
@@ -45,10 +45,16 @@ class Child:
     def __init__(self, process: asyncio.subprocess.Process, kind: str) -> None:
         assert process.stdin and process.stdout
         self._process, self._orders, self._news, self._kind = process, process.stdin, process.stdout, kind
+        self._length: int | None = None
 
     @classmethod
     async def start(
-        cls, module: str, kind: str, python: str | None = None, env: Mapping[str, str] | None = None
+        cls,
+        module: str,
+        kind: str,
+        python: str | None = None,
+        env: Mapping[str, str] | None = None,
+        remedy: str = "Free some memory and try again.",
     ) -> Self:
         """Another `python` brings its own robotd, since ours lies beside libraries that are not for it."""
         pipe = asyncio.subprocess.PIPE
@@ -63,8 +69,7 @@ class Child:
             )
         except OSError as error:
             detail = f"{printable(python or sys.executable, 400)} cannot be started: {error.strerror}."
-            step = "Check `learning.lerobot_python` in the config." if python else "Free some memory."
-            raise Refusal(f"{kind}.crashed", f"{detail} {step}") from None
+            raise Refusal(f"{kind}.crashed", f"{detail} {remedy}") from None
         return cls(process, kind)
 
     @property
@@ -76,11 +81,13 @@ class Child:
             self._orders.write(packed(message))
 
     async def hear(self, type: Any, timeout_s: float | None) -> Any:
-        """The next message, which must be a `type`. Raises Refusal."""
+        """The next message, which must be a `type`. Raises Refusal. Cancelling it loses nothing."""
         try:
             async with asyncio.timeout(timeout_s):
-                length = int.from_bytes(await self._news.readexactly(_LENGTH_BYTES))
+                if (length := self._length) is None:
+                    length = self._length = int.from_bytes(await self._news.readexactly(_LENGTH_BYTES))
                 body = await self._news.readexactly(length) if length <= _LONGEST_NEWS_BYTES else b""
+            self._length = None
             message = msgspec.msgpack.decode(body, type=type | Failed)
         except TimeoutError:
             detail = f"The {self._kind}'s process did not answer for {timeout_s:g} s, and was ended."
@@ -103,9 +110,9 @@ class Child:
         if not self._orders.is_closing():
             self._orders.transport.abort()
 
-    async def gone(self) -> None:
+    async def gone(self, timeout_s: float | None = _EXIT_S) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), _EXIT_S)
+            await asyncio.wait_for(self._process.wait(), timeout_s)
 
 
 class Parent:
@@ -127,8 +134,11 @@ class Parent:
         self._news.flush()
 
 
-def serve(kind: str, work: Callable[[Parent], None]) -> NoReturn:
-    """A worker's whole life. A Refusal, or any other failure, is told to the parent."""
+def serve(kind: str, extra: str, work: Callable[[Parent], None]) -> NoReturn:
+    """A worker's whole life. A Refusal, or any other failure, is told to the parent.
+
+    `extra` is the one that installs its libraries.
+    """
     # Libraries print, and nothing but news may go down the pipe.
     parent = Parent(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
@@ -142,7 +152,7 @@ def serve(kind: str, work: Callable[[Parent], None]) -> NoReturn:
         except SetupError as error:
             parent.tell(Failed(f"{kind}.invalid", str(error)))
         except ModuleNotFoundError as error:
-            step = "The owner can run: pip install '.[learn]'"
+            step = f"The owner can run: pip install '.[{extra}]'"
             parent.tell(Failed(f"{kind}.library", f"The package {error.name} is missing. {step}"))
         except Exception as error:
             traceback.print_exc()

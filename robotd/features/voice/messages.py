@@ -1,11 +1,9 @@
-"""What the gateway and a worker say to each other, a line of JSON at a time. Sound is never part of it."""
+"""What the gateway and a worker say to each other. Sound is never part of it."""
 
 from typing import Literal
 
-import msgspec
-from msgspec import Struct
-
 from robotd.common.errors import Refusal
+from robotd.common.worker import Message
 from robotd.features.voice.settings import VoiceSettings
 
 Role = Literal["speak", "listen"]
@@ -22,7 +20,7 @@ class VoiceError(Refusal):
         self.outcome = outcome
 
 
-class Load(Struct, frozen=True, tag=True):
+class Load(Message, frozen=True):
     """The first order. The worker closes the state folder and the `secrets` files to itself."""
 
     role: Role
@@ -31,36 +29,36 @@ class Load(Struct, frozen=True, tag=True):
     secrets: tuple[str, ...] = ()
 
 
-class Say(Struct, frozen=True, tag=True):
+class Say(Message, frozen=True):
     sentences: list[str]
 
 
-class Hear(Struct, frozen=True, tag=True):
+class Hear(Message, frozen=True):
     """Speech must begin within `wait_s`, and is cut off at `most_s`."""
 
     wait_s: float
     most_s: float
 
 
-class Cancel(Struct, frozen=True, tag=True):
+class Cancel(Message, frozen=True):
     pass
 
 
-class Waiting(Struct, frozen=True, tag=True):
+class Waiting(Message, frozen=True):
     """The part that is to blame if the next message is late."""
 
     part: Part
 
 
-class Feeding(Struct, frozen=True, tag=True):
+class Feeding(Message, frozen=True):
     """The speaker is being given silence while the model works, so either may be late."""
 
 
-class Closed(Struct, frozen=True, tag=True):
+class Closed(Message, frozen=True):
     """The sound device is closed, though the work goes on."""
 
 
-class Done(Struct, frozen=True, tag=True):
+class Done(Message, frozen=True):
     """The end of an order, cancelled or not. `seconds` of sound were played or recorded."""
 
     seconds: float = 0.0
@@ -68,14 +66,5 @@ class Done(Struct, frozen=True, tag=True):
     confidence: float = 0.0
 
 
-class Failed(Struct, frozen=True, tag=True):
-    code: str
-    detail: str
-
-
-Order = Load | Say | Hear | Cancel
-News = Waiting | Feeding | Closed | Done | Failed
-
-
-def line(message: Order | News) -> bytes:
-    return msgspec.json.encode(message) + b"\n"
+Order = Say | Hear | Cancel
+News = Waiting | Feeding | Closed | Done

@@ -2,28 +2,22 @@
 
 import asyncio
 import logging
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 
-import msgspec
-
-from robotd.common.processes import IMPORT_ROOT
+from robotd.common.errors import Refusal
+from robotd.common.worker import Child
 from robotd.features.voice.messages import (
     Cancel,
     Closed,
     Done,
-    Failed,
     Feeding,
     Hear,
     Load,
     News,
-    Order,
     Part,
     Say,
     VoiceError,
     Waiting,
-    line,
 )
 
 # A working device takes or gives a block many times a second. A Bluetooth one can need 2 s to wake.
@@ -34,7 +28,6 @@ CANCEL_S = 0.5
 _EXIT_S = 1.0
 
 _log = logging.getLogger(__name__)
-_decode: Callable[[bytes], News] = msgspec.json.Decoder(News).decode
 
 
 class Worker:
@@ -45,9 +38,9 @@ class Worker:
 
     def __init__(self, load: Load, holding: Callable[[bool], None]) -> None:
         self._load, self._holding = load, holding
-        self._process: asyncio.subprocess.Process | None = None
+        self._process: Child | None = None
         self._loading: asyncio.Task[None] | None = None
-        self._exit: asyncio.Task[int] | None = None
+        self._exit: asyncio.Task[None] | None = None
 
     async def run(self, order: Say | Hear) -> Done:
         """Raises VoiceError."""
@@ -57,9 +50,8 @@ class Worker:
         # The load goes on if its caller hangs up, or a slow robot would never answer an impatient one.
         await asyncio.shield(self._loading)
         self._holding(True)
-        self._send(order)
         try:
-            return await self._follow()
+            return await self._ask(order)
         except asyncio.CancelledError:
             await self._withdraw()
             raise
@@ -67,30 +59,23 @@ class Worker:
     def kill(self) -> None:
         process, self._process = self._process, None
         if process:
-            with suppress(ProcessLookupError):
-                process.kill()
+            process.kill()
 
     async def _start(self) -> None:
         if not await self._exited():
             detail = f"The {self._device} is stuck in its driver. Unplug it and plug it in again."
             raise VoiceError("voice.timeout", detail, "timeout")
-        pipe = asyncio.subprocess.PIPE
         try:
-            self._process = process = await asyncio.create_subprocess_exec(
-                sys.executable, "-m", "robotd.features.voice.worker", stdin=pipe, stdout=pipe, cwd=IMPORT_ROOT
-            )
-        except OSError as error:
-            detail = f"The voice's worker cannot start: {error.strerror}. Free some memory and try again."
-            raise VoiceError("voice.failed", detail) from None
-        self._exit = asyncio.create_task(self._mourn(process))
-        self._send(self._load)
-        await self._follow()
+            self._process = process = await Child.start("robotd.features.voice.worker", "voice")
+        except Refusal as refusal:
+            raise _voice_error(refusal) from None
+        self._exit = asyncio.create_task(self._note_exit(process))
+        await self._ask(self._load)
 
-    async def _mourn(self, process: asyncio.subprocess.Process) -> int:
-        status = await process.wait()
+    async def _note_exit(self, process: Child) -> None:
+        await process.gone(timeout_s=None)
         self._process = None
         self._holding(False)
-        return status
 
     async def _exited(self) -> bool:
         if self._exit and not (await asyncio.wait([self._exit], timeout=_EXIT_S))[0]:
@@ -98,24 +83,20 @@ class Worker:
         self._holding(False)
         return True
 
-    def _send(self, order: Order) -> None:
-        if self._process and self._process.stdin:
-            self._process.stdin.write(line(order))
-
-    async def _follow(self) -> Done:
+    async def _ask(self, order: Load | Say | Hear | Cancel) -> Done:
         """Any failure ends the worker: a new one finds a device that has been plugged in since."""
+        if (process := self._process) is None:
+            await self._exited()
+            raise VoiceError("voice.failed", "The voice's process died. See robotd's log, and try again.")
+        process.send(order)
         now = asyncio.get_running_loop().time
         part: Part = "model"
         due_s = {part: now() + self._patience_s(part)}
-        news = self._process.stdout if self._process else None
         try:
             while True:
                 part = min(due_s, key=due_s.__getitem__)
                 async with asyncio.timeout_at(due_s[part]):
-                    message = _decode(await news.readline() if news else b"")
-                if isinstance(message, Failed):
-                    error = VoiceError(message.code, message.detail)
-                    break
+                    message = await process.hear(News, None)
                 if isinstance(message, Waiting):
                     due_s = {message.part: now() + self._patience_s(message.part)}
                 if isinstance(message, Feeding):
@@ -126,21 +107,16 @@ class Worker:
                     return message
         except TimeoutError:
             error = self._late(part)
-        except ValueError:
-            detail = "The voice's worker died, as when memory runs out. See robotd's log, and try again."
-            error = VoiceError("voice.failed", detail)
+        except Refusal as refusal:
+            error = _voice_error(refusal)
         self.kill()
         await self._exited()
         _log.warning("%s: %s", self._load.role, error.detail)
         raise error
 
     async def _withdraw(self) -> None:
-        if self._process is None:
-            await self._exited()
-            return
-        self._send(Cancel())
         try:
-            await asyncio.wait_for(self._follow(), CANCEL_S)
+            await asyncio.wait_for(self._ask(Cancel()), CANCEL_S)
         except (TimeoutError, VoiceError):
             self.kill()
             await self._exited()
@@ -161,3 +137,9 @@ class Worker:
     @property
     def _device(self) -> str:
         return "speaker" if self._load.role == "speak" else "microphone"
+
+
+def _voice_error(refusal: Refusal) -> VoiceError:
+    """The launcher's own two codes are `voice.failed` to a caller."""
+    code = "voice.failed" if refusal.code in ("voice.crashed", "voice.invalid") else refusal.code
+    return VoiceError(code, refusal.detail)

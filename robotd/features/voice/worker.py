@@ -7,17 +7,16 @@ import shutil
 import sys
 import tempfile
 import threading
-import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
-
-import msgspec
 
 from robotd.common import confinement
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
-from robotd.features.voice.messages import Cancel, Done, Failed, Load, News, Order, VoiceError, Waiting, line
+from robotd.common.worker import Parent, serve
+from robotd.features.voice.messages import Cancel, Done, Load, News, Order, VoiceError, Waiting
 from robotd.features.voice.models import model_for
 
 Work = Callable[[Any, threading.Event], Done]
@@ -32,40 +31,25 @@ _NEEDS = {
 }
 
 
-def main() -> NoReturn:
+def _work(parent: Parent) -> NoReturn:
     confinement.step_back()
-    # Libraries print, and nothing but news may go down the pipe.
-    pipe = os.dup(1)
-    os.dup2(2, 1)
-
-    def tell(news: News) -> None:
-        os.write(pipe, line(news))
-
-    try:
-        load = msgspec.json.decode(sys.stdin.buffer.readline(), type=Load)
-        work = _prepare(load, tell)
-        tell(Done())
-        orders: queue.SimpleQueue[tuple[Order, threading.Event]] = queue.SimpleQueue()
-        threading.Thread(target=_take, args=(orders,), daemon=True).start()
-        while True:
-            tell(work(*orders.get()))
-    except VoiceError as error:
-        tell(Failed(error.code, error.detail))
-    except Exception as error:
-        traceback.print_exc()
-        tell(Failed("voice.failed", f"The voice's worker failed ({type(error).__name__}). See robotd's log."))
-    os._exit(1)
+    work = _prepare(parent.hear(Load), parent.tell)
+    parent.tell(Done())
+    orders: queue.SimpleQueue[tuple[Order, threading.Event]] = queue.SimpleQueue()
+    threading.Thread(target=_take, args=(parent, orders), daemon=True).start()
+    while True:
+        parent.tell(work(*orders.get()))
 
 
-def _take(orders: queue.SimpleQueue[tuple[Order, threading.Event]]) -> NoReturn:
+def _take(parent: Parent, orders: queue.SimpleQueue[tuple[Order, threading.Event]]) -> NoReturn:
     cancelled = threading.Event()
-    for text in sys.stdin.buffer:
-        order: Order = msgspec.json.decode(text, type=Order)
-        if isinstance(order, Cancel):
-            cancelled.set()
-        else:
-            cancelled = threading.Event()
-            orders.put((order, cancelled))
+    with suppress(EOFError):
+        while True:
+            if isinstance(order := parent.hear(Order), Cancel):
+                cancelled.set()
+            else:
+                cancelled = threading.Event()
+                orders.put((order, cancelled))
     os._exit(0)
 
 
@@ -136,4 +120,4 @@ def _confine(load: Load, readable: list[Path], tcp: bool) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve("voice", "voice", _work)

@@ -83,6 +83,7 @@ def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
 async def loaded(load: Load, python: str | None, timeout_s: float) -> AsyncIterator[Child]:
     """A process that has its model, and no token yet. It is killed on leaving. Raises Refusal."""
     env = without_secrets(os.environ)
+    remedy = "Check `learning.lerobot_python` in the config." if python else "Free some memory."
     if python:
         env.pop("PYTHONPATH", None)
     try:
@@ -92,7 +93,7 @@ async def loaded(load: Load, python: str | None, timeout_s: float) -> AsyncItera
             "policy.crashed", f"There is no temporary folder to be had: {error.strerror}."
         ) from None
     try:
-        child = await Child.start("robotd.features.learning.policies.worker", "policy", python, env)
+        child = await Child.start("robotd.features.learning.policies.worker", "policy", python, env, remedy)
         try:
             child.send(replace(load, scratch=scratch))
             await child.hear(Ready, timeout_s)

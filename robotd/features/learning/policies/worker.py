@@ -111,4 +111,4 @@ def _confine(load: Load) -> None:
 
 
 if __name__ == "__main__":
-    serve("policy", _work)
+    serve("policy", "learn", _work)

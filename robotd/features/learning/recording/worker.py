@@ -37,4 +37,4 @@ def _record(parent: Parent) -> None:
 
 
 if __name__ == "__main__":
-    serve("recording", _record)
+    serve("recording", "learn", _record)
