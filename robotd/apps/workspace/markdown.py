@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import yaml
+from markdown_it import MarkdownIt
 
 from robotd.common.schema import Mismatch, child, conform, printable
 
@@ -24,7 +25,8 @@ T = TypeVar("T")
 VERSION = 1
 MAX_DEPTH = 16  # A choice: an action's deepest argument is at 5.
 
-_FENCE = re.compile(r"( {0,3})(`{3,}+|~{3,}+)[ \t]*+([^\s`]*+)[^`]*+")
+# Without lists, quotes or HTML, so that no prose can hide a block. `code` keeps an indented fence as prose.
+_MARKDOWN = MarkdownIt("zero").enable(["code", "fence"]).disable("inline")
 _KEY = re.compile(r" {0,3}(\w++):")
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -95,18 +97,16 @@ def parse(data: bytes) -> Document:
         detail = f"The front matter must say `version: {VERSION}`, which is the one that this robotd reads."
         raise Fault(detail, front.line_of("version"))
 
-    prose, blocks, unread, stray = [], [], [], {}
-    numbered = enumerate(lines[end + 1 :], end + 2)
-    for number, line in numbered:
-        if not (fence := _FENCE.fullmatch(line)):
-            prose.append(line)
-            if key := _KEY.match(line):
-                stray[key[1]] = number
-        elif fence[3].lower() in ("yaml", "yml"):
-            blocks.append(_load(_fenced(numbered, fence, number), number + 1))
+    blocks, unread = [], []
+    prose = dict(enumerate(lines[end + 1 :], end + 2))
+    for language, opened, closed in _fences(prose.values(), end + 2):
+        inside = [prose.pop(number) for number in range(opened, closed + 1)][1:-1]
+        if language in ("yaml", "yml"):
+            blocks.append(_load(inside, opened + 1))
         else:
-            unread.append((number, "\n".join(_fenced(numbered, fence, number))))
-    return Document(front, "\n".join(prose).strip(), blocks, unread, stray)
+            unread.append((opened, "\n".join(inside)))
+    stray = {key[1]: number for number, line in prose.items() if (key := _KEY.match(line))}
+    return Document(front, "\n".join(prose.values()).strip(), blocks, unread, stray)
 
 
 def render(front: Mapping[str, Any], *parts: str | Mapping[str, Any]) -> str:
@@ -143,16 +143,21 @@ def _decode(data: bytes) -> str:
         ) from None
 
 
-def _fenced(numbered: Iterator[tuple[int, str]], fence: re.Match[str], opened: int) -> list[str]:
-    lines: list[str] = []
-    for _, line in numbered:
-        closing = _FENCE.fullmatch(line)
-        if closing and closing[2].startswith(fence[2]) and not closing[3]:
-            return lines
-        lines.append(line)
-    raise Fault(
-        f"This block is never closed. If the file is whole, end it with a line of {fence[2][:9]}.", opened
-    )
+def _fences(lines: Iterable[str], first: int) -> Iterator[tuple[str, int, int]]:
+    """Each fenced block's language, and the lines that open and close it. Raises Fault."""
+    for token in _MARKDOWN.parse("".join(f"{_as_commonmark(line)}\n" for line in lines)):
+        if token.type == "fence" and token.map:
+            opened, closed = first + token.map[0], first + token.map[1] - 1
+            # CommonMark lets the end of the file close a block, whose last line is then its content.
+            if token.content.count("\n") == closed - opened:
+                advice = f"If the file is whole, end it with a line of {token.markup[:9]}."
+                raise Fault(f"This block is never closed. {advice}", opened)
+            yield "".join(token.info.lower().split()[:1]), opened, closed
+
+
+def _as_commonmark(line: str) -> str:
+    """Here no fence has a backtick after it, and a pasted non-breaking space does not keep one open."""
+    return "" if "`" in line.lstrip(" ").lstrip("`") else re.split(r"[^\S \t]", line, maxsplit=1)[0]
 
 
 def _load(lines: list[str], first: int) -> Block:

@@ -1,82 +1,63 @@
-"""Unit conversion, in exact fractions. A unit is a name below, or a product of them such as `kWh/100km`."""
+"""Unit conversion, in exact fractions. A unit is a name, or a product of them such as `kWh/100km`.
 
-import math
+pint gives each name's size. It is never given a caller's expression, which it would evaluate and cache.
+"""
+
+import functools
 import re
 from fractions import Fraction
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from robotd.common.errors import Refusal
 from robotd.common.schema import printable
 
-_BASES = {"m": "length", "kg": "mass", "s": "time", "A": "current", "K": "temperature", "rad": "angle"}
-_PREFIXES = {"n": -9, "u": -6, "µ": -6, "μ": -6, "m": -3, "c": -2, "d": -1, "h": 2, "k": 3, "M": 6, "G": 9}
-_WORDS = {"nano": -9, "micro": -6, "milli": -3, "centi": -2, "deci": -1, "hecto": 2, "kilo": 3, "mega": 6}
-# Symbols, then words, then a size in the units above. A star marks those that take a prefix.
-_TABLE = f"""
-*m | metre meter | 1 m
-*g | gram gramme | 1/1000 kg
-*s sec | second | 1 s
-*A | amp ampere | 1 A
-*K | kelvin | 1 K
-*rad | radian | 1 rad
-in | inch inches | 0.0254 m
-ft | foot feet | 12 in
-yd | yard | 3 ft
-mi | mile | 5280 ft
-nmi | nautical_mile | 1852 m
-ha | hectare | 10000 m2
-| acre | 43560 ft2
-*L *l | litre liter | 1/1000 m3
-| us_gallon us_gal | 231 in3
-| us_quart | 1/4 us_gal
-| us_pint | 1/8 us_gal
-| us_cup | 1/16 us_gal
-| us_fl_oz us_fluid_ounce | 1/128 us_gal
-| us_tbsp us_tablespoon | 1/256 us_gal
-| us_tsp us_teaspoon | 1/768 us_gal
-| uk_gallon uk_gal | 4.54609 L
-| uk_quart | 1/4 uk_gal
-| uk_pint | 1/8 uk_gal
-| uk_fl_oz uk_fluid_ounce | 1/160 uk_gal
-t | tonne | 1000 kg
-lb lbs | pound | 0.45359237 kg
-oz | ounce | 1/16 lb
-st | stone | 14 lb
-| us_ton | 2000 lb
-| uk_ton | 2240 lb
-min | minute | 60 s
-h hr | hour | 60 min
-d | day | 24 h
-| week | 7 d
-kph | | 1 km/h
-mph | | 1 mi/h
-kn | knot | 1 nmi/h
-| us_mpg | 1 mi/us_gal
-| uk_mpg | 1 mi/uk_gal
-rev | revolution turn | {math.tau} rad
-deg ° | degree | 1/360 rev
-rpm | | 1 rev/min
-*N | newton | 1 kg*m/s2
-kgf | | 9.80665 N
-lbf | | 0.45359237 kgf
-Nm | newton_metre newton_meter | 1 N*m
-*Pa | pascal | 1 N/m2
-*bar | bar | 100000 Pa
-atm | atmosphere | 101325 Pa
-psi | | 1 lbf/in2
-mmHg | | 133.322387415 Pa
-*J | joule | 1 N*m
-*W | watt | 1 J/s
-*Wh | watt_hour | 1 W*h
-*cal | | 4.184 J
-| kilocalorie | 1 kcal
-BTU | btu | 1055.05585262 J
-hp | horsepower | 550 ft*lbf/s
-*V | volt | 1 W/A
-*Ah | amp_hour | 1 A*h
-| delta_c | 1 K
-| delta_f | 5/9 K
-"""
+if TYPE_CHECKING:
+    from pint import UnitRegistry
+
+_BASES = {
+    "meter": "length", "gram": "mass", "second": "time",
+    "ampere": "current", "kelvin": "temperature", "radian": "angle",
+}
+# Only these of pint's units are offered. Among the rest a gallon is American, and `Nm` is a count of yarn.
+_PREFIXED = (
+    *_BASES,
+    *("liter", "newton", "pascal", "bar", "joule", "watt", "watt_hour", "calorie", "volt", "ampere_hour"),
+)
+_UNPREFIXED = (
+    *("inch", "foot", "yard", "mile", "nautical_mile", "hectare", "metric_ton", "pound", "ounce", "stone"),
+    *("minute", "hour", "day", "week", "kilometer_per_hour", "mile_per_hour", "knot"),
+    *("turn", "degree", "revolutions_per_minute", "force_kilogram", "force_pound", "horsepower"),
+    *("standard_atmosphere", "pound_force_per_square_inch"),
+)
+# Words that pint lacks, or gives another size.
+_WORDS = {
+    word: definition
+    for words, definition in {
+        "acre": "43560 ft**2",
+        "us_gallon us_gal": "gallon",
+        "us_quart": "quart",
+        "us_pint": "pint",
+        "us_cup": "cup",
+        "us_fl_oz us_fluid_ounce": "fluid_ounce",
+        "us_tbsp us_tablespoon": "tablespoon",
+        "us_tsp us_teaspoon": "teaspoon",
+        "uk_gallon uk_gal": "imperial_gallon",
+        "uk_quart": "imperial_quart",
+        "uk_pint": "imperial_pint",
+        "uk_fl_oz uk_fluid_ounce": "imperial_fluid_ounce",
+        "us_ton": "US_ton",
+        "uk_ton": "UK_ton",
+        "us_mpg": "mile / gallon",
+        "uk_mpg": "mile / imperial_gallon",
+        "newton_metre newton_meter": "N * m",
+        "btu": "Btu_it",
+        "delta_c": "delta_degC",
+        "delta_f": "delta_degF",
+    }.items()
+    for word in words.split()
+}
+_SYMBOLS = {"Nm": "N * m", "mmHg": "mmHg", "st": "stone", "kn": "knot", "rev": "turn", "°": "degree"}
+_SPELLINGS = {"gramme": "gram", "amp_hour": "ampere_hour", "inches": "inch"}
 _Scale = tuple[Fraction, Fraction]  # kelvins to a degree, and degrees from absolute zero to its own
 _SCALES: dict[str, _Scale] = {
     **dict.fromkeys(("c", "celsius", "centigrade"), (Fraction(1), Fraction("273.15"))),
@@ -92,12 +73,8 @@ class _Unit(NamedTuple):
     zero: Fraction = Fraction(0)
 
 
-_SYMBOLS = {it: _Unit(Fraction(1), tuple(int(it == other) for other in _BASES)) for it in _BASES}
-_NAMES: dict[str, _Unit] = {}
-
-
 def convert(value: float, source: str, target: str) -> float:
-    """Raises Refusal."""
+    """Raises Refusal. The first call blocks while pint loads."""
     given, wanted = _unit(source), _unit(target)
     if given.powers != wanted.powers:
         kinds = f"`{printable(source)}` is {_kind(given)}, and `{printable(target)}` is {_kind(wanted)}"
@@ -117,7 +94,7 @@ def convert(value: float, source: str, target: str) -> float:
 def _unit(text: str) -> _Unit:
     text = text.strip().translate(str.maketrans({"²": "2", "³": "3", "·": "*", "℃": "C", "℉": "F"}))
     if scale := _scale(text):
-        return _Unit(scale[0], _SYMBOLS["K"].powers, scale[1])
+        return _Unit(scale[0], _defined("kelvin").powers, scale[1])
     above, slash, below = re.sub(r"(?i) per ", "/", text).partition("/")
     terms = [(term, 1) for term in above.split("*")] + [(term, -1) for term in below.split("/") if slash]
     if len(terms) > 4:
@@ -141,26 +118,58 @@ def _scale(text: str) -> _Scale | None:
 
 def _named(name: str) -> _Unit:
     """A symbol's case matters, since mW is not MW. A word's does not."""
-    word = name.lower()
-    for unit in (_SYMBOLS.get(name), _NAMES.get(word), _NAMES.get(word.removesuffix("s"))):
-        if unit:
-            return unit
+    word = name.lower().removesuffix("s")
     if _scale(name):
         raise _refused("A temperature cannot be part of another unit. Use delta_C, delta_F or K.")
-    word = word.removesuffix("s")
     if word == "calorie":
         raise _refused("A food's calorie is 1,000 of a physicist's. Use `kcal` for food, or `cal`.")
+    if definition := _SYMBOLS.get(name) or _WORDS.get(word):
+        return _defined(definition)
+    for prefix, unit in _offered(name):
+        # pint takes any `s` for a plural, but `kWs` is not kilowatts.
+        if unit == "second" or not name.endswith("s"):
+            return _defined(prefix + unit)
+    spelled = name.lower()
+    for ours, pints in _SPELLINGS.items():
+        spelled = spelled.replace(ours, pints)
+    for prefix, unit in _offered(spelled):
+        if len(spelled) > 2 and spelled.startswith(prefix):
+            return _defined(prefix + unit)
     word = _AMBIGUOUS.get(word, word)
-    if kinds := [f"`{it}`" for it in (f"us_{word}", f"uk_{word}") if it in _NAMES]:
+    if kinds := [f"`{it}`" for it in (f"us_{word}", f"uk_{word}") if it in _WORDS]:
         raise _refused(f"`{name}` differs from country to country. Use {' or '.join(kinds)}.")
     raise _unknown(name)
+
+
+def _offered(name: str, case_sensitive: bool = True) -> list[tuple[str, str]]:
+    """Each prefix and unit that `name` could stand for."""
+    return [
+        (prefix, unit)
+        for prefix, unit, _ in _registry().parse_unit_name(name, case_sensitive)
+        if unit in _PREFIXED or (unit in _UNPREFIXED and not prefix)
+    ]
+
+
+@functools.cache
+def _defined(definition: str) -> _Unit:
+    """Powers are of root units and not of dimensions, since to pint an angle is a plain number."""
+    root = _registry().Quantity(definition).to_root_units()
+    powers = dict(root.unit_items())
+    return _Unit(Fraction(root.magnitude), tuple(int(powers.get(base, 0)) for base in _BASES))
+
+
+@functools.cache
+def _registry() -> "UnitRegistry[Fraction]":
+    from pint import UnitRegistry
+
+    return UnitRegistry(non_int_type=Fraction)
 
 
 def _unknown(name: str) -> Refusal:
     import difflib
 
-    known = [*_SYMBOLS, *_NAMES, *_SCALES]
-    near = [it for it in known if it.lower() == name.lower()] or difflib.get_close_matches(name, known, n=1)
+    near = [_registry().get_symbol(prefix + unit) for prefix, unit in _offered(name, case_sensitive=False)]
+    near = near or difflib.get_close_matches(name, [*_PREFIXED, *_UNPREFIXED, *_WORDS, *_SCALES], n=1)
     hint = f"Did you mean {' or '.join(f'`{it}`' for it in near)}?" if near else "Use one such as km/h."
     return _refused(f"`{printable(name)}` is no unit that robotd knows. {hint}")
 
@@ -172,19 +181,3 @@ def _kind(unit: _Unit) -> str:
 
 def _refused(detail: str) -> Refusal:
     return Refusal("lookup.argument", detail)
-
-
-def _define(symbols: str, words: str, definition: str) -> None:
-    factor, other = definition.split()
-    base = _unit(other)
-    unit = _Unit(Fraction(factor) * base.size, base.powers)
-    for table, names, prefixes in ((_SYMBOLS, symbols, _PREFIXES), (_NAMES, words, _WORDS)):
-        for name in names.split():
-            table[name.lstrip("*")] = unit
-            if name.startswith("*") or (table is _NAMES and symbols.startswith("*")):
-                for prefix, power in prefixes.items():
-                    table[prefix + name.lstrip("*")] = unit._replace(size=unit.size * Fraction(10) ** power)
-
-
-for _row in _TABLE.strip().splitlines():
-    _define(*_row.split("|"))

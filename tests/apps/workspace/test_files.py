@@ -40,6 +40,14 @@ def test_the_manuals_actions_read_alike_however_they_are_saved():
     assert odd.pending[0].args == {"a": "no", "b": "010", "c": ".nan", "d": 0.001, "e": "1"}
 
 
+@pytest.mark.parametrize(
+    "prose", ["<!--", "<div>", "- a list", "> a quote", "    ```", "~~~ not a `fence`"], ids=repr
+)
+def test_no_prose_hides_the_block_after_it(prose):
+    document = parse(f"{FRONT}{prose}\n  ```yaml\na: 1\n```\xa0\n".encode())
+    assert (document.prose, [block.value for block in document.blocks]) == (prose.strip(), [{"a": 1}])
+
+
 @pytest.mark.parametrize(("text", "reader"), [(ACTIONS, read_actions), (LIMITS, read_safety)], ids=["a", "s"])
 def test_a_file_that_is_cut_anywhere_is_never_read(text, reader):
     assert reader(parse(text.encode()))

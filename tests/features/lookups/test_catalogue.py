@@ -194,6 +194,7 @@ def test_each_is_in_the_manual_and_only_those_at_home_need_allowing():
             (60, "rpm", "deg/s", 360),
         ],
         *[(1, "psi", "kPa", 6.89475729316836), (2000, "mAh", "A*s", 7200), (1, "kcal", "J", 4184)],
+        *[(1, "BTU", "J", 1055.05585262), (1, "mmHg", "Pa", 133.322387415), (1, "st", "lbs", 14)],
     ],
 )
 def test_units(value, source, target, result):
@@ -215,7 +216,9 @@ def test_units(value, source, target, result):
         (1, "kwh", "J", "`kWh`"),
         (500, "Calories", "kJ", "`kcal` for food"),
         (1, "GWh4*GWh4*GWh4*GWh4", "nJ4*nJ4*nJ4*nJ4", "too large"),
-        *[(1, text, "m", "no unit") for text in ("", "m/", "m^9", "m/0s", "2")],
+        *[(1, text, "m", "no unit") for text in ("", "m/", "m^9", "m/0s", "2", "9^9^9^9", "kWs", "kft")],
+        (60, "rpm", "s^-1", "cannot be given"),
+        (1, "cup", "mL", "`us_cup`"),
         (1, "m*m*m*m*m", "m", "over 4 parts"),
     ],
 )
