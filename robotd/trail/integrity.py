@@ -106,17 +106,18 @@ class IntegrityCheck:
         verdict, seq, event = self.verdict, entry.seq, entry.event
         if not verdict.events:
             self._first(entry)
-        first = event.first if isinstance(event, Rotated) else seq
+        gap = event if isinstance(event, Rotated) else None
+        first = gap.first if gap else seq
         if self._adrift:
             self._adrift = False
         elif first > self._seq + 1:
             self._fault(seq, "trail.gap", f"events {self._seq + 1} to {first - 1} are missing or moved")
         elif first <= self._seq:
             self._fault(seq, "trail.order", f"it comes after event {self._seq}")
-        elif not (isinstance(event, Rotated) or lines.follows(line, self._hash)):
+        elif not (gap or lines.follows(line, self._hash)):
             self._fault(seq, "trail.edited", "its hash is wrong, so it or the line before was changed")
         verdict.events += 1
-        if isinstance(event, Rotated):
+        if gap:
             self._rotated(line, seq, first)
         elif isinstance(event, Checkpoint):
             if self._key and lines.is_signed(line, self._hash, self._key):

@@ -1,14 +1,15 @@
 """The bytes of a trail: how a line is hashed and signed, and what an unfinished write looks like."""
 
 import fcntl
+import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Generic, TypeVar, Union
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
@@ -33,18 +34,19 @@ _NAME = re.compile(r"[0-9]{10}\.jsonl")
 _KIND = re.compile(r"[a-z_]{1,32}")
 
 Stamp = tuple[float, float]  # Unix time and monotonic time
+_E = TypeVar("_E")
 
 
-class _CoreEntry(Entry, frozen=True):
-    event: CoreEvent
+class _Line(Entry, Generic[_E], frozen=True):
+    event: _E  # type: ignore[assignment]
 
 
-class _PlainEntry(Entry, frozen=True):
-    event: dict[str, Any]  # type: ignore[assignment]
+@functools.cache
+def _decoder(*kinds: Any) -> Callable[[bytes], _Line[Any]]:
+    return msgspec.json.Decoder(_Line[Union[kinds]]).decode  # type: ignore[valid-type]  # noqa: UP007
 
 
-_decode_core = msgspec.json.Decoder(_CoreEntry).decode
-_decode_plain = msgspec.json.Decoder(_PlainEntry).decode
+_decode_known = _decoder(CoreEvent)
 
 
 @dataclass
@@ -88,17 +90,19 @@ def parse(line: bytes) -> Entry | None:
 
 
 def _decode(line: bytes) -> Entry | None:
-    """The features are not looked at until a line has an event that is not the core's."""
+    """The features' kinds are learnt at the first line that has one, so a bare daemon imports none."""
+    global _decode_known
     try:
-        return _decode_core(line)
+        return _decode_known(line)
     except msgspec.ValidationError:
-        plain = _decode_plain(line)
+        plain = _decoder(dict[str, Any])(line)
     kind = plain.event.pop("type", None)
     if not (isinstance(kind, str) and _KIND.fullmatch(kind)) or kind in CORE_KINDS:
         return None
-    known = feature_kinds().get(kind)
-    event = msgspec.convert(plain.event, known) if known else Unknown(kind, plain.event)
-    return Entry(plain.hash, plain.seq, plain.at, plain.t, event, plain.share)
+    if kind not in feature_kinds():
+        return _Line(plain.hash, plain.seq, plain.at, plain.t, Unknown(kind, plain.event), plain.share)
+    _decode_known = _decoder(CoreEvent, *feature_kinds().values())
+    return _decode_known(line)
 
 
 def hash_of(line: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""What anyone can cause without limit is rate-limited, so that a flood costs the disk little."""
+"""What anyone can cause without limit is rate-limited, so a flood costs the disk little."""
 
 from collections import Counter
 

@@ -28,6 +28,7 @@ class Rang(ev.FeatureEvent, frozen=True, tag="bell"):
 @pytest.fixture
 def installed(monkeypatch):
     monkeypatch.setitem(ev.feature_kinds(), "bell", Rang)
+    monkeypatch.setattr(lines, "_decode_known", lines._decode_known)  # forget it afterwards
 
 
 def write(folder, *written, **options):

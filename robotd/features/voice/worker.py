@@ -100,8 +100,8 @@ def _prepare(load: Load, tell: Tell) -> Work:
             "voice.model",
             f"The model in {where} cannot be loaded: {printable(str(error), 200)}. Delete it and pull it.",
         ) from None
-    speaker = speaker.Speaker(maker, device, tell)
-    return lambda order, cancelled: speaker.say(order.sentences, cancelled)
+    say = speaker.Speaker(maker, device, tell).say
+    return lambda order, cancelled: say(order.sentences, cancelled)
 
 
 def _confine(load: Load, readable: list[Path], tcp: bool) -> None:
