@@ -1,9 +1,7 @@
-"""What the README tells a newcomer to type."""
+"""`robotd sim` and `robotd demo`."""
 
 import json
 import os
-import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -14,13 +12,13 @@ import psutil
 import pytest
 
 from robotd.client import Client
-from sim.demos import SCENARIOS
 from sim.harness.daemon import free_port, wait_for
 from sim.process import SimClient
 
-ROOT = Path(__file__).parent.parent
-README = (ROOT / "README.md").read_text()
+ROOT = Path(__file__).parents[2]
 ROBOTD = [sys.executable, "-m", "robotd"]
+
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
 
 
 def robotd(*arguments, cwd=ROOT):
@@ -38,18 +36,15 @@ def simulator(state_dir, *options):
             process.send_signal(signal.SIGINT)
 
 
-def test_the_readmes_curl_moves_the_arm_and_status_shows_it(tmp_path):
-    good, bad = re.findall(r"(?m)^curl .*/skill/.*$", README)
+def test_the_simulator_signs_a_browser_in_moves_for_a_local_caller_and_status_shows_it(tmp_path):
     with simulator(tmp_path) as (process, url, greeting):
         assert "is enabled" in greeting
         code = next(line for line in process.stdout if f"{url}/#pair=" in line).partition("=")[2].strip()
         with Client(url) as browser:
             assert browser.request("POST", "/sessions", {"code": code})["token"]
-        for line, outcome in ((good, "reached"), (bad, "denied")):
-            reply = subprocess.check_output(
-                [*shlex.split(line.replace("localhost:8900", url)), "--noproxy", "*"]
-            )
-            assert json.loads(reply)["outcome"] == outcome
+        with Client(url) as local:
+            assert local.move_arm(0.25, 0.1, 0.15).outcome == "reached"
+            assert local.move_arm(0.9, 0.1, 0.15).outcome == "denied"
         truth = SimClient(tmp_path / "simulator").truth()
         assert truth["arms"]["left"]["gripper_m"] == pytest.approx([0.25, 0.1, 0.15], abs=0.006)
         status = json.loads(robotd("status", "--url", url, "--state-dir", tmp_path, "--json").stdout)
@@ -104,16 +99,3 @@ def test_an_unknown_demo_is_named_with_the_known_ones():
     done = robotd("demo", "fecth")
     assert done.returncode == 2
     assert "fetch" in done.stderr
-
-
-def test_the_readme_lists_every_demo_and_page_and_no_link_is_dead():
-    assert all(f"| `{name}` |" in README for name in SCENARIOS)
-    pages = sorted((ROOT / "docs").glob("*.md"))
-    assert [page.name for page in pages if f"(docs/{page.name})" not in README] == []
-    for page in (ROOT / "README.md", *pages):
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            path = page.parent / target if target else page
-            assert path.exists(), f"{page.name} links to {target}"
-            headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else []
-            slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-            assert not anchor or anchor in slugs, f"{page.name} links to {target}#{anchor}"

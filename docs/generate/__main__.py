@@ -1,0 +1,4 @@
+from docs.generate.pages import FOLDER, PAGES, render
+
+for name in PAGES:
+    (FOLDER / name).write_text(render(name), encoding="utf-8")
