@@ -19,8 +19,8 @@ _LENIENT = {
     # So that a negative number is read as one.
     "pose": {"ignore_unknown_options": True},
 }
-# A feature cannot import the assistant, so these are added to its group from here.
-_SUBCOMMANDS = {"recipe": "robotd.cli.assistant:save"}
+# A feature cannot import the assistant or the referee, so these are added to its group from here.
+_SUBCOMMANDS = {"recipe": "robotd.cli.assistant:save", "peer": "robotd.cli.credit:credit"}
 
 
 def build(wanted: str | None = None) -> typer.Typer:

@@ -139,9 +139,15 @@ def _sentences(it: "Verdict") -> Iterator[str]:
         yield "FAILED: the trail is damaged or was altered."
     elif it.violations.count:
         yield "DISQUALIFIED: the record is intact, and shows actions that were not legal."
+    elif it.unjudged.count:
+        yield (
+            "UNPROVEN: the record is intact, but some events were not judged. "
+            "Use a robotd with every feature."
+        )
     else:
         yield f"OK: {it.events} events are intact, and all {it.actions} actions were legal."
-    for label, findings in (("", it.problems), ("", it.violations), ("not claimed, ", it.excursions)):
+    faults = (("", it.problems), ("", it.violations), ("", it.unjudged))
+    for label, findings in (*faults, ("not claimed, ", it.excursions)):
         for finding in findings.first:
             yield f"  event {finding.seq}: {label}{finding.detail} ({finding.code})"
         if more := findings.count - len(findings.first):

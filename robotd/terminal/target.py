@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import json
 import os
 import re
 import stat
@@ -15,6 +14,7 @@ from typing import Self, TypeVar
 from robotd.client import DEFAULT_URL, Client, NotAllowed
 from robotd.client.transport import ANY_ON_LOOPBACK
 from robotd.common.network import Network, is_local, made_pair, needs_tls
+from robotd.common.text import decode_text
 from robotd.terminal.output import UsageError
 
 USUAL_CONFIGS = (Path("robotd.toml"), Path("/etc/robotd/robotd.toml"))
@@ -263,7 +263,7 @@ def _read(path: Path, what: str) -> str:
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
         raise UsageError(f"{what} {path} cannot be read: {why}. Check the path and its owner.") from None
-    return data.decode(json.detect_encoding(data), "replace").replace("\r", "\n")
+    return decode_text(data, "replace")
 
 
 def _port(url: str) -> str:

@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 from robotd.audit.rank import rank
 from robotd.audit.reading import entries, export
+from robotd.audit.reputation import refereed
 from robotd.audit.verify import verify
 from robotd.authority.keys import robot_key
 from robotd.cli.trail import app
@@ -23,7 +24,6 @@ from robotd.config.load import TRAIL_CAP_MIB
 from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.ready import ready_grant
 from robotd.features.cameras.service import Cameras
-from robotd.features.peers.reputation import refereed
 from robotd.trail import compaction, lines, writer
 from robotd.trail import events as ev
 from robotd.trail.rotation import Rotation

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
-import jwt
 from msgspec.structs import replace
 
 from robotd.apps.workspace.folder import Watched
@@ -17,6 +16,7 @@ from robotd.apps.workspace.records import Records
 from robotd.apps.workspace.safety import Safety, budget_left, check_names, narrowed, tighter
 from robotd.client import Client, RobotError
 from robotd.client.results import Json
+from robotd.common import jws
 from robotd.common.errors import SetupError
 from robotd.envelope.capsule import grant_from_capsule, to_capsule
 from robotd.envelope.grant import Grant
@@ -116,9 +116,9 @@ class Loan:
 def identify(token: str) -> tuple[str, str]:
     """Its id and its robot's, as it claims them. The daemon is the judge. Raises SetupError."""
     try:
-        claims = jwt.decode(token, options={"verify_signature": False})
+        _, claims = jws.unverified(token)
         return str(claims["jti"]), str(claims["aud"])
-    except (jwt.PyJWTError, KeyError):
+    except (ValueError, KeyError):
         raise SetupError(
             "A workspace needs a token of its own, and never takes the operator's. Make one with "
             "`robotd token issue NAME --grant GRANT`."

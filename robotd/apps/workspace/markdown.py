@@ -12,6 +12,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from robotd.common.schema import Mismatch, child, conform, printable
+from robotd.common.text import decode_text
 
 if TYPE_CHECKING or yaml.__with_libyaml__:
     from yaml import CSafeDumper as _Emitter
@@ -83,7 +84,7 @@ class Document:
 
 def parse(data: bytes) -> Document:
     """Raises Fault. A block counts only once its fence is closed, so half a number is never read."""
-    lines = re.split(r"\r\n?|\n", _decode(data))
+    lines = _decode(data).split("\n")
     if lines[0].rstrip() != "---":
         raise Fault(
             f"It must begin with front matter: `---`, `version: {VERSION}` and `---`, a line each.", 1
@@ -136,7 +137,7 @@ _Dumper.add_representer(str, _Dumper.text)
 
 def _decode(data: bytes) -> str:
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decode_text(data)
     except UnicodeDecodeError as error:
         raise Fault(
             "This is not UTF-8 text. Save it as UTF-8.", data.count(b"\n", 0, error.start) + 1

@@ -1,6 +1,5 @@
 """`robotd peer`: the other robots that this one knows, on a running daemon."""
 
-from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
@@ -8,16 +7,14 @@ import typer
 
 from robotd.client import Client, NotFound, RobotError
 from robotd.client.results import Json
-from robotd.common.errors import Refusal, SetupError
 from robotd.terminal import remote
 from robotd.terminal.options import AsJson, ask, remotely
-from robotd.terminal.output import UsageError, say
+from robotd.terminal.output import say
 from robotd.terminal.target import Options
 
 app = typer.Typer(help="Pair with other robots, and weigh their runs.", no_args_is_help=True)
 
 _SCAN_S = 20.0
-_RUNS_AT_ONCE = 16  # within the limit on a request's items
 
 
 @app.command()
@@ -75,36 +72,6 @@ def forget(
     ask(
         options, as_json, lambda robot: robot.request("DELETE", path), lambda it: say(f"Forgot {it['name']}.")
     )
-
-
-@app.command()
-@remotely
-def credit(
-    options: Options,
-    trail: Annotated[Path, typer.Argument(readable=False, help="Another robot's trail: a file or folder.")],
-    as_json: AsJson = False,
-) -> None:
-    """Referee a trail, and count its new runs for the key that signed it."""
-    from robotd.features.peers.reputation import refereed
-
-    def crediting(robot: Client) -> Json:
-        try:
-            key, runs = refereed(trail)
-        except SetupError as error:
-            raise UsageError(str(error)) from None
-        except Refusal as refusal:
-            raise RobotError(refusal.code, refusal.detail) from None
-        counted, reply = 0, {}
-        for first in range(0, len(runs), _RUNS_AT_ONCE):
-            reply = robot.request("POST", "/peers/runs", {"peer": key, "runs": runs[first:][:_RUNS_AT_ONCE]})
-            counted += reply["counted"]
-        return {"peer": key, "runs": len(runs), "counted": counted, "reputation": reply["reputation"]}
-
-    def show(it: Json) -> None:
-        say(f"Runs that the referee passed: {it['runs']}. Not counted before: {it['counted']}.")
-        say(f"The reputation of {it['peer']} is {it['reputation']}.")
-
-    ask(options, as_json, crediting, show)
 
 
 def _call(robot: Client, skill: str, **arguments: str) -> Json:

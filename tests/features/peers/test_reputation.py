@@ -5,9 +5,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from robotd.audit.reading import export
+from robotd.audit.reputation import refereed
 from robotd.authority.keys import robot_key
 from robotd.common.errors import Refusal
-from robotd.features.peers.reputation import refereed
 from robotd.trail import events as ev
 from sim.harness.virtual import run
 from tests.features.peers.kit import ending, market
