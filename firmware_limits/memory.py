@@ -37,9 +37,7 @@ class Known(Axis):
     hot_for: int = 0
     locked: bool = False  # its EEPROM, by us
     profiled: bool = False  # its settings were read back as the profile has them
-    ready: bool = (
-        False  # profiled, and last read with the floor's ramp, and within the heat and supply floors
-    )
+    ready: bool = False  # profiled, and last read with the floor's ramp and within the heat and supply floors
     unfit_for: int = 0  # not both ready and live
     ours: bool = False  # its goal and effort are the filter's own, and no longer taken from its registers
     capped: bool = False  # it has been commanded since it last restarted, so its effort is our charge

@@ -21,7 +21,7 @@ class Clocks(NamedTuple):
     boot_id: Callable[[], str] = boot_id
 
 
-class Mark(Struct, frozen=True):
+class ClockMark(Struct, frozen=True):
     """Every clock's reading at one instant, saved so that the next start can carry on from it."""
 
     boot_id: str
@@ -37,7 +37,7 @@ class SteadyClock:
     is then unknown.
     """
 
-    def __init__(self, clocks: Clocks, last: Mark | None) -> None:
+    def __init__(self, clocks: Clocks, last: ClockMark | None) -> None:
         self._clocks = clocks
         self._boot_id = clocks.boot_id()
         self.behind: float | None = None
@@ -64,6 +64,6 @@ class SteadyClock:
     def to_monotonic(self, steady_s: float) -> float:
         return steady_s - self._offset_s
 
-    def mark(self) -> Mark:
+    def mark(self) -> ClockMark:
         up_s = self._clocks.monotonic()
-        return Mark(self._boot_id, up_s, self.wall(), up_s + self._offset_s)
+        return ClockMark(self._boot_id, up_s, self.wall(), up_s + self._offset_s)

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from robotd.common.errors import SetupError
 from robotd.common.files import write_atomic
+from robotd.common.text import decode_text
 from robotd.envelope.grant import Grant
 from robotd.envelope.intersection import intersect
 
@@ -84,7 +85,7 @@ def operator_token(state_dir: Path) -> str:
             write_atomic(path, f"robotd_{secrets.token_urlsafe(32)}\n".encode(), 0o600)
         if path.stat().st_mode & 0o077:
             path.chmod(0o600)
-        token = path.read_bytes().decode("utf-8-sig", "replace").strip()
+        token = decode_text(path.read_bytes(), "replace").strip()
     except OSError as error:
         raise SetupError(
             f"{path} cannot be made or read: {error.strerror}. Mend the state folder, then restart robotd."

@@ -13,7 +13,7 @@ def outranks(one: Rank, other: Rank) -> bool:
     return RANKS.index(one) > RANKS.index(other)
 
 
-class Record(Struct):
+class TokenRecord(Struct):
     """A stored row. The token ends at `deadline_s` on the steady clock, which only ever moves earlier."""
 
     id: str

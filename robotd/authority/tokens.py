@@ -13,9 +13,9 @@ from functools import reduce
 import msgspec
 from msgspec.structs import replace
 
-from robotd.authority.clock import MARK_EVERY_S, Clocks, Mark, SteadyClock
+from robotd.authority.clock import MARK_EVERY_S, ClockMark, Clocks, SteadyClock
 from robotd.authority.identity import OPERATOR, Caller, Unidentified
-from robotd.authority.records import Ending, Issued, Rank, Record, TokenChange, TokenInfo, outranks
+from robotd.authority.records import Ending, Issued, Rank, TokenChange, TokenInfo, TokenRecord, outranks
 from robotd.authority.signing import Signer, compact_capsule, forged
 from robotd.authority.store import Store
 from robotd.common.errors import Refusal, SetupError
@@ -61,8 +61,8 @@ class Tokens:
         self.listeners = Listeners[TokenChange]()
         self._signer, self._store, self._ceiling, self._canonical = signer, store, ceiling, canonical
         mark = store.take("clock/").get("mark")
-        self._clock = SteadyClock(clocks, msgspec.json.decode(mark, type=Mark) if mark else None)
-        records = [msgspec.json.decode(row, type=Record) for row in store.take("token/").values()]
+        self._clock = SteadyClock(clocks, msgspec.json.decode(mark, type=ClockMark) if mark else None)
+        records = [msgspec.json.decode(row, type=TokenRecord) for row in store.take("token/").values()]
         records.sort(key=lambda record: record.deadline_s)
         self._live = {record.id: record for record in records if not record.ended}
         self._ended = {record.id: record for record in records if record.ended}
@@ -96,7 +96,7 @@ class Tokens:
         expires_s = self._clock.to_monotonic(record.deadline_s)
         return Caller(record.caller_id, self._effective(record), record.console, expires_s), record.holder
 
-    def _verify(self, token: str, digest: str) -> Record:
+    def _verify(self, token: str, digest: str) -> TokenRecord:
         claims = self._signer.verify(token)
         record = self._find(str(claims.get("jti")))
         if record is None:
@@ -170,7 +170,7 @@ class Tokens:
             | {"rank": rank, "grant": capsule}
             | {key: value for key, value in optional.items() if value}
         )
-        record = Record(
+        record = TokenRecord(
             id=id,
             subject=subject,
             parent=parent.id if parent else None,
@@ -216,7 +216,7 @@ class Tokens:
     def sign_out_consoles(self) -> None:
         self._end([record for record in self._live.values() if record.console], "revoked", OPERATOR)
 
-    def _check_issuer(self, by: Caller, parent: Record | None, rank: Rank, sponsor: str) -> None:
+    def _check_issuer(self, by: Caller, parent: TokenRecord | None, rank: Rank, sponsor: str) -> None:
         if parent is None:
             if not by.operator:
                 raise Refusal("operator.required", "Only the operator or a token's holder may issue a token.")
@@ -245,7 +245,7 @@ class Tokens:
         """The same for every token that the caller can list."""
         return await self._revoke(by, [r for r in self._live.values() if self._governs(by, r)])
 
-    async def _revoke(self, by: Caller, records: list[Record]) -> list[str]:
+    async def _revoke(self, by: Caller, records: list[TokenRecord]) -> list[str]:
         ids = self._end(records, "revoked", by.id)
         try:
             await self._store.saved()
@@ -301,7 +301,7 @@ class Tokens:
             )
             self._end([r for r in self._live.values() if r.deadline_s <= now_s], "expired", None)
 
-    def _end(self, records: list[Record], ending: Ending, by: str | None) -> list[str]:
+    def _end(self, records: list[TokenRecord], ending: Ending, by: str | None) -> list[str]:
         ended = self._below(records)
         for record in ended:
             record.ended, record.deadline_s = ending, min(record.deadline_s, self._clock.now())
@@ -318,16 +318,16 @@ class Tokens:
             self.listeners.tell(TokenChange(ending, self._info(record), by))
         return [record.id for record in ended]
 
-    def _save(self, *records: Record) -> int:
+    def _save(self, *records: TokenRecord) -> int:
         mark = self._clock.mark()
         self._marked_s = mark.steady_s
         rows = {f"token/{record.id}": msgspec.json.encode(record) for record in records}
         return self._store.put(rows | {"clock/mark": msgspec.json.encode(mark)})
 
-    def _find(self, id: str) -> Record | None:
+    def _find(self, id: str) -> TokenRecord | None:
         return self._live.get(id) or self._ended.get(id)
 
-    def _own(self, caller: Caller) -> Record | None:
+    def _own(self, caller: Caller) -> TokenRecord | None:
         id = token_id(caller.id)
         if id is None:
             return None
@@ -337,22 +337,22 @@ class Tokens:
             raise Refusal(f"token.{ending}", _ENDINGS[ending])
         return self._live[id]
 
-    def _chain(self, record: Record | None) -> list[Record]:
+    def _chain(self, record: TokenRecord | None) -> list[TokenRecord]:
         chain = []
         while record:
             chain.append(record)
             record = self._find(record.parent) if record.parent else None
         return chain
 
-    def _below(self, tops: list[Record]) -> list[Record]:
+    def _below(self, tops: list[TokenRecord]) -> list[TokenRecord]:
         """Those of `tops` that are in force, and every token in force below them."""
         ids = {record.id for record in tops}
         return [r for r in self._live.values() if any(above.id in ids for above in self._chain(r))]
 
-    def _governs(self, by: Caller, record: Record) -> bool:
+    def _governs(self, by: Caller, record: TokenRecord) -> bool:
         return by.operator or any(above.caller_id == by.id for above in self._chain(record))
 
-    def _visible(self, by: Caller, id: str) -> Record:
+    def _visible(self, by: Caller, id: str) -> TokenRecord:
         self._expire()
         record = self._find(id)
         if record is None or not self._governs(by, record):
@@ -360,13 +360,13 @@ class Tokens:
             raise Refusal("token.not_found", "You have no token with that id. List them to see their ids.")
         return record
 
-    def _held(self, record: Record) -> bool:
+    def _held(self, record: TokenRecord) -> bool:
         return record.not_before is not None and self._clock.booted_at() < record.not_before
 
-    def _carried(self, record: Record) -> Grant:
+    def _carried(self, record: TokenRecord) -> Grant:
         return self._canonical(grant_from_capsule(msgspec.json.decode(record.capsule), record.grant_name))
 
-    def _effective(self, record: Record) -> Grant:
+    def _effective(self, record: TokenRecord) -> Grant:
         if record.console:
             return self._ceiling
         if record.id not in self._grants:
@@ -374,7 +374,7 @@ class Tokens:
             self._grants[record.id] = reduce(intersect, parts)
         return self._grants[record.id]
 
-    def _info(self, record: Record) -> TokenInfo:
+    def _info(self, record: TokenRecord) -> TokenInfo:
         return TokenInfo(
             id=record.id,
             subject=record.subject,

@@ -100,14 +100,14 @@ def setup(
 
     def work() -> int:
         from robotd.body.description import BUILT_IN
-        from robotd.setup import config_file, configuring, flow
+        from robotd.setup import config_file, configure, flow
         from robotd.setup.home import Home
         from robotd.setup.owner import Owner, Unattended
         from robotd.setup.restore import restore as put_back
-        from robotd.setup.session import Wishes
+        from robotd.setup.session import SetupOptions
         from robotd.setup.terminal import Terminal
 
-        _one_of("--network", network, configuring.NETWORKS)
+        _one_of("--network", network, configure.NETWORKS)
         _one_of("--grant", grant, config_file.GRANTS)
         if track_m is not None and not 0.1 <= track_m <= 1:
             raise SetupError(f"--track-m is {track_m:g}. Give metres, from 0.1 to 1.")
@@ -129,7 +129,9 @@ def setup(
         own_file = robot and robot not in BUILT_IN and Path(robot).is_file()
         name = str(Path(robot).absolute()) if robot and own_file else robot
         adapters, buses = _adapters(port, ports_in)
-        flow.Setup(home, owner, Wishes(adapters, buses, name, source, network, grant, track_m, release)).run()
+        flow.Setup(
+            home, owner, SetupOptions(adapters, buses, name, source, network, grant, track_m, release)
+        ).run()
         return 0
 
     _interactively(work, "Set-up was cancelled. Run it again to carry on from the last finished step.")

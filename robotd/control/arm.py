@@ -9,8 +9,7 @@ from robotd.body.chain import JOINTS
 from robotd.body.kinematics import TIP_REACH_M, tip
 from robotd.body.vectors import Joints, furthest, moved, scaled
 from robotd.common.errors import Refusal
-from robotd.control import force, lead, limp, slide
-from robotd.control import track as tracks
+from robotd.control import force, lead, limp, slide, tracks
 from robotd.control.context import Context, end, next_rate
 from robotd.control.lead import TICK_RAD
 from robotd.control.state import ArmState, Job, Servo, Touch, Track
@@ -20,9 +19,7 @@ from robotd.envelope.refusals import base_moving, require_pose
 from robotd.envelope.speeds import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE
 
 _TRIES_WITH_SLACK = 3
-UNGRANTED_FORCE_N = (
-    10.0  # for an arm or a grip that the ceiling does not name, which can only ever hold still
-)
+UNGRANTED_FORCE_N = 10.0  # for an arm or a grip that the ceiling does not name, which can only hold still
 _LAG_S = 0.06  # how far a healthy joint trails its reference; chosen on the simulator
 _MODEL_TICKS = 6  # between refreshes of gravity and geometry
 # The path slows as the gripper or a joint falls behind by the first figure, and waits at the second.
@@ -38,34 +35,34 @@ _ARRIVED_M, _ARRIVED_RAD = 0.003, math.radians(0.7)
 _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
 
 
-def adopt(frame: Context, name: str) -> None:
+def adopt(ctx: Context, name: str) -> None:
     """Take the arm as it is found, so that nothing moves."""
-    limits = frame.ceiling.arms.get(name)
-    arm = frame.state.arms[name] = ArmState(max_force_n=limits.max_force_n if limits else UNGRANTED_FORCE_N)
-    _rebase(frame, name, frame.servos(frame.robot.body.arms[name].motors[:5]))
+    limits = ctx.ceiling.arms.get(name)
+    arm = ctx.state.arms[name] = ArmState(max_force_n=limits.max_force_n if limits else UNGRANTED_FORCE_N)
+    _rebase(ctx, name, ctx.joints(name))
     arm.unloaded, arm.model_age = list(arm.learned), _MODEL_TICKS
 
 
-def _rebase(frame: Context, name: str, servos: list[Servo]) -> None:
-    arm = frame.state.arms[name]
-    arm.reference = arm.ahead = tuple(frame.angle(servo.name) for servo in servos)
-    arm.recent = [arm.reference] * round(_LAG_S / frame.robot.period_s)
-    force.refresh_model(frame.robot, arm, servos, arm.reference)
-    lead.adopt(frame, name, servos)
+def _rebase(ctx: Context, name: str, servos: list[Servo]) -> None:
+    arm = ctx.state.arms[name]
+    arm.reference = arm.ahead = tuple(ctx.angle(servo.name) for servo in servos)
+    arm.recent = [arm.reference] * round(_LAG_S / ctx.robot.period_s)
+    force.refresh_model(ctx.robot, arm, servos, arm.reference)
+    lead.adopt(ctx, name, servos)
 
 
-def _require_free(frame: Context, job: Job, name: str) -> None:
-    arm = frame.state.arms[name]
-    if name not in frame.envelope(job).grant.arms:
+def _require_free(ctx: Context, job: Job, name: str) -> None:
+    arm = ctx.state.arms[name]
+    if name not in ctx.envelope(job).grant.arms:
         raise Refusal("grant.limb", f"The grant does not cover the {name} arm.")
     if arm.job or arm.yielding_s:
         raise Refusal("limb.busy", f"The {name} arm is still moving. Wait for it, or end its motion.")
 
 
-def begin(frame: Context, job: Job, path: ArmPath) -> None:
+def begin(ctx: Context, job: Job, path: ArmPath) -> None:
     """Raises Refusal, having changed nothing."""
-    name, arm, envelope = path.arm, frame.state.arms[path.arm], frame.envelope(job)
-    _require_free(frame, job, name)
+    name, arm, envelope = path.arm, ctx.state.arms[path.arm], ctx.envelope(job)
+    _require_free(ctx, job, name)
     times = path.times_s
     if (
         not 2 <= len(times) == len(path.waypoints)
@@ -76,36 +73,35 @@ def begin(frame: Context, job: Job, path: ArmPath) -> None:
         raise Refusal("motion.malformed", "The path has no usable waypoints and times.")
     if furthest(path.waypoints[0], arm.reference) > TICK_RAD:
         raise Refusal("motion.stale", f"The {name} arm moved while this was planned. Send the command again.")
-    require_pose(envelope, frame.state.pose)
+    require_pose(envelope, ctx.state.pose)
 
-    world, jaw = frame.world(ahead=True), frame.jaw(name)
+    world, jaw = ctx.world(ahead=True), ctx.jaw(name)
     breaches = envelope.arm_breaches(name, (*arm.reference, jaw), world, "ahead")
     finish = envelope.arm_breaches(name, (*path.waypoints[-1], jaw), world, "finish")
     if key := no_way_back(breaches, finish):
         raise envelope.refusal(key, f"The {name} arm would")
-    _take(frame, job, name, breaches)
+    _take(ctx, job, name, breaches)
 
 
-def begin_open(frame: Context, job: Job, name: str) -> None:
+def begin_open(ctx: Context, job: Job, name: str) -> None:
     """A motion with no path: a stream, or going limp. Raises Refusal, having changed nothing."""
-    arm, envelope = frame.state.arms[name], frame.envelope(job)
-    _require_free(frame, job, name)
+    arm, envelope = ctx.state.arms[name], ctx.envelope(job)
+    _require_free(ctx, job, name)
     if isinstance(job.start.motion, Limp):
-        if frame.state.base.job or any(frame.state.base.wheels):
+        if ctx.state.base.job or any(ctx.state.base.wheels):
             raise base_moving()
         job.limp, arm.job = True, job
         return
-    require_pose(envelope, frame.state.pose)
-    at = (*arm.reference, frame.jaw(name))
-    _take(frame, job, name, envelope.arm_breaches(name, at, frame.world(ahead=True), "ahead"))
-    tracks.begin(frame, job, arm.reference)
+    require_pose(envelope, ctx.state.pose)
+    at = (*arm.reference, ctx.jaw(name))
+    _take(ctx, job, name, envelope.arm_breaches(name, at, ctx.world(ahead=True), "ahead"))
+    tracks.begin(ctx, job, arm.reference)
 
 
-def _take(frame: Context, job: Job, name: str, breaches: Breaches) -> None:
-    arm, envelope = frame.state.arms[name], frame.envelope(job)
-    world, jaw, limits = frame.world(ahead=True), frame.jaw(name), envelope.grant.arms[name]
-    motors = frame.robot.body.arms[name].motors[:5]
-    goal = (*(frame.robot.scales[motor].to_rad(frame.state.servos[motor].goal) for motor in motors), jaw)
+def _take(ctx: Context, job: Job, name: str, breaches: Breaches) -> None:
+    arm, envelope = ctx.state.arms[name], ctx.envelope(job)
+    world, jaw, limits = ctx.world(ahead=True), ctx.jaw(name), envelope.grant.arms[name]
+    goal = (*(ctx.robot.scales[servo.name].to_rad(servo.goal) for servo in ctx.joints(name)), jaw)
     outside = of_links(breaches)
     arm.allowance, arm.goal_allowance = outside, envelope.arm_breaches(name, goal, world, "goal", 0.0)
     # The slack in an allowance is for a path that goes on to come closer. Cut short and sent again
@@ -128,22 +124,22 @@ def _allow_held(arm: ArmState, breaches: Breaches) -> None:
     arm.allowance = of_links(arm.allowance) | arm.held_allowance
 
 
-def allow_new_load(frame: Context) -> None:
+def allow_new_load(ctx: Context) -> None:
     """A gripper has taken something, which may be past a bound already, even for an arm that is moving."""
-    world = frame.world(ahead=True)
-    for name, arm in frame.state.arms.items():
+    world = ctx.world(ahead=True)
+    for name, arm in ctx.state.arms.items():
         arm.held_allowance = {}
         if arm.job and not arm.job.limp:
-            _allow_held(arm, frame.envelope(arm.job).arm_breaches(name, world.arms[name], world, "ahead"))
+            _allow_held(arm, ctx.envelope(arm.job).arm_breaches(name, world.arms[name], world, "ahead"))
 
 
-def advance(frame: Context, name: str) -> None:
-    robot, arm = frame.robot, frame.state.arms[name]
-    servos, job = frame.servos(robot.body.arms[name].motors[:5]), arm.job
+def advance(ctx: Context, name: str) -> None:
+    robot, arm = ctx.robot, ctx.state.arms[name]
+    servos, job = ctx.joints(name), arm.job
     if job:
-        frame.check_time(job)
+        ctx.check_time(job)
         if job.limp and limp.is_slack(job):
-            _hang(frame, name, job, servos)
+            _hang(ctx, name, job, servos)
             return
     measured, errors, worst = [], [], 0.0
     for servo, scale, expected in zip(servos, robot.arm_scales[name], arm.recent[0], strict=False):
@@ -162,38 +158,38 @@ def advance(frame: Context, name: str) -> None:
 
     before = arm.reference
     if arm.yielding_s:
-        _yield(frame, name, servos, measured)
+        _yield(ctx, name, servos, measured)
     elif job:
         if job.track:
-            _stream(frame, name, job, job.track, errors, worst)
+            _stream(ctx, name, job, job.track, errors, worst)
         elif job.limp:
             job.progress_s += 0.0 if job.ending else robot.period_s
         else:
-            _follow(frame, name, job, measured, errors, worst)
+            _follow(ctx, name, job, measured, errors, worst)
     if arm.grant is not None and not arm.yielding_s:
         lead.learn(arm, servos, errors, worst, robot.period_s)
     arm.recent.append(arm.reference)
     oldest = arm.recent.pop(0)
-    goals = lead.goals(frame, name, servos, moved=arm.reference != before)
+    goals = lead.goals(ctx, name, servos, moved=arm.reference != before)
     if arm.yielding_s:
         before = oldest = arm.reference  # being pushed earns no effort
-    _command(frame, arm, servos, goals, before, oldest)
+    _command(ctx, arm, servos, goals, before, oldest)
 
     if job and job.ending and not job.rate and not arm.yielding_s and arm.recent[0] == arm.reference:
-        frame.answer(job.start.id, *job.ending)
+        ctx.answer(job.start.id, *job.ending)
         arm.job, arm.ahead = None, arm.reference
 
 
-def _hang(frame: Context, name: str, job: Job, servos: list[Servo]) -> None:
+def _hang(ctx: Context, name: str, job: Job, servos: list[Servo]) -> None:
     """Other limbs keep clear of where the arm has been put, and a stop holds it with the lead that it has."""
-    arm = frame.state.arms[name]
-    if limp.advance(frame, job, servos):
+    arm = ctx.state.arms[name]
+    if limp.advance(ctx, job, servos):
         assert job.ending is not None
-        frame.answer(job.start.id, *job.ending)
-        adopt(frame, name)
+        ctx.answer(job.start.id, *job.ending)
+        adopt(ctx, name)
         return
     arm.grant, arm.force, arm.force_n = None, (0.0, 0.0, 0.0), 0.0
-    _rebase(frame, name, servos)
+    _rebase(ctx, name, servos)
 
 
 def _skip(arm: ArmState, servos: list[Servo]) -> None:
@@ -207,10 +203,10 @@ def _skip(arm: ArmState, servos: list[Servo]) -> None:
 
 
 def _command(
-    frame: Context, arm: ArmState, servos: list[Servo], goals: list[int], before: Joints, oldest: Joints
+    ctx: Context, arm: ArmState, servos: list[Servo], goals: list[int], before: Joints, oldest: Joints
 ) -> None:
     """An effort limit caps speed as well as force, so it follows the reference's speed, now or lately."""
-    wishes, ticks = frame.wishes, len(arm.recent)
+    wishes, ticks = ctx.wishes, len(arm.recent)
     for joint, now in enumerate(arm.reference):
         servo, model = servos[joint], arm.models[joint]
         step, lately = abs(now - before[joint]), abs(now - oldest[joint]) / ticks
@@ -219,10 +215,10 @@ def _command(
         wishes[servo.name] = Move(goals[joint], effort)
 
 
-def give_way(frame: Context, name: str, code: str, detail: str) -> None:
+def give_way(ctx: Context, name: str, code: str, detail: str) -> None:
     """Stop pushing: stay where the arm has got to, with only the lead that it needed in free air."""
-    arm = frame.state.arms[name]
-    arm.reference = arm.ahead = tuple(map(frame.angle, frame.robot.body.arms[name].motors[:5]))
+    arm = ctx.state.arms[name]
+    arm.reference = arm.ahead = tuple(map(ctx.angle, ctx.robot.body.arms[name].motors[:5]))
     arm.recent = [arm.reference] * len(arm.recent)
     arm.learned = list(arm.unloaded)
     arm.yielding_s = _YIELD_S
@@ -231,18 +227,18 @@ def give_way(frame: Context, name: str, code: str, detail: str) -> None:
         at_m = tip(arm.reference)
         way = moved(tip(arm.job.track.target), at_m, -1.0)
         along = scaled(way, 1 / max(1e-9, math.hypot(*way)))
-        arm.touched = Touch(at_m, along, frame.state.now_s + _YIELD_S + slide.LET_GO_S)
+        arm.touched = Touch(at_m, along, ctx.state.now_s + _YIELD_S + slide.LET_GO_S)
     if arm.job:
         arm.job.rate = 0.0
         end(arm.job, "stalled", code, detail)
 
 
-def _yield(frame: Context, name: str, servos: list[Servo], measured: list[float]) -> None:
-    arm = frame.state.arms[name]
-    arm.yielding_s = max(0.0, arm.yielding_s - frame.robot.period_s)
+def _yield(ctx: Context, name: str, servos: list[Servo], measured: list[float]) -> None:
+    arm = ctx.state.arms[name]
+    arm.yielding_s = max(0.0, arm.yielding_s - ctx.robot.period_s)
     if not arm.yielding_s:
-        _rebase(frame, name, servos)
-    elif frame.state.base.relax_s > _FIRM_S:
+        _rebase(ctx, name, servos)
+    elif ctx.state.base.relax_s > _FIRM_S:
         # A cart that has run an arm into something rolls on a little, and must not wind it up like a spring.
         arm.reference = arm.ahead = tuple(
             max(q - _SLACK_RAD, min(q + _SLACK_RAD, at))
@@ -279,63 +275,63 @@ def _pace(arm: ArmState, errors: list[float], worst: float) -> float:
     return max(0.0, min(1.0, by_gripper, by_joint))
 
 
-def _feel(frame: Context, name: str, job: Job, errors: list[float], worst: float) -> float | None:
+def _feel(ctx: Context, name: str, job: Job, errors: list[float], worst: float) -> float | None:
     """The pace that the arm can keep, or None if it has met something and given way."""
-    arm = frame.state.arms[name]
+    arm = ctx.state.arms[name]
     if arm.force_n > force.contact_threshold_n(arm.max_force_n, moving=job.rate > 0):
         detail = (
             f"The {name} arm met about {arm.force_n:.0f} N (estimated; the grant allows "
             f"{arm.max_force_n:g} N) and gave way. Clear what it touched, or move it away from it."
         )
-        give_way(frame, name, "arm.contact", detail)
+        give_way(ctx, name, "arm.contact", detail)
         return None
     pace = _pace(arm, errors, worst)
-    job.lagging_s = job.lagging_s + frame.robot.period_s if pace < 0.3 else 0.0
+    job.lagging_s = job.lagging_s + ctx.robot.period_s if pace < 0.3 else 0.0
     if job.lagging_s > _STALL_S:
-        give_way(frame, name, "arm.stalled", _behind(name, errors))
+        give_way(ctx, name, "arm.stalled", _behind(name, errors))
         return None
     return pace
 
 
-def _top(frame: Context, name: str, envelope: Envelope) -> tuple[float, float]:
+def _top(ctx: Context, name: str, envelope: Envelope) -> tuple[float, float]:
     """A streamed arm's top speeds: of a joint in rad/s, and of the gripper in m/s."""
-    robot, arm = frame.robot, frame.state.arms[name]
+    robot, arm = ctx.robot, ctx.state.arms[name]
     top_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
     if arm.allowance or robot.is_past_range(name, arm.reference):
         return RECOVERY_RATE * robot.joint_speed_radps, min(top_mps, RECOVERY_SPEED_MPS)
     return robot.joint_speed_radps, top_mps
 
 
-def steer(frame: Context, name: str, job: Job, track: Track) -> None:
+def steer(ctx: Context, name: str, job: Job, track: Track) -> None:
     if track.age >= _STEER_TICKS or track.limit in (None, SLOWED):
-        envelope = frame.envelope(job)
-        slide.steer(frame, name, track, envelope, _top(frame, name, envelope))
+        envelope = ctx.envelope(job)
+        slide.steer(ctx, name, track, envelope, _top(ctx, name, envelope))
 
 
-def _stream(frame: Context, name: str, job: Job, track: Track, errors: list[float], worst: float) -> None:
+def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float], worst: float) -> None:
     """Take a step only if braking after it would end no further past any bound than braking now would."""
-    robot, arm, envelope = frame.robot, frame.state.arms[name], frame.envelope(job)
-    pace = _feel(frame, name, job, errors, worst)
+    robot, arm, envelope = ctx.robot, ctx.state.arms[name], ctx.envelope(job)
+    pace = _feel(ctx, name, job, errors, worst)
     if pace is None:
         return
-    if envelope.needs_pose and not frame.state.pose.known:
+    if envelope.needs_pose and not ctx.state.pose.known:
         end(job, "killed", "pose.unknown", "The robot lost its pose, so its keep-outs cannot be placed.")
     now, dt_s = arm.reference, robot.period_s
     if not job.rate:
         track.velocity, arm.ahead = scaled(track.velocity, 0.0), now
     velocity = tracks.accelerated(robot, track.velocity, None)
     track.age += 1
-    if tracks.is_live(frame, job, track):
+    if tracks.is_live(ctx, job, track):
         if track.age > _STEER_TICKS and track.limit:
-            steer(frame, name, job, track)
-        top_radps, top_mps = _top(frame, name, envelope)
+            steer(ctx, name, job, track)
+        top_radps, top_mps = _top(ctx, name, envelope)
         wanted = _no_faster(arm, tracks.wanted(robot, track, top_radps * pace), top_mps * pace, dt_s)
         faster = tracks.accelerated(robot, track.velocity, wanted)
         # The gripper gathers speed as gently as on a path, or the springy arm would overshoot.
         most_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
         rising_mps = _speed_mps(arm, track.velocity, dt_s) + most_mps * dt_s / robot.ramp_s
         faster = _no_faster(arm, faster, min(most_mps, rising_mps), dt_s)
-        ahead, world = tracks.rest(robot, now, faster), frame.world(ahead=True)
+        ahead, world = tracks.rest(robot, now, faster), ctx.world(ahead=True)
         breaches = envelope.arm_breaches(name, (*ahead, world.arms[name][5]), world, "ahead")
         if breaches and (
             key := worsened(breaches, envelope.arm_breaches(name, world.arms[name], world, "ahead"))
@@ -361,26 +357,26 @@ def _no_faster(arm: ArmState, velocity: Joints, top_mps: float, dt_s: float) -> 
 
 
 def _follow(
-    frame: Context, name: str, job: Job, measured: list[float], errors: list[float], worst: float
+    ctx: Context, name: str, job: Job, measured: list[float], errors: list[float], worst: float
 ) -> None:
-    robot, arm, path = frame.robot, frame.state.arms[name], job.start.motion
+    robot, arm, path = ctx.robot, ctx.state.arms[name], job.start.motion
     assert isinstance(path, ArmPath)
     dt_s, length_s = robot.period_s, path.times_s[-1]
-    pace = _feel(frame, name, job, errors, worst)
+    pace = _feel(ctx, name, job, errors, worst)
     if pace is None:
         return
     if job.progress_s >= length_s:
         job.rate = 0.0
-        _settle(frame, name, job, measured, errors)
+        _settle(ctx, name, job, measured, errors)
         return
 
-    envelope = frame.envelope(job)
+    envelope = ctx.envelope(job)
     top_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
     if arm.allowance or robot.is_past_range(name, arm.reference):
         # Reached at once, even this speed would make the springy arm overshoot it.
         gathered = job.rate + RECOVERY_RATE * dt_s / (2 * robot.ramp_s)
         top_mps, pace = min(top_mps, RECOVERY_SPEED_MPS), min(pace, RECOVERY_RATE, gathered)
-    if envelope.needs_pose and not frame.state.pose.known:
+    if envelope.needs_pose and not ctx.state.pose.known:
         end(job, "killed", "pose.unknown", "The robot lost its pose, so its keep-outs cannot be placed.")
     rate = planned = next_rate(job, length_s, robot.ramp_s, dt_s, pace)
     wanted = _at(path, job.progress_s + rate * dt_s)
@@ -391,10 +387,8 @@ def _follow(
         rate *= top_mps * dt_s / step_m
     if not job.ending:
         # Look at where braking from here would end, so that a bound is seen while there is time.
-        ahead, world = (
-            _at(path, job.progress_s + rate * (dt_s + rate * robot.ramp_s / 4)),
-            frame.world(ahead=True),
-        )
+        ahead = _at(path, job.progress_s + rate * (dt_s + rate * robot.ramp_s / 4))
+        world = ctx.world(ahead=True)
         breaches = envelope.arm_breaches(name, (*ahead, world.arms[name][5]), world, "ahead")
         if breaches and (key := worsened(breaches, arm.allowance)):
             refusal = envelope.refusal(key, f"The {name} arm was braked, or it would")
@@ -417,14 +411,14 @@ def _behind(name: str, errors: list[float]) -> str:
     )
 
 
-def _settle(frame: Context, name: str, job: Job, measured: list[float], errors: list[float]) -> None:
+def _settle(ctx: Context, name: str, job: Job, measured: list[float], errors: list[float]) -> None:
     """The path has been played. Only feedback can say whether the arm is there."""
-    arm = frame.state.arms[name]
-    job.settling_s += frame.robot.period_s
+    arm = ctx.state.arms[name]
+    job.settling_s += ctx.robot.period_s
     if job.ending or arm.recent[0] != arm.reference:
         return
     off_m, off_rad = math.dist(tip(measured), tip(arm.reference)), max(map(abs, errors))
-    still = all(abs(servo.speed) <= 50 for servo in frame.servos(frame.robot.body.arms[name].motors[:5]))
+    still = all(abs(servo.speed) <= 50 for servo in ctx.joints(name))
     out_of_time = job.settling_s > _SETTLE_S
     if (still and off_m <= _ARRIVED_M and off_rad <= _ARRIVED_RAD) or (
         out_of_time and off_m <= _CLOSE_ENOUGH_M and off_rad <= _CLOSE_ENOUGH_RAD
@@ -437,4 +431,4 @@ def _settle(frame: Context, name: str, job: Job, measured: list[float], errors: 
             f"The {name} gripper came to rest {off_m * 1000:.0f} mm from its target. Something holds it "
             "back, or its load needs a goal beyond the grant's edge. Try a point further inside."
         )
-        give_way(frame, name, "arm.stalled", detail)
+        give_way(ctx, name, "arm.stalled", detail)

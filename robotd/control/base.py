@@ -34,35 +34,36 @@ _RETREAT_MPS = 0.05  # for most of that time: about a centimetre
 _LOCKOUT_S = 1.0  # a stream may not push the same way again until it has let go for this long
 
 
-def _metres_per_tick(frame: Context) -> float:
-    assert frame.robot.body.base is not None
-    return frame.robot.body.base.wheel_radius_m * math.tau / 4096
+def _metres_per_tick(ctx: Context) -> float:
+    assert ctx.robot.body.base is not None
+    return ctx.robot.body.base.wheel_radius_m * math.tau / 4096
 
 
-def _arm_budget_n(frame: Context) -> float:
+def _arm_budget_n(ctx: Context) -> float:
     """The push that the arms allow. Whoever drives answers for them too, if their grant names them."""
-    arms = frame.state.arms
-    return carried_push_n([(arm.ahead, _arm_force_n(frame, name)) for name, arm in arms.items()])
+    arms = ctx.state.arms
+    return carried_push_n([(arm.ahead, _arm_force_n(ctx, name)) for name, arm in arms.items()])
 
 
 def _top_ticks(wheels: Sequence[Servo]) -> float:
     return _USABLE_SPEED * min([w.variant.free_ticks_per_s_per_v * w.voltage_v for w in wheels])
 
 
-def top_speeds(frame: Context, budget_n: float | None = None) -> tuple[float, float]:
+def top_speeds(ctx: Context, budget_n: float | None = None) -> tuple[float, float]:
     """In m/s and rad/s: the floors, less what a weak supply or an extended arm takes away."""
-    floors = frame.robot.floors
-    share = carrying_share(_arm_budget_n(frame) if budget_n is None else budget_n)
-    rim_mps = _top_ticks(frame.servos(frame.robot.wheels)) * _metres_per_tick(frame)
+    floors = ctx.robot.floors
+    share = carrying_share(_arm_budget_n(ctx) if budget_n is None else budget_n)
+    rim_mps = _top_ticks(ctx.servos(ctx.robot.wheels)) * _metres_per_tick(ctx)
     return min(floors.max_base_speed_mps * share, rim_mps), floors.max_base_turn_radps * share
 
 
-def begin(frame: Context, job: Job, motion: DriveTo | DriveVelocity) -> None:
+def begin(ctx: Context, job: Job, motion: DriveTo | DriveVelocity) -> None:
     """Raises Refusal. A refused stream also ends the one before it, which its sender has withdrawn."""
-    state, base = frame.state, frame.state.base
-    if frame.envelope(job).grant.base is None or frame.robot.drive is None:
+    state, base = ctx.state, ctx.state.base
+    if ctx.envelope(job).grant.base is None or ctx.robot.drive is None:
         raise Refusal("grant.limb", "The grant does not cover the base.")
     streamed = isinstance(motion, DriveVelocity)
+    slides = isinstance(motion, DriveVelocity) and motion.slide
     if isinstance(motion, DriveVelocity):
         numbers = [motion.vx, motion.vy, motion.omega]
         job.start = replace(job.start, deadline_s=min(job.start.deadline_s, state.now_s + STREAM_LIFETIME_S))
@@ -74,9 +75,9 @@ def begin(frame: Context, job: Job, motion: DriveTo | DriveVelocity) -> None:
         raise unknown_pose()
     if any([arm.job.limp for arm in state.arms.values() if arm.job]):
         raise Refusal("limb.busy", "An arm is being moved by hand, so the base stays where it is.")
-    limit = _slide(frame, job, motion) if isinstance(motion, DriveVelocity) and motion.slide else None
+    limit = _slide(ctx, job) if slides else None
     try:
-        if streamed and not _admit_stream(frame, job):
+        if streamed and not _admit_stream(ctx, job):
             return
     except Refusal:
         if base.job and base.job.start.owner == job.start.owner and _is_stream(base.job):
@@ -84,41 +85,41 @@ def begin(frame: Context, job: Job, motion: DriveTo | DriveVelocity) -> None:
         raise
     if base.job and not base.job.answered:
         ending = base.job.ending or ("killed", "motion.replaced", "A newer command took the base.")
-        frame.answer(base.job.start.id, *ending)
+        ctx.answer(base.job.start.id, *ending)
     base.job, base.phase = job, route.FACE
     if streamed:
         job.answered = True
         result = Result(
             job.start.id, "accepted", "Driving until this command lapses; send it again to go on."
         )
-        if isinstance(motion, DriveVelocity) and motion.slide:
-            twist = frame.robot.drive.to_twist(_wanted(frame, job, _arm_budget_n(frame)))
+        if slides:
+            twist = ctx.robot.drive.to_twist(_wanted(ctx, job, _arm_budget_n(ctx)))
             result = replace(result, applied={"base": twist}, limits={"base": limit} if limit else {})
-        frame.results.append(result)
+        ctx.results.append(result)
 
 
-def _slide(frame: Context, job: Job, asked: DriveVelocity) -> str | None:
+def _slide(ctx: Context, job: Job) -> str | None:
     """Give the job the first lesser velocity that is allowed. Returns the code of the bound, if any."""
-    assert frame.robot.drive is not None
-    budget_n = _arm_budget_n(frame)
-    wheels = _wanted(frame, job, budget_n)
-    key = _forbidden(frame, job, wheels)
+    assert ctx.robot.drive is not None
+    budget_n = _arm_budget_n(ctx)
+    wheels = _wanted(ctx, job, budget_n)
+    key = _forbidden(ctx, job, wheels)
     if key is None:
         return None
-    for twist in _lesser(frame, *frame.robot.drive.to_twist(wheels)):
-        job.start = replace(job.start, motion=DriveVelocity(*twist, slide=asked.slide))
-        if not _forbidden(frame, job, _wanted(frame, job, budget_n)):
+    for twist in _lesser(ctx, *ctx.robot.drive.to_twist(wheels)):
+        job.start = replace(job.start, motion=DriveVelocity(*twist, slide=True))
+        if not _forbidden(ctx, job, _wanted(ctx, job, budget_n)):
             break
-    return frame.envelope(job).refusal(key, "").code
+    return ctx.envelope(job).refusal(key, "").code
 
 
-def _lesser(frame: Context, vx: float, vy: float, omega: float) -> Iterator[tuple[float, float, float]]:
+def _lesser(ctx: Context, vx: float, vy: float, omega: float) -> Iterator[tuple[float, float, float]]:
     """Slower; then along either of the floor's axes, as bounds lie, if the wheels can; then only turning."""
-    assert frame.robot.body.base is not None
+    assert ctx.robot.body.base is not None
     for share in (0.6, 0.3, 0.1):
         yield share * vx, share * vy, share * omega
-    if frame.robot.body.base.kind == "omni":
-        c, s = math.cos(frame.state.pose.heading), math.sin(frame.state.pose.heading)
+    if ctx.robot.body.base.kind == "omni":
+        c, s = math.cos(ctx.state.pose.heading), math.sin(ctx.state.pose.heading)
         for x, y in sorted(((c, -s), (s, c)), key=lambda axis: -abs(vx * axis[0] + vy * axis[1])):
             yield (vx * x + vy * y) * x, (vx * x + vy * y) * y, omega
     yield 0.0, 0.0, omega
@@ -129,41 +130,41 @@ def _is_stream(job: Job) -> bool:
     return isinstance(job.start.motion, DriveVelocity)
 
 
-def _admit_stream(frame: Context, job: Job) -> bool:
-    base, now_s = frame.state.base, frame.state.now_s
-    wanted = _wanted(frame, job, _arm_budget_n(frame))
+def _admit_stream(ctx: Context, job: Job) -> bool:
+    base, now_s = ctx.state.base, ctx.state.now_s
+    wanted = _wanted(ctx, job, _arm_budget_n(ctx))
     same_way = dot(wanted, base.stalled_along) > 0
     if now_s < base.stalled_until_s and same_way:
         base.stalled_until_s = now_s + _LOCKOUT_S
         detail = "The base is held back in that direction. Drive another way, or pause for a second first."
-        frame.answer(job.start.id, "stalled", "base.blocked", detail)
+        ctx.answer(job.start.id, "stalled", "base.blocked", detail)
         return False
-    if key := _forbidden(frame, job, wanted):
-        refusal = frame.envelope(job).refusal(key, "At this speed the base would")
+    if key := _forbidden(ctx, job, wanted):
+        refusal = ctx.envelope(job).refusal(key, "At this speed the base would")
         raise Refusal(refusal.code, f"{refusal.detail} Slow down, or drive another way.")
     return True
 
 
-def _world(frame: Context) -> World:
+def _world(ctx: Context) -> World:
     """The arms as they are, with room for as far as they may yet move before they could rest."""
-    now, ahead = frame.world(ahead=False), frame.world(ahead=True)
+    now, ahead = ctx.world(ahead=False), ctx.world(ahead=True)
     swing_m = max([travel_m(q, ahead.arms[name]) for name, q in now.arms.items()], default=0.0)
     return now._replace(sweep_m=swing_m * pace(now))
 
 
-def _forbidden(frame: Context, job: Job, wheels: Sequence[float]) -> str | None:
-    assert frame.robot.drive is not None
-    if not frame.state.pose.known or not any(wheels):
+def _forbidden(ctx: Context, job: Job, wheels: Sequence[float]) -> str | None:
+    assert ctx.robot.drive is not None
+    if not ctx.state.pose.known or not any(wheels):
         return None
-    rim_mps = max(map(abs, wheels)) * _metres_per_tick(frame)
-    envelope = frame.envelope(job)
-    world = _world(frame) if envelope.needs_pose else World({}, frame.state.pose)
-    return route.forbidden_twist(envelope, world, frame.robot.drive.to_twist(wheels), rim_mps)
+    rim_mps = max(map(abs, wheels)) * _metres_per_tick(ctx)
+    envelope = ctx.envelope(job)
+    world = _world(ctx) if envelope.needs_pose else World({}, ctx.state.pose)
+    return route.forbidden_twist(envelope, world, ctx.robot.drive.to_twist(wheels), rim_mps)
 
 
-def _wanted(frame: Context, job: Job, budget_n: float) -> tuple[float, ...]:
+def _wanted(ctx: Context, job: Job, budget_n: float) -> tuple[float, ...]:
     """The wheel speeds that this motion asks for, scaled together to fit every limit."""
-    robot, state, motion, envelope = frame.robot, frame.state, job.start.motion, frame.envelope(job)
+    robot, state, motion, envelope = ctx.robot, ctx.state, job.start.motion, ctx.envelope(job)
     assert robot.drive and robot.body.base and envelope.grant.base
     if isinstance(motion, DriveTo):
         state.base.phase, twist = route.steer(motion, state.base.phase, state.pose, robot.body.base.axle_x_m)
@@ -172,18 +173,18 @@ def _wanted(frame: Context, job: Job, budget_n: float) -> tuple[float, ...]:
         twist = (motion.vx, motion.vy, motion.omega)
     wheels = robot.drive.to_wheels(*twist)
     vx, vy, omega = robot.drive.to_twist(wheels)
-    top_mps, top_radps = top_speeds(frame, budget_n)
+    top_mps, top_radps = top_speeds(ctx, budget_n)
     # The grant's speed also bounds a turn on the spot, as the speed of the cart's corners.
     top_mps = min(top_mps, envelope.grant.base.max_speed_mps)
     top_radps = min(top_radps, envelope.grant.base.max_speed_mps / route.TURNING_RADIUS_M)
-    world = frame.world(ahead=False) if envelope.needs_pose else World({}, state.pose)
+    world = ctx.world(ahead=False) if envelope.needs_pose else World({}, state.pose)
     if not state.pose.known or route.is_outside(envelope, world):
         top_mps, top_radps = min(top_mps, route.CREEP_MPS), min(top_radps, route.CREEP_RADPS)
     excess = max(
         1.0,
         math.hypot(vx, vy) / max(top_mps, 1e-12),
         abs(omega) / max(top_radps, 1e-12),
-        max(map(abs, wheels)) / _top_ticks(frame.servos(robot.wheels)),
+        max(map(abs, wheels)) / _top_ticks(ctx.servos(robot.wheels)),
     )
     return tuple([round(speed / excess, 6) for speed in wheels])  # or a denormal would divide by zero later
 
@@ -199,15 +200,15 @@ def _toward(now: Sequence[float], wanted: Sequence[float], step: float) -> tuple
     return tuple([a + (b - a) * step / gap for a, b in zip(now, wanted, strict=True)])
 
 
-def _ramp(frame: Context, wanted: Sequence[float], budget_n: float, ticks: int) -> tuple[float, ...]:
+def _ramp(ctx: Context, wanted: Sequence[float], budget_n: float, ticks: int) -> tuple[float, ...]:
     """First brake away whatever motion is no longer wanted, as hard as on letting go. Only then gain any.
 
     That goes by the base's motion as well as by each wheel's: from straight ahead to a turn on the spot,
     one wheel ends as fast as it began, and would carry the base on if it kept its speed.
     """
-    now, body, drive = frame.state.base.wheels, frame.robot.body.base, frame.robot.drive
+    now, body, drive = ctx.state.base.wheels, ctx.robot.body.base, ctx.robot.drive
     assert body is not None and drive is not None
-    per_mps2 = frame.robot.period_s / _metres_per_tick(frame)
+    per_mps2 = ctx.robot.period_s / _metres_per_tick(ctx)
     kept = drive.to_wheels(*map(_within, drive.to_twist(now), drive.to_twist(wanted)))
     # Rounding must not pass for a change of course.
     kept = tuple([a if abs(b - a) < 1e-3 else b for a, b in zip(now, kept, strict=True)])
@@ -215,103 +216,103 @@ def _ramp(frame: Context, wanted: Sequence[float], budget_n: float, ticks: int) 
     if (braked := _toward(now, lowest, route.BRAKING_MPS2 * ticks * per_mps2)) != lowest:
         return braked
     affordable = 0.7 * budget_n / (body.mass_kg + _GEARBOX_KG * len(now))
-    gain_mps2 = min(affordable, 0.75 * frame.robot.floors.max_base_accel_mps2)
+    gain_mps2 = min(affordable, 0.75 * ctx.robot.floors.max_base_accel_mps2)
     return _toward(lowest, wanted, gain_mps2 * per_mps2)
 
 
-def advance(frame: Context) -> None:
-    robot, state, base = frame.robot, frame.state, frame.state.base
+def advance(ctx: Context) -> None:
+    robot, state, base = ctx.robot, ctx.state, ctx.state.base
     assert robot.drive is not None
-    wheels, job, rest = frame.servos(robot.wheels), base.job, (0.0,) * len(robot.wheels)
+    wheels, job, rest = ctx.servos(robot.wheels), base.job, (0.0,) * len(robot.wheels)
     if job:
-        frame.check_time(job)
+        ctx.check_time(job)
         if not state.pose.known and not (_is_stream(job) and job.start.operator):
             end(job, "killed", "pose.unknown", unknown_pose().detail)
     if not all([wheel.live for wheel in wheels]):
         base.skipped += 1
         if base.skipped > 3 and any(base.wheels):  # no odometry, so no idea how near a bound is
             base.wheels = rest
-            frame.wishes |= dict.fromkeys(robot.wheels, Brake())
+            ctx.wishes |= dict.fromkeys(robot.wheels, Brake())
         return
     ticks, base.skipped = 1 + base.skipped, 0  # those without a reading count toward braking
     if base.relax_s:
         base.blocked_s = base.slipping_s = base.push_n = 0.0
     elif job or any(base.wheels):
-        _watch(frame, wheels)
+        _watch(ctx, wheels)
     elif state.ticks % 10 and not any(map(_turning, wheels)):
         return
-    budget_n = _arm_budget_n(frame)
-    speeds = _ramp(frame, rest, budget_n, ticks)
+    budget_n = _arm_budget_n(ctx)
+    speeds = _ramp(ctx, rest, budget_n, ticks)
     if base.relax_s:
         speeds = base.retreat if base.relax_s > _RELAX_S / 4 else rest
     elif job and not job.ending:
-        faster = _ramp(frame, _wanted(frame, job, budget_n), budget_n, ticks)
-        if key := _forbidden(frame, job, faster):
-            refusal = frame.envelope(job).refusal(key, "The base was braked, or it would")
+        faster = _ramp(ctx, _wanted(ctx, job, budget_n), budget_n, ticks)
+        if key := _forbidden(ctx, job, faster):
+            refusal = ctx.envelope(job).refusal(key, "The base was braked, or it would")
             end(job, "killed", refusal.code, refusal.detail)
         else:
             speeds = faster
     base.wheels = speeds
     base.relax_s = max(0.0, base.relax_s - robot.period_s)
 
-    force_n = _force_limit_n(frame, budget_n)
+    force_n = _force_limit_n(ctx, budget_n)
     for name, speed in zip(robot.wheels, speeds, strict=True):
-        frame.wishes[name] = Drive(speed, force_n)
+        ctx.wishes[name] = Drive(speed, force_n)
     if job and not any(speeds):
-        _finish(frame, job, wheels)
+        _finish(ctx, job, wheels)
 
 
 def _turning(wheel: Servo) -> bool:
     return bool(wheel.speed or wheel.goal_speed or (wheel.feedback and wheel.feedback.goal_speed))
 
 
-def sweep_m(frame: Context) -> float:
+def sweep_m(ctx: Context) -> float:
     """How far any part of the robot could be carried before the base came to rest."""
-    wheels, drive = frame.state.base.wheels, frame.robot.drive
+    wheels, drive = ctx.state.base.wheels, ctx.robot.drive
     if drive is None or not any(wheels):
         return 0.0
     vx, vy, omega = drive.to_twist(wheels)
-    time_s = route.braking_time_s(max(map(abs, wheels)) * _metres_per_tick(frame))
+    time_s = route.braking_time_s(max(map(abs, wheels)) * _metres_per_tick(ctx))
     return (math.hypot(vx, vy) + 0.7 * abs(omega)) * time_s
 
 
-def _force_limit_n(frame: Context, budget_n: float) -> float:
-    base = frame.state.base
+def _force_limit_n(ctx: Context, budget_n: float) -> float:
+    base = ctx.state.base
     if base.relax_s and not any(base.wheels):
         return 0.0
     if any(base.wheels):
         # In a turn the casters scrub, and a gripper has about twice the wheels' lever.
         budget_n += max(base.rolling_n or 0.0, _HARD_FLOOR_N)
-        budget_n *= 1 + _turning_share(frame)
-    return min(_USABLE_FORCE * frame.robot.floors.max_base_force_n, budget_n)
+        budget_n *= 1 + _turning_share(ctx)
+    return min(_USABLE_FORCE * ctx.robot.floors.max_base_force_n, budget_n)
 
 
-def _turning_share(frame: Context) -> float:
+def _turning_share(ctx: Context) -> float:
     """0 when driving straight, 1 when turning on the spot."""
-    assert frame.robot.drive is not None
-    wheels = frame.state.base.wheels
-    vx, vy, _ = frame.robot.drive.to_twist(wheels)
-    return max(0.0, 1 - math.hypot(vx, vy) / (max(map(abs, wheels)) * _metres_per_tick(frame)))
+    assert ctx.robot.drive is not None
+    wheels = ctx.state.base.wheels
+    vx, vy, _ = ctx.robot.drive.to_twist(wheels)
+    return max(0.0, 1 - math.hypot(vx, vy) / (max(map(abs, wheels)) * _metres_per_tick(ctx)))
 
 
-def _arm_force_n(frame: Context, name: str) -> float:
-    job, force_n = frame.state.base.job, frame.state.arms[name].max_force_n
-    limits = frame.envelope(job).grant.arms.get(name) if job else None
+def _arm_force_n(ctx: Context, name: str) -> float:
+    job, force_n = ctx.state.base.job, ctx.state.arms[name].max_force_n
+    limits = ctx.envelope(job).grant.arms.get(name) if job else None
     return min(force_n, limits.max_force_n) if limits else force_n
 
 
-def _watch(frame: Context, wheels: list[Servo]) -> None:
+def _watch(ctx: Context, wheels: list[Servo]) -> None:
     """Stall on an arm that is pressed into something, or a wheel that is blocked or spinning."""
-    state, base, dt_s = frame.state, frame.state.base, frame.robot.period_s
-    assert frame.robot.body.base is not None
+    state, base, dt_s = ctx.state, ctx.state.base, ctx.robot.period_s
+    assert ctx.robot.body.base is not None
     if not any(base.wheels):
         base.blocked_s = base.slipping_s = base.push_n = 0.0
         return
     for name, arm in state.arms.items():
-        if arm.force_n > force.contact_threshold_n(_arm_force_n(frame, name), moving=True):
+        if arm.force_n > force.contact_threshold_n(_arm_force_n(ctx, name), moving=True):
             detail = f"Driving pressed the {name} arm into something (about {arm.force_n:.0f} N, estimated)."
-            arms.give_way(frame, name, "arm.contact", detail)
-            _stall(frame, base, "arm.contact", f"{detail} Drive away from it.")
+            arms.give_way(ctx, name, "arm.contact", detail)
+            _stall(ctx, base, "arm.contact", f"{detail} Drive away from it.")
             return
     push_n, held = 0.0, None
     for wheel in wheels:
@@ -324,7 +325,7 @@ def _watch(frame: Context, wheels: list[Servo]) -> None:
         ):
             held = wheel
         duty = wheel.feedback.load - wheel.variant.duty_for_speed(abs(wheel.speed), wheel.voltage_v)
-        push_n += duty / wheel.variant.duty_for_torque(frame.robot.body.base.wheel_radius_m, wheel.voltage_v)
+        push_n += duty / wheel.variant.duty_for_torque(ctx.robot.body.base.wheel_radius_m, wheel.voltage_v)
     base.push_n += (push_n - base.push_n) * dt_s / 0.1
     if held is None:
         # A wheel that is still far behind has not come free, whatever one reading of its load says.
@@ -332,20 +333,20 @@ def _watch(frame: Context, wheels: list[Servo]) -> None:
             base.blocked_s = 0.0
     else:
         # With an arm out, the cart's momentum may be going into it, so there is less time to be sure.
-        rolling = abs(held.goal_speed) >= _ROLLING_TICKS and _turning_share(frame) < 0.5
-        base.blocked_s += dt_s * (3.5 if rolling and _arm_budget_n(frame) < math.inf else 1)
+        rolling = abs(held.goal_speed) >= _ROLLING_TICKS and _turning_share(ctx) < 0.5
+        base.blocked_s += dt_s * (3.5 if rolling and _arm_budget_n(ctx) < math.inf else 1)
     steady = all([abs(wheel.goal_speed - wheel.speed) <= 100 for wheel in wheels]) and not held
     _judge_rolling(base, steady, dt_s)
     if held and base.blocked_s > _BLOCKED_S:
         advice = "Clear the way or drive away from it. (An arm that sticks out limits the push to its force.)"
-        _stall(frame, base, "base.blocked", f"{held.name} is held back. {advice}")
+        _stall(ctx, base, "base.blocked", f"{held.name} is held back. {advice}")
     elif base.slipping_s > _SLIP_S:
         state.pose, base.rolling_n = replace(state.pose, known=False), None
         detail = (
             f"The wheels turn against about {base.push_n:.0f} N (estimated), so they slip or push something "
             "along, and the pose is lost. Clear the way; the operator must then set the pose."
         )
-        _stall(frame, base, "base.slipping", detail)
+        _stall(ctx, base, "base.slipping", detail)
 
 
 def _judge_rolling(base: BaseState, steady: bool, dt_s: float) -> None:
@@ -362,35 +363,35 @@ def _judge_rolling(base: BaseState, steady: bool, dt_s: float) -> None:
         base.rolling_n = max(2.0, min(_MOST_ROLLING_N, rolling_n))
 
 
-def _stall(frame: Context, base: BaseState, code: str, detail: str) -> None:
+def _stall(ctx: Context, base: BaseState, code: str, detail: str) -> None:
     """Drop the wheels' effort for a moment, so that whatever they have compressed can push them back.
 
     An arm cannot push that hard without harm, so with one out the base first backs off, if its grant lets it.
     """
-    rest, rim_mps = (0.0,) * len(base.wheels), max(map(abs, base.wheels)) * _metres_per_tick(frame)
+    rest, rim_mps = (0.0,) * len(base.wheels), max(map(abs, base.wheels)) * _metres_per_tick(ctx)
     base.retreat = rest
-    if base.job and frame.state.pose.known and _arm_budget_n(frame) < math.inf:
-        limits = frame.envelope(base.job).grant.base
+    if base.job and ctx.state.pose.known and _arm_budget_n(ctx) < math.inf:
+        limits = ctx.envelope(base.job).grant.base
         assert limits is not None
         share = min(_RETREAT_MPS / rim_mps, max(1.0, limits.max_speed_mps / 2 / rim_mps))
         back = tuple([-speed * share for speed in base.wheels])
-        base.retreat = rest if _forbidden(frame, base.job, back) else back
-    base.stalled_along, base.stalled_until_s = base.wheels, frame.state.now_s + _LOCKOUT_S
+        base.retreat = rest if _forbidden(ctx, base.job, back) else back
+    base.stalled_along, base.stalled_until_s = base.wheels, ctx.state.now_s + _LOCKOUT_S
     base.wheels, base.relax_s = rest, _RELAX_S
-    pose = frame.state.pose
-    frame.state.pose = replace(pose, uncertainty_m=pose.uncertainty_m + _STALL_DOUBT_M)
+    pose = ctx.state.pose
+    ctx.state.pose = replace(pose, uncertainty_m=pose.uncertainty_m + _STALL_DOUBT_M)
     if base.job:
         end(base.job, "stalled", code, detail)
 
 
-def _finish(frame: Context, job: Job, wheels: list[Servo]) -> None:
-    base, pose, move = frame.state.base, frame.state.pose, job.start.motion
+def _finish(ctx: Context, job: Job, wheels: list[Servo]) -> None:
+    base, pose, move = ctx.state.base, ctx.state.pose, job.start.motion
     if not isinstance(move, DriveTo):
         base.job = None if job.ending else job
         return
     if not job.ending and base.phase != route.DONE:
         return
-    job.settling_s += frame.robot.period_s
+    job.settling_s += ctx.robot.period_s
     if base.relax_s or (any(wheel.speed for wheel in wheels) and job.settling_s < 1.0):
         return
     off_m = math.hypot(move.x - pose.x, move.y - pose.y)
@@ -400,5 +401,5 @@ def _finish(frame: Context, job: Job, wheels: list[Servo]) -> None:
     # A target on the edge of the area is braked for just short of it, which is still arriving.
     if there and (not job.ending or job.ending[1] == "grant.floor_area"):
         job.ending = ("reached", None, detail)
-    frame.answer(job.start.id, *(job.ending or ("stalled", "base.missed", f"{detail} Send it again.")))
+    ctx.answer(job.start.id, *(job.ending or ("stalled", "base.missed", f"{detail} Send it again.")))
     base.job = None

@@ -7,24 +7,24 @@ from robotd.control.context import Context, end
 from robotd.envelope.grant import Grant
 
 
-def offer(frame: Context, ceiling: Grant) -> None:
-    frame.state.next_ceiling = ceiling
-    for job in frame.state.jobs().values():
+def offer(ctx: Context, ceiling: Grant) -> None:
+    ctx.state.next_ceiling = ceiling
+    for job in ctx.state.jobs().values():
         end(job, "killed", *RELOADED)
 
 
-def require_settled(frame: Context) -> None:
-    if frame.state.next_ceiling:
+def require_settled(ctx: Context) -> None:
+    if ctx.state.next_ceiling:
         raise Refusal(*RELOADED)
 
 
-def settle(frame: Context) -> None:
-    state, enabled = frame.state, frame.state.latch.state == "enabled"
+def settle(ctx: Context) -> None:
+    state, enabled = ctx.state, ctx.state.latch.state == "enabled"
     if state.jobs() or (enabled and any([one.yielding_s for one in state.arms.values()])):
         return
     state.ceiling, state.next_ceiling = state.next_ceiling, None
     for name, jaw in state.grippers.items():
         if jaw.force_n is not None:  # a ceiling that is raised again tightens no grip
-            jaw.force_n = min(jaw.force_n, frame.ceiling.grippers.get(name, arm.UNGRANTED_FORCE_N))
+            jaw.force_n = min(jaw.force_n, ctx.ceiling.grippers.get(name, arm.UNGRANTED_FORCE_N))
     for name in state.arms if enabled else ():
-        arm.adopt(frame, name)  # a resting arm is still bound by its last motion's grant
+        arm.adopt(ctx, name)  # a resting arm is still bound by its last motion's grant

@@ -33,6 +33,10 @@ class Context:
     def servos(self, names: tuple[str, ...]) -> list[Servo]:
         return list(map(self.state.servos.__getitem__, names))
 
+    def joints(self, arm: str) -> list[Servo]:
+        """An arm's five servos, without its gripper's."""
+        return list(map(self.state.servos.__getitem__, self.robot.body.arms[arm].motors[:5]))
+
     def angle(self, motor: str) -> float:
         return self.robot.scales[motor].to_rad(self.state.servos[motor].position)
 

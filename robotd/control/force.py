@@ -68,9 +68,8 @@ def estimate(arm: ArmState, servos: Sequence[Servo], dt_s: float) -> None:
         assert seen is not None
         # A position loop pushes toward its target, which gives the duty a sign whatever its sign bit means.
         target = seen.target if -100 < seen.target - servo.goal < 100 else servo.goal
-        extra_nm = (
-            seen.load if target >= servo.position else -seen.load
-        ) * model.nm_per_duty - model.weight_nm
+        duty = seen.load if target >= servo.position else -seen.load
+        extra_nm = duty * model.nm_per_duty - model.weight_nm
         if servo.speed * extra_nm > 0:
             # Turning uses up some of the duty. It can explain all of the excess, but never reverse it.
             extra_nm -= servo.speed * model.drag_nm_per_tick + (FRICTION_NM if extra_nm > 0 else -FRICTION_NM)

@@ -10,8 +10,7 @@ from firmware_limits.wishes import Move
 from robotd.body.load import Size, gripped
 from robotd.body.vectors import within
 from robotd.common.errors import Refusal
-from robotd.control import limp
-from robotd.control import track as tracks
+from robotd.control import limp, tracks
 from robotd.control.arm import UNGRANTED_FORCE_N, allow_new_load
 from robotd.control.context import Context, end
 from robotd.control.force import FRICTION_NM, TICKS_PER_RAD
@@ -28,30 +27,30 @@ _GRASP_SPEED_SHARE = 0.7  # on the simulator, a faster jaw strikes a rigid objec
 _LEAD_RAD = 0.2  # enough for any force that the floors allow
 
 
-def adopt(frame: Context, name: str) -> None:
-    motor = frame.robot.body.arms[name].motors[5]
-    servo, gripper = frame.state.servos[motor], frame.state.grippers[name]
-    gripper.reference, gripper.force_n = frame.robot.scales[motor].to_rad(servo.goal), None
-    squeezing = frame.angle(motor) - gripper.reference > 2 * _ARRIVED_RAD
-    gripper.grip, gripper.held_at = ("held" if squeezing else "empty"), frame.angle(motor)
+def adopt(ctx: Context, name: str) -> None:
+    motor = ctx.robot.body.arms[name].motors[5]
+    servo, gripper = ctx.state.servos[motor], ctx.state.grippers[name]
+    gripper.reference, gripper.force_n = ctx.robot.scales[motor].to_rad(servo.goal), None
+    squeezing = ctx.angle(motor) - gripper.reference > 2 * _ARRIVED_RAD
+    gripper.grip, gripper.held_at = ("held" if squeezing else "empty"), ctx.angle(motor)
     if not squeezing:
         gripper.load = None
     elif gripper.load is None:
-        _take_load(frame, name, None)
+        _take_load(ctx, name, None)
 
 
-def _take_load(frame: Context, name: str, seen: Size | None) -> None:
-    measured = list(map(frame.angle, frame.robot.body.arms[name].motors))
-    frame.state.grippers[name].load = gripped(measured, seen)
-    allow_new_load(frame)
+def _take_load(ctx: Context, name: str, seen: Size | None) -> None:
+    measured = list(map(ctx.angle, ctx.robot.body.arms[name].motors))
+    ctx.state.grippers[name].load = gripped(measured, seen)
+    allow_new_load(ctx)
 
 
-def _watch_load(frame: Context, name: str, job: Job | None, jaw: float, before: float) -> None:
+def _watch_load(ctx: Context, name: str, job: Job | None, jaw: float, before: float) -> None:
     """Whatever blocks a closing jaw may be carried off, and counts until the jaw has moved freely.
 
     That outlasts the grip's name: a soft thing that gives way has `slipped`, and is still there.
     """
-    gripper = frame.state.grippers[name]
+    gripper = ctx.state.grippers[name]
     settled = job and job.settling_s >= _STILL_S and gripper.reference >= before
     blocked = settled and jaw - before > _ARRIVED_RAD
     if blocked or gripper.grip == "held":
@@ -59,7 +58,7 @@ def _watch_load(frame: Context, name: str, job: Job | None, jaw: float, before: 
         seen = move.seen if isinstance(move, GripperMove) else None
         if seen or gripper.load is None:
             gripper.held_at = jaw
-            _take_load(frame, name, seen)
+            _take_load(ctx, name, seen)
     elif jaw - gripper.reference < _ARRIVED_RAD < abs(jaw - gripper.held_at):
         gripper.load = None
 
@@ -71,46 +70,43 @@ def _breaches(
     return of_links(envelope.arm_breaches(name, q, world, probe))
 
 
-def begin(frame: Context, job: Job, move: GripperMove) -> None:
+def begin(ctx: Context, job: Job, name: str, motion: GripperMove | Follow | Limp) -> None:
     """Raises Refusal, having changed nothing."""
-    name, gripper, envelope = move.arm, frame.state.grippers[move.arm], frame.envelope(job)
-    if name not in envelope.grant.grippers:
-        raise Refusal("grant.limb", f"The grant does not cover the {name} gripper.")
-    if not math.isfinite(move.jaw_rad + move.force_n) or move.force_n < 0:
-        raise Refusal("motion.malformed", "The jaw's angle and force must be finite numbers.")
-    if move.seen and not all([0 <= size_m < math.inf for size_m in astuple(move.seen)]):
-        raise Refusal("motion.malformed", "The size of what is grasped must be finite, and not negative.")
-    require_pose(envelope, frame.state.pose)
-    world = frame.world(ahead=True)
-    _vacate(frame, name)
-    gripper.allowance = _breaches(envelope, name, world.arms[name], world)
-    gripper.force_n, gripper.job = min(move.force_n, envelope.grant.grippers[name]), job
-    if move.jaw_rad > frame.jaw(name):
-        gripper.grip = "empty"
-
-
-def begin_open(frame: Context, job: Job, name: str, motion: Follow | Limp) -> None:
-    """A stream, or going limp. Raises Refusal, having changed nothing."""
-    gripper, envelope = frame.state.grippers[name], frame.envelope(job)
+    gripper, envelope = ctx.state.grippers[name], ctx.envelope(job)
     if name not in envelope.grant.grippers:
         raise Refusal("grant.limb", f"The grant does not cover the {name} gripper.")
     if isinstance(motion, Limp):
-        _vacate(frame, name)
+        _vacate(ctx, name)
         job.limp, gripper.job = True, job
         return
-    if not 0 <= motion.force_n < math.inf:
-        raise Refusal("motion.malformed", "The jaw's force must be a finite number.")
-    require_pose(envelope, frame.state.pose)
-    _vacate(frame, name)
+    _check_numbers(motion)
+    require_pose(envelope, ctx.state.pose)
+    _vacate(ctx, name)
     gripper.force_n, gripper.job = min(motion.force_n, envelope.grant.grippers[name]), job
-    tracks.begin(frame, job, (gripper.reference,))
+    if isinstance(motion, Follow):
+        tracks.begin(ctx, job, (gripper.reference,))
+        return
+    world = ctx.world(ahead=True)
+    gripper.allowance = _breaches(envelope, name, world.arms[name], world)
+    if motion.jaw_rad > ctx.jaw(name):
+        gripper.grip = "empty"
 
 
-def _vacate(frame: Context, name: str) -> None:
-    if job := frame.state.grippers[name].job:
+def _check_numbers(motion: GripperMove | Follow) -> None:
+    if isinstance(motion, Follow):
+        if not 0 <= motion.force_n < math.inf:
+            raise Refusal("motion.malformed", "The jaw's force must be a finite number.")
+    elif not math.isfinite(motion.jaw_rad + motion.force_n) or motion.force_n < 0:
+        raise Refusal("motion.malformed", "The jaw's angle and force must be finite numbers.")
+    elif motion.seen and not all([0 <= size_m < math.inf for size_m in astuple(motion.seen)]):
+        raise Refusal("motion.malformed", "The size of what is grasped must be finite, and not negative.")
+
+
+def _vacate(ctx: Context, name: str) -> None:
+    if job := ctx.state.grippers[name].job:
         if job.limp:
             raise Refusal("limb.busy", f"The {name} gripper is being moved by hand. End that first.")
-        frame.answer(job.start.id, "killed", "motion.replaced", "A newer command took the gripper.")
+        ctx.answer(job.start.id, "killed", "motion.replaced", "A newer command took the gripper.")
 
 
 def estimated_force_n(servo: Servo) -> float:
@@ -127,77 +123,77 @@ def _still_effort(servo: Servo, force_n: float) -> float:
     return servo.variant.duty_for_torque(torque_nm, servo.voltage_v)
 
 
-def resting_effort(frame: Context, name: str, servo: Servo) -> float:
+def resting_effort(ctx: Context, name: str, servo: Servo) -> float:
     """For the last grip that was asked for, or else the one that was found, and never above the ceiling."""
-    most_n, force_n = frame.ceiling.grippers.get(name, UNGRANTED_FORCE_N), frame.state.grippers[name].force_n
+    most_n, force_n = ctx.ceiling.grippers.get(name, UNGRANTED_FORCE_N), ctx.state.grippers[name].force_n
     if force_n is None:
         return min(servo.effort, _still_effort(servo, most_n))
     return _still_effort(servo, min(force_n, most_n))
 
 
-def advance(frame: Context, name: str) -> None:
-    robot, gripper = frame.robot, frame.state.grippers[name]
+def advance(ctx: Context, name: str) -> None:
+    robot, gripper = ctx.robot, ctx.state.grippers[name]
     motor = robot.body.arms[name].motors[5]
-    servo, job = frame.state.servos[motor], gripper.job
+    servo, job = ctx.state.servos[motor], gripper.job
     if job:
-        frame.check_time(job)
-        if job.limp and _hang(frame, name, job, servo):
+        ctx.check_time(job)
+        if job.limp and _hang(ctx, name, job, servo):
             return
-    if not servo.live or not (job or frame.is_turn_of_resting(servo)):
+    if not servo.live or not (job or ctx.is_turn_of_resting(servo)):
         return
-    jaw, before = frame.angle(motor), gripper.reference
+    jaw, before = ctx.angle(motor), gripper.reference
     if job:
         if job.track:
-            _stream(frame, name, job, job.track, jaw)
+            _stream(ctx, name, job, job.track, jaw)
         elif not job.limp:
-            _follow(frame, name, job, servo, jaw)
+            _follow(ctx, name, job, servo, jaw)
     elif gripper.grip == "held" and (gripper.held_at - jaw > _SLIPPED_RAD or jaw - before < _ARRIVED_RAD):
         gripper.grip = "slipped"
-    _watch_load(frame, name, job, jaw, before)
+    _watch_load(ctx, name, job, jaw, before)
 
-    effort = resting_effort(frame, name, servo)
+    effort = resting_effort(ctx, name, servo)
     if job and gripper.force_n is not None:
         # Only as much as the jaw is really turning: at contact the allowance goes with the speed.
         speed = min(abs(servo.speed), robot.joint_speed_radps * TICKS_PER_RAD)
         effort += servo.variant.duty_for_speed(speed, servo.voltage_v)
     goal = robot.scales[motor].to_tick(gripper.reference)
-    frame.wishes[motor] = Move(goal, effort)
+    ctx.wishes[motor] = Move(goal, effort)
 
 
-def _hang(frame: Context, name: str, job: Job, servo: Servo) -> bool:
+def _hang(ctx: Context, name: str, job: Job, servo: Servo) -> bool:
     """Whether the jaw is slack."""
-    gripper, slack = frame.state.grippers[name], limp.is_slack(job)
+    gripper, slack = ctx.state.grippers[name], limp.is_slack(job)
     if slack:
-        over = limp.advance(frame, job, [servo])
-        adopt(frame, name)
+        over = limp.advance(ctx, job, [servo])
+        adopt(ctx, name)
     else:
         over = bool(job.ending)
-        job.progress_s += frame.robot.period_s
+        job.progress_s += ctx.robot.period_s
     if over and job.ending:
-        frame.answer(job.start.id, *job.ending)
+        ctx.answer(job.start.id, *job.ending)
         gripper.job = None
     return slack
 
 
-def _worsens(frame: Context, name: str, job: Job, jaw_rad: float) -> str | None:
+def _worsens(ctx: Context, name: str, job: Job, jaw_rad: float) -> str | None:
     """The code of a bound that the jaw would break at this angle, opening or closing.
 
     One that is broken already may be left, but only with the arm at rest: were each of the two to move
     while the other's next place was unknown to it, they could work their way in by turns.
     """
-    world, envelope, arm = frame.world(ahead=True), frame.envelope(job), frame.state.arms[name]
+    world, envelope, arm = ctx.world(ahead=True), ctx.envelope(job), ctx.state.arms[name]
     found = _breaches(envelope, name, (*arm.ahead, jaw_rad), world)
     allowance = {}
     if arm.ahead != arm.reference:
         found = found or _breaches(envelope, name, (*arm.reference, jaw_rad), world, "jaw now")
     elif found:
-        allowance = _breaches(envelope, name, (*arm.ahead, frame.state.grippers[name].reference), world)
+        allowance = _breaches(envelope, name, (*arm.ahead, ctx.state.grippers[name].reference), world)
     key = worsened(found, allowance)
     return envelope.refusal(key, "").code if key else None
 
 
-def steer(frame: Context, name: str, job: Job, track: Track) -> None:
-    robot, (now,) = frame.robot, track.position
+def steer(ctx: Context, name: str, job: Job, track: Track) -> None:
+    robot, (now,) = ctx.robot, track.position
     limits = robot.limits_rad(robot.body.arms[name].motors[5])
     (target,) = within(track.target, [limits], track.position)
     reach = robot.joint_speed_radps * STREAM_LIFETIME_S
@@ -205,22 +201,22 @@ def steer(frame: Context, name: str, job: Job, track: Track) -> None:
     out_of_range = abs(target - track.target[0]) > 1e-3
     track.aim = (aim,)
     track.limit = "floor.joint_range" if out_of_range else SLOWED if aim != target else None
-    if aim != now and (code := _worsens(frame, name, job, now + (aim - now) / 8)):
+    if aim != now and (code := _worsens(ctx, name, job, now + (aim - now) / 8)):
         track.aim, track.limit = track.position, code
 
 
-def _stream(frame: Context, name: str, job: Job, track: Track, jaw: float) -> None:
+def _stream(ctx: Context, name: str, job: Job, track: Track, jaw: float) -> None:
     """Any closing may be a grasp. A jaw is light enough to halt at once, and a lapse keeps its grip."""
-    robot, gripper = frame.robot, frame.state.grippers[name]
+    robot, gripper = ctx.robot, ctx.state.grippers[name]
     (before,), wanted, dt_s = track.position, None, robot.period_s
-    if tracks.is_live(frame, job, track):
+    if tracks.is_live(ctx, job, track):
         if track.limit:
-            steer(frame, name, job, track)
+            steer(ctx, name, job, track)
         share = _GRASP_SPEED_SHARE if track.aim[0] < before else 1.0
         wanted = tracks.wanted(robot, track, share * robot.joint_speed_radps)
     (speed,) = tracks.accelerated(robot, track.velocity, wanted)
     to = max(min(before, jaw - _LEAD_RAD), min(max(before, jaw + _LEAD_RAD), before + speed * dt_s))
-    if to != before and (code := _worsens(frame, name, job, to)):
+    if to != before and (code := _worsens(ctx, name, job, to)):
         to, track.limit = before, code
     gripper.reference, track.position, track.velocity = to, (to,), ((to - before) / dt_s,)
     if abs(jaw - job.progress_s) > 3 / TICKS_PER_RAD:
@@ -234,12 +230,12 @@ def _stream(frame: Context, name: str, job: Job, track: Track, jaw: float) -> No
     elif job.settling_s >= _STILL_S and jaw - to > 2 * _ARRIVED_RAD:
         gripper.grip, gripper.held_at = "held", jaw
     if job.ending and to == before:
-        frame.answer(job.start.id, *job.ending, grip=gripper.grip)
+        ctx.answer(job.start.id, *job.ending, grip=gripper.grip)
         gripper.job = None
 
 
-def _follow(frame: Context, name: str, job: Job, servo: Servo, jaw: float) -> None:
-    robot, gripper, move = frame.robot, frame.state.grippers[name], job.start.motion
+def _follow(ctx: Context, name: str, job: Job, servo: Servo, jaw: float) -> None:
+    robot, gripper, move = ctx.robot, ctx.state.grippers[name], job.start.motion
     assert isinstance(move, GripperMove)
     dt_s, before = robot.period_s, gripper.reference
     if not job.ending:
@@ -247,7 +243,7 @@ def _follow(frame: Context, name: str, job: Job, servo: Servo, jaw: float) -> No
         step = job.rate * robot.joint_speed_radps * dt_s * (_GRASP_SPEED_SHARE if move.grasp else 1.0)
         wanted = before + max(-step, min(step, move.jaw_rad - before))
         wanted = max(min(before, jaw - _LEAD_RAD), min(max(before, jaw + _LEAD_RAD), wanted))
-        world, envelope = frame.world(ahead=True), frame.envelope(job)
+        world, envelope = ctx.world(ahead=True), ctx.envelope(job)
         q = (*world.arms[name][:5], max(wanted, jaw))
         if key := worsened(_breaches(envelope, name, q, world), gripper.allowance):
             refusal = envelope.refusal(key, f"The {name} jaw was halted, or it would")
@@ -260,28 +256,23 @@ def _follow(frame: Context, name: str, job: Job, servo: Servo, jaw: float) -> No
     job.settling_s += dt_s
     arrived = abs(jaw - move.jaw_rad) <= _ARRIVED_RAD
     if job.settling_s >= (0.05 if arrived else _STILL_S):
-        _judge(frame, gripper, job, servo, jaw, arrived)
+        _judge(ctx, gripper, job, servo, jaw, arrived)
     if job.ending:
-        frame.answer(job.start.id, *job.ending, grip=gripper.grip)
+        ctx.answer(job.start.id, *job.ending, grip=gripper.grip)
         gripper.job = None
 
 
-def _judge(frame: Context, gripper: GripperState, job: Job, servo: Servo, jaw: float, arrived: bool) -> None:
+def _judge(ctx: Context, gripper: GripperState, job: Job, servo: Servo, jaw: float, arrived: bool) -> None:
     move = job.start.motion
     assert isinstance(move, GripperMove)
-    at = f"{frame.robot.scales[servo.name].to_percent(jaw):.0f}% open"
+    at = f"{ctx.robot.scales[servo.name].to_percent(jaw):.0f}% open"
     if move.grasp and arrived:
         gripper.grip = "missed"
         end(job, "reached", None, f"The {move.arm} gripper closed on nothing.")
     elif move.grasp:
         gripper.grip, gripper.held_at = "held", jaw
-        force_n = estimated_force_n(servo)
-        end(
-            job,
-            "reached",
-            None,
-            f"The {move.arm} gripper holds at {at} with about {force_n:.0f} N (estimated).",
-        )
+        force = f"about {estimated_force_n(servo):.0f} N (estimated)"
+        end(job, "reached", None, f"The {move.arm} gripper holds at {at} with {force}.")
     elif arrived:
         gripper.grip = "empty"
         end(job, "reached", None, f"The {move.arm} gripper is {at}.")
@@ -290,9 +281,5 @@ def _judge(frame: Context, gripper: GripperState, job: Job, servo: Servo, jaw: f
             gripper.held_at = jaw  # letting go now would drop what it holds
         else:
             gripper.reference = jaw
-        end(
-            job,
-            "stalled",
-            "gripper.blocked",
-            f"The {move.arm} jaw is blocked at {at}. To grip, use grasp_arm.",
-        )
+        detail = f"The {move.arm} jaw is blocked at {at}. To grip, use grasp_arm."
+        end(job, "stalled", "gripper.blocked", detail)

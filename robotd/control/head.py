@@ -5,7 +5,7 @@ import math
 from firmware_limits.wishes import Hold, Move
 from robotd.body.vectors import Joints, moved, scaled, toward, within
 from robotd.common.errors import Refusal
-from robotd.control import track as tracks
+from robotd.control import tracks
 from robotd.control.context import Context, end, next_rate
 from robotd.control.force import TICKS_PER_RAD
 from robotd.control.state import Job, Track
@@ -26,46 +26,46 @@ def _outside_rad(limits: HeadGrant, angles: tuple[float, ...]) -> list[float]:
     ]
 
 
-def _require_free(frame: Context, job: Job) -> tuple[HeadGrant, Joints]:
+def _require_free(ctx: Context, job: Job) -> tuple[HeadGrant, Joints]:
     """The head's limits, and its goals. Raises Refusal."""
-    limits, head, body = frame.envelope(job).grant.head, frame.state.head, frame.robot.body.head
+    limits, head, body = ctx.envelope(job).grant.head, ctx.state.head, ctx.robot.body.head
     if limits is None or body is None:
         raise Refusal("grant.limb", "The grant does not cover the head.")
     if head.job:
         raise Refusal("limb.busy", "The head is still moving. Wait for it, or end its motion.")
-    return limits, tuple(frame.robot.scales[s.name].to_rad(s.goal) for s in frame.servos(body.motors))
+    return limits, tuple(ctx.robot.scales[s.name].to_rad(s.goal) for s in ctx.servos(body.motors))
 
 
-def begin(frame: Context, job: Job, move: HeadMove) -> None:
+def begin(ctx: Context, job: Job, move: HeadMove) -> None:
     """Ranges are convex, so a line that ends inside them only ever comes closer. Raises Refusal."""
-    limits, origin = _require_free(frame, job)
+    limits, origin = _require_free(ctx, job)
     if not math.isfinite(move.pan_rad + move.tilt_rad) or not move.speed_radps > 1e-9 < limits.max_speed_dps:
         raise Refusal("motion.malformed", "The head needs finite angles and a speed above zero.")
     if max(_outside_rad(limits, (move.pan_rad, move.tilt_rad))) > 1e-9:
         raise Refusal("grant.head", "That is outside the head's granted range.")
-    frame.state.head.origin, frame.state.head.job = origin, job
+    ctx.state.head.origin, ctx.state.head.job = origin, job
 
 
-def begin_stream(frame: Context, job: Job) -> None:
+def begin_stream(ctx: Context, job: Job) -> None:
     """Raises Refusal."""
-    tracks.begin(frame, job, _require_free(frame, job)[1])
-    frame.state.head.job = job
+    tracks.begin(ctx, job, _require_free(ctx, job)[1])
+    ctx.state.head.job = job
 
 
-def _stream_limits(frame: Context, job: Job, track: Track) -> tuple[list[tuple[float, float]], float]:
+def _stream_limits(ctx: Context, job: Job, track: Track) -> tuple[list[tuple[float, float]], float]:
     """The granted ranges, and the top speed."""
-    limits = frame.envelope(job).grant.head
+    limits = ctx.envelope(job).grant.head
     assert limits is not None
-    speed = min(math.radians(limits.max_speed_dps), frame.robot.joint_speed_radps)
+    speed = min(math.radians(limits.max_speed_dps), ctx.robot.joint_speed_radps)
     if max(_outside_rad(limits, track.position)) > 1 / TICKS_PER_RAD:
         speed = min(speed, RECOVERY_SPEED_RADPS)
     return [(math.radians(low), math.radians(high)) for low, high in (limits.pan_deg, limits.tilt_deg)], speed
 
 
-def steer(frame: Context, job: Job, track: Track) -> None:
-    robot, now = frame.robot, track.position
+def steer(ctx: Context, job: Job, track: Track) -> None:
+    robot, now = ctx.robot, track.position
     assert robot.body.head is not None
-    ranges, speed = _stream_limits(frame, job, track)
+    ranges, speed = _stream_limits(ctx, job, track)
     possible = within(track.target, list(map(robot.limits_rad, robot.body.head.motors)), now)
     granted = within(possible, ranges, now)
     track.aim = toward(now, granted, speed * STREAM_LIFETIME_S / max(1e-9, math.dist(now, granted)))
@@ -77,12 +77,12 @@ def steer(frame: Context, job: Job, track: Track) -> None:
     track.limit = next((code for code, a, b in cuts if math.dist(a, b) > 1e-3), None)
 
 
-def _stream(frame: Context, job: Job, track: Track) -> Joints:
-    robot, now, wanted = frame.robot, track.position, None
-    ranges, speed = _stream_limits(frame, job, track)
-    if tracks.is_live(frame, job, track):
+def _stream(ctx: Context, job: Job, track: Track) -> Joints:
+    robot, now, wanted = ctx.robot, track.position, None
+    ranges, speed = _stream_limits(ctx, job, track)
+    if tracks.is_live(ctx, job, track):
         if track.limit:
-            steer(frame, job, track)
+            steer(ctx, job, track)
         wanted = tracks.wanted(robot, track, speed)
         wanted = scaled(wanted, min(1.0, speed / max(1e-9, math.hypot(*wanted))))
     velocity = tracks.accelerated(robot, track.velocity, wanted)
@@ -92,26 +92,26 @@ def _stream(frame: Context, job: Job, track: Track) -> Joints:
     return track.position
 
 
-def advance(frame: Context) -> None:
-    robot, head = frame.robot, frame.state.head
+def advance(ctx: Context) -> None:
+    robot, head = ctx.robot, ctx.state.head
     assert robot.body.head is not None
-    servos, job = frame.servos(robot.body.head.motors), head.job
+    servos, job = ctx.servos(robot.body.head.motors), head.job
     if job:
-        frame.check_time(job)
-    if not (servos[0].live and servos[1].live and (job or frame.is_turn_of_resting(*servos))):
+        ctx.check_time(job)
+    if not (servos[0].live and servos[1].live and (job or ctx.is_turn_of_resting(*servos))):
         return
-    goals = _follow(frame, job) if job else [servo.goal for servo in servos]
+    goals = _follow(ctx, job) if job else [servo.goal for servo in servos]
     for servo, goal in zip(servos, goals, strict=True):
         effort = servo.variant.duty_for_torque(_TORQUE_NM, servo.voltage_v)
         if job:
             effort += servo.variant.duty_for_speed(robot.joint_speed_radps * TICKS_PER_RAD, servo.voltage_v)
-        frame.wishes.setdefault(servo.name, Move(goal, effort))
+        ctx.wishes.setdefault(servo.name, Move(goal, effort))
 
 
-def _along_line(frame: Context, job: Job) -> tuple[Joints, bool]:
+def _along_line(ctx: Context, job: Job) -> tuple[Joints, bool]:
     """Where the head should be, and whether that is the line's end."""
-    robot, head, move = frame.robot, frame.state.head, job.start.motion
-    limits = frame.envelope(job).grant.head
+    robot, head, move = ctx.robot, ctx.state.head, job.start.motion
+    limits = ctx.envelope(job).grant.head
     assert isinstance(move, HeadMove) and limits
     target = (move.pan_rad, move.tilt_rad)
     speed = min(move.speed_radps, math.radians(limits.max_speed_dps), robot.joint_speed_radps)
@@ -124,25 +124,25 @@ def _along_line(frame: Context, job: Job) -> tuple[Joints, bool]:
     return tuple(wanted), job.progress_s >= length_s
 
 
-def _follow(frame: Context, job: Job) -> list[int]:
-    robot, head = frame.robot, frame.state.head
+def _follow(ctx: Context, job: Job) -> list[int]:
+    robot, head = ctx.robot, ctx.state.head
     assert robot.body.head is not None
     motors = robot.body.head.motors
-    wanted, played = (_stream(frame, job, job.track), False) if job.track else _along_line(frame, job)
-    measured = tuple(map(frame.angle, motors))
+    wanted, played = (_stream(ctx, job, job.track), False) if job.track else _along_line(ctx, job)
+    measured = tuple(map(ctx.angle, motors))
     off_rad = math.dist(wanted, measured)
 
     if played:
         job.settling_s += robot.period_s
-        if off_rad <= _ARRIVED_RAD and all(abs(servo.speed) <= 50 for servo in frame.servos(motors)):
+        if off_rad <= _ARRIVED_RAD and all(abs(servo.speed) <= 50 for servo in ctx.servos(motors)):
             pan, tilt = map(math.degrees, measured)
             end(job, "reached", None, f"The head is at pan {pan:.1f}, tilt {tilt:.1f} degrees.")
     if off_rad > _BEHIND_RAD or job.settling_s > _SETTLE_S:
         behind = f"The head stopped following, {math.degrees(off_rad):.0f} degrees behind. Free it."
         end(job, "stalled", "head.stalled", behind)
-        frame.wishes |= dict.fromkeys(motors, Hold(0))
+        ctx.wishes |= dict.fromkeys(motors, Hold(0))
         job.rate, wanted = 0.0, measured
     if job.ending and not job.rate:
-        frame.answer(job.start.id, *job.ending)
+        ctx.answer(job.start.id, *job.ending)
         head.job = None
     return [robot.scales[motor].to_tick(angle) for motor, angle in zip(motors, wanted, strict=True)]

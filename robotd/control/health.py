@@ -16,7 +16,6 @@ _COOL_BY_C = 5  # below the heat floor, before a reset
 _FASTEST_TICKS_PER_S = 4000  # above any STS3215's free speed (datasheet)
 _JITTER_TICKS = 30
 _REBASE_S = 0.5  # once halted, a position that stays jumped for this long is taken as the truth
-_MULTI_TURN = 0x10
 # Left as they are found, and watched like the profile.
 _OWNERS_SETTINGS = (
     Setting("max voltage", registers.MAX_VOLTAGE, 1, 0),
@@ -30,41 +29,41 @@ def label(servo: Servo) -> str:
     return f"{servo.name} (id {servo.id} on the {servo.bus} bus)"
 
 
-def take_readings(frame: Context, inputs: Inputs) -> Cause | None:
+def take_readings(ctx: Context, inputs: Inputs) -> Cause | None:
     """Bring every servo up to date. Returns the first fault that this tick's readings show."""
-    state, enabled = frame.state, frame.state.latch.state == "enabled"
+    state, enabled = ctx.state, ctx.state.latch.state == "enabled"
     assert inputs.feedback is not None
     fault = state.doubted = None
     for servo in state.servos.values():
         seen = inputs.feedback[servo.bus].get(servo.id)
         servo.fresh = servo.live = False
         if seen is not None:
-            seen = _believed(frame, servo, seen, enabled)
+            seen = _believed(ctx, servo, seen, enabled)
         if seen is None:
-            servo.silent_s += frame.dt_s
+            servo.silent_s += ctx.dt_s
             if servo.silent_s >= MUTE_S - 1e-9:
-                fault = fault or _silence(frame)
+                fault = fault or _silence(ctx)
         else:
-            found = _accept(frame, servo, seen)
+            found = _accept(ctx, servo, seen)
             fault = fault or found
     for bus, audited in inputs.settings.items():
-        for motor in frame.robot.bus_motors[bus]:
+        for motor in ctx.robot.bus_motors[bus]:
             if motor.id in audited:
-                found = _take_settings(frame, state.servos[motor.name], audited[motor.id])
+                found = _take_settings(ctx, state.servos[motor.name], audited[motor.id])
                 fault = fault or found
     return fault
 
 
-def _believed(frame: Context, servo: Servo, seen: Feedback, enabled: bool) -> Feedback | None:
-    state = frame.state
+def _believed(ctx: Context, servo: Servo, seen: Feedback, enabled: bool) -> Feedback | None:
+    state = ctx.state
     window_s, servo.heard_after_s = state.now_s - servo.heard_after_s, state.read_at_s
     sound = 0 <= seen.position <= 4095
-    if not sound and servo.settings and servo.settings[registers.PHASE] & _MULTI_TURN:
+    if not sound and servo.settings and servo.settings[registers.PHASE] & registers.MULTI_TURN:
         seen, sound = seen._replace(position=seen.position % 4096), True  # until the profile clears that bit
     reach = _JITTER_TICKS + _FASTEST_TICKS_PER_S * window_s
     jumped = _apart(seen.position, servo.position) > reach
     if servo.refused_position is not None:
-        jumped = _still_jumped(servo, seen, reach, frame.dt_s)
+        jumped = _still_jumped(servo, seen, reach, ctx.dt_s)
     if jumped and sound:
         if enabled or (servo.profiled and servo.silent_s < _REBASE_S and not state.enabling):
             sound = False
@@ -100,9 +99,9 @@ def _still_jumped(servo: Servo, seen: Feedback, reach: float, dt_s: float) -> bo
     return off > reach + abs(travel)
 
 
-def _accept(frame: Context, servo: Servo, seen: Feedback) -> Cause | None:
-    floors, volts = frame.robot.floors, seen.voltage_dv / 10
-    servo.feedback, servo.fresh, servo.silent_s, servo.read_at_s = seen, True, 0.0, frame.state.now_s
+def _accept(ctx: Context, servo: Servo, seen: Feedback) -> Cause | None:
+    floors, volts = ctx.robot.floors, seen.voltage_dv / 10
+    servo.feedback, servo.fresh, servo.silent_s, servo.read_at_s = seen, True, 0.0, ctx.state.now_s
     servo.position, servo.speed, servo.temperature_c = seen.position, seen.speed, seen.temperature_c
     low, high = servo.supply_v
     if low <= volts <= high:
@@ -115,12 +114,12 @@ def _accept(frame: Context, servo: Servo, seen: Feedback) -> Cause | None:
     if servo.profiled is None:
         # Not ours yet: whatever its registers hold is what it was last told.
         servo.goal, servo.goal_speed, servo.effort = seen.goal, seen.goal_speed, seen.effort
-        return condition(frame, servo)
+        return condition(ctx, servo)
     if has_restarted(seen, servo.power_up_effort):
         return _restarted(servo, seen)
     servo.live = seen.torque == 1 and not servo.bad_supply_readings
     ailing = seen.status or servo.hot_readings or servo.bad_supply_readings
-    if ailing and (cause := condition(frame, servo)):
+    if ailing and (cause := condition(ctx, servo)):
         return cause
     if seen.torque != 1 and not (servo.loose or ailing):  # one that ails may have unloaded itself
         return _drift(servo, "torque", registers.TORQUE, 1, seen.torque)
@@ -148,8 +147,8 @@ def _restarted(servo: Servo, seen: Feedback) -> Cause:
     )
 
 
-def _take_settings(frame: Context, servo: Servo, settings: bytes) -> Cause | None:
-    floors = frame.robot.floors
+def _take_settings(ctx: Context, servo: Servo, settings: bytes) -> Cause | None:
+    floors = ctx.robot.floors
     if servo.settings and servo.settings != settings:
         # A new offset shifts every reading, and the joint sets off after its old goal until it is held.
         shift = registers.homing_offset(servo.settings) - registers.homing_offset(settings)
@@ -159,8 +158,8 @@ def _take_settings(frame: Context, servo: Servo, settings: bytes) -> Cause | Non
     servo.power_up_effort = registers.word_at(settings, registers.POWER_UP_EFFORT)
     servo.variant = variant_of(settings[registers.MAX_VOLTAGE])
     servo.supply_v = supply_range_v(floors, settings)
-    if frame.state.enabling and servo.name in frame.state.enabling.unaudited:
-        frame.state.enabling.unaudited.remove(servo.name)
+    if ctx.state.enabling and servo.name in ctx.state.enabling.unaudited:
+        ctx.state.enabling.unaudited.remove(servo.name)
     expected = servo.profiled
     if expected is None or settings == expected:
         return None
@@ -181,9 +180,9 @@ def _drift(servo: Servo, what: str, address: int, expected: int, found: int) -> 
     )
 
 
-def condition(frame: Context, servo: Servo, cool_by_c: float = 0) -> Cause | None:
+def condition(ctx: Context, servo: Servo, cool_by_c: float = 0) -> Cause | None:
     """What is wrong with a servo that answers."""
-    seen, floors = servo.feedback, frame.robot.floors
+    seen, floors = servo.feedback, ctx.robot.floors
     assert seen is not None
     if servo.bad_supply_readings >= STRIKES or (servo.bad_supply_readings and seen.status & 1):
         low, high = servo.supply_v
@@ -210,17 +209,17 @@ def condition(frame: Context, servo: Servo, cool_by_c: float = 0) -> Cause | Non
     return None
 
 
-def _silence(frame: Context) -> Cause:
-    silent = [servo for servo in frame.state.servos.values() if servo.silent_s >= MUTE_S / 2]
+def _silence(ctx: Context) -> Cause:
+    silent = [servo for servo in ctx.state.servos.values() if servo.silent_s >= MUTE_S / 2]
     for servo in silent:
-        if servo.refused_position is not None and servo.heard_after_s > frame.state.now_s - MUTE_S:
+        if servo.refused_position is not None and servo.heard_after_s > ctx.state.now_s - MUTE_S:
             return Cause(
                 "servo.implausible",
                 f"{label(servo)} reports position {servo.refused_position} where it was at {servo.position}, "
                 "which cannot be true. Check its encoder and cable, then reset.",
             )
     parts = []
-    for bus, motors in frame.robot.bus_motors.items():
+    for bus, motors in ctx.robot.bus_motors.items():
         if mute := [servo for servo in silent if servo.bus == bus]:
             ids = ", ".join(f"id {servo.id} ({servo.name})" for servo in mute)
             if len(mute) == len(motors):
@@ -232,24 +231,24 @@ def _silence(frame: Context) -> Cause:
     return Cause("servo.mute", " ".join(parts))
 
 
-def lost_bus(frame: Context) -> Cause | None:
-    for bus in frame.state.lost_buses:
+def lost_bus(ctx: Context) -> Cause | None:
+    for bus in ctx.state.lost_buses:
         return Cause(
             "bus.lost",
-            f"The adapter of the {bus} bus ({frame.robot.config.buses[bus]}) is gone, so its servos can be "
+            f"The adapter of the {bus} bus ({ctx.robot.config.buses[bus]}) is gone, so its servos can be "
             "neither stopped nor read. Cut their power if they move. Plug it in again, then reset.",
         )
     return None
 
 
-def trouble(frame: Context) -> Cause | None:
+def trouble(ctx: Context) -> Cause | None:
     """What is still wrong now. While there is any, a stop cannot be reset."""
-    if cause := lost_bus(frame):
+    if cause := lost_bus(ctx):
         return cause
-    servos = frame.state.servos.values()
+    servos = ctx.state.servos.values()
     if any(servo.silent_s >= MUTE_S / 2 for servo in servos):
-        return _silence(frame)
+        return _silence(ctx)
     for servo in servos:
-        if servo.feedback and (cause := condition(frame, servo, _COOL_BY_C)):
+        if servo.feedback and (cause := condition(ctx, servo, _COOL_BY_C)):
             return cause
     return None

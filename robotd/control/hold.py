@@ -33,21 +33,21 @@ def is_driven_wheel(servo: Servo) -> bool:
     return bool(servo.wheel and _in_wheel_mode(servo) and servo.feedback and servo.feedback.torque)
 
 
-def begin(frame: Context, code: str, detail: str) -> None:
+def begin(ctx: Context, code: str, detail: str) -> None:
     """Leave `enabled`: end every motion, and note how each joint is to be held."""
-    state = frame.state
+    state = ctx.state
     for limb in state.limbs():
         if limb.job and not limb.job.answered:
-            frame.answer(limb.job.start.id, "killed", code, detail)
+            ctx.answer(limb.job.start.id, "killed", code, detail)
         limb.job = None
-    state.base.wheels = (0.0,) * len(frame.robot.wheels)
+    state.base.wheels = (0.0,) * len(ctx.robot.wheels)
     state.halted_s = 0.0
     for name, arm in state.arms.items():
-        for joint, servo in enumerate(frame.servos(frame.robot.body.arms[name].motors[:5])):
+        for joint, servo in enumerate(ctx.joints(name)):
             lead_rad = lead.resting(arm, joint)
             weight_nm = force.GRAVITY_RESERVE * abs(arm.gravity_nm[joint])
-            _hold(servo, round(lead_rad / frame.robot.scales[servo.name].rad_per_tick), weight_nm)
-    for servo in frame.servos(frame.robot.body.head.motors if frame.robot.body.head else ()):
+            _hold(servo, round(lead_rad / ctx.robot.scales[servo.name].rad_per_tick), weight_nm)
+    for servo in ctx.servos(ctx.robot.body.head.motors if ctx.robot.body.head else ()):
         _hold(servo, 0, 0.0)
 
 
@@ -56,26 +56,26 @@ def _hold(servo: Servo, sag_ticks: int, weight_nm: float) -> None:
     servo.hold_effort = servo.variant.duty_for_torque(weight_nm, servo.voltage_v)
 
 
-def release(frame: Context) -> None:
-    for servo in frame.state.servos.values():
+def release(ctx: Context) -> None:
+    for servo in ctx.state.servos.values():
         if servo.release_s is None:
             servo.release_s = RELEASE_S
 
 
-def call_off_release(frame: Context, code: str, detail: str) -> None:
+def call_off_release(ctx: Context, code: str, detail: str) -> None:
     """A release is a command like any other, and a stop ends it. A hot joint starts its own again."""
-    state = frame.state
+    state = ctx.state
     for request_id in state.releasing:
-        frame.answer(request_id, "killed", code, detail)
+        ctx.answer(request_id, "killed", code, detail)
     if state.releasing:
         state.releasing = []
         for servo in state.servos.values():
             servo.release_s = None
 
 
-def advance(frame: Context) -> None:
-    state = frame.state
-    state.halted_s += frame.dt_s
+def advance(ctx: Context) -> None:
+    state = ctx.state
+    state.halted_s += ctx.dt_s
     for servo in state.servos.values():
         seen = servo.feedback
         if seen is None or not servo.fresh:
@@ -85,27 +85,27 @@ def advance(frame: Context) -> None:
             continue
         if servo.hot_readings >= STRIKES and servo.release_s is None:
             servo.release_s = RELEASE_S
-        if wish := _wish(frame, servo, seen):
-            frame.wishes[servo.name] = wish
+        if wish := _wish(ctx, servo, seen):
+            ctx.wishes[servo.name] = wish
 
 
-def _wish(frame: Context, servo: Servo, seen: Feedback) -> Wish | None:
-    robot, ticks = frame.robot, frame.state.ticks
+def _wish(ctx: Context, servo: Servo, seen: Feedback) -> Wish | None:
+    robot, ticks = ctx.robot, ctx.state.ticks
     # A write can be cancelled and still read back right, so only measured speed confirms it.
     if is_driven_wheel(servo) and abs(seen.speed) > _STILL_TICKS_PER_S and not ticks % 4:
         return Brake()
-    if servo.profiled and seen.acceleration != servo.acceleration and ticks % 2 and frame.dt_s:
+    if servo.profiled and seen.acceleration != servo.acceleration and ticks % 2 and ctx.dt_s:
         # It is this ramp that brakes the servo, so another program's gentler one cannot stand.
         # Every other tick is left for a hold or a release, should this never read back.
         return SetUp(registers.ACCELERATION)
     if servo.release_s is not None:
-        return _let_go(frame, servo, seen)
+        return _let_go(ctx, servo, seen)
     if servo.wheel:
         return _park(robot, servo) if is_driven_wheel(servo) and not seen.speed else None
     if arm := robot.gripper_arms.get(servo.name):
         # A jaw that was closing still has the effort for its speed, and the ceiling may have come down.
-        return Ease(gripper.resting_effort(frame, arm, servo)) if servo.settings else None
-    return _hold_still(frame, servo, seen)
+        return Ease(gripper.resting_effort(ctx, arm, servo)) if servo.settings else None
+    return _hold_still(ctx, servo, seen)
 
 
 def _park(robot: Robot, wheel: Servo) -> Ease:
@@ -119,27 +119,27 @@ def _braking_ticks(servo: Servo) -> int:
     return round(servo.speed * (_LAG_S + abs(servo.speed) / (200 * servo.acceleration)))
 
 
-def _hold_still(frame: Context, servo: Servo, seen: Feedback) -> Wish | None:
+def _hold_still(ctx: Context, servo: Servo, seen: Feedback) -> Wish | None:
     if servo.hold_sag is not None:
-        if not servo.hold_sent or (seen.goal != servo.goal and frame.dt_s):
+        if not servo.hold_sent or (seen.goal != servo.goal and ctx.dt_s):
             servo.hold_sent = servo.live
             return Hold(servo.hold_sag + _braking_ticks(servo)) if servo.live else None
-        if frame.dt_s:
+        if ctx.dt_s:
             servo.hold_sag = None
-    if servo.hold_effort is None or frame.state.halted_s < _SETTLE_S or seen.speed:
+    if servo.hold_effort is None or ctx.state.halted_s < _SETTLE_S or seen.speed:
         return None
     # Little more than the load needs, so that a trapped hand can push free.
     needed, servo.hold_effort = max(seen.load, servo.hold_effort), None
     return Ease(needed + servo.variant.duty_for_torque(_SPARE_NM, servo.voltage_v))
 
 
-def _let_go(frame: Context, servo: Servo, seen: Feedback) -> Wish | None:
+def _let_go(ctx: Context, servo: Servo, seen: Feedback) -> Wish | None:
     """Take the effort away gradually, so that the joint settles on its gearbox instead of falling."""
     left_s = servo.release_s
     assert left_s is not None
-    servo.hold_sag, servo.release_s = None, max(0.0, left_s - frame.dt_s)
-    if left_s > frame.dt_s:
-        return Ease(servo.effort * (1 - frame.dt_s / left_s))
+    servo.hold_sag, servo.release_s = None, max(0.0, left_s - ctx.dt_s)
+    if left_s > ctx.dt_s:
+        return Ease(servo.effort * (1 - ctx.dt_s / left_s))
     return None if is_driven_wheel(servo) and seen.goal_speed else Release()
 
 

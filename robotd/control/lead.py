@@ -44,9 +44,9 @@ def learn(arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], worst
             unloaded[joint] += (learned[joint] - unloaded[joint]) * dt_s / _UNLOADED_S
 
 
-def goals(frame: Context, name: str, servos: Sequence[Servo], moved: bool) -> list[int]:
+def goals(ctx: Context, name: str, servos: Sequence[Servo], moved: bool) -> list[int]:
     """Reference plus lead, in ticks, exactly as the filter will let it out and inside the grant."""
-    robot, arm = frame.robot, frame.state.arms[name]
+    robot, arm = ctx.robot, ctx.state.arms[name]
     if arm.grant is None and not arm.yielding_s:
         return [servo.goal for servo in servos]
     step = math.inf if arm.yielding_s else _LEAD_SPEED_RADPS * robot.period_s
@@ -64,22 +64,22 @@ def goals(frame: Context, name: str, servos: Sequence[Servo], moved: bool) -> li
             ticks.append(goal)
             leads.append(lead)
             q.append((goal - scale.zero_tick) * scale.rad_per_tick)
-        if changed and not arm.yielding_s and not _granted(frame, name, q):
+        if changed and not arm.yielding_s and not _granted(ctx, name, q):
             continue
         arm.lead = leads
         if share < 1:
             forget_unused(arm)
         return ticks
     # No new goal is inside the grant. The last one stands, and a path that outruns it will stall.
-    adopt(frame, name, servos)
+    adopt(ctx, name, servos)
     return [servo.goal for servo in servos]
 
 
-def _granted(frame: Context, name: str, q: list[float]) -> bool:
-    arm, world = frame.state.arms[name], frame.world(ahead=False)
+def _granted(ctx: Context, name: str, q: list[float]) -> bool:
+    arm, world = ctx.state.arms[name], ctx.world(ahead=False)
     assert arm.grant is not None
     q.append(world.arms[name][5])
-    breaches = frame.envelopes.get(arm.grant).arm_breaches(name, q, world, "goal", 0.0)
+    breaches = ctx.envelopes.get(arm.grant).arm_breaches(name, q, world, "goal", 0.0)
     if breaches or arm.goal_allowance:
         if worsened(breaches, arm.goal_allowance):
             return False
@@ -87,9 +87,9 @@ def _granted(frame: Context, name: str, q: list[float]) -> bool:
     return True
 
 
-def adopt(frame: Context, name: str, servos: Sequence[Servo]) -> None:
+def adopt(ctx: Context, name: str, servos: Sequence[Servo]) -> None:
     """Take the lead to be whatever the goals now have, so that nothing moves."""
-    arm, scales = frame.state.arms[name], frame.robot.arm_scales[name]
+    arm, scales = ctx.state.arms[name], ctx.robot.arm_scales[name]
     arm.lead = [k.to_rad(servo.goal) - q for servo, k, q in zip(servos, scales, arm.reference, strict=True)]
     forget_unused(arm)
 

@@ -20,13 +20,13 @@ def is_slack(job: Job) -> bool:
     return job.limp and job.progress_s >= LIMP_WARNING_S
 
 
-def advance(frame: Context, job: Job, servos: list[Servo]) -> bool:
+def advance(ctx: Context, job: Job, servos: list[Servo]) -> bool:
     """For a limb that is slack. True once it has ended and may take its weight."""
     if not all([servo.fresh for servo in servos]):
         return False
     if job.ending:
-        return not servos[0].loose or _take_hold(frame, job, servos)
-    dt_s = frame.robot.period_s
+        return not servos[0].loose or _take_hold(ctx, job, servos)
+    dt_s = ctx.robot.period_s
     left_s = LIMP_WARNING_S + LIMP_EASING_S - job.progress_s
     job.progress_s += dt_s
     for servo in servos:
@@ -34,31 +34,28 @@ def advance(frame: Context, job: Job, servos: list[Servo]) -> bool:
             # The goal follows the joint, so that a hand is not pulled back, now or after a stop.
             lead = round(_LEAD_TICKS * left_s / LIMP_EASING_S)
             lead = max(-lead, min(lead, servo.goal - servo.position))
-            frame.wishes[servo.name] = Hold(lead, servo.effort * (1 - dt_s / left_s))
+            ctx.wishes[servo.name] = Hold(lead, servo.effort * (1 - dt_s / left_s))
         else:
             servo.loose, servo.goal = True, servo.position
             if servo.feedback and servo.feedback.torque:
-                frame.wishes[servo.name] = Release()
+                ctx.wishes[servo.name] = Release()
     return False
 
 
-def _take_hold(frame: Context, job: Job, servos: list[Servo]) -> bool:
+def _take_hold(ctx: Context, job: Job, servos: list[Servo]) -> bool:
     """As when the robot is enabled: slowly and weakly where it is, and watched before it gets more."""
-    first, dt_s = not job.settling_s, frame.robot.period_s
+    first, dt_s = not job.settling_s, ctx.robot.period_s
     job.settling_s += dt_s
     for servo in servos:
         seen = servo.feedback
         assert seen is not None
-        heard = not first and (seen.goal, seen.goal_speed, seen.effort) == (
-            servo.goal,
-            servo.goal_speed,
-            servo.effort,
-        )
+        told = (servo.goal, servo.goal_speed, servo.effort)
+        heard = not first and (seen.goal, seen.goal_speed, seen.effort) == told
         if not heard or (not seen.torque and abs(servo.position - servo.goal) > _ASTRAY_TICKS):
-            frame.wishes[servo.name] = Energise()
+            ctx.wishes[servo.name] = Energise()
         elif not seen.torque:
-            frame.wishes[servo.name] = TorqueOn()
-    waiting = [servo for servo in servos if not servo.live or servo.name in frame.wishes]
+            ctx.wishes[servo.name] = TorqueOn()
+    waiting = [servo for servo in servos if not servo.live or servo.name in ctx.wishes]
     job.lagging_s = 0.0 if waiting else job.lagging_s + dt_s
     astray = [servo for servo in servos if servo.live and _is_astray(servo)]
     if job.lagging_s >= _WATCH_S and not astray:
@@ -68,14 +65,14 @@ def _take_hold(frame: Context, job: Job, servos: list[Servo]) -> bool:
     if astray and job.lagging_s >= _WATCH_S:
         for servo in astray:
             servo.release_s = 0.0
-        frame.fault = Cause(
+        ctx.fault = Cause(
             "servo.lurched",
             f"{label(astray[0])} set off by itself when given torque, and was released. It has probably been "
             "turned past its encoder's seam. Switch the servos off and on, then reset.",
         )
     elif waiting and job.settling_s > _PATIENCE_S:
         detail = f"{label(waiting[0])} is still limp. Move it inside its calibrated range, then reset."
-        frame.fault = Cause("joint.out_of_range", detail)
+        ctx.fault = Cause("joint.out_of_range", detail)
     return False
 
 

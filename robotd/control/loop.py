@@ -40,10 +40,9 @@ class Loop:
         self._link, self._stops, self._guardian = (
             socket.socket(fileno=fd) for fd in (wiring.link_fd, wiring.stop_fd, wiring.guardian_fd)
         )
-        for channel in (self._link, self._stops, self._guardian):
-            channel.setblocking(False)
         self._waiting = select.poll()
         for channel in (self._link, self._stops, self._guardian):
+            channel.setblocking(False)
             self._waiting.register(channel, select.POLLIN)
         self._flight = ring_writer.Writer(wiring.flight_fd, state)
         self._encode = msgspec.msgpack.Encoder().encode
@@ -232,11 +231,9 @@ class Loop:
             )
             for name, bus in self._buses.items()
         }
-        snapshot = view.snapshot(self._tick.frame(state))
-        if _offer(
-            self._link,
-            self._encode(msgspec.structs.replace(snapshot, pid=os.getpid(), loop=loop, buses=buses)),
-        ):
+        snapshot = view.snapshot(self._tick.context(state))
+        snapshot = msgspec.structs.replace(snapshot, pid=os.getpid(), loop=loop, buses=buses)
+        if _offer(self._link, self._encode(snapshot)):
             while self._unsent and _offer(self._link, self._encode(self._unsent[0])):
                 self._unsent.popleft()
 

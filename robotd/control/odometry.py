@@ -15,20 +15,20 @@ AMBIGUOUS_TICKS = 1800
 _DITHER_TICKS = 3  # a parked encoder flickers; waiting for more than this loses nothing
 
 
-def _turning_unseen(frame: Context, wheel: Servo) -> bool:
+def _turning_unseen(ctx: Context, wheel: Servo) -> bool:
     """It was turning when last heard of, and may go round any number of times before it is again."""
     seen = wheel.feedback
-    gone = wheel.bus in frame.state.lost_buses or wheel.silent_s >= MUTE_S - 1e-9
+    gone = wheel.bus in ctx.state.lost_buses or wheel.silent_s >= MUTE_S - 1e-9
     if seen is None:  # then by the control before this one, if the pose is inherited from a live one
-        return gone and frame.state.pose_slack_ticks >= AMBIGUOUS_TICKS and bool(frame.state.pose.wheel_ticks)
+        return gone and ctx.state.pose_slack_ticks >= AMBIGUOUS_TICKS and bool(ctx.state.pose.wheel_ticks)
     return gone and bool(seen.speed or seen.goal_speed or wheel.goal_speed)
 
 
-def update(frame: Context) -> None:
-    state, drive = frame.state, frame.robot.drive
-    wheels = frame.servos(frame.robot.wheels)
+def update(ctx: Context) -> None:
+    state, drive = ctx.state, ctx.robot.drive
+    wheels = ctx.servos(ctx.robot.wheels)
     if drive is None or not all([wheel.fresh for wheel in wheels]):
-        if state.pose.known and any([_turning_unseen(frame, wheel) for wheel in wheels]):
+        if state.pose.known and any([_turning_unseen(ctx, wheel) for wheel in wheels]):
             state.pose = replace(state.pose, known=False)
         return
     pose, ticks = state.pose, tuple([wheel.position for wheel in wheels])

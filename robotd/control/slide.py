@@ -45,11 +45,11 @@ def code_of(envelope: Envelope, key: str) -> str:
     return CONTACT if key == _TOUCHED else envelope.refusal(key, "").code
 
 
-def steer(frame: Context, name: str, track: Track, envelope: Envelope, top: tuple[float, float]) -> None:
+def steer(ctx: Context, name: str, track: Track, envelope: Envelope, top: tuple[float, float]) -> None:
     """Set the aim: as far as the arm could get in a target's lifetime, at `top` (rad/s and m/s)."""
-    arm, robot, now = frame.state.arms[name], frame.robot, track.position
+    arm, robot, now = ctx.state.arms[name], ctx.robot, track.position
     ranges = [robot.limits_rad(motor) for motor in robot.body.arms[name].motors[:5]]
-    target, bounds = within(track.target, ranges, now), _Bounds(frame, name, envelope)
+    target, bounds = within(track.target, ranges, now), _Bounds(ctx, name, envelope)
     track.age, track.limit = 0, "floor.joint_range" if furthest(target, track.target) > 1e-3 else None
     arm.allowance = bounds.present if is_outside(bounds.present) else {}
     if not arm.allowance:
@@ -74,7 +74,7 @@ def steer(frame: Context, name: str, track: Track, envelope: Envelope, top: tupl
         if not attempt:
             track.limit = code_of(envelope, max(found, key=found.__getitem__))
             if arm.touched and _TOUCHED in found:
-                arm.touched.until_s = frame.state.now_s + LET_GO_S
+                arm.touched.until_s = ctx.state.now_s + LET_GO_S
         if attempt < _ROUNDS:
             aim = bounds.pushed_out(aim, found, probe, ranges, now) or toward(now, aim, 0.4)
     track.aim, track.reach = arm.ahead, max(0.1, track.reach / 2)
@@ -83,14 +83,14 @@ def steer(frame: Context, name: str, track: Track, envelope: Envelope, top: tupl
 class _Bounds:
     """The envelope as one arm meets it on one tick."""
 
-    def __init__(self, frame: Context, name: str, envelope: Envelope) -> None:
-        self._name, self._envelope, self._world = name, envelope, frame.world(ahead=True)
-        self._arm = arm = frame.state.arms[name]
+    def __init__(self, ctx: Context, name: str, envelope: Envelope) -> None:
+        self._name, self._envelope, self._world = name, envelope, ctx.world(ahead=True)
+        self._arm = arm = ctx.state.arms[name]
         self._planes: dict[str, _Plane] = {}
         self.present = self.breaches(arm.ahead, "ahead")
         touched = arm.touched
         if touched and (
-            frame.state.now_s > touched.until_s
+            ctx.state.now_s > touched.until_s
             or math.dist(tip(arm.reference), touched.at_m) > _TOUCHED_WITHIN_M
         ):
             arm.touched = None

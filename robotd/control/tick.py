@@ -13,7 +13,7 @@ from firmware_limits.floors import STRIKES
 from firmware_limits.latch import Cause
 from robotd.common.errors import Refusal
 from robotd.common.processes import GATEWAY_DEADLINE_S, SHUTDOWN
-from robotd.control import aiming, arm, base, ceiling, enabling, gripper, head, health, hold, odometry
+from robotd.control import arm, base, ceiling, enable, gripper, head, health, hold, odometry, streams
 from robotd.control.context import Context, end
 from robotd.control.state import Inputs, Job, Outputs, State
 from robotd.envelope import messages as m
@@ -36,7 +36,7 @@ class Tick:
         ]
         self._filter = Filter(robot.floors, robot.config.rate_hz, parts, robot.wheels, robot.wheelbase)
 
-    def frame(self, state: State, dt_s: float = 0.0) -> Context:
+    def context(self, state: State, dt_s: float = 0.0) -> Context:
         return Context(self.robot, self._envelopes.within(state.ceiling), state, dt_s)
 
     def step(self, state: State, inputs: Inputs) -> Outputs:
@@ -45,61 +45,61 @@ class Tick:
         try:
             if inputs.feedback is not None:
                 self._filter.observe(memory, inputs.feedback, inputs.settings)
-            frame = self._decide(state, inputs)
-            packets, told = self._filter.write(memory, state.latch, frame.wishes)
+            ctx = self._decide(state, inputs)
+            packets, told = self._filter.write(memory, state.latch, ctx.wishes)
         finally:
             state.filter_memory = memory
         for name, command in told.items():
             servo = state.servos[name]
             servo.goal, servo.step, servo.goal_speed, servo.effort = command
             servo.recent_efforts += (servo.effort,)
-        return Outputs(packets, {} if inputs.feedback is None else _audit(frame), frame.results)
+        return Outputs(packets, {} if inputs.feedback is None else _audit(ctx), ctx.results)
 
     def _decide(self, state: State, inputs: Inputs) -> Context:
         state.now_s, state.lost_buses = inputs.now_s, inputs.lost_buses
         full = inputs.feedback is not None
         gap_s = inputs.now_s - state.read_at_s
         # When the whole machine pauses, nobody had the chance to speak. Only time that we ran counts.
-        frame = self.frame(state, min(gap_s, 2 * self.robot.period_s) if full else 0.0)
+        ctx = self.context(state, min(gap_s, 2 * self.robot.period_s) if full else 0.0)
         fault = None
         if full:
             state.held = inputs.held
-            fault = _judge(frame, inputs, gap_s) or state.held
+            fault = _judge(ctx, inputs, gap_s) or state.held
             state.ticks, state.read_at_s = state.ticks + 1, inputs.now_s
         for stop in inputs.stops:
-            _obey_stop(frame, stop.code, stop.detail)
+            _obey_stop(ctx, stop.code, stop.detail)
         if fault and state.latch.state != "stopped":
-            _obey_stop(frame, fault.code, fault.detail)
+            _obey_stop(ctx, fault.code, fault.detail)
         for stop in inputs.stops:
             if stop.id:
-                frame.answer(stop.id, "reached", None, "Stopped.")
-        frame.sweep_m = base.sweep_m(frame)
+                ctx.answer(stop.id, "reached", None, "Stopped.")
+        ctx.sweep_m = base.sweep_m(ctx)
         if inputs.ceiling:
-            ceiling.offer(frame, inputs.ceiling)
+            ceiling.offer(ctx, inputs.ceiling)
         for intent in inputs.intents:
-            _obey(frame, intent)
+            _obey(ctx, intent)
 
         if state.latch.state == "enabled":
             if full:
-                _move(frame)
+                _move(ctx)
         elif state.enabling:
             if full:
-                enabling.advance(frame, state.enabling)
+                enable.advance(ctx, state.enabling)
         else:
-            hold.advance(frame)
-            _report_release(frame)
+            hold.advance(ctx)
+            _report_release(ctx)
         if state.next_ceiling:
-            ceiling.settle(frame)
-        return frame
+            ceiling.settle(ctx)
+        return ctx
 
 
-def _judge(frame: Context, inputs: Inputs, gap_s: float) -> Cause | None:
+def _judge(ctx: Context, inputs: Inputs, gap_s: float) -> Cause | None:
     """The fault, if any, that must latch. Before it is enabled, a robot may be unpowered or unplugged."""
-    state, robot = frame.state, frame.robot
-    fault = health.take_readings(frame, inputs)
-    odometry.update(frame)
-    state.guardian_quiet_s = 0.0 if inputs.guardian_heard else state.guardian_quiet_s + frame.dt_s
-    state.gateway_quiet_s += frame.dt_s
+    state, robot = ctx.state, ctx.robot
+    fault = health.take_readings(ctx, inputs)
+    odometry.update(ctx)
+    state.guardian_quiet_s = 0.0 if inputs.guardian_heard else state.guardian_quiet_s + ctx.dt_s
+    state.gateway_quiet_s += ctx.dt_s
     for intent in inputs.intents:
         if isinstance(intent, m.Ping):
             state.gateway_pid = intent.pid
@@ -112,7 +112,7 @@ def _judge(frame: Context, inputs: Inputs, gap_s: float) -> Cause | None:
     if state.latch.state != "enabled":
         for servo in state.servos.values():
             if servo.hot_readings >= STRIKES and servo.feedback and servo.feedback.torque:
-                return health.condition(frame, servo)
+                return health.condition(ctx, servo)
         return None
 
     state.late_debt_s = max(0.0, state.late_debt_s + min(gap_s, 4 * robot.period_s) - 1.25 * robot.period_s)
@@ -126,61 +126,61 @@ def _judge(frame: Context, inputs: Inputs, gap_s: float) -> Cause | None:
             f"The computer paused for {gap_s:.1f} s while the base drove on. Check where it is, then reset."
         )
         fault = fault or Cause("loop.paused", detail)
-    return health.lost_bus(frame) or fault
+    return health.lost_bus(ctx) or fault
 
 
-def _obey_stop(frame: Context, code: str, detail: str) -> None:
-    _halt(frame, code, detail)
-    hold.call_off_release(frame, code, detail)
+def _obey_stop(ctx: Context, code: str, detail: str) -> None:
+    _halt(ctx, code, detail)
+    hold.call_off_release(ctx, code, detail)
     if code != SHUTDOWN:
-        frame.state.latch.stop(Cause(code, detail))
+        ctx.state.latch.stop(Cause(code, detail))
 
 
-def _halt(frame: Context, code: str, detail: str) -> None:
-    frame.state.stop_asked_s = frame.state.now_s
-    enabling.refuse(frame, Cause(code, detail))
-    if frame.state.latch.state == "enabled":
-        hold.begin(frame, code, detail)
-    frame.state.latch.disable()
+def _halt(ctx: Context, code: str, detail: str) -> None:
+    ctx.state.stop_asked_s = ctx.state.now_s
+    enable.refuse(ctx, Cause(code, detail))
+    if ctx.state.latch.state == "enabled":
+        hold.begin(ctx, code, detail)
+    ctx.state.latch.disable()
 
 
-def _move(frame: Context) -> None:
-    body = frame.robot.body
+def _move(ctx: Context) -> None:
+    body = ctx.robot.body
     if body.base:
-        base.advance(frame)
+        base.advance(ctx)
     for name in body.arms:
-        arm.advance(frame, name)
-        gripper.advance(frame, name)
+        arm.advance(ctx, name)
+        gripper.advance(ctx, name)
     if body.head:
-        head.advance(frame)
-    if frame.fault:
-        frame.wishes.clear()
-        _obey_stop(frame, frame.fault.code, frame.fault.detail)
-        hold.advance(frame)
+        head.advance(ctx)
+    if ctx.fault:
+        ctx.wishes.clear()
+        _obey_stop(ctx, ctx.fault.code, ctx.fault.detail)
+        hold.advance(ctx)
 
 
-def _obey(frame: Context, intent: m.Intent) -> None:
+def _obey(ctx: Context, intent: m.Intent) -> None:
     if isinstance(intent, m.Ping):
         return
     try:
         if isinstance(intent, m.Start):
-            _start(frame, intent)
+            _start(ctx, intent)
         elif isinstance(intent, m.Aim):
-            aiming.aim(frame, intent)
+            streams.aim(ctx, intent)
         elif isinstance(intent, m.Enable):
-            _enable(frame, intent)
+            _enable(ctx, intent)
         elif isinstance(intent, m.Disable):
-            _disable(frame, intent)
+            _disable(ctx, intent)
         else:
             if isinstance(intent, m.Cancel):
-                _cancel(frame, intent)
+                _cancel(ctx, intent)
             elif isinstance(intent, m.Reset):
-                _reset(frame, intent)
+                _reset(ctx, intent)
             else:
-                _set_pose(frame, intent)
-            frame.answer(intent.id, "reached", None, "Done.")
+                _set_pose(ctx, intent)
+            ctx.answer(intent.id, "reached", None, "Done.")
     except Refusal as refusal:
-        frame.answer(intent.id, "denied", refusal.code, refusal.detail)
+        ctx.answer(intent.id, "denied", refusal.code, refusal.detail)
 
 
 def _state_refusal(state: str, cause: Cause | None) -> Refusal:
@@ -198,42 +198,42 @@ def _changed() -> Refusal:
     return Refusal("state.changed", "The robot was stopped or disabled after this was sent. Send it again.")
 
 
-def _start(frame: Context, start: m.Start) -> None:
-    state, motion, job = frame.state, start.motion, Job(start)
+def _start(ctx: Context, start: m.Start) -> None:
+    state, motion, job = ctx.state, start.motion, Job(start)
     if not state.latch.permits(start.epoch):
         raise _state_refusal(state.latch.state, state.latch.cause)
-    ceiling.require_settled(frame)
-    frame.check_time(job)
+    ceiling.require_settled(ctx)
+    ctx.check_time(job)
     if job.ending or math.isnan(start.deadline_s):
         raise Refusal("motion.expired", "The command ran out of time before it could start. Send it again.")
     try:
-        frame.envelope(job)
+        ctx.envelope(job)
     except msgspec.DecodeError:
         raise Refusal("motion.malformed", "The command came without a readable grant.") from None
     if isinstance(motion, m.ArmPath | m.GripperMove) and motion.arm not in state.arms:
         raise Refusal("limb.unknown", "This robot has no such arm.")
     if isinstance(motion, m.ArmPath):
-        arm.begin(frame, job, motion)
+        arm.begin(ctx, job, motion)
     elif isinstance(motion, m.GripperMove):
-        gripper.begin(frame, job, motion)
+        gripper.begin(ctx, job, motion.arm, motion)
     elif isinstance(motion, m.HeadMove):
-        head.begin(frame, job, motion)
+        head.begin(ctx, job, motion)
     elif isinstance(motion, m.Follow | m.Limp):
-        aiming.begin(frame, job, motion)
+        streams.begin(ctx, job, motion)
     else:
-        base.begin(frame, job, motion)
+        base.begin(ctx, job, motion)
 
 
-def _cancel(frame: Context, cancel: m.Cancel) -> None:
-    for job in frame.state.jobs().values():
+def _cancel(ctx: Context, cancel: m.Cancel) -> None:
+    for job in ctx.state.jobs().values():
         if job.start.owner == cancel.owner and cancel.motion in (None, job.start.id):
             end(job, "killed", cancel.code, cancel.detail)
 
 
-def _enable(frame: Context, request: m.Enable) -> None:
-    state, latch = frame.state, frame.state.latch
+def _enable(ctx: Context, request: m.Enable) -> None:
+    state, latch = ctx.state, ctx.state.latch
     if latch.state == "enabled":
-        frame.answer(request.id, "reached", None, "Already enabled.")
+        ctx.answer(request.id, "reached", None, "Already enabled.")
     elif latch.cause:
         raise Refusal(
             "state.stopped", f"The robot is stopped: {latch.cause.detail} Reset it before enabling."
@@ -241,31 +241,31 @@ def _enable(frame: Context, request: m.Enable) -> None:
     elif request.epoch != latch.epoch:
         raise _changed()
     elif state.enabling or any(
-        # One that has been silent for longer is named by `enabling`, which then refuses.
+        # One that has been silent for longer is named by `enable`, which then refuses.
         servo.release_s is not None and servo.silent_s < health.MUTE_S / 2
         for servo in state.servos.values()
     ):
         raise Refusal("state.busy", "The robot is still being enabled or released. Try again in a moment.")
     else:
-        enabling.begin(frame, request.id, request.epoch)
+        enable.begin(ctx, request.id, request.epoch)
 
 
-def _disable(frame: Context, request: m.Disable) -> None:
-    current = request.epoch == frame.state.latch.epoch
+def _disable(ctx: Context, request: m.Disable) -> None:
+    current = request.epoch == ctx.state.latch.epoch
     why = "state.disabled", "The robot was disabled."
-    _halt(frame, *why)
+    _halt(ctx, *why)
     if request.release:
         if not current:
             raise _changed()
-        hold.release(frame)
-        frame.state.releasing.append(request.id)
+        hold.release(ctx)
+        ctx.state.releasing.append(request.id)
     else:
-        hold.call_off_release(frame, *why)
-        frame.answer(request.id, "reached", None, "Holding still.")
+        hold.call_off_release(ctx, *why)
+        ctx.answer(request.id, "reached", None, "Holding still.")
 
 
-def _report_release(frame: Context) -> None:
-    state = frame.state
+def _report_release(ctx: Context) -> None:
+    state = ctx.state
     if not state.releasing:
         return
     holding = [servo for servo in state.servos.values() if servo.release_s is not None]
@@ -274,21 +274,21 @@ def _report_release(frame: Context) -> None:
     for request_id in state.releasing:
         if holding:
             names = ", ".join(servo.name for servo in holding)
-            frame.answer(request_id, "denied", "servo.mute", f"{names} did not answer, and may still hold.")
+            ctx.answer(request_id, "denied", "servo.mute", f"{names} did not answer, and may still hold.")
         else:
-            frame.answer(request_id, "reached", None, "Released.")
+            ctx.answer(request_id, "reached", None, "Released.")
     for servo in holding:
         servo.release_s = None  # it must not go limp unasked when it comes back
     state.releasing = []
 
 
-def _reset(frame: Context, request: m.Reset) -> None:
-    state = frame.state
+def _reset(ctx: Context, request: m.Reset) -> None:
+    state = ctx.state
     if state.latch.state != "stopped":
         return
     if not state.surveyed:
         raise Refusal("state.busy", "The servos are still being read. Try again in a moment.")
-    if cause := state.held or health.trouble(frame):
+    if cause := state.held or health.trouble(ctx):
         raise Refusal(cause.code, f"The robot cannot be reset yet. {cause.detail}")
     if state.guardian_quiet_s > 0.1:
         raise Refusal("guardian.frozen", "The guardian process is not answering. Restart robotd.")
@@ -296,8 +296,8 @@ def _reset(frame: Context, request: m.Reset) -> None:
         raise _changed()
 
 
-def _set_pose(frame: Context, request: m.SetPose) -> None:
-    state = frame.state
+def _set_pose(ctx: Context, request: m.SetPose) -> None:
+    state = ctx.state
     doubt = request.uncertainty_m, request.uncertainty_rad
     if not all(map(math.isfinite, (request.x, request.y, request.heading, *doubt))) or min(doubt) < 0:
         raise Refusal("pose.malformed", "A pose needs finite numbers.")
@@ -309,21 +309,21 @@ def _set_pose(frame: Context, request: m.SetPose) -> None:
     state.pose = m.Pose(request.x, request.y, heading, request.known, *doubt, state.pose.wheel_ticks)
 
 
-def _audit(frame: Context) -> dict[str, int]:
+def _audit(ctx: Context) -> dict[str, int]:
     """Whose settings to read next: any that are missing, or else each servo in turn.
 
     A lost reply is asked for again, since that servo's next turn is a whole round away.
     """
-    state, chosen = frame.state, {}
+    state, chosen = ctx.state, {}
     waiting = state.enabling.unaudited if state.enabling else ()
     routine = not state.ticks % _AUDIT_EVERY
     unanswered = {it.bus: it for it in state.servos.values() if it.audit_retries and it.fresh}
     if state.latch.state == "enabled" and not (routine or state.doubted or unanswered):
         return {}
-    for bus, motors in frame.robot.bus_motors.items():
+    for bus, motors in ctx.robot.bus_motors.items():
         servos = [
             servo
-            for servo in frame.servos(tuple(m.name for m in motors))
+            for servo in ctx.servos(tuple(m.name for m in motors))
             if servo.silent_s < health.MUTE_S / 2 or servo.refused_position is not None
         ]
         urgent = [servo for servo in servos if servo.settings is None or servo.name in waiting]

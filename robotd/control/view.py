@@ -1,49 +1,50 @@
 """The tick's state as the gateway sees it."""
 
 from firmware_limits import registers
-from robotd.control import base, enabling, gripper, health, hold
+from robotd.control import base, enable, gripper, health, hold
 from robotd.control.context import Context
 from robotd.control.force import TICKS_PER_RAD
 from robotd.control.state import Servo
+from robotd.envelope.grant import Range
 from robotd.envelope.messages import ArmView, BaseView, Commands, HeadView, ServoView, Snapshot
 
 
-def snapshot(frame: Context) -> Snapshot:
-    state, body = frame.state, frame.robot.body
+def snapshot(ctx: Context) -> Snapshot:
+    state, body = ctx.state, ctx.robot.body
     enabled = state.latch.state == "enabled"
     unconfirmed, settling = ((), ()) if enabled else hold.not_at_rest(state)
     head = None
     if body.head:
-        head = HeadView(_fresh(frame.servos(body.head.motors)), *map(frame.angle, body.head.motors))
+        head = HeadView(_fresh(ctx.servos(body.head.motors)), *map(ctx.angle, body.head.motors))
     return Snapshot(
         time_s=state.now_s,
         state=state.latch.state,
         cause=state.latch.cause,
         epoch=state.latch.epoch,
         surveyed=state.surveyed,
-        problem=None if enabled else enabling.problem(frame),
+        problem=None if enabled else enable.problem(ctx),
         unconfirmed=unconfirmed,
         busy={limb: job.start.owner for limb, job in state.jobs().items()},
         servos={name: _servo(servo, state.now_s) for name, servo in state.servos.items()},
         rejected_readings=state.rejected_readings,
-        arms={name: _arm(frame, name, enabled) for name in body.arms},
+        arms={name: _arm(ctx, name, enabled) for name in body.arms},
         head=head,
-        base=_base(frame) if body.base else None,
+        base=_base(ctx) if body.base else None,
         pose=state.pose,
-        commands=_commands(frame) if enabled else None,
+        commands=_commands(ctx) if enabled else None,
         settling=settling,
     )
 
 
-def _commands(frame: Context) -> Commands:
-    robot, state = frame.robot, frame.state
+def _commands(ctx: Context) -> Commands:
+    robot, state = ctx.robot, ctx.state
     grippers = {
         name: robot.scales[arm.motors[5]].to_percent(state.grippers[name].reference)
         for name, arm in robot.body.arms.items()
     }
     head = [
         robot.scales[servo.name].to_rad(servo.feedback.goal if servo.feedback else servo.position)
-        for servo in frame.servos(robot.body.head.motors if robot.body.head else ())
+        for servo in ctx.servos(robot.body.head.motors if robot.body.head else ())
     ]
     twist = robot.drive.to_twist(state.base.wheels or [0.0] * len(robot.wheels)) if robot.drive else ()
     return Commands(grippers, tuple(head), twist)
@@ -75,36 +76,34 @@ def _servo(servo: Servo, now_s: float) -> ServoView:
     )
 
 
-def _from_settings(
-    settings: bytes, supply_v: tuple[float, float]
-) -> tuple[str, bool, int, tuple[float, float]]:
-    multi_turn = bool(settings[registers.PHASE] & 0x10)
+def _from_settings(settings: bytes, supply_v: Range) -> tuple[str, bool, int, Range]:
+    multi_turn = bool(settings[registers.PHASE] & registers.MULTI_TURN)
     return f"{settings[0]}.{settings[1]}", multi_turn, registers.homing_offset(settings), supply_v
 
 
-def _arm(frame: Context, name: str, enabled: bool) -> ArmView:
-    motors, arm = frame.robot.body.arms[name].motors, frame.state.arms[name]
-    servos, scales = frame.servos(motors), [frame.robot.scales[motor] for motor in motors]
-    joints = tuple(map(frame.angle, motors))
+def _arm(ctx: Context, name: str, enabled: bool) -> ArmView:
+    motors, arm = ctx.robot.body.arms[name].motors, ctx.state.arms[name]
+    servos, scales = ctx.servos(motors), [ctx.robot.scales[motor] for motor in motors]
+    joints = tuple(map(ctx.angle, motors))
     speeds = tuple([servo.speed * scale.rad_per_tick for servo, scale in zip(servos, scales, strict=True)])
     jaw = scales[5]
     return ArmView(
         fresh=_fresh(servos),
         joints_rad=joints,
         speeds_radps=speeds,
-        reference_rad=(*arm.reference, frame.jaw(name)) if enabled else joints,
+        reference_rad=(*arm.reference, ctx.jaw(name)) if enabled else joints,
         gripper_percent=jaw.to_percent(joints[5]),
         gripper_percent_per_s=100 * speeds[5] * TICKS_PER_RAD / (jaw.max_tick - jaw.min_tick),
-        grip=frame.state.grippers[name].grip,
+        grip=ctx.state.grippers[name].grip,
         estimated_force_n=arm.force_n if enabled else 0.0,
         estimated_grip_force_n=gripper.estimated_force_n(servos[5]),
-        load=frame.state.grippers[name].load,
+        load=ctx.state.grippers[name].load,
     )
 
 
-def _base(frame: Context) -> BaseView:
-    assert frame.robot.drive is not None
-    wheels = frame.servos(frame.robot.wheels)
-    moving = any(frame.state.base.wheels) or any([abs(wheel.speed) > 50 for wheel in wheels])
-    twist = frame.robot.drive.to_twist([wheel.speed for wheel in wheels])
-    return BaseView(_fresh(wheels), *twist, moving, *base.top_speeds(frame))
+def _base(ctx: Context) -> BaseView:
+    assert ctx.robot.drive is not None
+    wheels = ctx.servos(ctx.robot.wheels)
+    moving = any(ctx.state.base.wheels) or any([abs(wheel.speed) > 50 for wheel in wheels])
+    twist = ctx.robot.drive.to_twist([wheel.speed for wheel in wheels])
+    return BaseView(_fresh(wheels), *twist, moving, *base.top_speeds(ctx))

@@ -15,7 +15,7 @@ from robotd.envelope.messages import ArmPath, Snapshot
 from robotd.envelope.refusals import require_pose
 from robotd.envelope.robot import Robot
 from robotd.envelope.speeds import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE
-from robotd.motion.plan import Clamp, Plan, by_grant, clamp, positive, refused, world_of
+from robotd.motion.plan import Clamp, Plan, by_grant, clamp, positive, refused, ungranted, world_of
 
 _CHECK_EVERY_M = 0.004  # of any link's travel; a fifth of the margin kept around keep-outs
 _WAYPOINT_EVERY_M = 0.01
@@ -27,9 +27,7 @@ _SMOOTH_RAD = math.radians(8)  # a straight line that needs a bigger step has me
 class ArmPlanner:
     def __init__(self, robot: Robot, envelope: Envelope, snapshot: Snapshot, arm: str) -> None:
         if arm not in envelope.grant.arms:
-            raise Refusal(
-                "grant.limb", f"The {arm} arm is not in {by_grant(envelope.grant)}. Ask the operator for it."
-            )
+            raise ungranted(f"{arm} arm", envelope.grant)
         require_pose(envelope, snapshot.pose)
         self._robot, self._envelope, self._arm = robot, envelope, arm
         self._grant: Grant = envelope.grant

@@ -14,7 +14,7 @@ from robotd.envelope.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, 
 from robotd.envelope.refusals import unknown_pose
 from robotd.envelope.robot import Robot
 from robotd.envelope.speeds import carried_push_n, carrying_share
-from robotd.motion.plan import Clamp, Plan, by_grant, clamp, positive, refused, world_of
+from robotd.motion.plan import Clamp, Plan, by_grant, clamp, positive, refused, ungranted, world_of
 
 _STEP_M, _STEP_RAD = 0.02, 0.03
 _LONGEST_M = 100.0  # by then odometry is good for nothing
@@ -32,9 +32,7 @@ class BasePlanner:
         if robot.body.base is None or snapshot.base is None:
             raise Refusal("limb.unknown", f"{robot.body.name} has no base.")
         if envelope.grant.base is None:
-            raise Refusal(
-                "grant.limb", f"The base is not in {by_grant(envelope.grant)}. Ask the operator for it."
-            )
+            raise ungranted("base", envelope.grant)
         self._robot, self._envelope, self._world = robot, envelope, world_of(snapshot)
         self._body, self._area = robot.body.base, envelope.grant.base.floor_area_m
         granted, own = envelope.grant.base.max_speed_mps, "the robot's floors, supply and arms' reach"

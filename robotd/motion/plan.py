@@ -26,6 +26,10 @@ def by_grant(grant: Grant) -> str:
     return f'grant "{grant.name}"'
 
 
+def ungranted(limb: str, grant: Grant) -> Refusal:
+    return Refusal("grant.limb", f"The {limb} is not in {by_grant(grant)}. Ask the operator for it.")
+
+
 def clamp(clamped: dict[str, Clamp], name: str, requested: float | None, limits: dict[str, float]) -> float:
     """The least of a request and its limits, noted in `clamped` if it was cut. None asks for the most."""
     who = min(limits, key=limits.__getitem__)

@@ -16,7 +16,7 @@ from robotd.envelope.speeds import RECOVERY_SPEED_RADPS
 from robotd.motion.actions import Actions
 from robotd.motion.arm import ArmPlanner
 from robotd.motion.base import BasePlanner
-from robotd.motion.plan import Clamp, Plan, by_grant, clamp, positive, refused, world_of
+from robotd.motion.plan import Clamp, Plan, by_grant, clamp, positive, refused, ungranted, world_of
 
 _POSITIONING_N = 8.0  # plenty to move a free jaw, and gentle on whatever is in its way
 _JAW_STEP_RAD = 0.05
@@ -71,7 +71,7 @@ class Planner:
         if robot.body.head is None or snap.head is None:
             raise Refusal("limb.unknown", f"{robot.body.name} has no head.")
         if grant.head is None:
-            raise Refusal("grant.limb", f"The head is not in {by_grant(grant)}. Ask the operator for it.")
+            raise ungranted("head", grant)
         axes = (("pan", pan_deg, grant.head.pan_deg), ("tilt", tilt_deg, grant.head.tilt_deg))
         for (name, angle, granted), motor in zip(axes, robot.body.head.motors, strict=True):
             own = [math.degrees(end) for end in robot.limits_rad(motor)]
@@ -147,9 +147,7 @@ class Planner:
     ) -> Plan:
         robot, envelope, world = self._robot, self._envelope(grant, arm), world_of(snap)
         if arm not in grant.grippers:
-            raise Refusal(
-                "grant.limb", f"The {arm} gripper is not in {by_grant(grant)}. Ask the operator for it."
-            )
+            raise ungranted(f"{arm} gripper", grant)
         require_pose(envelope, snap.pose)
         clamped: dict[str, Clamp] = {}
         limits = {by_grant(grant): grant.grippers[arm], "the floors": robot.floors.max_grip_force_n}

@@ -4,7 +4,6 @@ import os
 import re
 from pathlib import Path
 
-SERIAL_FOLDER = Path("/dev/serial")
 # Boards without a serial number all get one name under by-id, which goes to whichever came up last.
 _HAS_SERIAL_NUMBER = re.compile(r"_(?=[A-Za-z]*\d)[A-Za-z0-9]{6,}-if\d\d")
 

@@ -10,7 +10,8 @@ from firmware_limits.profile import POSITION_GAIN
 from robotd.body.description import Motor
 from robotd.bus.wire import WRITE_GAP_S, Bus, read_registers
 from robotd.common.errors import SetupError
-from robotd.setup.bench import PROBE_EFFORT, Bench, apart
+from robotd.setup.chain import apart
+from robotd.setup.jog import PROBE_EFFORT, Jog
 from robotd.setup.owner import uninterrupted
 from robotd.setup.report import Report
 
@@ -21,9 +22,9 @@ _RESTART, _RESTART_S = 0x08, 5.0
 _MAX_TEMPERATURE = 13
 
 
-def try_joint(bench: Bench, report: Report, jaw: Motor) -> None:
-    bench.release(jaw)
-    if bench.energise(jaw):
+def try_joint(jog: Jog, report: Report, jaw: Motor) -> None:
+    jog.release(jaw)
+    if jog.energise(jaw):
         report.add("goal_gives_torque", "ok", "A goal turns a limp servo's torque on.")
     else:
         report.add(
@@ -31,21 +32,21 @@ def try_joint(bench: Bench, report: Report, jaw: Motor) -> None:
             "note",
             "A goal leaves a limp servo limp. robotd then turns torque on itself.",
         )
-    if abs(bench.move(jaw, bench.inward(jaw, 3 * _STEP_TICKS), PROBE_EFFORT)) < _STEP_TICKS:
+    if abs(jog.move(jaw, jog.inward(jaw, 3 * _STEP_TICKS), PROBE_EFFORT)) < _STEP_TICKS:
         report.add(
             "follows_goal", "fail", f"{jaw.name} does not follow its goal, so its habits cannot be tried."
         )
         return
     for trial in (_effort, _torque_on, _races, _limits, _restart):
-        trial(bench, report, jaw)
+        trial(jog, report, jaw)
 
 
-def _effort(bench: Bench, report: Report, jaw: Motor) -> None:
+def _effort(jog: Jog, report: Report, jaw: Motor) -> None:
     """With no effort allowed the jaw must stay put. A little effort then gives the loop an error to show."""
-    start = bench.look(jaw).position
-    bench.send(jaw, bench.leap(jaw, goal := bench.inward(jaw, _STEP_TICKS), 0))
+    start = jog.look(jaw).position
+    jog.send(jaw, jog.leap(jaw, goal := jog.inward(jaw, _STEP_TICKS), 0))
     time.sleep(0.3)
-    seen = bench.settle(jaw)
+    seen = jog.settle(jaw)
     moved = abs(seen.position - start)
     capped = moved <= 10 and seen.load <= 10
     report.add(
@@ -65,11 +66,11 @@ def _effort(bench: Bench, report: Report, jaw: Motor) -> None:
 
     errors = duties = 0
     for _ in range(3):
-        bench.move(jaw, start, PROBE_EFFORT)
-        bench.send(jaw, bench.leap(jaw, bench.inward(jaw, 16), PROBE_EFFORT))
+        jog.move(jaw, start, PROBE_EFFORT)
+        jog.send(jaw, jog.leap(jaw, jog.inward(jaw, 16), PROBE_EFFORT))
         end_s = time.monotonic() + 0.15
         while time.monotonic() < end_s:
-            seen = bench.look(jaw)
+            seen = jog.look(jaw)
             if 2 <= (error := abs(seen.target - seen.position)) <= 30 and seen.load < seen.effort:
                 errors, duties = errors + error, duties + seen.load
     if not errors:
@@ -87,17 +88,17 @@ def _effort(bench: Bench, report: Report, jaw: Motor) -> None:
         )
 
 
-def _torque_on(bench: Bench, report: Report, jaw: Motor) -> None:
+def _torque_on(jog: Jog, report: Report, jaw: Motor) -> None:
     """The goal that is left behind is the gate's, five degrees away, so a jump is harmless."""
-    chain = bench.chains[jaw.bus]
-    start = bench.settle(jaw).position
-    command = bench.leap(jaw, bench.inward(jaw, _STEP_TICKS), PROBE_EFFORT)
+    chain = jog.chains[jaw.bus]
+    start = jog.settle(jaw).position
+    command = jog.leap(jaw, jog.inward(jaw, _STEP_TICKS), PROBE_EFFORT)
     assert command is not None
-    bench.send(jaw, command._replace(effort=0))
-    bench.release(jaw)
+    jog.send(jaw, command._replace(effort=0))
+    jog.release(jaw)
     chain.write(jaw.id, {registers.EFFORT: writes.word(command.effort), registers.TORQUE: b"\1"})
     time.sleep(0.2)
-    if abs(bench.settle(jaw).position - start) < _STEP_TICKS / 2:
+    if abs(jog.settle(jaw).position - start) < _STEP_TICKS / 2:
         report.add("torque_on_jumps", "ok", "Torque alone holds a servo where it is.")
     else:
         report.add(
@@ -105,30 +106,30 @@ def _torque_on(bench: Bench, report: Report, jaw: Motor) -> None:
             "note",
             "Torque alone sends a servo to its old goal. robotd writes a goal first.",
         )
-    bench.move(jaw, start, PROBE_EFFORT)
+    jog.move(jaw, start, PROBE_EFFORT)
 
 
-def _cancelled(bench: Bench, jaw: Motor, gap_s: float) -> int:
+def _cancelled(jog: Jog, jaw: Motor, gap_s: float) -> int:
     """How many goals were lost to a harmless write that came this long after."""
-    chain, lost = bench.chains[jaw.bus], 0
+    chain, lost = jog.chains[jaw.bus], 0
     second = writes.sync_write(registers.LOCK, {jaw.id: b"\1"})
-    middle = bench.settle(jaw).position
+    middle = jog.settle(jaw).position
     for trial in range(_RACES):
-        start = bench.look(jaw).position
+        start = jog.look(jaw).position
         goal = middle + (30 if start <= middle else -30)
-        first = bench.packet(jaw, command := bench.leap(jaw, goal, PROBE_EFFORT))
+        first = jog.packet(jaw, command := jog.leap(jaw, goal, PROBE_EFFORT))
         chain.send(*((first, second) if gap_s else (first + second,)))
         time.sleep(0.15)
-        if abs(bench.look(jaw).position - start) < 8:
+        if abs(jog.look(jaw).position - start) < 8:
             lost += 1
-            bench.send(jaw, command)
+            jog.send(jaw, command)
             time.sleep(0.15)
         time.sleep(0.1 * (trial + 1 < _RACES))
     return lost
 
 
-def _races(bench: Bench, report: Report, jaw: Motor) -> None:
-    if lost := _cancelled(bench, jaw, 0):
+def _races(jog: Jog, report: Report, jaw: Motor) -> None:
+    if lost := _cancelled(jog, jaw, 0):
         report.add(
             "write_race", "ok", f"A write straight after a goal cancelled it {lost} times in {_RACES}."
         )
@@ -138,7 +139,7 @@ def _races(bench: Bench, report: Report, jaw: Motor) -> None:
             "note",
             "A write straight after a goal did not cancel it. robotd leaves a gap anyway.",
         )
-    lost = _cancelled(bench, jaw, WRITE_GAP_S)
+    lost = _cancelled(jog, jaw, WRITE_GAP_S)
     detail = f"A write {WRITE_GAP_S * 1000:g} ms after a goal, as robotd's are, cancelled {lost} of {_RACES}."
     # A computer that is held up sends two packets as one, so a single loss proves nothing.
     report.add(
@@ -146,31 +147,31 @@ def _races(bench: Bench, report: Report, jaw: Motor) -> None:
     )
 
 
-def _limits(bench: Bench, report: Report, jaw: Motor) -> None:
+def _limits(jog: Jog, report: Report, jaw: Motor) -> None:
     """The servo's limit is drawn in, so that a goal beyond it is still well within the real range."""
-    start = bench.settle(jaw).position
-    goal = bench.inward(jaw, 2 * _STEP_TICKS)
+    start = jog.settle(jaw).position
+    goal = jog.inward(jaw, 2 * _STEP_TICKS)
     limit, address = (start + goal) // 2, registers.TRAVEL[goal > start]
     try:
-        bench.chains[jaw.bus].write(jaw.id, {address: writes.word(limit)})
-        past = abs(bench.move(jaw, goal, PROBE_EFFORT)) - _STEP_TICKS
-        bench.move(jaw, start, PROBE_EFFORT)
+        jog.chains[jaw.bus].write(jaw.id, {address: writes.word(limit)})
+        past = abs(jog.move(jaw, goal, PROBE_EFFORT)) - _STEP_TICKS
+        jog.move(jaw, start, PROBE_EFFORT)
     finally:
         with uninterrupted():
-            bench.prepare(jaw)
+            jog.prepare(jaw)
     if past < _STEP_TICKS / 3:
         report.add("position_limits", "ok", "A servo stops at its own position limit.")
     else:
         report.add("position_limits", "fail", f"A servo went {past} ticks past its own position limit.")
 
 
-def _restart(bench: Bench, report: Report, jaw: Motor) -> None:
-    chain = bench.chains[jaw.bus]
+def _restart(jog: Jog, report: Report, jaw: Motor) -> None:
+    chain = jog.chains[jaw.bus]
     limit_c = chain.table(jaw.id).data[_MAX_TEMPERATURE]
     marked = limit_c - 7
     chain.write(jaw.id, {registers.LOCK: b"\1", _MAX_TEMPERATURE: bytes([marked])})
     chain.tell(jaw.id, _RESTART)
-    bench.axes[jaw].live = False
+    jog.axes[jaw].live = False
     give_up_s = time.monotonic() + _RESTART_S
     time.sleep(0.1)
     while not (table := chain.read(jaw.id)):
@@ -178,13 +179,13 @@ def _restart(bench: Bench, report: Report, jaw: Motor) -> None:
             raise SetupError(f"{jaw.name} did not come back from a restart. Switch the servos off and on.")
     seen = table.feedback
     kept = table.data[_MAX_TEMPERATURE] == marked
-    bench.prepare(jaw)
+    jog.prepare(jaw)
     if seen.torque and seen.acceleration and kept:
         report.add(
             "restart_shows", "warn", "The servo ignores the restart instruction, so a restart was not tried."
         )
         return
-    if not seen.acceleration or (not seen.torque and seen.effort == bench.axes[jaw].power_up_effort):
+    if not seen.acceleration or (not seen.torque and seen.effort == jog.axes[jaw].power_up_effort):
         report.add("restart_shows", "ok", "A restart shows in the registers that robotd watches.")
     else:
         report.add("restart_shows", "fail", "A restart does not show, so robotd would miss a brown-out.")
@@ -196,11 +197,11 @@ def _restart(bench: Bench, report: Report, jaw: Motor) -> None:
         report.add("eeprom_lock", "ok", "Settings written under the lock are forgotten at a restart.")
 
 
-def try_bus(bench: Bench, report: Report) -> None:
-    bus, motors = next(iter(bench.robot.bus_motors.items()))
+def try_bus(jog: Jog, report: Report) -> None:
+    bus, motors = next(iter(jog.robot.bus_motors.items()))
     ids = [motor.id for motor in motors]
     asked = [*ids[:1], next(unused for unused in range(200, 0, -1) if unused not in ids), *ids[1:]]
-    wire, heard = Bus(bench.chains[bus].fd, asked), set[int]()
+    wire, heard = Bus(jog.chains[bus].fd, asked), set[int]()
     for _ in range(10):
         heard |= read_registers({wire: asked}, registers.TORQUE, 2)[0].keys()
         time.sleep(0.02)
@@ -212,7 +213,7 @@ def try_bus(bench: Bench, report: Report) -> None:
             "note",
             "A mute servo silences those after it. robotd still stops, but names them all.",
         )
-    echoing = [name for name, chain in bench.chains.items() if chain.echoes]
+    echoing = [name for name, chain in jog.chains.items() if chain.echoes]
     if echoing:
         report.add(
             "echo", "note", f"These adapters echo what is sent, which robotd drops: {', '.join(echoing)}."
@@ -221,28 +222,28 @@ def try_bus(bench: Bench, report: Report) -> None:
         report.add("echo", "ok", "No adapter echoes what is sent.")
 
 
-def try_wheel(bench: Bench, report: Report, wheel: Motor) -> None:
+def try_wheel(jog: Jog, report: Report, wheel: Motor) -> None:
     """Nothing is shown until the wheel has stopped, since a terminal can keep a writer waiting."""
-    bench.energise(wheel)
+    jog.energise(wheel)
     rates: list[float] = []
     told = reported = resumed = 0
 
     def turning() -> None:
         nonlocal told, reported, resumed
-        told = bench.axes[wheel].goal_speed
-        seen, seen_s = bench.look(wheel), time.monotonic()
+        told = jog.axes[wheel].goal_speed
+        seen, seen_s = jog.look(wheel), time.monotonic()
         for _ in range(3):  # with nothing sent meanwhile
             time.sleep(0.3)
-            before, before_s, seen, seen_s = seen, seen_s, bench.look(wheel), time.monotonic()
+            before, before_s, seen, seen_s = seen, seen_s, jog.look(wheel), time.monotonic()
             rates.append(apart(seen.position, before.position) / (seen_s - before_s))
         reported = seen.speed
-        bench.release(wheel)
-        bench.settle(wheel)
-        bench.chains[wheel.bus].write(wheel.id, {registers.TORQUE: b"\1"})
+        jog.release(wheel)
+        jog.settle(wheel)
+        jog.chains[wheel.bus].write(wheel.id, {registers.TORQUE: b"\1"})
         time.sleep(0.3)
-        resumed = bench.look(wheel).speed
+        resumed = jog.look(wheel).speed
 
-    bench.spin(wheel, _WHEEL_SPEED, 0.6, turning)
+    jog.spin(wheel, _WHEEL_SPEED, 0.6, turning)
     rate = sorted(rates)[1]  # the middle one is proof against one late reading
     right = abs(rate - told) <= 0.2 * told and abs(reported - rate) <= 0.2 * told + 50
     detail = f"Told {told} tick/s, a wheel turned at {rate:.0f} and reported {reported}."

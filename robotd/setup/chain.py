@@ -35,6 +35,10 @@ _TCGETS2, _TCSETS2, _BOTHER = 0x802C542A, 0x402C542B, 0o010000
 _TERMIOS2 = struct.Struct("=8sI24sII")
 
 
+def apart(position: int, start: int) -> int:
+    return (position - start + 2048) % 4096 - 2048
+
+
 @dataclass(frozen=True)
 class Table:
     """Registers 0 to 70 of one servo, and the status byte that came with them."""

@@ -13,11 +13,11 @@ from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.config.load import Config, load_config
 from robotd.setup import behaviours, config_file, directions, relay, stops, timing
-from robotd.setup.bench import Bench
 from robotd.setup.chain import Chain
 from robotd.setup.deadman import halt_if_killed
 from robotd.setup.directions import Corrections
 from robotd.setup.home import Home
+from robotd.setup.jog import Jog
 from robotd.setup.owner import Owner, confirm, uninterrupted
 from robotd.setup.report import NAME, Report
 from robotd.setup.trial import Trial
@@ -41,7 +41,7 @@ def commission(
     report, path = Report(owner), report_path or home.folder / NAME
     try:
         with relay.borrowed(home, owner) as power, halt_if_killed(home.config):
-            rate_hz = _on_the_bench(home, config, owner, report, parts, power)
+            rate_hz = _without_daemon(home, config, owner, report, parts, power)
             if {"timing", "stops"} & set(parts):
                 _with_a_daemon(home, owner, report, parts, rate_hz)
             if "stops" in parts and config.gpio.heartbeat is not None:
@@ -58,7 +58,7 @@ def commission(
     return report
 
 
-def _on_the_bench(
+def _without_daemon(
     home: Home, config: Config, owner: Owner, report: Report, parts: Collection[str], power: relay.Relay
 ) -> int:
     motors, fixes, rate_hz = config.description.motors, Corrections(), config.rate_hz
@@ -66,7 +66,7 @@ def _on_the_bench(
     with contextlib.ExitStack() as stack:
         chains = {bus: stack.enter_context(Chain(path, bus)) for bus, path in config.buses.items()}
         try:
-            bench = stack.enter_context(Bench(config, chains))
+            jog = stack.enter_context(Jog(config, chains))
         except SetupError as error:
             raise SetupError(
                 f"{error}\nNothing was moved. `{home.command('doctor')}` may say more."
@@ -85,14 +85,14 @@ def _on_the_bench(
             owner.step("The servos' habits")
             owner.say(
                 "A gripper will twitch"
-                + ", and a wheel will turn." * bool(bench.wheels)
-                + "." * (not bench.wheels)
+                + ", and a wheel will turn." * bool(jog.wheels)
+                + "." * (not jog.wheels)
             )
-            behaviours.try_bus(bench, report)
+            behaviours.try_bus(jog, report)
             for jaw in jaws[:1]:
-                behaviours.try_joint(bench, report, jaw)
-            for wheel in bench.wheels[:1]:
-                behaviours.try_wheel(bench, report, wheel)
+                behaviours.try_joint(jog, report, jaw)
+            for wheel in jog.wheels[:1]:
+                behaviours.try_wheel(jog, report, wheel)
             if any(check.level == "fail" for check in report.checks):
                 raise SetupError("These servos do not behave as robotd needs. Attach the report to a bug.")
         if "joints" in parts:
@@ -100,23 +100,23 @@ def _on_the_bench(
             owner.say("Each joint moves 14 degrees, waits for your answer, and goes back.")
             joints = [motor for motor in motors if motor.role != "wheel"]
             for motor in joints:
-                bench.energise(motor)
+                jog.energise(motor)
             for motor in joints:
-                directions.check_joint(bench, owner, report, motor, fixes)
+                directions.check_joint(jog, owner, report, motor, fixes)
                 _correct(home, report, fixes)
-        if "wheels" in parts and bench.wheels:
+        if "wheels" in parts and jog.wheels:
             owner.step("Which way each wheel turns")
-            directions.check_wheels(bench, owner, report, fixes)
+            directions.check_wheels(jog, owner, report, fixes)
             with uninterrupted():
-                _exchange_ids(bench, report, fixes)
+                _exchange_ids(jog, report, fixes)
                 _correct(home, report, fixes)
         if "grip" in parts and jaws:
-            _grip(home, bench, owner, report)
+            _grip(home, jog, owner, report)
         if "timing" in parts:
             owner.step("Timing")
             for motor in motors:
-                bench.prepare(motor)  # which takes away the reply delay, as enabling does
-            rate_hz = timing.measure_buses(bench, report)
+                jog.prepare(motor)  # which takes away the reply delay, as enabling does
+            rate_hz = timing.measure_buses(jog, report)
     return rate_hz
 
 
@@ -135,26 +135,26 @@ def _correct(home: Home, report: Report, fixes: Corrections) -> None:
     fixes.signs, fixes.drive_modes = {}, {}
 
 
-def _exchange_ids(bench: Bench, report: Report, fixes: Corrections) -> None:
+def _exchange_ids(jog: Jog, report: Report, fixes: Corrections) -> None:
     moves = list(zip(fixes.wheel_ids.items(), _SPARE_IDS, strict=False))
     for (asked, _), spare in moves:
-        bench.chains[asked.bus].renumber(asked.id, spare)
+        jog.chains[asked.bus].renumber(asked.id, spare)
     for (asked, turned), spare in moves:
-        bench.chains[asked.bus].renumber(spare, turned.id)
+        jog.chains[asked.bus].renumber(spare, turned.id)
         report.changes.append(f"id of {turned.name} from {asked.id} to {turned.id}, in the servo")
 
 
-def _grip(home: Home, bench: Bench, owner: Owner, report: Report) -> None:
+def _grip(home: Home, jog: Jog, owner: Owner, report: Report) -> None:
     owner.step("Grip force")
     if not confirm(
         owner, "scale", "Grip force is only estimated. Measure it with a flat kitchen scale?", False
     ):
         return
     config, ratios = load_config(home.config), []
-    for jaw in (motor for motor in bench.axes if motor.role == "gripper"):
-        bench.energise(jaw)
+    for jaw in (motor for motor in jog.axes if motor.role == "gripper"):
+        jog.energise(jaw)
         mirrored = bool(config.calibration[jaw.name].drive_mode)
-        ratios.append(directions.weigh_grip(bench, owner, report, jaw, mirrored) or 0.0)
+        ratios.append(directions.weigh_grip(jog, owner, report, jaw, mirrored) or 0.0)
     loosest_n = Floors().max_grip_force_n
     floor_n = max(loosest_n / 20, math.floor(10 * loosest_n / max(*ratios, 1.0)) / 10)
     if max(ratios) > 1.1 and floor_n < config.floors.max_grip_force_n:

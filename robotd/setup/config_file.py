@@ -76,10 +76,7 @@ def change(home: Home, changes: Changes) -> None:
     text = _TEMPLATE
     if home.config.exists():
         read(home.config)  # for its clear errors
-        data = home.config.read_bytes()
-        text = (
-            data.decode(json.detect_encoding(data)).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-        )
+        text = files.read_text(home.config, "config")
     as_json = home.config.suffix.lower() == ".json" or text.lstrip().startswith("{")
     document = json.loads(text) if text.lstrip().startswith("{") else tomlkit.parse(text)
     for (*tables, key), value in changes.items():

@@ -1,7 +1,7 @@
 """From what the servos say, or do not, to a cause and a fix."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from firmware_limits.floors import Floors
 from firmware_limits.profile import MODEL
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
+from robotd.common.errors import SetupError
 from robotd.setup.chain import MULTI_TURN, Table
 from robotd.setup.survey import Survey, bus_ids, name_ids
 
@@ -56,6 +57,12 @@ def vitals(table: Table, floors: Floors) -> Vitals:
         table.offset,
         registers.word_at(data, registers.MODEL),
     )
+
+
+def require_sound(findings: Iterable[Finding]) -> None:
+    """Raises SetupError, with each failure's cause and fix."""
+    if failing := [each for each in findings if each.level == "fail"]:
+        raise SetupError("\n".join(f"{each.cause} {each.fix}" for each in failing))
 
 
 def label(motor: Motor) -> str:

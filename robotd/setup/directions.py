@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from firmware_limits.floors import JAW_LEVER_M, TICKS_PER_DEGREE
 from robotd.body.description import Description, Motor
 from robotd.control.force import FRICTION_NM
-from robotd.setup.bench import JOINT_EFFORT, PROBE_EFFORT, Bench
+from robotd.setup.jog import JOINT_EFFORT, PROBE_EFFORT, Jog
 from robotd.setup.owner import Owner
 from robotd.setup.report import Report
 
@@ -70,44 +70,44 @@ def _judge(report: Report, motor: Motor, found: int, configured: int, correct: C
         report.add(f"direction.{motor.name}", "note", f"{motor.name} is mirrored, and is now corrected.")
 
 
-def check_joint(bench: Bench, owner: Owner, report: Report, motor: Motor, fixes: Corrections) -> None:
+def check_joint(jog: Jog, owner: Owner, report: Report, motor: Motor, fixes: Corrections) -> None:
     effort = PROBE_EFFORT if motor.role == "gripper" else JOINT_EFFORT
     answer = "again"
     while answer == "again":
         owner.say(f"\nWatch {motor.name}.")
         owner.pause()
-        start = bench.look(motor).position
-        went = bench.move(motor, bench.inward(motor, _NUDGE_TICKS), effort)
+        start = jog.look(motor).position
+        went = jog.move(motor, jog.inward(motor, _NUDGE_TICKS), effort)
         if abs(went) >= _NUDGE_TICKS / 4:
-            answer = _ask(owner, bench.config.description, motor)
+            answer = _ask(owner, jog.config.description, motor)
         else:
             options = {"again": "try again: I have freed it", "other": "give up on this joint"}
             question = f"{motor.name} moved only {abs(went) / TICKS_PER_DEGREE:.0f} degrees. Is it blocked?"
             answer = owner.choose(f"blocked.{motor.name}", question, options)
-        bench.move(motor, start, effort)
+        jog.move(motor, start, effort)
     if answer == "other":
         detail = f"{motor.name} did not move as asked. Check its horn, and that it has id {motor.id}."
         report.add(f"direction.{motor.name}", "fail", detail)
         return
     sign = 1 if (answer == "+") == (went > 0) else -1
     if motor.role == "gripper":
-        configured = -1 if bench.config.calibration[motor.name].drive_mode else 1
+        configured = -1 if jog.config.calibration[motor.name].drive_mode else 1
         _judge(report, motor, sign, configured, lambda: fixes.drive_modes.update({motor.name: int(sign < 0)}))
     else:
         _judge(report, motor, sign, motor.sign, lambda: fixes.signs.update({motor.name: sign}))
 
 
-def check_wheels(bench: Bench, owner: Owner, report: Report, fixes: Corrections) -> None:
-    robot = bench.config.description
-    places = {wheel.name.removeprefix("base_").removesuffix("_wheel"): wheel for wheel in bench.wheels}
+def check_wheels(jog: Jog, owner: Owner, report: Report, fixes: Corrections) -> None:
+    robot = jog.config.description
+    places = {wheel.name.removeprefix("base_").removesuffix("_wheel"): wheel for wheel in jog.wheels}
     seen: dict[Motor, tuple[Motor, int]] = {}
-    for wheel in bench.wheels:
-        bench.energise(wheel)
+    for wheel in jog.wheels:
+        jog.energise(wheel)
         answer = "again"
         while answer == "again":
             owner.say("\nWatch the wheels.")
             owner.pause()
-            went = bench.spin(wheel, _WHEEL_SPEED, _WHEEL_S)
+            went = jog.spin(wheel, _WHEEL_SPEED, _WHEEL_S)
             question = "Which wheel turned? Left and right are the robot's own."
             answer = owner.choose(f"wheel.{wheel.id}", question, dict.fromkeys(places, "") | _OTHER)
             if turned := places.get(answer):
@@ -117,7 +117,7 @@ def check_wheels(bench: Bench, owner: Owner, report: Report, fixes: Corrections)
         else:
             detail = f"The wheel with id {wheel.id} did not turn as asked. Check that it is free."
             report.add(f"direction.{wheel.name}", "fail", detail)
-    _judge_wheels(report, seen, len(bench.wheels), fixes)
+    _judge_wheels(report, seen, len(jog.wheels), fixes)
 
 
 def _judge_wheels(
@@ -136,12 +136,12 @@ def _judge_wheels(
         _judge(report, turned, sign, turned.sign, lambda: fixes.signs.update({turned.name: sign}))  # noqa: B023
 
 
-def weigh_grip(bench: Bench, owner: Owner, report: Report, jaw: Motor, mirrored: bool) -> float | None:
+def weigh_grip(jog: Jog, owner: Owner, report: Report, jaw: Motor, mirrored: bool) -> float | None:
     """How many times harder than estimated the gripper presses. None if that was not shown."""
-    axis, code = bench.axes[jaw], f"grip_force.{jaw.name}"
+    axis, code = jog.axes[jaw], f"grip_force.{jaw.name}"
     shut, wide = axis.allowed[::-1] if mirrored else axis.allowed
-    force_n = min(_GRIP_N, bench.config.floors.max_grip_force_n)
-    bench.move(jaw, round(shut + 0.6 * (wide - shut)), PROBE_EFFORT)
+    force_n = min(_GRIP_N, jog.config.floors.max_grip_force_n)
+    jog.move(jaw, round(shut + 0.6 * (wide - shut)), PROBE_EFFORT)
     owner.wait(
         f"scale.place.{jaw.name}",
         f"Zero the scale, and hold its edge between the fingertips of {jaw.name}, one on the pan and one "
@@ -150,18 +150,18 @@ def weigh_grip(bench: Bench, owner: Owner, report: Report, jaw: Motor, mirrored:
     # The effort that the daemon gives a grasp of this force.
     effort = axis.variant.duty_for_torque(force_n * JAW_LEVER_M - FRICTION_NM / 2, axis.voltage_v)
     try:
-        bench.move(jaw, shut, min(effort, PROBE_EFFORT))
+        jog.move(jaw, shut, min(effort, PROBE_EFFORT))
         if abs(axis.position - shut) < 60:
             report.add(code, "warn", f"{jaw.name} closed on nothing, so its force was not measured.")
             return None
-        bench.move(jaw, shut, effort)
+        jog.move(jaw, shut, effort)
         grams = owner.number(
             f"scale.grams.{jaw.name}", "How many grams does the scale show?", 50, 10000, None
         )
     except BaseException:
-        bench.send(jaw, bench.gate.hold(axis, 0))  # a stop leaves a grip alone, and this one is only a trial
+        jog.send(jaw, jog.gate.hold(axis, 0))  # a stop leaves a grip alone, and this one is only a trial
         raise
-    bench.move(jaw, round(shut + 0.6 * (wide - shut)), PROBE_EFFORT)
+    jog.move(jaw, round(shut + 0.6 * (wide - shut)), PROBE_EFFORT)
     ratio = grams * _N_PER_GRAM / force_n
     detail = f"Asked for {force_n:g} N, {jaw.name} pressed with {grams * _N_PER_GRAM:.1f} N."
     report.add(code, "ok" if 0.8 <= ratio <= 1.1 else "note", detail)

@@ -22,7 +22,7 @@ from robotd.common.errors import SetupError
 from robotd.config import tls
 from robotd.config.load import load_config, load_wiring
 from robotd.setup import host
-from robotd.setup.calibrating import seam_crossings
+from robotd.setup.calibrate import seam_crossings
 from robotd.setup.chain import Chain
 from robotd.setup.config_file import calibration_files
 from robotd.setup.diagnosis import Finding, Vitals, servo_findings, stale_calibration, vitals, wiring_findings

@@ -12,16 +12,16 @@ from robotd.common import files, tls
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
 from robotd.config.load import Config
-from robotd.setup import backup, calibrating, finding, relay
+from robotd.setup import backup, calibrate, relay, wiring
 from robotd.setup.chain import Chain, Table
-from robotd.setup.configuring import Configurer
-from robotd.setup.diagnosis import servo_findings, vitals
+from robotd.setup.configure import ConfigQuestions
+from robotd.setup.diagnosis import require_sound, servo_findings, vitals
 from robotd.setup.doctor import port_finding
+from robotd.setup.eeprom import go_limp, read_all, save_all, write_calibration
 from robotd.setup.home import Home
 from robotd.setup.owner import Owner
-from robotd.setup.saving import go_limp, read_all, save_all, write_calibration
-from robotd.setup.session import CALIBRATION, Session, Wishes
-from robotd.setup.sources import Sources
+from robotd.setup.session import CALIBRATION, Session, SetupOptions
+from robotd.setup.sources import CalibrationSources
 from robotd.setup.survey import survey
 
 
@@ -45,9 +45,9 @@ def open_chains(owner: Owner, paths: Sequence[str], stack: contextlib.ExitStack)
 
 
 class Setup:
-    def __init__(self, home: Home, owner: Owner, wishes: Wishes) -> None:
+    def __init__(self, home: Home, owner: Owner, given: SetupOptions) -> None:
         home.require_writable()
-        self._session = Session(home, owner, wishes)
+        self._session = Session(home, owner, given)
 
     def run(self) -> Config:
         session = self._session
@@ -56,7 +56,7 @@ class Setup:
             with contextlib.ExitStack() as stack:
                 name, robot, chains = self._find(stack)
                 self._calibrate(robot, chains)
-            config = Configurer(session).configure(
+            config = ConfigQuestions(session).configure(
                 name, robot, {bus: chain.path for bus, chain in chains.items()}
             )
         session.forget()
@@ -64,24 +64,24 @@ class Setup:
         return config
 
     def _find(self, stack: contextlib.ExitStack) -> tuple[str, Description, dict[str, Chain]]:
-        owner, wishes, progress = self._session.owner, self._session.wishes, self._session.progress
+        owner, given, progress = self._session.owner, self._session.given, self._session.progress
         owner.step("1 of 5: Adapters and servos")
-        chains = open_chains(owner, wishes.adapters, stack)
+        chains = open_chains(owner, given.adapters, stack)
         surveys = {chain.path: survey(chain) for chain in chains}
         for path, found in surveys.items():
             owner.say(f"{path}: {found}", "ok" if found.tables and not found.crowded else "note")
-        if len(chains) < len(wishes.adapters) and not (wishes.robot or owner.attended):
+        if len(chains) < len(given.adapters) and not (given.robot or owner.attended):
             # Half of a robot can look like the whole of a smaller one.
             raise SetupError("An adapter cannot be opened; see above. Put that right, or add --robot.")
         before = self._session.before.get("robot")
-        name = wishes.robot or progress.robot
-        name = name or finding.which_robot(owner, surveys, before if isinstance(before, str) else None)
+        name = given.robot or progress.robot
+        name = name or wiring.which_robot(owner, surveys, before if isinstance(before, str) else None)
         robot = load_description(name, {}, self._session.home.folder, source="--robot")
-        for bus in wishes.buses.keys() - set(robot.buses):
+        for bus in given.buses.keys() - set(robot.buses):
             raise SetupError(f"--port: {robot.name} has no bus {printable(bus)}. {suggest(bus, robot.buses)}")
-        if unopened := set(wishes.buses.values()) - surveys.keys():
+        if unopened := set(given.buses.values()) - surveys.keys():
             raise SetupError(f"{min(unopened)} cannot be opened; the reason is above.")
-        if wishes.track_m and not (robot.base and robot.base.kind == "differential"):
+        if given.track_m and not (robot.base and robot.base.kind == "differential"):
             raise SetupError(f"--track-m is for a robot on two wheels, which {robot.name} is not.")
         progress.robot = name
         old = self._session.old_calibration(robot)
@@ -90,11 +90,11 @@ class Setup:
             return backup.add(self._session.home, progress.backup, tables, old)
 
         known = old
-        if isinstance(wishes.calibration, Path | Mapping):
-            known = calibrating.from_files(robot, wishes.calibration)
-        wired = finding.Wirer(owner, robot, chains, progress.to_number, self._session.remember, back_up).wire(
-            wishes.buses, known
-        )
+        if isinstance(given.calibration, Path | Mapping):
+            known = calibrate.from_files(robot, given.calibration)
+        wired = wiring.WiringSetup(
+            owner, robot, chains, progress.to_number, self._session.remember, back_up
+        ).wire(given.buses, known)
         for bus, chain in wired.items():
             owner.say(f"The {bus} bus of {robot.name} is complete, on {chain.path}", "ok")
         return name, robot, wired
@@ -111,8 +111,7 @@ class Setup:
         owner, floors = self._session.owner, self._floors()
         tables = read_all(robot, chains)
         findings = servo_findings({motor: vitals(table, floors) for motor, table in tables.items()}, floors)
-        if failing := [each for each in findings if each.level == "fail"]:
-            raise SetupError("\n".join(f"{each.cause} {each.fix}" for each in failing))
+        require_sound(findings)
         for each in findings:
             if each.code != "servo.multi_turn":
                 owner.say(str(each), "warn")
@@ -124,8 +123,8 @@ class Setup:
         owner.say(f"Their settings are backed up in {path}", "ok")
 
         owner.step("2 of 5: Calibration")
-        calibration = Sources(self._session).obtain(robot, chains, tables)
-        go_limp(owner, chains, read_all(robot, chains), self._session.wishes.release)
+        calibration = CalibrationSources(self._session).obtain(robot, chains, tables)
+        go_limp(owner, chains, read_all(robot, chains), self._session.given.release)
 
         owner.step("3 of 5: Limits")
         save_all(

@@ -7,9 +7,9 @@ from robotd.common.errors import SetupError
 from robotd.config.load import load_config, load_wiring
 from robotd.setup import backup, config_file, relay
 from robotd.setup.chain import Chain
+from robotd.setup.eeprom import go_limp, read_all, write_calibration
 from robotd.setup.home import Home
 from robotd.setup.owner import Owner, uninterrupted
-from robotd.setup.saving import go_limp, read_all, write_calibration
 from robotd.setup.session import CALIBRATION
 
 

@@ -14,7 +14,7 @@ from robotd.body.description import Description
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.setup import backup, config_file
-from robotd.setup.calibrating import Calibration
+from robotd.setup.calibrate import Calibration
 from robotd.setup.home import Home
 from robotd.setup.owner import Owner, confirm
 
@@ -22,7 +22,7 @@ PROGRESS, CALIBRATION = "setup-progress.json", "calibration.json"
 
 
 @dataclass(frozen=True)
-class Wishes:
+class SetupOptions:
     """What the command line has settled. The rest is asked."""
 
     adapters: Sequence[str] = ()
@@ -45,8 +45,8 @@ class Progress(msgspec.Struct):
 
 
 class Session:
-    def __init__(self, home: Home, owner: Owner, wishes: Wishes) -> None:
-        self.home, self.owner, self.wishes = home, owner, wishes
+    def __init__(self, home: Home, owner: Owner, given: SetupOptions) -> None:
+        self.home, self.owner, self.given = home, owner, given
         self.before: dict[str, Any] = config_file.read(home.config) if os.path.lexists(home.config) else {}
         self.progress = Progress(1, "")
 
@@ -63,7 +63,7 @@ class Session:
         except SetupError as error:
             self.owner.say(f"{error} Starting over.", "warn")
             return
-        if self.wishes.robot in (None, saved.robot) and confirm(
+        if self.given.robot in (None, saved.robot) and confirm(
             self.owner, "resume", "An earlier set-up was not finished. Carry on from there?", True
         ):
             self.progress = saved

@@ -6,34 +6,34 @@ from pathlib import Path
 from robotd.body.description import Description, Motor
 from robotd.common import files
 from robotd.common.errors import SetupError
-from robotd.setup import calibrating
-from robotd.setup.calibrating import Calibration
+from robotd.setup import calibrate
+from robotd.setup.calibrate import Calibration
 from robotd.setup.chain import Chain, Table
+from robotd.setup.eeprom import go_limp
 from robotd.setup.owner import confirm
-from robotd.setup.saving import go_limp
 from robotd.setup.session import Session
 
 
-class Sources:
+class CalibrationSources:
     def __init__(self, session: Session) -> None:
         self._session = session
 
     def obtain(
         self, robot: Description, chains: Mapping[str, Chain], tables: Mapping[Motor, Table]
     ) -> Calibration:
-        owner, wish = self._session.owner, self._session.wishes.calibration
-        held = calibrating.from_servos(robot, tables)
+        owner, chosen = self._session.owner, self._session.given.calibration
+        held = calibrate.from_servos(robot, tables)
         old = self._session.old_calibration(robot)
         if (
             held
             and old
             and not self._differing(robot, old, tables)
-            and not calibrating.seam_crossings(robot, old)
+            and not calibrate.seam_crossings(robot, old)
         ):
             held = old  # it may also say which grippers are mirrored
-        if wish == "servos" and not held:
+        if chosen == "servos" and not held:
             raise SetupError("The servos hold no usable calibration. Name a file, or record one.")
-        if not (wish or held or owner.attended):
+        if not (chosen or held or owner.attended):
             raise SetupError(
                 "The servos are not calibrated. Give --calibration FILE, or run this in a terminal."
             )
@@ -48,7 +48,7 @@ class Sources:
                 "file": "import LeRobot's file",
             }
             default = "servos" if held and not self._session.progress.recorded else "record"
-            source = wish or owner.choose(
+            source = chosen or owner.choose(
                 "calibration", "Where should the calibration come from?", options, default
             )
             if source == "servos" and held:
@@ -61,14 +61,14 @@ class Sources:
                     robot, tables, self._ask_files(robot) if isinstance(source, str) else source
                 )
             except SetupError as error:
-                if wish:
+                if chosen:
                     raise
                 owner.say(str(error), "warn")
 
     def _ask_files(self, robot: Description) -> Path | dict[str, Path]:
-        if found := calibrating.lerobot_files():
+        if found := calibrate.lerobot_files():
             self._session.owner.say("LeRobot has these:\n" + "\n".join(f"  {path}" for path in found))
-        parts = list(calibrating.parts(robot))
+        parts = list(calibrate.parts(robot))
         question = "The file's path?" + " Leave it empty to give one file for each part." * (len(parts) > 1)
         if (text := self._session.owner.text("calibration.file", question)) or len(parts) == 1:
             return files.resolve(text, ".", "The path")
@@ -83,7 +83,7 @@ class Sources:
 
     @staticmethod
     def _differing(robot: Description, calibration: Calibration, tables: Mapping[Motor, Table]) -> list[str]:
-        joints = calibrating.joints(robot)
+        joints = calibrate.joints(robot)
         return [
             motor.name for motor in joints if tables[motor].offset != calibration[motor.name].homing_offset
         ]
@@ -91,8 +91,8 @@ class Sources:
     def _import(
         self, robot: Description, tables: Mapping[Motor, Table], source: Path | Mapping[str, Path]
     ) -> Calibration:
-        calibration = calibrating.from_files(robot, source)
-        if outside := calibrating.misplaced(robot, calibration, tables):
+        calibration = calibrate.from_files(robot, source)
+        if outside := calibrate.misplaced(robot, calibration, tables):
             raise SetupError(
                 f"By that file, {', '.join(outside)} would be outside its own range, so it is stale or "
                 "another robot's. Record a new one."
@@ -113,18 +113,18 @@ class Sources:
         owner, progress = self._session.owner, self._session.progress
         if not owner.attended:
             raise SetupError("Recording a calibration needs a person. Run this in a terminal, without --yes.")
-        go_limp(owner, chains, tables, self._session.wishes.release)
+        go_limp(owner, chains, tables, self._session.given.release)
         owner.say("Nothing is written to the servos until every part is done. Ctrl-C cancels.")
-        for part, motors in calibrating.parts(robot).items():
+        for part, motors in calibrate.parts(robot).items():
             kept = all(
                 motor.name in progress.recorded
                 and progress.recorded_over.get(motor.name) == tables[motor].offset
                 for motor in motors
             )
             if not kept:
-                progress.recorded |= calibrating.record(owner, robot, chains, part)
+                progress.recorded |= calibrate.record(owner, robot, chains, part)
                 progress.recorded_over |= {motor.name: tables[motor].offset for motor in motors}
                 self._session.remember()
             owner.say(f"Recorded{' earlier' * kept}: {part if part == 'head' else f'{part} arm'}.", "ok")
-        found = progress.recorded | calibrating.wheel_entries(robot, tables)
+        found = progress.recorded | calibrate.wheel_entries(robot, tables)
         return {motor.name: found[motor.name] for motor in robot.motors}

@@ -10,7 +10,7 @@ from typing import Any
 
 from robotd.client import RobotError, StopIncomplete
 from robotd.common.errors import SetupError
-from robotd.setup.bench import apart
+from robotd.setup.chain import apart
 from robotd.setup.diagnosis import Level
 from robotd.setup.owner import Owner, confirm, uninterrupted
 from robotd.setup.report import Report

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from firmware_limits import registers
 from robotd.bus.wire import USB_ALLOWANCE_S, Bus, read_feedback, read_registers
-from robotd.setup.bench import Bench
+from robotd.setup.jog import Jog
 from robotd.setup.report import Report
 
 RATES_HZ = (100, 75, 50)
@@ -22,11 +22,9 @@ def _quantile(values: Sequence[float], share: float) -> float:
     return sorted(values)[int(share * (len(values) - 1))]
 
 
-def measure_buses(bench: Bench, report: Report) -> int:
+def measure_buses(jog: Jog, report: Report) -> int:
     """Reads as a tick does: one servo's settings, then every servo's feedback. Returns the rate that fits."""
-    buses = [
-        Bus(bench.chains[bus].fd, [m.id for m in motors]) for bus, motors in bench.robot.bus_motors.items()
-    ]
+    buses = [Bus(jog.chains[bus].fd, [m.id for m in motors]) for bus, motors in jog.robot.bus_motors.items()]
     times_s, audits, answers = [], 0, 0
     for _ in range(_ROUNDS):
         began_s = time.monotonic()

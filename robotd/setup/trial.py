@@ -21,7 +21,7 @@ from robotd.common.processes import IMPORT_ROOT
 from robotd.config.load import Config, load_wiring
 from robotd.guardian import offline
 from robotd.setup import config_file
-from robotd.setup.bench import PRESSED, gentle
+from robotd.setup.jog import PRESSED, gentle
 from robotd.setup.owner import uninterrupted
 
 T = TypeVar("T")

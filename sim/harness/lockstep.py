@@ -82,7 +82,7 @@ class Lockstep:
         return self.rig.time_s
 
     def snapshot(self) -> m.Snapshot:
-        return view.snapshot(self.tick.frame(self.state))
+        return view.snapshot(self.tick.context(self.state))
 
     def narrow(self, capsule: Capsule) -> Grant:
         return intersect(grant_from_capsule(capsule, "caller"), self.config.grant)

@@ -64,7 +64,7 @@ class BrokenTick(Tick):
         return chance.choice(rare if chance.random() < 0.08 else usual)
 
     def _decide(self, state, inputs):
-        chance, frame = self.chance, self.frame(state)
+        chance, ctx = self.chance, self.context(state)
         if chance.random() < (0.004 if state.latch.state == "enabled" else 0.015):
             state.latch.state = chance.choice(("enabled", "enabled", "disabled", "stopped"))
         state.ticks += 1
@@ -74,8 +74,8 @@ class BrokenTick(Tick):
             if name not in self.whims or chance.random() < 0.015:
                 self.whims[name] = self.whim(name)
         assert not state.filter_memory
-        frame.wishes = {name: wish for name, wish in self.whims.items() if wish} | {"nobody": wishes.Brake()}
-        return frame
+        ctx.wishes = {name: wish for name, wish in self.whims.items() if wish} | {"nobody": wishes.Brake()}
+        return ctx
 
 
 class Judge:
@@ -209,9 +209,9 @@ def test_arbitrary_wishes_break_no_floor():
 
 def insist(robot, wished, seconds):
     def decide(state, _):
-        frame = robot.tick.frame(state)
-        frame.wishes |= wished
-        return frame
+        ctx = robot.tick.context(state)
+        ctx.wishes |= wished
+        return ctx
 
     robot.tick._decide = decide
     robot.run(seconds)

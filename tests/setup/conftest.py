@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from robotd.setup import behaviours, bench, chain, directions, finding, home, stops, survey, timing
+from robotd.setup import behaviours, chain, directions, home, jog, stops, survey, timing, wiring
 from sim.process import SimProcess
 
 
@@ -18,8 +18,8 @@ def nothing_of_this_machine(tmp_path, monkeypatch):
 def no_waiting(monkeypatch):
     """The emulator's EEPROM and power-up take no time, and its owner is quick to see."""
     monkeypatch.setattr(chain, "_SAVE_S", 0)
-    monkeypatch.setattr(finding, "_BOOT_S", 0)
-    monkeypatch.setattr(bench, "_STILL_S", 0.06)
+    monkeypatch.setattr(wiring, "_BOOT_S", 0)
+    monkeypatch.setattr(jog, "_STILL_S", 0.06)
     monkeypatch.setattr(directions, "_WHEEL_S", 0.5)
     monkeypatch.setattr(stops, "_TIMING_S", 1.0)
     monkeypatch.setattr(behaviours, "_RACES", 2)
@@ -36,7 +36,7 @@ def few_ids(request, monkeypatch):
 @pytest.fixture
 def brisk(monkeypatch):
     """Joints move faster and less far, in tests that are not about their gentleness."""
-    monkeypatch.setitem(bench._GENTLE, "max_joint_speed_dps", 120.0)
+    monkeypatch.setitem(jog._GENTLE, "max_joint_speed_dps", 120.0)
     monkeypatch.setattr(directions, "_NUDGE_TICKS", 50)
 
 

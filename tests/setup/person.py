@@ -7,7 +7,7 @@ import time
 
 from robotd.setup.flow import Setup
 from robotd.setup.home import Home
-from robotd.setup.session import Wishes
+from robotd.setup.session import SetupOptions
 from sim.errors import SimError
 from sim.layouts import LAYOUTS
 
@@ -148,10 +148,10 @@ class Person:
         return self._given(key) or default
 
 
-def set_up(folder, sim, owner, **wishes):
+def set_up(folder, sim, owner, **given):
     """On the simulator's own ports, and for this computer alone unless told otherwise."""
-    wishes = {"adapters": [str(port) for port in sim.ports.values()], "network": "local"} | wishes
-    return Setup(Home(folder / "robotd.toml"), owner, Wishes(**wishes)).run()
+    given = {"adapters": [str(port) for port in sim.ports.values()], "network": "local"} | given
+    return Setup(Home(folder / "robotd.toml"), owner, SetupOptions(**given)).run()
 
 
 def eeprom(sim):

@@ -8,10 +8,10 @@ import pytest
 from firmware_limits.floors import Floors
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
-from robotd.setup.bench import JOINT_EFFORT, Bench
 from robotd.setup.chain import Chain
 from robotd.setup.commission import commission
 from robotd.setup.home import Home
+from robotd.setup.jog import JOINT_EFFORT, Jog
 from robotd.setup.owner import uninterrupted
 from robotd.setup.timing import rate_for
 from sim.harness.files import write_config
@@ -102,10 +102,10 @@ def test_an_error_while_a_wheel_turns_leaves_it_still(start, tmp_path):
     with (
         Chain(config.buses["main"]) as chain,
         pytest.raises(ZeroDivisionError),
-        Bench(config, {"main": chain}) as bench,
+        Jog(config, {"main": chain}) as jog,
     ):
-        bench.energise(bench.wheels[0])
-        bench.spin(bench.wheels[0], 1e6, 0.5, fail)
+        jog.energise(jog.wheels[0])
+        jog.spin(jog.wheels[0], 1e6, 0.5, fail)
     wheel = sim.truth()["servos"]["base_left_wheel"]
     assert (wheel["goal_speed"], wheel["torque_on"]) == (0, False)
     speeds = [w["registers"].get(46, 0) for packet in sim.wire_log() for w in packet["writes"]]

@@ -11,7 +11,7 @@ from robotd.body.description_file import load_description
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
 from robotd.envelope.capsule import load_grant
-from robotd.setup import config_file, configuring, home
+from robotd.setup import config_file, configure, home
 from robotd.setup.adapters import find_adapters, stable_name
 from robotd.setup.home import Home
 from robotd.setup.owner import Unattended
@@ -174,7 +174,7 @@ def test_an_installed_robot_gets_files_that_its_service_can_read(start, tmp_path
     (systemd / "ActiveState").write_text("failed")
     user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
     monkeypatch.setattr(home, "SERVICE_USER", user.pw_name)
-    monkeypatch.setattr(configuring, "INSTALLED_STATE", tmp_path / "var")
+    monkeypatch.setattr(configure, "INSTALLED_STATE", tmp_path / "var")
     umask = os.umask(0o077)
     try:
         config = set_up(folder, sim, nobody(sim), network=None)

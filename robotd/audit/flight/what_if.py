@@ -134,7 +134,7 @@ class _Judge:
             )
         if state.latch.state != "enabled":
             return None
-        snapshot = view.snapshot(self._tick.frame(state))
+        snapshot = view.snapshot(self._tick.context(state))
         if isinstance(motion, m.DriveTo):
             place = (motion.x, motion.y, motion.heading)
             return planner.drive_to(grant, snapshot, *place, motion.speed_mps, motion.reverse)

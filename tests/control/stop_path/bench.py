@@ -84,8 +84,8 @@ class Bench:
         old = self.settings[name]
         self.settings[name] = old[:address] + bytes(values) + old[address + len(values) :]
 
-    def frame(self, dt_s=DT):
-        return self.tick.frame(self.state, dt_s)
+    def context(self, dt_s=DT):
+        return self.tick.context(self.state, dt_s)
 
     def inputs(self, gap_s=DT, audited=(), **more):
         feedback, settings = {bus: {} for bus in self.robot.bus_motors}, {}

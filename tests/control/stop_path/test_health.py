@@ -21,7 +21,7 @@ def read(bench, times=1, gap_s=DT, **more):
     for _ in range(times):
         inputs = bench.inputs(gap_s, **more)
         bench.state.now_s = inputs.now_s
-        fault = health.take_readings(bench.frame(), inputs)
+        fault = health.take_readings(bench.context(), inputs)
         bench.state.read_at_s = inputs.now_s
     return fault
 
@@ -90,7 +90,7 @@ def test_a_loose_cable_names_each_servo_that_has_been_silent_for_50_ms_and_the_f
     bench = enabled()
     for name, silent_s in {PAN: 0.0499, LIFT: 0.05, JAW: 0.1, WHEEL: 0.06}.items():
         bench[name].silent_s = silent_s
-    assert health.trouble(bench.frame()) == Cause(
+    assert health.trouble(bench.context()) == Cause(
         "servo.mute",
         "No answer on the left bus from id 2 (left_arm_shoulder_lift), id 6 (left_arm_gripper). "
         "Check the cable into id 2. "
@@ -204,7 +204,7 @@ def test_a_servo_that_garbles_a_reply_and_then_falls_silent_is_called_mute(ago_s
     bench = enabled()
     servo = bench[PAN]
     servo.refused_position, servo.silent_s, servo.heard_after_s = 3000, 0.1, bench.state.now_s - ago_s
-    assert health.trouble(bench.frame()).code == code
+    assert health.trouble(bench.context()).code == code
 
 
 @pytest.mark.parametrize(
@@ -465,20 +465,20 @@ def test_a_servo_must_cool_by_five_degrees_before_a_reset(temperature_c, cause):
     bench = enabled()
     bench.reads(PAN, temperature_c=temperature_c)
     assert read(bench) is None
-    assert health.trouble(bench.frame()) == cause
+    assert health.trouble(bench.context()) == cause
 
 
 @pytest.mark.parametrize(("silent_s", "trouble"), [(0.0499, False), (0.05, True)])
 def test_a_servo_that_has_not_answered_yet_is_trouble_after_50_ms(silent_s, trouble):
     bench = Bench()
     bench[PAN].silent_s = silent_s
-    assert bool(health.trouble(bench.frame())) == trouble
+    assert bool(health.trouble(bench.context())) == trouble
 
 
 def test_an_unplugged_adapter_is_named_before_the_servos_that_it_silenced():
     bench = enabled()
     bench.state.lost_buses, bench[WHEEL].silent_s = ("right",), 1.0
-    assert health.trouble(bench.frame()) == Cause(
+    assert health.trouble(bench.context()) == Cause(
         "bus.lost",
         "The adapter of the right bus (/dev/right) is gone, so its servos can be neither stopped nor read. "
         "Cut their power if they move. Plug it in again, then reset.",

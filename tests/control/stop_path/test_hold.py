@@ -29,7 +29,7 @@ PARKED = Ease(approx(5 * 0.05 * DUTY_PER_NM))  # 10 N between two wheels of 5 cm
 def halted(name="xlerobot", ticks=2):
     """Just out of `enabled`, with nothing wished yet."""
     bench = enabled(name)
-    hold.begin(bench.frame(), "estop", "Stopped.")
+    hold.begin(bench.context(), "estop", "Stopped.")
     bench.state.latch.disable()
     bench.state.ticks = ticks
     return bench
@@ -43,9 +43,9 @@ def sees(bench, name, **fields):
 
 
 def wishes(bench, dt_s=DT):
-    frame = bench.frame(dt_s)
-    hold.advance(frame)
-    return frame.wishes
+    ctx = bench.context(dt_s)
+    hold.advance(ctx)
+    return ctx.wishes
 
 
 def wish(bench, name, dt_s=DT):
@@ -60,12 +60,12 @@ def set_mode(servo, mode):
 
 def test_a_stop_ends_every_motion_and_answers_each_caller_once():
     bench = enabled()
-    state, frame = bench.state, bench.frame()
+    state, ctx = bench.state, bench.context()
     state.head.job = bench.job(m.HeadMove(0.1, 0.1, 1.0), 5)
     state.base.job = bench.job(m.DriveVelocity(0.1, 0, 0), 6, answered=True)
     state.base.wheels, state.halted_s = (900.0, -900.0), 9.0
-    hold.begin(frame, "estop", "Stopped by Ann.")
-    assert frame.results == [m.Result(5, "killed", "Stopped by Ann.", "estop")]
+    hold.begin(ctx, "estop", "Stopped by Ann.")
+    assert ctx.results == [m.Result(5, "killed", "Stopped by Ann.", "estop")]
     assert (state.head.job, state.base.job, state.base.wheels, state.halted_s) == (None, None, (0.0, 0.0), 0)
 
 
@@ -82,7 +82,7 @@ def test_a_loaded_joint_is_held_with_the_lead_that_carries_its_load():
     name = bench.robot.body.arms["left"].motors[1]
     bench.state.arms["left"].lead[1] = -20.3 * bench.robot.scales[name].rad_per_tick
     bench[name].hold_sent = True  # by an earlier stop
-    hold.begin(bench.frame(), "estop", "Stopped.")
+    hold.begin(bench.context(), "estop", "Stopped.")
     assert wish(bench, name) == Hold(-20)
 
 
@@ -137,7 +137,7 @@ def test_a_limp_joint_gets_nothing_even_if_it_later_takes_torque():
 def test_effort_falls_once_to_little_more_than_the_load_so_that_a_hand_can_push_free(name, load, needed):
     bench = enabled()
     bench.state.arms["left"].gravity_nm = (0.0, -0.5, 0.0, 0.0, 0.0)
-    hold.begin(bench.frame(), "estop", "Stopped.")
+    hold.begin(bench.context(), "estop", "Stopped.")
     wishes(bench)
     sees(bench, name, load=load)
     bench.state.halted_s = 0.3 - 2 * DT
@@ -214,7 +214,7 @@ def test_a_ramp_that_is_right_or_was_never_ours_is_not_written():
 def test_a_release_takes_the_effort_away_evenly_over_two_and_a_half_seconds():
     bench, efforts = halted(), []
     bench[LIFT].effort = 500
-    hold.release(bench.frame())
+    hold.release(bench.context())
     while isinstance(wished := wish(bench, LIFT, 0.5), Ease) and len(efforts) < 9:
         efforts.append(wished.effort)
         bench[LIFT].effort = wished.effort
@@ -225,7 +225,7 @@ def test_a_release_takes_the_effort_away_evenly_over_two_and_a_half_seconds():
 def test_asking_again_does_not_start_a_release_over():
     bench = halted()
     bench[PAN].release_s = 0.0
-    hold.release(bench.frame())
+    hold.release(bench.context())
     assert (bench[PAN].release_s, bench[LIFT].release_s) == (0.0, 2.5)
 
 
@@ -250,18 +250,18 @@ def test_a_joint_that_stays_hot_is_let_go(readings, left_s):
 
 def test_a_stop_calls_off_a_release_and_tells_whoever_asked():
     bench = halted()
-    frame = bench.frame()
-    hold.release(frame)
+    ctx = bench.context()
+    hold.release(ctx)
     bench.state.releasing = [3, 4]
-    hold.call_off_release(frame, "estop", "Stopped by Ann.")
-    assert frame.results == [m.Result(i, "killed", "Stopped by Ann.", "estop") for i in (3, 4)]
+    hold.call_off_release(ctx, "estop", "Stopped by Ann.")
+    assert ctx.results == [m.Result(i, "killed", "Stopped by Ann.", "estop") for i in (3, 4)]
     assert (bench.state.releasing, {servo.release_s for servo in bench.state.servos.values()}) == ([], {None})
 
 
 def test_a_stop_does_not_call_off_the_release_of_a_runaway():
     bench = halted()
     bench[WHEEL].release_s = 0.0
-    hold.call_off_release(bench.frame(), "servo.restarted", "It restarted.")
+    hold.call_off_release(bench.context(), "servo.restarted", "It restarted.")
     assert wish(bench, WHEEL) is Release
 
 

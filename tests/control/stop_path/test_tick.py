@@ -139,8 +139,8 @@ def test_a_limb_cannot_reach_the_filters_memory_nor_lose_it_by_crashing(monkeypa
     bench, found = enabled(), []
     memory = bench.state.filter_memory
 
-    def crash(frame):
-        found.append(frame.state.filter_memory)
+    def crash(ctx):
+        found.append(ctx.state.filter_memory)
         raise ZeroDivisionError
 
     monkeypatch.setattr(base, "advance", crash)
@@ -172,8 +172,8 @@ def test_a_new_control_keeps_to_the_calibrated_travel_and_drives_within_the_base
 def test_a_view_of_the_state_takes_no_time_and_has_the_ceiling_in_force():
     bench = enabled()
     bench.state.ceiling = replace(GRANT, base=None)
-    frame = bench.tick.frame(bench.state)
-    assert (frame.dt_s, frame.envelope(bench.job(DRIVE)).grant.base) == (0, None)
+    ctx = bench.tick.context(bench.state)
+    assert (ctx.dt_s, ctx.envelope(bench.job(DRIVE)).grant.base) == (0, None)
 
 
 def test_arms_are_given_room_for_the_bases_braking():
@@ -320,9 +320,9 @@ def test_a_fault_that_a_limb_finds_drops_that_ticks_motion_and_holds_at_once(mon
     bench.step(bench.start(LOOK, 2))
     drive = base.advance
 
-    def lurch(frame):
-        drive(frame)
-        frame.fault = Cause("servo.lurched", "It lurched.")
+    def lurch(ctx):
+        drive(ctx)
+        ctx.fault = Cause("servo.lurched", "It lurched.")
 
     monkeypatch.setattr(base, "advance", lurch)
     bench.reads(HEAD, position=AT - 9)

@@ -13,6 +13,7 @@ from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
 from robotd.bus import packets
 from robotd.common.errors import SetupError
+from robotd.common.text import decode_text
 from robotd.setup.backup import put_back
 from robotd.setup.chain import Chain, Table
 from robotd.setup.home import Home
@@ -44,7 +45,7 @@ def read_all(robot: Description, chains: Mapping[str, Chain]) -> dict[Motor, Tab
 def write_calibration(home: Home, calibration: Mapping[str, MotorCalibration]) -> None:
     path, text = home.folder / CALIBRATION, json.dumps(msgspec.to_builtins(calibration), indent=4) + "\n"
     with contextlib.suppress(OSError):
-        if path.is_file() and (old := path.read_text(errors="replace")) != text:
+        if path.is_file() and (old := decode_text(path.read_bytes(), "replace")) != text:
             home.write(path.with_name(f"{CALIBRATION}.bak"), old)
     home.write(path, text)
 

@@ -22,7 +22,7 @@ NETWORKS = {
 _PORT = 8900
 
 
-class Configurer:
+class ConfigQuestions:
     def __init__(self, session: Session) -> None:
         self._session = session
 
@@ -55,8 +55,8 @@ class Configurer:
             changes["body", "mount"] = self._session.owner.choose(
                 "mount", "Where are the arms' bases?", options, "front"
             )
-        if self._session.wishes.track_m:
-            changes["body", "track_m"] = self._session.wishes.track_m
+        if self._session.given.track_m:
+            changes["body", "track_m"] = self._session.given.track_m
         elif new and robot.base and robot.base.kind == "differential":
             question = (
                 "How many centimetres is it from the middle of one tyre to the other's? Turns depend on it."
@@ -69,10 +69,10 @@ class Configurer:
 
     def _network(self) -> dict[tuple[str, ...], object]:
         before = self._session.before
-        if "listen" in before and not self._session.wishes.network:
+        if "listen" in before and not self._session.given.network:
             host = str(before["listen"]).rpartition(":")[0].strip(" []").lower()
             return {} if is_loopback(host) or before.get("network") == "http" else self._certificate()
-        network = self._session.wishes.network or self._session.owner.choose(
+        network = self._session.given.network or self._session.owner.choose(
             "network", "Who may reach robotd?", NETWORKS, "tls"
         )
         port = str(before.get("listen", _PORT)).rpartition(":")[2]
@@ -95,9 +95,9 @@ class Configurer:
         return {("tls_certificate",): CERTIFICATE, ("tls_key",): KEY}
 
     def _grant(self, robot: Description) -> dict[tuple[str, ...], object]:
-        if "grant" in self._session.before and not self._session.wishes.grant:
+        if "grant" in self._session.before and not self._session.given.grant:
             return {}
-        name = self._session.wishes.grant or config_file.CAUTIOUS
+        name = self._session.given.grant or config_file.CAUTIOUS
         path = self._session.home.folder / f"{name}.toml"
         if path.exists():
             self._session.owner.say(

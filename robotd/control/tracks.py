@@ -14,9 +14,9 @@ _LANDING_S = 0.03  # the time constant of the last of an approach
 _LANDING_SHARE = 0.8  # of the acceleration; the rest is for steering meanwhile
 
 
-def begin(frame: Context, job: Job, at: Joints) -> None:
+def begin(ctx: Context, job: Job, at: Joints) -> None:
     """The limb stays where it is until a target comes."""
-    now_s = frame.state.now_s
+    now_s = ctx.state.now_s
     job.track = Track(at, at, at, at, (0.0,) * len(at), now_s, now_s)
 
 
@@ -31,9 +31,9 @@ def retarget(track: Track, given: Sequence[float | None], now_s: float, until_s:
     track.glide_s = track.span_s
 
 
-def is_live(frame: Context, job: Job, track: Track) -> bool:
+def is_live(ctx: Context, job: Job, track: Track) -> bool:
     """Whether there is a target to follow. Ends a stream that has long had none."""
-    now_s = frame.state.now_s
+    now_s = ctx.state.now_s
     if now_s >= track.until_s + LINGER_S:
         end(job, "timeout", LAPSED, "No further target came, so the limb came to rest.")
     return now_s < track.until_s and not job.ending

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from robotd.body.description import BUILT_IN, Description, Motor
 from robotd.common.errors import SetupError
-from robotd.setup.calibrating import Calibration
-from robotd.setup.chain import Chain, Table
+from robotd.setup.calibrate import Calibration
+from robotd.setup.chain import Chain, Table, apart
 from robotd.setup.diagnosis import Finding, wiring_findings
-from robotd.setup.numbering import number
 from robotd.setup.owner import Owner, Rows, confirm
+from robotd.setup.servo_ids import number
 from robotd.setup.survey import Survey, best_wirings, bus_ids, recognise, survey
 
 _KINDS = {
@@ -38,7 +38,7 @@ def which_robot(owner: Owner, surveys: Mapping[str, Survey], before: str | None)
     return owner.choose("robot", "Which robot is this?", {kind: _KINDS[kind] for kind in BUILT_IN})
 
 
-class Wirer:
+class WiringSetup:
     """`pending` is the motors that still need an id, and `remember` is called whenever that changes."""
 
     def __init__(
@@ -178,7 +178,7 @@ class Wirer:
             def sample(start: dict[str, int] = start, most: dict[str, int] = most) -> Rows:
                 for path in paths:
                     now = self._chains[path].table(motor.id).position
-                    most[path] = max(most[path], abs((now - start[path] + 2048) % 4096 - 2048))
+                    most[path] = max(most[path], abs(apart(now, start[path])))
                 return [
                     ("adapter", ""),
                     *((p, "moved" if most[p] > _WIGGLE_TICKS else "still") for p in paths),

@@ -21,8 +21,8 @@ from robotd.config.load import Config
 from robotd.envelope.robot import Robot
 from robotd.guardian import halt
 from robotd.guardian.gpio import Button
-from robotd.setup.chain import Chain, Table
-from robotd.setup.diagnosis import label, servo_findings, stale_calibration, vitals
+from robotd.setup.chain import Chain, Table, apart
+from robotd.setup.diagnosis import label, require_sound, servo_findings, stale_calibration, vitals
 from robotd.setup.owner import uninterrupted
 
 RATE_HZ = 50
@@ -39,11 +39,7 @@ def gentle(floors: Floors) -> Floors:
     return dataclasses.replace(floors, **tighter)
 
 
-def apart(position: int, start: int) -> int:
-    return (position - start + 2048) % 4096 - 2048
-
-
-class Bench:
+class Jog:
     """On the way out, whatever the reason, the wheels are stopped and the joints hold."""
 
     def __init__(self, config: Config, chains: Mapping[str, Chain]) -> None:
@@ -82,8 +78,7 @@ class Bench:
         findings += servo_findings(
             {m: vitals(table, config.floors) for m, table in tables.items()}, config.floors
         )
-        if failing := [each for each in findings if each.level == "fail"]:
-            raise SetupError("\n".join(f"{each.cause} {each.fix}" for each in failing))
+        require_sound(findings)
         for motor, table in tables.items():
             travel, allowed = self.robot.ranges(motor.name)
             self.axes[motor] = Axis(

@@ -15,7 +15,7 @@ from robotd.body.calibration_file import load_calibration
 from robotd.body.description import Description, Motor
 from robotd.body.kinematics import JOINT_LIMITS_RAD
 from robotd.common.errors import SetupError
-from robotd.setup.chain import Chain, Table
+from robotd.setup.chain import Chain, Table, apart
 from robotd.setup.owner import Owner, Rows, confirm
 
 Calibration = dict[str, MotorCalibration]
@@ -115,7 +115,7 @@ class Sweep:
     high: int = 0
 
     def take(self, position: int) -> None:
-        self.now += (position - self.start - self.now + 2048) % 4096 - 2048
+        self.now += apart(position, self.start + self.now)
         self.low, self.high = min(self.low, self.now), max(self.high, self.now)
 
     @property
@@ -136,7 +136,7 @@ def _entry(motor: Motor, table: Table, sweep: Sweep | None) -> MotorCalibration:
     """The offset puts the middle of the travel at 2047, as far from the seam as it can be."""
     low, high = sweep.ends(motor) if sweep else (-_MIDDLE, MAX_TICK - _MIDDLE)
     middle = (low + high) // 2
-    offset = (table.position + table.offset + middle - _MIDDLE + 2048) % 4096 - 2048
+    offset = apart(table.position + table.offset + middle, _MIDDLE)
     return MotorCalibration(
         motor.id, 0, max(offset, -MAX_OFFSET), _MIDDLE + low - middle, _MIDDLE + high - middle
     )

@@ -3,28 +3,28 @@
 import math
 
 from robotd.common.errors import Refusal
-from robotd.control import arm, gripper, head, track
+from robotd.control import arm, gripper, head, tracks
 from robotd.control.context import Context
 from robotd.control.state import Job
 from robotd.envelope import messages as m
 
 
-def begin(frame: Context, job: Job, motion: m.Follow | m.Limp) -> None:
+def begin(ctx: Context, job: Job, motion: m.Follow | m.Limp) -> None:
     """Raises Refusal, having changed nothing."""
     name, _, part = motion.limb.rpartition("_")
-    if part == "arm" and name in frame.state.arms:
-        arm.begin_open(frame, job, name)
-    elif part == "gripper" and name in frame.state.arms:
-        gripper.begin_open(frame, job, name, motion)
+    if part == "arm" and name in ctx.state.arms:
+        arm.begin_open(ctx, job, name)
+    elif part == "gripper" and name in ctx.state.arms:
+        gripper.begin(ctx, job, name, motion)
     elif motion.limb == "head" and isinstance(motion, m.Follow):
-        head.begin_stream(frame, job)
+        head.begin_stream(ctx, job)
     else:
         raise Refusal("limb.unknown", "This robot has no such limb.")
 
 
-def aim(frame: Context, aim: m.Aim) -> None:
+def aim(ctx: Context, aim: m.Aim) -> None:
     """Raises Refusal, having changed nothing. A limb that is not following is left out of `applied`."""
-    now_s, jobs = frame.state.now_s, frame.state.jobs()
+    now_s, jobs = ctx.state.now_s, ctx.state.jobs()
     if not now_s < aim.until_s:
         raise Refusal("motion.expired", "The targets ran out of time before they arrived, and were dropped.")
     following, limits = {}, {}
@@ -42,15 +42,15 @@ def aim(frame: Context, aim: m.Aim) -> None:
     for limb, (job, one) in following.items():
         # Any angle past a turn is as far out of range as any other, and sums of these cannot overflow.
         angles = [q and max(-math.tau, min(math.tau, q)) for q in aim.targets[limb]]
-        track.retarget(one, angles, now_s, aim.until_s)
+        tracks.retarget(one, angles, now_s, aim.until_s)
         name, _, part = limb.rpartition("_")
         if part == "arm":
-            arm.steer(frame, name, job, one)
+            arm.steer(ctx, name, job, one)
         elif part == "gripper":
-            gripper.steer(frame, name, job, one)
+            gripper.steer(ctx, name, job, one)
         else:
-            head.steer(frame, job, one)
+            head.steer(ctx, job, one)
         applied[limb] = one.aim
         if one.limit:
             limits[limb] = one.limit
-    frame.results.append(m.Result(aim.id, "accepted", "Following.", applied=applied, limits=limits))
+    ctx.results.append(m.Result(aim.id, "accepted", "Following.", applied=applied, limits=limits))
