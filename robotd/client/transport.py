@@ -39,7 +39,10 @@ _REJECTIONS: dict[int, type[errors.Rejected]] = {
 
 
 class Transport:
-    """Each request has a connection to itself, so no thread ever waits for another."""
+    """Each request has a connection to itself, so no thread ever waits for another.
+
+    `tls` says which certificates to trust where there is no `fingerprint`.
+    """
 
     def __init__(
         self,
@@ -48,6 +51,7 @@ class Transport:
         fingerprint: str | None,
         key: bytes | None,
         network: Network = "tls",
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         try:
             secure = bool(fingerprint) or (network != "http" and not is_local(f"//{url}"))
@@ -67,12 +71,12 @@ class Transport:
         self._prefix = parts.path.rstrip("/")
         self.token = token
         self._exposure = exposure(self.url, network, "the token", CHOICE_BY_FLAG)
-        self._pinned = None
+        self._tls = tls
         if fingerprint == ANY_ON_LOOPBACK and is_local(self.url):
-            self._pinned = _unchecked()
+            self._tls = _unchecked()
         elif fingerprint is not None:
-            self._pinned = pinned([fingerprint])
-        if self._pinned and not self._secure:
+            self._tls = pinned([fingerprint])
+        if fingerprint is not None and not self._secure:
             raise ValueError("A fingerprint was given, so the robot's URL must begin with https://.")
         self._holder = None
         if key is not None:
@@ -233,7 +237,7 @@ class Transport:
         timeout_s = min(timeout_s, _CONNECT_S)
         connection = http.client.HTTPConnection(self.host, self._port, timeout_s)
         if self._secure:
-            context = (self._pinned or ssl.create_default_context()) if check else _unchecked()
+            context = (self._tls or ssl.create_default_context()) if check else _unchecked()
             connection = http.client.HTTPSConnection(
                 self.host, self._port, timeout=timeout_s, context=context
             )

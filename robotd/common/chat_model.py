@@ -25,7 +25,7 @@ Json = dict[str, Any]
 STYLES = ("auto", "tools", "json")
 MAX_REPLY_BYTES = 1 << 18
 # Choices. A small model on a CPU may need the whole deadline for its first answer.
-TIMEOUT_S, BACK_OFF_S, LONGEST_WAIT_S = 180.0, (1.0, 2.0, 4.0), 30.0
+TIMEOUT_S, CONNECT_S, BACK_OFF_S, LONGEST_WAIT_S = 180.0, 10.0, (1.0, 2.0, 4.0), 30.0
 _KEYS = ("OPENAI_BASE_URL", "OPENAI_MODEL", "ROBOTD_MODEL_STYLE")
 # What OpenAI itself issues: a key with one of its prefixes, or with "OpenAI" in base64 in the middle.
 _OPENAIS_OWN = r"sk-(proj-|svcacct-|admin-|.*T3BlbkFJ)"
@@ -160,7 +160,7 @@ class Endpoint:
     def complete(self, messages: Sequence[Json], **options: Any) -> Message:
         request = {"model": self.settings.model, "messages": messages}
         for pause_s in (*BACK_OFF_S, None):
-            status, asked_s, body = asyncio.run(self._post(msgspec.json.encode(request | options)))
+            status, asked_s, body = self._post(msgspec.json.encode(request | options))
             if pause_s is None or not (status == 429 or status >= 500):
                 break
             pause_s = min(LONGEST_WAIT_S, max(pause_s, asked_s))
@@ -182,31 +182,27 @@ class Endpoint:
         fenced = re.match(r"[^{]*+(\{.*\})", text, re.DOTALL)
         return decode(fenced[1] if fenced else text, shape)
 
-    async def _post(self, request: bytes) -> tuple[int, float, bytes]:
-        import aiohttp
+    def _post(self, request: bytes) -> tuple[int, float, bytes]:
+        from robotd.common.fetch import FetchError, fetch  # Late: aiohttp is slow to import.
 
-        url, key, body = self.settings.url, self.settings.key, bytearray()
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        url, key = self.settings.url, self.settings.key
+        asking = fetch(
+            f"{url}/chat/completions",
+            request,
+            max_bytes=MAX_REPLY_BYTES,
+            timeout_s=TIMEOUT_S,
+            connect_s=CONNECT_S,
+            headers={"Authorization": f"Bearer {key}"} if key else None,
+            network="tls" if key else "http",
+        )
         try:
-            async with (
-                aiohttp.ClientSession(
-                    headers=headers, timeout=aiohttp.ClientTimeout(TIMEOUT_S, 10)
-                ) as session,
-                session.post(f"{url}/chat/completions", data=request, allow_redirects=False) as reply,
-            ):
-                async for chunk in reply.content.iter_any():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise Unusable(f"it is over {MAX_REPLY_BYTES} bytes")
-                wait = reply.headers.get("Retry-After", "")
-                return reply.status, float(wait) if wait.isdecimal() else 0.0, bytes(body)
-        except TimeoutError:
-            raise ModelError(f"The model's server at {url} did not answer in time.") from None
-        except (aiohttp.ClientError, UnicodeError) as error:
-            detail = (
-                f"The model's server at {url} did not answer ({type(error).__name__}). Check that it runs."
-            )
-            raise ModelError(detail) from None
+            reply = asyncio.run(asking)
+        except FetchError as error:
+            if error.cause == "too_large":
+                raise Unusable(str(error)) from None
+            fact = "in time" if error.cause == "timeout" else f"({error}). Check that it runs"
+            raise ModelError(f"The model's server at {url} did not answer {fact}.") from None
+        return reply.status, reply.retry_after_s or 0, reply.body
 
 
 def decode(data: bytes | str, shape: type[T]) -> T:

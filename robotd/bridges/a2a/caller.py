@@ -3,24 +3,23 @@
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import httpx
-import jwt
 from a2a.types import AgentCard
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from robotd.bridges.a2a.keys import PROOF_TYPE, Key, is_signed_by
-from robotd.client import Rejected, Unreachable
+from robotd.client import Unreachable
 from robotd.client.results import Json
-from robotd.common.jws import ALGORITHM, public_key
+from robotd.client.transport import Transport
+from robotd.common import jws
 from robotd.common.network import CHOICE_BY_FLAG, Network, exposure, pinned
 
 RPC_PATH = "/a2a"
 CHALLENGE_PATH = "/a2a/challenge"
 SESSION_PATH = "/a2a/session"
 KEYS_PATH = "/.well-known/jwks.json"
+_TIMEOUT_S = 15.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def make_card(key: bytes, name: str) -> Json:
 
 def prove(key: bytes, robot: str, challenge: str, grant: str | Json, ttl_s: float | None = None) -> str:
     claims = {"aud": robot, "nonce": challenge, "grant": grant, "ttl_s": ttl_s}
-    return jwt.encode(claims, key, ALGORITHM, {"typ": PROOF_TYPE, "jwk": Key(key).jwk})
+    return jws.sign(claims, jws.private_key(key), PROOF_TYPE, with_key=True)
 
 
 def open_session(
@@ -89,22 +88,20 @@ def open_session(
             trust.load_verify_locations(certificate)
         elif secure and not fingerprint:
             trust.load_default_certs()
-        with httpx.Client(base_url=url, verify=trust, trust_env=False, timeout=15) as http:
-            theirs = _verified_card(http, robot)
-            for interface in theirs.supported_interfaces:  # where the session's secret will go
-                _require_privacy(interface.url, network)
-            proof = prove(key, robot, _ask(http, "POST", CHALLENGE_PATH)["challenge"], grant, ttl_s)
-            reply = _ask(http, "POST", SESSION_PATH, {"card": card, "proof": proof})
-            return Opened(
-                reply["session"], reply["id"], reply["expires_in_s"], reply["allows"], theirs, trust
-            )
-    except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-        if "certificate verify failed" in str(error):
-            detail = f"The certificate of {url} is not trusted. Pin the fingerprint that the door prints."
-            raise Unreachable("client.certificate", detail) from None
-        raise Unreachable("client.unreachable", f"No A2A door answers at {url}: {error}.") from None
+        door = Transport(url, None, None, None, network, trust)
+    except (OSError, ValueError) as error:
+        raise Unreachable("client.unreachable", f"No A2A door answers at {url}: {error}") from None
+    try:
+        theirs = _verified_card(door, robot)
+        for interface in theirs.supported_interfaces:  # where the session's secret will go
+            _require_privacy(interface.url, network)
+        proof = prove(key, robot, _ask(door, "POST", CHALLENGE_PATH)["challenge"], grant, ttl_s)
+        reply = _ask(door, "POST", SESSION_PATH, {"card": card, "proof": proof})
+        return Opened(reply["session"], reply["id"], reply["expires_in_s"], reply["allows"], theirs, trust)
     except (LookupError, TypeError, ParseError):
         raise Unreachable("client.reply", f"What answers at {url} is not robotd's A2A door.") from None
+    finally:
+        door.close()
 
 
 def _require_privacy(url: str, network: Network) -> None:
@@ -112,28 +109,27 @@ def _require_privacy(url: str, network: Network) -> None:
         raise Unreachable("client.unencrypted", why)
 
 
-def _verified_card(http: httpx.Client, robot: str) -> AgentCard:
-    card: AgentCard = ParseDict(_ask(http, "GET", AGENT_CARD_WELL_KNOWN_PATH), AgentCard(), True)
+def _verified_card(door: Transport, robot: str) -> AgentCard:
+    card: AgentCard = ParseDict(_ask(door, "GET", AGENT_CARD_WELL_KNOWN_PATH), AgentCard(), True)
     try:
-        key, thumbprint = public_key(_ask(http, "GET", KEYS_PATH)["keys"][0])
+        key, thumbprint = jws.public_key(_ask(door, "GET", KEYS_PATH)["keys"][0])
     except ValueError:
         raise LookupError from None
     if thumbprint != robot or not is_signed_by(card, key):
-        detail = f"The card at {http.base_url} is not signed by the key {robot}. Nothing was sent to it."
+        detail = f"The card at {door.url} is not signed by the key {robot}. Nothing was sent to it."
         raise Unreachable(
             "client.certificate", f"{detail} Check the URL, and the key with the robot's owner."
         )
     return card
 
 
-def _ask(http: httpx.Client, method: str, path: str, body: Json | None = None) -> Any:
-    response = http.request(method, path, json=body)
+def _ask(door: Transport, method: str, path: str, body: Json | None = None) -> Json:
     try:
-        reply = response.json()
-    except (ValueError, RecursionError):
-        raise LookupError from None
-    if response.status_code != 200:
-        error = Rejected(str(reply["code"]), str(reply["detail"]))
-        error.status = response.status_code
-        raise error
-    return reply
+        return door.request(method, path, body, _TIMEOUT_S)
+    except Unreachable as error:
+        if error.code == "client.reply":
+            raise LookupError from None
+        if error.code == "client.certificate":
+            detail = f"The certificate of {door.url} is not trusted."
+            raise Unreachable(error.code, f"{detail} Pin the fingerprint that the door prints.") from None
+        raise Unreachable("client.unreachable", f"No A2A door answers. {error.detail}") from None

@@ -8,13 +8,15 @@ import base64
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
 from msgspec import Meta, Struct
 
 from robotd.common.errors import Refusal
-from robotd.common.remote_service import RemoteService, distrust, read_token, tls_context
+from robotd.common.fetch import FetchError, Response, fetch
+from robotd.common.remote_service import RemoteService, read_token, tls_context
 from robotd.common.schema import printable
 
 T = TypeVar("T")
@@ -105,7 +107,6 @@ class _Request(NamedTuple):
     route: str
     body: bytes
     content_type: str
-    query: Sequence[tuple[str, str]] = ()
 
 
 class VisionClient:
@@ -115,11 +116,9 @@ class VisionClient:
         """Opens no connection. Raises SetupError for a token or certificate that cannot be read."""
         self.settings, self._urls = settings, list(settings.urls)
         token = read_token(settings)
-        self._headers = {"Accept-Encoding": "identity"} | (
-            {"Authorization": f"Bearer {token}"} if token else {}
-        )
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._tls = tls_context(settings) if any(url.startswith("https:") for url in self._urls) else None
-        self._session: aiohttp.ClientSession | None = None
+        self._connector: aiohttp.TCPConnector | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -128,9 +127,9 @@ class VisionClient:
         await self.close()
 
     async def close(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            await session.close()
+        connector, self._connector = self._connector, None
+        if connector:
+            await connector.close()
 
     async def detect(
         self,
@@ -168,7 +167,8 @@ class VisionClient:
             ranked = sorted(sighting.detections, key=lambda found: -found.confidence)
             return msgspec.structs.replace(sighting, detections=tuple(ranked))
 
-        return await self._call(_Request("/v1/detect", jpeg, "image/jpeg", query), read, timeout_s)
+        request = _Request(f"/v1/detect?{urlencode(query)}", jpeg, "image/jpeg")
+        return await self._call(request, read, timeout_s)
 
     async def describe(self, jpeg: bytes, *, timeout_s: float | None = None) -> list[str]:
         request = _json_request("/vision/describe", jpeg)
@@ -228,53 +228,42 @@ class VisionClient:
     ) -> T:
         """A busy service is asked again when it says. `news` has the next URL tried meanwhile."""
         while True:
-            status, retry_after, body = await self._post(url, request)
-            failure = _failure(body)
-            if status == 200 and failure.error is None:
+            reply = await self._post(url, request)
+            failure = _failure(reply.body)
+            if reply.status == 200 and failure.error is None:
                 try:
-                    return read(body)
+                    return read(reply.body)
                 except (ValueError, RecursionError) as error:
                     raise _nonsense(url, str(error)) from None
-            fault = _fault(url, status, failure)
-            if status != 503 or not (retry_after.isascii() and retry_after.isdigit()):
+            fault = _fault(url, reply.status, failure)
+            if reply.status != 503 or reply.retry_after_s is None:
                 raise fault
             faults[url] = fault
             news.set()
-            await asyncio.sleep(max(0.1, int(retry_after[:6])))
+            await asyncio.sleep(max(0.1, reply.retry_after_s))
             del faults[url]
 
-    async def _post(self, url: str, request: _Request) -> tuple[int, str, bytes]:
+    async def _post(self, url: str, request: _Request) -> Response:
         if why := self.settings.exposure(url, "the pictures and the token", "vision"):
             raise VisionUnavailable(why)
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                # A connection kept from before the service restarted would fail a good call.
-                connector=aiohttp.TCPConnector(ssl=self._tls or True, force_close=True),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                timeout=aiohttp.ClientTimeout(),
-                auto_decompress=False,
-            )
-        body = bytearray()
+        # A connection kept from before the service restarted would fail a good call.
+        self._connector = self._connector or aiohttp.TCPConnector(force_close=True)
         try:
-            async with self._session.post(
+            return await fetch(
                 url + request.route,
-                params=request.query,
-                data=aiohttp.BytesPayload(request.body, content_type=request.content_type),
-                headers=self._headers,
-                allow_redirects=False,
-            ) as reply:
-                async for chunk in reply.content.iter_any():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise _nonsense(url, f"it is over {MAX_REPLY_BYTES} bytes")
-                return reply.status, reply.headers.get("Retry-After", ""), bytes(body)
-        except (aiohttp.ClientError, OSError) as error:
-            if why := distrust(error, "vision"):
-                raise VisionUnavailable(f"{url} {why}") from None
-            reason = printable(str(error) or type(error).__name__, 200)
-            raise VisionUnavailable(
-                f"{url} is out of reach: {reason}. Check that robotd-vision runs."
-            ) from None
+                request.body,
+                max_bytes=MAX_REPLY_BYTES,
+                timeout_s=None,
+                headers=self._headers | {"Content-Type": request.content_type},
+                tls=self._tls or True,
+                network=self.settings.network,
+                connector=self._connector,
+            )
+        except FetchError as error:
+            if error.cause == "too_large":
+                raise _nonsense(url, str(error)) from None
+            lost = f"is out of reach: {error}. Check that robotd-vision runs."
+            raise VisionUnavailable(f"{url} {error.distrust('vision') or lost}") from None
 
 
 def _json_request(route: str, jpeg: bytes, **fields: Any) -> _Request:

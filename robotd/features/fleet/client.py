@@ -1,6 +1,5 @@
 """A robot's calls to its arbiter."""
 
-import errno
 import hmac
 from typing import Generic, TypeVar
 
@@ -10,7 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Struct
 
 from robotd.common.errors import Refusal
-from robotd.common.remote_service import distrust, tls_context
+from robotd.common.fetch import FetchError, fetch
+from robotd.common.remote_service import tls_context
 from robotd.common.schema import printable
 from robotd.features.fleet import protocol as p
 from robotd.features.fleet.settings import FleetSettings
@@ -43,9 +43,9 @@ def secret_of(key: Ed25519PrivateKey, settings: FleetSettings) -> str:
 class ArbiterClient:
     def __init__(self, settings: FleetSettings) -> None:
         """Raises SetupError."""
-        self._url, self._exposure = settings.url, settings.exposure
+        self._url, self._network, self._exposure = settings.url, settings.network, settings.exposure
         self._tls = tls_context(settings.service, "fleet") if self._url.startswith("https:") else None
-        self._session: aiohttp.ClientSession | None = None
+        self._connector: aiohttp.TCPConnector | None = None
 
     async def call(self, method: str, params: p.Params, result: type[R]) -> R:
         """Raises Refusal, after which the arbiter may or may not have acted."""
@@ -55,12 +55,10 @@ class ArbiterClient:
         for _ in range(_ATTEMPTS):
             try:
                 reply = msgspec.json.decode(await self._post(body), type=_Reply[result])  # type: ignore[valid-type]
-            except (aiohttp.ClientError, OSError) as error:
-                if untrusted := distrust(error, "fleet"):
+            except FetchError as error:
+                if untrusted := error.distrust("fleet"):
                     raise Refusal("fleet.unreachable", f"The arbiter at {self._url} {untrusted}") from None
-                why = str(error) or f"no answer in {_TIMEOUT_S:g} s"
-                if isinstance(error, OSError) and error.errno == errno.ECONNREFUSED:
-                    why = "nothing listens there"
+                why = f"no answer in {_TIMEOUT_S:g} s" if error.cause == "timeout" else str(error)
             except (msgspec.DecodeError, UnicodeError, RecursionError):
                 why = "its answer is not an arbiter's"
             else:
@@ -75,21 +73,18 @@ class ArbiterClient:
         )
 
     async def _post(self, body: bytes) -> bytes:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                headers={"Content-Type": "application/json"},
-                timeout=aiohttp.ClientTimeout(total=_TIMEOUT_S),
-                auto_decompress=False,
-                skip_auto_headers=["Accept-Encoding"],
-            )
-        data = b""
-        async with self._session.post(
-            self._url, data=body, allow_redirects=False, ssl=self._tls or True
-        ) as response:
-            while len(data) <= _MAX_REPLY_BYTES and (more := await response.content.readany()):
-                data += more
-        return data[:_MAX_REPLY_BYTES]
+        self._connector = self._connector or aiohttp.TCPConnector()
+        reply = await fetch(
+            self._url,
+            body,
+            max_bytes=_MAX_REPLY_BYTES,
+            timeout_s=_TIMEOUT_S,
+            tls=self._tls or True,
+            network=self._network,
+            connector=self._connector,
+        )
+        return reply.body
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        if self._connector:
+            await self._connector.close()

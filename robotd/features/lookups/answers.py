@@ -12,6 +12,7 @@ import msgspec
 
 from robotd import recipes
 from robotd.common.errors import Refusal
+from robotd.common.fetch import Response
 from robotd.common.schema import printable
 from robotd.features.lookups.format import Field, Reading
 
@@ -36,10 +37,10 @@ def too_large() -> Refusal:
     return unusable(f"is over {MAX_BYTES >> 10} KiB")
 
 
-def read(
-    status: int, encoding: str, body: bytes, reading: Reading, arguments: Mapping[str, Any], secret: str
-) -> Any:
+def read(response: Response, reading: Reading, arguments: Mapping[str, Any], secret: str) -> Any:
     """The `result`. Raises Refusal."""
+    status, headers, body = response
+    encoding = headers.get("Content-Encoding", "").lower()
     if not 200 <= status < 300:
         document = None
         with suppress(Refusal):

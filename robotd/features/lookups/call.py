@@ -16,12 +16,13 @@ from yarl import URL
 from robotd import __version__
 from robotd.common import files
 from robotd.common.errors import Refusal, SetupError
+from robotd.common.fetch import Response
 from robotd.features.lookups import answers
 from robotd.features.lookups.bounds import Bounds
 from robotd.features.lookups.format import Lookup, Request
 from robotd.features.lookups.request import Filled, encode_query, fill
 from robotd.features.lookups.settings import Origin, Secret, split
-from robotd.features.lookups.wire import Exchange, Response
+from robotd.features.lookups.wire import Exchange
 
 # All are choices.
 MAX_CALLS_EACH, MAX_CALLS = 4, 16
@@ -93,7 +94,7 @@ class Asker:
             except TimeoutError:
                 detail = f"{filled.origin.authority} gave no whole answer in {request.timeout_s:g} s."
                 raise Refusal("lookup.timeout", f"{detail} Try again later.") from None
-            result = await self._aside(answers.read, *response[:3], reading, arguments, secret)
+            result = await self._aside(answers.read, response, reading, arguments, secret)
             if request.cache_s:
                 self._cache[key] = self._clock() + request.cache_s, result
                 self._cache.move_to_end(key)
@@ -144,7 +145,7 @@ class Asker:
                     turns.free_s = self._clock() + request.interval_s
             if response.status not in _REDIRECTS:
                 return response
-            filled = _redirected(lookup, request, filled, response.location)
+            filled = _redirected(lookup, request, filled, response.headers.get("Location"))
         raise _not_followed(f"The provider redirected more than {MAX_REDIRECTS} times.")
 
     async def _addresses(self, where: Origin) -> list[str]:

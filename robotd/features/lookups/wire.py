@@ -3,7 +3,6 @@
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import aiohttp
 import msgspec
@@ -11,15 +10,9 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from robotd.common.errors import Refusal
+from robotd.common.fetch import FetchError, Response, fetch
 from robotd.features.lookups import answers
 from robotd.features.lookups.request import Filled
-
-
-class Response(NamedTuple):
-    status: int
-    encoding: str
-    body: bytes
-    location: str | None
 
 
 class _Pinned(AbstractResolver):
@@ -60,45 +53,30 @@ class Exchange:
         return self.connected
 
     async def run(self) -> Response:
-        """Raises Refusal. The library's messages quote the URL, which may hold a secret, so none is used."""
-        try:
-            return await self._run()
-        except aiohttp.ClientSSLError:
-            raise self._unreachable("showed no certificate that this computer trusts") from None
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError):
-            fact = "broke off, or does not speak HTTP" if self.connected else "cannot be reached"
-            raise self._unreachable(fact) from None
-
-    async def _run(self) -> Response:
+        """Raises Refusal. The caller sets the deadline."""
         it, trace = self.request, aiohttp.TraceConfig()
         trace.on_connection_create_start.append(self._connecting)
         trace.on_connection_create_end.append(self._connected)
-        headers = {"accept": "application/json", "accept-encoding": "gzip", "user-agent": self.agent}
-        headers |= {} if it.body is None else {"content-type": "application/json"}
-        headers |= {name.lower(): value for name, value in it.headers.items()}
-        async with (
-            aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(resolver=_Pinned(self.addresses), force_close=True),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                trust_env=False,
-                auto_decompress=False,
-                trace_configs=[trace],
-            ) as session,
-            session.request(
-                "GET" if it.body is None else "POST",
-                URL(f"{it.origin}{it.path}{'?' * bool(it.query)}{it.query}", encoded=True),
-                headers={name.title(): value for name, value in headers.items()},
-                data=None if it.body is None else msgspec.json.encode(it.body),
-                allow_redirects=False,
-            ) as response,
-        ):
-            body = bytearray()
-            while chunk := await response.content.readany():
-                body += chunk
-                if len(body) > answers.MAX_BYTES:
-                    raise answers.too_large()
-            encoding = response.headers.get("Content-Encoding", "").lower()
-            return Response(response.status, encoding, bytes(body), response.headers.get("Location"))
+        headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": self.agent}
+        try:
+            async with aiohttp.TCPConnector(resolver=_Pinned(self.addresses), force_close=True) as connector:
+                return await fetch(
+                    URL(f"{it.origin}{it.path}{'?' * bool(it.query)}{it.query}", encoded=True),
+                    None if it.body is None else msgspec.json.encode(it.body),
+                    max_bytes=answers.MAX_BYTES,
+                    timeout_s=None,
+                    headers=headers | {name.title(): value for name, value in it.headers.items()},
+                    network="http",  # `Bounds` has judged where plain HTTP may go
+                    connector=connector,
+                    traces=[trace],
+                )
+        except FetchError as error:
+            if error.cause == "too_large":
+                raise answers.too_large() from None
+            fact = "broke off, or does not speak HTTP" if self.connected else "cannot be reached"
+            if error.cause in ("certificate", "tls"):
+                fact = "showed no certificate that this computer trusts"
+            raise Refusal("lookup.unreachable", f"{it.origin.authority} {fact}. Try again later.") from None
 
     async def _connecting(self, *_: object) -> None:
         # aiohttp sends a GET again if the peer hangs up, and only one was paid for.
@@ -107,6 +85,3 @@ class Exchange:
 
     async def _connected(self, *_: object) -> None:
         self.connected = True
-
-    def _unreachable(self, fact: str) -> Refusal:
-        return Refusal("lookup.unreachable", f"{self.request.origin.authority} {fact}. Try again later.")

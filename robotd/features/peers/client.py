@@ -1,12 +1,11 @@
 """Takes a paper to another robot and brings back its answer, only where the owner's config allows."""
 
-import asyncio
-
-import aiohttp
 import msgspec
 from msgspec import Struct
 
 from robotd.common.errors import Refusal
+from robotd.common.fetch import FetchError, fetch
+from robotd.common.network import pinned
 from robotd.common.schema import printable
 from robotd.features.peers.papers import MAX_PAPER_CHARS
 from robotd.features.peers.settings import PeerSettings
@@ -44,11 +43,18 @@ class PeerClient:
         """The answer, unchecked, or None for "not yet". Raises Refusal."""
         address = self.require(address)
         try:
-            async with asyncio.timeout(_PATIENCE_S):
-                status, body = await _post(address + PATH, certificate, paper)
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            why = f"does not answer ({type(error).__name__})"
-            if isinstance(error, aiohttp.ServerFingerprintMismatch):
+            status, _, body = await fetch(
+                address + PATH,
+                msgspec.json.encode({"paper": paper}),
+                max_bytes=2 * MAX_PAPER_CHARS,
+                timeout_s=_PATIENCE_S,
+                # Signatures say who answered. A robot signs its own certificate, which its card pins.
+                tls=pinned([certificate]) if certificate else False,
+                network="http",
+            )
+        except FetchError as error:
+            why = f"does not answer ({error})"
+            if error.cause == "certificate":
                 why = "has another TLS certificate than its card names, so pair again"
             raise Refusal("peer.unreachable", f"The robot at {address} {why}.") from None
         try:
@@ -63,18 +69,3 @@ class PeerClient:
         raise Refusal(
             "peer.unreachable", f"What answers at {address} is not a robot's peer route (status {status})."
         )
-
-
-async def _post(url: str, certificate: str | None, paper: str) -> tuple[int, bytes]:
-    """Signatures say who answered. A robot signs its own certificate, which is pinned by its card."""
-    pin = (
-        aiohttp.Fingerprint(bytes.fromhex(certificate)) if certificate and url.startswith("https") else False
-    )
-    body = bytearray()
-    async with (
-        aiohttp.ClientSession(auto_decompress=False, skip_auto_headers=["Accept-Encoding"]) as session,
-        session.post(url, json={"paper": paper}, allow_redirects=False, ssl=pin) as response,
-    ):
-        while len(body) <= 2 * MAX_PAPER_CHARS and (chunk := await response.content.readany()):
-            body += chunk
-        return response.status, bytes(body)

@@ -1,5 +1,6 @@
 """Find what PATH, URL or PACKAGE names, by means that run none of it."""
 
+import asyncio
 import importlib.metadata
 import os
 import re
@@ -9,22 +10,23 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from http.client import HTTPException
 from importlib.machinery import PathFinder
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from yarl import URL
+
+from robotd.common import fetch as http
 from robotd.common.errors import SetupError
 from robotd.common.network import exposes
 from robotd.common.schema import printable
 from robotd.features.drivers.integrate.sources import CODE, MAX_ARCHIVE_BYTES, SourceFiles
 
 DEADLINE_S = 300.0  # A choice: the largest archive at 4 Mbit/s.
+_CONNECT_S = 30.0
 _ARCHIVES = (".zip", ".whl", ".tar", ".tgz", ".gz", ".bz2", ".xz")
 _PACKAGE = re.compile(r"([A-Za-z0-9][\w.-]{0,99})(?:==([\w.+!]{1,40}))?", re.ASCII)
 
@@ -119,16 +121,23 @@ def _from_url(url: str, shelf: SourceFiles, scratch: Path) -> tuple[str, str]:
 
 
 def _download(url: str, origin: str, target: Path) -> None:
-    end_s = time.monotonic() + DEADLINE_S
     try:
-        with urllib.request.urlopen(url, timeout=30) as reply, target.open("wb") as file:
-            while chunk := reply.read1(1 << 16):
-                file.write(chunk)
-                if file.tell() > MAX_ARCHIVE_BYTES or time.monotonic() > end_s:
-                    raise OSError(f"it is over {MAX_ARCHIVE_BYTES >> 20} MiB or {DEADLINE_S:g} s")
-    except (OSError, ValueError, HTTPException) as error:
+        with target.open("wb") as file:
+            downloading = http.fetch(
+                URL(url, encoded=True),
+                max_bytes=MAX_ARCHIVE_BYTES,
+                timeout_s=DEADLINE_S,
+                connect_s=_CONNECT_S,
+                network="http",  # a query, which may hold a key, has been judged
+                redirects=True,
+                into=file,
+            )
+            if (status := asyncio.run(downloading).status) == 200:
+                return
+        fault = f"it answered {status}"
+    except (http.FetchError, OSError) as error:
         fault = printable(str(error), 200)
-        raise SetupError(f"{origin} was not downloaded ({fault}). Check it, or give a path.") from None
+    raise SetupError(f"{origin} was not downloaded ({fault}). Check it, or give a path.")
 
 
 def _clone(url: str, shelf: SourceFiles, scratch: Path) -> None:
