@@ -13,6 +13,6 @@ if __name__ == "__main__":
     sys.modules["robotd"] = _package = importlib.util.module_from_spec(_spec)
     _spec.loader.exec_module(_package)
 
-    from robotd.features.drivers.parent import keep
+    from robotd.features.drivers.parent import main
 
-    keep()
+    main()

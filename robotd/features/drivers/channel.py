@@ -34,31 +34,31 @@ class Broken(Exception):
         self.code, self.detail = code, detail
 
 
-class _News(Struct, kw_only=True):
+class _Message(Struct, kw_only=True):
     holding: Annotated[tuple[str, ...], Meta(max_length=8)] = ()
 
 
-class Opened(_News, tag="opened"):
+class Opened(_Message, tag="opened"):
     confined: bool
     pid: int
 
 
-class Held(_News, tag="held"):
+class Held(_Message, tag="held"):
     """The answer to a ping, if `holding` has changed."""
 
 
-class Confirmed(_News, tag="stopped"):
+class Confirmed(_Message, tag="stopped"):
     id: int
     safe: bool = True
 
 
-class Step(_News, tag="step"):
+class Step(_Message, tag="step"):
     id: int
     skill: str
     args: dict[str, Any]
 
 
-class Answer(_News, tag="answer"):
+class Answer(_Message, tag="answer"):
     id: int
     outcome: Literal["read", "quoted", "reached", "stalled", "refused", "stopped", "unbegun", "failed"]
     detail: str = ""
@@ -68,7 +68,7 @@ class Answer(_News, tag="answer"):
     fields: dict[str, Any] = {}
 
 
-class _LastWords(Struct, tag="broken"):
+class _Crashed(Struct, tag="broken"):
     detail: str
 
 
@@ -80,15 +80,15 @@ class Channel:
         self,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        keeper: asyncio.subprocess.Process | None,
+        parent: asyncio.subprocess.Process | None,
         secrets: Sequence[str],
     ) -> None:
-        self._reader, self._writer, self._keeper, self._secrets = reader, writer, keeper, secrets
+        self._reader, self._writer, self._parent, self._secrets = reader, writer, parent, secrets
         self._cost_s = 0.0
 
     @classmethod
     async def open(cls, settings: DriverSettings, secrets: Sequence[str]) -> Self:
-        """Start a keeper, or have systemd start one as another user. Raises Broken."""
+        """Start a parent process, or have systemd start one as another user. Raises Broken."""
         python = settings.python or sys.executable
         try:
             if settings.socket:
@@ -97,7 +97,7 @@ class Channel:
             ours, theirs = socket.socketpair()
             with theirs:
                 streams = await asyncio.open_unix_connection(sock=ours, limit=MAX_MESSAGE_BYTES)
-                keeper = await asyncio.create_subprocess_exec(
+                parent = await asyncio.create_subprocess_exec(
                     *(python, "-u", str(BOOT)),
                     stdin=theirs.fileno(),
                     stdout=asyncio.subprocess.DEVNULL,
@@ -105,7 +105,7 @@ class Channel:
                     env={name: os.environ[name] for name in _INHERITED if name in os.environ},
                     start_new_session=True,
                 )
-            return cls(*streams, keeper, secrets)
+            return cls(*streams, parent, secrets)
         except OSError as error:
             what = f"Its socket {settings.socket}" if settings.socket else f"Its Python, {python},"
             raise Broken("driver.crashed", f"{what} cannot be used: {error.strerror or error}.") from None
@@ -123,7 +123,7 @@ class Channel:
             data = await self._reader.readuntil(b"\n")
             began_s, document = time.thread_time(), parse(data)
             inspect(document)
-            news: News | _LastWords = msgspec.convert(document, News | _LastWords)
+            news: News | _Crashed = msgspec.convert(document, News | _Crashed)
         except (EOFError, OSError):
             raise Broken("driver.crashed", "Its process ended. The log may say why.") from None
         except asyncio.LimitOverrunError:
@@ -131,7 +131,7 @@ class Channel:
         except (Rejected, msgspec.ValidationError) as error:
             fault = printable(self._hidden(str(error)), 200)
             raise Broken("driver.malformed", f"It sent what cannot be used: {fault}") from None
-        if isinstance(news, _LastWords):
+        if isinstance(news, _Crashed):
             raise Broken("driver.crashed", printable(self._hidden(news.detail), 400))
         if isinstance(news, Answer):
             news.detail, news.code = printable(self._hidden(news.detail), 600), self._hidden(news.code)
@@ -142,7 +142,7 @@ class Channel:
         return news
 
     async def kill(self) -> None:
-        """Returns once the keeper has killed all of the driver, so that two never share a device."""
+        """Returns once the parent has killed all of the driver, so that two never share a device."""
         try:
             with suppress(OSError, TimeoutError):
                 self._writer.get_extra_info("socket").shutdown(socket.SHUT_WR)
@@ -152,8 +152,8 @@ class Channel:
         finally:
             self.hang_up()
         await self.gone(_EXIT_S)
-        if self._keeper and self._keeper.returncode is None:
-            self._keeper.kill()
+        if self._parent and self._parent.returncode is None:
+            self._parent.kill()
 
     def hang_up(self) -> None:
         """The worker then stops its device, closes it and ends, as when the gateway dies."""
@@ -161,10 +161,10 @@ class Channel:
 
     async def gone(self, timeout_s: float) -> bool:
         """Whether a worker of our own is known to have ended well."""
-        if self._keeper:
+        if self._parent:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._keeper.wait(), timeout_s)
-        return self._keeper is not None and self._keeper.returncode == 0
+                await asyncio.wait_for(self._parent.wait(), timeout_s)
+        return self._parent is not None and self._parent.returncode == 0
 
     def _hidden(self, value: Any) -> Any:
         """An error from an HTTP library can quote the header that carried a secret."""

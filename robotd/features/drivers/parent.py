@@ -28,7 +28,7 @@ _ROUND_S, _WEIGH_S, _CLOSE_S = 0.02, 0.5, 1.0
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def keep() -> NoReturn:
+def main() -> NoReturn:
     line, setup = _connect()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     _step_back()
@@ -211,11 +211,11 @@ class _Log:
         for secret in self._secrets:
             text = text.replace(secret, "[removed]")
         shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:_LINE_CHARS])
-        # A log that is not being read must not keep the keeper from killing.
+        # A log that is not being read must not keep this process from killing.
         with suppress(OSError):
             if select.select((), [sys.stderr], (), 0)[1]:
                 os.write(2, f"driver {self._name}: {shown}\n".encode())
 
 
 if __name__ == "__main__":
-    keep()
+    main()

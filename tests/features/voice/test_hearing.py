@@ -54,13 +54,14 @@ def test_a_recording_outlasts_the_wait_and_ends_at_the_pause(hear, clip):
 
 SANDBOXED = """
 import ctypes, sys, threading, numpy
-from robotd.features.voice import ear, messages, settings
+from robotd.features.voice import listener, messages, settings
 from tests.features.voice.kit import Card
 if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE, as MemoryDenyWriteExecute= does
     sys.exit(77)
 card = Card(16000)
 card.sound = numpy.frombuffer(sys.stdin.buffer.read(), numpy.float32)
-print(ear.Ear(settings.Listening(), sys.argv[1], 1, card, id).hear(messages.Hear(3, 30), threading.Event()))
+ear = listener.Listener(settings.Listening(), sys.argv[1], 1, card, id)
+print(ear.hear(messages.Hear(3, 30), threading.Event()))
 """
 
 
