@@ -12,7 +12,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
 
 from robotd import __version__
-from robotd.apps import serving
+from robotd.apps import http_server
 from robotd.apps.relay import ESTOP, STOPS, Relay, failed, problem
 from robotd.client import NotAllowed, RobotError
 from robotd.client.advice import describe
@@ -56,7 +56,7 @@ def result(reply: Json) -> types.CallToolResult:
     return types.CallToolResult(content=content, structured_content=fields, is_error=failed(reply))
 
 
-class Door:
+class McpServer:
     """Over stdio every call has the relay's own token. Over HTTP each must bring its own."""
 
     def __init__(self, relay: Relay, shared: bool) -> None:
@@ -75,7 +75,7 @@ class Door:
         """Raises NotAllowed. The daemon would take a request with no token for a local one."""
         if not self._shared:
             return self._relay.own
-        if context.request and (token := serving.bearer(context.request.headers)):
+        if context.request and (token := http_server.bearer(context.request.headers)):
             if not _is_issued(token):
                 raise NotAllowed("token.invalid", f"{_NOT_THE_OPERATORS} Nothing was done.")
             return token
@@ -100,7 +100,7 @@ class Door:
             await context.session.report_progress(round(elapsed_s, 2), message=message)
 
         # Before 2026-07-28 the SDK lets a call run on after its caller has gone. A motion may not.
-        gone = context.request.scope[serving.ENDED] if context.request else None
+        gone = context.request.scope[http_server.ENDED] if context.request else None
         return result(await self._relay.call(token, params.name, params.arguments or {}, progress, gone))
 
 
@@ -113,7 +113,7 @@ def over_stdio(relay: Relay) -> None:
     """Until its input ends. However the process ends, the daemon sees it hang up. Raises SetupError."""
     if relay.own and not _is_issued(relay.own):
         raise SetupError(_NOT_THE_OPERATORS)
-    server = Door(relay, shared=False).server
+    server = McpServer(relay, shared=False).server
 
     async def run() -> None:
         async with stdio_server() as (reader, writer):
@@ -127,7 +127,7 @@ def over_stdio(relay: Relay) -> None:
 def over_http(relay: Relay, listener: Listener) -> None:
     # A name that was rebound to this address gains nothing, since being local gives no rights here.
     security = TransportSecuritySettings(validate_host=False)
-    app = Door(relay, shared=True).server.streamable_http_app(
+    app = McpServer(relay, shared=True).server.streamable_http_app(
         transport_security=security, max_sessions=_MAX_SESSIONS
     )
-    serving.serve(app, relay, listener, f"The MCP door is open at {listener.url}/mcp")
+    http_server.serve(app, relay, listener, f"The MCP door is open at {listener.url}/mcp")

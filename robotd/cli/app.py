@@ -20,7 +20,7 @@ _LENIENT = {
     "pose": {"ignore_unknown_options": True},
 }
 # A feature cannot import the assistant or the referee, so these are added to its group from here.
-_SUBCOMMANDS = {"recipe": "robotd.cli.assistant:save", "peer": "robotd.cli.credit:credit"}
+_SUBCOMMANDS = {"recipe": "robotd.cli.assistant_commands:save", "peer": "robotd.cli.credit:credit"}
 
 
 def build(wanted: str | None = None) -> typer.Typer:

@@ -47,7 +47,7 @@ def inspect(folder: _Folder, as_json: AsJson = False) -> None:
 
 def _serve(options: Options, folder: Path, records: Path | None) -> int:
     require_extra("workspace", "yaml")
-    from robotd.apps.workspace.serving import serve
+    from robotd.apps.workspace.process import serve
 
     for secret in filter(None, (options.token_file, options.key_file)):
         if secret.resolve().is_relative_to(folder.resolve()):
@@ -73,7 +73,7 @@ def _serve(options: Options, folder: Path, records: Path | None) -> int:
 
 def _accept(folder: Path, records: Path | None) -> int:
     require_extra("workspace", "yaml")
-    from robotd.apps.workspace.serving import accept_safety
+    from robotd.apps.workspace.process import accept_safety
 
     def agrees(old: Json, new: Json) -> bool:
         changed = [key for key in old | new if old.get(key) != new.get(key)]

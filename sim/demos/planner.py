@@ -6,7 +6,7 @@ from pathlib import Path
 from robotd.apps.assistant.assistant import Assistant, verdict
 from robotd.apps.assistant.memory import Memory
 from robotd.apps.assistant.model import Model
-from robotd.apps.assistant.terms import Person
+from robotd.apps.assistant.plans import Person
 from robotd.audit.reading import entries
 from robotd.audit.verify import verify
 from robotd.authority.keys import PUBLIC_NAME, load_public_key

@@ -13,7 +13,7 @@ from robotd.common.schema import printable
 _WHAT = "allowlist"
 
 
-class Terms(Struct, frozen=True):
+class SessionLimits(Struct, frozen=True):
     """The most that one session gets. The defaults are choices: about twenty fetches in an hour."""
 
     ttl_s: Annotated[float, Meta(gt=0, le=366 * 86400)] = 3600.0
@@ -25,7 +25,7 @@ class Allowlist(Struct, frozen=True):
     """`callers` gives the thumbprint of each one's key, by the name that the trail will know it by."""
 
     version: Literal[1] = 1
-    session: Terms = field(default_factory=Terms)
+    session: SessionLimits = field(default_factory=SessionLimits)
     callers: Annotated[dict[str, str], Meta(max_length=256)] = {}
 
     def name_of(self, thumbprint: str) -> str | None:

@@ -15,8 +15,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from robotd.apps import serving
-from robotd.apps.a2a.admission import CHALLENGE_S, Admission
+from robotd.apps import http_server
+from robotd.apps.a2a.authenticator import CHALLENGE_S, Authenticator
 from robotd.apps.a2a.cards import Cards
 from robotd.apps.a2a.sessions import Session, Sessions
 from robotd.apps.a2a.tasks import Executor, SessionTasks
@@ -40,14 +40,14 @@ class _WithSession(DefaultServerCallContextBuilder):
         return context
 
 
-class Door:
+class A2aServer:
     """`url` is where callers reach it. Raises SetupError."""
 
     def __init__(self, relay: Relay, key: Key, allowlist: Path, url: str) -> None:
-        self._key, self._sessions, self._admission = (
+        self._key, self._sessions, self._authenticator = (
             key,
             Sessions(relay, allowlist),
-            Admission(key.thumbprint),
+            Authenticator(key.thumbprint),
         )
         cards = Cards(relay, key, url)
         self._handler = DefaultRequestHandler(
@@ -90,13 +90,13 @@ class Door:
         return JSONResponse({"keys": [self._key.jwk | {"kid": self._key.thumbprint, "alg": ALGORITHM}]})
 
     async def _challenge(self, _: Request) -> Response:
-        return JSONResponse({"challenge": self._admission.challenge(), "expires_in_s": CHALLENGE_S})
+        return JSONResponse({"challenge": self._authenticator.challenge(), "expires_in_s": CHALLENGE_S})
 
     async def _open(self, request: Request) -> Response:
         await self._sessions.review()
         try:
-            applicant = self._admission.admit(await request.body(), self._sessions.allowlist)
-            return JSONResponse(await self._sessions.open(applicant), headers={"Cache-Control": "no-store"})
+            verified = self._authenticator.admit(await request.body(), self._sessions.allowlist)
+            return JSONResponse(await self._sessions.open(verified), headers={"Cache-Control": "no-store"})
         except (Refusal, RobotError) as error:
             _log.warning(
                 "A caller at %s got no session: %r", request.client and request.client.host, error.detail
@@ -114,7 +114,7 @@ class Door:
         return response
 
     def _session(self, request: Request) -> Session:
-        if session := self._sessions.find(serving.bearer(request.headers)):
+        if session := self._sessions.find(http_server.bearer(request.headers)):
             return session
         detail = "This needs a session that has not ended. Open one, as with `robotd a2a open`, and send"
         raise Refusal("session.required", f"{detail} its secret as `Authorization: Bearer`.")
@@ -123,12 +123,12 @@ class Door:
 async def _turn_away(_: Request, error: Exception) -> Response:
     assert isinstance(error, Refusal | RobotError)
     if error.code in ("token.expired", "token.revoked", "token.unknown", "token.wrong_robot"):
-        return serving.turn_away("session.closed", f"The door's own token is refused. {error.detail}")
-    return serving.turn_away(error.code, error.detail)
+        return http_server.turn_away("session.closed", f"The door's own token is refused. {error.detail}")
+    return http_server.turn_away(error.code, error.detail)
 
 
 def serve(relay: Relay, key: Key, allowlist: Path, listener: Listener, url: str) -> None:
-    app = Door(relay, key, allowlist, url).app
+    app = A2aServer(relay, key, allowlist, url).app
     logging.basicConfig(format="%(message)s")
     logging.getLogger("robotd").setLevel(logging.INFO)
-    serving.serve(app, relay, listener, f"The A2A door is open at {url}, with the key {key.thumbprint}")
+    http_server.serve(app, relay, listener, f"The A2A door is open at {url}, with the key {key.thumbprint}")

@@ -18,7 +18,7 @@ from a2a.server.tasks import InMemoryTaskStore
 from msgspec.structs import replace
 
 from robotd.apps.a2a import allowlist
-from robotd.apps.a2a.admission import Applicant
+from robotd.apps.a2a.authenticator import VerifiedCaller
 from robotd.apps.relay import Relay
 from robotd.client import Client, RobotError
 from robotd.client.results import Json
@@ -75,7 +75,7 @@ class Sessions:
         session = self._live.get(_digest(secret or ""))
         return session if session and self._clock() < session.ends_s else None
 
-    async def open(self, who: Applicant) -> Json:
+    async def open(self, who: VerifiedCaller) -> Json:
         """Raises Refusal or RobotError."""
         opened, terms = (
             self._opened.setdefault(who.thumbprint, deque(maxlen=OPENINGS)),

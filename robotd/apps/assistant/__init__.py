@@ -1,1 +1,1 @@
-"""The planner and its chat. They are callers like any other, and reach the robot only through the client."""
+"""The assistant behind `robotd do` and `robotd chat`. It is a caller like any other."""

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from robotd.apps.assistant import repair, saving
-from robotd.apps.assistant.folder import Record, writing
-from robotd.apps.assistant.handler import ATTEMPTS, Handler, Outcome
+from robotd.apps.assistant import repair, run_recipe
+from robotd.apps.assistant.folder import RunRecord, writing
 from robotd.apps.assistant.memory import Memory
 from robotd.apps.assistant.model import Model
+from robotd.apps.assistant.plan_maker import GoalContext
+from robotd.apps.assistant.plans import MAX_GOAL_CHARS, Blocked, Person, Setback
 from robotd.apps.assistant.robot import Robot
-from robotd.apps.assistant.strategist import Brief
-from robotd.apps.assistant.terms import MAX_GOAL_CHARS, Blocked, Person, Setback
+from robotd.apps.assistant.run import ATTEMPTS, Run, RunResult
 from robotd.client import Client, Rejected
 from robotd.client.results import Json
 from robotd.common import files
@@ -20,7 +20,7 @@ from robotd.common.errors import SetupError
 
 @dataclass(frozen=True)
 class Assistant:
-    """`client` has the planner's own token. Each method may raise RobotError or SetupError.
+    """`client` has the assistant's own token. Each method may raise RobotError or SetupError.
 
     `operator` is given when the person is the operator. It is used only to install a recipe at their word.
     """
@@ -34,12 +34,10 @@ class Assistant:
 
     def do(
         self, goal: str, person: Person, history: Sequence[Json] = (), topic: str | None = None
-    ) -> Outcome:
+    ) -> RunResult:
         kept = self.memory.read()
-        brief = Brief(checked(goal), kept.notes, kept.lessons_for(goal), history, topic)
-        outcome = Handler(self.client, self.memory, person, self.model, brief).run(
-            self.attempts, self.dry_run
-        )
+        context = GoalContext(checked(goal), kept.notes, kept.lessons_for(goal), history, topic)
+        outcome = Run(self.client, self.memory, person, self.model, context).run(self.attempts, self.dry_run)
         misfit = next((it for it in outcome.setbacks if it.code == "recipe.schema" and it.inside), None)
         if misfit and not person.interrupted:
             try:
@@ -48,9 +46,9 @@ class Assistant:
                 person.tell(str(blocked))
         return outcome
 
-    def save(self, name: str, record: Record, person: Person) -> str:
+    def save(self, name: str, record: RunRecord, person: Person) -> str:
         """Raises Blocked."""
-        text = saving.recipe_text(name, record, Robot(self.client))
+        text = run_recipe.recipe_text(name, record, Robot(self.client))
         if any(it["name"] == name for it in self.client.recipes()):
             raise Blocked(f"There is a recipe {name} already. Choose another name.")
         if self.dry_run:
@@ -96,6 +94,6 @@ def checked(text: str) -> str:
     return " ".join(text.split()).encode(errors="replace").decode()
 
 
-def verdict(record: Record) -> str:
+def verdict(record: RunRecord) -> str:
     missing = f" Missing skills: {', '.join(record.missing_skills)}." if record.missing_skills else ""
     return f"{record.verdict.capitalize()}. {record.reason}{missing}"

@@ -10,7 +10,7 @@ from msgspec import Struct
 from robotd.apps.assistant.assistant import Assistant, checked, verdict
 from robotd.apps.assistant.folder import now, read_record, stamp
 from robotd.apps.assistant.memory import MAX_NOTE_CHARS, MAX_NOTES, locked
-from robotd.apps.assistant.terms import Blocked, Person, is_stop, words
+from robotd.apps.assistant.plans import Blocked, Person, is_stop, words
 from robotd.client import RobotError
 from robotd.common import files
 from robotd.common.errors import SetupError

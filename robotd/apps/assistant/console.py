@@ -8,14 +8,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from robotd.apps.assistant.chat import Chat
-from robotd.apps.assistant.terms import Person, is_stop, words
+from robotd.apps.assistant.plans import Person, is_stop, words
 from robotd.client import RobotError, TooFast, Unreachable
 
 _ANSWER_S, _RETRY_S = 120.0, 2.0
 _LINE_CHARS = 2000  # as the daemon takes them
 
 
-class Attendant:
+class ConsoleChat:
     """One goal at a time, in a thread, so that it can hear `cancel` and the answer to a question."""
 
     def __init__(self, chat: Chat, log: Callable[[str], None]) -> None:

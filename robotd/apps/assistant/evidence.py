@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from robotd.apps.assistant.folder import RunFolder, now
-from robotd.apps.assistant.robot import Body, Robot
-from robotd.apps.assistant.terms import Step, is_a
+from robotd.apps.assistant.plans import Step, is_a
+from robotd.apps.assistant.robot import Robot, Snapshot
 from robotd.client.results import Json
 
 Role = Literal["strategist", "worker", "auditor"]
@@ -31,7 +31,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     reply: Json = {}
     worked: bool | None = None
     thing: str | None = None
-    body: Body | None = None
+    body: Snapshot | None = None
 
 
 class Evidence:
@@ -47,7 +47,7 @@ class Evidence:
         self.held = dict(held)
         self.picked: set[str] = set()
         self.handled: set[str] = set()
-        self.body = Body({})
+        self.body = Snapshot({})
 
     def add(self, role: Role, event: Event, step: Step | None = None, number: int | None = None) -> None:
         self._write(self._entry(role, event, step, number))
@@ -60,7 +60,7 @@ class Evidence:
         self._write(entry)
         return entry
 
-    def observe(self, role: Role) -> Body:
+    def observe(self, role: Role) -> Snapshot:
         self.body = self.robot.body()
         for arm, grip in self.body.grips.items():
             if grip != "held":

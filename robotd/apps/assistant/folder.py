@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from robotd.apps.assistant.terms import Author, Step, Verdict
+from robotd.apps.assistant.plans import Author, Step, Verdict
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
@@ -21,7 +21,7 @@ MAX_RUNS = 500  # A choice: about 10 MB, on a robot's small card.
 _NAME = re.compile(r"\d{8}-\d{6}-\d{6}")
 
 
-class Record(Struct, frozen=True):
+class RunRecord(Struct, frozen=True):
     """run.json. `steps` are the actions that reached the goal, or a dry run's plan.
 
     A run that was killed stays `running`.
@@ -79,7 +79,7 @@ class RunFolder:
             for old in older[: max(0, len(older) + 1 - MAX_RUNS)]:
                 shutil.rmtree(old, ignore_errors=True)
 
-    def record(self, record: Record) -> None:
+    def record(self, record: RunRecord) -> None:
         self.replace("run.json", msgspec.json.format(msgspec.json.encode(record)).decode())
 
     def replace(self, name: str, *lines: str) -> None:
@@ -98,5 +98,5 @@ def runs(home: Path) -> list[Path]:
     return sorted(path for path in (home / "runs").glob("*") if _NAME.fullmatch(path.name))
 
 
-def read_record(folder: Path) -> Record:
-    return files.load(folder / "run.json", Record, "run")
+def read_record(folder: Path) -> RunRecord:
+    return files.load(folder / "run.json", RunRecord, "run")

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from robotd.apps.assistant.folder import writing
-from robotd.apps.assistant.terms import words
+from robotd.apps.assistant.plans import words
 from robotd.common import files
 
 # Choices. All notes and a few lessons go into each prompt.
@@ -26,7 +26,7 @@ class Lesson(Struct, frozen=True):
     text: str
 
 
-class Kept(Struct):
+class MemoryFile(Struct):
     """memory.json."""
 
     version: Literal[1]
@@ -52,13 +52,13 @@ class Memory:
     def __init__(self, home: Path) -> None:
         self.home, self._path = home, home / "memory.json"
 
-    def read(self) -> Kept:
+    def read(self) -> MemoryFile:
         with writing(self.home):
             exists = self._path.exists()
-        return files.load(self._path, Kept, "The planner's memory") if exists else Kept(1)
+        return files.load(self._path, MemoryFile, "The planner's memory") if exists else MemoryFile(1)
 
     @contextmanager
-    def changing(self) -> Iterator[Kept]:
+    def changing(self) -> Iterator[MemoryFile]:
         with locked(self.home):
             kept = self.read()
             yield kept

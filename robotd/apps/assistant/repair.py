@@ -10,8 +10,8 @@ from typing import Any
 import tomlkit
 
 from robotd.apps.assistant.model import Model, Proposed
+from robotd.apps.assistant.plans import Blocked, Setback
 from robotd.apps.assistant.robot import Robot
-from robotd.apps.assistant.terms import Blocked, Setback
 from robotd.client import Rejected
 from robotd.client.results import Json
 from robotd.common.chat_model import ModelError

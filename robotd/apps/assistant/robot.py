@@ -1,10 +1,10 @@
-"""The robot as the planner meets it: its skills, its room, and answers that are never exceptions."""
+"""The robot as the assistant meets it: its skills, its room, and answers that are never exceptions."""
 
 from contextlib import suppress
 
 from msgspec import Struct
 
-from robotd.apps.assistant.terms import Place, Setback, Step
+from robotd.apps.assistant.plans import Place, Setback, Step
 from robotd.client import Client, Rejected, RobotError, advice
 from robotd.client.results import Json
 
@@ -18,7 +18,7 @@ _FINAL = (
 )
 
 
-class Body(Struct, frozen=True, omit_defaults=True):
+class Snapshot(Struct, frozen=True, omit_defaults=True):
     """What could be read of the robot at one moment. What the grant hides is None, or left out."""
 
     grips: dict[str, str]
@@ -58,20 +58,20 @@ class Robot:
         return {name: value for name, value in reply.items() if name != "jpeg_b64"}
 
     def may_read(self, skill: str) -> bool:
-        """The planner's own looks must not bury the operator in requests for approval."""
+        """The assistant's own looks must not bury the operator in requests for approval."""
         return self.senses(skill) and not self.skills[skill]["needs_approval"]
 
     def read(self, skill: str, **arguments: object) -> Json:
         """Empty if it is not granted. It cannot be made to move anything."""
         return self.call(skill, arguments) if self.may_read(skill) else {}
 
-    def body(self) -> Body:
+    def body(self) -> Snapshot:
         seen = self.read("observe")
         if "arms" not in seen:
             arms = {arm: self.read("read_arm_pose", arm=arm) for arm in ("left", "right")}
             seen = {"arms": arms, "base": self.read("read_base")}
         base, head = seen.get("base") or {}, seen.get("head") or {}
-        return Body(
+        return Snapshot(
             {arm: it["grip"] for arm, it in seen["arms"].items() if "grip" in it},
             (base["x"], base["y"], base["heading"]) if "x" in base else None,
             (head["pan"], head["tilt"]) if "pan" in head else None,

@@ -1,10 +1,10 @@
-"""The planner that needs no model: from the wishes that are still open to steps."""
+"""Making a plan with no model: from the subgoals that are still open to steps."""
 
 from collections.abc import Sequence
 
 from robotd.apps.assistant.evidence import Evidence
 from robotd.apps.assistant.memory import Lesson
-from robotd.apps.assistant.terms import Blocked, Finding, Person, Plan, Step, Wish, is_a, words
+from robotd.apps.assistant.plans import Blocked, Finding, Person, Plan, Step, Subgoal, is_a, words
 from robotd.client.results import Json
 
 # Failures that the same steps may well get past. The rules have no answer to any other.
@@ -28,18 +28,18 @@ class Rules:
         self._steps: list[Step] = []
         self._in_hand: dict[str, tuple[str | None, int | None]] = {}  # to its arm, or the step that picks it
 
-    def plan(self, wishes: Sequence[Wish], findings: Sequence[Finding]) -> Plan:
-        """Picks up from the first wish that is not met. Raises Blocked."""
-        met = [finding.met for finding in findings] or [False] * len(wishes)
-        self._clarify(wishes)
+    def plan(self, subgoals: Sequence[Subgoal], findings: Sequence[Finding]) -> Plan:
+        """Picks up from the first subgoal that is not met. Raises Blocked."""
+        met = [finding.met for finding in findings] or [False] * len(subgoals)
+        self._clarify(subgoals)
         self._steps = []
         self._in_hand = {name: (arm, None) for arm, name in self._evidence.held.items()}
-        for wish, is_met in zip(wishes, met, strict=True):
-            if not is_met or (wish.kind == "go" and self._steps):
-                self._grant(wish)
+        for subgoal, is_met in zip(subgoals, met, strict=True):
+            if not is_met or (subgoal.kind == "go" and self._steps):
+                self._grant(subgoal)
         return Plan("rules", self._steps)
 
-    def _clarify(self, wishes: Sequence[Wish]) -> None:
+    def _clarify(self, subgoals: Sequence[Subgoal]) -> None:
         """A detector that cannot take a name is a question of which thing was meant."""
         last = next((it for it in reversed(self._evidence.ended()) if not it.worked), None)
         if (
@@ -48,7 +48,7 @@ class Rules:
             or last.attempt + 1 < self._evidence.attempt
         ):
             return
-        for thing in dict.fromkeys(wish.thing for wish in wishes if wish.thing):
+        for thing in dict.fromkeys(subgoal.thing for subgoal in subgoals if subgoal.thing):
             if self._names.get(thing, thing) == last.arguments.get("name"):
                 answer = words(
                     self._person.ask(f"Which {thing}? The detector needs more, such as its colour.")
@@ -63,32 +63,32 @@ class Rules:
         self._steps.append(Step(skill, given, tuple(sorted({*sure[-1:], *filter(None, needs)})), until_seen))
         return len(self._steps)
 
-    def _grant(self, wish: Wish) -> None:
-        thing = wish.thing and self._names.get(wish.thing, wish.thing)
-        if wish.kind == "look":
-            if wish.where:
-                self._add("move_head", self._gaze(*_GAZES[wish.where]))
+    def _grant(self, subgoal: Subgoal) -> None:
+        thing = subgoal.thing and self._names.get(subgoal.thing, subgoal.thing)
+        if subgoal.kind == "look":
+            if subgoal.where:
+                self._add("move_head", self._gaze(*_GAZES[subgoal.where]))
             self._add("list_visible_items", {})
-        elif wish.kind == "find" and thing:
-            self._search(thing, wish.source)
-        elif wish.kind == "go":
-            spot = dict(zip(("x", "y", "heading"), wish.pose or (), strict=False))
-            self._add("go_to", ({"place": wish.text} if wish.text else spot) | self._pace())
-        elif wish.kind == "hold" and thing:
-            self._take(thing, wish.source)
-        elif wish.kind == "put":
-            arm, picked = self._in_hand.pop(self._take(thing, wish.source)) if thing else (None, None)
+        elif subgoal.kind == "find" and thing:
+            self._search(thing, subgoal.source)
+        elif subgoal.kind == "go":
+            spot = dict(zip(("x", "y", "heading"), subgoal.pose or (), strict=False))
+            self._add("go_to", ({"place": subgoal.text} if subgoal.text else spot) | self._pace())
+        elif subgoal.kind == "hold" and thing:
+            self._take(thing, subgoal.source)
+        elif subgoal.kind == "put":
+            arm, picked = self._in_hand.pop(self._take(thing, subgoal.source)) if thing else (None, None)
             if not arm and picked and self._in_hand:
                 raise Blocked(
                     f"Put down the {next(iter(self._in_hand))} first, or ask for one thing at a time."
                 )
-            self._add("place", {"surface": wish.where, "arm": arm} | self._pace(), picked)
-        elif wish.kind == "free":
+            self._add("place", {"surface": subgoal.where, "arm": arm} | self._pace(), picked)
+        elif subgoal.kind == "free":
             self._let_go()
-        elif wish.kind == "say":
-            self._add("speak", {"text": wish.text})
-        elif wish.call:
-            self._add(self._robot.own_name(wish.call.skill), wish.call.arguments)
+        elif subgoal.kind == "say":
+            self._add("speak", {"text": subgoal.text})
+        elif subgoal.call:
+            self._add(self._robot.own_name(subgoal.call.skill), subgoal.call.arguments)
 
     def _take(self, thing: str, source: str | None) -> str:
         """The name that it is in hand under. Once it has been moved, it may be anywhere."""

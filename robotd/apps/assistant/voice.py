@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from robotd.apps.assistant.plans import Blocked, Person, is_stop
 from robotd.apps.assistant.robot import Robot
-from robotd.apps.assistant.terms import Blocked, Person, is_stop
 
 _SURE = 0.6  # A choice. Below this confidence, the words are read back before anything is done.
 _SPOKEN_CHARS = 300

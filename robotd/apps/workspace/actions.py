@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from robotd.apps.workspace.markdown import Block, Document, Fault
+from robotd.apps.workspace.markdown import Block, Document, FileError
 from robotd.common.schema import printable
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -54,13 +54,13 @@ class Actions:
 
 
 def read_actions(document: Document) -> Actions:
-    """The lists of all its blocks, joined. Raises Fault."""
+    """The lists of all its blocks, joined. Raises FileError."""
     for line, text in document.unread:
         if re.search(r"\b(pending|cancelled)\W?:", text):
-            raise Fault("This block has actions but is not marked. Open it with ```yaml.", line)
+            raise FileError("This block has actions but is not marked. Open it with ```yaml.", line)
     document.forbid_stray(("pending", "cancelled"))
     if not document.blocks:
-        raise Fault("It has no ```yaml block. If the file is whole, add one with `pending: []`.", 1)
+        raise FileError("It has no ```yaml block. If the file is whole, add one with `pending: []`.", 1)
     robot = document.front.value.get("robot")
     actions = Actions([], {}, {})
     for block in document.blocks:
@@ -89,7 +89,7 @@ def read_actions(document: Document) -> Actions:
 
 def _id(given: object, block: Block, key: str) -> str:
     if type(given) not in (str, int) or not _ID.fullmatch(str(given)):
-        raise Fault(
+        raise FileError(
             f'`{key}` has the id "{printable(str(given))}". Use up to 64 letters, digits, `_`, `.` and `-`.',
             block.line_of(key),
         )

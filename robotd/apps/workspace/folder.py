@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from robotd.apps.workspace.markdown import Document, Fault, parse
+from robotd.apps.workspace.markdown import Document, FileError, parse
 from robotd.common import files
 from robotd.common.errors import SetupError
 
@@ -54,16 +54,16 @@ class Folder:
         return it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns
 
     def read(self, name: str, limit: int = MAX_BYTES) -> bytes:
-        """Raises Fault."""
+        """Raises FileError."""
         try:
             with os.fdopen(self._open(name, os.O_RDONLY), "rb") as file:
                 data = file.read(limit + 1)
         except FileNotFoundError:
-            raise Fault("It is missing. Put it back.", code="workspace.unreadable") from None
+            raise FileError("It is missing. Put it back.", code="workspace.unreadable") from None
         except OSError as error:
-            raise Fault(f"It cannot be read: {error.strerror}.", code="workspace.unreadable") from None
+            raise FileError(f"It cannot be read: {error.strerror}.", code="workspace.unreadable") from None
         if len(data) > limit:
-            raise Fault(f"It is larger than {limit >> 10} KiB. Move what is old to another file.")
+            raise FileError(f"It is larger than {limit >> 10} KiB. Move what is old to another file.")
         return data
 
     def offer(self, name: str, text: str, mode: int = 0o666) -> None:
@@ -135,7 +135,7 @@ class Folder:
     def _is_ours(self, name: str) -> bool:
         try:
             data = self.read(name, MAX_KEPT_BYTES)
-        except Fault:
+        except FileError:
             return False
         seal = _SEAL.match(data)
         return seal is not None and seal[1] == _checksum(data[seal.end() :])
@@ -145,13 +145,13 @@ class Folder:
             os.rename(name, _unique(name), src_dir_fd=self._fd, dst_dir_fd=folder)
 
 
-class Watched(Generic[T]):
+class WatchedFile(Generic[T]):
     """A file that someone else writes. It is read only once it has lain still from one look to the next."""
 
     def __init__(self, folder: Folder, name: str, reader: Callable[[Document], T]) -> None:
         self.name, self.settled = name, False
         self.value: T | None = None
-        self.fault: Fault | None = None
+        self.fault: FileError | None = None
         self._folder, self._reader = folder, reader
         self._mark: tuple[int, ...] | None = ()
 
@@ -165,7 +165,7 @@ class Watched(Generic[T]):
         value = fault = None
         try:
             value = self._reader(parse(self._folder.read(self.name)))
-        except Fault as found:
+        except FileError as found:
             fault = found
         if self._folder.mark(self.name) == self._mark:
             self.value, self.fault, self.settled = value, fault, True

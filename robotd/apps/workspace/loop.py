@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import Any
 
 from robotd.apps.workspace import pages
+from robotd.apps.workspace.action_queue import STOPS, ActionQueue
+from robotd.apps.workspace.action_token import ActionToken
 from robotd.apps.workspace.actions import Action, read_actions
-from robotd.apps.workspace.agenda import STOPS, Agenda
-from robotd.apps.workspace.folder import MAX_KEPT_BYTES, Folder, Watched
-from robotd.apps.workspace.loan import Loan
-from robotd.apps.workspace.markdown import Fault, parse, render
+from robotd.apps.workspace.folder import MAX_KEPT_BYTES, Folder, WatchedFile
+from robotd.apps.workspace.markdown import FileError, parse, render
 from robotd.apps.workspace.pages import Problem, problem_of
 from robotd.apps.workspace.records import Records
 from robotd.apps.workspace.safety import read_safety
@@ -46,14 +46,14 @@ class WorkspaceLoop:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._folder, self._records, self._clock = folder, records, clock
-        self._loan = Loan(token, connect, records)
+        self._action_token = ActionToken(token, connect, records)
         self._compare_records()
-        self._agenda = Agenda(folder, records, self._loan.robot)
+        self._queue = ActionQueue(folder, records, self._action_token.robot)
         records.commit()
         self._furnish()
-        self._actions = Watched(folder, pages.ACTIONS, read_actions)
-        self._safety = Watched(folder, pages.SAFETY, read_safety)
-        self._notes = [Watched(folder, name, lambda _: None) for name in pages.NOTES]
+        self._actions = WatchedFile(folder, pages.ACTIONS, read_actions)
+        self._safety = WatchedFile(folder, pages.SAFETY, read_safety)
+        self._notes = [WatchedFile(folder, name, lambda _: None) for name in pages.NOTES]
         self._running: tuple[Action, Future[tuple[Json, str | None]]] | None = None
         self._line = Line()
         self._braking = False
@@ -71,22 +71,24 @@ class WorkspaceLoop:
         for note in self._notes:
             note.look()
         if new_actions and self._actions.value:
-            self._agenda.review(self._actions.value)
+            self._queue.review(self._actions.value)
         self._collect()
         self._obey_stops()
-        self._loan.keep(self._safety, self._clock(), new_limits or (new_actions and bool(self._agenda.queue)))
-        self._drop_stale(hold := stopped or self._loan.hold)
+        self._action_token.keep(
+            self._safety, self._clock(), new_limits or (new_actions and bool(self._queue.waiting))
+        )
+        self._drop_stale(hold := stopped or self._action_token.hold)
         if self._publish(hold) and self._start_next():
             self._publish(hold)
 
     def close(self) -> None:
         """Brakes whatever runs, and says so."""
-        self._loan.end()
+        self._action_token.end()
         if self._running:
             wait([self._running[1]], _LAST_REPLY_S)
             self._collect()
         ended = Problem("workspace.ended", "`robotd workspace` has ended. No action runs without it.")
-        self._agenda.refuse_all(self._agenda.queue, ended.code, "The workspace ended while this waited.")
+        self._queue.refuse_all(self._queue.waiting, ended.code, "The workspace ended while this waited.")
         self._publish(ended)
 
     def _compare_records(self) -> None:
@@ -95,7 +97,7 @@ class WorkspaceLoop:
         try:
             front = parse(self._folder.read(pages.FEEDBACK, MAX_KEPT_BYTES)).front.value
             unsure = front["records"] != records.id or front["finished"] > records.finished
-        except (Fault, KeyError, TypeError):
+        except (FileError, KeyError, TypeError):
             unsure = records.fact("unsure") is None and self._folder.mark(pages.LOG) is not None
         records.note("unsure", "yes" if unsure else records.fact("unsure") or "no")
 
@@ -103,7 +105,7 @@ class WorkspaceLoop:
         folder = self._folder
         try:
             with folder.artifacts():
-                folder.offer(pages.ACTIONS, pages.first_actions(self._loan.robot))
+                folder.offer(pages.ACTIONS, pages.first_actions(self._action_token.robot))
             for name, (writer, prose) in pages.NOTES.items():
                 folder.offer(name, render({"writer": writer}, prose), 0o666 if writer == "agent" else 0o644)
             # One that was removed is not made again, empty: that would lift its limits.
@@ -122,7 +124,7 @@ class WorkspaceLoop:
         if mark != self._stop_sent:
             said = "stopped the robot."
             try:
-                self._loan.owner.estop()
+                self._action_token.owner.estop()
             except StopIncomplete as error:
                 said = error.detail
                 if error.servos:
@@ -130,28 +132,28 @@ class WorkspaceLoop:
             except RobotError as error:
                 return Problem(error.code, error.detail, pages.STOP)
             self._stop_sent, self._world_s = mark, -math.inf
-            self._agenda.log.append(pages.log_line(pages.STOP, "", said))
+            self._queue.log.append(pages.log_line(pages.STOP, "", said))
         return _STOPPED
 
     def _obey_stops(self) -> None:
         """A stop does not wait its turn, and is sent before it is recorded."""
-        agenda, loan = self._agenda, self._loan
-        for action in [it for it in agenda.ready(idle=False) if it.skill in STOPS]:
-            reply, status = _perform(loan.client or loan.owner, action)
-            agenda.begin(action)
-            agenda.finish(action.id, reply, status)
+        queue, action_token = self._queue, self._action_token
+        for action in [it for it in queue.ready(idle=False) if it.skill in STOPS]:
+            reply, status = _perform(action_token.client or action_token.owner, action)
+            queue.begin(action)
+            queue.finish(action.id, reply, status)
             self._braking = self._running is not None
             self._world_s = -math.inf
-        if self._running and self._running[0].id in agenda.cancelled:
+        if self._running and self._running[0].id in queue.cancelled:
             self._braking = True
-            effects = {name: it["effect"] for it in loan.listing["skills"] for name in _names(it)}
+            effects = {name: it["effect"] for it in action_token.listing["skills"] for name in _names(it)}
             # Speech and a long reading are no motions, and end only with their connection.
             if effects.get(self._running[0].skill, "actuate") != "actuate":
                 self._line.hang_up()
         # Sent each round, since the first can overtake the call that it is to end.
-        if self._running and self._braking and loan.client:
+        if self._running and self._braking and action_token.client:
             with suppress(RobotError):
-                loan.client.stop_motion()
+                action_token.client.stop_motion()
 
     def _collect(self) -> None:
         if self._running and self._running[1].done():
@@ -162,33 +164,33 @@ class WorkspaceLoop:
                 status = "cancelled"
             elif self._line.hung_up and code == "client.disconnected":
                 reply, status = _CUT_SHORT, "cancelled"
-            allowed = advice.allowed(self._loan.listing["skills"], action.skill, code)
-            self._agenda.finish(action.id, reply, status, allowed)
+            allowed = advice.allowed(self._action_token.listing["skills"], action.skill, code)
+            self._queue.finish(action.id, reply, status, allowed)
             self._braking, self._world_s = False, -math.inf
 
     def _drop_stale(self, hold: Problem | None) -> None:
         """Nothing waits out a fault or a stop, to move the robot later when nobody expects it."""
-        agenda = self._agenda
-        if agenda.queue and not hold:
+        queue = self._queue
+        if queue.waiting and not hold:
             try:
-                state = self._loan.owner.health().state
+                state = self._action_token.owner.health().state
             except RobotError as error:
                 hold = Problem(error.code, error.detail)
             else:
-                stale = [id for id in agenda.queue if id in self._given_while_enabled and state != "enabled"]
-                agenda.refuse_all(stale, f"state.{state}", f"The robot was {state} while this waited.")
-                self._given_while_enabled = set(agenda.queue) if state == "enabled" else set()
+                stale = [id for id in queue.waiting if id in self._given_while_enabled and state != "enabled"]
+                queue.refuse_all(stale, f"state.{state}", f"The robot was {state} while this waited.")
+                self._given_while_enabled = set(queue.waiting) if state == "enabled" else set()
         if hold:
-            agenda.refuse_all(agenda.queue, hold.code, str(hold))
+            queue.refuse_all(queue.waiting, hold.code, str(hold))
 
     def _start_next(self) -> bool:
-        client, readable = self._loan.client, self._actions.settled and not self._actions.fault
+        client, readable = self._action_token.client, self._actions.settled and not self._actions.fault
         if self._running or not (client and readable and self._safety.settled):
             return False
-        action = next(iter(self._agenda.ready(idle=True)), None)
+        action = next(iter(self._queue.ready(idle=True)), None)
         if action is None or action.skill in STOPS:
             return False
-        self._agenda.begin(action)
+        self._queue.begin(action)
         call: Future[tuple[Json, str | None]] = Future()
         # It waits on its connection, so if this process dies the daemon sees a hang-up and brakes.
         self._line = line = Line()
@@ -198,29 +200,35 @@ class WorkspaceLoop:
 
     def _publish(self, hold: Problem | None) -> bool:
         """FEEDBACK.md is last, so whoever sees a result there finds the rest as new."""
-        agenda, loan, records = self._agenda, self._loan, self._records
+        queue, action_token, records = self._queue, self._action_token, self._records
         records.commit()
-        if self._clock() >= self._world_s + WORLD_S or self._pages[pages.WORLD][0] is not loan.client:
+        if self._clock() >= self._world_s + WORLD_S or self._pages[pages.WORLD][0] is not action_token.client:
             self._world_s = self._clock()
-            self._pages[pages.WORLD] = loan.client, pages.world(self._read_world())
-        watched: list[Watched[Any]] = [self._actions, *self._notes]
+            self._pages[pages.WORLD] = action_token.client, pages.world(self._read_world())
+        watched: list[WatchedFile[Any]] = [self._actions, *self._notes]
         faults = [problem_of(it.name, it.fault) for it in watched if it.fault]
-        problems = [it for it in (self._alarm, hold, loan.loosened, *faults, *agenda.problems) if it]
+        problems = [it for it in (self._alarm, hold, action_token.loosened, *faults, *queue.problems) if it]
         for problem in [it for it in problems[:4] if it not in self._told]:
             _log.warning("%s", problem)
         self._told = problems
         front = {"records": records.id, "finished": records.finished}
         state = {
-            "ready": loan.client is not None and not hold and not self._actions.fault,
+            "ready": action_token.client is not None and not hold and not self._actions.fault,
             "running": self._running and self._running[0].id,
-            "queued": list(agenda.queue),
+            "queued": list(queue.waiting),
         }
-        self._draw(pages.CAPABILITIES, pages.capabilities, loan.robot, loan.listing, loan.limits.plain())
+        self._draw(
+            pages.CAPABILITIES,
+            pages.capabilities,
+            action_token.robot,
+            action_token.listing,
+            action_token.limits.plain(),
+        )
         self._draw(pages.FEEDBACK, pages.feedback, front, state, problems, list(records.results))
         try:
-            if agenda.log:
-                self._folder.append(pages.LOG, pages.LOG_HEADING, "".join(agenda.log))
-                agenda.log.clear()
+            if queue.log:
+                self._folder.append(pages.LOG, pages.LOG_HEADING, "".join(queue.log))
+                queue.log.clear()
             for name, (_, text) in self._pages.items():
                 self._folder.keep(name, text)
         except OSError as error:
@@ -237,14 +245,14 @@ class WorkspaceLoop:
 
     def _read_world(self) -> Json:
         """Only what the agent could read itself, unaided. It also raises or ends the alarm."""
-        client = self._loan.client
-        free = {it["name"] for it in self._loan.listing["skills"] if not it["needs_approval"]}
+        client = self._action_token.client
+        free = {it["name"] for it in self._action_token.listing["skills"] if not it["needs_approval"]}
         calls: dict[str, tuple[str, Json]] = {"robot": ("observe", {}), "room": ("read_room", {})}
         if "observe" not in free:
             calls["base"] = "read_base", {}
             calls |= {f"{arm}_arm": ("read_arm_pose", {"arm": arm}) for arm in ("left", "right")}
         try:
-            health = self._loan.owner.health()
+            health = self._action_token.owner.health()
             readings: Json = {"state": health.state}
             if health.ok:  # a silent control ends no alarm
                 servos = health.unconfirmed

@@ -33,7 +33,7 @@ _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
-class Fault(Exception):
+class FileError(Exception):
     """Why a file cannot be used."""
 
     def __init__(self, detail: str, line: int | None = None, code: str = "workspace.malformed") -> None:
@@ -49,12 +49,12 @@ class Block:
     lines: Mapping[str, int]
 
     def as_type(self, shape: type[T]) -> T:
-        """Raises Fault."""
+        """Raises FileError."""
         try:
             return conform({} if self.value is None else self.value, shape)
         except Mismatch as error:
             key = re.search(r"`([^`]*)`", str(error))
-            raise Fault(str(error), self.line_of(key[1] if key else "")) from None
+            raise FileError(str(error), self.line_of(key[1] if key else "")) from None
 
     def line_of(self, key: str) -> int:
         while key not in self.lines:
@@ -76,27 +76,27 @@ class Document:
     stray: dict[str, int]
 
     def forbid_stray(self, keys: Iterable[str]) -> None:
-        """Raises Fault for one of these in the prose or the front matter, where it would be ignored."""
+        """Raises FileError for one of these in the prose or the front matter, where it would be ignored."""
         for key in keys:
             if line := self.stray.get(key) or self.front.lines.get(key):
-                raise Fault(f"`{key}` has no effect here. Move it into a ```yaml block.", line)
+                raise FileError(f"`{key}` has no effect here. Move it into a ```yaml block.", line)
 
 
 def parse(data: bytes) -> Document:
-    """Raises Fault. A block counts only once its fence is closed, so half a number is never read."""
+    """Raises FileError. A block counts only once its fence is closed, so half a number is never read."""
     lines = _decode(data).split("\n")
     if lines[0].rstrip() != "---":
-        raise Fault(
+        raise FileError(
             f"It must begin with front matter: `---`, `version: {VERSION}` and `---`, a line each.", 1
         )
     end = next((at for at in range(1, len(lines)) if lines[at].rstrip() == "---"), None)
     if end is None:
-        raise Fault("The front matter is never closed. If the file is whole, end it with `---`.", 1)
+        raise FileError("The front matter is never closed. If the file is whole, end it with `---`.", 1)
     front = _load(lines[1:end], 2)
     version = front.value.get("version") if isinstance(front.value, dict) else None
     if type(version) is not int or version != VERSION:
         detail = f"The front matter must say `version: {VERSION}`, which is the one that this robotd reads."
-        raise Fault(detail, front.line_of("version"))
+        raise FileError(detail, front.line_of("version"))
 
     blocks, unread = [], []
     prose = dict(enumerate(lines[end + 1 :], end + 2))
@@ -139,20 +139,20 @@ def _decode(data: bytes) -> str:
     try:
         return decode_text(data)
     except UnicodeDecodeError as error:
-        raise Fault(
+        raise FileError(
             "This is not UTF-8 text. Save it as UTF-8.", data.count(b"\n", 0, error.start) + 1
         ) from None
 
 
 def _fences(lines: Iterable[str], first: int) -> Iterator[tuple[str, int, int]]:
-    """Each fenced block's language, and the lines that open and close it. Raises Fault."""
+    """Each fenced block's language, and the lines that open and close it. Raises FileError."""
     for token in _MARKDOWN.parse("".join(f"{_as_commonmark(line)}\n" for line in lines)):
         if token.type == "fence" and token.map:
             opened, closed = first + token.map[0], first + token.map[1] - 1
             # CommonMark lets the end of the file close a block, whose last line is then its content.
             if token.content.count("\n") == closed - opened:
                 advice = f"If the file is whole, end it with a line of {token.markup[:9]}."
-                raise Fault(f"This block is never closed. {advice}", opened)
+                raise FileError(f"This block is never closed. {advice}", opened)
             yield "".join(token.info.lower().split()[:1]), opened, closed
 
 
@@ -171,16 +171,16 @@ def _load(lines: list[str], first: int) -> Block:
         value = _build(next(events), events, "", 1, first, places)
         next(events)
         if isinstance(more := next(events), yaml.DocumentStartEvent):
-            raise Fault("A block holds one YAML document. Remove this `---`.", _line(more, first))
+            raise FileError("A block holds one YAML document. Remove this `---`.", _line(more, first))
     except yaml.MarkedYAMLError as error:
         at = min(error.problem_mark.line if error.problem_mark else 0, max(len(lines) - 1, 0))
         hint = " Indent with spaces, not tabs." * ("\t" in lines[at])
-        raise Fault(
+        raise FileError(
             f"This is not valid YAML: {printable(str(error.problem), 200)}.{hint}", first + at
         ) from None
     except yaml.reader.ReaderError:
         at = next((at for at, line in enumerate(lines) if not line.replace("\t", " ").isprintable()), 0)
-        raise Fault("This line has a control character. Remove it.", first + at) from None
+        raise FileError("This line has a control character. Remove it.", first + at) from None
     return Block(value, places)
 
 
@@ -190,20 +190,22 @@ def _build(
     line = _line(event, first)
     places.setdefault(key, line)
     if event.anchor or event.tag:
-        raise Fault("Anchors, aliases and tags are not read. Write the value out, or put it in quotes.", line)
+        raise FileError(
+            "Anchors, aliases and tags are not read. Write the value out, or put it in quotes.", line
+        )
     if isinstance(event, yaml.ScalarEvent):
         return event.value if event.style else _scalar(event.value)
     if depth > MAX_DEPTH:
-        raise Fault(f"This is nested more than {MAX_DEPTH} levels deep. Flatten it.", line)
+        raise FileError(f"This is nested more than {MAX_DEPTH} levels deep. Flatten it.", line)
     items: list[Any] = []
     table: dict[str, Any] = {}
     while not isinstance(inner := next(events), yaml.CollectionEndEvent):
         if isinstance(event, yaml.SequenceStartEvent):
             items.append(_build(inner, events, child(key, len(items)), depth + 1, first, places))
         elif not isinstance(inner, yaml.ScalarEvent) or inner.anchor or inner.tag:
-            raise Fault("A key must be plain text.", _line(inner, first))
+            raise FileError("A key must be plain text.", _line(inner, first))
         elif inner.value in table:
-            raise Fault(f"`{printable(inner.value)}` is given twice. Keep one.", _line(inner, first))
+            raise FileError(f"`{printable(inner.value)}` is given twice. Keep one.", _line(inner, first))
         else:
             places[child(key, inner.value)] = _line(inner, first)
             table[inner.value] = _build(

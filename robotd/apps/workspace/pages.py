@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from robotd.apps.workspace.markdown import Fault, render
+from robotd.apps.workspace.markdown import FileError, render
 from robotd.client.results import Json
 from robotd.common.schema import printable
 
@@ -68,7 +68,7 @@ class Problem(Struct, frozen=True, omit_defaults=True):
         return where + self.detail
 
 
-def problem_of(file: str, fault: Fault) -> Problem:
+def problem_of(file: str, fault: FileError) -> Problem:
     return Problem(fault.code, fault.detail, file, fault.line)
 
 

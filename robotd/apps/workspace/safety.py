@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from robotd.apps.workspace.markdown import Block, Document, Fault
+from robotd.apps.workspace.markdown import Block, Document, FileError
 from robotd.client.results import Json
 from robotd.common.schema import printable, suggest
 from robotd.envelope.grant import EVERY_SKILL, ArmGrant, BaseGrant, Budget, Grant, KeepOut
@@ -62,26 +62,26 @@ class Safety(Struct, frozen=True, omit_defaults=True):
 
 
 def read_safety(document: Document) -> tuple[Safety, Block]:
-    """Raises Fault. There is one block, so that a file which was cut short cannot pass for a looser one."""
+    """Raises FileError. There is one block, so that a file cut short cannot pass for a looser one."""
     if len(document.blocks) != 1 or document.unread:
         lines = [
             *(line for line, _ in document.unread),
             *(it.line_of("") - 1 for it in document.blocks[1:]),
             1,
         ]
-        raise Fault("It must have exactly one fenced block, opened with ```yaml.", lines[0])
+        raise FileError("It must have exactly one fenced block, opened with ```yaml.", lines[0])
     document.forbid_stray(Safety.__struct_fields__)
     block = document.blocks[0]
     safety = block.as_type(Safety)
     for key in [key for key, value in (block.value or {}).items() if value is None]:
-        raise Fault(f"`{key}` has no value. Give one, or remove the line.", block.line_of(key))
+        raise FileError(f"`{key}` has no value. Give one, or remove the line.", block.line_of(key))
     boxes: list[tuple[str, Any]] = [
         ("workspace_m", safety.workspace_m),
         ("floor_area_m", safety.floor_area_m),
     ]
     for key, box in (*boxes, *(("keep_out", zone.box_m) for zone in safety.keep_out)):
         if any(low > high for low, high in box or ()):
-            raise Fault(
+            raise FileError(
                 f"`{key}` has a range that runs backwards. Put the lower end first.", block.line_of(key)
             )
     return safety, block
@@ -90,7 +90,7 @@ def read_safety(document: Document) -> tuple[Safety, Block]:
 def check_names(
     safety: Safety, block: Block, skills: Sequence[Json], recipes: set[str], grant: Grant
 ) -> None:
-    """Raises Fault for a name that the token lacks, since a typo must not lift a limit."""
+    """Raises FileError for a name that the token lacks, since a typo must not lift a limit."""
     names = {name for skill in skills for name in (skill["name"], *skill["aliases"])}
     limbs = {f"{arm}_arm" for arm in grant.arms} | {f"{arm}_gripper" for arm in grant.grippers}
     limbs |= {f"{name}_driver" for name in grant.drivers}
@@ -104,7 +104,7 @@ def check_names(
             why = f"which this token lacks. {suggest(name, sorted(known))}"
             if name in recipes and key != "limbs":
                 why = "which is a recipe. Name its steps instead."
-            raise Fault(f"`{key}` names `{printable(name)}`, {why}", block.line_of(key))
+            raise FileError(f"`{key}` names `{printable(name)}`, {why}", block.line_of(key))
 
 
 def tighter(a: Safety, b: Safety) -> Safety:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from robotd.apps.workspace import pages
 from robotd.apps.workspace.actions import read_actions
 from robotd.apps.workspace.folder import MAX_BYTES, MAX_KEPT_BYTES, Folder
-from robotd.apps.workspace.markdown import Document, Fault, parse
+from robotd.apps.workspace.markdown import Document, FileError, parse
 from robotd.apps.workspace.pages import Problem, problem_of
 from robotd.apps.workspace.safety import read_safety
 from robotd.client.results import Json
@@ -51,7 +51,7 @@ def summarise(path: Path) -> Json:
         def read(name: str, reader: Callable[[Document], T], limit: int = MAX_BYTES) -> T | None:
             try:
                 return reader(parse(folder.read(name, limit)))
-            except Fault as fault:
+            except FileError as fault:
                 problems.append(problem_of(name, fault))
                 return None
 
@@ -99,5 +99,5 @@ def describe(summary: Json) -> list[str]:
 
 def _block(document: Document, shape: type[T]) -> T:
     if not document.blocks:
-        raise Fault("It has no ```yaml block. A running `robotd workspace` writes it again.", 1)
+        raise FileError("It has no ```yaml block. A running `robotd workspace` writes it again.", 1)
     return document.blocks[0].as_type(shape)

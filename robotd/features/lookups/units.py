@@ -6,7 +6,7 @@ pint gives each name's size. It is never given a caller's expression, which it w
 import functools
 import re
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from robotd.common.errors import Refusal
 from robotd.common.schema import printable
@@ -153,7 +153,7 @@ def _offered(name: str, case_sensitive: bool = True) -> list[tuple[str, str]]:
 @functools.cache
 def _defined(definition: str) -> _Unit:
     """Powers are of root units and not of dimensions, since to pint an angle is a plain number."""
-    root = _registry().Quantity(definition).to_root_units()
+    root: Any = _registry().Quantity(definition).to_root_units()
     powers = dict(root.unit_items())
     return _Unit(Fraction(root.magnitude), tuple(int(powers.get(base, 0)) for base in _BASES))
 

@@ -6,8 +6,8 @@ import jwt
 import pytest
 
 from robotd.apps.a2a import allowlist
-from robotd.apps.a2a.admission import Admission
 from robotd.apps.a2a.allowlist import Allowlist
+from robotd.apps.a2a.authenticator import Authenticator
 from robotd.apps.a2a.sessions import token_id
 from robotd.bridges.a2a.caller import prove
 from robotd.bridges.a2a.keys import PROOF_TYPE, Key
@@ -22,7 +22,7 @@ LISTED = Allowlist(callers={"friend": FRIEND.thumbprint})
 class Desk:
     def __init__(self):
         self.now_s = 1000.0
-        self.admission = Admission(ROBOT, lambda: self.now_s)
+        self.admission = Authenticator(ROBOT, lambda: self.now_s)
 
     def proof(self, agent=FRIEND, robot=ROBOT, challenge=None, grant="observer"):
         return prove(agent.key, robot, challenge or self.admission.challenge(), grant)

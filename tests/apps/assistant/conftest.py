@@ -10,7 +10,7 @@ import pytest
 from robotd.apps.assistant.assistant import Assistant
 from robotd.apps.assistant.memory import Memory
 from robotd.apps.assistant.model import Model
-from robotd.apps.assistant.terms import Person
+from robotd.apps.assistant.plans import Person
 from robotd.cli.app import invoke
 from robotd.client import BadRequest, Health, NotFound
 from robotd.common.chat_model import Endpoint, Settings

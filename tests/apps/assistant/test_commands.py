@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from robotd.apps.assistant.folder import read_record, runs
+from robotd.apps.assistant.plans import Blocked
 from robotd.apps.assistant.robot import Robot
-from robotd.apps.assistant.terms import Blocked
 from robotd.apps.assistant.voice import Voice
 from robotd.audit.reading import entries
 from robotd.client import Client
@@ -144,7 +144,7 @@ def test_a_models_repair_is_offered_only_if_its_dry_run_passes(
 
 def test_a_fetch_is_saved_with_parameters_and_a_look(assistant, toy, person):
     from robotd import recipes
-    from robotd.apps.assistant.saving import recipe_text
+    from robotd.apps.assistant.run_recipe import recipe_text
     from robotd.features.recipes.skills import Kitchen
     from robotd.gateway.catalogue import REGISTRY
 

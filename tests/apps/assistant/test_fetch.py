@@ -2,7 +2,7 @@
 
 import pytest
 
-from robotd.cli import assistant_work
+from robotd.cli import assistant
 from sim import demos
 from sim.harness.fetching import violations
 from sim.harness.quick import CUP_M, quick
@@ -26,7 +26,7 @@ def test_do_fetches_the_cup_by_rules_and_again_when_it_is_knocked_away(tmp_path,
             elif line.startswith("Not done yet. A fresh look does not show"):
                 truths.append(scene.fetched())
 
-        monkeypatch.setattr(assistant_work, "_teller", lambda _: tell)
+        monkeypatch.setattr(assistant, "_printer", lambda _: tell)
         status, said = robotd("do", FETCH, "--config", scene.daemon.config_path)
         assert (status, truths, scene.fetched()) == (0, [True, False], True), said
         assert said.startswith("Done. A fresh look shows the red cup on the table.")

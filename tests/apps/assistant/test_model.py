@@ -155,7 +155,7 @@ def test_the_environments_key_never_goes_to_an_address_that_a_file_names(tmp_pat
 
 
 def test_llm_test_tells_an_endpoint_that_can_plan_from_one_that_cannot(tmp_path, capsys):
-    from robotd.cli.assistant_work import llm_test
+    from robotd.cli.assistant import llm_test
 
     def checks(url):
         (tmp_path / ".env").write_text(f"OPENAI_BASE_URL={url}\nOPENAI_MODEL=m")

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from robotd.apps.workspace.serving import keeping
+from robotd.apps.workspace.process import open_workspace
 from robotd.client import Client
 from sim.harness.daemon import running, wait_for
 from sim.harness.fetching import violations
@@ -17,20 +17,20 @@ class Desk(FileAgent):
     def __init__(self, home, url, issued):
         super().__init__(home / "workspace")
         self.records, self.issued, self.stack = home / "records", issued, ExitStack()
-        self.open = partial(keeping, self.folder, self.records, issued.token, partial(Client, url))
+        self.open = partial(open_workspace, self.folder, self.records, issued.token, partial(Client, url))
 
     def restart(self):
         self.stack.close()
-        self.keeper = self.stack.enter_context(self.open())
+        self.loop = self.stack.enter_context(self.open())
         self.settle()
 
     def settle(self):
         """A file is read in the second round that finds it unchanged."""
-        self.keeper.round()
-        self.keeper.round()
+        self.loop.round()
+        self.loop.round()
 
     def until(self, probe):
-        return wait_for("the workspace", lambda: self.keeper.round() or probe(), 30, 0.01)
+        return wait_for("the workspace", lambda: self.loop.round() or probe(), 30, 0.01)
 
     def result(self, id):
         return self.until(lambda: self.found(id))

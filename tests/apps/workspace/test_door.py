@@ -11,10 +11,10 @@ from functools import partial
 
 import pytest
 
-from robotd.apps.workspace.agenda import Agenda
+from robotd.apps.workspace.action_queue import ActionQueue
 from robotd.apps.workspace.folder import Folder
+from robotd.apps.workspace.process import open_workspace
 from robotd.apps.workspace.records import RESULTS_KEPT, Records, Row
-from robotd.apps.workspace.serving import keeping
 from robotd.apps.workspace.summary import describe, summarise
 from robotd.audit.reading import entries
 from robotd.cli.app import invoke
@@ -156,11 +156,11 @@ def test_links_and_pipes_are_never_followed(desk, tmp_path):
 
 def test_pictures_and_long_replies_are_artifacts_while_their_result_is_kept(tmp_path):
     records = Records(tmp_path / "records.db")
-    agenda = Agenda(Folder(tmp_path), records, "robot")
+    queue = ActionQueue(Folder(tmp_path), records, "robot")
     replies = [{"jpeg_b64": "/9j/", "width": 1}, {"items": ["milk"] * 999}, *[{}] * (RESULTS_KEPT - 1)]
     for number, reply in enumerate(replies):
         records.put(f"a{number}", Row("look", "", "running"))
-        agenda.finish(f"a{number}", reply)
+        queue.finish(f"a{number}", reply)
         if number == 0:
             assert records.results[0]["reply"] == {"width": 1}
             assert (tmp_path / records.results[0]["artifacts"][0]).read_bytes() == b"\xff\xd8\xff"
@@ -271,11 +271,11 @@ def test_it_takes_a_bound_token_and_never_the_operators(daemon, tmp_path):
     token = daemon.client.issue_token("bound", "observer", 60, holder=holder.thumbprint).token
     connect = partial(Client, daemon.url, key=holder.to_pem())
     for given, records, said in ((daemon.token, tmp_path, "of its own"), (token, agent.folder, "is inside")):
-        with pytest.raises(SetupError, match=said), keeping(agent.folder, records, given, connect):
+        with pytest.raises(SetupError, match=said), open_workspace(agent.folder, records, given, connect):
             pass
-    with keeping(agent.folder, tmp_path, token, connect) as keeper:
+    with open_workspace(agent.folder, tmp_path, token, connect) as loop:
         id = agent.submit("read_base")
-        assert wait_for("a result", lambda: keeper.round() or agent.found(id))["status"] == "completed"
+        assert wait_for("a result", lambda: loop.round() or agent.found(id))["status"] == "completed"
 
 
 def test_the_agent_cannot_choose_where_the_token_is_sent(daemon, tmp_path, monkeypatch, capsys):
@@ -294,8 +294,8 @@ def test_the_command_serves_and_a_kill_in_mid_motion_brakes_the_robot(daemon, tm
         wait_for("it to move", lambda: busy(daemon))
         assert it.end(kill=True) == -signal.SIGKILL
     wait_for("the daemon to brake", lambda: not busy(daemon))
-    with keeping(it.folder, it.records, issued.token, partial(Client, daemon.url)) as keeper:
-        wait_for("it to be ready", lambda: keeper.round() or (it.read()["ready"] and it.found(ids[1])))
+    with open_workspace(it.folder, it.records, issued.token, partial(Client, daemon.url)) as loop:
+        wait_for("it to be ready", lambda: loop.round() or (it.read()["ready"] and it.found(ids[1])))
         below = [one["state"] for one in daemon.client.tokens() if one["parent"] == issued.id]
     assert [it.found(id)["status"] for id in ids] == ["unknown", "failed"]
     assert (below, commands(daemon, issued)) == (["revoked", "active"], 1)
@@ -307,7 +307,7 @@ def test_the_command_serves_and_a_kill_in_mid_motion_brakes_the_robot(daemon, tm
 CRASHING = """
 import functools, itertools, os, pathlib, signal, sys, time
 from robotd.client import Client
-from robotd.apps.workspace import records, serving
+from robotd.apps.workspace import process, records
 
 def fatal(method, matters):
     def wrapped(self, *arguments, **more):
@@ -327,12 +327,13 @@ for nth in itertools.count():
     folder = pathlib.Path(home, str(nth))
     for life, moments in enumerate((itertools.count(), itertools.repeat(None))):
         if not os.fork():
-            with serving.keeping(folder, pathlib.Path(home), token, functools.partial(Client, url)) as keeper:
+            connect = functools.partial(Client, url)
+            with process.open_workspace(folder, pathlib.Path(home), token, connect) as loop:
                 if not life:
                     action = {"id": "x", "skill": "move_head", "args": dict(pan=2, tilt=2, speed=50 + nth)}
                     with open(folder / "ACTIONS.md", "a") as file:
                         print(f"```yaml\\npending: [{action}]\\n```", file=file)
-                while keeper.round() or "id: x" not in (folder / "FEEDBACK.md").read_text():
+                while loop.round() or "id: x" not in (folder / "FEEDBACK.md").read_text():
                     time.sleep(0.01)
             os._exit(0)
         if os.wait()[1] == 0 and not life:

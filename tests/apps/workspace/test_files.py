@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from robotd.apps.workspace import pages
 from robotd.apps.workspace.actions import read_actions
-from robotd.apps.workspace.markdown import Fault, parse, render
+from robotd.apps.workspace.markdown import FileError, parse, render
 from robotd.apps.workspace.safety import Safety, Zone, narrowed, read_safety, tighter
 from robotd.envelope.capsule import grant_from_capsule, to_capsule
 from robotd.envelope.intersection import intersect
@@ -52,7 +52,7 @@ def test_no_prose_hides_the_block_after_it(prose):
 def test_a_file_that_is_cut_anywhere_is_never_read(text, reader):
     assert reader(parse(text.encode()))
     for length in range(len(text.rstrip())):
-        with pytest.raises(Fault):
+        with pytest.raises(FileError):
             reader(parse(text[:length].encode()))
 
 
@@ -78,7 +78,7 @@ def test_a_file_that_is_cut_anywhere_is_never_read(text, reader):
     ids=lambda it: str(it)[:12],
 )
 def test_a_fault_is_given_with_its_line(old, new, line, said):
-    with pytest.raises(Fault, match=re.escape(said)) as caught:
+    with pytest.raises(FileError, match=re.escape(said)) as caught:
         actions(ACTIONS.replace(old, new))
     assert caught.value.line == line
 
@@ -97,7 +97,7 @@ def test_a_fault_is_given_with_its_line(old, new, line, said):
     ],
 )
 def test_a_slip_in_the_limits_is_an_error(old, new):
-    with pytest.raises(Fault):
+    with pytest.raises(FileError):
         read_safety(parse(LIMITS.replace(old, new).encode()))
 
 

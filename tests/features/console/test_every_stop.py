@@ -19,8 +19,8 @@ from campaigns.harness.browser import NO_WEBGL
 from robotd.apps.assistant.assistant import Assistant
 from robotd.apps.assistant.chat import Chat
 from robotd.apps.assistant.memory import Memory
-from robotd.apps.assistant.terms import Person
-from robotd.apps.workspace.serving import keeping
+from robotd.apps.assistant.plans import Person
+from robotd.apps.workspace.process import keeping
 from robotd.client import Client, StopIncomplete, StreamEnded, Unreachable
 from robotd.features.display import screen_file
 from sim.harness.daemon import free_port, running, wait_for

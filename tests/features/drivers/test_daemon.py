@@ -16,7 +16,7 @@ from campaigns.harness.bridges import ROBOTD, a2a_door, mcp_over_stdio
 from robotd.apps.assistant.assistant import Assistant
 from robotd.apps.assistant.memory import Memory
 from robotd.apps.assistant.model import Model
-from robotd.apps.assistant.terms import Person
+from robotd.apps.assistant.plans import Person
 from robotd.apps.relay import Relay
 from robotd.cli import tables
 from robotd.client import Client, RobotError, StopIncomplete

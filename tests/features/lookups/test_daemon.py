@@ -11,7 +11,7 @@ from campaigns.harness.bridges import mcp_over_stdio
 from robotd.apps.assistant.assistant import Assistant
 from robotd.apps.assistant.memory import Memory
 from robotd.apps.assistant.model import Model
-from robotd.apps.assistant.terms import Person
+from robotd.apps.assistant.plans import Person
 from robotd.audit.reading import entries
 from robotd.audit.referee import Referee
 from robotd.cli.app import invoke

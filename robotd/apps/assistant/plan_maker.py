@@ -1,4 +1,4 @@
-"""The strategist turns a goal into a plan that robotd would take, and writes plan.md."""
+"""Turns a goal into a plan that robotd would take, and writes plan.md. The trace calls this `strategist`."""
 
 import json
 import re
@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from robotd.apps.assistant.evidence import Evidence
 from robotd.apps.assistant.folder import RunFolder, code, plain
-from robotd.apps.assistant.grammar import Reader
+from robotd.apps.assistant.goal_parser import GoalParser
 from robotd.apps.assistant.memory import Lesson
 from robotd.apps.assistant.model import Model
+from robotd.apps.assistant.plans import Blocked, Person, Plan, Review, Setback, Step, Subgoal
 from robotd.apps.assistant.robot import is_final
 from robotd.apps.assistant.rules import Rules
-from robotd.apps.assistant.terms import Blocked, Person, Plan, Review, Setback, Step, Wish
 from robotd.client.results import Json
 from robotd.common.chat_model import ModelError
 from robotd.common.schema import printable
@@ -29,7 +29,7 @@ _RECENT, _LINE_CHARS = 30, 500  # of the evidence that a model is shown
 
 
 @dataclass(frozen=True)
-class Brief:
+class GoalContext:
     """`history` is the conversation so far, as chat messages, and `topic` the thing last spoken of."""
 
     goal: str
@@ -39,31 +39,31 @@ class Brief:
     topic: str | None = None
 
 
-class Strategist:
-    """`wishes` is the goal as the rules read it, or None. `refused` has the steps that failed a check."""
+class PlanMaker:
+    """`subgoals` is the goal as the rules read it, or None. `refused` has the steps that failed a check."""
 
     def __init__(
-        self, brief: Brief, evidence: Evidence, folder: RunFolder, person: Person, model: Model | None
+        self, context: GoalContext, evidence: Evidence, folder: RunFolder, person: Person, model: Model | None
     ) -> None:
-        self._brief, self._evidence, self._folder, self._person = brief, evidence, folder, person
+        self._context, self._evidence, self._folder, self._person = context, evidence, folder, person
         self._robot, self._model = evidence.robot, model
-        self._rules = Rules(evidence, person, brief.lessons)
+        self._rules = Rules(evidence, person, context.lessons)
         self._told: list[str] = []  # what the model has learnt in this run
-        self.wishes: list[Wish] | None = None
+        self.subgoals: list[Subgoal] | None = None
         self.refused: list[Setback] = []
         self._write(
-            "# Plan", "", f"Goal: {plain(brief.goal)}", "", f"Skills: {', '.join(self._robot.skills)}"
+            "# Plan", "", f"Goal: {plain(context.goal)}", "", f"Skills: {', '.join(self._robot.skills)}"
         )
-        if brief.lessons:
+        if context.lessons:
             self._write(
-                "", "Lessons from earlier runs:", "", *(f"- {plain(it.text)}" for it in brief.lessons)
+                "", "Lessons from earlier runs:", "", *(f"- {plain(it.text)}" for it in context.lessons)
             )
         if model:
             # What the rules can read without asking is the measure of a model's work too.
             try:
                 self._read(Person(person.tell))
             except Blocked:
-                self.wishes = None
+                self.subgoals = None
 
     def plan(self, last: Review | None) -> Plan:
         """Raises Blocked."""
@@ -82,31 +82,35 @@ class Strategist:
                 self._model, falling = None, f"{error} Falling back to the rules."
                 self._person.tell(falling)
                 self._write("", plain(falling))
-        wishes = self.wishes
-        findings = last.findings if last and wishes else ()
-        if wishes is None and last:
+        subgoals = self.subgoals
+        findings = last.findings if last and subgoals else ()
+        if subgoals is None and last:
             raise Blocked(
                 f"The model left the work half done, and the rules cannot take it up. {last.reason}"
             )
-        plan = self._rules.plan(wishes or self._read(self._person), findings)
+        plan = self._rules.plan(subgoals or self._read(self._person), findings)
         if last and not plan.steps and not all(finding.met for finding in findings):
             raise Blocked(last.reason)
         if setbacks := self._check(plan):
             raise _refused(setbacks)
         return plan
 
-    def _read(self, person: Person) -> list[Wish]:
-        brief = self._brief
-        self.wishes = Reader(self._evidence, brief.notes, person.ask, brief.topic).read(brief.goal)
-        self._write("", "It is done when, in turn:", "", *(f"- {plain(wish)}" for wish in self.wishes))
-        return self.wishes
+    def _read(self, person: Person) -> list[Subgoal]:
+        context = self._context
+        self.subgoals = GoalParser(self._evidence, context.notes, person.ask, context.topic).read(
+            context.goal
+        )
+        self._write(
+            "", "It is done when, in turn:", "", *(f"- {plain(subgoal)}" for subgoal in self.subgoals)
+        )
+        return self.subgoals
 
     def _by_model(self, model: Model, last: Review | None) -> Plan:
         if last:
             self._told += [f"The auditor: not done. {last.reason}", *map(_explained, last.setbacks)]
         for _ in range(DRAFTS):
             self._person.require_wanted()
-            proposal = model.propose(self._robot.skills, self._brief.history, self._briefing())
+            proposal = model.propose(self._robot.skills, self._context.history, self._briefing())
             self._person.require_wanted()
             if not proposal.steps and proposal.question:
                 question = printable(proposal.question, _LINE_CHARS)
@@ -130,19 +134,19 @@ class Strategist:
         raise ModelError(f"The model made no plan that robotd would take in {DRAFTS} tries.")
 
     def _briefing(self) -> str:
-        robot, evidence, brief = self._robot, self._evidence, self._brief
+        robot, evidence, context = self._robot, self._evidence, self._context
         holding = [f"{arm}: {evidence.held.get(arm, 'something')}" for arm in evidence.body.holding]
         parts = {
             "Places": list(robot.places),
             "Surfaces": robot.surfaces,
             "The base's x, y and heading": [f"{it:.2f}" for it in evidence.body.pose or ()],
             "In the grippers": holding or ["nothing"],
-            "The person's notes": brief.notes,
-            "Lessons from earlier runs": [it.text for it in brief.lessons],
-            "It is done when, in turn": [str(wish) for wish in self.wishes or ()],
+            "The person's notes": context.notes,
+            "Lessons from earlier runs": [it.text for it in context.lessons],
+            "It is done when, in turn": [str(subgoal) for subgoal in self.subgoals or ()],
         }
         lines = [f"{title}: {'; '.join(items)}" for title, items in parts.items() if items]
-        return "\n".join([*lines, *testimony(evidence), *self._told, f"Goal: {brief.goal}"])
+        return "\n".join([*lines, *testimony(evidence), *self._told, f"Goal: {context.goal}"])
 
     def _check(self, plan: Plan) -> list[Setback]:
         """Every step is put to robotd before any runs, so that a plan which must fail is not begun."""

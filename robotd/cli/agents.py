@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from robotd.cli import credentials, lending
+from robotd.cli import credentials, tokens
 from robotd.client import RobotError
 from robotd.common.errors import SetupError
 from robotd.common.network import Network, exposure
@@ -170,7 +170,7 @@ def open_a2a(
         from robotd.common import files
 
         signed, asked = files.load(card, dict[str, object], "card"), credentials.grant_to_send(grant)
-        pem, ttl_s = read_key(key).pem, lending.seconds(ttl) if ttl else None
+        pem, ttl_s = read_key(key).pem, tokens.seconds(ttl) if ttl else None
         try:
             it = open_session(url, robot, pem, signed, asked, ttl_s, cacert, fingerprint, network)
         except ValueError as error:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from robotd.apps.workspace.action_token import identify
 from robotd.apps.workspace.folder import Folder
-from robotd.apps.workspace.loan import identify
 from robotd.apps.workspace.loop import ROUND_S, WorkspaceLoop
-from robotd.apps.workspace.markdown import Fault, parse
+from robotd.apps.workspace.markdown import FileError, parse
 from robotd.apps.workspace.pages import SAFETY, problem_of
 from robotd.apps.workspace.records import Records, records_path
 from robotd.apps.workspace.safety import Safety, read_safety
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def keeping(
+def open_workspace(
     path: Path, records: Path | None, token: str, connect: Callable[[str], Client]
 ) -> Iterator[WorkspaceLoop]:
     """Raises SetupError."""
@@ -37,8 +37,8 @@ def keeping(
         raise SetupError(f"{label} cannot be made: {error.strerror}. Name a folder.") from None
     with closing(Folder(path)) as folder:
         folder.claim()
-        with _opened(where) as kept, closing(WorkspaceLoop(folder, kept, token, connect)) as keeper:
-            yield keeper
+        with _opened(where) as kept, closing(WorkspaceLoop(folder, kept, token, connect)) as loop:
+            yield loop
 
 
 def serve(path: Path, records: Path | None, token: str, connect: Callable[[str], Client]) -> None:
@@ -46,10 +46,10 @@ def serve(path: Path, records: Path | None, token: str, connect: Callable[[str],
     signalled: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: signalled.append(received))
-    with keeping(path, records, token, connect) as keeper:
+    with open_workspace(path, records, token, connect) as loop:
         _log.info("Keeping %s. Point the agent at its ACTIONS.md.", files.describe("workspace", path))
         while not signalled:
-            keeper.round()
+            loop.round()
             time.sleep(ROUND_S)
 
 
@@ -64,7 +64,7 @@ def accept_safety(path: Path, records: Path | None, agrees: Callable[[Json, Json
     with closing(Folder(path)) as folder, _opened(where) as kept:
         try:
             written, _ = read_safety(parse(folder.read(SAFETY)))
-        except Fault as fault:
+        except FileError as fault:
             raise SetupError(str(problem_of(SAFETY, fault))) from None
         if agreed := agrees((kept.safety or Safety()).plain(), written.plain()):
             kept.set_safety(written)

@@ -1,4 +1,4 @@
-"""The handler owns a run: it bounds the attempts, keeps the lessons, and has the last word in run.json."""
+"""One run of a goal: it bounds the attempts, keeps the lessons, and has the last word in run.json."""
 
 import threading
 from collections.abc import Iterator
@@ -8,15 +8,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from robotd.apps.assistant.auditor import Auditor
 from robotd.apps.assistant.evidence import Evidence
-from robotd.apps.assistant.folder import Record, RunFolder, plain
+from robotd.apps.assistant.folder import RunFolder, RunRecord, plain
+from robotd.apps.assistant.goal_checker import GoalChecker
 from robotd.apps.assistant.memory import Lesson, Memory
 from robotd.apps.assistant.model import Model
+from robotd.apps.assistant.plan_maker import GoalContext, PlanMaker
+from robotd.apps.assistant.plan_runner import PlanRunner
+from robotd.apps.assistant.plans import Blocked, Person, Review, Setback, Step
 from robotd.apps.assistant.robot import CONTACTS, Robot
-from robotd.apps.assistant.strategist import Brief, Strategist
-from robotd.apps.assistant.terms import Blocked, Person, Review, Setback, Step
-from robotd.apps.assistant.worker import Worker
 from robotd.client import Client, RobotError
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
@@ -28,33 +28,33 @@ _NO_LESSON = ("state.", "token.", "estop", "motion.cancelled", "caller.gone", "d
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunResult:
     """`setbacks` are all that the run met, and `topic` is the thing that "it" would mean next."""
 
-    record: Record
+    record: RunRecord
     setbacks: list[Setback]
     folder: Path
     topic: str | None
 
 
-class Handler:
+class Run:
     """One run. Raises RobotError if it cannot begin, and SetupError if its files cannot be kept."""
 
     def __init__(
-        self, client: Client, memory: Memory, person: Person, model: Model | None, brief: Brief
+        self, client: Client, memory: Memory, person: Person, model: Model | None, context: GoalContext
     ) -> None:
-        self._memory, self._person, self._model, self._brief = memory, person, model, brief
+        self._memory, self._person, self._model, self._context = memory, person, model, context
         self._robot, held = Robot(client), memory.read().held
         self._folder = folder = RunFolder(memory.home)
-        self._record = Record(1, folder.path.name, brief.goal)
+        self._record = RunRecord(1, folder.path.name, context.goal)
         self._evidence = Evidence(self._robot, folder, held)
-        self._auditor = Auditor(brief.goal, folder, model)
-        self._strategist: Strategist | None = None
+        self._checker = GoalChecker(context.goal, folder, model)
+        self._maker: PlanMaker | None = None
         self._setbacks: list[Setback] = []
         folder.record(self._record)
-        folder.append("summary.md", "# Summary", "", f"Goal: {plain(brief.goal)}")
+        folder.append("summary.md", "# Summary", "", f"Goal: {plain(context.goal)}")
 
-    def run(self, attempts: int = ATTEMPTS, dry_run: bool = False) -> Outcome:
+    def run(self, attempts: int = ATTEMPTS, dry_run: bool = False) -> RunResult:
         try:
             with self._watching():
                 review = self._attempt_all(attempts, dry_run)
@@ -72,12 +72,12 @@ class Handler:
     def _attempt_all(self, attempts: int, dry_run: bool) -> Review:
         evidence, person, review = self._evidence, self._person, None
         evidence.observe("strategist")
-        self._strategist = strategist = Strategist(self._brief, evidence, self._folder, person, self._model)
+        self._maker = maker = PlanMaker(self._context, evidence, self._folder, person, self._model)
         for attempt in range(1, attempts + 1):
             evidence.attempt = attempt
             if review and (bump := next((it for it in review.setbacks if it.code in CONTACTS), None)):
                 self._require_clear(bump)
-            plan = strategist.plan(review)
+            plan = maker.plan(review)
             self._record = replace(self._record, planner=plan.by)
             if dry_run:
                 for number, step in enumerate(plan.steps, 1):
@@ -85,9 +85,9 @@ class Handler:
                 self._record = replace(self._record, steps=plan.steps)
                 return self._end(Review("planned", "robotd would let it begin. Nothing moved."))
             self._record = replace(self._record, attempts=attempt)
-            Worker(evidence, self._folder, person).work(plan)
-            review = self._auditor.review(evidence, strategist.wishes, plan)
-            self._auditor.write(f"Attempt {attempt}", review)
+            PlanRunner(evidence, self._folder, person).work(plan)
+            review = self._checker.review(evidence, maker.subgoals, plan)
+            self._checker.write(f"Attempt {attempt}", review)
             self._setbacks += review.setbacks
             if review.verdict != "retry":
                 return review
@@ -103,7 +103,7 @@ class Handler:
             raise Blocked(f"It was not tried again, as you said. {bump}")
 
     def _end(self, review: Review) -> Review:
-        self._auditor.write("In the end", replace(review, findings=()))
+        self._checker.write("In the end", replace(review, findings=()))
         return review
 
     @contextmanager
@@ -125,13 +125,13 @@ class Handler:
         finally:
             over.set()
 
-    def _close(self, review: Review, dry_run: bool) -> Outcome:
+    def _close(self, review: Review, dry_run: bool) -> RunResult:
         record = replace(
             self._record, verdict=review.verdict, reason=review.reason, missing_skills=[*review.missing]
         )
         if review.verdict == "done":
             record = replace(record, steps=self._what_worked())
-        setbacks = [*(self._strategist.refused if self._strategist else ()), *self._setbacks]
+        setbacks = [*(self._maker.refused if self._maker else ()), *self._setbacks]
         self._folder.record(record)
         self._folder.append("summary.md", "", f"The auditor's verdict is {review.verdict}. See review.md.")
         if not dry_run:
@@ -141,10 +141,10 @@ class Handler:
                     kept.learn(self._lessons(review, setbacks))
             except SetupError as error:
                 self._person.tell(f"Nothing of this run is remembered. {error}")
-        wishes = self._strategist.wishes if self._strategist else None
-        named = [wish.thing for wish in wishes or () if wish.thing]
+        subgoals = self._maker.subgoals if self._maker else None
+        named = [subgoal.thing for subgoal in subgoals or () if subgoal.thing]
         named += [it.arguments["name"] for it in self._evidence.ended("pick") if it.worked]
-        return Outcome(record, setbacks, self._folder.path, named[-1] if named else self._brief.topic)
+        return RunResult(record, setbacks, self._folder.path, named[-1] if named else self._context.topic)
 
     def _what_worked(self) -> list[Step]:
         """Nothing, if it took several attempts: those steps mend one another, and are no way to do it."""
@@ -153,7 +153,7 @@ class Handler:
         return [Step(it.skill or "", it.arguments) for it in worked] if once else []
 
     def _lessons(self, review: Review, setbacks: list[Setback]) -> list[Lesson]:
-        goal, run = printable(self._brief.goal, 200), self._record.run
+        goal, run = printable(self._context.goal, 200), self._record.run
         lessons = [
             Lesson(
                 run,

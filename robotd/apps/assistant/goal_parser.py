@@ -1,4 +1,4 @@
-"""From plain English to wishes. Whatever is not understood in full is refused, never guessed at."""
+"""From plain English to subgoals. Whatever is not understood in full is refused, never guessed at."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 
 from robotd.apps.assistant.evidence import Evidence
-from robotd.apps.assistant.terms import Blocked, Step, Wish, words
+from robotd.apps.assistant.plans import Blocked, Step, Subgoal, words
 from robotd.common.schema import printable, suggest
 
 _KNOWN = "Without a model, the planner knows look, find, go, pick, place, bring, let go, say and run."
@@ -48,7 +48,7 @@ _FORMS = {
 }
 
 
-class Reader:
+class GoalParser:
     """`ask` puts a question about intent, and `topic` is the thing that was last spoken of.
 
     Each method raises Blocked for what it cannot make out.
@@ -63,38 +63,38 @@ class Reader:
         self._topic, self._named = topic, False
         self._meanings = dict(filter(None, map(_meaning, notes)))
 
-    def read(self, goal: str) -> list[Wish]:
-        return [wish for clause in _clauses(goal) for wish in self._clause(clause)]
+    def read(self, goal: str) -> list[Subgoal]:
+        return [subgoal for clause in _clauses(goal) for subgoal in self._clause(clause)]
 
-    def _clause(self, clause: str) -> list[Wish]:
+    def _clause(self, clause: str) -> list[Subgoal]:
         if saying := re.fullmatch(r"say[:,]? (.+)", clause, re.IGNORECASE):
             text = saying[1].rstrip(".") if _QUOTED.fullmatch(saying[1].rstrip(".")) else saying[1]
-            return [Wish("say", text=text[1:-1] if _QUOTED.fullmatch(text) else text)]
+            return [Subgoal("say", text=text[1:-1] if _QUOTED.fullmatch(text) else text)]
         if re.match(r"run ", clause, re.IGNORECASE):
-            return [Wish("call", call=_call(clause[4:]))]
+            return [Subgoal("call", call=_call(clause[4:]))]
         said = re.sub(r"(?:,? (?:please|for me|now))*[.!?]*$", "", clause.casefold())
         for kind, form in _FORMS.items():
             if parts := re.fullmatch(form, said):
-                return self._wishes(kind, **parts.groupdict())
+                return self._subgoals(kind, **parts.groupdict())
         deed = re.match(r"([a-z]+)(?: up| out| off)? (?:the|a|an|my|our|some|all) ", said)
         raise Blocked(f'"{printable(clause, 120)}" was not understood. {_KNOWN}', [deed[1]] if deed else [])
 
-    def _wishes(
+    def _subgoals(
         self, kind: str, thing: str | None = None, where: str | None = None, source: str | None = None
-    ) -> list[Wish]:
+    ) -> list[Subgoal]:
         if kind == "look":
-            return [Wish("look", where=where)]
+            return [Subgoal("look", where=where)]
         if kind == "free":
-            return [Wish("free")]
+            return [Subgoal("free")]
         if kind == "go":
             return [self._going(where or "")]
         name = self._thing(thing or "", in_hand=kind in ("put", "carry", "bring", "fetch"))
         source = source and self._known("surface", source, self._robot.surfaces)
         if kind == "find":
-            return [Wish("find", name, source=source)]
+            return [Subgoal("find", name, source=source)]
         if kind == "put" or (kind == "carry" and self._name(where or "") in map(_key, self._robot.surfaces)):
-            return [Wish("put", name, self._surface(where, name), source)]
-        holding = [Wish("hold", name, source=source)]
+            return [Subgoal("put", name, self._surface(where, name), source)]
+        holding = [Subgoal("hold", name, source=source)]
         return holding if kind == "hold" else [*holding, self._going(where or "me")]
 
     def _name(self, text: str) -> str:
@@ -128,7 +128,7 @@ class Reader:
         text = text or self._ask(f"Where should {f'the {thing}' if thing else 'it'} go?{choice}")
         return self._known("surface", re.sub(r"(?i)^on(to)? ", "", text), surfaces)
 
-    def _going(self, text: str) -> Wish:
+    def _going(self, text: str) -> Subgoal:
         places, name = self._robot.places, self._name("me" if text in _ASKER else text)
         if name == "me" and "me" not in map(_key, places):
             if self._origin is None:
@@ -138,9 +138,9 @@ class Reader:
                     if self._robot.may_read("observe") or self._robot.may_read("read_base")
                     else ["observe"],
                 )
-            return Wish("go", where="the spot where it was asked", pose=self._origin)
+            return Subgoal("go", where="the spot where it was asked", pose=self._origin)
         name = self._known("place", name, places)
-        return Wish("go", where=f'the place "{name}"', pose=places.get(name), text=name)
+        return Subgoal("go", where=f'the place "{name}"', pose=places.get(name), text=name)
 
     def _known(self, kind: str, text: str, known: Collection[str]) -> str:
         """Without `read_room` the name is passed on, for robotd to judge."""

@@ -1,4 +1,4 @@
-"""What the four roles hand to one another."""
+"""What making, running and checking a plan hand to one another."""
 
 import json
 import re
@@ -39,7 +39,7 @@ class Plan(Struct, frozen=True):
     steps: list[Step]
 
 
-class Wish(Struct, frozen=True, omit_defaults=True):
+class Subgoal(Struct, frozen=True, omit_defaults=True):
     """One part of a goal. `where` is a place, a surface or a direction, and `source` a surface."""
 
     kind: Literal["look", "find", "go", "hold", "put", "free", "say", "call"]
@@ -65,9 +65,9 @@ class Wish(Struct, frozen=True, omit_defaults=True):
 
 
 class Finding(Struct, frozen=True):
-    """A wish is not `lasting` if a later one undoes it."""
+    """A subgoal is not `lasting` if a later one undoes it."""
 
-    wish: Wish
+    subgoal: Subgoal
     met: bool
     evidence: str
     lasting: bool

@@ -17,11 +17,11 @@ _WORKED = (None, "reached", "found", "accepted")
 _BRIEF = ("outcome", "code", "detail")
 
 
-class Agenda:
-    """`queue` is in the file's order. `log` holds the lines that LOG.md has yet to be given."""
+class ActionQueue:
+    """`waiting` is in the file's order. `log` holds the lines that LOG.md has yet to be given."""
 
     def __init__(self, folder: Folder, records: Records, robot: str) -> None:
-        self.queue: dict[str, Action] = {}
+        self.waiting: dict[str, Action] = {}
         self.cancelled: set[str] = set()
         self.problems: list[Problem] = []
         self.log: list[str] = []
@@ -35,8 +35,8 @@ class Agenda:
 
     def review(self, actions: Actions) -> None:
         """Take in the file as it now is."""
-        records, before = self._records, self.queue
-        self.queue, self.problems, self.cancelled = {}, [], set(actions.cancelled)
+        records, before = self._records, self.waiting
+        self.waiting, self.problems, self.cancelled = {}, [], set(actions.cancelled)
         unsure, seen = records.fact("unsure") == "yes", set()
         for action in actions.pending:
             row = records.rows.get(action.id)
@@ -47,7 +47,7 @@ class Agenda:
             elif not begun and action.id not in actions.completed:
                 self._admit(action, unsure)
             seen.add(action.id)
-        for id in before.keys() - self.queue.keys():
+        for id in before.keys() - self.waiting.keys():
             if records.status(id) == QUEUED and id in self.cancelled:
                 self._cancel(id)
             elif records.status(id) == QUEUED:
@@ -61,7 +61,7 @@ class Agenda:
     def ready(self, idle: bool) -> list[Action]:
         """Those whose dependencies have completed. Any that can never be ready is refused."""
         status, ready = self._records.status, []
-        for action in list(self.queue.values()):
+        for action in list(self.waiting.values()):
             waits = [id for id in action.after if status(id) != "completed"]
             if failed := next((id for id in waits if status(id) not in (QUEUED, RUNNING)), None):
                 why = f"whose status is {status(failed)}" if status(failed) else "which robotd has not run"
@@ -69,12 +69,12 @@ class Agenda:
             elif not waits:
                 ready.append(action)
         if idle and not ready:
-            self.refuse_all(self.queue, "action.dependency", "What it comes after can never complete.")
+            self.refuse_all(self.waiting, "action.dependency", "What it comes after can never complete.")
         return ready
 
     def begin(self, action: Action) -> None:
         """On disk before anything is sent."""
-        del self.queue[action.id]
+        del self.waiting[action.id]
         self._records.put(action.id, Row(action.skill, action.fingerprint, RUNNING))
         self._records.commit()
         self.log.append(pages.log_line(action.id, action.skill, f"began: {json.dumps(action.args)}"))
@@ -89,7 +89,7 @@ class Agenda:
     def finish(self, id: str, reply: Json, status: str | None = None, allowed: Iterable[str] = ()) -> None:
         worked = "error" not in reply and reply.get("outcome") in _WORKED
         row = self._records.rows[id]._replace(status=status or ("completed" if worked else "failed"))
-        self.queue.pop(id, None)
+        self.waiting.pop(id, None)
         self._records.put(id, row)
         reply, artifacts = self._file(id, reply)
         result = {"id": id, "skill": row.skill, "status": row.status, "at": pages.now(), "reply": reply}
@@ -116,7 +116,7 @@ class Agenda:
         elif action.args.get("wait") is False:
             self.refuse(id, "action.wait", "An action is always waited for. Remove `wait`.")
         else:
-            self.queue[id] = action
+            self.waiting[id] = action
 
     def _cancel(self, id: str) -> None:
         reply = {"outcome": "denied", "code": "action.cancelled", "detail": "Cancelled before it began."}

@@ -1,20 +1,20 @@
-"""The worker runs a plan, observes after each action, and writes trace.jsonl and summary.md."""
+"""Runs a plan, observes after each action, and writes summary.md. The trace calls this `worker`."""
 
 from robotd.apps.assistant.evidence import Entry, Evidence
 from robotd.apps.assistant.folder import RunFolder, code, plain
+from robotd.apps.assistant.plans import Blocked, Person, Plan, Step
 from robotd.apps.assistant.robot import CONTACTS, is_final
-from robotd.apps.assistant.terms import Blocked, Person, Plan, Step
 from robotd.common.schema import printable
 
 _OPENERS = ("release_arm", "set_gripper")
 
 
-class Worker:
+class PlanRunner:
     def __init__(self, evidence: Evidence, folder: RunFolder, person: Person) -> None:
         self._evidence, self._robot, self._folder, self._person = evidence, evidence.robot, folder, person
 
     def work(self, plan: Plan) -> None:
-        """Raises Blocked if the person ends it. What the steps came to is for the auditor to say."""
+        """Raises Blocked if the person ends it. What the steps came to is for the checker to say."""
         evidence, worked, ended = self._evidence, set[int](), False
         self._write("", f"## Attempt {evidence.attempt}", "")
         for number, step in enumerate(plan.steps, 1):

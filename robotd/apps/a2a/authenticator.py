@@ -38,7 +38,7 @@ class _Claims(Struct):
     iat: float | None = None  # many libraries add it; the challenge is what shows freshness
 
 
-class Applicant(NamedTuple):
+class VerifiedCaller(NamedTuple):
     """`name` is the owner's for it. What its card calls it counts for nothing."""
 
     name: str
@@ -47,7 +47,7 @@ class Applicant(NamedTuple):
     ttl_s: float | None
 
 
-class Admission:
+class Authenticator:
     """`robot` is the thumbprint of the door's key, so that a proof is of no use at another door.
 
     A challenge carries its own seal and is not stored, so that strangers cannot crowd one out.
@@ -62,7 +62,7 @@ class Admission:
         text = f"{int((self._clock() - self._began_s) * 1000)}.{secrets.token_urlsafe(16)}"
         return f"{text}.{self._seal(text)}"
 
-    def admit(self, body: bytes, allowlist: Allowlist) -> Applicant:
+    def admit(self, body: bytes, allowlist: Allowlist) -> VerifiedCaller:
         """Raises Refusal."""
         if len(body) > MAX_REQUEST_BYTES:
             raise Refusal("request.too_large", "A card and its proof may take 64 KiB. Send a smaller card.")
@@ -83,7 +83,7 @@ class Admission:
             grant = ready_grant(asked) if isinstance(asked, str) else grant_from_capsule(asked, name)
         except SetupError as error:
             raise Refusal("request.argument", str(error)) from None
-        return Applicant(name, thumbprint, grant, claims.ttl_s)
+        return VerifiedCaller(name, thumbprint, grant, claims.ttl_s)
 
     def _proof(self, proof: str) -> tuple[bytes, Ed25519PublicKey, str]:
         try:

@@ -1,4 +1,4 @@
-"""The grammar of the commands that run a robot or the simulator. Their work is imported when they run."""
+"""The commands that run a robot or the simulator. Their work is imported when they run."""
 
 from pathlib import Path
 from typing import Annotated

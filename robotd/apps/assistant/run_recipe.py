@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from robotd import recipes
-from robotd.apps.assistant.folder import Record
+from robotd.apps.assistant.folder import RunRecord
+from robotd.apps.assistant.plans import Blocked, Step
 from robotd.apps.assistant.robot import Robot
-from robotd.apps.assistant.terms import Blocked, Step
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
 from robotd.recipes import Expectation, Parameter, Recipe
@@ -26,7 +26,7 @@ _READINGS = {
 _LETTING_GO = ("place", "release_arm", "set_gripper", "grasp_arm")
 
 
-def recipe_text(name: str, record: Record, robot: Robot) -> str:
+def recipe_text(name: str, record: RunRecord, robot: Robot) -> str:
     """Raises Blocked."""
     if record.verdict != "done":
         raise Blocked(f"Run {record.run} is {record.verdict}, and only one that is done can be saved.")

@@ -43,7 +43,7 @@ def serve(app: ASGIApp, relay: Relay, listener: Listener, greeting: str) -> None
 
     certificate, key = listener.pair or (None, None)
     config = uvicorn.Config(
-        Guard(app, relay),
+        RequestGuard(app, relay),
         log_level="warning",
         access_log=False,
         lifespan="on",
@@ -71,7 +71,7 @@ def turn_away(code: str, detail: str) -> JSONResponse:
     )
 
 
-class Guard:
+class RequestGuard:
     """Answers `POST /estop` before anything is looked at, and reads every other body within the limits."""
 
     def __init__(self, app: ASGIApp, relay: Relay) -> None:

@@ -1,4 +1,4 @@
-"""The grammar of the commands that talk to a running daemon. Their work is imported when they run."""
+"""The commands that talk to a running daemon. Their work is imported when they run."""
 
 from pathlib import Path
 from typing import Annotated

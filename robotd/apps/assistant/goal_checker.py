@@ -1,4 +1,7 @@
-"""The auditor holds the evidence against the goal, and writes review.md. A model can only add doubt."""
+"""Holds the evidence against the goal, and writes review.md. The trace calls this `auditor`.
+
+A model can only add doubt.
+"""
 
 from collections.abc import Sequence
 
@@ -6,33 +9,33 @@ from robotd.apps.assistant.evidence import Entry, Evidence
 from robotd.apps.assistant.findings import claims, examine
 from robotd.apps.assistant.folder import RunFolder, plain
 from robotd.apps.assistant.model import Model
+from robotd.apps.assistant.plan_maker import missing_skills, testimony
+from robotd.apps.assistant.plans import Finding, Plan, Review, Step, Subgoal, Verdict
 from robotd.apps.assistant.robot import CONTACTS, is_final
 from robotd.apps.assistant.rules import PASSING
-from robotd.apps.assistant.strategist import missing_skills, testimony
-from robotd.apps.assistant.terms import Finding, Plan, Review, Step, Verdict, Wish
 from robotd.common.chat_model import ModelError
 from robotd.common.schema import printable
 
 
-class Auditor:
+class GoalChecker:
     def __init__(self, goal: str, folder: RunFolder, model: Model | None) -> None:
         self._goal, self._folder, self._model = goal, folder, model
         self._sections: list[str] = []
 
-    def review(self, evidence: Evidence, wishes: Sequence[Wish] | None, plan: Plan) -> Review:
-        """With no `wishes`, it checks what the steps claim, and the model must also find the goal reached."""
+    def review(self, evidence: Evidence, subgoals: Sequence[Subgoal] | None, plan: Plan) -> Review:
+        """With no `subgoals`, it checks what the steps claim, and the model must also find the goal met."""
         evidence.observe("auditor")
-        findings = examine(evidence, wishes or claims(evidence))
+        findings = examine(evidence, subgoals or claims(evidence))
         entries = [it for it in evidence.entries if it.attempt == evidence.attempt and it.worked is False]
         failed = [it for it in entries if is_final(it.reply) or _matters(it, plan)]
         setbacks = [evidence.robot.setback(Step(it.skill or "", it.arguments), it.reply) for it in failed]
         unmet = [finding.evidence for finding in findings if not finding.met]
         if not (failed or unmet):
             shown = " ".join(finding.evidence for finding in findings if finding.lasting)
-            return Review("done", shown, findings) if wishes else self._consult(evidence, findings)
+            return Review("done", shown, findings) if subgoals else self._consult(evidence, findings)
         hopeless = any(is_final(it.reply) for it in failed)
         if plan.by == "rules":
-            searched = not failed and any(it.wish.kind == "find" and not it.met for it in findings)
+            searched = not failed and any(it.subgoal.kind == "find" and not it.met for it in findings)
             hopeless |= searched or any(it.code not in (*PASSING, *CONTACTS) for it in setbacks)
         reason = " ".join(map(str, setbacks[:1] or unmet))
         return Review(
@@ -58,7 +61,7 @@ class Auditor:
         if review.findings:
             lines.append("")
         for it in review.findings:
-            lines.append(f"- {'Met' if it.met else 'Not met'}: {plain(it.wish)}. {plain(it.evidence)}")
+            lines.append(f"- {'Met' if it.met else 'Not met'}: {plain(it.subgoal)}. {plain(it.evidence)}")
         self._sections += lines
         self._folder.replace("review.md", *self._heading(review.verdict, review.missing), *self._sections)
 

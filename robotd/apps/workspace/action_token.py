@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from robotd.apps.workspace.folder import Watched
-from robotd.apps.workspace.markdown import Block, Fault
+from robotd.apps.workspace.folder import WatchedFile
+from robotd.apps.workspace.markdown import Block, FileError
 from robotd.apps.workspace.pages import Problem, problem_of
 from robotd.apps.workspace.records import Records
 from robotd.apps.workspace.safety import Safety, budget_left, check_names, narrowed, tighter
@@ -26,7 +26,7 @@ _LONGEST_S = 366 * 86400  # the daemon cuts it to the life of the token above
 _FOR_GOOD = ("token.revoked", "token.expired")
 
 
-class Loan:
+class ActionToken:
     """`hold` says why no action may run. `listing` is the reply of /skills under the lent token."""
 
     def __init__(self, token: str, connect: Callable[[str], Client], records: Records) -> None:
@@ -43,7 +43,7 @@ class Loan:
         self._may_have_lent = True  # as by an earlier run that was killed
         self._checked_s = -math.inf
 
-    def keep(self, file: Watched[tuple[Safety, Block]], now_s: float, at_once: bool) -> None:
+    def keep(self, file: WatchedFile[tuple[Safety, Block]], now_s: float, at_once: bool) -> None:
         """Bring the lent token into line with the file."""
         if not file.settled or (self.hold and self.hold.code in _FOR_GOOD):
             return
@@ -65,10 +65,10 @@ class Loan:
             self._take_back()
         self.owner.close()
 
-    def _follow(self, file: Watched[tuple[Safety, Block]]) -> Problem | None:
+    def _follow(self, file: WatchedFile[tuple[Safety, Block]]) -> Problem | None:
         try:
             if file.fault or file.value is None:
-                raise file.fault or Fault("It has not been read.")
+                raise file.fault or FileError("It has not been read.")
             written, block = file.value
             own = self.owner.token(self._id)
             grant, skills = grant_from_capsule(own["grant"], own["grant_name"]), self.owner.skills()
@@ -76,7 +76,7 @@ class Loan:
                 {it["name"] for it in self.owner.recipes()} if written.skills or written.forbid else set()
             )
             check_names(written, block, skills, recipes, grant)
-        except Fault as fault:
+        except FileError as fault:
             self._take_back()
             return replace(problem_of(file.name, fault), code="safety.unusable")
         # The agent may be able to write the file too, so an edit can only tighten what is in force.
