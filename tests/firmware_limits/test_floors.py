@@ -151,7 +151,7 @@ def test_the_package_can_read_no_environment_file_or_clock():
 
 def test_the_environment_cannot_loosen_a_floor_even_by_turning_assertions_off(tmp_path):
     script = (
-        "import sys\nfrom robotd.config import load_config\n"
+        "import sys\nfrom robotd.config.load import load_config\n"
         "print(load_config(sys.argv[1]).floors)\n"
         "from firmware_limits.floors import Floors\nFloors(max_grip_force_n=26)"
     )
