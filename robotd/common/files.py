@@ -5,28 +5,27 @@ A typo must never lift a limit, so whatever is unknown, repeated or not a plain 
 
 import contextlib
 import json
-import math
 import os
 import re
 import stat
-from collections.abc import Iterable
+from bisect import bisect_left
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
+from robotd.common import strict_json
 from robotd.common.errors import SetupError
-from robotd.common.schema import Mismatch, child, conform, printable
+from robotd.common.schema import Mismatch, conform, printable
 from robotd.common.text import decode_text
 
 T = TypeVar("T")
 Format = Literal["json", "toml"]
 
 MAX_BYTES = 1 << 20  # A choice: a grant with all 256 keep-outs is under a tenth of this.
-MAX_DEPTH = 32  # A choice: our deepest format has 6 levels.
-_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep. Check that it is the right file."
+_MAX_SEARCHED_CHARS = 1 << 14  # A choice: finding a faulty line parses the text a dozen times.
 
 # tomllib's time and memory grow with the square of a dotted key's length, so it must never see a long one.
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
-_DEEP_KEY = rf"(?m)(?:^|[{{,\[])[ \t]*+(?:{_KEY_PART}[ \t]*+\.[ \t]*+){{{MAX_DEPTH + 1}}}"
+_DEEP_KEY = rf"(?m)(?:^|[{{,\[])[ \t]*+(?:{_KEY_PART}[ \t]*+\.[ \t]*+){{{strict_json.MAX_DEPTH + 1}}}"
 
 
 def load(path: str | os.PathLike[str], type: type[T], what: str) -> T:
@@ -52,7 +51,8 @@ def parse(data: bytes, format: Format, type: type[T], what: str) -> T:
 def convert(document: object, type: type[T], what: str, key: str = "") -> T:
     """Check decoded JSON or TOML by the same rules as a file. `key` is its place in a larger document."""
     try:
-        return conform(_plain(document, key, None, 1), type, key)
+        strict_json.check(document, key=key)
+        return conform(_plain(document), type, key)
     except Mismatch as error:
         raise SetupError(f"{what}: {error}") from None
 
@@ -128,76 +128,71 @@ def _parse(text: str, format: Format, label: str) -> object:
     if not text.strip():
         raise SetupError(f"{label} is empty. Fill it in, or restore it from a copy.")
     try:
-        if format == "json":
-            return json.loads(text, object_pairs_hook=_without_repeats)
-        if re.search(_DEEP_KEY, text):
-            raise SetupError(f"{label} {_TOO_DEEP}")
-        import tomllib
-
-        return tomllib.loads(text)
-    except RecursionError:
-        raise SetupError(f"{label} {_TOO_DEEP}") from None
+        return strict_json.loads(text) if format == "json" else _parse_toml(text)
     except Mismatch as error:
         raise SetupError(f"{label}: {error}") from None
+    except json.JSONDecodeError as error:
+        usual = "JSON needs double quotes, and allows no comments or trailing commas."
+        fault = _near(text.split("\n")[error.lineno - 1], error.colno, usual)
+        raise SetupError(
+            f"{label} is not valid JSON: {error.msg}: line {error.lineno} column {error.colno}{fault}"
+        ) from None
     except ValueError as error:
-        raise SetupError(f"{label} is not valid {format.upper()}: {_syntax_fault(error, text)}") from None
+        raise SetupError(f"{label} is not valid TOML: {_toml_fault(error, text)}") from None
 
 
-def _syntax_fault(error: ValueError, text: str) -> str:
-    reason = str(error)
-    if "integer string conversion" in reason:
+def _parse_toml(text: str) -> object:
+    import tomllib
+
+    if re.search(_DEEP_KEY, text):
+        raise strict_json.TooDeep
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise strict_json.TooDeep from None
+
+
+def _toml_fault(error: ValueError, text: str) -> str:
+    """tomllib's error has no attribute for its place, so the line is the first with which it appears."""
+    import tomllib
+
+    def fault(part: str) -> str | None:
+        try:
+            tomllib.loads(part)
+        except (ValueError, RecursionError) as found:
+            return str(found)
+        return None
+
+    if not isinstance(error, tomllib.TOMLDecodeError):
         return "a number has thousands of digits. Shorten it."
-    place = re.search(r"line (\d+),? column (\d+)", reason)
-    reason = printable(re.sub(r" \(char \d+\)", "", reason), 200)
-    if not place:
+    reason, advice = printable(str(error), 200), "Correct that line; text needs quotes around it."
+    if len(text) > _MAX_SEARCHED_CHARS:
+        return f"{reason}. {advice}"
+    if fault(f"{text}\n='''" + '"""') != str(error):  # what follows the end changes only a fault at the end
         return f"{reason}. Check that the file is complete."
-    start = max(0, int(place[2]) - 40)
-    near = text.split("\n")[int(place[1]) - 1][start : start + 80].strip()
+    lines = [f"{line}\n" for line in text.split("\n")]
+    at = bisect_left(range(len(lines) - 1), True, key=lambda n: fault("".join(lines[: n + 1])) == str(error))
+    if not fault("".join(lines[:at])) and not fault(lines[at]):
+        advice = "That key is given twice; keep one."
+    return reason + _near(lines[at], 0, advice)
+
+
+def _near(line: str, column: int, advice: str) -> str:
+    """Quotes the place, with `advice` unless it shows one of the usual marks of pasted text."""
+    near = line[max(0, column - 40) :][:80].strip()
     if re.search("[\u2018\u2019\u201c\u201d]", near):
         advice = "Replace the curly quotes with straight ones."
     elif "\xa0" in near:
         advice = "Replace the non-breaking space, shown as \\xa0, with an ordinary one."
     elif near.startswith("```"):
         advice = "Remove the Markdown fence lines."
-    elif "Cannot overwrite" in reason or "twice" in reason:
-        advice = "That key is given twice; keep one."
-    elif isinstance(error, json.JSONDecodeError):
-        advice = "JSON needs double quotes, and allows no comments or trailing commas."
-    else:
-        advice = "Correct that line; text needs quotes around it."
-    return f"{reason}, near `{printable(near, 120)}`. {advice}"
+    return f", near `{printable(near, 120)}`. {advice}"
 
 
-def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise Mismatch(f"the key `{printable(key)}` is given twice. Keep one.")
-        table[key] = value
-    return table
-
-
-def _plain(value: object, key: str, name: object, depth: int) -> object:
-    """A checked copy of the item `name` below `key`, with 2.0 as 2, since many tools write counts so."""
-    if fault := _fault(name) or _fault(value):
-        raise Mismatch(f"it {fault}" if name is None else f"`{child(key, name)}` {fault}")
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1 << 53:
-        return int(value)
-    if not isinstance(value, dict | list | tuple):
-        return value
-    if depth > MAX_DEPTH:
-        raise Mismatch(f"it {_TOO_DEEP}")
-    key = key if name is None else child(key, name)
+def _plain(value: object) -> object:
+    """A copy with lists for tuples, and with 2.0 as 2, since many tools write counts so."""
     if isinstance(value, dict):
-        return {inner: _plain(item, key, inner, depth + 1) for inner, item in value.items()}
-    return [_plain(item, key, index, depth + 1) for index, item in enumerate(value)]
-
-
-def _fault(value: object) -> str | None:
-    if isinstance(value, float) and not math.isfinite(value):
-        return f"is {value}. Give a finite number."
-    if isinstance(value, int) and abs(value) >= 1 << 63:
-        return "is too large a number. Give a smaller one."
-    if isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
-        return "holds a broken Unicode escape. Retype it."
-    return None
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1 << 53 else value

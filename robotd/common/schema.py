@@ -6,22 +6,32 @@ nothing for a typo, so the document is also walked here.
 
 import functools
 import json
-import re
 import types
 from collections.abc import Collection, Iterator
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
+from msgspec import inspect
 
 T = TypeVar("T")
 
-_PLAIN_WORDS = {
-    "float": "a number",
-    "int": "a whole number",
-    "str": "text",
-    "bool": "true or false",
-    "array": "a list",
-    "object": "a table of keys",
+_PLAIN_WORDS: dict[type, str] = {
+    inspect.FloatType: "a number",
+    inspect.IntType: "a whole number",
+    inspect.StrType: "text",
+    inspect.BoolType: "true or false",
+    **dict.fromkeys((inspect.ListType, inspect.TupleType, inspect.VarTupleType), "a list"),
+    **dict.fromkeys((inspect.SetType, inspect.FrozenSetType), "a list"),
+    **dict.fromkeys((inspect.DictType, inspect.StructType), "a table of keys"),
+}
+_BOUNDS = {
+    "gt": ">",
+    "ge": ">=",
+    "lt": "<",
+    "le": "<=",
+    "min_length": "of length >=",
+    "max_length": "of length <=",
+    "pattern": "matching regex",
 }
 
 
@@ -81,6 +91,8 @@ def _items(value: object, type: Any, key: str) -> Iterator[tuple[object, object,
     for option in _options(type):
         origin, args = get_origin(option), get_args(option)
         if isinstance(value, dict) and origin is dict:
+            if args[0] is not str:
+                yield from ((name, name, args[0]) for name in value)
             yield from ((name, item, args[1]) for name, item in value.items())
         elif isinstance(value, dict) and hasattr(option, "__struct_fields__"):
             fields = fields_of(option)
@@ -111,12 +123,34 @@ def _options(type: Any) -> list[Any]:
 
 
 def _explain(value: object, type: Any, key: str, error: msgspec.ValidationError) -> Mismatch:
-    choices = [choice for o in _options(type) if get_origin(o) is Literal for choice in get_args(o)]
-    reason = str(error).partition(" - at `")[0]
-    if choices:
-        reason = "Expected " + " or ".join(json.dumps(choice) for choice in choices)
-    elif expected := re.match(r"Expected `([\w |]+)`(.*?)(, got .*)?$", reason):
-        kinds = [_PLAIN_WORDS.get(kind, kind) for kind in expected[1].split(" | ") if kind != "null"]
-        reason = f"Expected {' or '.join(kinds)}{expected[2]}"
+    """Says what the type takes. Where the fault is not one of type or bounds, msgspec's words are kept."""
+    kinds = _kinds(inspect.type_info(type))
+    choices = [json.dumps(it) for o in _options(type) if get_origin(o) is Literal for it in get_args(o)]
+    expected = [_described(kind, value) for kind in kinds if kind.__class__ in _PLAIN_WORDS]
+    reason = f"Expected {' or '.join(dict.fromkeys(choices + expected))}"
+    is_struct = isinstance(value, dict) and any(isinstance(kind, inspect.StructType) for kind in kinds)
+    if error.__cause__ or is_struct or not (choices or expected):
+        reason = str(error.__cause__ or error)
     shown = printable(json.dumps(value, default=str, ensure_ascii=False, skipkeys=True))
     return Mismatch(f"{f'`{key}`' if key else 'it'} is {shown}. {printable(reason, 200)}.")
+
+
+def _kinds(info: inspect.Type) -> list[inspect.Type]:
+    if isinstance(info, inspect.Metadata):
+        return _kinds(info.type)
+    if isinstance(info, inspect.UnionType):
+        return [kind for member in info.types for kind in _kinds(member)]
+    return [info]
+
+
+def _described(kind: inspect.Type, value: object) -> str:
+    if isinstance(kind, inspect.TupleType):
+        return f"a list of length {len(kind.item_types)}"
+    if isinstance(kind, inspect.StructType) and kind.array_like:
+        return f"a list of {', '.join(field.name for field in kind.fields)}"
+    bounds = [
+        f"{words} {bound!r}"
+        for name, words in _BOUNDS.items()
+        if (bound := getattr(kind, name, None)) is not None and (name != "pattern" or isinstance(value, str))
+    ]
+    return f"{_PLAIN_WORDS[type(kind)]} {' and '.join(bounds)}".rstrip()

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import msgspec
 
 from robotd import recipes
+from robotd.common import strict_json
 from robotd.common.errors import Refusal
 from robotd.common.fetch import Response
 from robotd.common.schema import printable
@@ -18,11 +19,9 @@ from robotd.features.lookups.format import Field, Reading
 
 # All are choices.
 MAX_BYTES = 256 << 10  # as it comes, and again once it is decompressed
-MAX_DEPTH = 32
 MAX_TEXT_CHARS = 4000
 MAX_RESULT_BYTES = 32 << 10
 
-_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _NUMBER = r"-?[0-9]{1,15}(\.[0-9]{1,30})?"
 # Controls but the tab and line feed, what reorders text, and the tags that a model reads and no person sees.
 _UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]")
@@ -76,15 +75,12 @@ def _decode(encoding: str, body: bytes, secret: str) -> object:
             raise unusable("is broken gzip")
     elif encoding not in ("", "identity"):
         raise unusable("is in an encoding that was not asked for")
-    depth = 0
-    for token in _TOKEN.finditer(body):
-        depth += (token[0] in (b"[", b"{")) - (token[0] in (b"]", b"}"))
-        if not 0 <= depth <= MAX_DEPTH:
-            raise unusable(f"nests over {MAX_DEPTH} levels deep" if depth > 0 else "is not JSON")
-    if secret:
-        body = body.replace(secret.encode(), _REMOVED.encode())
     try:
-        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"))
+        text = body.decode("utf-8-sig")
+        strict_json.measure(text)
+        return msgspec.json.decode(text.replace(secret, _REMOVED) if secret else text)
+    except strict_json.TooDeep:
+        raise unusable(f"nests over {strict_json.MAX_DEPTH} levels deep") from None
     except ValueError:
         raise unusable("is not JSON") from None
 
