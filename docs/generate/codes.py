@@ -57,7 +57,7 @@ def _in_source(described: set[str], ignored: list[str]) -> set[str]:
     prefixes = {code.partition(".")[0] for code in described if "." in code}
     found: set[str] = set()
     for node in _nodes():
-        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] in _CARRIERS:
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in _CARRIERS:
             found.update(filter(_is_dotted, map(_text, node.args[:2])))
         elif isinstance(node, ast.JoinedStr):
             pattern = "".join(_text(part) or "*" for part in node.values)

@@ -109,7 +109,8 @@ def test_every_command_parses(page):
 @each_page
 def test_every_command_and_option_named_in_the_text_exists(page):
     for code in (it.content for it in inline(page) if it.type == "code_inline"):
-        if found := re.fullmatch(r"(?:sudo )?robotd ([a-z].*)", code):
+        # What ends in a version is the text that a signature begins with.
+        if found := re.fullmatch(r"(?:sudo )?robotd ([a-z].*)(?<! v1)", code):
             command, rest = descend(found[1].split())
             known = {"--help", *(name for it in command.params for name in (*it.opts, *it.secondary_opts))}
             assert set(re.findall(r"--[a-z][a-z-]*", " ".join(rest))) <= known, code
