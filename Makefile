@@ -2,11 +2,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
+PYTEST := $(BIN)/pytest --quiet
+MAKEFLAGS += --no-print-directory
 # The tests start hundreds of processes, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo sim test lint coverage bench faults soak force keep-out mutate fuzz package clean
-.PHONY: gl scenes kills bench-authority bench-mcp bench-vision schema
+CAMPAIGNS := authority-bench bench env-bench faults fleet-bench footprint force fuzz keep-out kills \
+	llm-smoke mcp-bench mutate package scenes schema-fuzz soak stream-bench trail-bench trail-rates \
+	vision-bench voice-bench
+
+.PHONY: help demo sim test test-all test-slow lint coverage quick $(CAMPAIGNS) train three
+.PHONY: test-lerobot test-home test-image deb image gl browser speech peers clean
+
+help:
+	@echo 'make demo      Run a demo on the simulator. NAME=fetch chooses another.'
+	@echo 'make sim       Run the daemon on a simulated robot.'
+	@echo 'make test      Run lint, types, the coverage gate and the quick tests.'
+	@echo 'make test-all  Run those, then the tests that need real time, models or Chromium.'
+	@echo 'make image     Build the package and the image for a Raspberry Pi.'
+	@echo 'make clean     Remove the environment and all that was built.'
+	@echo
+	@echo 'Each campaign is a target too, and takes ARGS:'
+	@echo '$(CAMPAIGNS)' | fmt -w 76 | sed 's/^/  /'
 
 demo: $(READY) gl
 	$(BIN)/robotd demo $(NAME) $(ARGS)
@@ -14,122 +33,48 @@ demo: $(READY) gl
 sim: $(READY) gl
 	$(BIN)/robotd sim $(ARGS)
 
-# Most tests wait on a robot that moves in real time, so three files run at once.
-test: gl browser lint coverage speech
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
+# tests/tiers.py defines the tiers. Those that keep real time never run beside those that compute.
+test: $(READY).test
+	@$(MAKE) --jobs=3 --output-sync=target lint coverage quick
+	$(PYTEST) --tier=smoke $(ARGS)
 
-# The simulator's cameras need it. Without root this only says so, and all else still runs.
-gl:
-	@PATH="$$PATH:/sbin" ldconfig -p | grep -q libOSMesa || image-build/need.sh libosmesa6 || true
+test-all: test
+	@$(MAKE) test-slow
 
-# The web pages' tests need it.
-.PHONY: browser
-browser:
-	@command -v chromium >/dev/null || image-build/need.sh chromium || true
+test-slow: $(READY).dev gl browser speech
+	$(PYTEST) --tier=heavy --numprocesses=auto --dist=worksteal $(ARGS)
+	$(PYTEST) --tier=realtime --numprocesses=3 --dist=loadfile $(ARGS)
+	$(PYTEST) --tier=realtime-heavy --numprocesses=2 --dist=loadfile $(ARGS)
 
-# A loopback sound card, and 200 MB of models that are kept in ~/.cache/robotd. Tests say what they lack.
-.PHONY: speech bench-voice
-speech: $(READY).dev
-	@image-build/need.sh libasound2-plugins libportaudio2 pulseaudio pulseaudio-utils || true
-	@command -v npm >/dev/null || image-build/need.sh npm || true
-	-$(BIN)/python -m campaigns.harness.speech_models
-
-bench-voice: speech
-	$(BIN)/python -m campaigns.voice_bench $(ARGS)
-
-# Rebuilds the console's copy of three.js. Needs npm.
-.PHONY: three bench-console
-three:
-	robotd/features/console/web/three/build.sh
-
-.PHONY: bench-stream
-bench-stream: $(READY).dev
-	$(BIN)/python -m campaigns.stream_bench $(ARGS)
-
-bench-console: $(READY).dev browser
-	$(BIN)/python -m campaigns.bench console $(ARGS)
-
-# The code that says no, and the stop path, must have every branch run by their own quick tests.
-COVERED := firmware_limits robotd.envelope.grant \
-	$(addprefix robotd.control.,envelope route tick hold health) \
-	$(addprefix robotd.guardian.,halt supervisor restarts handover)
-coverage: $(READY).dev
-	$(BIN)/pytest -q tests/firmware_limits tests/envelope/test_grant.py tests/envelope/test_bounds.py \
-		tests/envelope/test_route.py tests/control/stop_path tests/guardian/stopping/test_halt.py \
-		tests/guardian/stopping/test_supervisor.py $(addprefix --cov=,$(COVERED)) \
-		--cov-branch --cov-report=term-missing --cov-fail-under=100
-
-lint: $(READY).dev
+lint: $(READY).test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mypy
 
-faults soak force scenes: $(READY).dev
-	$(BIN)/python -m campaigns.$@ $(ARGS)
+# The code that says no, and the stop path, must have every branch run by their own quick tests.
+COVERED := firmware_limits \
+	$(addprefix robotd.envelope.,grant intersection bounds route) \
+	$(addprefix robotd.control.,tick hold health) \
+	$(addprefix robotd.guardian.,halt supervisor restarts handover)
+COVERING := tests/firmware_limits tests/control/stop_path \
+	$(patsubst %,tests/envelope/test_%.py,grant bounds route) \
+	$(patsubst %,tests/guardian/stopping/test_%.py,halt supervisor)
+coverage: $(READY).test
+	$(PYTEST) $(COVERING) $(addprefix --cov=,$(COVERED)) \
+		--cov-branch --cov-report=term-missing:skip-covered --cov-fail-under=100
 
-mutate fuzz: %: $(READY).%
-	$(BIN)/python -m campaigns.$@ $(ARGS)
+quick: $(READY).test
+	$(PYTEST) --tier=quick $(addprefix --ignore=,$(COVERING)) --numprocesses=auto --dist=worksteal $(ARGS)
 
-keep-out: $(READY).dev
-	$(BIN)/python -m campaigns.keep_out $(ARGS)
+$(CAMPAIGNS): %: $(READY).dev gl
+	$(BIN)/python -m campaigns.$(subst -,_,$*) $(ARGS)
 
-bench: $(READY).dev browser
-	-@$(MAKE) --silent .venv-peers/.ready
-	$(BIN)/python -m campaigns.bench $(ARGS)
-
-# Only what each peer's bus imports. LeRobot needs Python 3.12 or later.
-PEER_PYTHON ?= python3.12
-.venv-peers/.ready:
-	PYENV_VERSION=$${PYENV_VERSION:-3.12} $(PEER_PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet feetech-servo-sdk==1.0.0 rustypot==1.16.0 deepdiff draccus numpy tqdm
-	.venv-peers/bin/pip install --quiet --no-deps lerobot==0.6.1
-	.venv-peers/bin/pip install --quiet --no-deps --upgrade --target .venv-peers/lerobot-0.7 lerobot==0.7.1
-	@touch $@
-
-# LeRobot's own commands against the simulator. Its environment is made by micromamba if there is one.
-.PHONY: test-lerobot bench-recording
-test-lerobot: $(READY).dev gl .venv-lerobot/.ready
-	$(BIN)/pytest tests/lerobot/test_*.py --timeout=900 $(ARGS)
-
-.venv-lerobot/.ready: lerobot_plugin/pyproject.toml lerobot_plugin/environment.sh
-	PYTHON=$(PEER_PYTHON) lerobot_plugin/environment.sh .venv-lerobot
-	@touch $@
-
-.PHONY: bench-drivers
-bench-drivers: $(READY).dev
-	$(BIN)/python -m campaigns.bench drivers $(ARGS)
-
-# The driver's own tests, against a real Home Assistant on loopback.
-.PHONY: test-home
-test-home: $(READY).dev .venv-home/.ready
-	HOME_ASSISTANT_PYTHON=$(abspath .venv-home/bin/python) $(BIN)/pytest tests/features/drivers/home_assistant $(ARGS)
-
-.venv-home/.ready: tests/features/drivers/home_assistant/real/environment.sh
-	tests/features/drivers/home_assistant/real/environment.sh .venv-home
-	@touch $@
-
-bench-recording: $(READY).dev
-	$(BIN)/python -m campaigns.bench recording $(ARGS)
-
-# Needs llama.cpp's llama-server on the PATH.
-.PHONY: llm-smoke
-llm-smoke: $(READY).smoke
-	$(BIN)/python -m campaigns.llm_smoke $(ARGS)
-
-kills: $(READY).dev
-	$(BIN)/python -m campaigns.kills $(ARGS)
-
-bench-authority: $(READY).dev
-	$(BIN)/python -m campaigns.authority_bench
-	$(BIN)/python -m campaigns.trail_bench
-	$(BIN)/python -m campaigns.trail_rates
-
-bench-vision: $(READY).dev gl
-	$(BIN)/python -m campaigns.vision_bench $(ARGS)
+fuzz mutate schema-fuzz llm-smoke: %: $(READY).%
+voice-bench: speech
+bench: browser peers
 
 # Trains both policies from nothing, and has each evaluated through the daemon.
-.PHONY: train bench-env
 train: $(READY).dev gl
 	rm -rf build/lift build/reach
 	$(BIN)/robotd train clone lift --out build/lift
@@ -137,29 +82,27 @@ train: $(READY).dev gl
 	$(BIN)/robotd train clone reach --rounds 0 --steps 6000 --out build/reach
 	$(BIN)/robotd eval build/reach --seeds 20 --at-least 0.95
 
-bench-env: $(READY).dev
-	$(BIN)/python -m campaigns.env_bench $(ARGS)
+# Rebuilds the console's copy of three.js. Needs npm.
+three:
+	robotd/features/console/web/three/build.sh
 
-.PHONY: bench-fleet
-bench-fleet: $(READY).dev
-	$(BIN)/python -m campaigns.fleet_bench $(ARGS)
+# LeRobot's own commands against the simulator. Its environment is made by micromamba if there is one.
+test-lerobot: $(READY).dev gl .venv-lerobot/.ready
+	$(BIN)/pytest tests/lerobot/test_*.py --timeout=900 $(ARGS)
 
-bench-mcp: $(READY).dev
-	$(BIN)/python -m campaigns.mcp_bench $(ARGS)
+.venv-lerobot/.ready: lerobot_plugin/pyproject.toml lerobot_plugin/environment.sh
+	PYTHON=$(PEER_PYTHON) lerobot_plugin/environment.sh .venv-lerobot
+	@touch $@
 
-schema: $(READY).schema
-	$(BIN)/python -m campaigns.schema_fuzz $(ARGS)
+# The driver's own tests, against a real Home Assistant on loopback.
+test-home: $(READY).dev .venv-home/.ready
+	HOME_ASSISTANT_PYTHON=$(abspath .venv-home/bin/python) $(BIN)/pytest tests/features/drivers/home_assistant $(ARGS)
 
-.PHONY: footprint
-footprint: $(READY).dev
-	$(BIN)/python -m campaigns.footprint $(ARGS)
+.venv-home/.ready: tests/features/drivers/home_assistant/real/environment.sh
+	tests/features/drivers/home_assistant/real/environment.sh .venv-home
+	@touch $@
 
-package: $(READY).dev
-	$(BIN)/python -m campaigns.package
-
-.PHONY: deb image test-image
-
-deb: $(READY).image
+deb: $(BIN)/uv
 	PATH="$(abspath $(BIN)):$$PATH" image-build/deb.sh
 
 image: deb
@@ -170,17 +113,53 @@ test-image: $(READY).dev
 	image-build/need.sh e2fsprogs mtools openssh-client qemu-system-arm zstd
 	$(BIN)/pytest tests/image/test_*.py --timeout=3600 --exitfirst --verbose $(ARGS)
 
+# The simulator's cameras need it. Without root this only says so, and all else still runs.
+gl:
+	@PATH="$$PATH:/sbin" ldconfig -p | grep -q libOSMesa || image-build/need.sh libosmesa6 || true
+
+# The web pages' tests need it.
+browser:
+	@command -v chromium >/dev/null || image-build/need.sh chromium || true
+
+# A loopback sound card, and 200 MB of models that are kept in ~/.cache/robotd. Tests say what they lack.
+speech: $(READY).dev
+	@image-build/need.sh libasound2-plugins libportaudio2 pulseaudio pulseaudio-utils || true
+	@command -v npm >/dev/null || image-build/need.sh npm || true
+	-$(BIN)/python -m campaigns.harness.speech_models
+
+peers:
+	-@$(MAKE) --silent .venv-peers/.ready
+
+# Only what each peer's bus imports. LeRobot needs Python 3.12 or later.
+PEER_PYTHON ?= python3.12
+.venv-peers/.ready:
+	PYENV_VERSION=$${PYENV_VERSION:-3.12} $(PEER_PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet feetech-servo-sdk==1.0.0 rustypot==1.16.0 deepdiff draccus numpy tqdm
+	.venv-peers/bin/pip install --quiet --no-deps lerobot==0.6.1
+	.venv-peers/bin/pip install --quiet --no-deps --upgrade --target .venv-peers/lerobot-0.7 lerobot==0.7.1
+	@touch $@
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("robotd needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
-$(READY): pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[sim]'
+$(BIN)/uv: | $(BIN)/python
+	$(PIP) 'uv>=0.8'
+
+$(READY): pyproject.toml | $(BIN)/uv
+	$(INSTALL) '.[sim]'
 	@touch $@
 
-$(READY).%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
+# A dependency group.
+$(READY).%: pyproject.toml | $(BIN)/uv
+	$(INSTALL) . --group $*
 	@touch $@ $(READY)
+
+# pip fetches PyTorch, since only pip reads the settings in which a developer can name a CPU build.
+$(READY).dev: | $(READY)-torch
+$(READY)-torch: | $(BIN)/uv
+	$(PIP) --no-compile --no-deps torch==2.13.0
+	@touch $@
 
 clean:
 	rm -rf .venv build dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .coverage

@@ -1,4 +1,4 @@
-"""`make bench-stream`: how soon a streamed target is on the wire, and what a bad network does."""
+"""`make stream-bench`: how soon a streamed target is on the wire, and what a bad network does."""
 
 import argparse
 import math

@@ -5,7 +5,7 @@ import pytest
 
 from sim.errors import SimError
 
-pytest_plugins = ["tests.fixtures.browser", "tests.fixtures.daemon", "tests.fixtures.network"]
+pytest_plugins = ["tests.fixtures.browser", "tests.fixtures.daemon", "tests.fixtures.network", "tests.tiers"]
 
 # A shell's background job ignores Ctrl-C, and the programs that the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

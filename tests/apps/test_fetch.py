@@ -14,6 +14,8 @@ from sim.harness.fetching import violations
 from sim.harness.quick import CUP, DESTINATION, quick
 from tests.apps import kit
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 STEPS = (("pick", {"name": CUP}), ("place", {"surface": DESTINATION}))
 
 

@@ -13,6 +13,8 @@ from sim.harness.daemon import free_port
 from sim.harness.files import capsule
 from tests.apps import kit
 
+pytestmark = pytest.mark.realtime
+
 GRANT = capsule(("move_head", "move_arm", "grasp_arm", "read_joints"), grip_n=7)
 JSON_RPC = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 

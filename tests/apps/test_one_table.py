@@ -18,6 +18,8 @@ from sim.harness.files import capsule
 from tests.apps import kit
 from tests.apps.workspace.agent import WorkspaceProcess
 
+pytestmark = pytest.mark.realtime
+
 
 @asynccontextmanager
 async def http(need, grant):

@@ -238,6 +238,7 @@ def test_a_bus_with_no_port_is_lost_and_silent():
     assert read_feedback([bus], time.monotonic() + 600) == [{}]
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize("reply_per_servo", [False, True])
 def test_the_emulators_registers_are_read_and_written_through_echo_and_noise(tmp_path, reply_per_servo):
     with SimProcess(tmp_path, physics=False, reply_per_servo=reply_per_servo) as sim:

@@ -5,6 +5,8 @@ import pytest
 from campaigns import kills
 from sim import demos
 
+pytestmark = pytest.mark.realtime
+
 
 @pytest.mark.parametrize("name", ["grants", "referee"])
 def test_the_demo_holds(name, capsys):

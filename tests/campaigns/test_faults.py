@@ -14,6 +14,8 @@ from campaigns.faults.scene import staged
 from campaigns.faults.slowness import starved_by
 from campaigns.faults.trial import run_trial
 
+pytestmark = pytest.mark.realtime
+
 # No deadline is judged here, where a busy computer may be slow but never wrong. `test_supervisor.py` and
 # `test_halt.py` assert the guardian's exactly, on a virtual clock, and the campaign times each real stop.
 SLACK_S = 3.0

@@ -21,6 +21,8 @@ from robotd.common.features import available
 from robotd.terminal.target import Options
 from sim.harness.daemon import free_port, wait_for
 
+pytestmark = pytest.mark.realtime
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -12,6 +12,8 @@ from robotd.client import Client, Unreachable
 from sim.harness.daemon import wait_for
 from tests.cli.test_commands import Shell
 
+pytestmark = pytest.mark.realtime
+
 
 @pytest.fixture(scope="module")
 def secured(launch, tmp_path_factory):

@@ -25,6 +25,8 @@ from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
 from tests.dispatch.test_validation import GOOD
 
+pytestmark = pytest.mark.realtime
+
 # A value for each argument that some skill requires, chosen so that the operator's call would move.
 MOVING = {"x": 0.3, "y": 0.1, "z": 0.2, "pan": 33, "tilt": 9, "position": 41, "joints": {"wrist_roll": -41}}
 

@@ -24,7 +24,7 @@ from sim.harness.files import write_config
 from sim.process import SimProcess
 from tests.features.drivers.charger.test_depot import opened
 
-pytestmark = pytest.mark.usefixtures("no_other_computer")
+pytestmark = [pytest.mark.realtime, pytest.mark.usefixtures("no_other_computer")]
 
 UNITS = Path(IMPORT_ROOT) / "systemd"
 

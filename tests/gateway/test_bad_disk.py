@@ -21,6 +21,8 @@ from robotd.trail import events as ev
 from sim.demos import watch
 from sim.harness.daemon import wait_for
 
+pytestmark = pytest.mark.realtime
+
 
 @pytest.fixture
 def small_disk(tmp_path):

@@ -14,6 +14,8 @@ import pytest
 
 from sim.harness.daemon import wait_for
 
+pytestmark = pytest.mark.realtime
+
 
 class Line:
     """A connection on which requests can be sent in pieces, or ahead of their answers."""

@@ -20,6 +20,8 @@ from robotd.gateway.http.routes import ROUTES
 from sim.harness.daemon import running
 from sim.harness.files import capsule
 
+pytestmark = pytest.mark.realtime
+
 RECIPE = (
     'version = 1\nname = "nod"\nsummary = "Nod."\n'
     + '[[steps]]\nskill = "move_head"\nargs = { pan = 0, tilt = 10 }\n' * 16

@@ -7,6 +7,8 @@ import pytest
 
 from sim.harness.daemon import wait_for
 
+pytestmark = pytest.mark.realtime
+
 WHEELS = {"base_left_wheel", "base_right_wheel"}
 
 

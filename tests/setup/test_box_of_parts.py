@@ -18,6 +18,8 @@ from robotd.setup.home import Home
 from sim.harness.daemon import Daemon, free_port, wait_for
 from tests.setup.person import Person, eeprom, set_up
 
+pytestmark = pytest.mark.realtime
+
 
 @pytest.mark.timeout(400)
 @pytest.mark.usefixtures("brisk")

@@ -22,6 +22,8 @@ from sim.harness.files import write_config
 from tests.guardian.service.rigs import MOCK, Chip, keeping
 from tests.setup.person import Person, set_up
 
+pytestmark = pytest.mark.realtime
+
 RELAY_S = 0.7
 
 

@@ -18,6 +18,8 @@ from sim.harness.files import write_config
 from sim.rig import Variation
 from tests.setup.person import Person
 
+pytestmark = pytest.mark.realtime
+
 
 def configured(sim, folder, robot):
     return Home(write_config(folder, sim.ports, sim.calibration_path, robot=robot))

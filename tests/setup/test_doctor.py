@@ -23,6 +23,8 @@ from sim.harness.files import write_config
 from sim.process import SimProcess
 from sim.rig import Variation
 
+pytestmark = pytest.mark.realtime
+
 
 def no_daemon():
     raise Unreachable("client.unreachable", "Nothing answers.")

@@ -19,6 +19,8 @@ from robotd.setup.restore import restore
 from sim.harness.files import write_config
 from tests.setup.person import Person, eeprom, set_up
 
+pytestmark = pytest.mark.realtime
+
 
 def nobody(sim):
     return Unattended(Person(sim))

@@ -20,6 +20,8 @@ from sim.harness.daemon import wait_for
 from sim.harness.files import write_config
 from tests.setup.person import Person
 
+pytestmark = pytest.mark.realtime
+
 ROBOTD = [sys.executable, "-m", "robotd"]
 
 

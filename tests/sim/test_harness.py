@@ -10,6 +10,8 @@ from robotd.client import Conflict
 from sim.harness import daemon as harness
 from sim.process import SimProcess
 
+pytestmark = pytest.mark.realtime
+
 
 def test_enabling_waits_for_an_emulator_that_lost_its_core_and_for_nothing_else(tmp_path, monkeypatch):
     with (

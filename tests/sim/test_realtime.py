@@ -18,6 +18,8 @@ from sim.plant import Box
 from sim.process import SimProcess
 from tests.sim.host import packet
 
+pytestmark = pytest.mark.realtime
+
 
 def eventually(condition, deadline_s=20):
     give_up = time.monotonic() + deadline_s

@@ -20,6 +20,8 @@ from robotd.client import (
 )
 from sim.harness.daemon import wait_for
 
+pytestmark = pytest.mark.realtime
+
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 
 

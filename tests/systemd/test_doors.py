@@ -4,8 +4,12 @@ import hashlib
 import json
 import ssl
 
+import pytest
+
 from sim.harness.daemon import wait_for
 from tests.systemd.container import REPO, Container
+
+pytestmark = pytest.mark.realtime
 
 ROBOTD = "/opt/robotd/bin/robotd"
 PORTS = {"mcp": 8902, "a2a": 8903, "fleet": 8905}

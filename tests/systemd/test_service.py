@@ -15,6 +15,8 @@ from sim.harness.drivers import UNRULY, granting
 from sim.harness.files import capsule
 from tests.systemd.container import SERVOS, Container
 
+pytestmark = pytest.mark.realtime
+
 
 @pytest.fixture
 def box(container):

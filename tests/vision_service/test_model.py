@@ -22,6 +22,8 @@ from vision_service.boxes import Box
 from vision_service.cli import DEFAULT_MODEL
 from vision_service.errors import Problem
 
+pytestmark = pytest.mark.heavy
+
 PROPS = (Prop("cup", "blue", (2.6, 1.0, 0.85)), Prop("bottle", "red", (2.65, 1.4, 0.85)))
 
 

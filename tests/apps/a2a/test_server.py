@@ -28,6 +28,8 @@ from robotd.common.tls import make_certificate
 from sim.harness.files import capsule
 from tests.apps import kit
 
+pytestmark = pytest.mark.realtime
+
 METHODS = (
     "SendMessage",
     "SendStreamingMessage",

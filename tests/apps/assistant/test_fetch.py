@@ -10,7 +10,7 @@ from sim.harness.quick import CUP_M, quick
 FETCH = "pick up the red cup and put it on the table"
 
 
-pytestmark = pytest.mark.usefixtures("gl")
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy, pytest.mark.usefixtures("gl")]
 
 
 @pytest.mark.timeout(400)

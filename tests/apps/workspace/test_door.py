@@ -26,6 +26,8 @@ from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
 from tests.apps.workspace.agent import FileAgent, WorkspaceProcess
 
+pytestmark = pytest.mark.realtime
+
 NOD = {"pan": 2, "tilt": 2}
 CRAWL = {"pan": 70, "tilt": 0, "speed": 0.5}
 DONE = ("completed", None)

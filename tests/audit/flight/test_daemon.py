@@ -3,10 +3,14 @@ import signal
 import time
 import zlib
 
+import pytest
+
 from robotd.audit.flight.read import open_recording
 from robotd.client import Client
 from sim.harness.daemon import running, wait_for
 from tests.audit.flight.kit import channels, run_json
+
+pytestmark = pytest.mark.realtime
 
 WORLD = {"physics": False}
 

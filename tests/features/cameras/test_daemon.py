@@ -24,6 +24,8 @@ from sim.harness.vision import VisionProcess
 from sim.process import SimProcess
 from tests.features.cameras.kit import marker_poster, poster
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 START = (1.8, 1.1, 0.0)
 PAYLOAD = 'shelf 4: "error", "found", 20 \u20ac'
 # Off to the left, so that they are seen only when a test looks there.

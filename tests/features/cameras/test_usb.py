@@ -13,6 +13,8 @@ import pytest
 from robotd.client import NoReading
 from sim.harness.daemon import running, wait_for
 
+pytestmark = pytest.mark.realtime
+
 CAMERAS = "".join(
     f'[cameras.{name}]\nsource = "{name}"\ntimeout_s = 10\n' for name in ("head", "left", "right")
 )

@@ -13,6 +13,8 @@ from robotd.common.processes import IMPORT_ROOT
 from sim.harness.daemon import running, wait_for
 from sim.harness.files import ROOM_TABLES
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 MARKUP = "<img src=x onerror=alert(1)>"
 
 

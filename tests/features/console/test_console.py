@@ -21,6 +21,8 @@ from sim.harness.daemon import running, wait_for
 from sim.harness.files import capsule
 from tests.features.console.network import Site, Wifi
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 MARKUP = "<img src=x onerror=alert(1)><b>"
 ZONE = {"name": f"{MARKUP}zone", "frame": "floor", "box_m": [[3, 3.5], [2, 2.5], [0, 1]]}
 START_M = (0.2, 0.05, 0.2)

@@ -28,6 +28,8 @@ from sim.harness.files import START_POSE, capsule
 from tests.apps import kit
 from tests.apps.workspace.agent import FileAgent
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 WHEELS = ("base_left_wheel", "base_right_wheel")
 WHEELS_BUS = "right"
 TOP_MPS = 0.18

@@ -7,6 +7,8 @@ from campaigns.harness.browser import NO_WEBGL
 from robotd.features.display import screen_file
 from sim.harness.daemon import running, wait_for
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 # Counts in the page itself, so that "nothing was sent" needs no waiting.
 SPY = """
 window.sent = [];

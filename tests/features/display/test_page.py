@@ -22,6 +22,8 @@ from sim.harness.daemon import running, wait_for
 from sim.harness.fetching import violations
 from sim.harness.files import capsule
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 MARKUP = "<img src=x onerror=alert(1)>&amp;</b>"
 SKILLS = ("show_text", "show_prompt", "show_report", "render_qr", "read_touch")
 # It tries what a badly behaved page would, says what worked, and then never yields.

@@ -27,6 +27,8 @@ from sim.harness.drivers import UNRULY, driving, granting, stops_of, until
 from sim.harness.fetching import violations
 from sim.harness.files import capsule
 
+pytestmark = pytest.mark.realtime
+
 ARM = {"mock_arm": {"x_m": [0.1, 0.4], "max_speed_mps": 0.4, "tools": ["pen", "saw"]}}
 NEAR = {"x": 0.21, "y": 0, "z": 0.2}
 SECRET = "open-sesame-42"

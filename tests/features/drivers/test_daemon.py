@@ -31,6 +31,8 @@ from sim.harness.scripted import NAME, ScriptedModel, calls, says
 from tests.apps import kit
 from tests.apps.workspace.agent import WorkspaceProcess
 
+pytestmark = pytest.mark.realtime
+
 
 def robotd(*arguments):
     return json.loads(subprocess.check_output([*ROBOTD, *arguments, "--json"], cwd=IMPORT_ROOT))

@@ -398,6 +398,7 @@ def test_a_robot_without_an_arbiter_imports_only_its_settings():
     )
 
 
+@pytest.mark.realtime
 def test_the_demo_holds(capsys):
     assert run("fleet") == 0, capsys.readouterr().out
 

@@ -18,6 +18,8 @@ from sim.harness.daemon import running, wait_for
 from sim.harness.files import capsule
 from tests.features.learning.policies import write_policy
 
+pytestmark = pytest.mark.realtime
+
 PAN = "left_arm_shoulder_pan.pos"
 OWN = "shoulder_pan.pos"  # what a lone arm calls it
 LANDLOCK = ctypes.CDLL(None).syscall(444, None, ctypes.c_size_t(0), 1) > 0

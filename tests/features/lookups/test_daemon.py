@@ -25,6 +25,8 @@ from sim.harness.files import capsule
 from sim.harness.scripted import NAME, ScriptedModel, calls, says
 from tests.features.lookups.kit import HIGH, HIGHS, SECRET, Provider, tide
 
+pytestmark = pytest.mark.realtime
+
 RECIPE = """version = 1
 name = "point_at_tide"
 summary = "Turn the head by the tide's height."

@@ -346,5 +346,6 @@ def test_neither_a_buyer_nor_a_failing_store_can_spoil_an_honest_sellers_trail(t
     assert verify(tmp_path / "seller" / "state").ok
 
 
+@pytest.mark.realtime
 def test_the_demo_holds(gl):
     assert run_demo("peers") == 0

@@ -5,6 +5,8 @@ import pytest
 from sim.demos import consent, watch
 from sim.demos.story import Story
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 
 @pytest.mark.usefixtures("gl")
 def test_a_no_moves_nothing_and_a_yes_starts_the_fetch(tmp_path, capsys):

@@ -18,6 +18,8 @@ from sim.harness.fetching import bench, on_the_table, violations
 from sim.harness.files import ROOM_TABLES, capsule
 from sim.scene import CUP_START_M, Prop, Scene
 
+pytestmark = pytest.mark.heavy
+
 PARKED = (2.0, 1.03, 0.0)
 COUNTER = ROOM_TABLES.partition("[surfaces.table]")[0]
 STEPS = ["pick", "place", "locate_object", "move_arm", "set_gripper", "grasp_arm", "move_head"]

@@ -12,7 +12,7 @@ from sim.harness.seeing import seeing
 from sim.harness.vision import serving
 from sim.scene import seeded
 
-pytestmark = pytest.mark.usefixtures("gl")
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy, pytest.mark.usefixtures("gl")]
 
 
 @pytest.mark.timeout(1200)  # the first run downloads the model

@@ -14,6 +14,8 @@ from sim.harness.daemon import running, wait_for
 from sim.harness.fetching import violations
 from sim.harness.files import ROOM_TABLES, capsule
 
+pytestmark = pytest.mark.realtime
+
 LOOK = re.findall(
     r"(?s)```toml\n(.*?)```", (Path(__file__).parents[3] / "docs/features/recipes.md").read_text()
 )[0]

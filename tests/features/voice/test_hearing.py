@@ -21,6 +21,8 @@ from robotd.features.voice.sound import resampled
 from sim.harness.vision import serving
 from tests.features.voice.kit import Card, settings, tone
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 RATE_HZ = 44100
 
 

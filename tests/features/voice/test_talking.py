@@ -17,6 +17,8 @@ from sim.harness.files import capsule
 from sim.harness.screen import Touchscreen
 from sim.process import SimProcess
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 SENTENCE = "please bring me the red cup"
 
 

@@ -21,6 +21,8 @@ from robotd.features.voice.models import model_for
 from tests.features.voice.kit import serving, settings, tone, wav
 from tests.vision_service.kit import in_loop, until
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 
 @pytest.fixture
 def worker(tmp_path, loopback, monkeypatch):

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
 from zeroconf import ServiceInfo, Zeroconf
 
 from robotd.cli.discover import SERVICE
 from tests.guardian.service.rigs import robotd
+
+pytestmark = pytest.mark.realtime
 
 LOOPBACK = "127.0.0.1"
 

@@ -17,6 +17,8 @@ from sim.harness.daemon import Daemon, wait_for
 from sim.process import SimProcess
 from tests.guardian.service.rigs import MOCK, Chip, keeping, robotd
 
+pytestmark = pytest.mark.realtime
+
 RELAY_S = 0.5
 
 

@@ -3,12 +3,16 @@
 import json
 import math
 
+import pytest
+
 from robotd.body import kinematics
 from robotd.cli import park
 from sim.harness.daemon import running
 from sim.harness.files import capsule
 from tests.guardian.service.rigs import robotd
 from tests.guardian.stopping.rigs import TORQUE, enabled
+
+pytestmark = pytest.mark.realtime
 
 
 def fall_m(pose_deg):

@@ -66,6 +66,7 @@ def top_speed(client):
     return client.read_grant()["bases"]["base"]["max_speed_mps"]
 
 
+@pytest.mark.realtime
 def test_a_reload_from_the_owners_side(tmp_path):
     options = {"ceiling": capsule(base_mps=0.05), "local": capsule(), "extra": "watchdog_ms = 500"}
     with running(tmp_path, {"physics": False}, **options) as daemon:

@@ -15,6 +15,8 @@ from sim.harness.daemon import running, wait_for
 from sim.harness.files import capsule
 from tests.guardian.stopping.test_restarts import WHEELS, assert_parked, drive, robotd
 
+pytestmark = pytest.mark.realtime
+
 DIE_AT_START = """
 import os, signal, sys
 if "robotd.control" in sys.orig_argv:

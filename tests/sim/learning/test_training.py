@@ -18,6 +18,8 @@ from sim.learning.env import FetchEnv
 from sim.learning.episodes import play
 from sim.learning.tasks import ARM_KEYS, LIFT, MODEL, REACH, full_scale
 
+pytestmark = pytest.mark.heavy
+
 
 def robotd(*arguments):
     done = CliRunner().invoke(build(), [*map(str, arguments), "--json"], catch_exceptions=False)
@@ -63,6 +65,7 @@ def test_a_clone_of_a_recorded_episode_acts_alike_in_onnx_and_ppo_goes_on_from_i
     assert 0 < np.abs(network.load(tmp_path / "ppo")[1](observations) - cloned).mean() < 0.05
 
 
+@pytest.mark.realtime
 def test_eval_counts_denials_and_its_trail_gives_them_as_situations(tmp_path, leaner):
     grant, trail = tmp_path / "wall.json", tmp_path / "trail.jsonl"
     wall = {"name": "wall", "frame": "floor", "box_m": [[1.3, 2], [0, 2], [0.8, 2]]}

@@ -31,6 +31,8 @@ from sim.harness.drivers import driving, until
 from sim.harness.gauges import steady
 from sim.harness.lockstep import Lockstep
 
+pytestmark = pytest.mark.realtime
+
 
 @asynccontextmanager
 async def parked(folder, force_n=15):

@@ -29,6 +29,8 @@ from sim.harness.drivers import driving, granting
 from sim.harness.files import capsule
 from sim.harness.home import PRICE, ZONE
 
+pytestmark = pytest.mark.realtime
+
 WASHER, HEATER, GHOST = "switch.washer", "switch.heater", "switch.ghost"
 CEILING = "max_price_cents_kwh"
 APPLIANCES = dict.fromkeys((WASHER, GHOST, "switch.slow", "switch.unplugged"), "cycle_kwh = 1.1")

@@ -17,6 +17,8 @@ from sim.harness import virtual
 from sim.harness.daemon import free_port, wait_for
 from sim.harness.drivers import driving, granting
 
+pytestmark = pytest.mark.realtime
+
 SERVER = [sys.executable, str(Path(__file__).with_name("turntable.py"))]
 
 
