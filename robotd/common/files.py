@@ -21,7 +21,8 @@ T = TypeVar("T")
 Format = Literal["json", "toml"]
 
 MAX_BYTES = 1 << 20  # A choice: a grant with all 256 keep-outs is under a tenth of this.
-_MAX_SEARCHED_CHARS = 1 << 14  # A choice: finding a faulty line parses the text a dozen times.
+# Choices. Quoting a faulty line of TOML costs a dozen parses, and a caller's text is read on the event loop.
+_QUOTED_FILE_CHARS, _QUOTED_TEXT_CHARS = 64 << 10, 4 << 10
 
 # tomllib's time and memory grow with the square of a dotted key's length, so it must never see a long one.
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
@@ -34,7 +35,7 @@ def load(path: str | os.PathLike[str], type: type[T], what: str) -> T:
     text = _decode(_read(path, label), label)
     suffix = Path(path).suffix.lower()
     is_json = suffix == ".json" or (suffix != ".toml" and text.lstrip().startswith("{"))
-    return convert(_parse(text, "json" if is_json else "toml", label), type, label)
+    return convert(_parse(text, "json" if is_json else "toml", label, _QUOTED_FILE_CHARS), type, label)
 
 
 def read_text(path: str | os.PathLike[str], what: str) -> str:
@@ -45,7 +46,7 @@ def read_text(path: str | os.PathLike[str], what: str) -> str:
 
 def parse(data: bytes, format: Format, type: type[T], what: str) -> T:
     """Read a document that is already in memory. Messages begin with `what`."""
-    return convert(_parse(_decode(data, what), format, what), type, what)
+    return convert(_parse(_decode(data, what), format, what, _QUOTED_TEXT_CHARS), type, what)
 
 
 def convert(document: object, type: type[T], what: str, key: str = "") -> T:
@@ -124,7 +125,7 @@ def _decode(data: bytes, label: str) -> str:
         raise SetupError(f"{label} is not UTF-8 text (see line {line}). Save it as UTF-8.") from None
 
 
-def _parse(text: str, format: Format, label: str) -> object:
+def _parse(text: str, format: Format, label: str, quoted_chars: int) -> object:
     if not text.strip():
         raise SetupError(f"{label} is empty. Fill it in, or restore it from a copy.")
     try:
@@ -138,7 +139,7 @@ def _parse(text: str, format: Format, label: str) -> object:
             f"{label} is not valid JSON: {error.msg}: line {error.lineno} column {error.colno}{fault}"
         ) from None
     except ValueError as error:
-        raise SetupError(f"{label} is not valid TOML: {_toml_fault(error, text)}") from None
+        raise SetupError(f"{label} is not valid TOML: {_toml_fault(error, text, quoted_chars)}") from None
 
 
 def _parse_toml(text: str) -> object:
@@ -152,7 +153,7 @@ def _parse_toml(text: str) -> object:
         raise strict_json.TooDeep from None
 
 
-def _toml_fault(error: ValueError, text: str) -> str:
+def _toml_fault(error: ValueError, text: str, quoted_chars: int) -> str:
     """tomllib's error has no attribute for its place, so the line is the first with which it appears."""
     import tomllib
 
@@ -166,7 +167,7 @@ def _toml_fault(error: ValueError, text: str) -> str:
     if not isinstance(error, tomllib.TOMLDecodeError):
         return "a number has thousands of digits. Shorten it."
     reason, advice = printable(str(error), 200), "Correct that line; text needs quotes around it."
-    if len(text) > _MAX_SEARCHED_CHARS:
+    if len(text) > quoted_chars:
         return f"{reason}. {advice}"
     if fault(f"{text}\n='''" + '"""') != str(error):  # what follows the end changes only a fault at the end
         return f"{reason}. Check that the file is complete."
