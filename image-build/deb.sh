@@ -58,7 +58,7 @@ systemd/70-robotd.rules usr/lib/udev/rules.d/70-robotd.rules
 systemd/avahi.xml etc/avahi/services/robotd.service
 LICENSE usr/share/doc/robotd/copyright
 LIST
-install -m 644 -t "$root/usr/share/doc/robotd" "$REPO"/docs/*.md
+(cd "$REPO/docs" && find . -name '*.md' -exec cp --parents -t "$root/usr/share/doc/robotd" {} +)
 chmod -R u=rwX,go=rX "$root"
 hardlink --quiet --ignore-time "$venv/lib"
 

@@ -150,7 +150,8 @@ def test_what_has_no_effect_is_a_warning(folder):
 
 
 def test_the_examples_in_the_docs_load(folder):
-    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    page = (docs / "configuration.md").read_text() + (docs / "reference/formats.md").read_text()
     examples = dict(re.findall(r"```toml\n# (\S+\.toml)\b(.*?)```", page, re.DOTALL))
     assert set(examples) == {"robotd.toml", "kitchen.toml", "my-robot.toml"}
     for name, text in examples.items():

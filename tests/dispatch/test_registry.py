@@ -91,7 +91,7 @@ def test_openapi_describes_every_route_and_skill():
 
 
 def test_the_client_and_the_docs_keep_up_with_the_daemon():
-    page = (ROOT / "docs" / "api.md").read_text()
+    page = "".join((ROOT / "docs/reference" / name).read_text() for name in ("skills.md", "routes.md"))
     for skill in REGISTRY:
         assert callable(getattr(Client, skill.name))
         assert all(f"`{name}`" in page for name in (skill.name, *skill.aliases))
@@ -100,7 +100,7 @@ def test_the_client_and_the_docs_keep_up_with_the_daemon():
 
 
 def test_every_code_in_the_source_is_in_the_docs():
-    page = (ROOT / "docs" / "api.md").read_text()
+    page = (ROOT / "docs/reference/codes.md").read_text()
     folders = ("control", "planning", "guardian", "gateway", "skills", "doors", "client")
     sources = [path for folder in folders for path in (ROOT / "robotd" / folder).rglob("*.py")]
     sources += [ROOT / "robotd" / name for name in ("saved_state.py", "wiring.py", "authority/identity.py")]

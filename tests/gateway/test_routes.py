@@ -19,7 +19,7 @@ from robotd.gateway.http.routes import ROUTES
 from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
 
-PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/http.md").read_text()
 MIB = 1 << 20
 
 # The status for a stranger, the local caller and the operator.
@@ -265,7 +265,7 @@ def test_metrics_parse_count_and_are_documented(web):
 
 
 def test_the_state_has_the_fields_that_the_docs_give(operator):
-    table = PAGE.partition("### State")[2].partition("## Skills")[0]
+    table = PAGE.partition("## State")[2].partition("## Watching")[0]
     state = operator.state()
     parts = (
         state,

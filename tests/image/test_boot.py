@@ -229,7 +229,7 @@ def test_the_manuals_steps_from_setup_to_the_first_move(guest):
     guest.run("systemctl stop robotd robotd-heartbeat; rm -r /etc/robotd/* /var/lib/robotd/*")
     ports = " ".join(f"--port={bus}=/run/servos/{bus}" for bus in ("left", "right"))
     guest.run(f"robotd setup --yes --release {ports} --calibration=/run/servos/calibration.json")
-    manual = (Path(__file__).resolve().parents[2] / "docs/image.md").read_text()
-    guest.run(manual.partition("**Move.**")[2].split("```")[1].removeprefix("sh"))
+    manual = (Path(__file__).resolve().parents[2] / "docs/setup.md").read_text()
+    guest.run(manual.partition("## Make the first move")[2].split("```")[1].removeprefix("sh"))
     assert true_joints_deg(guest)["head_motor_1"] == pytest.approx(20, abs=2)
     assert json.loads(guest.run("robotd status --json"))["state"] == "stopped"

@@ -78,5 +78,5 @@ def test_limits_allow_the_priorities_that_the_daemon_asks_for():
 
 def test_the_mdns_record_has_the_default_port():
     service = ET.parse(REPO / "systemd/avahi.xml").find("service")
-    default = re.search(r'`listen` \| `"[\d.]+:(\d+)"`', (REPO / "docs/configuration.md").read_text())[1]
+    default = re.search(r"listens on `[\d.]+:(\d+)`", (REPO / "docs/configuration.md").read_text())[1]
     assert (service.findtext("type"), service.findtext("port")) == ("_robotd._tcp", default)
