@@ -13,7 +13,7 @@ CAMPAIGNS := authority-bench bench env-bench faults fleet-bench footprint force 
 	llm-smoke mcp-bench mutate package scenes schema-fuzz soak stream-bench trail-bench trail-rates \
 	vision-bench voice-bench
 
-.PHONY: help demo sim test test-all test-slow lint coverage quick $(CAMPAIGNS) train three
+.PHONY: help demo sim test test-all test-slow lint coverage quick $(CAMPAIGNS) train docs three
 .PHONY: test-lerobot test-home test-image deb image gl browser speech peers clean
 
 help:
@@ -21,6 +21,7 @@ help:
 	@echo 'make sim       Run the daemon on a simulated robot.'
 	@echo 'make test      Run lint, types, the coverage gate and the quick tests.'
 	@echo 'make test-all  Run those, then the tests that need real time, models or Chromium.'
+	@echo 'make docs      Generate the reference pages from the code.'
 	@echo 'make image     Build the package and the image for a Raspberry Pi.'
 	@echo 'make clean     Remove the environment and all that was built.'
 	@echo
@@ -81,6 +82,9 @@ train: $(READY).dev gl
 	$(BIN)/robotd eval build/lift --seeds 50
 	$(BIN)/robotd train clone reach --rounds 0 --steps 6000 --out build/reach
 	$(BIN)/robotd eval build/reach --seeds 20 --at-least 0.95
+
+docs: $(READY).test
+	$(BIN)/python -m docs.generate
 
 # Rebuilds the console's copy of three.js. Needs npm.
 three:

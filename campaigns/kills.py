@@ -45,7 +45,7 @@ class Ledger:
 
 def run(folder: Path, rounds: int, seed: int) -> Ledger:
     ledger, chance = Ledger(), random.Random(seed)
-    with running(folder, {"physics": False}, extra="watchdog_ms = 500") as daemon:
+    with running(folder, {"physics": False}) as daemon:
         spenders = [daemon.client.issue_token(arm, _METERED, 86400) for arm in ("left", "right")]
         for number in range(1, rounds + 1):
             before, pids = len(ledger.issued), daemon.pids()

@@ -70,7 +70,7 @@ def main() -> int:
         env = {**os.environ, **settings, "ROBOTD_MODEL_STYLE": args.style}
         robotd = [sys.executable, "-m", "robotd"]
         subprocess.run([*robotd, "llm-test"], env=env, check=False)
-        with running(Path(folder), extra=f"watchdog_ms = 500\n{ROOM_TABLES}") as daemon:
+        with running(Path(folder), extra=ROOM_TABLES) as daemon:
             began_s = time.monotonic()
             env["ROBOTD_TOKEN"] = daemon.client.issue_token("planner", capsule(SKILLS), 3600).token
             command = [*robotd, "do", GOAL, "--url", daemon.url, "--agent-dir", "build/llm-smoke", "--json"]

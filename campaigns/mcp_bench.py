@@ -65,7 +65,7 @@ def main() -> int:
     rounds = max(1, parser.parse_args().rounds)
     with (
         tempfile.TemporaryDirectory() as name,
-        running(Path(name), {"physics": False}, extra="watchdog_ms = 500") as daemon,
+        running(Path(name), {"physics": False}) as daemon,
         door(Path(name), "mcp", daemon.url) as served,
     ):
         token = daemon.client.issue_token("bench", "tabletop", 3600).token

@@ -36,9 +36,7 @@ def main() -> int:
     parser.add_argument("--schemathesis", default=str(Path(sys.executable).with_name("schemathesis")))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="robotd-schema-") as folder:
-        with running(
-            Path(folder), {"physics": False}, ends_with_parent=True, extra="watchdog_ms = 500"
-        ) as daemon:
+        with running(Path(folder), {"physics": False}, ends_with_parent=True) as daemon:
             token = daemon.client.issue_token("fuzzer", _METERED, 3600).token
             passed = _fuzz(
                 daemon, token, options, "--exclude-operation-id-regex=^(post_estop|delete_tokens)$"

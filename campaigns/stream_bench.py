@@ -28,7 +28,7 @@ def latencies_ms(rounds: int) -> tuple[list[float], list[float]]:
     chance, written, moved = random.Random(0), [], []
     with (
         tempfile.TemporaryDirectory() as folder,
-        running(Path(folder), {"physics": False}, extra="watchdog_ms = 500") as daemon,
+        running(Path(folder), {"physics": False}) as daemon,
         daemon.client.stream() as line,
     ):
         angle = round(daemon.client.read_joints().positions[4])

@@ -55,7 +55,7 @@ def _stream(daemon: Daemon, label: str, keep_out: list[dict[str, object]]) -> No
 def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
-        running(Path(folder), world={"physics": False}, extra="watchdog_ms = 500") as daemon,
+        running(Path(folder), world={"physics": False}) as daemon,
     ):
         _measure(daemon, "Polling `observe`", 50, lambda _: daemon.client.observe())
         _stream(daemon, "Streaming both arms and grippers, the head and the base", [])

@@ -50,7 +50,7 @@ def _measure(name: str, card: Loopback, rounds: int) -> None:
         elif name == "openai":
             url = stack.enter_context(serving("colour", "--speech", str(speech_models.kokoro())))
             table += f'url = "{url}/v1"\nvoice = "af_heart"'
-        extra = f'watchdog_ms = 500\n[voice]\nmodels_dir = "{speech_models.piper()}"\n[voice.speak]\n{table}'
+        extra = f'[voice]\nmodels_dir = "{speech_models.piper()}"\n[voice.speak]\n{table}'
         sim = stack.enter_context(SimProcess(folder / "servos", robot="so101", physics=False))
         daemon = stack.enter_context(Daemon(folder, sim, robot="so101", extra=extra, env=card.env))
         cold_s, _ = _trial(daemon, card, FIRST)

@@ -21,7 +21,7 @@ _SURVEY_EPISODES = 8
 _AFRESH, _FURTHER = {"rate": 5e-4, "log_std": -0.5}, {"rate": 1e-5, "log_std": -2.0}
 
 
-class _Watch(BaseCallback):
+class _Watch(BaseCallback):  # type: ignore[misc]
     """One point on each curve for each rollout in which an episode ended."""
 
     def __init__(self, curves: Curves, advance: Callable[[int], None]) -> None:

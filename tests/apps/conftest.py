@@ -15,7 +15,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shared_daemon(folder):
-    with running(folder, {"physics": False}, extra="watchdog_ms = 500", local=capsule()) as daemon:
+    with running(folder, {"physics": False}, local=capsule()) as daemon:
         yield daemon
     assert "Traceback" not in daemon.log()
     assert violations(daemon.state_dir) == []

@@ -21,7 +21,7 @@ STEPS = (("pick", {"name": CUP}), ("place", {"surface": DESTINATION}))
 
 @pytest.fixture(scope="module")
 def room(gl, tmp_path_factory):
-    with quick(tmp_path_factory.mktemp("fetch"), extra="watchdog_ms = 500") as made:
+    with quick(tmp_path_factory.mktemp("fetch")) as made:
         yield made
     assert violations(made.daemon.state_dir) == []
 

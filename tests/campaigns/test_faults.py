@@ -20,6 +20,11 @@ pytestmark = pytest.mark.realtime
 # `test_halt.py` assert the guardian's exactly, on a virtual clock, and the campaign times each real stop.
 SLACK_S = 3.0
 SHIMMED = ("clock_jump", "late_frame", "slow_teleoperation")
+MARKS = {
+    **dict.fromkeys(("estop", "control_frozen", "guardian_killed"), pytest.mark.smoke),
+    # A crowd takes a core, and so does the gateway that serves it.
+    **dict.fromkeys(("many_clients", "flood", "throng", "starved"), pytest.mark.heavy),
+}
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +33,7 @@ def scene(tmp_path_factory):
         yield scene
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, ())) for name in KINDS])
 def test_the_right_behaviour(scene, name):
     if name in SHIMMED and scene.shim is None and not os.environ.get("CI"):
         pytest.skip("shifting the daemon's wall clock or slowing its disk needs a C compiler")
@@ -36,6 +41,7 @@ def test_the_right_behaviour(scene, name):
     assert run_trial(scene, KINDS[name].inject, SLACK_S).verdict.problems == []
 
 
+@pytest.mark.heavy
 def test_a_stop_behind_2000_new_clients_of_a_starved_gateway_is_kept_by_controls_deadline(scene):
     """Control keeps that deadline whatever the gateway's speed, so it needs little slack."""
     assert run_trial(scene, partial(starved_by, "throng", 0.0, True), 0.5).verdict.problems == []

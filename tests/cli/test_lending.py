@@ -115,7 +115,7 @@ def test_tokens_and_approvals_from_the_command_line(daemon, robotd):
     [
         ("tls_key", "# tls_key", "both `tls_certificate` and `tls_key`"),
         ("tls.crt", "absent.crt", "absent.crt is missing"),
-        ("watchdog_ms", "trail_cap_mib = 0\nwatchdog_ms", "trail_cap_mib"),
+        ("state_dir", "trail_cap_mib = 0\nstate_dir", "trail_cap_mib"),
     ],
 )
 def test_check_names_a_wrong_setting(robotd, old, new, named):

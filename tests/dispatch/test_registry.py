@@ -42,6 +42,7 @@ def grant(*skills):
     return Grant("test", frozenset(skills))
 
 
+@pytest.mark.heavy
 def test_mypy_rejects_a_sense_skill_that_moves(tmp_path):
     source = tmp_path / "reader.py"
     source.write_text(READER_THAT_MOVES)

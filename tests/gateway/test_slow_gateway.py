@@ -126,7 +126,7 @@ class Camera(BaseHTTPRequestHandler):
 def daemon(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Camera) as camera:
         threading.Thread(target=camera.serve_forever, daemon=True).start()
-        extra = f'watchdog_ms = 500\n[cameras.head]\nsource = "http://127.0.0.1:{camera.server_port}/"\n'
+        extra = f'[cameras.head]\nsource = "http://127.0.0.1:{camera.server_port}/"\n'
         try:
             with running(tmp_path, {"physics": False}, extra=extra) as daemon:
                 yield daemon

@@ -66,7 +66,7 @@ def switched(sim, chip):
 
 
 def fitted(sim, chip, folder, lines="stop_button = 0\nheartbeat = 1"):
-    extra = f'watchdog_ms = 500\n[gpio]\nchip = "chip"\n{lines}'
+    extra = f'[gpio]\nchip = "chip"\n{lines}'
     return Home(write_config(folder, sim.ports, sim.calibration_path, robot="lekiwi", extra=extra))
 
 

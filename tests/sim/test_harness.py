@@ -16,7 +16,7 @@ pytestmark = pytest.mark.realtime
 def test_enabling_waits_for_an_emulator_that_lost_its_core_and_for_nothing_else(tmp_path, monkeypatch):
     with (
         SimProcess(tmp_path / "servos", robot="so101", physics=False) as sim,
-        harness.Daemon(tmp_path, sim, robot="so101", start_pose=None, extra="watchdog_ms = 500") as daemon,
+        harness.Daemon(tmp_path, sim, robot="so101", start_pose=None) as daemon,
     ):
         os.kill(sim.pid, signal.SIGSTOP)
         with pytest.raises(Conflict, match=r"servo\.mute"):

@@ -182,7 +182,7 @@ class Container:
             Path(SERVOS, "calibration.json"),
             port=self.port,
             state_dir=Path("/var/lib/robotd"),
-            extra=f"rate_hz = 50\nwatchdog_ms = 500\n{tables}",
+            extra=f"rate_hz = 50\n{tables}",
             ceiling=ceiling,
         )
         for path in self.config_folder.iterdir():

@@ -135,6 +135,7 @@ class Brittle(LocalDetector):
         return [[] for _ in jobs]
 
 
+@pytest.mark.heavy
 @in_loop
 async def test_one_request_cannot_fail_another_and_a_dead_model_ends_the_service():
     detector = Brittle("any", "cpu", max_batch=4)

@@ -18,7 +18,7 @@ from robotd.trail import events as ev
 from sim.harness.daemon import running, wait_for
 from sim.harness.scripted import ScriptedModel, says
 
-ROOM = "watchdog_ms = 500\n[places]\nnear = [1.12, 1.0, 0.0]\nfar = [3.5, 1.0, 0.0]"
+ROOM = "[places]\nnear = [1.12, 1.0, 0.0]\nfar = [3.5, 1.0, 0.0]"
 STALE = """\
 # The owner's own words.
 version = 1

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.realtime, pytest.mark.heavy, pytest.mark.usefixtures("
 
 @pytest.mark.timeout(400)
 def test_do_fetches_the_cup_by_rules_and_again_when_it_is_knocked_away(tmp_path, robotd, monkeypatch):
-    with quick(tmp_path / "robot", "watchdog_ms = 500") as scene:
+    with quick(tmp_path / "robot") as scene:
         truths = []
 
         def tell(line):

@@ -50,7 +50,7 @@ class Desk(FileAgent):
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    with running(tmp_path_factory.mktemp("daemon"), {"physics": False}, extra="watchdog_ms = 500") as daemon:
+    with running(tmp_path_factory.mktemp("daemon"), {"physics": False}) as daemon:
         yield daemon
         daemon.end()
         assert "Traceback" not in daemon.log()

@@ -43,7 +43,7 @@ def scene(gl, tmp_path_factory):
         SimCameras(sim, fps=20, posters=[code, *(marker_poster(folder, it) for it in MARKERS)]) as cameras,
         VisionProcess() as vision,
     ):
-        tables = f'watchdog_ms = 500\n{cameras.config()}[vision]\nurls = ["{vision.url}"]\n'
+        tables = f'{cameras.config()}[vision]\nurls = ["{vision.url}"]\n'
         for marker in msgspec.to_builtins(MARKERS):
             tables += "[[markers]]\n" + "".join(f"{key} = {json.dumps(it)}\n" for key, it in marker.items())
         with Daemon(folder, sim, start_pose=START, local=capsule(["read_joints"]), extra=tables) as daemon:
@@ -96,7 +96,7 @@ def test_pictures_are_by_grant_and_a_revocation_ends_the_stream(daemon):
 def test_the_operator_gets_no_stream_that_the_ceiling_withholds(tmp_path):
     options = {
         "ceiling": capsule(["read_joints"]),
-        "extra": 'watchdog_ms = 500\n[cameras.head]\nsource = "a"',
+        "extra": '[cameras.head]\nsource = "a"',
     }
     with (
         running(tmp_path, world={"physics": False}, **options) as daemon,

@@ -42,7 +42,7 @@ def test_webcams_give_what_they_can_and_come_back_when_plugged_in(tmp_path):
         "FAKE_UVC_PLUG": str(head),
     }
 
-    with running(tmp_path, {"physics": False}, extra=f"watchdog_ms = 500\n{CAMERAS}", env=env) as daemon:
+    with running(tmp_path, {"physics": False}, extra=CAMERAS, env=env) as daemon:
         robot = daemon.client
         passed_on = robot.read_camera("head")
         assert (passed_on[: len(jpeg) - 2], len(passed_on)) == (jpeg[:-2], len(jpeg) + 8)

@@ -19,7 +19,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def test_a_goal_a_question_and_a_cancel(tmp_path, new_page):
-    with running(tmp_path, {"physics": False}, extra=f"watchdog_ms = 500\n{ROOM_TABLES}") as daemon:
+    with running(tmp_path, {"physics": False}, extra=ROOM_TABLES) as daemon:
         operator, page = daemon.client, new_page(390, 800)
         page.add_init_script(NO_WEBGL)
         page.goto(f"{daemon.url}/#pair={operator.request('POST', '/pair', {})['code']}")

@@ -36,7 +36,7 @@ def site():
 
 @pytest.fixture(scope="module")
 def shared_daemon(tmp_path_factory, site):
-    tables = f"""watchdog_ms = 500
+    tables = f"""
         [cameras.head]
         source = "{site.url}/green"
         timeout_s = 10

@@ -46,7 +46,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def daemon(folder):
-    with running(folder, {"physics": False}, extra="watchdog_ms = 500") as daemon:
+    with running(folder, {"physics": False}) as daemon:
         yield daemon
     assert "Traceback" not in daemon.log()
 

@@ -29,7 +29,7 @@ ADD_FIELD = """([tag, attributes]) => {
 
 @pytest.fixture(scope="module")
 def shared_daemon(tmp_path_factory):
-    with running(tmp_path_factory.mktemp("keys"), {"physics": False}, extra="watchdog_ms = 500") as daemon:
+    with running(tmp_path_factory.mktemp("keys"), {"physics": False}) as daemon:
         yield daemon
 
 

@@ -85,7 +85,7 @@ def daemon(tmp_path_factory, site):
         film.write(np.full((48, 64, 3), 20 * shade, np.uint8))
     film.release()
     extra = (
-        f'watchdog_ms = 500\n[display]\nmedia = "media"\nsign_in = true\n'
+        f'[display]\nmedia = "media"\nsign_in = true\n'
         f'[cameras.head]\nsource = "{site.url}/camera"\ntimeout_s = 30'
     )
     with running(folder, {"physics": False}, local=capsule(), extra=extra) as daemon:

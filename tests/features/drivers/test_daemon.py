@@ -42,7 +42,7 @@ def robotd(*arguments):
 def daemon(tmp_path_factory):
     folder = tmp_path_factory.mktemp("drivers")
     assert robotd("driver", "new", folder / "lift")["name"] == "lift"
-    extra = 'rate_hz = 50\nwatchdog_ms = 500\n[drivers.lift]\nsource = "./lift"\nmock = true\n'
+    extra = 'rate_hz = 50\n[drivers.lift]\nsource = "./lift"\nmock = true\n'
     extra += '[drivers.unruly]\nsource = "./unruly"\n'
     manifest = shutil.copytree(UNRULY, folder / "unruly") / "driver.toml"
     manifest.write_text("network = true\n" + manifest.read_text().replace("stop_s = 2", "stop_s = 10"))

@@ -139,6 +139,7 @@ def test_new_overwrites_nothing(tmp_path, lift):
             make_driver(tmp_path / name)
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize(
     ("old", "new", "failed"),
     [
@@ -157,12 +158,13 @@ def test_new_overwrites_nothing(tmp_path, lift):
 )
 def test_the_kit_fails_a_bad_driver(tmp_path, lift, old, new, failed):
     lift("driver.py", old, new)
-    lift("driver.toml", "example = 20", f"example = {50 if 'a stop ends' in failed else 2}")
+    lift("driver.toml", "example = 20", "example = 50")  # far enough that the kit's stop comes first
     (driver,) = settings.unpack(load_config(configure(tmp_path)).drivers)
     first = next(it for it in conform(driver) if not it.passed)
     assert first.check.startswith(failed), first
 
 
+@pytest.mark.realtime
 @pytest.mark.parametrize("name", ["mock_arm", "mock_rover"])
 def test_the_examples_pass_the_kit(name):
     (driver,) = settings.load_drivers({name: {}}, None, "")

@@ -48,7 +48,7 @@ def daemon(tmp_path_factory):
     (folder / "mine" / "tide.toml").write_text(tide(f"http://127.0.0.1:{port}"))
     with Provider(HIGHS, tls=server_context(folder / "crt", folder / "key")) as provider:
         url = f"https://localhost:{provider.port}"
-        extra = f"""watchdog_ms = 500
+        extra = f"""
             [lookups]
             folder = "mine"
             allow = ["{provider.address}", "127.0.0.1:{port}"]

@@ -32,7 +32,7 @@ def test_the_fridge_demo_holds(capsys, tmp_path, monkeypatch):
 
 def test_killing_the_vision_service_or_the_camera_ends_a_pick_with_the_robot_still(tmp_path):
     world = {"start_pose": (1.5, 1.0, 0.0)}
-    with seeing(tmp_path, world=world, extra="watchdog_ms = 500") as (daemon, cameras, vision):
+    with seeing(tmp_path, world=world) as (daemon, cameras, vision):
         robot, sim = daemon.client, daemon.sim
         for victim, family in ((vision, "vision."), (cameras, "camera.")):
             job = robot.job(robot.pick("red cup", speed=0.15, wait=False))

@@ -42,7 +42,7 @@ def daemon(tmp_path_factory):
         "torn": LOOK[:90],
     }.items():
         (folder / "mine" / f"{name}.toml").write_text(text)
-    extra = f'watchdog_ms = 500\nrecipes = "mine"\n{ROOM_TABLES}'
+    extra = f'recipes = "mine"\n{ROOM_TABLES}'
     with running(folder, world={"physics": False}, extra=extra) as daemon:
         daemon.recipes = folder / "mine"
         yield daemon

@@ -25,7 +25,7 @@ SENTENCE = "please bring me the red cup"
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory, loopback, kokoro, whisper):
     folder = tmp_path_factory.mktemp("talking")
-    tables = f"""watchdog_ms = 500
+    tables = f"""
         [voice.speak]
         model = "{kokoro}"
         device = "{DEVICE}"

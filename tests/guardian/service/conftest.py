@@ -18,6 +18,6 @@ def manager():
 def idle(tmp_path, manager):
     """A config and servos, with a daemon that is not yet started."""
     with SimProcess(tmp_path / "servos", physics=False) as sim:
-        daemon = Daemon(tmp_path, sim, env=manager.env, extra="watchdog_ms = 500")
+        daemon = Daemon(tmp_path, sim, env=manager.env)
         yield daemon
         daemon.end()

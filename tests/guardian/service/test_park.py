@@ -41,7 +41,7 @@ def test_a_folded_arm_barely_moves_when_it_goes_limp():
 
 def test_parking_says_what_prevents_it_then_folds_and_disables(tmp_path):
     narrow = capsule(workspace_m=((0.2, 0.47), (-0.35, 0.35), (0, 0.5)))
-    extra = "watchdog_ms = 500\n[floors]\nmin_joint_margin_deg = 3"
+    extra = "[floors]\nmin_joint_margin_deg = 3"
     with running(tmp_path, {"physics": False}, ceiling=narrow, extra=extra) as daemon:
         robot, command = daemon.client, ("park", "--config", daemon.config_path)
         for arm in ("left", "right"):

@@ -68,7 +68,7 @@ def top_speed(client):
 
 @pytest.mark.realtime
 def test_a_reload_from_the_owners_side(tmp_path):
-    options = {"ceiling": capsule(base_mps=0.05), "local": capsule(), "extra": "watchdog_ms = 500"}
+    options = {"ceiling": capsule(base_mps=0.05), "local": capsule()}
     with running(tmp_path, {"physics": False}, **options) as daemon:
         config = daemon.config_path
 

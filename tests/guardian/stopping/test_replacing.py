@@ -28,6 +28,7 @@ if "robotd.control" in sys.orig_argv:
 
 @pytest.fixture
 def patient(tmp_path):
+    """Its guardian waits while a test freezes control, breaks something, and only then kills it."""
     with running(tmp_path, {"physics": False}, extra="watchdog_ms = 500") as daemon:
         yield daemon
 

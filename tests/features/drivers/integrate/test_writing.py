@@ -44,6 +44,7 @@ def drafting(monkeypatch, *drafts):
         return integrate("acme", None, True), model.requests
 
 
+@pytest.mark.realtime
 def test_the_scaffold_passes_the_kit_and_holds_none_of_the_sdks_words(tmp_path):
     def robotd(*arguments):
         done = subprocess.run([sys.executable, "-m", "robotd", "driver", *arguments, "--json"], stdout=-1)
