@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from robotd.apps.relay import Relay, problem
+from robotd.apps.daemon_proxy import DaemonProxy, problem
 from robotd.common.errors import Refusal
 from robotd.common.listening import Listener
 
@@ -29,7 +29,7 @@ _STATUSES = {
 }
 
 
-def serve(app: ASGIApp, relay: Relay, listener: Listener, greeting: str) -> None:
+def serve(app: ASGIApp, proxy: DaemonProxy, listener: Listener, greeting: str) -> None:
     """Until SIGTERM or Ctrl-C, either of which first cancels every call under way."""
 
     class Server(uvicorn.Server):
@@ -38,12 +38,12 @@ def serve(app: ASGIApp, relay: Relay, listener: Listener, greeting: str) -> None
             print(listener.greeting(greeting), file=sys.stderr, flush=True)
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            relay.close()
+            proxy.close()
             await super().shutdown(sockets)
 
     certificate, key = listener.pair or (None, None)
     config = uvicorn.Config(
-        RequestGuard(app, relay),
+        RequestGuard(app, proxy),
         log_level="warning",
         access_log=False,
         lifespan="on",
@@ -74,14 +74,14 @@ def turn_away(code: str, detail: str) -> JSONResponse:
 class RequestGuard:
     """Answers `POST /estop` before anything is looked at, and reads every other body within the limits."""
 
-    def __init__(self, app: ASGIApp, relay: Relay) -> None:
-        self._app, self._relay = app, relay
+    def __init__(self, app: ASGIApp, proxy: DaemonProxy) -> None:
+        self._app, self._proxy = app, proxy
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         if (scope["method"], scope["path"].rstrip("/")) == ("POST", "/estop"):
-            reply = await self._relay.estop()
+            reply = await self._proxy.estop()
             return await JSONResponse(reply, 503 if "error" in reply else 200)(scope, receive, send)
         try:
             unread = [await _whole(receive)]

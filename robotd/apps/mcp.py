@@ -13,7 +13,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 
 from robotd import __version__
 from robotd.apps import http_server
-from robotd.apps.relay import ESTOP, STOPS, Relay, failed, problem
+from robotd.apps.daemon_proxy import ESTOP, STOPS, DaemonProxy, failed, problem
 from robotd.client import NotAllowed, RobotError
 from robotd.client.advice import describe
 from robotd.client.results import Json
@@ -57,10 +57,10 @@ def result(reply: Json) -> types.CallToolResult:
 
 
 class McpServer:
-    """Over stdio every call has the relay's own token. Over HTTP each must bring its own."""
+    """Over stdio every call has the proxy's own token. Over HTTP each must bring its own."""
 
-    def __init__(self, relay: Relay, shared: bool) -> None:
-        self._relay, self._shared = relay, shared
+    def __init__(self, proxy: DaemonProxy, shared: bool) -> None:
+        self._proxy, self._shared = proxy, shared
         self.server: Server[Any] = Server(
             "robotd",
             version=__version__,
@@ -74,7 +74,7 @@ class McpServer:
     def _token(self, context: Context) -> str | None:
         """Raises NotAllowed. The daemon would take a request with no token for a local one."""
         if not self._shared:
-            return self._relay.own
+            return self._proxy.own
         if context.request and (token := http_server.bearer(context.request.headers)):
             if not _is_issued(token):
                 raise NotAllowed("token.invalid", f"{_NOT_THE_OPERATORS} Nothing was done.")
@@ -84,7 +84,7 @@ class McpServer:
 
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         try:
-            skills = await self._relay.skills(self._token(context))
+            skills = await self._proxy.skills(self._token(context))
         except RobotError as error:
             skills = [ESTOP | {"limits": [f"No other tool can be offered ({error.code}): {error.detail}"]}]
         return types.ListToolsResult(tools=[tool(skill) for skill in skills])
@@ -101,7 +101,7 @@ class McpServer:
 
         # Before 2026-07-28 the SDK lets a call run on after its caller has gone. A motion may not.
         gone = context.request.scope[http_server.ENDED] if context.request else None
-        return result(await self._relay.call(token, params.name, params.arguments or {}, progress, gone))
+        return result(await self._proxy.call(token, params.name, params.arguments or {}, progress, gone))
 
 
 def _is_issued(token: str) -> bool:
@@ -109,11 +109,11 @@ def _is_issued(token: str) -> bool:
     return token.count(".") == 2
 
 
-def over_stdio(relay: Relay) -> None:
+def over_stdio(proxy: DaemonProxy) -> None:
     """Until its input ends. However the process ends, the daemon sees it hang up. Raises SetupError."""
-    if relay.own and not _is_issued(relay.own):
+    if proxy.own and not _is_issued(proxy.own):
         raise SetupError(_NOT_THE_OPERATORS)
-    server = McpServer(relay, shared=False).server
+    server = McpServer(proxy, shared=False).server
 
     async def run() -> None:
         async with stdio_server() as (reader, writer):
@@ -124,10 +124,10 @@ def over_stdio(relay: Relay) -> None:
     asyncio.run(run())
 
 
-def over_http(relay: Relay, listener: Listener) -> None:
+def over_http(proxy: DaemonProxy, listener: Listener) -> None:
     # A name that was rebound to this address gains nothing, since being local gives no rights here.
     security = TransportSecuritySettings(validate_host=False)
-    app = McpServer(relay, shared=True).server.streamable_http_app(
+    app = McpServer(proxy, shared=True).server.streamable_http_app(
         transport_security=security, max_sessions=_MAX_SESSIONS
     )
-    http_server.serve(app, relay, listener, f"The MCP door is open at {listener.url}/mcp")
+    http_server.serve(app, proxy, listener, f"The MCP door is open at {listener.url}/mcp")

@@ -17,7 +17,7 @@ from robotd.terminal.output import FAILED, UsageError, complain, report_failure,
 from robotd.terminal.setup_errors import guarded, require_extra
 
 if TYPE_CHECKING:
-    from robotd.apps.relay import Relay
+    from robotd.apps.daemon_proxy import DaemonProxy
 
 _DAEMON = "Which daemon"
 _PUBLIC_URL = r"https?://([\w.-]+|\[[0-9a-fA-F]*:[0-9a-fA-F:]+\])(:[0-9]+)?(/[^\s?#]*)?"
@@ -71,12 +71,12 @@ def mcp(
         if listen is None:
             if tls_certificate or tls_key:
                 raise UsageError("TLS is for HTTP. Give --listen too.")
-            server.over_stdio(_relay(options, target.given_token(options)))
+            server.over_stdio(_proxy(options, target.given_token(options)))
         elif token_file:
             raise UsageError("Over HTTP each client sends a token of its own. Leave --token-file out.")
         else:
-            wanted = listening.Wanted("mcp", listen, tls_certificate, tls_key, network)
-            server.over_http(_relay(options, None), listening.listen(wanted, target.own_folder()))
+            wanted = listening.ListenOptions("mcp", listen, tls_certificate, tls_key, network)
+            server.over_http(_proxy(options, None), listening.listen(wanted, target.own_folder()))
         return 0
 
     _run("mcp", serve)
@@ -120,12 +120,12 @@ def serve_a2a(
         if public_url and (why := exposure(public_url, network or "tls", "a session", "--network http")):
             raise UsageError(f"--public-url {why}")
         options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file, network=network)
-        relay = _relay(options, target.given_token(options))
+        proxy = _proxy(options, target.given_token(options))
         key = read_key(card_key or target.own_folder() / "a2a.key", make=True)
-        wanted = listening.Wanted("a2a", listen, tls_certificate, tls_key, network)
+        wanted = listening.ListenOptions("a2a", listen, tls_certificate, tls_key, network)
         names = [urlsplit(public_url).hostname or ""] if public_url else []
         listener = listening.listen(wanted, target.own_folder(), names)
-        server.serve(relay, key, allowlist, listener, (public_url or listener.url).rstrip("/"))
+        server.serve(proxy, key, allowlist, listener, (public_url or listener.url).rstrip("/"))
         return 0
 
     _run("a2a", serve)
@@ -191,8 +191,8 @@ def open_a2a(
     _run("a2a", ask, as_json)
 
 
-def _relay(options: target.Options, token: str | None) -> "Relay":
-    from robotd.apps.relay import Relay
+def _proxy(options: target.Options, token: str | None) -> "DaemonProxy":
+    from robotd.apps.daemon_proxy import DaemonProxy
 
     url = target.find_url(options)
     key = target.given_key(options) if token else None
@@ -202,7 +202,7 @@ def _relay(options: target.Options, token: str | None) -> "Relay":
     ):
         raise UsageError(f"The daemon at {why}")
     try:
-        return Relay(url, pin, token, key, network)
+        return DaemonProxy(url, pin, token, key, network)
     except ValueError as error:
         raise UsageError(str(error)) from None
 

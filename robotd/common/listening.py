@@ -15,7 +15,7 @@ from robotd.common.schema import printable
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ListenOptions:
     """What the command line asked for. `name` is the listener's, for the files of a made certificate."""
 
     name: str
@@ -46,23 +46,23 @@ class Listener:
         return f"{first_line}\nIts certificate is {self.pair[0]}, with the fingerprint {fingerprint}"
 
 
-def listen(wanted: Wanted, folder: Path, names: Iterable[str] = ()) -> Listener:
+def listen(options: ListenOptions, folder: Path, names: Iterable[str] = ()) -> Listener:
     """A made certificate is also good for `names`. It is kept in a unit's state folder, or else in `folder`.
 
     Raises SetupError.
     """
-    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", wanted.address, re.ASCII)
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", options.address, re.ASCII)
     if not match or int(match[3]) > 65535:
         raise SetupError(
-            f'--listen is "{printable(wanted.address)}". Give an address and port: 127.0.0.1:8902.'
+            f'--listen is "{printable(options.address)}". Give an address and port: 127.0.0.1:8902.'
         )
     host, pair = match[1] or match[2], None
-    if wanted.certificate and wanted.key:
-        pair = wanted.certificate, wanted.key
-    elif wanted.certificate or wanted.key:
+    if options.certificate and options.key:
+        pair = options.certificate, options.key
+    elif options.certificate or options.key:
         raise SetupError("Give both --tls-certificate and --tls-key, or neither.")
-    elif needs_tls(host, wanted.network or "tls"):
-        pair = made_pair(Path(os.environ.get("STATE_DIRECTORY") or folder), wanted.name)
+    elif needs_tls(host, options.network or "tls"):
+        pair = made_pair(Path(os.environ.get("STATE_DIRECTORY") or folder), options.name)
         tls.keep_certificate(*pair, [host, *names])
     context = tls.server_context(*pair) if pair else None
     try:
@@ -70,7 +70,7 @@ def listen(wanted: Wanted, folder: Path, names: Iterable[str] = ()) -> Listener:
         listening = socket.create_server((host, int(match[3])), family=family)
     except (OSError, TypeError) as error:
         raise UnavailableError(
-            f"Cannot listen on {wanted.address}: {error}. Choose another with --listen."
+            f"Cannot listen on {options.address}: {error}. Choose another with --listen."
         ) from None
     # Each connection inherits it. Without it a reply's body waits 40 ms behind its headers.
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

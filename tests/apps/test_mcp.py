@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from campaigns.harness.bridges import mcp_over_http, mcp_over_stdio
-from robotd.apps import relay
+from robotd.apps import daemon_proxy
 from robotd.apps.mcp import tool
 from sim.harness.daemon import free_port
 from sim.harness.files import capsule
@@ -63,7 +63,7 @@ def test_tools_are_the_tokens_skills_with_its_limits_and_refusals_say_what_would
 
 
 def test_a_skill_that_only_informs_is_neither_read_only_nor_destructive():
-    hints = tool(relay.ESTOP | {"name": "speak", "effect": "inform"}).annotations
+    hints = tool(daemon_proxy.ESTOP | {"name": "speak", "effect": "inform"}).annotations
     assert (hints.read_only_hint, hints.destructive_hint) == (False, False)
 
 
@@ -124,13 +124,13 @@ def test_a_crowd_of_calls_is_refused_and_keeps_no_stop_waiting(daemon):
     token = daemon.client.issue_token("crowd", grant, 600).token
 
     async def play():
-        it, released = relay.Relay(daemon.url), asyncio.Event()
+        it, released = daemon_proxy.DaemonProxy(daemon.url), asyncio.Event()
         loop = asyncio.get_running_loop()
 
         def wait(_):
             asyncio.run_coroutine_threadsafe(released.wait(), loop).result()
 
-        crowd = [asyncio.create_task(it.ask(token, wait)) for _ in range(relay.MAX_CALLS_EACH)]
+        crowd = [asyncio.create_task(it.ask(token, wait)) for _ in range(daemon_proxy.MAX_CALLS_EACH)]
         await asyncio.sleep(0)
         try:
             assert (await it.call(token, "read_joints", {}, None))["code"] == "rate.calls"
@@ -145,8 +145,8 @@ def test_a_crowd_of_calls_is_refused_and_keeps_no_stop_waiting(daemon):
 
 
 def test_an_estop_that_reaches_no_daemon_says_so():
-    reply = asyncio.run(relay.Relay(f"127.0.0.1:{free_port()}").estop())
-    assert relay.failed(reply) and reply["code"] == "client.unreachable"
+    reply = asyncio.run(daemon_proxy.DaemonProxy(f"127.0.0.1:{free_port()}").estop())
+    assert daemon_proxy.failed(reply) and reply["code"] == "client.unreachable"
 
 
 def test_the_door_turns_away_web_pages_and_huge_bodies_but_never_a_stop(daemon, mcp_door):

@@ -14,7 +14,7 @@ from robotd.driver import Refused
 from robotd.features.cameras.settings import CameraTable, camera_warnings, load_cameras
 from robotd.features.cameras.sources import SourceError, Stream
 from robotd.features.cameras.vision_client import VisionClient
-from robotd.features.drivers.integrate.fetch import fetch
+from robotd.features.drivers.integrate.sdk import read_sdk
 from robotd.features.drivers.shipped.home_assistant.hub import Hub
 from robotd.features.drivers.shipped.mcp_device.driver import _Server
 from robotd.features.fleet import protocol
@@ -25,7 +25,7 @@ from robotd.features.lookups.format import parse
 from robotd.features.lookups.settings import LookupSettings
 from robotd.features.lookups.shipped import CATALOGUE, adapted
 from robotd.features.voice.messages import VoiceError
-from robotd.features.voice.remote import Server
+from robotd.features.voice.remote import SpeechClient
 from robotd.features.voice.settings import Speaking
 from tests.client import test_secrets as core
 from tests.client.test_secrets import SECRET
@@ -56,7 +56,7 @@ def fleet(url, _, **choice):
 
 
 def voice(url, token_file, **choice):
-    Server(Speaking("openai", url=url, token_file=token_file, **choice), 5)("Hello.")
+    SpeechClient(Speaking("openai", url=url, token_file=token_file, **choice), 5)("Hello.")
 
 
 def home_assistant(url, _, **choice):
@@ -102,7 +102,7 @@ def test_a_lookups_secret_goes_in_the_clear_only_by_choice():
 def test_a_download_with_a_key_in_its_query_is_not_made_in_the_clear(spy):
     server = spy()
     with suppress(SetupError):
-        fetch(f"{server.url}/sdk.zip?key={SECRET}")
+        read_sdk(f"{server.url}/sdk.zip?key={SECRET}")
     assert server.heard == []
 
 

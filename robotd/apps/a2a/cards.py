@@ -11,7 +11,7 @@ from google.protobuf.json_format import ParseDict
 
 from robotd import __version__
 from robotd.apps.a2a.tasks import SHAPE, session_of
-from robotd.apps.relay import ESTOP, Relay
+from robotd.apps.daemon_proxy import ESTOP, DaemonProxy
 from robotd.bridges.a2a.caller import CHALLENGE_PATH, KEYS_PATH, RPC_PATH, SESSION_PATH
 from robotd.bridges.a2a.keys import Key
 from robotd.client import RobotError
@@ -23,8 +23,8 @@ _FRESH_S = 5.0
 
 
 class Cards:
-    def __init__(self, relay: Relay, key: Key, url: str) -> None:
-        self._relay, self._key, self._url = relay, key, url
+    def __init__(self, proxy: DaemonProxy, key: Key, url: str) -> None:
+        self._proxy, self._key, self._url = proxy, key, url
         self.latest, self._made_s = self._card([_entry(ESTOP, ESTOP["summary"])]), -_FRESH_S
 
     async def public(self, _: AgentCard) -> AgentCard:
@@ -32,13 +32,13 @@ class Cards:
         if time.monotonic() - self._made_s >= _FRESH_S:
             self._made_s = time.monotonic()
             with suppress(RobotError):
-                skills = await self._relay.skills(self._relay.own)
+                skills = await self._proxy.skills(self._proxy.own)
                 self.latest = self._card([_entry(skill, skill["summary"]) for skill in skills])
         return self.latest
 
     async def extended(self, _: AgentCard, context: ServerCallContext) -> AgentCard:
         try:
-            skills = await self._relay.skills(session_of(context).token)
+            skills = await self._proxy.skills(session_of(context).token)
         except RobotError as error:
             raise InternalError(message=str(error)) from None
         return self._card(

@@ -20,7 +20,7 @@ from robotd.apps.a2a.authenticator import CHALLENGE_S, Authenticator
 from robotd.apps.a2a.cards import Cards
 from robotd.apps.a2a.sessions import Session, Sessions
 from robotd.apps.a2a.tasks import Executor, SessionTasks
-from robotd.apps.relay import Relay
+from robotd.apps.daemon_proxy import DaemonProxy
 from robotd.bridges.a2a.caller import CHALLENGE_PATH, KEYS_PATH, RPC_PATH, SESSION_PATH
 from robotd.bridges.a2a.keys import Key
 from robotd.client import RobotError
@@ -43,15 +43,15 @@ class _WithSession(DefaultServerCallContextBuilder):
 class A2aServer:
     """`url` is where callers reach it. Raises SetupError."""
 
-    def __init__(self, relay: Relay, key: Key, allowlist: Path, url: str) -> None:
+    def __init__(self, proxy: DaemonProxy, key: Key, allowlist: Path, url: str) -> None:
         self._key, self._sessions, self._authenticator = (
             key,
-            Sessions(relay, allowlist),
+            Sessions(proxy, allowlist),
             Authenticator(key.thumbprint),
         )
-        cards = Cards(relay, key, url)
+        cards = Cards(proxy, key, url)
         self._handler = DefaultRequestHandler(
-            Executor(relay),
+            Executor(proxy),
             SessionTasks(),
             cards.latest,
             extended_agent_card=cards.latest,
@@ -127,8 +127,8 @@ async def _turn_away(_: Request, error: Exception) -> Response:
     return http_server.turn_away(error.code, error.detail)
 
 
-def serve(relay: Relay, key: Key, allowlist: Path, listener: Listener, url: str) -> None:
-    app = A2aServer(relay, key, allowlist, url).app
+def serve(proxy: DaemonProxy, key: Key, allowlist: Path, listener: Listener, url: str) -> None:
+    app = A2aServer(proxy, key, allowlist, url).app
     logging.basicConfig(format="%(message)s")
     logging.getLogger("robotd").setLevel(logging.INFO)
-    http_server.serve(app, relay, listener, f"The A2A door is open at {url}, with the key {key.thumbprint}")
+    http_server.serve(app, proxy, listener, f"The A2A door is open at {url}, with the key {key.thumbprint}")

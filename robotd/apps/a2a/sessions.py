@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from robotd.apps.a2a import allowlist
 from robotd.apps.a2a.authenticator import VerifiedCaller
-from robotd.apps.relay import Relay
+from robotd.apps.daemon_proxy import DaemonProxy
 from robotd.client import Client, RobotError
 from robotd.client.results import Json
 from robotd.common import jws
@@ -63,9 +63,9 @@ def token_id(token: str | None) -> str:
 class Sessions:
     """Each caller has one at a time. Raises SetupError."""
 
-    def __init__(self, relay: Relay, path: Path, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, proxy: DaemonProxy, path: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self.allowlist = allowlist.load(path)
-        self._relay, self._path, self._clock, self._own = relay, path, clock, token_id(relay.own)
+        self._proxy, self._path, self._clock, self._own = proxy, path, clock, token_id(proxy.own)
         self._live: dict[bytes, Session] = {}
         self._opened: dict[str, deque[float]] = {}
         self._fault = ""
@@ -93,12 +93,12 @@ class Sessions:
         async with self._changing:
             self._drop(lambda session: session.thumbprint == who.thumbprint)
             await self._revoke_the_dropped()
-            issued = await self._relay.ask(
-                self._relay.own, lambda robot: robot.issue_token(_PREFIX + who.name, capsule, ttl_s)
+            issued = await self._proxy.ask(
+                self._proxy.own, lambda robot: robot.issue_token(_PREFIX + who.name, capsule, ttl_s)
             )
             secret, ends_s = secrets.token_urlsafe(32), self._clock() + issued.expires_in_s
             self._live[_digest(secret)] = Session(issued.id, who.name, who.thumbprint, issued.token, ends_s)
-        shown = await self._relay.ask(self._relay.own, lambda robot: robot.token(issued.id))
+        shown = await self._proxy.ask(self._proxy.own, lambda robot: robot.token(issued.id))
         _log.info("%s opened the session %s.", who.name, issued.id)
         return {
             "session": secret,
@@ -145,7 +145,7 @@ class Sessions:
                 if ours and it["state"] in ("active", "held") and it["id"] not in kept:
                     robot.revoke_token(it["id"])
 
-        await self._relay.ask(self._relay.own, revoke)
+        await self._proxy.ask(self._proxy.own, revoke)
 
 
 def _digest(secret: str) -> bytes:

@@ -12,7 +12,7 @@ from google.protobuf.json_format import MessageToDict, SerializeToJsonError
 from msgspec import Struct
 
 from robotd.apps.a2a.sessions import Session
-from robotd.apps.relay import Relay, failed, problem
+from robotd.apps.daemon_proxy import DaemonProxy, failed, problem
 from robotd.client.results import Json
 from robotd.common import files
 from robotd.common.errors import SetupError
@@ -56,8 +56,8 @@ class SessionTasks(TaskStore):
 
 
 class Executor(AgentExecutor):
-    def __init__(self, relay: Relay) -> None:
-        self._relay = relay
+    def __init__(self, proxy: DaemonProxy) -> None:
+        self._proxy = proxy
 
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
         if context.current_task or not context.message:
@@ -81,7 +81,7 @@ class Executor(AgentExecutor):
             )
 
         await task.start_work()
-        reply = await self._relay.call(session.token, asked.skill, asked.arguments, progress, session.ended)
+        reply = await self._proxy.call(session.token, asked.skill, asked.arguments, progress, session.ended)
         if session.ended.is_set() and reply.get("code") == "client.disconnected":
             reply = {"outcome": "killed", "code": "session.ended", "detail": "The session ended during it."}
         await _conclude(task, reply)

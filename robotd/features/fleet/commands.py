@@ -40,7 +40,7 @@ def serve(
 
         file = database or own_folder() / "fleet.db"
         with closing(Store(file)) as store:
-            wanted = listening.Wanted("fleet", listen, tls_certificate, tls_key, network)
+            wanted = listening.ListenOptions("fleet", listen, tls_certificate, tls_key, network)
             try:
                 listener = listening.listen(wanted, file.parent)
             except UnavailableError as error:

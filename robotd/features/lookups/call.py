@@ -20,9 +20,9 @@ from robotd.common.fetch import Response
 from robotd.features.lookups import answers
 from robotd.features.lookups.bounds import Bounds
 from robotd.features.lookups.format import Lookup, Request
+from robotd.features.lookups.provider import ProviderRequest
 from robotd.features.lookups.request import Filled, encode_query, fill
 from robotd.features.lookups.settings import Origin, Secret, split
-from robotd.features.lookups.wire import Exchange
 
 # All are choices.
 MAX_CALLS_EACH, MAX_CALLS = 4, 16
@@ -137,10 +137,10 @@ class Asker:
         self, lookup: Lookup, request: Request, filled: Filled, paying: Paying, turns: _Turns
     ) -> Response:
         for _ in range(MAX_REDIRECTS + 1):
-            exchange = Exchange(filled, await self._addresses(filled.origin), self._agent)
-            async with paying(str(filled.origin), exchange.began):
+            sending = ProviderRequest(filled, await self._addresses(filled.origin), self._agent)
+            async with paying(str(filled.origin), sending.began):
                 try:
-                    response = await exchange.run()
+                    response = await sending.run()
                 finally:  # after a failure too, which is refunded and would otherwise be free to repeat
                     turns.free_s = self._clock() + request.interval_s
             if response.status not in _REDIRECTS:

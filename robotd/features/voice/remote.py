@@ -20,7 +20,7 @@ MAX_REPLY_BYTES = 12 << 20
 _CONNECT_S = 5.0
 
 
-class Server:
+class SpeechClient:
     def __init__(self, settings: Speaking, timeout_s: float) -> None:
         """Raises SetupError for a token or certificate that cannot be read."""
         self._settings, self._timeout_s = settings, timeout_s

@@ -82,7 +82,7 @@ def _prepare(load: Load, tell: Tell) -> Work:
     tell(Waiting("model"))
     try:
         if model is None:
-            maker: engines.Engine = remote.Server(settings.speak, settings.timeout_s)
+            maker: engines.Engine = remote.SpeechClient(settings.speak, settings.timeout_s)
         elif listens:
             return listener.Listener(settings.listen, model.folder, threads, device, tell).hear
         else:

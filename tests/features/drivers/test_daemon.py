@@ -17,7 +17,7 @@ from robotd.apps.assistant.assistant import Assistant
 from robotd.apps.assistant.memory import Memory
 from robotd.apps.assistant.model import Model
 from robotd.apps.assistant.plans import Person
-from robotd.apps.relay import Relay
+from robotd.apps.daemon_proxy import DaemonProxy
 from robotd.cli import tables
 from robotd.client import Client, RobotError, StopIncomplete
 from robotd.common import confinement
@@ -95,7 +95,7 @@ def test_its_skills_are_at_the_a2a_door_in_a_workspace_and_in_a_plan(daemon, tmp
         assert "`level` may be 0 to 30." in (files.folder / "CAPABILITIES.md").read_text()
         assert files.call("set_lift", {"level": 7})["level"] == 7
         daemon.client.call("misbehave", how="doubt_stops")
-        stops = [files.call("estop"), asyncio.run(Relay(daemon.url).estop())]
+        stops = [files.call("estop"), asyncio.run(DaemonProxy(daemon.url).estop())]
         (files.folder / "STOP").touch()
         wait_for("the log", lambda: "The robot is stopped, but" in (files.folder / "LOG.md").read_text())
     assert all(it["state"] == "stopped" and "unruly" in it["unconfirmed_drivers"] for it in stops)

@@ -16,7 +16,7 @@ from robotd.features.voice import engines
 from robotd.features.voice.listener import Listener
 from robotd.features.voice.messages import Hear
 from robotd.features.voice.models import model_for
-from robotd.features.voice.remote import Server
+from robotd.features.voice.remote import SpeechClient
 from robotd.features.voice.sound import resampled
 from sim.harness.vision import serving
 from tests.features.voice.kit import Card, settings, tone
@@ -89,7 +89,7 @@ def test_the_vision_service_speaks_for_a_robot_and_for_openais_client(hear, koko
     flags = ("--speech", str(kokoro), "--token-file", str(tmp_path / "token"))
     with serving("colour", *flags) as url:
         remote = {"engine": "openai", "url": f"{url}/v1", "voice": "heart", "token_file": "token"}
-        clip = Server(settings(tmp_path, speak=remote).speak, 60)("Good morning.")
+        clip = SpeechClient(settings(tmp_path, speak=remote).speak, 60)("Good morning.")
         assert "good morning" in hear(*clip).transcript.lower()
 
         http = openai.DefaultHttpxClient(trust_env=False)

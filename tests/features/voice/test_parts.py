@@ -14,7 +14,7 @@ from robotd.features.voice import sentences
 from robotd.features.voice.engines import Clip
 from robotd.features.voice.messages import VoiceError
 from robotd.features.voice.models import model_for
-from robotd.features.voice.remote import Server
+from robotd.features.voice.remote import SpeechClient
 from robotd.features.voice.speaker import Speaker
 from sim.harness.daemon import free_port
 from tests.features.voice.kit import Card, serving, settings, tone, wav
@@ -99,7 +99,7 @@ def test_a_cancel_discards_the_rest_and_leaves_the_next_text_whole():
 
 def server(url, folder=None, **more):
     tables = {"speak": {"engine": "openai", "url": f"{url}/v1/", **more}}
-    return Server((settings(folder, **tables) if folder else settings(**tables)).speak, 20)
+    return SpeechClient((settings(folder, **tables) if folder else settings(**tables)).speak, 20)
 
 
 def test_the_remote_voice_asks_as_openai_documents_and_takes_a_streamed_wav(tmp_path):

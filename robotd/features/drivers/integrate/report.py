@@ -6,8 +6,8 @@ from pathlib import Path
 
 from robotd.common.schema import printable
 from robotd.features.drivers.integrate.draft import Draft
-from robotd.features.drivers.integrate.fetch import Sdk
 from robotd.features.drivers.integrate.operations import Operation
+from robotd.features.drivers.integrate.sdk import Sdk
 from robotd.features.drivers.integrate.transports import Candidate, certainty
 
 REPORT = "REPORT.md"

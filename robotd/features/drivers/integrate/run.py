@@ -14,9 +14,9 @@ from robotd.common.schema import printable
 from robotd.features.drivers import sandbox
 from robotd.features.drivers.integrate import report
 from robotd.features.drivers.integrate.draft import draft, excerpts
-from robotd.features.drivers.integrate.fetch import fetch
 from robotd.features.drivers.integrate.operations import snake, survey
 from robotd.features.drivers.integrate.scaffold import actions, scaffold
+from robotd.features.drivers.integrate.sdk import read_sdk
 from robotd.features.drivers.integrate.transports import UNKNOWN, certainty, infer
 from robotd.gateway.catalogue import REGISTRY
 
@@ -39,7 +39,7 @@ class Result(Struct, frozen=True):
 def integrate(source: str, out: Path | None, llm: bool) -> Result:
     """Raises SetupError, and overwrites nothing."""
     endpoint = _endpoint() if llm else None
-    sdk = fetch(source)
+    sdk = read_sdk(source)
     folder = (out or Path(f"{_name_from(sdk.title)}_driver")).absolute()
     name = folder.name.replace("-", "_").removesuffix("_driver")
     if not _NAME.fullmatch(name) or REGISTRY.get(f"read_{name}"):

@@ -13,10 +13,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from robotd.common.errors import SetupError
-from robotd.features.drivers.integrate import fetch as fetching
+from robotd.features.drivers.integrate import sdk as sdk_module
 from robotd.features.drivers.integrate import sources
-from robotd.features.drivers.integrate.fetch import fetch
 from robotd.features.drivers.integrate.operations import survey
+from robotd.features.drivers.integrate.sdk import read_sdk
 from robotd.features.drivers.integrate.transports import certainty, infer
 
 
@@ -89,15 +89,15 @@ def test_a_folder_is_read_without_its_links_pipes_and_hidden_files(folder, files
     (folder / "above").symlink_to(tmp_path)
     (folder / ".key.txt").write_text("secret")
     os.mkfifo(folder / "pipe.py")
-    sdk = fetch(str(folder))
+    sdk = read_sdk(str(folder))
     assert (sdk.texts, sdk.passed_over) == (files, 2)
 
 
 @pytest.mark.parametrize(("name", "pack"), [("acme.tar.gz", tar), ("acme.whl", zipped)])
 def test_an_archive_by_path_and_by_url(tmp_path, site, files, name, pack):
     (tmp_path / name).write_bytes(pack(files))
-    assert fetch(str(tmp_path / name)).texts == files
-    sdk = fetch(f"{site}/{name}?key=secret")
+    assert read_sdk(str(tmp_path / name)).texts == files
+    sdk = read_sdk(f"{site}/{name}?key=secret")
     assert (sdk.texts, sdk.origin) == (files, f"{site}/{name}")
 
 
@@ -107,14 +107,14 @@ def test_a_repository_is_read_with_no_hook_or_filter(tmp_path, site, folder, fil
         subprocess.run(["git", *command.split()], cwd=folder, check=True)
     (tmp_path / "config").write_text(f'[filter "mark"]\nsmudge = touch {tmp_path / "ran"}\n')
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
-    assert fetch(f"{site}/sdk/.git").texts == files
+    assert read_sdk(f"{site}/sdk/.git").texts == files
     with pytest.raises(SetupError, match="git could not copy it"):
-        fetch(f"{site}/absent")
+        read_sdk(f"{site}/absent")
 
 
 def test_an_installed_module_is_not_imported(folder, files, monkeypatch):
     monkeypatch.syspath_prepend(folder)
-    assert list(fetch("acme_arm").texts) == ["acme_arm/__init__.py"]
+    assert list(read_sdk("acme_arm").texts) == ["acme_arm/__init__.py"]
     assert "acme_arm" not in sys.modules
 
 
@@ -127,9 +127,9 @@ def test_a_package_comes_as_a_wheel_and_is_never_built(tmp_path, files, monkeypa
     wheel = zipped(files | {f"acme-1.dist-info/{name}": text for name, text in about.items()})
     (tmp_path / "acme-1-py3-none-any.whl").write_bytes(wheel)
     (tmp_path / "acme-2.tar.gz").write_bytes(tar({f"acme-2/{name}": text for name, text in files.items()}))
-    assert fetch("acme").origin.startswith("the wheel acme-1-")
+    assert read_sdk("acme").origin.startswith("the wheel acme-1-")
     with pytest.raises(SetupError, match="give that archive's URL"):
-        fetch("acme==2")
+        read_sdk("acme==2")
 
 
 @pytest.mark.parametrize("pack", [tar, zipped])
@@ -149,12 +149,12 @@ def test_an_archive_past_a_limit_is_refused(tmp_path, monkeypatch, pack, held, f
     monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 1 << 20)
     (tmp_path / "sdk").write_bytes(pack(held))
     with pytest.raises(SetupError, match=fault):
-        fetch(str(tmp_path / "sdk"))
+        read_sdk(str(tmp_path / "sdk"))
 
 
 def test_what_is_too_large_or_damaged_is_refused(tmp_path, site, monkeypatch):
     monkeypatch.setattr(sources, "MAX_UNPACKED_BYTES", 1 << 20)
-    monkeypatch.setattr(fetching, "MAX_ARCHIVE_BYTES", 100)
+    monkeypatch.setattr(sdk_module, "MAX_ARCHIVE_BYTES", 100)
     (tmp_path / "big.tgz").write_bytes(tar({"zeros.bin": "\0" * (2 << 20)}))
     (tmp_path / "cut.zip").write_bytes(zipped({"a.py": "pass"})[:-9])
     for source, fault in {
@@ -167,12 +167,12 @@ def test_what_is_too_large_or_damaged_is_refused(tmp_path, site, monkeypatch):
         site.replace("//", "//me:secret@"): "with no password",
     }.items():
         with pytest.raises(SetupError, match=fault):
-            fetch(source)
+            read_sdk(source)
 
 
 @pytest.mark.parametrize("package", ["scservo_sdk", "feetech-servo-sdk", "pyserial"])
 def test_real_sdks(package):
-    texts = fetch(package).texts
+    texts = read_sdk(package).texts
     found = infer(texts)
     assert (found[0].transport.name, certainty(found)) == ("serial", "clear")
     first = found[0].evidence[0]

@@ -43,7 +43,7 @@ def failed(reply: Json) -> bool:
     return fell_short or "error" in reply or reply.get("code") == "stop.servo"
 
 
-class Relay:
+class DaemonProxy:
     """A token of None is the daemon's local caller, so a door on a network must never pass one.
 
     `own` is the door's own token, and `key` the key that it is bound to. Raises ValueError.

@@ -15,7 +15,7 @@ from robotd.features.lookups import answers
 from robotd.features.lookups.request import Filled
 
 
-class _Pinned(AbstractResolver):
+class _JudgedResolver(AbstractResolver):
     """A second look at the name could give another address than the one that was judged."""
 
     def __init__(self, addresses: Sequence[str]) -> None:
@@ -41,7 +41,7 @@ class _Pinned(AbstractResolver):
 
 
 @dataclass
-class Exchange:
+class ProviderRequest:
     """Until it has `connected`, nothing of the request can have left."""
 
     request: Filled
@@ -58,8 +58,9 @@ class Exchange:
         trace.on_connection_create_start.append(self._connecting)
         trace.on_connection_create_end.append(self._connected)
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": self.agent}
+        connector = aiohttp.TCPConnector(resolver=_JudgedResolver(self.addresses), force_close=True)
         try:
-            async with aiohttp.TCPConnector(resolver=_Pinned(self.addresses), force_close=True) as connector:
+            async with connector:
                 return await fetch(
                     URL(f"{it.origin}{it.path}{'?' * bool(it.query)}{it.query}", encoded=True),
                     None if it.body is None else msgspec.json.encode(it.body),

@@ -19,8 +19,8 @@ from urllib.parse import urlsplit
 
 from yarl import URL
 
-from robotd.common import fetch as http
 from robotd.common.errors import SetupError
+from robotd.common.fetch import FetchError, fetch
 from robotd.common.network import exposes
 from robotd.common.schema import printable
 from robotd.features.drivers.integrate.sources import CODE, MAX_ARCHIVE_BYTES, SourceFiles
@@ -41,28 +41,28 @@ class Sdk:
     passed_over: int
 
 
-def fetch(source: str) -> Sdk:
-    shelf, package = SourceFiles(source), _PACKAGE.fullmatch(source)
+def read_sdk(source: str) -> Sdk:
+    files, package = SourceFiles(source), _PACKAGE.fullmatch(source)
     with tempfile.TemporaryDirectory(prefix="robotd-sdk-") as scratch:
         if "://" in source:
-            title, origin = _from_url(source, shelf, Path(scratch))
+            title, origin = _from_url(source, files, Path(scratch))
         elif os.path.exists(source):  # noqa: PTH110 - it must not raise, whatever the text
             path = Path(source).absolute()
-            shelf.add_path(path)
+            files.add_path(path)
             title, origin = path.resolve().name, str(path)
         elif package and not package[1].lower().endswith((*_ARCHIVES, ".py")):
             title = package[1]
-            origin = _installed(title, package[2], shelf) or _from_index(source, shelf, Path(scratch))
+            origin = _installed(title, package[2], files) or _from_index(source, files, Path(scratch))
         else:
             raise SetupError(
                 f'"{printable(source, 200)}" does not exist. Give a path, a URL or a package\'s name.'
             )
-    if not shelf.texts:
+    if not files.texts:
         raise SetupError(f"{printable(origin, 200)} has no source code or documents. Give the SDK's source.")
-    return Sdk(title, printable(origin, 400), shelf.texts, shelf.passed_over)
+    return Sdk(title, printable(origin, 400), files.texts, files.passed_over)
 
 
-def _installed(name: str, version: str | None, shelf: SourceFiles) -> str | None:
+def _installed(name: str, version: str | None, files: SourceFiles) -> str | None:
     """By its distribution's name, or else the name that imports it. Neither look-up imports anything."""
     with suppress(importlib.metadata.PackageNotFoundError):
         found = importlib.metadata.distribution(name)
@@ -70,19 +70,19 @@ def _installed(name: str, version: str | None, shelf: SourceFiles) -> str | None
         if version in (None, found.version) and any(file.suffix in CODE for file in inside):
             for file in inside:
                 with suppress(OSError):
-                    shelf.add_file(Path(file.locate()), str(file))
+                    files.add_file(Path(file.locate()), str(file))
             return f"the installed package {name} {found.version}"
     if version or not name.isidentifier() or not (spec := PathFinder.find_spec(name)) or not spec.origin:
         return None
     path = Path(spec.origin)
     if spec.submodule_search_locations:
-        shelf.add_folder(path.parent, f"{name}/")
+        files.add_folder(path.parent, f"{name}/")
     else:
-        shelf.add_file(path, path.name)
+        files.add_file(path, path.name)
     return f"the installed module {name}"
 
 
-def _from_index(requirement: str, shelf: SourceFiles, scratch: Path) -> str:
+def _from_index(requirement: str, files: SourceFiles, scratch: Path) -> str:
     # To learn even the name of a source distribution, pip would run its setup.py.
     flags = ["--only-binary=:all:", "--no-deps", "--ignore-requires-python", "--no-input", "--quiet"]
     fault = _attempt(
@@ -94,11 +94,11 @@ def _from_index(requirement: str, shelf: SourceFiles, scratch: Path) -> str:
             f"{requirement} is no path or installed package, and pip got no wheel of it ({fault}). "
             "If it comes only as source, give that archive's URL."
         )
-    shelf.add_path(wheels[0])
+    files.add_path(wheels[0])
     return f"the wheel {wheels[0].name}, from pip's index"
 
 
-def _from_url(url: str, shelf: SourceFiles, scratch: Path) -> tuple[str, str]:
+def _from_url(url: str, files: SourceFiles, scratch: Path) -> tuple[str, str]:
     try:
         parts = urlsplit(url.removeprefix("git+"))
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -114,16 +114,16 @@ def _from_url(url: str, shelf: SourceFiles, scratch: Path) -> tuple[str, str]:
     origin = parts._replace(query="", fragment="").geturl()  # a query may hold a key
     if name.lower().endswith((*_ARCHIVES, *CODE)) and not url.startswith("git+"):
         _download(url, origin, scratch / name[-100:])
-        shelf.add_path(scratch / name[-100:])
+        files.add_path(scratch / name[-100:])
     else:
-        _clone(origin, shelf, scratch)
+        _clone(origin, files, scratch)
     return name.removesuffix(".git"), origin
 
 
 def _download(url: str, origin: str, target: Path) -> None:
     try:
         with target.open("wb") as file:
-            downloading = http.fetch(
+            downloading = fetch(
                 URL(url, encoded=True),
                 max_bytes=MAX_ARCHIVE_BYTES,
                 timeout_s=DEADLINE_S,
@@ -135,12 +135,12 @@ def _download(url: str, origin: str, target: Path) -> None:
             if (status := asyncio.run(downloading).status) == 200:
                 return
         fault = f"it answered {status}"
-    except (http.FetchError, OSError) as error:
+    except (FetchError, OSError) as error:
         fault = printable(str(error), 200)
     raise SetupError(f"{origin} was not downloaded ({fault}). Check it, or give a path.")
 
 
-def _clone(url: str, shelf: SourceFiles, scratch: Path) -> None:
+def _clone(url: str, files: SourceFiles, scratch: Path) -> None:
     """Nothing is checked out, and no config or template is read, so there is no hook or filter to run."""
     if not shutil.which("git"):
         raise SetupError(f"{url} is not an archive, and git is not installed. Give an archive's URL.")
@@ -156,7 +156,7 @@ def _clone(url: str, shelf: SourceFiles, scratch: Path) -> None:
                 f"{url} is not an archive, and git could not copy it ({fault}). "
                 "Clone it yourself, and give the folder."
             )
-    shelf.add_path(scratch / "sdk.tar")
+    files.add_path(scratch / "sdk.tar")
 
 
 def _attempt(command: list[str], scratch: Path, env: Mapping[str, str]) -> str | None:
