@@ -21,7 +21,9 @@ from sim.rig import Rig
 
 SLICE_S = 0.005
 QUIET_BEFORE_REPLY_S = 0.0005  # no physics or control request starts this close to a reply
-MAX_CATCH_UP_S = 0.1  # after a longer stall the rest is skipped: the world paused too
+# After a longer stall the rest is skipped: the world paused too. The buses are served while it catches up,
+# so with much more than this a wheel would seem to turn faster than any servo can.
+MAX_CATCH_UP_S = 0.02
 MAX_BACKLOG_S = 0.01  # a host that sends faster than the wire carries is made to wait
 LATE_S = 0.001
 REVIEW_S = 0.2
