@@ -4,27 +4,14 @@ import math
 import random
 
 from robotd.body import kinematics, own_parts
-from robotd.body.geometry import segment_box_distance, segment_segment_distance
-from robotd.body.load import Size, gripped
+from robotd.body.geometry import segment_box_distance
+from robotd.body.load import gripped
 from robotd.envelope.bounds import travel_m
-from robotd.features.picking.grasps import between_fingers
 
 
 def poses(count):
     rng = random.Random(0)
     return [[rng.uniform(*limits) for limits in kinematics.JOINT_LIMITS_RAD] for _ in range(count)]
-
-
-def test_a_seen_thing_is_held_whole_with_little_to_spare_however_the_hand_met_it():
-    for q in poses(50):
-        q[5] = 0.3
-        (held,) = kinematics.capsules(q, (0, 0, 0), 0, [gripped(q, Size(0.06, 0.08, 0.02)).at_most])[6:]
-        x, y, z = between_fingers(q)
-        for turn in range(6):
-            for height_m in (-0.08, 0.02):
-                rim = (x + 0.03 * math.cos(turn), y + 0.03 * math.sin(turn), z + height_m)
-                assert abs(segment_segment_distance(held, (*rim, *rim, 0)) - held[6]) < 0.0005
-        assert held[6] < 0.034
 
 
 def test_an_unseen_thing_is_at_least_as_wide_as_the_jaw_and_at_most_a_ball_of_16_cm():

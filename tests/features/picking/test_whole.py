@@ -12,7 +12,7 @@ from sim.harness.seeing import seeing
 from sim.harness.vision import serving
 from sim.scene import seeded
 
-pytestmark = [pytest.mark.realtime, pytest.mark.heavy, pytest.mark.usefixtures("gl")]
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("gl")]
 
 
 @pytest.mark.timeout(1200)  # the first run downloads the model
@@ -24,12 +24,14 @@ def test_the_real_detector_fetches_the_cup_among_distractors(tmp_path):
     assert (run.false_claim, run.breaches, run.bump_n) == (False, [], 0)
 
 
+@pytest.mark.realtime
 def test_the_fridge_demo_holds(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert demos.run("fridge") == 0, capsys.readouterr().out
     assert (tmp_path / "robotd-fridge.jpg").read_bytes().startswith(b"\xff\xd8")
 
 
+@pytest.mark.realtime
 def test_killing_the_vision_service_or_the_camera_ends_a_pick_with_the_robot_still(tmp_path):
     world = {"start_pose": (1.5, 1.0, 0.0)}
     with seeing(tmp_path, world=world) as (daemon, cameras, vision):
