@@ -28,17 +28,14 @@ from campaigns.trail_bench import Bench as TrailBench
 from robotd.authority.identity import Caller, operator_token
 from robotd.authority.records import Issued
 from robotd.authority.store import Store
-from robotd.dispatch.ledger import Ledger
-from robotd.dispatch.mover import Mover, Planning
+from robotd.dispatch.mover import Planning
 from robotd.dispatch.ports import Request
 from robotd.dispatch.replies import Reply, Report, as_reply
-from robotd.dispatch.sequence import Dispatch
 from robotd.dispatch.validation import validate
 from robotd.envelope.grant import Budget
 from robotd.envelope.messages import DriveVelocity, Result, Snapshot, Start
-from robotd.gateway.authority_log import AuthorityLog
-from robotd.gateway.catalogue import REGISTRY
-from robotd.motion import Planner
+from robotd.gateway.assembly import Gateway
+from robotd.gateway.catalog import Catalog, built_in
 from robotd.trail.writer import Trail
 from sim.harness.daemon import Daemon
 from sim.harness.lockstep import Lockstep
@@ -62,6 +59,9 @@ class InstantControl:
 
     def fresh(self) -> Snapshot:
         return self._snapshot
+
+    def watch(self, listener: Callable[[Snapshot], None], *, stops: bool = False) -> None:
+        """Its one snapshot never changes."""
 
     async def until(self, condition: Callable[[Snapshot], bool], timeout_s: float) -> bool:
         return condition(self._snapshot)
@@ -90,20 +90,18 @@ class Bench:
         sim = Lockstep(physics=False)
         sim.enable()
         self.grant, self.control = sim.grant, InstantControl(sim.snapshot())
-        self.clerk = clerk = AuthorityLog(replace(sim.config, state_dir=str(state_dir)))
-        clerk.observe(self.control.fresh())
-        self.planner, ledger = Planner(sim.config), Ledger(clerk.authority, clerk.recorder)
-        mover = Mover(self.control, self.planner, clerk.authority, ledger)
-        self.dispatch = Dispatch(REGISTRY, mover, self.control.fresh, clerk.authority, ledger)
-        self.operator = clerk.authority.identify(operator_token(state_dir), None)
+        gateway = Gateway(Catalog(replace(sim.config, state_dir=str(state_dir))), self.control)
+        self.log, self.planner, self.dispatch = gateway.log, gateway.mover.planner, gateway.dispatch
+        self.log.observe(self.control.fresh())
+        self.operator = gateway.authority.identify(operator_token(state_dir), None)
 
     async def issue(self) -> Issued:
         metered = replace(self.grant, budget=Budget(wall_clock_secs=1e6, max_commands=10**6))
-        return await self.clerk.authority.tokens.issue(self.operator, "bench", metered, 3600)
+        return await self.log.authority.tokens.issue(self.operator, "bench", metered, 3600)
 
     async def call(self, token: str, skill: str, arguments: object) -> Reply:
-        self.clerk.authority.knows(token)
-        return await self.dispatch.call(self.clerk.authority.identify(token, None), skill, arguments)
+        self.log.authority.knows(token)
+        return await self.dispatch.call(self.log.authority.identify(token, None), skill, arguments)
 
 
 class _BareHands:
@@ -119,7 +117,7 @@ class _BareHands:
         return Report("reached", "")
 
     async def call(self, name: str, arguments: object) -> Reply:
-        skill: Any = REGISTRY.find(name)
+        skill: Any = built_in().find(name)
         return as_reply(await skill.handler(self, validate(arguments, skill.arguments, name)))
 
 
@@ -143,7 +141,7 @@ async def _calls(state_dir: Path, times: int) -> float:
         cpu, wall, bare_cpu, bare_wall = (statistics.median(column) for column in zip(*spans, strict=True))
         print(f"  {skill:>18}: {wall:.2f} ms, bare {bare_wall:.2f}; CPU {cpu:.2f} ms, bare {bare_cpu:.2f}")
         added_ms = max(added_ms, wall - bare_wall)
-    bench.clerk.close()
+    bench.log.close()
     return added_ms
 
 

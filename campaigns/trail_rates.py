@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from robotd.client import Client
-from robotd.config.load import TRAIL_CAP_MIB
+from robotd.config.model import TRAIL_CAP_MIB
 from robotd.trail import lines
 from sim.harness.daemon import Daemon, running, wait_for
 from sim.harness.files import capsule

@@ -19,7 +19,8 @@ from robotd.body.description_file import load_description
 from robotd.body.wheels import Drive
 from robotd.common import processes
 from robotd.common.errors import SetupError
-from robotd.config.load import Config, load_config, load_wiring
+from robotd.config.load import load_config, load_wiring
+from robotd.config.model import Config
 from robotd.dispatch import validation
 from robotd.dispatch.ports import Rejected
 from robotd.envelope.bounds import Envelope
@@ -29,7 +30,7 @@ from robotd.envelope.intersection import intersect
 from robotd.envelope.messages import Pose
 from robotd.envelope.robot import Robot
 from robotd.gateway import saved_state
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in
 from sim.harness.files import capsule
 
 _CONFIG = b"""version = 1
@@ -206,7 +207,7 @@ def state(folder: Path) -> Target:
 
 
 def body(_: Path) -> Target:
-    shapes = list(dict.fromkeys(skill.arguments for skill in REGISTRY))
+    shapes = list(dict.fromkeys(skill.arguments for skill in built_in()))
 
     def check(data: bytes) -> bool:
         accepted = False

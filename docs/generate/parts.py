@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from msgspec import Struct, defstruct
+from robotd.gateway.catalogue import REGISTRY
 
 from robotd.common.features import FEATURES
 from robotd.config.load import _File
@@ -11,7 +12,6 @@ from robotd.dispatch.registry import Skill
 from robotd.features.drivers.settings import _Table
 from robotd.features.fleet.skills import SKILLS as FLEET_SKILLS
 from robotd.features.peers.skills import SKILLS as PEER_SKILLS
-from robotd.gateway.catalogue import REGISTRY
 from robotd.gateway.http.exchange import Route
 from robotd.gateway.http.routes import ROUTES
 

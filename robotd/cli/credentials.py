@@ -74,16 +74,16 @@ def make_key(path: Path, as_json: bool) -> int:
 def _load(name: str, skills: "Registry | None" = None) -> "Grant":
     from robotd.envelope.capsule import load_grant
     from robotd.envelope.ready import READY_GRANTS, ready_grant
-    from robotd.gateway.catalogue import REGISTRY
+    from robotd.gateway.catalog import built_in, unknown_skills
 
     is_file = name not in READY_GRANTS and (os.path.lexists(name) or "." in name or "/" in name)
     found = load_grant(name) if is_file else ready_grant(name)
     # Only a config says which skills the drivers have.
-    for warning in (skills or REGISTRY).warnings(found if skills or not found.drivers else None):
+    for warning in unknown_skills(skills or built_in(), found if skills or not found.drivers else None):
         complain(
             f"Warning: {warning}" + (" If you have added that skill, all is well." if not skills else "")
         )
-    return REGISTRY.canonical(found)
+    return built_in().canonical(found)
 
 
 def _explain(name: str, config: Path | None, as_json: bool) -> int:
@@ -91,17 +91,13 @@ def _explain(name: str, config: Path | None, as_json: bool) -> int:
     from robotd.envelope import explain as words
     from robotd.envelope.capsule import to_capsule
     from robotd.envelope.intersection import intersect
-    from robotd.gateway.catalogue import REGISTRY, skills_for
-    from robotd.gateway.cookbook import survey
+    from robotd.gateway.catalog import Catalog
 
-    loaded = load_config(config) if config else None
-    found = _load(name, survey(loaded, skills_for(loaded))[0] if loaded else None)
-    if loaded:
-        if loaded.drivers:
-            from robotd.features.drivers.settings import check_grants, unpack
-
-            check_grants(unpack(loaded.drivers), [found])
-        found = intersect(found, REGISTRY.canonical(loaded.grant))
+    catalog = Catalog(load_config(config)) if config else None
+    found = _load(name, catalog.survey()[0] if catalog else None)
+    if catalog:
+        catalog.check_grant(found)
+        found = intersect(found, catalog.fixed.canonical(catalog.config.grant))
     lines = words.explain(found)
     if as_json:
         say_json({"name": found.name, "allows": lines, "grant": to_capsule(found)})

@@ -12,7 +12,7 @@ import msgspec
 from robotd.common.errors import SetupError
 from robotd.common.processes import IMPORT_ROOT
 from robotd.common.schema import printable
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.config.reread import write_config
 from robotd.gateway import saved_state
 from robotd.guardian import last_run, reload

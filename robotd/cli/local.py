@@ -9,11 +9,11 @@ from robotd.terminal.output import FAILED, complain, say, say_json
 
 if TYPE_CHECKING:
     from robotd.body.description import Description
-    from robotd.config.load import Config
+    from robotd.config.model import Config
 
 
 def _load(path: Path, running: bool = False) -> "Config":
-    """The config, once its TLS files and skills are known to work, or each gateway would fail."""
+    """The config, once its TLS files are known to work, or each gateway would fail."""
     from robotd.config.load import load_config
 
     config = load_config(path)
@@ -21,10 +21,6 @@ def _load(path: Path, running: bool = False) -> "Config":
         from robotd.config import tls
 
         tls.prepare(config, make=running)
-    if config.drivers:
-        from robotd.gateway.catalogue import skills_for
-
-        skills_for(config)
     return config
 
 
@@ -35,16 +31,10 @@ def _wiring(path: Path) -> "tuple[Description, dict[str, str]]":
 
 
 def check(path: Path, as_json: bool) -> int:
-    from robotd.gateway.catalogue import skills_for
-    from robotd.gateway.cookbook import survey
+    from robotd.gateway.catalog import Catalog
 
     config = _load(path)
-    skills, problems = survey(config, skills_for(config))
-    warnings = [*config.warnings, *skills.warnings(config.grant, config.local_grant), *problems]
-    if config.peers:
-        from robotd.features.peers.skills import peer_warnings
-
-        warnings += peer_warnings(config, skills)
+    warnings = [*config.warnings, *Catalog(config).survey()[1]]
     robot = config.description
     if as_json:
         say_json({"ok": True, "robot": robot.name, "servos": len(robot.motors), "warnings": warnings})

@@ -11,8 +11,7 @@ from robotd.terminal.output import FAILED, complain, report_failure, say, say_js
 
 def reload(path: Path, as_json: bool) -> int:
     from robotd.config.load import load_config
-    from robotd.gateway.catalogue import skills_for
-    from robotd.gateway.cookbook import survey
+    from robotd.gateway.catalog import Catalog
 
     try:
         config = load_config(path)
@@ -22,8 +21,7 @@ def reload(path: Path, as_json: bool) -> int:
     if "error" in report:
         report_failure("reload.failed", report["error"], as_json)
         return FAILED
-    skills, problems = survey(config, skills_for(config))
-    warnings = [*config.warnings, *skills.warnings(config.grant, config.local_grant), *problems]
+    warnings = [*config.warnings, *Catalog(config).survey()[1]]
     if as_json:
         say_json(report | {"warnings": warnings})
         return 0

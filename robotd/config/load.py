@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, to_builtins
+from msgspec import Meta, Struct
 
 from firmware_limits.floors import tightened
 from robotd.body.calibration_file import calibration_warnings, load_calibration
@@ -15,89 +15,14 @@ from robotd.body.description_file import load_description
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.network import Network, made_pair, needs_tls
-from robotd.common.remote_service import RemoteService, checked
 from robotd.common.schema import printable, suggest
+from robotd.config import tables
+from robotd.config.model import TRAIL_CAP_MIB, Config, Gpio
 from robotd.envelope.capsule import load_grant
 from robotd.envelope.grant import Grant
-from robotd.envelope.settings import Settings
-from robotd.features.cameras.settings import CameraSettings, CameraTable, camera_warnings, load_cameras
-from robotd.features.display.settings import DisplaySettings, load_display
-from robotd.features.fleet.settings import FleetSettings, load_fleet
-from robotd.features.learning.settings import LearningSettings, load_learning
-from robotd.features.lookups.settings import LookupSettings, load_lookups
-from robotd.features.navigation import layout
-from robotd.features.navigation.settings import MARKER_IDS, Marker, check_markers
-from robotd.features.peers.settings import PeerSettings, PeersTable, load_peers
-from robotd.features.voice import settings as voices
-
-TRAIL_CAP_MIB = 4096  # a day of streaming fits in a quarter of it
 
 _Place = Annotated[float, Meta(ge=-1e4, le=1e4)]  # A choice: no floor is 10 km across.
-_Line = Annotated[int, Meta(ge=0, le=65535)]  # The kernel counts a chip's lines in 16 bits.
 _HOST_NAME = r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?"
-
-
-class Gpio(Struct, frozen=True):
-    """The hardware stop's lines, by their offsets on the chip."""
-
-    chip: str = "/dev/gpiochip0"
-    stop_button: _Line | None = None
-    heartbeat: _Line | None = None
-
-
-class Config(Settings, Struct, frozen=True):
-    """Paths are absolute. Hosts are lower-case, and an IPv6 address has no brackets."""
-
-    state_dir: str
-    host: str
-    port: int
-    grant_path: str
-    local_grant: Grant | None
-    start_pose: tuple[float, float, float] | None
-    allowed_hosts: tuple[str, ...]
-    warnings: tuple[str, ...]
-    gpio: Gpio = Gpio()
-    trail_cap_mib: int = TRAIL_CAP_MIB
-    tls: tuple[str, str] | None = None  # the certificate, then the key
-    vision: RemoteService | None = None
-    voice: voices.VoiceSettings = voices.VoiceSettings()
-    cameras: dict[str, CameraSettings] = {}
-    places: dict[str, layout.Place] = {}
-    surfaces: dict[str, layout.Surface] = {}
-    markers: tuple[Marker, ...] = ()
-    display: DisplaySettings = DisplaySettings()
-    recipes: str | None = None
-    learning: LearningSettings = LearningSettings()
-    lookups: LookupSettings = LookupSettings()
-    drivers: dict[str, Any] = {}  # those that are on, for `robotd.features.drivers.settings.unpack`
-    driver_secrets: tuple[str, ...] = ()
-    peers: PeerSettings | None = None
-    fleet: FleetSettings | None = None
-
-    @property
-    def secrets(self) -> tuple[str, ...]:
-        """What no worker may read."""
-        key = self.tls[1] if self.tls else None
-        vision = self.vision.token_file if self.vision else None
-        return (
-            self.state_dir,
-            *self.driver_secrets,
-            *(secret.file for secret in self.lookups.secrets.values()),
-            *filter(None, (key, vision, self.voice.speak.token_file)),
-        )
-
-    @property
-    def makes_tls(self) -> bool:
-        """Whether `tls` is the pair that `robotd run` makes if it is absent."""
-        return self.tls == tuple(map(str, made_pair(Path(self.state_dir), "robotd")))
-
-    @property
-    def recipes_folder(self) -> Path:
-        return Path(self.recipes or Path(self.state_dir) / "recipes")
-
-    @property
-    def lookups_folder(self) -> Path:
-        return Path(self.lookups.folder or Path(self.state_dir) / "lookups")
 
 
 class _Wiring(Struct):
@@ -114,7 +39,6 @@ class _File(_Wiring):
     network: Network = "tls"
     allowed_hosts: tuple[str, ...] = ()
     local_grant: str | None = None
-    recipes: str | None = None
     start_pose: tuple[_Place, _Place, _Place] | None = None
     rate_hz: Annotated[int, Meta(ge=50, le=100)] = 100
     watchdog_ms: Annotated[int, Meta(ge=50, le=500)] = 150
@@ -124,25 +48,18 @@ class _File(_Wiring):
     body: dict[str, Any] = {}
     floors: dict[str, float] = {}
     gpio: Gpio | None = None
-    vision: RemoteService | None = None
-    voice: voices.VoiceSettings = voices.VoiceSettings()
-    cameras: dict[str, CameraTable] = {}
-    places: dict[str, layout.Place] = {}
-    surfaces: dict[str, layout.Surface] = {}
-    markers: Annotated[tuple[Marker, ...], Meta(max_length=MARKER_IDS)] = ()
-    display: DisplaySettings = DisplaySettings()
-    learning: LearningSettings = LearningSettings()
-    lookups: LookupSettings = LookupSettings()
-    drivers: dict[str, Any] = {}
-    peers: PeersTable | None = None
-    fleet: FleetSettings | None = None
+    features: tuple[str, ...] | None = None
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Raises SetupError for the first fault in the config, description, calibration or a grant."""
     path = files.resolve(os.fspath(path), ".", "the config's path")
     label = files.describe("config", path)
-    file = files.load(path, _File, "config")
+    document, owned = files.load(path, dict[str, Any], "config"), tables.owners()
+    known = [*_File.__struct_fields__, *owned]
+    if unknown := [key for key in document if key not in known]:
+        raise SetupError(f"{label}: unknown key `{printable(unknown[0])}`. {suggest(unknown[0], known)}")
+    file = files.convert({key: it for key, it in document.items() if key not in owned}, _File, label)
 
     def locate(key: str, text: str) -> Path:
         return files.resolve(text, path.parent, f"{label}: `{printable(key)}`")
@@ -182,45 +99,14 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         certificate, key = made_pair(state_dir, "robotd")
         tls = str(certificate), str(key)
 
-    layout.check(file.places, file.surfaces, label)
     if file.start_pose:
-        layout.check_heading("start_pose", file.start_pose[2], label)
-    cameras = load_cameras(file.cameras, robot, locate, label)
-    check_markers(file.markers, cameras, robot, label)
-    warnings = calibration_warnings(calibration, robot) + _grant_warnings(grant, robot)
-    vision = file.vision and checked(file.vision, path.parent, label)
-    voice = voices.checked(file.voice, path.parent, state_dir, label)
-    fleet = file.fleet and load_fleet(file.fleet, path.parent, label)
-    warnings += camera_warnings(cameras) + _exposures(vision, voice, fleet)
-    if local_grant:
-        warnings += _grant_warnings(local_grant, robot)
+        tables.check_heading("start_pose", file.start_pose[2], label)
+    warnings = calibration_warnings(calibration, robot)
+    for given in filter(None, (grant, local_grant)):
+        warnings += _grant_warnings(given, robot)
     if file.start_pose and not robot.base:
         warnings.append(f"`start_pose` has no effect: {robot.name} has no wheels.")
-    peers = load_peers(file.peers, locate, label) if file.peers else None
-    selling = [offer.grant for offer in peers.offers.values()] if peers else []
-    gpio, drivers, driver_secrets = _gpio(file.gpio, path, label), {}, []
-    if file.drivers:
-        from robotd.features.drivers import settings
-
-        loaded = settings.load_drivers(file.drivers, locate, label)
-        settings.check_grants(loaded, (grant, local_grant, *selling))
-        settings.check_devices(loaded, (*buses.values(), *[gpio.chip] * bool(file.gpio)), label)
-        settings.charge_points(loaded, label)
-        drivers = {driver.name: to_builtins(driver) for driver in loaded}
-        driver_secrets = [secret for driver in loaded for secret in driver.paths("secret")]
-    for given in filter(None, (grant, local_grant)):
-        absent = [name for name in given.drivers if name not in file.drivers]
-        warnings += [
-            f'grant "{given.name}" names the driver {name}, which the config lacks.' for name in absent
-        ]
-    if file.fleet and not robot.base:
-        raise SetupError(
-            f"{label}: [fleet] is for a robot that drives, and {robot.name} has no wheels. Remove it."
-        )
-    for one in filter(None, (grant, local_grant)):
-        if one.base and one.base.require_claims and not file.fleet:
-            warnings.append(f'grant "{one.name}" requires claims, so without [fleet] it cannot drive.')
-    return Config(
+    config = Config(
         path=str(path),
         description=robot,
         calibration=calibration,
@@ -236,25 +122,14 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         watchdog_ms=file.watchdog_ms,
         floors=floors,
         allowed_hosts=tuple(_allowed_host(text, label) for text in file.allowed_hosts),
-        warnings=tuple(dict.fromkeys(warnings)),
-        gpio=gpio,
-        drivers=drivers,
-        driver_secrets=tuple(driver_secrets),
+        warnings=tuple(warnings),
+        gpio=_gpio(file.gpio, path, label),
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
-        vision=vision,
-        voice=voice,
-        cameras=cameras,
-        places=file.places,
-        surfaces=file.surfaces,
-        markers=file.markers,
-        display=load_display(file.display, locate),
-        peers=peers,
-        learning=load_learning(file.learning, locate),
-        lookups=load_lookups(file.lookups, locate, label),
-        fleet=fleet,
-        recipes=None if file.recipes is None else str(locate("recipes", file.recipes)),
+        secrets=(str(state_dir), tls[1]) if tls else (str(state_dir),),
+        features=tables.chosen(file.features, document, label),
     )
+    return tables.with_tables(config, document, label)
 
 
 def load_wiring(path: str | os.PathLike[str]) -> tuple[Description, dict[str, str]]:
@@ -343,14 +218,6 @@ def _allowed_host(text: str, label: str) -> str:
             '"robot.local", with no scheme, port or wildcard.'
         )
     return host
-
-
-def _exposures(
-    vision: RemoteService | None, voice: voices.VoiceSettings, fleet: FleetSettings | None
-) -> list[str]:
-    """A warning for each service that will be sent nothing, since its address is not encrypted."""
-    found = [vision.exposure(url, "the pictures", "vision") for url in vision.urls] if vision else []
-    return [why for why in (*found, voice.speak.exposure, fleet and fleet.exposure) if why]
 
 
 def _grant_warnings(grant: Grant, robot: Description) -> list[str]:

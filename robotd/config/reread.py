@@ -6,11 +6,12 @@ import sys
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from robotd.common import processes
 from robotd.common.errors import SetupError
-from robotd.config.load import Config, load_config
+from robotd.config.load import load_config
+from robotd.config.model import Config
 from robotd.envelope.settings import settings_of
 
 _RELOADED = ("grant", "grant_path", "local_grant", "warnings")
@@ -38,7 +39,8 @@ def reread(old_fd: int, config_fd: int, settings_fd: int) -> dict[str, Any]:
         return {"error": f"{error} The old grants stay."}
     merged = replace(old, **{name: getattr(new, name) for name in _RELOADED})
     write_config(merged, config_fd, settings_fd)
-    others = [name for name in Config.__struct_fields__ if getattr(merged, name) != getattr(new, name)]
+    before, after = (asdict(replace(it, tables={}, secrets=())) | it.tables for it in (merged, new))
+    others = [name for name in before | after if before.get(name) != after.get(name)]
     return {
         "config": old.path,
         "changed": (old.grant, old.local_grant) != (new.grant, new.local_grant),

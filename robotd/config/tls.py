@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from robotd.common.tls import keep_certificate, server_context
-from robotd.config.load import Config
+from robotd.config.model import Config
 
 
 def prepare(config: Config, make: bool) -> None:

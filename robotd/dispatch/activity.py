@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from firmware_limits.latch import Cause
+from robotd.body.load import Size
 from robotd.dispatch import arrival
 from robotd.dispatch.ledger import Call
 from robotd.dispatch.replies import Report
@@ -28,6 +29,7 @@ class Activity:
     task: "Activity | None" = None
     occupied: ExitStack | None = None  # a task's leases, once it has begun
     keeping: bool = False  # a task that occupies each limb that its steps move
+    load: Size | None = None  # what a task's steps are about to grasp
     result: Result | None = None  # of its last motion
 
     @property

@@ -37,8 +37,8 @@ def no_arbiter() -> Refusal:
 class Clearance:
     """One motion's. For any but a drive that needs a claim, it changes nothing."""
 
-    def __init__(self, marshal: DriveGuard | None, call: Call, plan: Plan) -> None:
-        self._marshal, self._call, self._plan = marshal, call, plan
+    def __init__(self, guard: DriveGuard | None, call: Call, plan: Plan) -> None:
+        self._guard, self._call, self._plan = guard, call, plan
         self._brake_s, self._cut_short = math.inf, False
         self._cells: _Cells = frozenset()
 
@@ -55,9 +55,9 @@ class Clearance:
         if call.caller.operator and call.skill == "set_base_velocity" and _creeps(motion):
             return
         try:
-            if self._marshal is None:
+            if self._guard is None:
                 raise no_arbiter()
-            self._brake_s, self._cells = self._marshal.clear(motion, now)
+            self._brake_s, self._cells = self._guard.clear(motion, now)
         except Refusal as refusal:
             if call.caller.operator:
                 raise Refusal(refusal.code, f"{refusal.detail} {_CREEPING}") from None
@@ -70,8 +70,8 @@ class Clearance:
         return min(planned_s, self._brake_s)
 
     def begun(self, start: Start, answer: asyncio.Future[Result]) -> None:
-        if self._marshal and self._cells:
-            self._marshal.follow(start, self._cells, answer)
+        if self._guard and self._cells:
+            self._guard.follow(start, self._cells, answer)
 
     def explain(self, result: Result) -> Result:
         """Control knows one deadline, and takes it for the plan's."""

@@ -2,42 +2,27 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
 
 from msgspec import Struct
 
 from firmware_limits.latch import Cause
 from robotd.authority.budgets import Cost
 from robotd.authority.identity import Caller
+from robotd.body.load import Size
 from robotd.common.errors import Refusal
 from robotd.dispatch.activity import Activity
-from robotd.dispatch.clearance import no_arbiter
 from robotd.dispatch.follower import Follower, Loose
-from robotd.dispatch.ledger import Bounded, Payment, Session
+from robotd.dispatch.ledger import Bounded, Call, Ledger, Payment, Session
 from robotd.dispatch.mover import Mover, Planning
 from robotd.dispatch.ports import NO_CONTROL
-from robotd.dispatch.replies import Report
-from robotd.dispatch.sight import BLIND, Sight
+from robotd.dispatch.replies import Reply, Report
 from robotd.envelope.messages import STREAM_LIFETIME_S, Snapshot
-from robotd.features.cameras.frame import Frame
-from robotd.features.cameras.settings import CameraSettings
-from robotd.features.cameras.vision_client import VisionClient
-from robotd.features.display.screen import Content, Screen, Tap
-from robotd.features.picking.service import Surroundings
-from robotd.features.teaching.recorder import MotionRecorder
-from robotd.features.voice.service import Voice
 from robotd.motion import Plan
 from robotd.motion.actions import Actions
-from robotd.skills.readings import MarkerSighting
 
-if TYPE_CHECKING:
-    from robotd.features.drivers.service import DriverHost
-    from robotd.features.fleet.claims import Claims
-    from robotd.features.learning.policies.service import PolicyHost
-    from robotd.features.learning.recording.service import EpisodeRecorder
-    from robotd.features.peers.service import Peers
-
+Reader = Callable[[Caller, str, object], Awaitable[Reply]]
 Stepping = Callable[[Activity, str, Mapping[str, Any]], Awaitable[Struct]]
 Attending = Callable[[Coroutine[None, None, Report], Callable[[Cause], None], bool], Awaitable[Report]]
 
@@ -45,10 +30,10 @@ Attending = Callable[[Coroutine[None, None, Report], Callable[[Cause], None], bo
 class Senses:
     """Reads the robot. It holds nothing that can move it."""
 
-    def __init__(self, caller: Caller, fresh: Callable[[], Snapshot | None], sight: Sight = BLIND) -> None:
+    def __init__(self, caller: Caller, fresh: Callable[[], Snapshot | None], read: Reader) -> None:
         self.caller = caller
         self._fresh = fresh
-        self._sight = sight
+        self._read = read
 
     def snapshot(self) -> Snapshot:
         """Raises Refusal rather than pass the past off as the present."""
@@ -57,108 +42,46 @@ class Senses:
             raise Refusal(NO_CONTROL.code, NO_CONTROL.detail)
         return snapshot
 
-    async def frame(self, name: str, max_age_s: float = 0.0) -> Frame:
-        """A camera's newest frame; by default one exposed after this call. Raises Refusal."""
-        return await self._sight.cameras.frame(name, max_age_s)
-
-    def looking(self) -> AbstractContextManager[None]:
-        """Counts a call that holds a picture. Raises Rejected if too many do."""
-        return self._sight.looking(self.caller.id)
-
-    def marker(self) -> MarkerSighting | None:
-        return self._sight.marker()
-
-    @property
-    def cameras(self) -> Mapping[str, CameraSettings]:
-        return self._sight.cameras.settings
-
-    @property
-    def vision(self) -> VisionClient:
-        """Raises Refusal on a robot that has no vision service."""
-        if self._sight.vision is None:
-            detail = "This robot has no vision service. The owner can name one under [vision] in the config."
-            raise Refusal("vision.unconfigured", detail)
-        return self._sight.vision
-
-    @property
-    def voice(self) -> Voice:
-        if self._sight.voice is None:
-            raise Refusal("voice.device", "This gateway has no speaker or microphone.")
-        return self._sight.voice
-
-    @property
-    def room(self) -> Surroundings:
-        if self._sight.room is None:
-            raise Refusal("room.unknown", "This gateway knows nothing of the room.")
-        return self._sight.room
-
-    @property
-    def studio(self) -> "EpisodeRecorder":
-        if self._sight.studio is None:
-            raise Refusal("recording.absent", "This gateway cannot record.")
-        return self._sight.studio
-
-    @property
-    def policies(self) -> "PolicyHost":
-        """Running one takes `Hands`."""
-        if self._sight.policies is None:
-            raise Refusal("policy.unknown", "This gateway has no policies.")
-        return self._sight.policies
-
-    @property
-    def drivers(self) -> "DriverHost":
-        """Acting through one takes `Hands`."""
-        if self._sight.drivers is None:
-            raise Refusal("driver.unavailable", "This gateway has no drivers.")
-        return self._sight.drivers
-
-    @property
-    def peers(self) -> "Peers":
-        """Buying from one takes `Hands`."""
-        if self._sight.peers is None:
-            raise Refusal("peer.unconfigured", "This gateway could not set up [peers]. Its log says why.")
-        return self._sight.peers
-
-    @property
-    def teacher(self) -> MotionRecorder:
-        if self._sight.teacher is None:
-            raise Refusal("teach.disk", "This gateway has nowhere to keep taught motions.")
-        return self._sight.teacher
-
-    @property
-    def claims(self) -> "Claims":
-        if self._sight.claims is None:
-            raise no_arbiter()
-        return self._sight.claims
-
-    async def tap(self, timeout_s: float) -> tuple[Tap | None, bool]:
-        """The unread tap on the caller's own prompt, and whether that prompt is still showing."""
-        screen = self._screen()
-        return await screen.wait_for_tap(self.caller, timeout_s), screen.is_asking(self.caller)
-
-    def _screen(self) -> Screen:
-        if self._sight.screen is None:
-            raise Refusal("display.absent", "This gateway has no screen.")
-        return self._sight.screen
+    async def read(self, skill: str, arguments: object) -> Reply:
+        """Call another sensing skill as the caller would. Raises Refusal for any other kind."""
+        return await self._read(self.caller, skill, arguments)
 
 
 class Signs(Senses):
-    """Tells the people in the room something. It holds nothing that can move the robot."""
+    """For a skill that informs. It holds nothing that can move the robot."""
 
     def __init__(
-        self, caller: Caller, fresh: Callable[[], Snapshot | None], sight: Sight, attend: Attending
+        self, caller: Caller, fresh: Callable[[], Snapshot | None], read: Reader, attend: Attending
     ) -> None:
         """`attend(work, end, wait)` sees out something that takes a while, or makes a job of it."""
-        super().__init__(caller, fresh, sight)
+        super().__init__(caller, fresh, read)
         self.attend = attend
 
-    @property
-    def screen(self) -> Screen:
-        return self._screen()
 
-    def pace(self) -> None:
-        """Counts a change of the screen. Raises Rejected if they come too fast."""
-        self._sight.showings.spend(self.caller.id)
+class Payer:
+    """Pays for requests to an outside service. It can neither read nor move the robot.
+
+    `family` is shared by a token and all that it hands on.
+    """
+
+    def __init__(self, call: Call, family: str, ledger: Ledger, still_wanted: Callable[[], None]) -> None:
+        self.family = family
+        self._call, self._ledger, self._still_wanted = call, ledger, still_wanted
+
+    @asynccontextmanager
+    async def paying(self, where: str, began: Callable[[], bool]) -> AsyncIterator[None]:
+        """One request is paid for and on disk before the block, and refunded unless it `began`."""
+        async with self._ledger.paying(self._call, Cost(api_calls=1), self._still_wanted) as paid:
+            paid.report = Report("killed", f"The request to {where} was cut short.")
+            try:
+                yield
+                paid.report = Report("reached", f"{where} replied.")
+            except Refusal as refusal:
+                paid.report = Report("stalled" if began() else "denied", refusal.detail, refusal.code)
+                raise
+            finally:
+                paid.begun = began()
+                self._call.begun |= paid.begun
 
 
 class Brakes:
@@ -180,11 +103,11 @@ class Hands(Senses):
         activity: Activity,
         mover: Mover,
         fresh: Callable[[], Snapshot | None],
-        sight: Sight,
+        read: Reader,
         step: Stepping,
         follower: Follower,
     ) -> None:
-        super().__init__(activity.call.caller, fresh, sight)
+        super().__init__(activity.call.caller, fresh, read)
         self._activity = activity
         self._step = step
         self._follower = follower
@@ -221,15 +144,6 @@ class Hands(Senses):
     async def let_go(self, limbs: Sequence[str], seconds: float) -> Loose | None:
         """Make limbs limp, once control's time for a warning is over. None for a dry run. Raises Refusal."""
         return await self._follower.let_go(self._activity, limbs, seconds)
-
-    def warn(self, text: str, seconds: float) -> None:
-        """Tell the room, by whichever of the speaker and the screen the robot has."""
-        with suppress(Refusal):
-            self.voice.speak(self.caller, text)
-        with suppress(Refusal):
-            screen = self._screen()
-            shown = screen.show(self.caller, Content("text", text))
-            asyncio.get_running_loop().call_later(seconds, screen.withdraw, shown)
 
     def begin(self, limbs: Iterable[str], *, keeping: bool = False, spends: bool = True) -> bool:
         """Begin a task that keeps these limbs between its steps. True for a dry run. Raises Refusal.
@@ -271,11 +185,14 @@ class Hands(Senses):
         """Keep these too. Raises Refusal."""
         self._mover.occupy(self._activity, limbs)
 
-    async def survey(self) -> None:
-        """Let any markers in view correct the pose. Raises Refusal."""
-        if self._sight.survey:
-            self._mover.confirm(self._activity)
-            await self._sight.survey()
+    def expect_load(self, size: Size | None) -> None:
+        """What this task's steps will close a gripper on. A caller may not say: it could give too little."""
+        self._activity.load = size
+
+    @property
+    def expected_load(self) -> Size | None:
+        """As the task that this is a step of has said."""
+        return self._activity.task.load if self._activity.task else None
 
     async def step(self, skill: str, arguments: Mapping[str, Any]) -> Struct:
         """Call another skill as the caller would. Raises Refusal once the task may not go on."""

@@ -49,6 +49,7 @@ class Call:
     approval: str | None = None
     steps: int = 0
     paid: bool = False
+    begun: bool = False  # a reading has started, or a request has left, so it can fail but not be refused
     recipe: str = ""  # its digest, if the skill is one
     session: Session | None = None
     claimed: bool = False  # it drives only on claimed floor, whatever its grant says

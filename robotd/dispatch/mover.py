@@ -77,7 +77,7 @@ class Mover:
         self.ledger = ledger
         self.clock = clock
         self.others: list[OtherBodies] = []
-        self.marshal: DriveGuard | None = None
+        self.guard: DriveGuard | None = None
         self._thread = ThreadPoolExecutor(1, "planner")
         self._order = itertools.count()
         self._activities: set[Activity] = set()
@@ -232,7 +232,7 @@ class Mover:
         """Its deadline runs from `asked_s`. Raises Refusal if the motion never started."""
 
         def still_wanted() -> None:
-            passage.clear(self._still_wanted(activity, limb))
+            clearance.clear(self._still_wanted(activity, limb))
             if (waited_s := arrival.now_s() - asked_s) >= min(plan.timeout_s, LATEST_START_S):
                 raise arrival.too_late(waited_s, bool(stream_s(plan)))
 
@@ -241,7 +241,7 @@ class Mover:
             if activity.call.dry_run:
                 return forecast(plan)
             limb, caller = limb_of(plan.motion), activity.call.caller
-            passage = Clearance(self.marshal, activity.call, plan)
+            clearance = Clearance(self.guard, activity.call, plan)
             entry = await self.ledger.enter(activity.call, plan, still_wanted)
             start = Start(
                 id=self._link.next_id(),
@@ -249,15 +249,15 @@ class Mover:
                 owner=caller.id,
                 grant=msgspec.msgpack.encode(_for_motion(caller.grant, plan)),
                 motion=plan.motion,
-                deadline_s=passage.deadline_s(self._on_controls_clock(asked_s)),
+                deadline_s=clearance.deadline_s(self._on_controls_clock(asked_s)),
                 operator=caller.operator,
                 expires_s=entry.expires_s,
             )
             answer = self._link.request(start)
-            passage.begun(start, answer)
+            clearance.begun(start, answer)
             # The limb, the meter and the record last until it is at rest, even if the caller hangs up.
             held = leased.pop_all()
-        answer.add_done_callback(lambda _: self.ledger.settle(entry, passage.explain(answer.result())))
+        answer.add_done_callback(lambda _: self.ledger.settle(entry, clearance.explain(answer.result())))
         answer.add_done_callback(lambda _: held.close())
         if not answer.done():
             self._last[limb] = _Last(caller.id, start.id, answer, caller.operator)
@@ -265,7 +265,7 @@ class Mover:
                 expected = Result(start.id, "accepted", f"Under way; expect about {plan.expected_s:.1f} s.")
                 activity.begun.set_result(report_of(expected, plan))
         result = await self._result(activity, start, answer, plan.timeout_s)
-        result = entry.explain(passage.explain(result))
+        result = entry.explain(clearance.explain(result))
         if result.outcome == "killed":
             result = replace(result, detail=rest.with_alarm(result.detail, self._link.fresh()))
         activity.result = result
@@ -284,7 +284,7 @@ class Mover:
         self._authority.leases.check(call.caller, limb)
         self.ledger.check(call, plan)
         if call.dry_run:
-            Clearance(self.marshal, call, plan).clear(self._enabled())
+            Clearance(self.guard, call, plan).clear(self._enabled())
 
     def aim(
         self, activity: Activity, targets: dict[str, tuple[float | None, ...]], until_s: float
@@ -340,7 +340,7 @@ class Mover:
             self.check(call, plan)
             if call.dry_run:
                 return plan
-            Clearance(self.marshal, call, plan).clear(now)
+            Clearance(self.guard, call, plan).clear(now)
             self._newest[activity.owner, limb] = activity.order
             leased.callback(leases.hold(call.caller, limb, stream_s(plan)))
             activity.limbs.add(limb)

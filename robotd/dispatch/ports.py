@@ -1,15 +1,15 @@
-"""What skills and doors need from the gateway process, and how they turn a request away."""
+"""What skills need from the gateway process, and how they turn a request away."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Protocol
 
 from msgspec import Struct
 
 from firmware_limits.latch import Cause, State
 from robotd.common.errors import Refusal
-from robotd.dispatch.replies import DriverStatus, FailedStep, Reply
-from robotd.envelope.messages import Aim, Disable, Enable, Pose, Reset, Result, SetPose, Snapshot, Start
+from robotd.dispatch.replies import FailedStep, Reply
+from robotd.envelope.messages import Aim, Disable, Enable, Reset, Result, SetPose, Snapshot, Start
 
 Request = Start | Aim | Enable | Disable | Reset | SetPose
 
@@ -18,7 +18,10 @@ NO_CONTROL = Cause(
     "The control process is not answering. The guardian restarts it, stopped; see `robotd status`.",
 )
 HUNG_UP = Cause("caller.gone", "The caller hung up, so the motion was cancelled.")
+LEAVING = Cause("daemon.stopping", "robotd is shutting down.")
 CANCELLED = "motion.cancelled"
+# What ends a caller's authority, as against what merely gets in a task's way.
+KILLING = ("state.", "token.", "budget.", "lease.", "control.", "daemon.", "grant.reloaded")
 
 
 class Ended(Refusal):
@@ -42,7 +45,7 @@ class Misfit(Refusal):
 
 
 class Rejected(Exception):
-    """A request that got no outcome. `status` is HTTP's; other doors translate it."""
+    """A request that got no outcome. `status` is HTTP's."""
 
     def __init__(self, status: int, code: str, detail: str, retry_after_s: float | None = None) -> None:
         super().__init__(detail)
@@ -68,6 +71,8 @@ class ControlLink(Protocol):
 
     def fresh(self) -> Snapshot | None: ...
 
+    def watch(self, listener: Callable[[Snapshot], None], *, stops: bool = False) -> None: ...
+
     async def until(self, condition: Callable[[Snapshot], bool], timeout_s: float) -> bool: ...
 
     def next_id(self) -> int: ...
@@ -85,27 +90,3 @@ class OtherBodies(Protocol):
     def halt(self, owner: str) -> list[asyncio.Future[bool]]: ...
 
     def holder(self, limb: str) -> str | None: ...
-
-
-class Switches(Protocol):
-    """What a door may do other than call a skill. None of it starts a motion."""
-
-    def overrun(self) -> None: ...
-
-    def overtaken(self) -> bool: ...
-
-    def snapshot(self) -> Snapshot | None: ...
-
-    def saving_failure(self) -> str | None: ...
-
-    def drivers(self) -> dict[str, DriverStatus]: ...
-
-    def estop(self, detail: str) -> Awaitable[Stopped]: ...
-
-    async def reset(self) -> State: ...
-
-    async def enable(self) -> State: ...
-
-    async def disable(self, release: bool) -> Stopped: ...
-
-    async def set_pose(self, x: float, y: float, heading: float) -> Pose: ...

@@ -1,8 +1,9 @@
 """How much of the gateway one caller may take."""
 
 import time
-from collections import OrderedDict
-from collections.abc import Callable
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from robotd.dispatch.ports import Rejected
 
@@ -13,14 +14,10 @@ FRAMES = (REQUESTS_PER_S, BURST, "streamed frames", "rate.requests")
 # Strangers have only /health to ask for.
 STRANGER_REQUESTS_PER_S = 100.0
 STRANGER_BURST = 200.0
-SHOWINGS = (5.0, 100.0, "changes of the screen", "rate.display")  # a choice: more than anyone can read
 # These are written whole in the trail, where a flood of them would rotate history away. All are choices.
 DELEGATIONS = (0.1, 64.0, "tokens handed on", "rate.tokens")
 LEASINGS = (1.0, 120.0, "limbs leased", "rate.leases")
 QUESTIONS = (0.5, 60.0, "requests for approval", "rate.approvals")
-# Wrong pairing codes from one address, and from all. A right one works however many there were.
-GUESSES = (0.1, 5.0, "wrong codes", "rate.pairing")
-ALL_GUESSES = (1.0, 30.0, "wrong codes", "rate.pairing")
 
 
 class Allowances:
@@ -53,3 +50,25 @@ class Allowances:
         if left < cost:
             detail = f"More than {self._per_s:g} {self._what} a second. Nothing was done; slow down."
             raise Rejected(429, self._code, detail, (cost - left) / self._per_s)
+
+
+class AtOnce:
+    """How many calls may each hold something large, such as a picture, at one time."""
+
+    PER_CALLER, IN_ALL = 8, 32  # both are choices
+
+    def __init__(self, what: str, code: str) -> None:
+        self._what, self._code = what, code
+        self._held: Counter[str] = Counter()
+
+    @contextmanager
+    def counting(self, caller: str) -> Iterator[None]:
+        """Raises Rejected."""
+        if self._held[caller] >= self.PER_CALLER or self._held.total() >= self.IN_ALL:
+            detail = f"Too many {self._what} at once: {self.PER_CALLER} a caller, {self.IN_ALL} in all."
+            raise Rejected(429, self._code, f"{detail} Wait for one to end.", retry_after_s=1.0)
+        self._held[caller] += 1
+        try:
+            yield
+        finally:
+            self._held -= Counter([caller])

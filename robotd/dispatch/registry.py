@@ -1,24 +1,25 @@
 """A skill is declared once. Validation, OpenAPI, `/skills` and the CLI's help derive from that."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_type_hints
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar, Concatenate, Literal, ParamSpec, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Meta, Struct
 
+from robotd.authority.identity import Caller
 from robotd.common.schema import suggest
-from robotd.dispatch.errand import Errand
-from robotd.dispatch.handles import Brakes, Hands, Senses, Signs
+from robotd.dispatch.handles import Brakes, Hands, Payer, Senses, Signs
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.replies import Report
 from robotd.dispatch.validation import quoted
 from robotd.envelope.grant import EVERY_SKILL, Grant
 
 Effect = Literal["sense", "actuate", "inform"]
-# No skill's names. The operator is asked about the first two, the trail names a draft by the third, and other
-# doors offer `estop` beside the skills.
+Limb = Literal["arm", "gripper", "head", "base"]
+# No skill's names. The operator is asked about the first two, the trail names a draft by the third, and
+# the MCP and A2A servers offer `estop` beside the skills.
 RESERVED = ("install_recipe", "install_lookup", "draft_recipe", "estop", "reload")
 # In m/s or degrees a second. Far below one encoder tick a control period, and safe to divide by.
 SLOWEST = 0.001
@@ -47,6 +48,7 @@ class Waitable(Moving, frozen=True, kw_only=True):
 
 A = TypeVar("A", bound=Arguments)
 M = TypeVar("M", bound=Moving)
+P = ParamSpec("P")  # the services that a handler asks its feature for
 
 
 @dataclass(frozen=True)
@@ -59,18 +61,21 @@ class _Declared:
     aliases: tuple[str, ...]
     # For a skill whose bounds are no limb's: those that a grant gives it, in words.
     explain: Callable[[Grant], list[str]] | None = field(default=None, kw_only=True)
+    moves: Limb | None = field(default=None, kw_only=True)  # if it moves only limbs of one kind
+    driver: str = field(default="", kw_only=True)  # whose table of the grant bounds it
+    listed_before: str = field(default="stop_motion", kw_only=True)  # so that a family of skills is together
 
 
 @dataclass(frozen=True)
 class SenseSkill(_Declared):
     effect = "sense"
-    handler: Callable[[Senses, Any], Awaitable[Struct]]
+    handler: Callable[Concatenate[Senses, Any, ...], Awaitable[Struct]]
 
 
 @dataclass(frozen=True)
 class ActuateSkill(_Declared):
     effect = "actuate"
-    handler: Callable[[Hands, Any], Awaitable[Report]]
+    handler: Callable[Concatenate[Hands, Any, ...], Awaitable[Report]]
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ class BrakeSkill(_Declared):
     """Only ever ends motion, so it needs no grant, works in any state and is never limited."""
 
     effect = "actuate"
-    handler: Callable[[Brakes, Any], Awaitable[Report]]
+    handler: Callable[Concatenate[Brakes, Any, ...], Awaitable[Report]]
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,7 @@ class InformSkill(_Declared):
     """Shows or says something. It works in any state, and spends no budget."""
 
     effect: ClassVar[Effect] = "inform"
-    handler: Callable[[Signs, Any], Awaitable[Struct]]
+    handler: Callable[Concatenate[Signs, Any, ...], Awaitable[Struct]]
 
 
 @dataclass(frozen=True)
@@ -109,32 +114,39 @@ class LookupSkill(_Declared):
     """Asks an outside service. It works in any state, and each request is paid for."""
 
     effect = "inform"
-    handler: Callable[[Errand, Any], Awaitable[Struct]]
+    handler: Callable[Concatenate[Payer, Any, ...], Awaitable[Struct]]
     digest: str
 
 
 Skill = SenseSkill | ActuateSkill | BrakeSkill | InformSkill | LookupSkill
+Answering = SenseSkill | LookupSkill  # whose reply is a reading, or else a `NoReading`
 
 
-def sense(handler: Callable[[Senses, A], Awaitable[Struct]]) -> SenseSkill:
+def sense(handler: Callable[Concatenate[Senses, A, P], Awaitable[Struct]]) -> SenseSkill:
     """Declare a skill from its handler's name, docstring and annotations."""
     return SenseSkill(*_describe(handler), (), handler)
 
 
-def actuate(*aliases: str) -> Callable[[Callable[[Hands, M], Awaitable[Report]]], ActuateSkill]:
-    return lambda handler: ActuateSkill(*_describe(handler), aliases, handler)
+def actuate(
+    *aliases: str, moves: Limb | None = None, explain: Callable[[Grant], list[str]] | None = None
+) -> Callable[[Callable[Concatenate[Hands, M, P], Awaitable[Report]]], ActuateSkill]:
+    return lambda handler: ActuateSkill(*_describe(handler), aliases, handler, moves=moves, explain=explain)
 
 
 def brake(handler: Callable[[Brakes, A], Awaitable[Report]]) -> BrakeSkill:
     return BrakeSkill(*_describe(handler), (), handler)
 
 
-def inform(handler: Callable[[Signs, A], Awaitable[Struct]]) -> InformSkill:
+def inform(handler: Callable[Concatenate[Signs, A, P], Awaitable[Struct]]) -> InformSkill:
     return InformSkill(*_describe(handler), (), handler)
 
 
+def listed_before(name: str, *skills: Skill) -> tuple[Skill, ...]:
+    return tuple(replace(skill, listed_before=name) for skill in skills)
+
+
 def _describe(handler: Callable[..., object]) -> tuple[str, str, type[Arguments], type[Struct]]:
-    _, arguments, reply = get_type_hints(handler).values()
+    _, arguments, *_, reply = get_type_hints(handler).values()
     return handler.__name__, " ".join((inspect.getdoc(handler) or "").split()), arguments, reply
 
 
@@ -172,16 +184,12 @@ class Registry:
 
         return msgspec.structs.replace(grant, skills=rename(grant.skills), approval=rename(grant.approval))
 
-    def warnings(self, *grants: Grant | None) -> list[str]:
-        """A line for each skill that a grant names and robotd lacks, unless the catalogue offers it."""
-        lines = []
+    def warnings(self, *grants: Grant | None, installable: Collection[str] = ()) -> list[str]:
+        """A line for each skill that a grant names and robotd lacks, unless it can be installed."""
+        lines, known = [], [*self._by_name, *installable]
         for grant in filter(None, grants):
-            for name in sorted((grant.skills | grant.approval) - self._by_name.keys() - {EVERY_SKILL}):
-                from robotd.features.lookups.shipped import CATALOGUE
-
-                if name in CATALOGUE:
-                    continue
-                hint = suggest(name, [*self._by_name, *CATALOGUE])
+            for name in sorted((grant.skills | grant.approval) - {*known, EVERY_SKILL}):
+                hint = suggest(name, known)
                 hint = f" {hint}" if hint.endswith("?") else ""
                 lines.append(
                     f'grant "{grant.name}" names the skill {quoted(name)}, which robotd lacks.{hint}'
@@ -193,3 +201,7 @@ def permits(grant: Grant, skill: Skill) -> bool:
     if isinstance(skill, RecipeSkill):
         return all(permits(grant, step) for step in skill.uses)
     return isinstance(skill, BrakeSkill) or any(map(grant.allows, (skill.name, *skill.aliases)))
+
+
+def needs_approval(caller: Caller, skill: Skill) -> bool:
+    return not (caller.operator or isinstance(skill, BrakeSkill)) and caller.grant.needs_approval(skill.name)

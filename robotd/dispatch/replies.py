@@ -1,12 +1,11 @@
 """What skills answer, and how an answer becomes bytes."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from firmware_limits.latch import Cause
 from robotd.envelope.messages import Grip, Outcome
 
 Reply = dict[str, Any]
@@ -70,21 +69,6 @@ class Reading(Struct, frozen=True):
     """A reading whose fields only the skill knows."""
 
     extra: Reply = msgspec.field(name=SPREAD)
-
-
-class DriverStatus(Struct, frozen=True):
-    """`unconfirmed` is true from a failure, or a stop that it could not confirm, until it confirms one."""
-
-    driver: str
-    version: str
-    state: Literal["starting", "ready", "failed"]
-    mock: bool
-    confined: bool | None
-    pid: int | None
-    busy: str | None
-    restarts: int
-    unconfirmed: bool
-    problem: Cause | None
 
 
 class NoReading(Struct, frozen=True, omit_defaults=True):

@@ -1,6 +1,7 @@
-"""The one way in. Every door hands an identified caller's request to `Dispatch.call`.
+"""The one way in. Every route hands an identified caller's request to `Dispatch.call`.
 
-The order is: validate, grant and approval here; lease, budget, record, run, verify and record in the mover.
+Every skill takes the same steps: validate, grant, approval, record, run, verify, record. For a motion,
+the mover takes the lease and the budget, and records it, once the handler has a plan.
 """
 
 import asyncio
@@ -8,7 +9,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct
@@ -21,9 +22,8 @@ from robotd.authority.service import Authority
 from robotd.common.errors import Refusal
 from robotd.dispatch import arrival
 from robotd.dispatch.activity import Activity
-from robotd.dispatch.errand import Errand
 from robotd.dispatch.follower import Follower
-from robotd.dispatch.handles import Brakes, Hands, Senses, Signs
+from robotd.dispatch.handles import Brakes, Hands, Payer, Senses, Signs
 from robotd.dispatch.jobs import Jobs
 from robotd.dispatch.ledger import Call, Ledger, Session
 from robotd.dispatch.mover import Mover
@@ -31,6 +31,7 @@ from robotd.dispatch.ports import HUNG_UP, Declined, Ended, Misfit, Rejected
 from robotd.dispatch.rates import QUESTIONS, Allowances
 from robotd.dispatch.registry import (
     ActuateSkill,
+    Answering,
     Arguments,
     BrakeSkill,
     InformSkill,
@@ -40,12 +41,12 @@ from robotd.dispatch.registry import (
     SenseSkill,
     Skill,
     Waitable,
+    needs_approval,
     permits,
 )
 from robotd.dispatch.replies import FullReport, Reading, Reply, Report, as_reply, no_reading
-from robotd.dispatch.sight import BLIND, Sight
 from robotd.dispatch.validation import validate
-from robotd.envelope.messages import Snapshot
+from robotd.envelope.messages import Outcome, Snapshot
 
 _WATCH_S = 0.1  # between checks that a task which waits for an answer may still go on
 
@@ -60,7 +61,6 @@ class Dispatch:
         fresh: Callable[[], Snapshot | None],
         authority: Authority,
         ledger: Ledger,
-        sight: Sight = BLIND,
     ) -> None:
         self.registry = registry
         self.jobs = Jobs()
@@ -70,13 +70,12 @@ class Dispatch:
         self._fresh = fresh
         self._authority = authority
         self._ledger = ledger
-        self._sight = sight
         self._questions = Allowances(*QUESTIONS)
 
     async def call(
         self, caller: Caller, name: str, arguments: object, session: Session | None = None
     ) -> Reply:
-        """Raises Rejected for a request that gets no outcome, which the door must record.
+        """Raises Rejected for a request that gets no outcome, which the route must record.
 
         Cancelling the call, as when the caller hangs up, ends a motion that it was waiting for.
         """
@@ -90,8 +89,9 @@ class Dispatch:
         """A dry run of a recipe that is not in the registry."""
         return as_reply(await self._perform(caller, draft, {**arguments, "dry_run": True}, None))
 
-    async def _answer(self, caller: Caller, name: str, arguments: object, task: Activity | None) -> Struct:
-        return await self._perform(caller, self.registry.find(name), arguments, task)
+    async def written(self) -> None:
+        """Wait until the trail so far is on disk, or is found to be failing."""
+        await self._ledger.written()
 
     async def _perform(
         self,
@@ -107,31 +107,89 @@ class Dispatch:
         call.recipe = skill.digest if isinstance(skill, RecipeSkill) else ""
         if task is None:
             call.arrived_s = arrival.arrived_s()
-        answer: Struct
-        if isinstance(skill, BrakeSkill):
-            self._ledger.braked(call)
-            answer = await skill.handler(Brakes(caller, self._mover), args)
-        elif isinstance(skill, SenseSkill):
-            answer = await self._sense(call, skill, args)
-        elif isinstance(skill, InformSkill):
-            answer = await self._inform(call, skill, args)
-        elif isinstance(skill, LookupSkill):
-            answer = await self._look_up(call, skill, args)
-        elif call.dry_run:
-            report = await self._act(call, skill, args)
-            answer = replace(
-                report, dry_run=True, needs_approval=report.needs_approval or _needs_approval(call)
-            )
-        else:
-            answer = await self._act(call, skill, args, task)
+        answer = await self._admit(call, skill, args, task)
+        if call.dry_run and isinstance(answer, Report):
+            asks = answer.needs_approval or needs_approval(caller, skill)
+            answer = replace(answer, dry_run=True, needs_approval=asks)
         self._count(skill, answer)
         return answer
+
+    async def _admit(self, call: Call, skill: Skill, args: Arguments, task: Activity | None) -> Struct:
+        """Nothing is awaited before the mover has it, so calls keep the order in which they came."""
+        try:
+            self._authorise(call, skill)
+            activity = self._mover.admit(call, task) if isinstance(skill, ActuateSkill) else None
+        except Refusal as refusal:
+            return self._refuse(call, skill, refusal)
+        if activity and isinstance(args, Waitable) and not (args.wait or call.dry_run):
+            return await self._start_job(activity, skill, args)
+        try:
+            return await self._run(call, skill, args, activity)
+        except asyncio.CancelledError:
+            if activity:
+                self._count(skill, Report("killed", HUNG_UP.detail, HUNG_UP.code))
+            raise
+        finally:
+            if activity:
+                self._mover.dismiss(activity)
+
+    async def _run(self, call: Call, skill: Skill, args: Arguments, activity: Activity | None) -> Struct:
+        handle: Any = self._handle(call, skill, activity)
+        try:
+            if needs_approval(call.caller, skill) and not call.dry_run:
+                if activity:  # nobody is asked about a motion that would be refused anyway
+                    call.dry_run = True
+                    try:
+                        await skill.handler(handle, args)
+                    finally:
+                        call.dry_run = False
+                await self._ask(call)
+            if isinstance(skill, BrakeSkill):
+                self._ledger.braked(call)
+            elif activity is None:
+                self._ledger.called(call)
+            call.begun = isinstance(skill, SenseSkill)
+            answer = await skill.handler(handle, args)
+            if isinstance(skill, Answering):
+                self._still_wanted(call, skill)
+        except Refusal as refusal:
+            return self._refuse(call, skill, refusal)
+        except asyncio.CancelledError:
+            if activity and activity.occupied is not None:
+                self._ledger.concluded(call, "killed", HUNG_UP.code, HUNG_UP.detail)
+            elif activity and not call.steps:
+                self._ledger.refused(call, Ended(HUNG_UP.code, HUNG_UP.detail))
+            raise
+        if activity and call.dry_run:
+            self._ledger.called(call)
+        elif activity and activity.occupied is not None and isinstance(answer, Report):
+            self._ledger.concluded(call, answer.outcome, answer.code, answer.detail)
+        return answer
+
+    def _handle(self, call: Call, skill: Skill, activity: Activity | None) -> Senses | Brakes | Payer:
+        if activity:
+            return Hands(activity, self._mover, self._fresh, self._read, self._step, self._follower)
+        if isinstance(skill, BrakeSkill):
+            return Brakes(call.caller, self._mover)
+        if isinstance(skill, LookupSkill):
+            family = self._authority.tokens.family(call.caller)
+            return Payer(call, family, self._ledger, partial(self._still_wanted, call, skill))
+        if isinstance(skill, InformSkill):
+            return Signs(call.caller, self._fresh, self._read, partial(self._attend, call, skill))
+        return Senses(call.caller, self._fresh, self._read)
+
+    async def _read(self, caller: Caller, name: str, arguments: object) -> Reply:
+        if not isinstance(self.registry.find(name), SenseSkill):
+            raise Refusal("grant.skill", f"A reading cannot call {name}, which is not one. Nothing was done.")
+        return await self.call(caller, name, arguments)
 
     async def _step(self, task: Activity, name: str, arguments: Mapping[str, Any]) -> Struct:
         """A motion ends with its task. A reading, or a wait for approval, is given up."""
         self._mover.confirm(task)
         given = {key: value for key, value in arguments.items() if value is not None}
-        step = asyncio.create_task(self._answer(task.call.caller, name, given, task))
+        if (skill := self.registry.get(name)) is None:
+            raise Refusal("skill.unknown", f"{name} was removed while this task ran. See /skills.")
+        step = asyncio.create_task(self._perform(task.call.caller, skill, given, task))
         try:
             while not (await asyncio.wait([step], timeout=_WATCH_S))[0]:
                 if not self._mover.is_moving(task):
@@ -145,12 +203,10 @@ class Dispatch:
             self._mover.confirm(task)
         return answer
 
-    async def written(self) -> None:
-        """Wait until the trail so far is on disk, or is found to be failing."""
-        await self._ledger.written()
-
     def _authorise(self, call: Call, skill: Skill) -> None:
         """Whatever can be judged without the robot. Limbs, places and amounts are the planner's."""
+        if isinstance(skill, BrakeSkill):
+            return  # stopping always works
         self._authority.confirm(call.caller)
         grant = call.caller.grant
         if not permits(grant, skill):
@@ -168,55 +224,15 @@ class Dispatch:
         self._authority.confirm(call.caller)
         call.arrived_s = arrival.now_s()
 
-    async def _sense(self, call: Call, skill: SenseSkill, args: Arguments) -> Struct:
-        try:
-            self._authorise(call, skill)
-            if _needs_approval(call):
-                await self._ask(call)
-        except Refusal as refusal:
-            self._ledger.refused(call, refusal)
-            return no_reading(refusal.code, refusal.detail, "denied")
-        self._ledger.called(call)
-        try:
-            reading = await skill.handler(Senses(call.caller, self._fresh, self._sight), args)
-            self._authority.confirm(call.caller)  # a look can outlast its token
-            return reading
-        except Refusal as refusal:
-            return no_reading(refusal.code, refusal.detail)
-
-    async def _inform(self, call: Call, skill: InformSkill, args: Arguments) -> Struct:
-        try:
-            self._authorise(call, skill)
-            if _needs_approval(call) and not call.dry_run:
-                await self._ask(call)
-            self._ledger.called(call)
-            signs = Signs(call.caller, self._fresh, self._sight, partial(self._attend, call, skill))
-            return await skill.handler(signs, args)
-        except Refusal as refusal:
-            return self._refuse(call, refusal)
-
-    async def _look_up(self, call: Call, skill: LookupSkill, args: Arguments) -> Struct:
-        def still_wanted() -> None:
-            self._authority.confirm(call.caller)
-            now = self.registry.get(skill.name)
-            if not (isinstance(now, LookupSkill) and now.digest == skill.digest):
-                detail = f"{skill.name} was removed or replaced while this call waited. See /lookups."
-                raise Refusal("lookup.changed", detail)
-
-        errand = Errand(call, self._authority.tokens.family(call.caller), self._ledger, still_wanted)
-        try:
-            self._authorise(call, skill)
-            if _needs_approval(call):
-                await self._ask(call)
-            self._ledger.called(call)
-            answer = await skill.handler(errand, args)
-            still_wanted()  # an answer can outlast its token, or its lookup
-            return answer
-        except Refusal as refusal:
-            if not errand.sent:
-                return no_reading(refusal.code, refusal.detail, self._refuse(call, refusal).outcome)
-            self._ledger.concluded(call, "stalled", refusal.code, refusal.detail)
-            return no_reading(refusal.code, refusal.detail)
+    def _still_wanted(self, call: Call, skill: Skill) -> None:
+        """An answer can outlast its token, or its lookup. Raises Refusal."""
+        self._authority.confirm(call.caller)
+        now = self.registry.get(skill.name)
+        if isinstance(skill, LookupSkill) and not (
+            isinstance(now, LookupSkill) and now.digest == skill.digest
+        ):
+            detail = f"{skill.name} was removed or replaced while this call waited. See /lookups."
+            raise Refusal("lookup.changed", detail)
 
     async def _attend(
         self,
@@ -243,60 +259,21 @@ class Dispatch:
         accepted = Report("accepted", "Under way.")
         return replace(accepted, job=self.jobs.add(call.caller.id, skill.name, accepted, task, end).id)
 
-    async def _act(
-        self, call: Call, skill: ActuateSkill, args: Arguments, task: Activity | None = None
-    ) -> Report:
-        try:
-            self._authorise(call, skill)
-            activity = self._mover.admit(call, task)
-        except Refusal as refusal:
-            return self._refuse(call, refusal)
-        if isinstance(args, Waitable) and not (args.wait or call.dry_run):
-            return await self._start_job(activity, skill, args)
-        try:
-            return await self._actuate(activity, skill, args)
-        except asyncio.CancelledError:
-            self._count(skill, Report("killed", HUNG_UP.detail, HUNG_UP.code))
-            raise
-        finally:
-            self._mover.dismiss(activity)
-
-    async def _actuate(self, activity: Activity, skill: ActuateSkill, args: Arguments) -> Report:
-        call = activity.call
-        hands = Hands(activity, self._mover, self._fresh, self._sight, self._step, self._follower)
-        try:
-            if _needs_approval(call) and not call.dry_run:
-                # Nobody is asked about a call that would be refused anyway.
-                call.dry_run = True
-                try:
-                    await skill.handler(hands, args)
-                finally:
-                    call.dry_run = False
-                await self._ask(call)
-            report = await skill.handler(hands, args)
-        except Refusal as refusal:
-            return self._refuse(call, refusal)
-        except asyncio.CancelledError:
-            if activity.occupied is not None:
-                self._ledger.concluded(call, "killed", HUNG_UP.code, HUNG_UP.detail)
-            elif not call.steps:
-                self._ledger.refused(call, Ended(HUNG_UP.code, HUNG_UP.detail))
-            raise
-        if call.dry_run:
-            self._ledger.called(call)
-        elif activity.occupied is not None:
-            self._ledger.concluded(call, report.outcome, report.code, report.detail)
-        return report
-
-    def _refuse(self, call: Call, refusal: Refusal) -> Report:
+    def _refuse(self, call: Call, skill: Skill, refusal: Refusal) -> Struct:
+        if call.begun:
+            if isinstance(skill, LookupSkill):
+                self._ledger.concluded(call, "stalled", refusal.code, refusal.detail)
+            return no_reading(refusal.code, refusal.detail)
         self._ledger.refused(call, refusal)
-        killed = isinstance(refusal, Ended | Exhausted)
+        outcome: Outcome = "killed" if isinstance(refusal, Ended | Exhausted) else "denied"
+        if isinstance(skill, Answering):
+            return no_reading(refusal.code, refusal.detail, outcome)
         if isinstance(refusal, Declined):
             return FullReport("denied", refusal.detail, refusal.code, extra=refusal.extra)
         step = refusal.step if isinstance(refusal, Misfit) else None
-        return Report("killed" if killed else "denied", refusal.detail, refusal.code, step=step)
+        return Report(outcome, refusal.detail, refusal.code, step=step)
 
-    async def _start_job(self, activity: Activity, skill: ActuateSkill, args: Arguments) -> Report:
+    async def _start_job(self, activity: Activity, skill: Skill, args: Arguments) -> Report:
         """Answers once the motion is on its way, so a refusal is the reply and never a job."""
         owner = activity.owner
         task = asyncio.create_task(self._work(activity, skill, args))
@@ -314,9 +291,9 @@ class Dispatch:
         job = self.jobs.add(owner, skill.name, accepted, task, partial(self._mover.end, activity))
         return replace(accepted, job=job.id)
 
-    async def _work(self, activity: Activity, skill: ActuateSkill, args: Arguments) -> Report:
+    async def _work(self, activity: Activity, skill: Skill, args: Arguments) -> Report:
         try:
-            return await self._actuate(activity, skill, args)
+            return cast(Report, await self._run(activity.call, skill, args, activity))
         except Exception:
             if not activity.begun.done():
                 raise
@@ -329,7 +306,3 @@ class Dispatch:
         failed = "error" in answer.extra if isinstance(answer, Reading) else hasattr(answer, "error")
         outcome = getattr(answer, "outcome", None) or ("failed" if failed else "read")
         self.outcomes[skill.name, "dry_run" if getattr(answer, "dry_run", False) else outcome] += 1
-
-
-def _needs_approval(call: Call) -> bool:
-    return not call.caller.operator and call.caller.grant.needs_approval(call.skill)

@@ -2,17 +2,10 @@
 
 from msgspec.structs import replace
 
-from robotd.dispatch.registry import ActuateSkill, RecipeSkill, Skill
+from robotd.dispatch.registry import ActuateSkill, Skill
 from robotd.envelope.explain import explain_budget, explain_keep_out, explain_limbs
 from robotd.envelope.grant import Grant
 
-# A skill that is not listed, such as a task, may move any limb.
-_MOVES = {
-    **dict.fromkeys(("move_arm", "move_arm_joints"), "arm"),
-    **dict.fromkeys(("grasp_arm", "release_arm", "set_gripper"), "gripper"),
-    **dict.fromkeys(("move_base", "move_base_claimed", "set_base_velocity", "go_to"), "base"),
-    "move_head": "head",
-}
 _MOST_KEEP_OUTS = 8  # a model reads these once for each skill
 
 
@@ -23,9 +16,7 @@ def limits(grant: Grant, skill: Skill) -> list[str]:
         return [*skill.explain(grant), *([explain_budget(spends)] if spends else [])]
     if not isinstance(skill, ActuateSkill):
         return []
-    if skill.name == "buy" and not isinstance(skill, RecipeSkill):
-        return [explain_budget(grant.budget)] if grant.budget else []
-    moves = _MOVES.get(skill.name)
+    moves = skill.moves
     part = replace(
         grant,
         arms=grant.arms if moves in (None, "arm") else {},

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -16,11 +17,11 @@ from robotd.authority.leases import LeaseChange
 from robotd.authority.records import TokenChange
 from robotd.authority.service import TICK_S, Authority
 from robotd.common.errors import SetupError
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.envelope.capsule import grant_from_capsule
+from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Snapshot
 from robotd.envelope.ready import READY_GRANTS, ready_grant
-from robotd.gateway.catalogue import REGISTRY
 from robotd.trail import events as ev
 from robotd.trail.recorder import Recorder
 from robotd.trail.store import last_key
@@ -32,8 +33,10 @@ _log = logging.getLogger(__name__)
 class AuthorityLog:
     """A state folder that cannot be used is logged, and leaves a robot that stops but does not move."""
 
-    def __init__(self, config: Config, clocks: Clocks | None = None) -> None:
-        clocks = clocks or Clocks()
+    def __init__(
+        self, config: Config, canonical: Callable[[Grant], Grant], clocks: Clocks | None = None
+    ) -> None:
+        clocks, self._canonical = clocks or Clocks(), canonical
         state_dir = Path(config.state_dir)
         token = key = None
         try:
@@ -47,10 +50,10 @@ class AuthorityLog:
         # Read now, so that no request makes the event loop wait for the disk.
         for name in READY_GRANTS:
             ready_grant(name)
-        ceiling = REGISTRY.canonical(config.grant)
-        local = config.local_grant and REGISTRY.canonical(config.local_grant)
+        ceiling = self._canonical(config.grant)
+        local = config.local_grant and self._canonical(config.local_grant)
         self.authority = authority = Authority(
-            state_dir, key or Ed25519PrivateKey.generate(), token, ceiling, local, REGISTRY.canonical, clocks
+            state_dir, key or Ed25519PrivateKey.generate(), token, ceiling, local, self._canonical, clocks
         )
         if authority.store.warning:
             _log.error("%s", authority.store.warning)
@@ -74,8 +77,8 @@ class AuthorityLog:
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
 
     def reload(self, config: Config) -> None:
-        ceiling = REGISTRY.canonical(config.grant)
-        local = config.local_grant and REGISTRY.canonical(config.local_grant)
+        ceiling = self._canonical(config.grant)
+        local = config.local_grant and self._canonical(config.local_grant)
         self.authority.reload(ceiling, local)
         self.trail.reloaded(ceiling, local)
         self._renews = local is not None and local.budget is not None

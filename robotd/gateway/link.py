@@ -80,8 +80,8 @@ class Link:
         self._shared_cancels: dict[tuple[str, int | None], asyncio.Future[Result]] = {}
         self._listeners: Listeners[Snapshot] = Listeners()
         self._news: asyncio.Future[None] = self._loop.create_future()  # done at the next snapshot
-        # Given when the event loop last began to read every socket, how far the door has listened.
-        self.door: Callable[[float], float] = lambda polled_s: polled_s
+        # Given when the event loop last began to read every socket, how far the server has listened.
+        self.heard: Callable[[float], float] = lambda polled_s: polled_s
         self._heard_s = clock()
         self._silent = False
 
@@ -202,7 +202,7 @@ class Link:
 
     def _ping(self, polled_s: float) -> None:
         """Serving requests proves nothing: a stop could be waiting behind them."""
-        heard_s = max(self.door(polled_s), polled_s - _FAR_BEHIND_S)
+        heard_s = max(self.heard(polled_s), polled_s - _FAR_BEHIND_S)
         self._intents.offer(_encode(Ping(os.getpid(), heard_s)))
 
     def _too_old(self) -> bool:

@@ -20,34 +20,19 @@ from firmware_limits.latch import Cause
 from robotd.common.errors import SetupError
 from robotd.common.listeners import isolated
 from robotd.common.processes import RELOADED, GatewayWiring, edition, read_all
-from robotd.config.load import Config
-from robotd.dispatch.ledger import Ledger
-from robotd.dispatch.mover import Mover
-from robotd.dispatch.sequence import Dispatch
-from robotd.dispatch.sight import Sight
+from robotd.config.model import Config
+from robotd.dispatch.ports import LEAVING
 from robotd.envelope.messages import Disable, Snapshot
-from robotd.features.cameras.service import Cameras
-from robotd.features.cameras.vision_client import VisionClient
-from robotd.features.display.feature import open_screen
-from robotd.features.learning.policies.service import PolicyHost
-from robotd.features.learning.recording.service import EpisodeRecorder
-from robotd.features.navigation.locator import MarkerLocator
-from robotd.features.picking.service import Surroundings
-from robotd.features.teaching.recorder import MotionRecorder
-from robotd.features.voice.service import Voice
 from robotd.gateway import saved_state
-from robotd.gateway.authority_log import AuthorityLog
-from robotd.gateway.catalogue import skills_for
-from robotd.gateway.cookbook import Cookbook
-from robotd.gateway.edges import Edges
+from robotd.gateway.assembly import Gateway
+from robotd.gateway.catalog import Catalog
 from robotd.gateway.flight import FlightSaver
 from robotd.gateway.http.exchange import Services
 from robotd.gateway.http.server import HttpServer
 from robotd.gateway.journal import Journal, StateLogger
 from robotd.gateway.link import Link
 from robotd.gateway.saver import Saver
-from robotd.gateway.switches import Panel
-from robotd.motion import Planner
+from robotd.gateway.switches import Switches
 
 _SURVEY_S = 3.0
 _SETTLE_S = 1.5
@@ -55,7 +40,6 @@ _LAST_SAVE_S = 1.0
 _LAST_REPLIES_S = 0.2
 _LAST_RECORDING_S = 1.5
 
-_LEAVING = Cause("daemon.stopping", "robotd is shutting down.")
 _ORPHANED = Cause("guardian.died", "The guardian process ended without warning. Check the robot, then reset.")
 
 _log = logging.getLogger(__name__)
@@ -85,68 +69,28 @@ def run(wiring: GatewayWiring) -> NoReturn:
 
 
 async def _serve(wiring: GatewayWiring, config: Config) -> None:
-    lifeline = _Lifeline(wiring, lambda new: _reload(clerk, mover, new))
+    lifeline = _Lifeline(wiring, lambda new: _reload(gateway, new))
     leaving, state_dir = lifeline.leaving, Path(config.state_dir)
     tls = _tls(config)
-    clerk = AuthorityLog(config)
-    authority, ledger = clerk.authority, Ledger(clerk.authority, clerk.recorder)
     saver = Saver(partial(saved_state.save, state_dir), *saved_state.recall(state_dir, config.start_pose))
     link = Link(_adopt(wiring.link_fd), _adopt(wiring.stop_fd))
     link.watch(saver.observe)
-    link.watch(clerk.observe)
+    gateway = Gateway(Catalog(config), link)
     link.watch(StateLogger().observe)
-    mover = Mover(link, Planner(config), authority, ledger)
-    edges = Edges(config, link.fresh, clerk, mover, lambda *call: dispatch.call(*call))
-    link.watch(edges.observe, stops=True)
-    panel = Panel(link, saver, [motor.name for motor in config.description.motors], edges)
-    cameras = Cameras(config.cameras, config.description)
-    link.watch(cameras.observe)
-    room = Surroundings(config)
-    link.watch(room.observe)
-    surveyor = MarkerLocator(config.markers, cameras, link, mover.idle, clerk.trail.append)
-    voice = Voice(config, link.fresh, authority.confirm)
-    link.watch(voice.observe)
-    screen = open_screen(config, authority, cameras)
-    voice.microphone.add(lambda _: screen.announce())
-    teacher = MotionRecorder(config.state_dir)
-    link.watch(teacher.observe)
-    studio = EpisodeRecorder(config, cameras, clerk.trail, authority.confirm)
-    link.watch(studio.observe)
-    sight = Sight(
-        cameras,
-        _vision(config),
-        room,
-        surveyor.sighting,
-        surveyor.survey,
-        voice=voice,
-        screen=screen,
-        teacher=teacher,
-        studio=studio,
-        policies=PolicyHost(config, authority),
+    switches = Switches(link, saver, [motor.name for motor in config.description.motors], gateway.estop)
+    services = Services(
+        config,
+        gateway.authority,
+        gateway.trail,
+        gateway.dispatch,
+        switches,
+        wiring.guardian_pid,
+        gateway.routes,
+        gateway.state,
+        gateway.catalog.check_grant,
     )
-    dispatch: Dispatch = Dispatch(
-        skills_for(config), mover, link.fresh, authority, ledger, edges.equip(sight)
-    )
-    cookbook = Cookbook(config, dispatch, authority, clerk.trail)
-    for warning in dispatch.registry.warnings(config.grant, config.local_grant):
-        _log.warning("Warning: %s", warning)
-    door = HttpServer(
-        Services(
-            authority,
-            clerk.trail,
-            dispatch,
-            panel,
-            config.allowed_hosts,
-            wiring.guardian_pid,
-            cameras,
-            cookbook,
-            voice,
-            screen=screen,
-            config=config,
-            peers=edges.peers,
-        )
-    )
-    door.prepare()
+    server = HttpServer(services, lambda request: any(it.is_screen(request) for it in gateway.features))
+    server.prepare()
     # A full collection would otherwise walk every imported module while a stop waits.
     gc.freeze()
 
@@ -155,23 +99,19 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     first: list[asyncio.Future[Any]] = [surveyed, leaving]
     await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
     if not leaving.done():
-        door.open(_adopt(wiring.listen_fd), tls)
-        link.door = door.heard_s
+        server.open(_adopt(wiring.listen_fd), tls)
+        link.heard = server.heard_s
         lifeline.serving()
-    surveying = asyncio.create_task(surveyor.run())
+    working = [asyncio.create_task(feature.run()) for feature in gateway.features]
     await leaving
 
     link.request(Disable(link.next_id(), release=False))
-    closing = asyncio.create_task(edges.close())
-    for step in (
-        panel.close,
-        partial(mover.close, _LEAVING),
-        partial(voice.close, _LEAVING),
-        surveying.cancel,
-        cameras.close,
-    ):
-        with isolated("A step of shutting down"):
-            step()
+    closing = asyncio.create_task(gateway.close_features())
+    switches.close()
+    with isolated("Ending the calls that wait"):
+        gateway.mover.close(LEAVING)
+    for task in working:
+        task.cancel()
     if link.latest is not None:
         await link.until(_at_rest, _SETTLE_S)
     # Our Disable can reach control before it notices the loss, which must not pass for a clean exit.
@@ -179,15 +119,15 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
         link.stop(_ORPHANED.code, _ORPHANED.detail)
         saver.stop_requested(_ORPHANED)
     await saver.flush(_LAST_SAVE_S)
-    link.abandon(_LEAVING.code, _LEAVING.detail)
+    link.abandon(LEAVING.code, LEAVING.detail)
     await closing
-    with isolated("Closing the door"):
-        await door.close(_LAST_REPLIES_S)
+    with isolated("Closing the server"):
+        await server.close(_LAST_REPLIES_S)
     # /estop was answered to the last, and control may have had more to say.
     link.read()
     await saver.flush(_LAST_REPLIES_S)
     link.close()
-    clerk.close()
+    gateway.log.close()
 
 
 def _tls(config: Config) -> ssl.SSLContext | None:
@@ -199,17 +139,9 @@ def _tls(config: Config) -> ssl.SSLContext | None:
     return server_context(Path(config.tls[0]), Path(config.tls[1]))
 
 
-def _vision(config: Config) -> VisionClient | None:
-    try:
-        return VisionClient(config.vision) if config.vision else None
-    except SetupError as error:
-        _log.error("%s Then restart robotd. Until then it has no vision service.", error)
-        return None
-
-
-def _reload(clerk: AuthorityLog, mover: Mover, config: Config) -> None:
-    mover.halt_all(Cause(*RELOADED))
-    clerk.reload(config)
+def _reload(gateway: Gateway, config: Config) -> None:
+    gateway.mover.halt_all(Cause(*RELOADED))
+    gateway.log.reload(config)
     _log.info('Reloaded: the ceiling is now "%s".', config.grant.name)
 
 

@@ -3,10 +3,12 @@
 import asyncio
 import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
+
+from msgspec import Meta
 
 from robotd import recipes
 from robotd.authority.identity import Caller
@@ -16,7 +18,7 @@ from robotd.common.files import write_atomic
 from robotd.common.schema import printable
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.rates import Allowances
-from robotd.dispatch.registry import RESERVED, Registry, permits
+from robotd.dispatch.registry import Arguments, Registry, Skill, permits
 from robotd.dispatch.sequence import Dispatch
 from robotd.recipes import Named
 from robotd.trail.events import Operated
@@ -37,46 +39,111 @@ class _Edition(Protocol):
 T = TypeVar("T", bound=Named)
 Info = TypeVar("Info", bound=_Edition)
 Texts = dict[str, tuple[T, str]]
+Text = Annotated[str, Meta(description="The file, as TOML.")]
 
 
-def is_robotds(name: str, built_in: Registry) -> bool:
-    return built_in.get(name) is not None or name in RESERVED
+class Installing(Arguments, frozen=True, kw_only=True):
+    text: Text
+    replaces: Annotated[str, Meta(max_length=64, description="The installed one's digest.")] | None = None
+
+
+class Forbidden(SetupError):
+    """A good file, which the owner's config does not allow."""
 
 
 @dataclass(frozen=True)
-class Keeper:
-    """What the shelves share. `restock` puts what they now hold in force."""
+class Daemon:
+    """What a change to a folder needs of a running gateway. `fixed` has the skills that no folder holds."""
 
     dispatch: Dispatch
     authority: Authority
     trail: Trail
-    restock: Callable[[], Awaitable[None]]
+    fixed: Registry
     changing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class SkillFolders:
+    """Every folder. Each one's skills may use those of the folders before it, and no two share a name."""
+
+    daemon: Daemon
+
+    def __init__(self, folders: Sequence["SkillFolder[Any, Any]"], is_robotds: Callable[[str], bool]) -> None:
+        self._folders, self._is_robotds = folders, is_robotds
+        for folder in folders:
+            folder.among = self
+
+    def taken(self, name: str, asking: "SkillFolder[Any, Any]") -> bool:
+        return self._is_robotds(name) or any(name in it.texts for it in self._folders if it is not asking)
+
+    def read(self) -> list[str]:
+        """Blocks. Returns a sentence for each file that is left out."""
+        for folder in self._folders:
+            folder.texts, folder.unread = folder.read()
+        return [line for folder in self._folders for line in folder.unread]
+
+    def faults(self) -> list[str]:
+        return [line for folder in self._folders for line in folder.faults()]
+
+    def put_in_force(self, fixed: Registry) -> Registry:
+        return self._adopt(*self._compose(fixed))
+
+    async def refresh(self) -> None:
+        composed = await asyncio.to_thread(self._compose, self.daemon.fixed)
+        self.daemon.dispatch.registry = self._adopt(*composed)
+
+    def _compose(self, skills: Registry) -> tuple[Registry, list[dict[str, Any]]]:
+        listings = []
+        for folder in self._folders:
+            made, infos = folder.make_skills(skills)
+            skills = Registry((*skills, *made))
+            listings.append(infos)
+        return skills, listings
+
+    def _adopt(self, skills: Registry, listings: list[dict[str, Any]]) -> Registry:
+        for folder, infos in zip(self._folders, listings, strict=True):
+            folder.infos = infos
+        return skills
 
 
 class SkillFolder(ABC, Generic[T, Info]):
     """`texts` is what the folder holds, and `infos` what is in force. `unread` says what was left out."""
 
     kind: ClassVar[str]
+    among: SkillFolders
 
-    def __init__(self, folder: Path, keeper: Keeper, taken: Callable[[str], bool]) -> None:
+    def __init__(self, folder: Path) -> None:
         self.texts: Texts[T] = {}
         self.infos: dict[str, Info] = {}
         self.unread: list[str] = []
-        self._folder, self._keeper, self._taken = folder, keeper, taken
+        self._folder = folder
         self._drafts = Allowances(*_DRAFTS, f"drafts of {self.kind}s", f"rate.{self.kind}s")
 
     @abstractmethod
-    def read(self) -> tuple[Texts[T], list[str]]:
-        """Blocks."""
+    def make_skills(self, earlier: Registry) -> tuple[Sequence[Skill], dict[str, Info]]:
+        """Each of `texts` as a skill, and as it is listed. Blocks."""
 
     @abstractmethod
-    def _parse(self, text: str) -> T:
-        """Blocks. Raises SetupError or Rejected."""
+    def _parse(self, text: str, label: str) -> T:
+        """Blocks. Raises SetupError, or Forbidden."""
 
     @abstractmethod
     def _vet(self, caller: Caller, item: T, text: str) -> None:
         """Raises Rejected or Refusal if this caller could not install it as things stand."""
+
+    def read(self) -> tuple[Texts[T], list[str]]:
+        """Blocks."""
+        return recipes.read_folder(self._folder, self.kind, self._parse, self._taken)
+
+    def faults(self) -> list[str]:
+        """A sentence for each that is in force, and cannot run as it is written."""
+        return []
+
+    @property
+    def _daemon(self) -> Daemon:
+        return self.among.daemon
+
+    def _taken(self, name: str) -> bool:
+        return self.among.taken(name, self)
 
     def _question(self, item: T, text: str, old: str | None) -> dict[str, object]:
         if old is None:
@@ -101,7 +168,7 @@ class SkillFolder(ABC, Generic[T, Info]):
         record: dict[str, object] = {"name": item.name, "digest": recipes.digest(text), "replaces": replaces}
         if not caller.operator:
             question = record | self._question(item, text, self.infos[item.name].text if replaces else None)
-            approvals = self._keeper.authority.approvals
+            approvals = self._daemon.authority.approvals
             record["approval"] = await approvals.ask(caller, f"install_{self.kind}", question)
         # Shielded, or a hang-up could leave one edition on disk and another in force.
         return await asyncio.shield(self._install(caller, item, text, replaces, record))
@@ -115,8 +182,8 @@ class SkillFolder(ABC, Generic[T, Info]):
     async def _install(
         self, caller: Caller, item: T, text: str, replaces: str | None, record: dict[str, object]
     ) -> Info:
-        async with self._keeper.changing:
-            self._keeper.authority.confirm(caller)
+        async with self._daemon.changing:
+            self._daemon.authority.confirm(caller)
             self._admit(caller, item, text, replaces)
             await asyncio.to_thread(self._write, item.name, text, replaces)
             texts = self.texts | {item.name: (item, text)}
@@ -124,25 +191,27 @@ class SkillFolder(ABC, Generic[T, Info]):
             return self.infos[item.name]
 
     async def _remove(self, caller: Caller, name: str) -> Info:
-        async with self._keeper.changing:
+        async with self._daemon.changing:
             info = self.show(caller, name)
-            self._keeper.trail.require()
+            self._daemon.trail.require()
             await asyncio.to_thread(self._write, name, None, info.digest)
             texts = {other: it for other, it in self.texts.items() if other != name}
             await self._change(texts, f"remove_{self.kind}", {"name": name, "digest": info.digest})
         return info
 
     async def _reread(self) -> None:
-        async with self._keeper.changing:
-            self._keeper.trail.require()
+        async with self._daemon.changing:
+            self._daemon.trail.require()
             texts, self.unread = await asyncio.to_thread(self.read)
             await self._change(texts, f"reread_{self.kind}s", {"count": len(texts)})
 
     async def _draft(self, caller: Caller, text: str) -> T:
         if not caller.operator:
-            self._drafts.spend(self._keeper.authority.tokens.family(caller))
+            self._drafts.spend(self._daemon.authority.tokens.family(caller))
         try:
-            item = await asyncio.to_thread(self._parse, text)
+            item = await asyncio.to_thread(self._parse, text, self.kind)
+        except Forbidden as error:
+            raise Rejected(403, f"{self.kind}.forbidden", f"{error} Nothing was installed.") from None
         except SetupError as error:
             raise Rejected(400, f"{self.kind}.malformed", str(error)) from None
         self._require_free(item.name)
@@ -167,7 +236,7 @@ class SkillFolder(ABC, Generic[T, Info]):
             raise Refusal(f"{kind}.changed", detail)
         if not present and len(self.texts) >= recipes.MAX_RECIPES:
             raise Refusal(f"{kind}.too_large", f"There are {recipes.MAX_RECIPES} {kind}s. Remove one first.")
-        self._keeper.trail.require()
+        self._daemon.trail.require()
 
     def _write(self, name: str, text: str | None, replaces: str | None) -> None:
         """What the owner has typed since the folder was read is never overwritten."""
@@ -191,9 +260,9 @@ class SkillFolder(ABC, Generic[T, Info]):
 
     async def _change(self, texts: Texts[T], what: str, record: dict[str, object]) -> None:
         self.texts = texts
-        await self._keeper.restock()
-        self._keeper.trail.append(Operated(what, record))
-        await self._keeper.dispatch.written()
+        await self.among.refresh()
+        self._daemon.trail.append(Operated(what, record))
+        await self._daemon.dispatch.written()
 
     def _shown(self, caller: Caller, name: str) -> bool:
-        return caller.operator or permits(caller.grant, self._keeper.dispatch.registry.find(name))
+        return caller.operator or permits(caller.grant, self._daemon.dispatch.registry.find(name))

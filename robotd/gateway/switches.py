@@ -1,15 +1,13 @@
 """The stop button and the operator's switches."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from firmware_limits.latch import Cause, State
 from robotd.common.errors import not_at_rest
 from robotd.dispatch import arrival, rest
-from robotd.dispatch.ports import NO_CONTROL, Rejected, Request, Stopped
-from robotd.dispatch.replies import DriverStatus
+from robotd.dispatch.ports import LEAVING, NO_CONTROL, Rejected, Request, Stopped
 from robotd.envelope.messages import Disable, Enable, Pose, Reset, Result, SetPose, Snapshot
-from robotd.gateway.edges import Edges
 from robotd.gateway.link import Link
 from robotd.gateway.saver import Saver
 
@@ -26,10 +24,18 @@ _OVERRUN = Cause(
 )
 
 
-class Panel:
-    def __init__(self, link: Link, saver: Saver, servos: Sequence[str], edges: Edges | None = None) -> None:
+class Switches:
+    """What a route may do other than call a skill. None of it starts a motion."""
+
+    def __init__(
+        self,
+        link: Link,
+        saver: Saver,
+        servos: Sequence[str],
+        stop_others: Callable[[], dict[str, asyncio.Future[bool]]] = dict,
+    ) -> None:
         self._servos = tuple(servos)
-        self._edges = edges
+        self._stop_others = stop_others
         self._link = link
         self._saver = saver
         self._closed = False
@@ -47,13 +53,10 @@ class Panel:
     def saving_failure(self) -> str | None:
         return self._saver.failure
 
-    def drivers(self) -> dict[str, DriverStatus]:
-        return self._edges.driver_status() if self._edges else {}
-
     def estop(self, detail: str) -> Awaitable[Stopped]:
         """The stop is sent before this returns; only the answer is awaited."""
         answer = self._link.stop("estop", detail)
-        drivers = self._edges.estop() if self._edges else {}
+        drivers = self._stop_others()
         self._saver.stop_requested(Cause("estop", detail))
         return self._confirm_stop(answer, drivers)
 
@@ -134,7 +137,7 @@ class Panel:
 
     def _present(self) -> Snapshot:
         if self._closed:
-            raise Rejected(409, "daemon.stopping", "robotd is shutting down.")
+            raise Rejected(409, LEAVING.code, LEAVING.detail)
         snapshot = self._link.fresh()
         if snapshot is None:
             raise Rejected(409, NO_CONTROL.code, NO_CONTROL.detail)

@@ -11,7 +11,8 @@ from firmware_limits.floors import Floors
 from robotd.client import RobotError
 from robotd.common import files
 from robotd.common.errors import SetupError
-from robotd.config.load import Config, load_config
+from robotd.config.load import load_config
+from robotd.config.model import Config
 from robotd.setup import behaviours, config_file, directions, relay, stops, timing
 from robotd.setup.chain import Chain
 from robotd.setup.deadman import halt_if_killed

@@ -7,7 +7,8 @@ from pathlib import Path
 from robotd.body.description import BUILT_IN, Description
 from robotd.common import tls
 from robotd.common.network import is_loopback, made_pair
-from robotd.config.load import Config, load_config
+from robotd.config.load import load_config
+from robotd.config.model import Config
 from robotd.setup import config_file
 from robotd.setup.home import INSTALLED_STATE, give_to_folders_owner
 from robotd.setup.owner import uninterrupted

@@ -11,7 +11,7 @@ from robotd.body.description_file import load_description
 from robotd.common import files, tls
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.setup import backup, calibrate, relay, wiring
 from robotd.setup.chain import Chain, Table
 from robotd.setup.configure import ConfigQuestions

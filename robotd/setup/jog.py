@@ -17,7 +17,7 @@ from firmware_limits.registers import Feedback
 from robotd.body.description import Motor
 from robotd.bus import packets
 from robotd.common.errors import SetupError, not_at_rest
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.envelope.robot import Robot
 from robotd.guardian import halt
 from robotd.guardian.gpio import Button

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from robotd.common import files
 from robotd.common.errors import SetupError
-from robotd.config.load import Config, Gpio
+from robotd.config.model import Config, Gpio
 from robotd.guardian import heartbeat
 from robotd.guardian.gpio import LineBusyError, Pin
 from robotd.guardian.hardware import TOGGLE_S

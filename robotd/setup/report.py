@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from robotd import __version__
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.setup.diagnosis import Level
 from robotd.setup.owner import Owner
 

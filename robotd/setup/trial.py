@@ -18,7 +18,8 @@ from typing import Any, Self, TypeVar
 from robotd.client import Client, RobotError
 from robotd.common.errors import SetupError
 from robotd.common.processes import IMPORT_ROOT
-from robotd.config.load import Config, load_wiring
+from robotd.config.load import load_wiring
+from robotd.config.model import Config
 from robotd.guardian import offline
 from robotd.setup import config_file
 from robotd.setup.jog import PRESSED, gentle

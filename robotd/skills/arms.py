@@ -1,12 +1,10 @@
 """Skills that move the arms, the grippers and the head."""
 
-from contextlib import suppress
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta
 
-from robotd.common.errors import Refusal
 from robotd.dispatch.handles import Hands, unasked
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import SLOWEST, Arguments, Side, Waitable, actuate
@@ -75,7 +73,7 @@ class SetGripper(OneLimb, frozen=True, kw_only=True):
     position: Annotated[float, Meta(description="0 is closed and 100 is open.")]
 
 
-@actuate("move_to", "move_arm_ee")
+@actuate("move_to", "move_arm_ee", moves="arm")
 async def move_arm(hands: Hands, args: MoveArm) -> Report:
     """Move an arm's gripper to a point in that arm's own base frame."""
     return await hands.move(
@@ -85,7 +83,7 @@ async def move_arm(hands: Hands, args: MoveArm) -> Report:
     )
 
 
-@actuate()
+@actuate(moves="arm")
 async def move_arm_joints(hands: Hands, args: MoveArmJoints) -> Report:
     """Move some or all of an arm's five joints to angles in degrees."""
     goals: dict[str, float] = msgspec.to_builtins(args.joints)
@@ -97,7 +95,7 @@ async def move_arm_joints(hands: Hands, args: MoveArmJoints) -> Report:
     )
 
 
-@actuate()
+@actuate(moves="head")
 async def move_head(hands: Hands, args: MoveHead) -> Report:
     """Turn the head to a pan and tilt in degrees."""
     return await hands.move(
@@ -105,12 +103,10 @@ async def move_head(hands: Hands, args: MoveHead) -> Report:
     )
 
 
-@actuate("grasp")
+@actuate("grasp", moves="gripper")
 async def grasp_arm(hands: Hands, args: Grasp) -> Report:
     """Close a gripper until it touches something, then hold with this force."""
-    seen = None
-    with suppress(Refusal):  # a gateway that knows no room has seen nothing
-        seen = hands.room.grasping.get(args.arm)
+    seen = hands.expected_load
 
     def planning(planner: Planner, grant: Grant, now: Snapshot) -> Plan:
         if args.force is None:
@@ -120,7 +116,7 @@ async def grasp_arm(hands: Hands, args: Grasp) -> Report:
     return await hands.move(planning)
 
 
-@actuate()
+@actuate(moves="gripper")
 async def release_arm(hands: Hands, args: OneLimb) -> Report:
     """Open a gripper, as far as the grant's keep-outs permit."""
     return await hands.move(
@@ -128,7 +124,7 @@ async def release_arm(hands: Hands, args: OneLimb) -> Report:
     )
 
 
-@actuate()
+@actuate(moves="gripper")
 async def set_gripper(hands: Hands, args: SetGripper) -> Report:
     """Move a gripper to a position from 0 (closed) to 100 (open)."""
     return await hands.move(

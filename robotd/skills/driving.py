@@ -32,7 +32,7 @@ class BaseVelocity(Moving, frozen=True, kw_only=True):
     duration_s: Annotated[float, Meta(gt=0, description="How long it lasts; at most 0.25.")] | None = None
 
 
-@actuate()
+@actuate(moves="base")
 async def move_base(hands: Hands, args: MoveBase) -> Report:
     """Turn, drive straight to a point on the floor, then turn to the heading if one is given."""
 
@@ -44,7 +44,7 @@ async def move_base(hands: Hands, args: MoveBase) -> Report:
     return await hands.move(planning)
 
 
-@actuate()
+@actuate(moves="base")
 async def set_base_velocity(hands: Hands, args: BaseVelocity) -> Report:
     """Drive at this velocity for 250 ms. Repeat it to keep going; silence stops the base."""
 

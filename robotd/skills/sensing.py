@@ -1,5 +1,7 @@
 """Skills that read the robot's own body and the caller's own grant."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
@@ -12,7 +14,7 @@ from robotd.dispatch.replies import NoReading
 from robotd.envelope.capsule import to_capsule
 from robotd.envelope.messages import Snapshot
 from robotd.skills import readings
-from robotd.skills.readings import ArmPose, BasePose, HeadPose, Joints, LostBase
+from robotd.skills.readings import ArmPose, BasePose, HeadPose, Joints, LostBase, MarkerSighting
 
 
 class OneArm(Arguments, frozen=True, kw_only=True):
@@ -45,6 +47,13 @@ class Observation(Struct, frozen=True):
     busy: dict[str, str]
 
 
+@dataclass
+class Landmarks:
+    """A feature that corrects the pose sets `last`, for `read_base` to tell of it."""
+
+    last: Callable[[], MarkerSighting | None] = lambda: None
+
+
 def observation(snapshot: Snapshot) -> Observation:
     return Observation(
         ok=True,
@@ -71,9 +80,9 @@ async def read_arm_pose(senses: Senses, args: OneArm) -> ArmPose:
 
 
 @sense
-async def read_base(senses: Senses, args: Arguments) -> BasePose | LostBase:
+async def read_base(senses: Senses, args: Arguments, landmarks: Landmarks) -> BasePose | LostBase:
     """Where the base is on the floor, by its wheel encoders and any markers, and how sure that is."""
-    reading, marker = readings.base(senses.snapshot()), senses.marker()
+    reading, marker = readings.base(senses.snapshot()), landmarks.last()
     return replace(reading, marker=marker) if marker else reading
 
 

@@ -13,7 +13,7 @@ from robotd.client import RobotError
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
 from robotd.features.lookups.shipped import CATALOGUE
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in
 from sim.cameras.process import SimCameras
 from sim.errors import SimError
 from sim.harness.daemon import Daemon
@@ -34,7 +34,7 @@ def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool) 
     _require_free(port)
     state_dir = state_dir.expanduser().absolute()
     folder = state_dir / "simulator"
-    skills = [skill.name for skill in REGISTRY]
+    skills = [skill.name for skill in built_in()]
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _leave)
     try:

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from robotd.features.cameras.service import NoEyes
+from robotd.features.drivers.feature import DriversFeature
 from sim.errors import SimError
 from sim.harness.files import Capsule, capsule
 from sim.harness.lockstep import Lockstep
@@ -42,8 +42,9 @@ async def driving(
     Give paths in full. Under `asyncio.run`, deadlines are real; under `virtual.run`, 20 times as long.
     """
     lockstep = Lockstep(robot, ceiling=ceiling, extra=tables, **world)
-    async with VirtualGateway(lockstep, folder / "state", NoEyes()) as gateway:
-        status = gateway.edges.driver_status
+    async with VirtualGateway(lockstep, folder / "state") as gateway:
+        host = gateway.catalog.feature(DriversFeature).host
+        status = host.status if host else dict
         await until("the drivers", lambda: all(it.state != "starting" for it in status().values()))
         yield gateway
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import msgspec
 import numpy as np
 
 from robotd.audit.reading import entries
@@ -15,11 +16,13 @@ from robotd.audit.verify import verify
 from robotd.authority.keys import PUBLIC_NAME, load_public_key
 from robotd.dispatch.replies import Reply
 from robotd.envelope.messages import Pose, Snapshot
+from robotd.features.cameras.feature import CamerasFeature
 from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.sheets import marker_cells
 from robotd.features.navigation.events import MarkerSeen
 from robotd.features.navigation.floor import relative
 from robotd.features.navigation.settings import Marker
+from robotd.gateway.catalog import Catalog
 from sim.cameras.optics import Poster
 from sim.harness.cameras import RenderedEyes
 from sim.harness.files import ROOM_TABLES, START_POSE, Capsule, capsule
@@ -112,7 +115,12 @@ async def bench(
     extra = f'[vision]\nurls = ["{vision_url}"]\ntimeout_s = 300\n{room}'
     robot = Lockstep(ceiling=grant or capsule(keep_out=[BOWL]), extra=extra, start_pose=start, scene=scene)
     with closing(WatchedEyes(robot, [_poster(folder, marker) for marker in markers])) as eyes:
-        async with VirtualGateway(robot, folder, eyes, markers) as gateway:
+
+        def prepare(catalog: Catalog) -> None:
+            catalog.feature(CamerasFeature).stand_in = eyes
+            catalog.config.tables["markers"] = msgspec.to_builtins(markers)
+
+        async with VirtualGateway(robot, folder, prepare=prepare) as gateway:
             made = Bench(gateway, eyes)
             gateway.link.listeners.append(made.watch)
             yield made

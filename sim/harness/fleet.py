@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Self
 
 from robotd.common.processes import IMPORT_ROOT
-from robotd.features.cameras.service import NoEyes
 from sim.errors import SimError
 from sim.harness.daemon import end_with_parent, free_port
 from sim.harness.files import Capsule, capsule
@@ -105,7 +104,7 @@ class SharedFloor:
             robot = Lockstep("lekiwi", ceiling=ceiling, extra=extra, start_pose=start, physics=False)
             link = _SharedLink(robot)
             link.floor = self
-            self.robots[name] = VirtualGateway(robot, folder / name, NoEyes(), link=link)
+            self.robots[name] = VirtualGateway(robot, folder / name, link=link)
 
     async def __aenter__(self) -> Self:
         for gateway in self.robots.values():

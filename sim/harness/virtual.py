@@ -1,10 +1,10 @@
-"""The gateway's own dispatch, authority and trail on a lockstep robot. Time passes only while it moves."""
+"""The daemon's own gateway, without its server, on a lockstep robot. Time passes only while it moves."""
 
 import asyncio
 import itertools
 import math
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -12,21 +12,11 @@ from msgspec.structs import replace
 
 from robotd.authority.clock import Clocks
 from robotd.authority.identity import Caller
-from robotd.dispatch.ledger import Ledger
-from robotd.dispatch.mover import Mover
 from robotd.dispatch.ports import Request
 from robotd.dispatch.replies import Reply
-from robotd.dispatch.sequence import Dispatch
-from robotd.dispatch.sight import Sight
 from robotd.envelope import messages as m
-from robotd.features.cameras.service import CameraSet
-from robotd.features.cameras.vision_client import VisionClient
-from robotd.features.navigation.locator import MarkerLocator
-from robotd.features.navigation.settings import Marker
-from robotd.features.picking.service import Surroundings
-from robotd.gateway.authority_log import AuthorityLog
-from robotd.gateway.catalogue import skills_for
-from robotd.gateway.edges import Edges
+from robotd.gateway.assembly import Gateway
+from robotd.gateway.catalog import Catalog
 from sim.harness.lockstep import Lockstep
 
 T = TypeVar("T")
@@ -58,6 +48,9 @@ class VirtualLink:
         self._latest = robot.snapshot()
         self._pending: dict[int, asyncio.Future[m.Result]] = {}
         self._ticking: asyncio.Task[None] | None = None
+
+    def watch(self, listener: Callable[[m.Snapshot], None], *, stops: bool = False) -> None:
+        self.listeners.insert(0 if stops else len(self.listeners), listener)
 
     def fresh(self) -> m.Snapshot:
         return self._latest
@@ -102,36 +95,23 @@ class VirtualLink:
         await asyncio.sleep(0)
 
 
-class VirtualGateway:
-    """`async with` it, inside `run`. Calls are a local caller's, under the robot's whole ceiling."""
+class VirtualGateway(Gateway):
+    """`async with` it, inside `run`. Calls are a local caller's, under the robot's whole ceiling.
+
+    `prepare` is given the features before they start.
+    """
 
     def __init__(
         self,
         robot: Lockstep,
         state_dir: Path,
-        eyes: CameraSet,
-        markers: Sequence[Marker] = (),
         link: VirtualLink | None = None,
+        prepare: Callable[[Catalog], None] = lambda _: None,
     ) -> None:
-        config = replace(robot.config, state_dir=str(state_dir), local_grant=robot.config.grant)
         self.robot, self.link = robot, link or VirtualLink(robot)
-        self._clerk = clerk = AuthorityLog(config, Clocks(monotonic=lambda: robot.now_s))
-        self._vision = VisionClient(config.vision) if config.vision else None
-        self.authority, ledger, room = (
-            clerk.authority,
-            Ledger(clerk.authority, clerk.recorder),
-            Surroundings(config),
-        )
-        self.link.listeners += [clerk.observe, room.observe]
-        mover = Mover(self.link, robot.planner, self.authority, ledger, lambda: robot.now_s)
-        surveyor = MarkerLocator(markers, eyes, self.link, mover.idle, clerk.trail.append)
-        sight = Sight(eyes, self._vision, room, surveyor.sighting, surveyor.survey)
-        self.edges = Edges(config, self.link.fresh, clerk, mover, lambda *it: self.dispatch.call(*it), True)
-        self.link.listeners.append(self.edges.observe)
-        sight = self.edges.equip(sight)
-        self.dispatch: Dispatch = Dispatch(
-            skills_for(config), mover, self.link.fresh, self.authority, ledger, sight
-        )
+        catalog = Catalog(replace(robot.config, state_dir=str(state_dir), local_grant=robot.config.grant))
+        prepare(catalog)
+        super().__init__(catalog, self.link, Clocks(monotonic=lambda: robot.now_s))
         self.caller = self.authority.identify(None, None)
         self.operator = self.authority.identify((state_dir / "operator.token").read_text().strip(), None)
 
@@ -142,10 +122,8 @@ class VirtualGateway:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.edges.close()
-        if self._vision:
-            await self._vision.close()
-        self._clerk.close()
+        await self.close_features()
+        self.log.close()
 
     async def call(self, skill: str, by: Caller | None = None, /, **arguments: Any) -> Reply:
         return await self.dispatch.call(by or self.caller, skill, arguments)

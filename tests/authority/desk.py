@@ -12,7 +12,7 @@ from robotd.authority.service import Authority
 from robotd.common.errors import Refusal
 from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.grant import Budget, Grant
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in
 from sim.harness.files import capsule
 
 CEILING = grant_from_capsule(capsule(), "ceiling")
@@ -50,7 +50,7 @@ class Desk:
         clocks = Clocks(lambda: self.up_s, lambda: self.date_s, lambda: f"boot {self.boots}")
         self.key, secret = robot_key(self.folder), operator_token(self.folder)
         self.authority = Authority(
-            self.folder, self.key, secret, self.ceiling, self.local, REGISTRY.canonical, clocks
+            self.folder, self.key, secret, self.ceiling, self.local, built_in().canonical, clocks
         )
         self.operator = self.who(secret)
 

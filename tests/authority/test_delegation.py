@@ -5,7 +5,7 @@ from collections import Counter
 
 from robotd.envelope.capsule import grant_from_capsule, to_capsule
 from robotd.envelope.intersection import intersect
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in
 from tests.authority.desk import Desk
 
 SPELLINGS = {"move_arm": ["move_arm", "move_to"], "grasp_arm": ["grasp_arm", "grasp"], "observe": ["observe"]}
@@ -89,7 +89,7 @@ def test_an_intersection_allows_exactly_what_every_part_allows():
     rng, seen = random.Random(1), Counter()
     for _ in range(150):
         parts = [some_capsule(rng) for _ in range(rng.randint(2, 4))]
-        grants = [REGISTRY.canonical(load(part)) for part in parts]
+        grants = [built_in().canonical(load(part)) for part in parts]
         while len(grants) > 1:
             rng.shuffle(grants)
             grants.append(intersect(grants.pop(), grants.pop()))
@@ -103,7 +103,7 @@ def test_a_chain_allows_exactly_what_every_link_and_todays_ceiling_allow(tmp_pat
         made = []
         for _ in range(15):
             ceiling = some_capsule(rng)
-            desk.ceiling = REGISTRY.canonical(load(ceiling))
+            desk.ceiling = built_in().canonical(load(ceiling))
             desk.restart()
             by, links, least_s = desk.operator, [], float("inf")
             for _ in range(4):

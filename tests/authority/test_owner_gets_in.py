@@ -8,7 +8,6 @@ from robotd.authority.identity import Caller
 from robotd.authority.keys import public_pem, robot_key
 from robotd.authority.pairing import MAX_CODES, Pairing
 from robotd.envelope.grant import Grant
-from robotd.features.cameras.service import Cameras
 from sim.harness.lockstep import Lockstep
 from sim.harness.virtual import VirtualGateway, run
 from tests.authority.desk import Desk, refused
@@ -20,7 +19,7 @@ ANOTHERS = public_pem(Ed25519PrivateKey.generate().public_key())
 def head_moves(state_dir):
     async def main():
         robot = Lockstep(physics=False)
-        async with VirtualGateway(robot, state_dir, Cameras({}, robot.config.description)) as gateway:
+        async with VirtualGateway(robot, state_dir) as gateway:
             return (await gateway.call("move_head", pan=2, tilt=0))["outcome"] == "reached"
 
     return run(main())

@@ -8,7 +8,8 @@ import pytest
 from firmware_limits.floors import Floors
 from robotd.body.description_file import load_description
 from robotd.common.errors import SetupError
-from robotd.config.load import Config, load_config
+from robotd.config.load import load_config
+from robotd.config.model import Config
 
 KEYS = {
     "robot": '"xlerobot"',

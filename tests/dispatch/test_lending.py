@@ -16,8 +16,8 @@ from robotd.audit.reading import entries
 from robotd.client import Client, RobotError
 from robotd.client.holder import Holder
 from robotd.dispatch.registry import ActuateSkill, SenseSkill
-from robotd.gateway.catalogue import REGISTRY
-from robotd.gateway.http.routes import ROUTES, SKILL
+from robotd.gateway.catalog import built_in, built_in_routes
+from robotd.gateway.http.routes import SKILL
 from robotd.trail import events as ev
 from sim.demos import watch
 from sim.demos.grants import revoked_at, ticks_to_brake
@@ -66,7 +66,7 @@ def asking(*skills):
 def test_no_route_or_skill_moves_or_leaks_for_those_without_authority(
     daemon, operator, web, lend, motion_on_the_wire
 ):
-    sensing = [skill.name for skill in REGISTRY if isinstance(skill, SenseSkill)]
+    sensing = [skill.name for skill in built_in() if isinstance(skill, SenseSkill)]
     bystander, revoked = lend(subject="bystander"), lend()
     operator.revoke_token(revoked.id)
     job = bystander.job(bystander.move_head(1, 1, wait=False))
@@ -82,12 +82,12 @@ def test_no_route_or_skill_moves_or_leaks_for_those_without_authority(
 
     requests = [
         (SKILL, f"/skill/{name}", GOOD.get(it.name, {}) | body(it.arguments))
-        for it in REGISTRY
+        for it in built_in()
         for name in (it.name, *it.aliases)
     ]
     requests += [
         (route, re.sub("{.*}", parameter, route.path), body(route.body))
-        for route in ROUTES
+        for route in built_in_routes()
         for parameter in ((bystander.id, job.id, "left_arm") if "{" in route.path else ("",))
         if route is not SKILL and route.path != "/estop"
     ]
@@ -113,7 +113,7 @@ def test_no_route_or_skill_moves_or_leaks_for_those_without_authority(
                 secret for secret in private if secret.encode() in answer.body and secret not in path
             ] == [], path
             assert answer.status == 403 if route.who == "operator" else answer.status < 500, path
-            if route is SKILL and isinstance(REGISTRY.get(path.rpartition("/")[2]), ActuateSkill):
+            if route is SKILL and isinstance(built_in().get(path.rpartition("/")[2]), ActuateSkill):
                 assert answer.json["code"] == "grant.skill", path
             if answer.body.startswith(b"{") and "token" in answer.json:
                 with Client(daemon.url, answer.json["token"]) as wider:

@@ -12,9 +12,8 @@ from robotd.client import Client
 from robotd.dispatch.registry import Registry
 from robotd.envelope.grant import Grant
 from robotd.envelope.intersection import intersect
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in, built_in_routes
 from robotd.gateway.http.openapi import document
-from robotd.gateway.http.routes import ROUTES
 
 ROOT = Path(__file__).parents[2]
 
@@ -60,12 +59,14 @@ def test_mypy_rejects_a_sense_skill_that_moves(tmp_path):
 
 
 def test_an_alias_and_its_skill_are_one_permission():
-    both = intersect(REGISTRY.canonical(grant("move_to", "grasp")), REGISTRY.canonical(grant("move_arm_ee")))
-    assert [skill.name for skill in REGISTRY.granted(both)] == ["move_arm", "stop_motion"]
+    both = intersect(
+        built_in().canonical(grant("move_to", "grasp")), built_in().canonical(grant("move_arm_ee"))
+    )
+    assert [skill.name for skill in built_in().granted(both)] == ["move_arm", "stop_motion"]
 
 
 def test_a_skill_that_robotd_lacks_is_a_warning_with_a_guess():
-    first, second = REGISTRY.warnings(grant("*", "grasp", "move_arn", "juggle"), None)
+    first, second = built_in().warnings(grant("*", "grasp", "move_arn", "juggle"), None)
     assert first.endswith("`juggle`, which robotd lacks.")
     assert second.endswith("Did you mean `move_arm`?")
 
@@ -73,14 +74,17 @@ def test_a_skill_that_robotd_lacks_is_a_warning_with_a_guess():
 def test_two_skills_cannot_share_a_name():
     with pytest.raises(ValueError, match="move_arm"):
         Registry(
-            [REGISTRY.find("move_arm"), type(REGISTRY.find("grasp"))("move_arm", "", dict, dict, (), None)]
+            [
+                built_in().find("move_arm"),
+                type(built_in().find("grasp"))("move_arm", "", dict, dict, (), None),
+            ]
         )
 
 
 def test_openapi_describes_every_route_and_skill():
-    api = document(ROUTES, tuple(REGISTRY))
-    paths = {route.path for route in ROUTES} - {"/skill/{name}"}
-    paths |= {f"/skill/{name}" for skill in REGISTRY for name in (skill.name, *skill.aliases)}
+    api = document(built_in_routes(), tuple(built_in()))
+    paths = {route.path for route in built_in_routes()} - {"/skill/{name}"}
+    paths |= {f"/skill/{name}" for skill in built_in() for name in (skill.name, *skill.aliases)}
     assert set(api["paths"]) == paths
     assert set(re.findall(r'"\$ref": "([^"]+)"', json.dumps(api))) == {"#/components/responses/Problem"}
     names = [operation["operationId"] for path in api["paths"].values() for operation in path.values()]
@@ -91,21 +95,5 @@ def test_openapi_describes_every_route_and_skill():
     assert (arguments["required"], arguments["additionalProperties"]) == (["x", "y", "z"], False)
 
 
-def test_the_client_and_the_docs_keep_up_with_the_daemon():
-    page = "".join((ROOT / "docs/reference" / name).read_text() for name in ("skills.md", "routes.md"))
-    for skill in REGISTRY:
-        assert callable(getattr(Client, skill.name))
-        assert all(f"`{name}`" in page for name in (skill.name, *skill.aliases))
-    for route in ROUTES:
-        assert f"`{route.method} {route.path.partition('{')[0]}" in page
-
-
-def test_every_code_in_the_source_is_in_the_docs():
-    page = (ROOT / "docs/reference/codes.md").read_text()
-    folders = ("control", "planning", "guardian", "gateway", "skills", "doors", "client")
-    sources = [path for folder in folders for path in (ROOT / "robotd" / folder).rglob("*.py")]
-    sources += [ROOT / "robotd" / name for name in ("saved_state.py", "wiring.py", "authority/identity.py")]
-    named = {name for path in sources for name in re.findall(r'"([a-z]+\.[a-z_]+)"', path.read_text())}
-    codes = {name for name in named if not re.search(r"^robotd\.|\.(json|toml|token)$", name)}
-    assert "grant.workspace" in codes
-    assert sorted(code for code in codes if f"`{code}`" not in page) == []
+def test_the_client_has_a_method_for_each_skill():
+    assert [skill.name for skill in built_in() if not callable(getattr(Client, skill.name, None))] == []

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.replies import Problem, as_reply, encode
 from robotd.dispatch.validation import MAX_BODY_BYTES, parse, validate
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in
 
 GOOD = {
     "move_arm": {"x": 0.2, "y": 0, "z": 0.2},
@@ -30,14 +30,14 @@ GOOD = {
 }
 NUMBERS = [
     (skill.name, field.name)
-    for skill in REGISTRY
+    for skill in built_in()
     for field in msgspec.structs.fields(skill.arguments)
     if "float" in repr((field.type, get_args(field.type))) and "dict[" not in repr(field.type)
 ]
 
 
 def accept(skill, body):
-    return validate(parse(body), REGISTRY.find(skill).arguments, skill)
+    return validate(parse(body), built_in().find(skill).arguments, skill)
 
 
 def rejection(skill, body):
@@ -57,7 +57,7 @@ def test_every_number_of_every_skill_refuses_what_is_not_a_finite_number(skill, 
         assert f"`{field}`" in rejected.detail
 
 
-@pytest.mark.parametrize("skill", [skill.name for skill in REGISTRY])
+@pytest.mark.parametrize("skill", [skill.name for skill in built_in()])
 def test_an_unknown_argument_is_named(skill):
     assert "`sped`" in rejection(skill, json.dumps(GOOD.get(skill, {}) | {"sped": 1}).encode()).detail
 
@@ -127,7 +127,7 @@ KEYS = st.sampled_from(["x", "y", "z", "arm", "joints", "wait", "speed", "reache
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
-@given(st.sampled_from(list(REGISTRY)), st.dictionaries(KEYS, JSON | KEYS, max_size=4))
+@given(st.sampled_from(list(built_in())), st.dictionaries(KEYS, JSON | KEYS, max_size=4))
 def test_any_json_is_accepted_or_rejected_and_never_reads_as_success(skill, arguments):
     try:
         assert isinstance(accept(skill.name, json.dumps(arguments).encode()), skill.arguments)

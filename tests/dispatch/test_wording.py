@@ -5,7 +5,7 @@ import msgspec
 from robotd.authority.identity import Caller
 from robotd.client.advice import allowed, describe
 from robotd.envelope.capsule import grant_from_capsule
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in
 from robotd.gateway.http.openapi import skill_list
 from sim.harness.files import capsule
 
@@ -15,7 +15,7 @@ ZONES = [{"name": f"zone {n}", "frame": "floor", "box_m": [[n, n + 0.1], [0, 1],
 def listed(*names, **more):
     asked = capsule(names, grip_n=7, base_mps=0.11, keep_out=ZONES) | {"budget": {"max_commands": 3}}
     grant = msgspec.structs.replace(grant_from_capsule(asked, "test"), **more)
-    return msgspec.to_builtins(skill_list(REGISTRY.granted(grant), Caller("test", grant)))["skills"]
+    return msgspec.to_builtins(skill_list(built_in().granted(grant), Caller("test", grant)))["skills"]
 
 
 def test_a_skill_is_described_with_the_limits_of_the_limbs_that_it_moves():
@@ -25,7 +25,7 @@ def test_a_skill_is_described_with_the_limits_of_the_limbs_that_it_moves():
     assert "0.11 m/s" in words["move_base"] and "7 N" not in words["move_base"]
     assert all(part in words["pick"] for part in ("7 N", "0.11 m/s", "zone 7", "2 more", "3 actions"))
     assert [name for name in words if "operator's yes" in words[name]] == ["pick"]
-    assert words["observe"] == REGISTRY.find("observe").summary
+    assert words["observe"] == built_in().find("observe").summary
 
 
 def test_a_refusal_is_answered_with_what_would_be_allowed():

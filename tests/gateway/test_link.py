@@ -18,7 +18,7 @@ from robotd.envelope import messages as m
 from robotd.gateway import saver as saving
 from robotd.gateway.link import FRESH_S, SILENT_S, Link
 from robotd.gateway.saver import Saver
-from robotd.gateway.switches import Panel
+from robotd.gateway.switches import Switches
 
 
 def in_loop(test):
@@ -208,7 +208,7 @@ async def test_a_full_disk_refuses_enable_and_is_retried_by_itself(wires, monkey
     link.watch(saver.observe)
     wires.say(snapshot(state="disabled"))
     with pytest.raises(Rejected, match="No space left") as caught:
-        await Panel(link, saver, ()).enable()
+        await Switches(link, saver, ()).enable()
     assert (caught.value.status, wires.intents()) == (409, [])
     disk.full = False
     assert (await eventually(lambda: disk.writes))[-1].state == "disabled"
@@ -220,9 +220,9 @@ async def test_enabled_is_on_the_disk_before_control_is_asked_and_a_hung_disk_de
     disk.awake.clear()
     saver = Saver(disk, None, m.Pose())
     link.watch(saver.observe)
-    panel = Panel(link, saver, ())
+    switches = Switches(link, saver, ())
     wires.say(snapshot(state="disabled"))
-    enabling = asyncio.create_task(panel.enable())
+    enabling = asyncio.create_task(switches.enable())
     await asyncio.sleep(0.05)
     assert wires.intents() == []
     disk.awake.set()
@@ -233,7 +233,7 @@ async def test_enabled_is_on_the_disk_before_control_is_asked_and_a_hung_disk_de
     assert await enabling == "enabled"
 
     disk.awake.clear()
-    stopping = panel.estop("pressed")
+    stopping = switches.estop("pressed")
     (stop,) = drain(wires.far_stop)
     wires.say(snapshot(state="stopped", cause=Cause("estop", "pressed")))
     wires.say(m.Result(json.loads(stop)["id"], "reached", ""))

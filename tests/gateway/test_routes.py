@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from robotd.gateway.http.routes import ROUTES
+from robotd.gateway.catalog import built_in_routes
 from sim.harness.daemon import wait_for
 from sim.harness.files import capsule
 
@@ -97,7 +97,7 @@ def stream(daemon, query="", **options):
 
 def test_the_table_has_every_route():
     assert {re.sub("none|read_joints", "", line) for line in WHO} == {
-        f"{route.method} {route.path.partition('{')[0]}" for route in ROUTES
+        f"{route.method} {route.path.partition('{')[0]}" for route in built_in_routes()
     }
 
 

@@ -15,8 +15,7 @@ import numpy as np
 import pytest
 
 from campaigns.harness.throttle import throttled
-from robotd.gateway.catalogue import REGISTRY
-from robotd.gateway.http.routes import ROUTES
+from robotd.gateway.catalog import built_in, built_in_routes
 from sim.harness.daemon import running
 from sim.harness.files import capsule
 
@@ -87,11 +86,11 @@ LAST = ("/disable", "/enable", "/operator/rotate", "/estop")  # in this order, s
 
 
 def every_request():
-    for route in sorted(ROUTES, key=lambda it: LAST.index(it.path) if it.path in LAST else -1):
+    for route in sorted(built_in_routes(), key=lambda it: LAST.index(it.path) if it.path in LAST else -1):
         if route.path != "/skill/{name}":
             yield route.method, re.sub(r"{\w+}", PARAMETERS.get(route.path, "absent"), route.path)
         if route.path == "/lookups/reload":
-            names = [*(skill.name for skill in REGISTRY), "nod", "convert_units"]
+            names = [*(skill.name for skill in built_in()), "nod", "convert_units"]
             yield from (("POST", f"/skill/{name}") for name in names)
 
 

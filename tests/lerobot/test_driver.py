@@ -31,7 +31,7 @@ async def kill(robot):
     """Returns once the driver has started again."""
 
     def status():
-        return robot.edges.driver_status()["lerobot"]
+        return robot.state()["drivers"]["lerobot"]
 
     before = status()
     os.kill(before.pid, signal.SIGKILL)

@@ -20,10 +20,9 @@ from robotd.audit.reputation import refereed
 from robotd.audit.verify import verify
 from robotd.authority.keys import robot_key
 from robotd.cli.trail import app
-from robotd.config.load import TRAIL_CAP_MIB
+from robotd.config.model import TRAIL_CAP_MIB
 from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.ready import ready_grant
-from robotd.features.cameras.service import Cameras
 from robotd.trail import compaction, lines, writer
 from robotd.trail import events as ev
 from robotd.trail.rotation import Rotation
@@ -63,7 +62,7 @@ def size(folder):
 def gateway_at(state_dir):
     robot = Lockstep(physics=False)
     robot.config = replace(robot.config, trail_cap_mib=1)
-    return VirtualGateway(robot, state_dir, Cameras({}, robot.config.description))
+    return VirtualGateway(robot, state_dir)
 
 
 async def lend(gateway, name, by=None):
@@ -425,7 +424,7 @@ def test_the_referee_still_judges_what_is_left_and_ranks_or_credits_no_thinned_r
     async def main():
         for flooding in (False, True):
             async with gateway_at(tmp_path) as gateway:
-                trail, quiet = gateway._clerk.trail, await lend(gateway, "quiet")
+                trail, quiet = gateway.trail, await lend(gateway, "quiet")
                 for pan in range(6):
                     assert (await gateway.call("move_head", quiet, pan=pan, tilt=0))["outcome"] == "reached"
                     deeds(trail, "local", 30 * flooding)
@@ -492,7 +491,7 @@ def test_a_trail_of_the_first_release_verifies_whole_and_is_carried_on(tmp_path)
     async def main():
         async with gateway_at(tmp_path) as gateway:
             assert (await gateway.call("move_head", pan=5, tilt=0))["outcome"] == "reached"
-            deeds(gateway._clerk.trail, "loud#1", 200)
+            deeds(gateway.trail, "loud#1", 200)
 
     run(main())
     new = verify(folder, PUBLIC, FIRST_RELEASE_END)

@@ -1,6 +1,5 @@
 """`/cameras/NAME`: a camera as an MJPEG stream, which a browser, VLC or OpenCV can open."""
 
-import re
 import time
 from contextlib import suppress
 
@@ -9,9 +8,10 @@ from aiohttp import web
 from robotd.common.errors import Refusal
 from robotd.dispatch.ports import Rejected
 from robotd.features.cameras.camera import Camera, Picture
+from robotd.features.cameras.service import Cameras
 from robotd.features.cameras.skills import NEWEST_S
 from robotd.features.cameras.sources import AGE_HEADER
-from robotd.gateway.http.exchange import Exchange
+from robotd.gateway.http.exchange import Exchange, Route
 from robotd.gateway.http.stream import STALLED_S
 from robotd.trail.events import Actor, Called
 
@@ -28,14 +28,14 @@ _HEADERS = {
 _PART = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n{AGE_HEADER}: %.3f\r\n\r\n".encode()
 
 
-async def serve_camera(exchange: Exchange) -> web.StreamResponse:
-    services, caller, viewers = exchange.services, exchange.caller, exchange.services.viewers
-    # The door lets the operator onto every route, but a picture is the ceiling's to give.
+async def _serve(exchange: Exchange, cameras: Cameras) -> web.StreamResponse:
+    services, caller, viewers = exchange.services, exchange.caller, cameras.viewers
+    # The server lets the operator onto every route, but a picture is the ceiling's to give.
     if not caller.may(SKILL):
         detail = f'Grant "{caller.grant.name}" does not allow {SKILL}. The owner can add it to the ceiling.'
         raise Rejected(403, "grant.skill", detail)
-    fps, max_frames = _count(exchange.request, "fps"), _count(exchange.request, "max_frames")
-    camera, family = services.cameras.find(exchange.parameter), services.authority.tokens.family(caller)
+    fps, max_frames = exchange.count("fps"), exchange.count("max_frames")
+    camera, family = cameras.find(exchange.parameter), services.authority.tokens.family(caller)
     if viewers[family] >= MAX_VIEWERS_PER_CALLER or (viewers.total() >= MAX_VIEWERS and not caller.operator):
         detail = (
             f"Too many camera streams: {MAX_VIEWERS_PER_CALLER} a caller, {MAX_VIEWERS} in all. Close one."
@@ -84,8 +84,15 @@ async def _send(
         picture = await camera.picture(picture.time_s)
 
 
-def _count(request: web.BaseRequest, name: str) -> int:
-    text = request.query.get(name, "0")
-    if not re.fullmatch(r"[0-9]{1,9}", text):
-        raise Rejected(400, "request.argument", f"`{name}` must be a whole number; 0 is no limit.")
-    return int(text)
+ROUTES = (
+    Route(
+        "GET",
+        "/cameras/{name}",
+        "caller",
+        _serve,
+        "A camera as MJPEG.",
+        needs=(SKILL,),
+        streams="mjpeg",
+        counts=("fps", "max_frames"),
+    ),
+)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from bisect import bisect_left
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -36,15 +36,6 @@ def no_such_camera(name: str, known: Mapping[str, CameraSettings]) -> Refusal:
     return Refusal("camera.unknown", f'This robot has no camera called "{printable(name)}". {step}')
 
 
-class NoEyes:
-    @property
-    def settings(self) -> Mapping[str, CameraSettings]:
-        return {}
-
-    async def frame(self, name: str, max_age_s: float = 0.0) -> Frame:
-        raise no_such_camera(name, {})
-
-
 class Past:
     def __init__(self) -> None:
         self._stances: deque[tuple[float, Stance]] = deque(maxlen=_REMEMBERED)
@@ -67,6 +58,7 @@ class Past:
 class Cameras:
     def __init__(self, settings: Mapping[str, CameraSettings], robot: Description) -> None:
         self.settings = settings
+        self.viewers: Counter[str] = Counter()  # of streams, by family of tokens
         self._robot = robot
         self._past = Past()
         if settings:

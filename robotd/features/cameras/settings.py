@@ -1,4 +1,4 @@
-"""The config's `[cameras]` tables."""
+"""The config's `[cameras]` tables, and `[vision]`: where the vision service is."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,10 @@ from msgspec import Meta, Struct
 from robotd.body.description import Description
 from robotd.common.errors import SetupError
 from robotd.common.network import CHOICE, Network, exposure
+from robotd.common.remote_service import RemoteService, checked
 from robotd.common.schema import printable, suggest
+from robotd.config.model import Config
+from robotd.config.tables import Source
 from robotd.features.cameras.lens import HAND_MOUNT, HEAD_MOUNT, Intrinsics, Lens
 from robotd.features.cameras.lens_file import Pixels, load_lens
 
@@ -60,10 +63,30 @@ class CameraSettings(Struct, frozen=True):
         return exposure(address, self.network, "a key in its query", f"{CHOICE} in [cameras.{self.name}]")
 
 
+class Keys(Struct):
+    cameras: dict[str, CameraTable] = {}
+    vision: RemoteService | None = None
+
+
+def read(keys: Keys, source: Source) -> dict[str, object]:
+    """No camera is opened."""
+    cameras = load_cameras(keys.cameras, source.config.description, source.locate, source.label)
+    source.warnings += camera_warnings(cameras)
+    if vision := keys.vision and checked(keys.vision, source.folder, source.label):
+        source.warnings += filter(
+            None, (vision.exposure(url, "the pictures", "vision") for url in vision.urls)
+        )
+        source.secrets += filter(None, [vision.token_file])
+    return {"cameras": cameras, "vision": vision}
+
+
+def cameras_of(config: Config) -> dict[str, CameraSettings]:
+    return config.table("cameras", dict[str, CameraSettings])
+
+
 def load_cameras(
     tables: dict[str, CameraTable], robot: Description, locate: Callable[[str, str], Path], label: str
 ) -> dict[str, CameraSettings]:
-    """Raises SetupError. No camera is opened."""
     cameras: dict[str, CameraSettings] = {}
     for name, table in tables.items():
         key = f"cameras.{printable(name)}"

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from cv2.typing import MatLike
 
-from robotd.features.navigation.markers import DICTIONARY
+DICTIONARY = cv2.aruco.DICT_5X5_100  # of the markers
 
 BOARD_SQUARES = (7, 5)
 SQUARE_MM = 35.0  # the board then fits both A4 and Letter

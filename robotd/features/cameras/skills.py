@@ -15,6 +15,7 @@ from robotd.dispatch.registry import Arguments, sense
 from robotd.features.cameras import opencv
 from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.lens import Intrinsics, Rotation
+from robotd.features.cameras.vision import Vision
 from robotd.skills.readings import HeadPose
 
 NEWEST_S = 0.5  # `read_camera` waits rather than give a frame older than this
@@ -126,26 +127,26 @@ def capture(frame: Frame) -> Capture:
 
 
 @sense
-async def read_camera(senses: Senses, args: NamedCamera) -> Picture:
+async def read_camera(senses: Senses, args: NamedCamera, vision: Vision) -> Picture:
     """A camera's newest picture, as a JPEG in base64."""
-    with senses.looking():
-        return Picture(*_picture(await senses.frame(args.name, NEWEST_S)))
+    with vision.looking(senses.caller):
+        return Picture(*_picture(await vision.frame(args.name, NEWEST_S)))
 
 
 @sense
-async def capture_image(senses: Senses, args: NamedCamera) -> Capture:
+async def capture_image(senses: Senses, args: NamedCamera, vision: Vision) -> Capture:
     """A picture taken after this call, with the joints, the base's place and the lens at that instant."""
-    with senses.looking():
-        return capture(await senses.frame(args.name))
+    with vision.looking(senses.caller):
+        return capture(await vision.frame(args.name))
 
 
 @sense
-async def scan_qr(senses: Senses, args: Scan) -> Scanned:
+async def scan_qr(senses: Senses, args: Scan, vision: Vision) -> Scanned:
     """Read a QR code that a camera can see. The payload is empty if none appears in time."""
     give_up_s = time.monotonic() + args.timeout_s
-    with senses.looking():
+    with vision.looking(senses.caller):
         while True:
-            frame = await senses.frame(args.camera)
+            frame = await vision.frame(args.camera)
             if payload := await opencv.work(_read_qr, frame):
                 return Scanned(payload, f"Read by the {args.camera} camera.")
             if time.monotonic() >= give_up_s:
@@ -158,11 +159,11 @@ def _read_qr(frame: Frame) -> str:
 
 
 @sense
-async def detect_object(senses: Senses, args: Detect) -> Detected:
+async def detect_object(senses: Senses, args: Detect, vision: Vision) -> Detected:
     """Ask the vision service where a named object is in a camera's picture."""
-    vision = senses.vision
-    with senses.looking():
-        sighting = await vision.detect((await senses.frame(args.camera)).jpeg, [args.name])
+    service = vision.service()
+    with vision.looking(senses.caller):
+        sighting = await service.detect((await vision.frame(args.camera)).jpeg, [args.name])
     how = "by colour alone, of any shape" if sighting.backend == "colour" else f"by {sighting.backend}"
     if (it := sighting.best(args.name)) is None:
         return Detected(False, f"The {args.camera} camera shows no match, judged {how}.", "vision_service")
@@ -171,11 +172,11 @@ async def detect_object(senses: Senses, args: Detect) -> Detected:
 
 
 @sense
-async def list_visible_items(senses: Senses, args: Through) -> Items:
+async def list_visible_items(senses: Senses, args: Through, vision: Vision) -> Items:
     """Ask the vision service what a camera sees."""
-    vision = senses.vision
-    with senses.looking():
-        return Items(await vision.describe((await senses.frame(args.camera)).jpeg))
+    service = vision.service()
+    with vision.looking(senses.caller):
+        return Items(await service.describe((await vision.frame(args.camera)).jpeg))
 
 
 SKILLS = (read_camera, capture_image, scan_qr, detect_object, list_visible_items)

@@ -2,4 +2,6 @@
 
 from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest(commands=(Command("pair", "commands:pair", "Find it and sign in"),))
+MANIFEST = Manifest(
+    needs=("cameras", "navigation"), commands=(Command("pair", "commands:pair", "Find it and sign in"),)
+)

@@ -1,6 +1,6 @@
-"""The console's chat. The gateway only passes text: the planner is a caller, in a process of its own.
+"""The console's chat. The gateway only passes text: the assistant is a caller, in a process of its own.
 
-A message is handed to a planner that is waiting for it, or refused. None is queued, so none runs late.
+A message is handed to an assistant that is waiting for it, or refused. None is queued, so none runs late.
 """
 
 from typing import Annotated, Literal
@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Arguments
 from robotd.dispatch.validation import validate
-from robotd.features.console.mailbox import Line, Transcript
+from robotd.features.console.mailbox import Line, Mailbox, Transcript
 from robotd.gateway.http.exchange import Exchange, Route, json_response
 from robotd.trail.events import Operated
 
@@ -33,34 +33,32 @@ class Next(Struct, frozen=True):
     text: str | None
 
 
-async def _read(exchange: Exchange) -> web.Response:
-    return json_response(exchange.services.mailbox.transcript())
+async def _read(exchange: Exchange, mailbox: Mailbox) -> web.Response:
+    return json_response(mailbox.transcript())
 
 
-async def _send(exchange: Exchange) -> web.Response:
+async def _send(exchange: Exchange, mailbox: Mailbox) -> web.Response:
     text, services = validate(exchange.body, Message, "/chat").text, exchange.services
-    await services.mailbox.deliver(text, services.switches.overtaken)
+    await mailbox.deliver(text, services.switches.overtaken)
     services.trail.append(Operated("chat", {"by": exchange.caller.id}))
-    return json_response(services.mailbox.transcript())
+    return json_response(mailbox.transcript())
 
 
-async def _next(exchange: Exchange) -> web.Response:
-    _require_planner(exchange)
+async def _next(exchange: Exchange, mailbox: Mailbox) -> web.Response:
+    _require_assistant(exchange)
     validate(exchange.body, Arguments, "/chat/next")
-    text = await exchange.services.mailbox.collect(
-        lambda: exchange.services.authority.confirm(exchange.caller)
-    )
+    text = await mailbox.collect(lambda: exchange.services.authority.confirm(exchange.caller))
     return json_response(Next(text))
 
 
-async def _say(exchange: Exchange) -> web.Response:
-    _require_planner(exchange)
+async def _say(exchange: Exchange, mailbox: Mailbox) -> web.Response:
+    _require_assistant(exchange)
     remark = validate(exchange.body, Remark, "/chat/say")
-    exchange.services.mailbox.lines.append(line := Line(remark.kind, remark.text))
+    mailbox.lines.append(line := Line(remark.kind, remark.text))
     return json_response(line)
 
 
-def _require_planner(exchange: Exchange) -> None:
+def _require_assistant(exchange: Exchange) -> None:
     """Any holder can hand on a token under any subject, so only one from the operator counts."""
     caller = exchange.caller
     lent = not caller.operator and exchange.services.authority.tokens.family(caller) == caller.id

@@ -1,6 +1,5 @@
 """How a browser becomes the owner's console: the operator makes a code, and the browser trades it."""
 
-import socket
 from typing import Annotated
 
 from aiohttp import web
@@ -9,8 +8,8 @@ from msgspec import Meta, Struct
 from robotd.authority import pairing, tokens
 from robotd.authority.records import Issued
 from robotd.common.errors import Refusal
-from robotd.config.load import Config
 from robotd.dispatch.ports import Rejected
+from robotd.dispatch.rates import Allowances
 from robotd.dispatch.registry import Arguments
 from robotd.dispatch.validation import validate
 from robotd.gateway.http.exchange import Exchange, Route, json_response
@@ -38,14 +37,17 @@ class SigningIn(Arguments, frozen=True, kw_only=True):
     name: Annotated[str, Meta(min_length=1, max_length=tokens.MAX_SUBJECT_CHARS)] = "console"
 
 
-def address(config: Config, host: str | None = None) -> str:
-    """Where a browser finds this robot. One that listens everywhere is named as mDNS announces it."""
-    host = host or config.host
-    if host in ("0.0.0.0", "::"):
-        host = f"{socket.gethostname().partition('.')[0]}.local"
-    elif ":" in host:
-        host = f"[{host}]"
-    return f"http{'s' * bool(config.tls)}://{host}:{config.port}"
+class WrongCodes:
+    """How many may be tried from one address, and from all. Both are choices."""
+
+    def __init__(self) -> None:
+        self._own = Allowances(0.1, 5.0, "wrong codes", "rate.pairing")
+        self._all = Allowances(1.0, 30.0, "wrong codes", "rate.pairing")
+
+    def count(self, address: str) -> None:
+        """Raises Rejected."""
+        self._own.spend(address)
+        self._all.spend("")
 
 
 async def _pair(exchange: Exchange) -> web.Response:
@@ -53,10 +55,10 @@ async def _pair(exchange: Exchange) -> web.Response:
     require_own_token(exchange)
     offer = services.authority.pairing.offer(asked.ttl_s, asked.screen)
     services.trail.append(Operated("pair", {"ttl_s": asked.ttl_s, "screen": asked.screen}))
-    return json_response(Offered(offer.code, offer.link(address(services.config)), asked.ttl_s))
+    return json_response(Offered(offer.code, offer.link(services.config.public_url), asked.ttl_s))
 
 
-async def _sign_in(exchange: Exchange) -> web.Response:
+async def _sign_in(exchange: Exchange, wrong_codes: WrongCodes) -> web.Response:
     services, request = exchange.services, exchange.request
     if is_foreign(request.headers):
         raise Rejected(403, "pair.foreign", "Another site's page cannot sign in. Open the robot's own.")
@@ -67,9 +69,7 @@ async def _sign_in(exchange: Exchange) -> web.Response:
         services.authority.pairing.redeem(asked.code)
     except Refusal:
         # Only wrong codes are limited, or whoever guessed could keep the owner out.
-        own, everyone = services.guesses
-        own.spend(request.remote or "")
-        everyone.spend("")
+        wrong_codes.count(request.remote or "")
         raise
     return await handed_over(services, await services.authority.sign_in(asked.name, CONSOLE_TTL_S))
 

@@ -20,7 +20,9 @@ from robotd.envelope.grant import Grant
 from robotd.envelope.intersection import intersect
 from robotd.envelope.messages import Snapshot
 from robotd.envelope.ready import READY_GRANTS, ready_grant
+from robotd.features.cameras.settings import cameras_of
 from robotd.features.navigation.layout import Place, Surface
+from robotd.features.navigation.room import Room
 from robotd.gateway.http import status, stream
 from robotd.gateway.http.exchange import Exchange, Route, Services, json_response
 from robotd.skills import readings
@@ -60,16 +62,16 @@ def _shown(name: str, grant: Grant) -> GrantShown:
     return GrantShown(name, to_capsule(grant), explain(grant))
 
 
-async def _robot(exchange: Exchange) -> web.Response:
+async def _robot(exchange: Exchange, room: Room) -> web.Response:
     config, caller = exchange.services.config, exchange.caller
     shown = RobotShown(
         caller=caller.id,
         version=__version__,
         body=config.description,
         ceiling=_shown(caller.grant.name, caller.grant),
-        places=config.places,
-        surfaces=config.surfaces,
-        cameras=list(config.cameras),
+        places=room.places,
+        surfaces=room.surfaces,
+        cameras=list(cameras_of(config)),
         max_temperature_c=config.floors.max_temperature_c,
     )
     return json_response(shown)
@@ -143,5 +145,12 @@ def _brief(at: float, encoded: bytes) -> Raw:
 ROUTES = (
     Route("GET", "/robot", "operator", _robot, "The body, the ceiling and the room.", RobotShown),
     Route("GET", "/grants", "operator", _grants, "The ready grants, within the ceiling.", GrantList),
-    Route("GET", "/watch", "operator", _watch, "A WebSocket of the limbs, leases, approvals and trail."),
+    Route(
+        "GET",
+        "/watch",
+        "operator",
+        _watch,
+        "A WebSocket of the limbs, leases, approvals and trail.",
+        streams="websocket",
+    ),
 )

@@ -2,4 +2,6 @@
 
 from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest(commands=(Command("kiosk", "commands:kiosk", "Run the daemon"),))
+MANIFEST = Manifest(
+    needs=("cameras", "voice"), commands=(Command("kiosk", "commands:kiosk", "Run the daemon"),)
+)

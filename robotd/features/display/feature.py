@@ -1,37 +1,62 @@
-"""Joins the screen to the gateway's other parts."""
+"""The screen in the gateway."""
 
+import asyncio
+import hmac
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
-from robotd.authority.pairing import Offer
-from robotd.authority.service import Authority
-from robotd.common.errors import SetupError
-from robotd.config.load import Config
-from robotd.features.cameras.service import Cameras
-from robotd.features.console.sign_in import address
-from robotd.features.display import screen_file
-from robotd.features.display.screen import Screen
+from aiohttp import web
 
-_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+from robotd.authority.identity import Caller
+from robotd.authority.pairing import Offer
+from robotd.common.errors import SetupError
+from robotd.features.cameras.feature import CamerasFeature
+from robotd.features.display import routes, screen_file, skills
+from robotd.features.display.screen import Content, Screen
+from robotd.features.display.settings import DisplaySettings
+from robotd.features.voice.feature import VoiceFeature
+from robotd.gateway.feature import Core, Feature
+from robotd.gateway.http.locality import not_local
 
 _log = logging.getLogger(__name__)
 
 
-def open_screen(config: Config, authority: Authority, cameras: Cameras) -> Screen:
-    screen = Screen(config.display, authority.confirm)
-    certificate = Path(config.tls[0]) if config.tls else None
-    own = address(config, _LOOPBACK.get(config.host))
-    try:
-        url = f"{own}/display?lang={config.display.language}"
-        screen.key = screen_file.publish(Path(config.state_dir), url, certificate).key
-    except SetupError as error:
-        _log.error("%s Then restart robotd. Until then it has no screen.", error)
+class DisplayFeature(Feature):
+    """It needs the cameras and the voice, since the screen tells the room when either is in use."""
 
-    def signing_in(offer: Offer | None) -> None:
-        # A caller could otherwise point a wrist's camera at the code, and become the operator.
-        cameras.cover(offer is not None)
-        screen.reserved = offer is not None
-        screen.announce()
+    SKILLS = skills.SKILLS
+    ROUTES = routes.ROUTES
+    WEB = routes.WEB
 
-    authority.pairing.listeners.add(signing_in)
-    return screen
+    def start(self, core: Core) -> Sequence[object]:
+        config, voice = self.config, core.feature(VoiceFeature).voice
+        self.screen = screen = Screen(config.table("display", DisplaySettings), core.authority.confirm)
+        try:
+            url = f"{config.own_url}/display?lang={screen.settings.language}"
+            certificate = Path(config.tls[0]) if config.tls else None
+            screen.key = screen_file.publish(Path(config.state_dir), url, certificate).key
+        except SetupError as error:
+            _log.error("%s Then restart robotd. Until then it has no screen.", error)
+        core.authority.pairing.listeners.add(self._signing_in)
+        voice.microphone.add(lambda _: screen.announce())
+        return screen, core.feature(CamerasFeature).cameras, voice
+
+    def warn(self, caller: Caller, text: str, seconds: float) -> None:
+        shown = self.screen.show(caller, Content("text", text))
+        asyncio.get_running_loop().call_later(seconds, self.screen.withdraw, shown)
+
+    def is_screen(self, request: web.BaseRequest) -> bool:
+        """It has the key, and is on this machine, so a key that leaks is no use from another."""
+        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+        if scheme != "Screen" or self.screen.key is None:
+            return False
+        genuine = hmac.compare_digest(key.encode(errors="replace"), self.screen.key.encode())
+        return genuine and not_local(request.remote, request.headers, self.config.allowed_hosts) is None
+
+    def _signing_in(self, offer: Offer | None) -> None:
+        self.screen.reserved = offer is not None
+        self.screen.announce()
+
+
+FEATURE = DisplayFeature

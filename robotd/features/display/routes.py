@@ -5,6 +5,7 @@ import hmac
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
@@ -19,23 +20,24 @@ from robotd.dispatch.ports import NO_CONTROL, Rejected
 from robotd.dispatch.registry import Arguments
 from robotd.dispatch.replies import as_reply
 from robotd.dispatch.validation import validate
-from robotd.features.console import sign_in as signing_in
+from robotd.features.cameras.service import Cameras
 from robotd.features.display import media as screen_media
 from robotd.features.display.events import Touched
-from robotd.features.display.screen import BLANK, Content, Showing
+from robotd.features.display.screen import BLANK, Content, Screen, Showing
 from robotd.features.display.skills import MAX_OPTION, qr_modules
+from robotd.features.voice.service import Voice
 from robotd.gateway.http import pages
 from robotd.gateway.http.exchange import Exchange, Route, Services, json_response
-from robotd.gateway.http.locality import not_local
 from robotd.gateway.http.stream import FRAME_PERIOD_S, STALLED_S
 
+WEB = Path(__file__).with_name("web")
 MAX_PANELS = 4
 SIGN_IN_S = 60.0
 _HEARTBEAT_S = 1.0
 _SOONEST_S = 0.02  # between two frames, however fast the callers are
 _CHUNK_BYTES = 1 << 17
-_WEB = "'self' http: https:"
-_POLICY = {"img-src": _WEB, "media-src": _WEB, "frame-src": "http: https:"}
+_ANYWHERE = "'self' http: https:"
+_POLICY = {"img-src": _ANYWHERE, "media-src": _ANYWHERE, "frame-src": "http: https:"}
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _MEDIA_HEADERS = _HEADERS | {
     "Accept-Ranges": "bytes",
@@ -77,7 +79,7 @@ class SignIn(Struct, frozen=True):
     modules: tuple[str, ...]
 
 
-class Frame(Struct, frozen=True):
+class View(Struct, frozen=True):
     """All that the screen draws. `cause` is a stop's code, and `cameras` are those in use."""
 
     ok: bool
@@ -94,36 +96,27 @@ class Frame(Struct, frozen=True):
     sign_in: SignIn | None
 
 
-def is_screen(request: web.BaseRequest, services: Services) -> bool:
-    """It has the key, and is on this machine, so a key that leaks is no use from another."""
-    scheme, _, key = request.headers.get("Authorization", "").partition(" ")
-    if scheme != "Screen" or services.screen.key is None:
-        return False
-    genuine = hmac.compare_digest(key.encode(errors="replace"), services.screen.key.encode())
-    return genuine and not_local(request.remote, request.headers, services.allowed_hosts) is None
-
-
 def _author(caller: Caller) -> Author:
     if token_id(caller.id) is None:
         return Author("operator" if caller.operator else "local", "")
     return Author("holder", caller.id.rpartition("#")[0])
 
 
-def _frame(services: Services, sign_in: SignIn | None) -> Frame:
-    snapshot, showing = services.switches.snapshot(), services.screen.now()
+def _view(services: Services, screen: Screen, cameras: Cameras, voice: Voice, sign_in: SignIn | None) -> View:
+    snapshot, showing = services.switches.snapshot(), screen.now()
     cause = snapshot.cause if snapshot else NO_CONTROL
-    return Frame(
+    return View(
         snapshot is not None,
         snapshot.state if snapshot else "stopped",
         cause.code if cause else None,
         snapshot.unconfirmed if snapshot else (),
-        services.cameras.in_use(),
-        services.voice.microphone_open,
+        cameras.in_use(),
+        voice.microphone_open,
         showing.version,
         showing.what,
         _author(showing.by) if showing.by else None,
         showing.chosen,
-        services.screen.settings.sign_in,
+        screen.settings.sign_in,
         sign_in,
     )
 
@@ -133,14 +126,14 @@ async def _sign_in_card(services: Services, last: SignIn | None) -> SignIn | Non
         return None
     if last and last.code == offer.code:
         return last
-    address, modules = signing_in.address(services.config), tuple[str, ...]()
+    address, modules = services.config.public_url, tuple[str, ...]()
     with suppress(Refusal):  # the code can still be typed
         modules = await screen_media.work(partial(qr_modules, offer.link(address)))
     return SignIn(offer.code, address, modules)
 
 
-async def _stream(exchange: Exchange) -> web.StreamResponse:
-    services, screen, transport = exchange.services, exchange.services.screen, exchange.request.transport
+async def _stream(exchange: Exchange, screen: Screen, cameras: Cameras, voice: Voice) -> web.StreamResponse:
+    services, transport = exchange.services, exchange.request.transport
     if screen.panels >= MAX_PANELS:
         raise Rejected(429, "rate.streams", f"{MAX_PANELS} screens are open. Close one.", retry_after_s=1.0)
     response = web.StreamResponse(headers=_HEADERS | {"Content-Type": "application/x-ndjson"})
@@ -150,7 +143,7 @@ async def _stream(exchange: Exchange) -> web.StreamResponse:
         await response.prepare(exchange.request)
         while transport and not transport.is_closing():
             card = await _sign_in_card(services, card)
-            frame = _frame(services, card)
+            frame = _view(services, screen, cameras, voice, card)
             if frame == sent and clock() - sent_s < _HEARTBEAT_S:
                 await screen.news(FRAME_PERIOD_S)
                 continue
@@ -168,8 +161,8 @@ async def _write(response: web.StreamResponse, data: bytes, hang_up: Callable[[]
         hang_up()
 
 
-async def _state(exchange: Exchange) -> web.Response:
-    caller, showing = exchange.caller, exchange.services.screen.now()
+async def _state(exchange: Exchange, screen: Screen) -> web.Response:
+    caller, showing = exchange.caller, screen.now()
     if not (caller.operator or (showing.by and showing.by.id == caller.id)):
         showing = Showing(showing.version, BLANK)
     reply = as_reply(showing.what) | {"version": showing.version}
@@ -181,8 +174,8 @@ async def _state(exchange: Exchange) -> web.Response:
     return json_response(reply)
 
 
-async def _content(exchange: Exchange) -> web.StreamResponse:
-    request, screen = exchange.request, exchange.services.screen
+async def _content(exchange: Exchange, screen: Screen) -> web.StreamResponse:
+    request = exchange.request
     showing, ticket = screen.now(), request.query.get("ticket", "").encode(errors="replace")
     media, transport = showing.media, request.transport
     if media is None or transport is None or not hmac.compare_digest(ticket, showing.ticket.encode()):
@@ -212,27 +205,27 @@ async def _content(exchange: Exchange) -> web.StreamResponse:
     return response
 
 
-async def _touch(exchange: Exchange) -> web.Response:
+async def _touch(exchange: Exchange, screen: Screen) -> web.Response:
     touching = validate(exchange.body, Touching, "/display/touch")
     try:
-        tap = exchange.services.screen.touch(touching.version, touching.option)
+        tap = screen.touch(touching.version, touching.option)
     except Refusal as refusal:
         return json_response(Counted(False, refusal.code, refusal.detail))
     exchange.services.trail.append(Touched("prompt", tap.asker.id, tap.question, tap.option))
     return json_response(Counted(True))
 
 
-async def _drawn(exchange: Exchange) -> web.Response:
+async def _drawn(exchange: Exchange, screen: Screen) -> web.Response:
     drawing = validate(exchange.body, Drawing, "/display/drawn")
-    exchange.services.screen.drew(drawing.version, drawing.ok)
+    screen.drew(drawing.version, drawing.ok)
     return json_response(Counted(True))
 
 
-async def _sign_in(exchange: Exchange) -> web.Response:
+async def _sign_in(exchange: Exchange, screen: Screen) -> web.Response:
     services = exchange.services
     if not validate(exchange.body, Signing, "/display/sign-in").show:
         services.authority.pairing.withdraw_from_screen()
-    elif services.screen.settings.sign_in:
+    elif screen.settings.sign_in:
         services.authority.pairing.offer(SIGN_IN_S, on_screen=True)
         services.trail.append(Touched("sign_in"))
     else:
@@ -242,7 +235,7 @@ async def _sign_in(exchange: Exchange) -> web.Response:
 
 
 ROUTES = (
-    Route("GET", "/display", "anyone", pages.page("display/index.html", _POLICY), "The screen's page."),
+    Route("GET", "/display", "anyone", pages.page(WEB, "display/index.html", _POLICY), "The screen's page."),
     Route("GET", "/display/state", "caller", _state, "What is on the screen, if it is yours."),
     Route("GET", "/display/content", "anyone", _content, "The picture or video on show, by its ticket."),
     Route("GET", "/display/stream", "screen", _stream, "What to draw, as lines of JSON."),

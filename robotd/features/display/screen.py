@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from robotd.authority.identity import Caller
 from robotd.common.errors import Refusal
 from robotd.common.schema import printable
+from robotd.dispatch.rates import Allowances
 from robotd.features.display.media import Media
 from robotd.features.display.settings import DisplaySettings
 
@@ -78,6 +79,12 @@ class Screen:
         self._waiting: Counter[str] = Counter()
         self._taps: dict[str, Tap] = {}
         self._news = asyncio.Event()
+        # A choice: more than anyone can read.
+        self._changes = Allowances(5.0, 100.0, "changes of the screen", "rate.display")
+
+    def pace(self, caller: Caller) -> None:
+        """Counts a change of the screen. Raises Rejected if they come too fast."""
+        self._changes.spend(caller.id)
 
     def now(self) -> Showing:
         if self._showing.by and not self._stands(self._showing.by):

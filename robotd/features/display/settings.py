@@ -1,11 +1,11 @@
 """The config's `[display]` table."""
 
-from collections.abc import Callable
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
+
+from robotd.config.tables import Source
 
 
 class DisplaySettings(Struct, frozen=True):
@@ -16,6 +16,11 @@ class DisplaySettings(Struct, frozen=True):
     sign_in: bool = False
 
 
-def load_display(table: DisplaySettings, locate: Callable[[str, str], Path]) -> DisplaySettings:
-    """Raises SetupError. The folder need not exist yet."""
-    return table if table.media is None else replace(table, media=str(locate("display.media", table.media)))
+class Keys(Struct):
+    display: DisplaySettings = DisplaySettings()
+
+
+def read(keys: Keys, source: Source) -> dict[str, object]:
+    """The media folder need not exist yet."""
+    media = None if keys.display.media is None else str(source.locate("display.media", keys.display.media))
+    return {"display": replace(keys.display, media=media)}

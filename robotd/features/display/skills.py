@@ -12,7 +12,7 @@ from robotd.dispatch.registry import Arguments, inform, sense
 from robotd.dispatch.replies import Report
 from robotd.features.display import media as screen_media
 from robotd.features.display.media import Media, Medium
-from robotd.features.display.screen import BLANK, DRAW_S, Content, Fate
+from robotd.features.display.screen import BLANK, DRAW_S, Content, Fate, Screen
 
 # A question and its options must be seen whole, and a QR code be scanned, at 800 by 480.
 MAX_QUESTION, MAX_OPTIONS, MAX_OPTION, MAX_QR_BYTES = 200, 6, 40, 512
@@ -84,18 +84,18 @@ class Touched(Struct, frozen=True):
     detail: str
 
 
-async def _show(signs: Signs, what: Content, media: Media | None = None) -> Report:
-    return _ENDINGS[await signs.screen.fate(signs.screen.show(signs.caller, what, media))]
+async def _show(signs: Signs, screen: Screen, what: Content, media: Media | None = None) -> Report:
+    return _ENDINGS[await screen.fate(screen.show(signs.caller, what, media))]
 
 
-async def _show_source(signs: Signs, what: Content, medium: Medium) -> Report:
-    signs.pace()
+async def _show_source(signs: Signs, screen: Screen, what: Content, medium: Medium) -> Report:
+    screen.pace(signs.caller)
     if not what.content.strip():
         return _empty("source")
-    found = await screen_media.find(what.content, medium, signs.screen.settings.media)
+    found = await screen_media.find(what.content, medium, screen.settings.media)
     if isinstance(found, str):
-        return await _show(signs, replace(what, content=found))
-    return await _show(signs, what, found)
+        return await _show(signs, screen, replace(what, content=found))
+    return await _show(signs, screen, what, found)
 
 
 def _empty(name: str) -> Report:
@@ -103,44 +103,46 @@ def _empty(name: str) -> Report:
 
 
 @inform
-async def show_text(signs: Signs, args: Text) -> Report:
+async def show_text(signs: Signs, args: Text, screen: Screen) -> Report:
     """Show plain text on the robot's screen."""
-    signs.pace()
-    return await _show(signs, Content("text", args.text))
+    screen.pace(signs.caller)
+    return await _show(signs, screen, Content("text", args.text))
 
 
 @inform
-async def show_image(signs: Signs, args: Sourced) -> Report:
+async def show_image(signs: Signs, args: Sourced, screen: Screen) -> Report:
     """Show a PNG, JPEG, GIF or WebP picture on the robot's screen."""
-    return await _show_source(signs, Content("image", args.source), "image")
+    return await _show_source(signs, screen, Content("image", args.source), "image")
 
 
 @inform
-async def show_video(signs: Signs, args: Sourced) -> Report:
+async def show_video(signs: Signs, args: Sourced, screen: Screen) -> Report:
     """Play an MP4 or WebM video on the robot's screen, in a loop and with no sound."""
-    return await _show_source(signs, Content("video", args.source), "video")
+    return await _show_source(signs, screen, Content("video", args.source), "video")
 
 
 @inform
-async def show_url(signs: Signs, args: Page) -> Report:
+async def show_url(signs: Signs, args: Page, screen: Screen) -> Report:
     """Show a web page on the robot's screen, in a sandbox. Many sites refuse to be shown in one."""
-    signs.pace()
+    screen.pace(signs.caller)
     if not args.url.strip():
         return _empty("url")
-    return await _show(signs, Content("url", screen_media.web_address(args.url)))
+    return await _show(signs, screen, Content("url", screen_media.web_address(args.url)))
 
 
 @inform
-async def show_report(signs: Signs, args: Findings) -> Report:
+async def show_report(signs: Signs, args: Findings, screen: Screen) -> Report:
     """Show a picture, with a caption and a list, on the robot's screen."""
-    return await _show_source(signs, Content("report", args.source, args.items, args.caption), "image")
+    return await _show_source(
+        signs, screen, Content("report", args.source, args.items, args.caption), "image"
+    )
 
 
 @inform
-async def show_prompt(signs: Signs, args: Prompt) -> Report:
+async def show_prompt(signs: Signs, args: Prompt, screen: Screen) -> Report:
     """Ask a question on the robot's screen. Get the answer with read_touch. It approves nothing."""
-    signs.screen.take(signs.caller)  # even if this one fails, an older answer must not pass for its
-    signs.pace()
+    screen.take(signs.caller)  # even if this one fails, an older answer must not pass for its
+    screen.pace(signs.caller)
     labels = {" ".join(option.split()) for option in args.options}
     if not args.question.strip():
         return _empty("question")
@@ -148,13 +150,13 @@ async def show_prompt(signs: Signs, args: Prompt) -> Report:
         return _empty("options")
     if len(labels) < len(args.options):
         raise Rejected(400, "request.argument", "show_prompt: two `options` read the same. Change one.")
-    return await _show(signs, Content("prompt", args.question, options=args.options))
+    return await _show(signs, screen, Content("prompt", args.question, options=args.options))
 
 
 @inform
-async def render_qr(signs: Signs, args: Payload) -> Displayed | Report:
+async def render_qr(signs: Signs, args: Payload, screen: Screen) -> Displayed | Report:
     """Show a QR code on the robot's screen."""
-    signs.pace()
+    screen.pace(signs.caller)
     if not args.payload:
         return _empty("payload")
     if len(args.payload.encode()) > MAX_QR_BYTES:
@@ -162,7 +164,7 @@ async def render_qr(signs: Signs, args: Payload) -> Displayed | Report:
             400, "request.argument", f"render_qr: `payload` is over {MAX_QR_BYTES} bytes of UTF-8."
         )
     modules = await screen_media.work(partial(qr_modules, args.payload))
-    report = await _show(signs, Content("qr", args.payload, modules=modules))
+    report = await _show(signs, screen, Content("qr", args.payload, modules=modules))
     if report.outcome != "reached":
         return report
     return Displayed("displayed", args.payload, "reached", report.detail)
@@ -176,18 +178,19 @@ def qr_modules(payload: str) -> tuple[str, ...]:
 
 
 @inform
-async def clear_display(signs: Signs, args: Arguments) -> Report:
+async def clear_display(signs: Signs, args: Arguments, screen: Screen) -> Report:
     """Clear the robot's screen, and forget your unread tap."""
-    signs.screen.take(signs.caller)
-    signs.pace()
-    fate = await signs.screen.fate(signs.screen.show(signs.caller, BLANK))
+    screen.take(signs.caller)
+    screen.pace(signs.caller)
+    fate = await screen.fate(screen.show(signs.caller, BLANK))
     return Report("reached", "The screen is clear.") if fate in ("drawn", "absent") else _ENDINGS[fate]
 
 
 @sense
-async def read_touch(senses: Senses, args: Listening) -> Touched:
+async def read_touch(senses: Senses, args: Listening, screen: Screen) -> Touched:
     """The option that someone tapped on your own prompt, once. It is empty until somebody does."""
-    tap, showing = await senses.tap(args.timeout_s)
+    tap = await screen.wait_for_tap(senses.caller, args.timeout_s)
+    showing = screen.is_asking(senses.caller)
     if tap:
         return Touched(tap.option, tap.question, showing, "Someone tapped it on the robot's screen.")
     detail = "There is no new tap." if showing else "No prompt of yours is showing. Ask with show_prompt."

@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 from robotd.common.schema import printable
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.validation import inspect, parse
-from robotd.features.drivers.settings import DriverSettings
+from robotd.features.drivers.tables import DriverSettings
 from robotd.features.drivers.worker import MAX_MESSAGE_BYTES
 
 BOOT = Path(__file__).with_name("boot.py")

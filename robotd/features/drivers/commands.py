@@ -13,7 +13,7 @@ from robotd.terminal.output import FAILED, say, say_json
 from robotd.terminal.setup_errors import guarded
 
 if TYPE_CHECKING:
-    from robotd.features.drivers.settings import DriverSettings
+    from robotd.features.drivers.tables import DriverSettings
 
 app = typer.Typer(help="Make, test and list drivers for other devices.", no_args_is_help=True)
 
@@ -128,7 +128,7 @@ def _alone(source: str) -> "DriverSettings":
     from robotd.common import files
     from robotd.features.drivers.conformance import examples
     from robotd.features.drivers.manifest import MANIFEST, load_manifest
-    from robotd.features.drivers.settings import find, load_drivers
+    from robotd.features.drivers.tables import find, load_drivers
 
     def locate(key: str, text: str) -> Path:
         return files.resolve(text, ".", key)
@@ -147,7 +147,7 @@ def _configured(name: str, path: Path) -> "tuple[DriverSettings, list[str]]":
     from robotd.common import files
     from robotd.common.schema import printable, suggest
     from robotd.config.load import load_config
-    from robotd.features.drivers.settings import load_drivers
+    from robotd.features.drivers.tables import load_drivers
 
     config, label = load_config(path), files.describe("config", path)
     tables = files.load(path, dict[str, Any], "config").get("drivers", {})
@@ -164,7 +164,7 @@ def _configured(name: str, path: Path) -> "tuple[DriverSettings, list[str]]":
 
 def _list(as_json: bool) -> int:
     from robotd.features.drivers.manifest import MANIFEST, load_manifest
-    from robotd.features.drivers.settings import find, known
+    from robotd.features.drivers.tables import find, known
 
     rows = []
     for name in sorted(known()):

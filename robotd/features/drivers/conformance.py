@@ -21,9 +21,9 @@ from robotd.features.drivers.channel import Answer
 from robotd.features.drivers.device import Device, Kind
 from robotd.features.drivers.fields import PATHS, Field, struct_of
 from robotd.features.drivers.manifest import Limit, Manifest
-from robotd.features.drivers.settings import DriverSettings
 from robotd.features.drivers.skills import Run, driver_skills
-from robotd.gateway.catalogue import REGISTRY
+from robotd.features.drivers.tables import DriverSettings
+from robotd.gateway.catalog import built_in
 
 _LOOK_S, _LOOKS = 0.02, 10  # for a sign that an action is under way, before it is stopped
 _STILL_S = 0.1  # between two readings of a device at rest
@@ -67,7 +67,7 @@ def _example(field: Field, manifest: Manifest) -> Any:
 
 def conform(driver: DriverSettings, private: Sequence[str] = ()) -> list[Finding]:
     """`private` is closed to it. Raises SetupError for skills that no robot could have."""
-    list(driver_skills([driver], REGISTRY, "driver"))
+    list(driver_skills([driver], built_in(), "driver"))
     with tempfile.TemporaryDirectory(prefix="robotd-driver-") as folder:
         return asyncio.run(_Trial(replace(driver, mock=True, socket=None)).run(folder, [*private]))
 

@@ -13,11 +13,12 @@ import msgspec
 from firmware_limits.latch import Cause
 from robotd.common import files
 from robotd.common.errors import Refusal, SetupError
-from robotd.dispatch.replies import DriverStatus, Reply
+from robotd.dispatch.replies import Reply
 from robotd.driver import Why
 from robotd.features.drivers.channel import Answer, Broken, Channel, Confirmed, Held, Opened, Step
 from robotd.features.drivers.events import DriverChanged
-from robotd.features.drivers.settings import DriverSettings
+from robotd.features.drivers.status import DriverStatus
+from robotd.features.drivers.tables import DriverSettings
 
 # All are choices.
 MAX_CALLS = 8  # readings and checks at once

@@ -1,6 +1,6 @@
 """The depot sidecar's charging routes. Each is a call of the charger driver's, through the dispatch."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -65,7 +65,6 @@ def _status(reply: Reply) -> int:
     return 403 if reply.get("code", "").startswith("grant.") else 409
 
 
-@cache
 def routes(chargers: tuple[tuple[str, str], ...]) -> tuple[Route, ...]:
     """For these charge points' ids, each with its driver's prefix."""
     active = partial(_active, tuple(prefix for _, prefix in chargers))

@@ -6,7 +6,7 @@ from pathlib import Path
 from robotd.common.errors import SetupError
 from robotd.common.schema import Mismatch, printable
 from robotd.features.drivers.manifest import CODE, MANIFEST, check_name
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in
 
 _TEMPLATE = Path(__file__).with_name("template")
 
@@ -22,7 +22,7 @@ def make_driver(folder: Path) -> str:
         check_name(name, "The folder's name")
         for skill in skills_of(name):
             check_name(skill, "A skill named after the folder")
-            if REGISTRY.get(skill):
+            if built_in().get(skill):
                 raise Mismatch(f"robotd has a skill {skill} of its own. Choose another name.")
     except Mismatch as error:
         raise SetupError(str(error)) from None

@@ -1,43 +1,41 @@
 """Every driver of a gateway, and the stops that reach them all."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 from firmware_limits.latch import Cause
-from robotd.authority.identity import Caller
 from robotd.common.listeners import isolated
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.dispatch.ports import NO_CONTROL, Ended
-from robotd.dispatch.replies import DriverStatus, Reply
 from robotd.driver import Why
 from robotd.envelope.messages import Snapshot
 from robotd.features.drivers.device import SILENCE_S, Device
 from robotd.features.drivers.events import DriverChanged
-from robotd.features.drivers.settings import unpack
+from robotd.features.drivers.status import DriverStatus
+from robotd.features.drivers.tables import drivers_of
 
 _TICK_S = 0.1
 _STOPPED = Cause("estop", "The robot was stopped. The operator must reset it, then enable it.")
 
 
 class DriverHost:
-    """`call` is the dispatch's, for the steps of a reading. `hold` brakes a limb for a driver."""
+    """`hold` brakes a limb for a driver."""
 
     def __init__(
         self,
         config: Config,
         fresh: Callable[[], Snapshot | None],
         record: Callable[[DriverChanged], None],
-        call: Callable[[Caller, str, object], Awaitable[Reply]],
         hold: Callable[[str, str], None],
         pinging: bool = True,
     ) -> None:
         private, silence_s = [*config.secrets, *config.buses.values()], SILENCE_S if pinging else None
         self.devices = {
             it.name: Device(it, config.state_dir, private, record, silence_s, hold, config.port)
-            for it in unpack(config.drivers)
+            for it in drivers_of(config)
         }
-        self.call, self._fresh, self._record = call, fresh, record
+        self._fresh, self._record = fresh, record
         self._seen: Snapshot | None = None
         self._halts, self._why = 0, _STOPPED
         self._latched = False  # a stop was asked for, and control has not shown it yet

@@ -14,7 +14,7 @@ from robotd.common.errors import Refusal, SetupError
 from robotd.common.schema import printable, suggest
 from robotd.dispatch.handles import Hands, Senses, Signs
 from robotd.dispatch.jobs import JobReport
-from robotd.dispatch.ports import Declined, Ended, Rejected
+from robotd.dispatch.ports import KILLING, Declined, Ended, Rejected
 from robotd.dispatch.registry import (
     RESERVED,
     ActuateSkill,
@@ -32,8 +32,8 @@ from robotd.features.drivers.channel import Answer
 from robotd.features.drivers.device import Device, Kind, Late
 from robotd.features.drivers.fields import given, struct_of
 from robotd.features.drivers.limits import bound, explain, hold_measured
-from robotd.features.drivers.settings import DriverSettings
-from robotd.features.picking.task import KILLING
+from robotd.features.drivers.service import DriverHost
+from robotd.features.drivers.tables import DriverSettings
 
 _CODE = re.compile(r"[a-z_]{1,24}\.[a-z_]{1,24}")
 # What a client reads to learn how a call went. Only robotd may say these.
@@ -73,14 +73,20 @@ def driver_skills(drivers: Iterable[DriverSettings], built_in: Registry, label: 
             words = partial(explain, driver.name, driver.manifest, own)
             if declared.effect == "sense":
                 shape, read = struct_of(declared.args, name, Arguments), partial(_read, driver, own)
-                yield SenseSkill(name, declared.summary, shape, DriverReading, (), read, explain=words)
+                yield SenseSkill(
+                    name, declared.summary, shape, DriverReading, (), read, explain=words, driver=driver.name
+                )
             elif declared.effect == "shutoff":
                 shape, off = struct_of(declared.args, name, Waitable), partial(_shut_off, driver, own)
-                yield ShutoffSkill(name, declared.summary, shape, Report, (), off, explain=words)
+                yield ShutoffSkill(
+                    name, declared.summary, shape, Report, (), off, explain=words, driver=driver.name
+                )
             else:
                 acting = {used for used in declared.uses if built_in.find(used).effect == "actuate"}
                 shape, act = struct_of(declared.args, name, Waitable), partial(_act, driver, own, acting)
-                yield ActuateSkill(name, declared.summary, shape, Report, (), act, explain=words)
+                yield ActuateSkill(
+                    name, declared.summary, shape, Report, (), act, explain=words, driver=driver.name
+                )
 
 
 def _no_step(name: str, effect: str, built_in: Registry) -> str | None:
@@ -182,10 +188,22 @@ class Run:
         return FullReport(report.outcome, detail, report.code, self.clamped or None, extra=extra)
 
 
-async def _read(driver: DriverSettings, skill: str, senses: Senses, args: Arguments) -> Struct:
-    run = Run(senses.drivers.devices[driver.name], skill, senses.caller.grant, args)
-    await run.device.ready(run.declared.deadline_s, lambda: None)
-    answer = await run.ask("read", partial(senses.drivers.call, senses.caller), lambda: None)
+class DriverReader:
+    """All that a reading may do with a driver."""
+
+    def __init__(self, host: DriverHost) -> None:
+        self._devices = host.devices
+
+    async def read(self, driver: str, skill: str, senses: Senses, args: Arguments) -> Answer:
+        run = Run(self._devices[driver], skill, senses.caller.grant, args)
+        await run.device.ready(run.declared.deadline_s, lambda: None)
+        return await run.ask("read", senses.read, lambda: None)
+
+
+async def _read(
+    driver: DriverSettings, skill: str, senses: Senses, args: Arguments, reader: DriverReader
+) -> Struct:
+    answer = await reader.read(driver.name, skill, senses, args)
     if answer.outcome == "refused":
         failure = no_reading(answer.code or "", answer.detail)
         return Reading(
@@ -194,19 +212,18 @@ async def _read(driver: DriverSettings, skill: str, senses: Senses, args: Argume
     return Reading(answer.fields)
 
 
-async def _shut_off(driver: DriverSettings, skill: str, signs: Signs, args: Waitable) -> Report:
+async def _shut_off(
+    driver: DriverSettings, skill: str, signs: Signs, args: Waitable, host: DriverHost
+) -> Report:
     """Once it is sent, neither a stop nor a caller who hangs up takes it back."""
-    caller = signs.caller
-    run = Run(signs.drivers.devices[driver.name], skill, caller.grant, args)
+    run = Run(host.devices[driver.name], skill, signs.caller.grant, args)
     if args.dry_run:
-        asks = not caller.operator and caller.grant.needs_approval(driver.prefix + skill)
-        detail = "A dry run: the grant allows it. Nothing was done."
-        return Report("accepted", detail, dry_run=True, needs_approval=asks)
+        return Report("accepted", "A dry run: the grant allows it. Nothing was done.")
 
     async def work() -> Report:
         try:
             await run.device.ready(run.declared.deadline_s, lambda: None)
-            answer = await run.ask("shutoff", partial(signs.drivers.call, caller), lambda: None)
+            answer = await run.ask("shutoff", signs.read, lambda: None)
         except Refusal as refusal:
             if refusal.code in ("driver.unavailable", "driver.busy"):
                 return Report("denied", refusal.detail, refusal.code)
@@ -219,9 +236,11 @@ async def _shut_off(driver: DriverSettings, skill: str, signs: Signs, args: Wait
     return await signs.attend(work(), lambda _: None, args.wait)
 
 
-async def _act(driver: DriverSettings, skill: str, acting: set[str], hands: Hands, args: Waitable) -> Report:
-    device, limb = hands.drivers.devices[driver.name], f"{driver.name}_driver"
-    run, unstopped = Run(device, skill, hands.caller.grant, args), hands.drivers.watch()
+async def _act(
+    driver: DriverSettings, skill: str, acting: set[str], hands: Hands, args: Waitable, host: DriverHost
+) -> Report:
+    device, limb = host.devices[driver.name], f"{driver.name}_driver"
+    run, unstopped = Run(device, skill, hands.caller.grant, args), host.watch()
 
     def watch() -> None:
         unstopped()

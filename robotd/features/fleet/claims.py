@@ -17,12 +17,13 @@ from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
 from robotd.authority.keys import robot_key
 from robotd.common.errors import Refusal, SetupError
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.dispatch.ports import Rejected
 from robotd.envelope.messages import DriveTo, DriveVelocity, Pose, Result, Snapshot, Start
 from robotd.features.fleet import protocol as p
 from robotd.features.fleet.client import ArbiterClient, secret_of
 from robotd.features.fleet.footprint import Cells, Footprint, bounds, too_large
+from robotd.features.fleet.settings import FleetSettings
 
 # A robot that halts may stand anywhere in its claim, perhaps unable to say so. This is longer than the
 # arbiter's horizon, so nobody can have booked the cells for just after.
@@ -67,11 +68,11 @@ class Claims:
         brake: Callable[[str, int, Cause], None],
         clock: Callable[[], float],
     ) -> None:
-        assert config.fleet is not None
         self.footprint, self.clock = Footprint(config), clock
         self.live: dict[str, Held] = {}
         self.problem: str | None = "It has not been claimed yet."  # with the floor under the robot
-        self.name, self._client, self._secret, self._brake = config.fleet.name, client, secret, brake
+        self.name = config.table("fleet", FleetSettings).name
+        self._client, self._secret, self._brake = client, secret, brake
         self._drives: list[_Drive] = []
         self._now: Snapshot | None = None
         self._last_known: Pose | None = None
@@ -314,10 +315,10 @@ def open_claims(
     config: Config, brake: Callable[[str, int, Cause], None], clock: Callable[[], float]
 ) -> Claims | None:
     """None, with the cause logged, if they cannot be had. Whatever needs a claim is then refused."""
-    assert config.fleet is not None
+    settings = config.table("fleet", FleetSettings)
     try:
-        secret = secret_of(robot_key(Path(config.state_dir)), config.fleet)
-        return Claims(config, ArbiterClient(config.fleet), secret, brake, clock)
+        secret = secret_of(robot_key(Path(config.state_dir)), settings)
+        return Claims(config, ArbiterClient(settings), secret, brake, clock)
     except SetupError as error:
         _log.error("%s Then restart robotd. Until then it has no arbiter.", error)
         return None

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 from robotd.common.errors import Refusal
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.envelope.bounds import Envelope
 from robotd.envelope.grant import Area
 from robotd.envelope.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Pose, Snapshot

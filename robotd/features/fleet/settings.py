@@ -10,6 +10,7 @@ from robotd.common.errors import SetupError
 from robotd.common.network import Network
 from robotd.common.remote_service import RemoteService, checked
 from robotd.common.schema import printable
+from robotd.config.tables import Source
 
 _NAME = r"[^\x00-\x1f\x7f-\x9f]{1,48}"  # as the arbiter takes it
 
@@ -32,6 +33,28 @@ class FleetSettings(Struct, frozen=True):
     @property
     def exposure(self) -> str | None:
         return self.service.exposure(self.url, "the secret that releases this robot's claims", "fleet")
+
+
+class Keys(Struct):
+    fleet: FleetSettings | None = None
+
+
+def read(keys: Keys, source: Source) -> dict[str, object]:
+    config, robot = source.config, source.config.description
+    if keys.fleet is None:
+        source.warnings += [
+            f'grant "{grant.name}" requires claims, so without [fleet] it cannot drive.'
+            for grant in (config.grant, config.local_grant)
+            if grant and grant.base and grant.base.require_claims
+        ]
+        return {"fleet": None}
+    fleet = load_fleet(keys.fleet, source.folder, source.label)
+    if not robot.base:
+        raise SetupError(
+            f"{source.label}: [fleet] is for a robot that drives, and {robot.name} has no wheels. Remove it."
+        )
+    source.warnings += filter(None, [fleet.exposure])
+    return {"fleet": fleet}
 
 
 def load_fleet(given: FleetSettings, folder: Path, label: str) -> FleetSettings:

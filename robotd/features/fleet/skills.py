@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from robotd.common.errors import Refusal
+from robotd.dispatch.clearance import no_arbiter
 from robotd.dispatch.handles import Hands, Senses, Signs
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Arguments, actuate, inform, sense
@@ -15,6 +16,7 @@ from robotd.features.fleet import protocol as p
 from robotd.features.fleet.claims import LONGEST_S, Claims, Held
 from robotd.features.fleet.footprint import Cells, Point, bounds
 from robotd.features.navigation.layout import named
+from robotd.features.navigation.room import Room
 from robotd.motion.plan import by_grant
 from robotd.skills.driving import MoveBase, move_base
 
@@ -64,11 +66,11 @@ class FloorReading(Struct, frozen=True, omit_defaults=True):
 
 
 @inform
-async def claim_floor(signs: Signs, args: Where) -> ClaimReport:
+async def claim_floor(signs: Signs, args: Where, claims: Claims | None, room: Room) -> ClaimReport:
     """Reserve floor from now, so that no other robot enters it. Give one of `path`, `route_to` and
     `area_m`. It is all or nothing, and never waits. Release it when you have driven."""
-    claims = signs.claims
-    cells = await _cells(signs, args)
+    claims = _required(claims)
+    cells = await _cells(signs, args, claims, room)
     if cells is None:
         raise _one_of()
     answer = await claims.claim(signs.caller, cells, args.duration_s)
@@ -91,18 +93,18 @@ async def claim_floor(signs: Signs, args: Where) -> ClaimReport:
 
 
 @inform
-async def release_floor(signs: Signs, args: Which) -> Report:
+async def release_floor(signs: Signs, args: Which, claims: Claims | None) -> Report:
     """Give a claim back. A drive that needs it is braked first, and the robot keeps where it stands."""
-    if await signs.claims.release(signs.caller, args.claim):
+    if await _required(claims).release(signs.caller, args.claim):
         return Report("reached", "The claim is given back, but for the floor that the robot is on.")
     return Report("accepted", "The claim has ended. Its cells are freed as soon as that can be done safely.")
 
 
 @sense
-async def check_floor(senses: Senses, args: Where) -> FloorReading:
+async def check_floor(senses: Senses, args: Where, claims: Claims | None, room: Room) -> FloorReading:
     """This robot's claims and, given what claim_floor takes, whether that is free. It reserves nothing."""
-    claims, caller = senses.claims, senses.caller
-    cells = await _cells(senses, args)
+    claims, caller = _required(claims), senses.caller
+    cells = await _cells(senses, args, claims, room)
     found = None if cells is None else await claims.check(cells, args.duration_s)
     live = [
         LiveClaim(it.id if caller.operator or it.owner == caller.id else None, bounds(it.cells), left_s)
@@ -114,7 +116,7 @@ async def check_floor(senses: Senses, args: Where) -> FloorReading:
     return FloorReading(True, claims.name, not problem, live, problem, free, conflicts)
 
 
-@actuate()
+@actuate(moves="base")
 async def move_base_claimed(hands: Hands, args: MoveBase) -> Report:
     """As move_base, but only over floor that claim_floor has reserved. It halts before the claim ends."""
     hands.require_claim()
@@ -129,7 +131,7 @@ async def _recorded(signs: Signs, report: ClaimReport) -> ClaimReport:
     return report
 
 
-async def _cells(senses: Senses, args: Where) -> Cells | None:
+async def _cells(senses: Senses, args: Where, claims: Claims, room: Room) -> Cells | None:
     given = sum(it is not None for it in (args.path, args.route_to, args.area_m))
     if not given:
         return None
@@ -148,14 +150,10 @@ async def _cells(senses: Senses, args: Where) -> Cells | None:
     elif args.path:
         points = [(x, y) for x, y in args.path]
     else:
-        goal = (
-            named("place", args.route_to, senses.room.places)
-            if isinstance(args.route_to, str)
-            else args.route_to
-        )
+        goal = named("place", args.route_to, room.places) if isinstance(args.route_to, str) else args.route_to
         assert goal
-        route = partial(senses.room.floor(grant, now).route, goal[0], goal[1], goal[2] if goal[2:] else None)
-        points = [(leg.x, leg.y) for leg in await senses.room.think(route)]
+        route = partial(room.floor(grant, now).route, goal[0], goal[1], goal[2] if goal[2:] else None)
+        points = [(leg.x, leg.y) for leg in await room.think(route)]
     left, bottom, right, top = grant.base.floor_area_m
     for x, y in points:
         if not (left <= x <= right and bottom <= y <= top):
@@ -163,12 +161,19 @@ async def _cells(senses: Senses, args: Where) -> Cells | None:
                 f"({x:g}, {y:g}) is outside the floor area of {by_grant(grant)}. Choose a point inside it."
             )
             raise Refusal("grant.floor_area", detail)
-    footprint = senses.claims.footprint
+    footprint = claims.footprint
     return (
         footprint.area(now.pose, (*points[0], *points[1]))
         if args.area_m
         else footprint.path(now.pose, points)
     )
+
+
+def _required(claims: Claims | None) -> Claims:
+    """None is for an arbiter that could not be set up."""
+    if claims is None:
+        raise no_arbiter()
+    return claims
 
 
 def _one_of() -> Rejected:

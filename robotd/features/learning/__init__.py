@@ -3,7 +3,7 @@
 from robotd.common.features import Command, Manifest
 
 MANIFEST = Manifest(
-    needs=("cameras",),
+    needs=("cameras", "navigation", "picking"),
     commands=(
         Command("policy", "commands:app", "Teach it skills", rank=2),
         Command("train", "training_commands:app", "Teach it skills", rank=3),

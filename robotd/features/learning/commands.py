@@ -138,7 +138,7 @@ def _secrets(options: Options) -> tuple[str, ...]:
 
 def _shelf(config: Path | None, state_dir: Path | None) -> Path:
     from robotd.config.load import load_config
-    from robotd.features.learning.settings import LearningSettings
+    from robotd.features.learning.settings import LearningSettings, settings_of
 
     config = config or next(
         (path for path in USUAL_CONFIGS if not state_dir and os.access(path, os.F_OK)), None
@@ -146,7 +146,7 @@ def _shelf(config: Path | None, state_dir: Path | None) -> Path:
     if config is None:
         return LearningSettings().policies_folder(state_dir or simulator_state_dir())
     loaded = load_config(config)
-    return loaded.learning.policies_folder(loaded.state_dir)
+    return settings_of(loaded).policies_folder(loaded.state_dir)
 
 
 def _locally(work: Callable[[], str]) -> None:

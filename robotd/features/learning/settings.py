@@ -1,11 +1,13 @@
 """The config's `[learning]` table."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
+
+from robotd.config.model import Config
+from robotd.config.tables import Source
 
 
 class LearningSettings(Struct, frozen=True):
@@ -26,8 +28,16 @@ class LearningSettings(Struct, frozen=True):
         return Path(self.datasets or Path(state_dir, "datasets"))
 
 
-def load_learning(table: LearningSettings, locate: Callable[[str, str], Path]) -> LearningSettings:
-    """Raises SetupError. Nothing that it names need exist yet."""
-    paths = {key: getattr(table, key) for key in ("policies", "datasets", "lerobot_python")}
-    found = {key: str(locate(f"learning.{key}", text)) for key, text in paths.items() if text is not None}
-    return replace(table, **found)
+class Keys(Struct):
+    learning: LearningSettings = LearningSettings()
+
+
+def read(keys: Keys, source: Source) -> dict[str, object]:
+    """Nothing that it names need exist yet."""
+    paths = {key: getattr(keys.learning, key) for key in ("policies", "datasets", "lerobot_python")}
+    found = {key: str(source.locate(f"learning.{key}", it)) for key, it in paths.items() if it is not None}
+    return {"learning": replace(keys.learning, **found)}
+
+
+def settings_of(config: Config) -> LearningSettings:
+    return config.table("learning", LearningSettings)

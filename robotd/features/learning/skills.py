@@ -20,9 +20,11 @@ from robotd.features.learning.policies import folder, steps, supervisor
 from robotd.features.learning.policies.evidence import Evidence
 from robotd.features.learning.policies.manifest import NAME, Manifest, Sought
 from robotd.features.learning.policies.messages import Connect
-from robotd.features.learning.policies.service import Run
+from robotd.features.learning.policies.service import PolicyHost, PolicyReader, Run
 from robotd.features.learning.policies.supervisor import Verdict
+from robotd.features.learning.recording.service import EpisodeRecorder
 from robotd.features.picking import locate
+from robotd.features.picking.scene import Scene
 from robotd.skills.sensing import observation
 
 T = TypeVar("T")
@@ -96,19 +98,19 @@ class PolicyStatus(Struct, frozen=True, omit_defaults=True):
 
 
 @inform
-async def record_episode(signs: Signs, args: Recording) -> Report:
+async def record_episode(signs: Signs, args: Recording, recorder: EpisodeRecorder) -> Report:
     """Record the cameras, the joints and the actions applied, as one more episode of a LeRobot dataset."""
-    take = await signs.studio.open(signs.caller, args.dataset, args.task, args.fps, args.parts, args.cameras)
+    take = await recorder.open(signs.caller, args.dataset, args.task, args.fps, args.parts, args.cameras)
     return await signs.attend(take.run(args.seconds), take.end, args.wait)
 
 
 @actuate()
-async def run_policy(hands: Hands, args: RunPolicy) -> Report:
+async def run_policy(hands: Hands, args: RunPolicy, host: PolicyHost, scene: Scene) -> Report:
     """Run an installed policy inside your grant, until the robot's own readings show that it succeeded."""
-    host, caller = hands.policies, hands.caller
+    caller = hands.caller
     manifest = await host.find(args.name)
     supervisor.narrowed(caller.grant, manifest, args.name, moving=True)
-    _require_inputs(hands, manifest, args.goal)
+    _require_inputs(hands, scene, manifest, args.goal)
     if (last := host.runs.get(caller.id)) and not last.verdict:
         raise Refusal("policy.busy", f"Your policy {last.policy} is still running. End it with stop_motion.")
     host.require_free(caller, manifest)
@@ -121,7 +123,7 @@ async def run_policy(hands: Hands, args: RunPolicy) -> Report:
     run = host.runs[caller.id] = Run(args.name)
     verdict = Verdict("killed", HUNG_UP.code, HUNG_UP.detail)
     try:
-        verdict = await _run(hands, args, manifest, run)
+        verdict = await _run(hands, host, scene, args, manifest, run)
     except Refusal as refusal:
         verdict = supervisor.failure(refusal, begun=False)
     finally:
@@ -130,10 +132,10 @@ async def run_policy(hands: Hands, args: RunPolicy) -> Report:
 
 
 @sense
-async def policy_status(senses: Senses, args: Arguments) -> PolicyStatus:
+async def policy_status(senses: Senses, args: Arguments, policies: PolicyReader) -> PolicyStatus:
     """The installed policies, and how your latest run_policy is going."""
-    installed = await asyncio.to_thread(folder.names, senses.policies.folder)
-    if (run := senses.policies.runs.get(senses.caller.id)) is None:
+    installed = await asyncio.to_thread(folder.names, policies.folder)
+    if (run := policies.runs.get(senses.caller.id)) is None:
         return PolicyStatus(True, installed, "idle")
     counts = run.policy, run.progress.steps, run.progress.limited_steps
     if run.verdict:
@@ -142,20 +144,22 @@ async def policy_status(senses: Senses, args: Arguments) -> PolicyStatus:
 
 
 @sense
-async def policy_action(senses: Senses, args: StepPolicy) -> Proposal:
+async def policy_action(senses: Senses, args: StepPolicy, policies: PolicyReader, scene: Scene) -> Proposal:
     """What an installed policy would do next. Nothing moves."""
 
     async def prepare(manifest: Manifest) -> tuple[steps.Values, str]:
-        _require_inputs(senses, manifest, args.goal)
-        return await _given(senses, manifest, args.goal), args.task or manifest.description
+        _require_inputs(senses, scene, manifest, args.goal)
+        return await _given(senses, scene, manifest, args.goal), args.task or manifest.description
 
     purpose = args.name, args.goal, args.task
-    step = senses.policies.propose(senses.caller, args.name, purpose, prepare, args.applied or {}, args.reset)
+    step = policies.propose(senses.caller, args.name, purpose, prepare, args.applied or {}, args.reset)
     return Proposal(True, *await step)
 
 
-async def _run(hands: Hands, args: RunPolicy, manifest: Manifest, run: Run) -> Verdict:
-    host, duration_s = hands.policies, args.seconds or manifest.duration_s
+async def _run(
+    hands: Hands, host: PolicyHost, scene: Scene, args: RunPolicy, manifest: Manifest, run: Run
+) -> Verdict:
+    duration_s = args.seconds or manifest.duration_s
     grant = supervisor.narrowed(hands.caller.grant, manifest, args.name, moving=True)
 
     async def look() -> Mapping[str, float]:
@@ -164,7 +168,7 @@ async def _run(hands: Hands, args: RunPolicy, manifest: Manifest, run: Run) -> V
 
     async with AsyncExitStack() as stack:
         child = await _while_wanted(hands, stack.enter_async_context(host.process(args.name, manifest)))
-        given = await _while_wanted(hands, _given(hands, manifest, args.goal))
+        given = await _while_wanted(hands, _given(hands, scene, manifest, args.goal))
         ttl_s = duration_s + supervisor.TOKEN_GRACE_S
         issued = await stack.enter_async_context(host.token(hands.caller, grant, ttl_s))
         hands.go_on()
@@ -191,10 +195,10 @@ async def _while_wanted(hands: Hands, work: Coroutine[None, None, T]) -> T:
         task.cancel()
 
 
-def _require_inputs(senses: Senses, manifest: Manifest, goal: Goal | None) -> None:
+def _require_inputs(senses: Senses, scene: Scene, manifest: Manifest, goal: Goal | None) -> None:
     supervisor.require_goal(manifest, goal is not None)
-    if missing := [name for name in manifest.cameras.values() if name not in senses.cameras]:
-        raise no_such_camera(missing[0], senses.cameras)
+    if missing := [name for name in manifest.cameras.values() if name not in scene.vision.cameras]:
+        raise no_such_camera(missing[0], scene.vision.cameras)
     for skill in (
         "observe",
         *["read_camera"] * bool(manifest.cameras),
@@ -209,15 +213,15 @@ def _require_inputs(senses: Senses, manifest: Manifest, goal: Goal | None) -> No
             )
 
 
-async def _given(senses: Senses, manifest: Manifest, goal: Goal | None) -> steps.Values:
-    located = await _locate(senses, manifest.object) if manifest.object else {}
+async def _given(senses: Senses, scene: Scene, manifest: Manifest, goal: Goal | None) -> steps.Values:
+    located = await _locate(senses, scene, manifest.object) if manifest.object else {}
     return located | (steps.goal(goal.x, goal.y, goal.z) if goal else {})
 
 
-async def _locate(senses: Senses, sought: Sought) -> steps.Values:
+async def _locate(senses: Senses, scene: Scene, sought: Sought) -> steps.Values:
     try:
         seen = await locate.locate_object.handler(
-            senses, locate.Locate(name=sought.name, surface=sought.surface)
+            senses, locate.Locate(name=sought.name, surface=sought.surface), scene
         )
     except Rejected as rejected:
         raise Refusal(rejected.code, rejected.detail) from None
@@ -225,7 +229,7 @@ async def _locate(senses: Senses, sought: Sought) -> steps.Values:
         assert isinstance(seen, locate.NotFound)
         raise Refusal(seen.code, seen.detail)
     asked = locate.Transform(x=seen.world.x, y=seen.world.y, z=seen.world.z, arm=sought.arm)
-    there = as_reply(await locate.transform_to_arm.handler(senses, asked))
+    there = as_reply(await locate.transform_to_arm.handler(senses, asked, scene))
     return steps.located(there["arm_frame"], seen.width_m, seen.height_m)
 
 

@@ -1,7 +1,7 @@
 """The folder of lookups. A robot that has none never imports what reads and runs them."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from robotd import recipes
 from robotd.authority.identity import Caller
-from robotd.common.errors import SetupError
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.dispatch.ports import Rejected
-from robotd.dispatch.registry import LookupSkill
-from robotd.gateway.skill_folder import Keeper, SkillFolder, Texts
+from robotd.dispatch.registry import LookupSkill, Registry
+from robotd.features.lookups.settings import LookupSettings
+from robotd.gateway.skill_folder import Forbidden, SkillFolder
 
 if TYPE_CHECKING:
     from robotd.features.lookups.call import Asker
@@ -37,23 +37,16 @@ class LookupInfo(Struct, frozen=True, omit_defaults=True):
     callers: list[str] | None = None
 
 
-class _Overstep(SetupError):
-    """A good file, which the owner's config does not allow."""
-
-
-def read_lookups(config: Config, taken: Callable[[str], bool]) -> tuple[Texts["Lookup"], list[str]]:
-    return recipes.read_folder(config.lookups_folder, "lookup", partial(_admitted, config), taken)
-
-
-class LookupBuilder:
-    """Makes skills of lookups. They all share one pace and one cache, whatever is installed meanwhile."""
+class LookupFolder(SkillFolder["Lookup", LookupInfo]):
+    kind = "lookup"
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._settings, self._port = config.table("lookups", LookupSettings), config.port
+        super().__init__(Path(self._settings.folder or Path(config.state_dir) / "lookups"))
 
-    def stock(self, texts: Texts["Lookup"]) -> tuple[list[LookupSkill], dict[str, LookupInfo]]:
+    def make_skills(self, earlier: Registry) -> tuple[list[LookupSkill], dict[str, LookupInfo]]:
         skills, infos = [], {}
-        for name, (lookup, text) in sorted(texts.items()):
+        for name, (lookup, text) in sorted(self.texts.items()):
             from robotd.features.lookups.skills import skill
 
             infos[name] = _info(lookup, text)
@@ -62,33 +55,26 @@ class LookupBuilder:
 
     @cached_property
     def _asker(self) -> "Asker":
+        """All lookups share one pace and one cache, whatever is installed meanwhile."""
         from robotd.features.lookups.bounds import Bounds
         from robotd.features.lookups.call import Asker
 
-        return Asker(Bounds(self._config.lookups, self._config.port))
-
-
-class LookupFolder(SkillFolder["Lookup", LookupInfo]):
-    kind = "lookup"
-
-    def __init__(self, config: Config, keeper: Keeper, taken: Callable[[str], bool]) -> None:
-        super().__init__(config.lookups_folder, keeper, taken)
-        self._config = config
-
-    def read(self) -> tuple[Texts["Lookup"], list[str]]:
-        return read_lookups(self._config, self._taken)
+        return Asker(Bounds(self._settings, self._port))
 
     async def install(self, caller: Caller, text: str, replaces: str | None) -> LookupInfo:
         info = await super().install(caller, text, replaces)
         return (
-            replace(info, callers=self._keeper.authority.callers_of(info.name)) if caller.operator else info
+            replace(info, callers=self._daemon.authority.callers_of(info.name)) if caller.operator else info
         )
 
-    def _parse(self, text: str) -> "Lookup":
-        try:
-            return _admitted(self._config, text, "lookup")
-        except _Overstep as error:
-            raise Rejected(403, "lookup.forbidden", f"{error} Nothing was installed.") from None
+    def _parse(self, text: str, label: str) -> "Lookup":
+        from robotd.features.lookups.bounds import Bounds
+        from robotd.features.lookups.format import parse
+
+        lookup = parse(text, label)
+        if why := Bounds(self._settings, self._port).overstep(lookup):
+            raise Forbidden(f"{label}: {why}")
+        return lookup
 
     def _vet(self, caller: Caller, item: "Lookup", text: str) -> None:
         if not (caller.operator or caller.grant.allows(item.name)):
@@ -97,20 +83,10 @@ class LookupFolder(SkillFolder["Lookup", LookupInfo]):
 
     def _question(self, item: "Lookup", text: str, old: str | None) -> dict[str, object]:
         """Never a diff, which could leave out where it goes. A yes lends it to more than the asker."""
-        info, callers = _info(item, text), self._keeper.authority.callers_of(item.name)
+        info, callers = _info(item, text), self._daemon.authority.callers_of(item.name)
         if len(callers) > _CALLERS_ASKED:
             callers[_CALLERS_ASKED:] = [f"and {len(callers) - _CALLERS_ASKED} more"]
         return {"reaches": info.reaches, "secret": info.secret, "callers": callers, "text": text}
-
-
-def _admitted(config: Config, text: str, label: str) -> "Lookup":
-    from robotd.features.lookups.bounds import Bounds
-    from robotd.features.lookups.format import parse
-
-    lookup = parse(text, label)
-    if why := Bounds(config.lookups, config.port).overstep(lookup):
-        raise _Overstep(f"{label}: {why}")
-    return lookup
 
 
 def _info(lookup: "Lookup", text: str) -> LookupInfo:

@@ -5,9 +5,9 @@ from msgspec import Struct
 
 from robotd.dispatch.registry import Arguments
 from robotd.dispatch.validation import validate
-from robotd.features.lookups.folder import LookupInfo
-from robotd.features.recipes.routes import Installing
+from robotd.features.lookups.folder import LookupFolder, LookupInfo
 from robotd.gateway.http.exchange import Exchange, Route, json_response
+from robotd.gateway.skill_folder import Installing
 
 
 class LookupList(Struct, frozen=True):
@@ -17,23 +17,23 @@ class LookupList(Struct, frozen=True):
     unread: list[str]
 
 
-async def _list(exchange: Exchange) -> web.Response:
-    return json_response(LookupList(*exchange.services.cookbook.lookups.listing(exchange.caller)))
+async def _list(exchange: Exchange, folder: LookupFolder) -> web.Response:
+    return json_response(LookupList(*folder.listing(exchange.caller)))
 
 
-async def _install(exchange: Exchange) -> web.Response:
-    asked, shelf = validate(exchange.body, Installing, "/lookups"), exchange.services.cookbook.lookups
-    return json_response(await shelf.install(exchange.caller, asked.text, asked.replaces))
+async def _install(exchange: Exchange, folder: LookupFolder) -> web.Response:
+    asked = validate(exchange.body, Installing, "/lookups")
+    return json_response(await folder.install(exchange.caller, asked.text, asked.replaces))
 
 
-async def _remove(exchange: Exchange) -> web.Response:
-    return json_response(await exchange.services.cookbook.lookups.remove(exchange.caller, exchange.parameter))
+async def _remove(exchange: Exchange, folder: LookupFolder) -> web.Response:
+    return json_response(await folder.remove(exchange.caller, exchange.parameter))
 
 
-async def _reload(exchange: Exchange) -> web.Response:
+async def _reload(exchange: Exchange, folder: LookupFolder) -> web.Response:
     validate(exchange.body, Arguments, "/lookups/reload")
-    await exchange.services.cookbook.lookups.reread()
-    return await _list(exchange)
+    await folder.reread()
+    return await _list(exchange, folder)
 
 
 ROUTES = (

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from robotd.common.errors import SetupError
 from robotd.common.network import Network
 from robotd.common.schema import child, printable
+from robotd.config.tables import Source
 
 _PORTS = {"http": 80, "https": 443}
 _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
@@ -76,6 +77,16 @@ def split(url: str) -> tuple[Origin | None, str]:
     scheme, _, rest = url.partition("://")
     authority, _, path = rest.partition("/")
     return origin(scheme, authority), f"/{path}"
+
+
+class Keys(Struct):
+    lookups: LookupSettings = LookupSettings()
+
+
+def read(keys: Keys, source: Source) -> dict[str, object]:
+    lookups = load_lookups(keys.lookups, source.locate, source.label)
+    source.secrets += [secret.file for secret in lookups.secrets.values()]
+    return {"lookups": lookups}
 
 
 def load_lookups(settings: LookupSettings, locate: Callable[[str, str], Path], label: str) -> LookupSettings:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from robotd.dispatch.errand import Errand
+from robotd.dispatch.handles import Payer
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Arguments, LookupSkill
 from robotd.features.lookups.call import Asker, Busy
@@ -37,13 +37,13 @@ class Converted(Struct, frozen=True):
 
 
 def skill(lookup: Lookup, edition: str, asker: Asker) -> LookupSkill:
-    async def handler(errand: Errand, args: Arguments) -> Answer:
+    async def handler(payer: Payer, args: Arguments) -> Answer:
         given: Mapping[str, Any] = msgspec.structs.asdict(args)
         if lookup.builtin:
             return Answer(True, Converted(convert(**given), given["target"]), lookup.credit)
         try:
             return Answer(
-                True, await asker.ask(lookup, edition, given, errand.family, errand.paying), lookup.credit
+                True, await asker.ask(lookup, edition, given, payer.family, payer.paying), lookup.credit
             )
         except Busy as busy:
             raise Rejected(429, busy.code, busy.detail, busy.retry_after_s) from None

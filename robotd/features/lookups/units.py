@@ -15,8 +15,12 @@ if TYPE_CHECKING:
     from pint import UnitRegistry
 
 _BASES = {
-    "meter": "length", "gram": "mass", "second": "time",
-    "ampere": "current", "kelvin": "temperature", "radian": "angle",
+    "meter": "length",
+    "gram": "mass",
+    "second": "time",
+    "ampere": "current",
+    "kelvin": "temperature",
+    "radian": "angle",
 }
 # Only these of pint's units are offered. Among the rest a gallon is American, and `Nm` is a count of yarn.
 _PREFIXED = (

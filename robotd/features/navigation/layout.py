@@ -1,6 +1,5 @@
 """What the owner has said about the room: `[places]` and `[surfaces]`, in the floor frame."""
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, TypeVar
@@ -9,10 +8,10 @@ from msgspec import Meta, Struct
 
 from robotd.common.errors import Refusal, SetupError
 from robotd.common.schema import printable, suggest
+from robotd.config.tables import check_heading
 from robotd.envelope.grant import Box
 
 MAX_NAMES = 64  # of each kind. A choice: a search may visit every surface.
-_WIDEST_RAD = 6.3  # a full turn, rounded up. More is a heading in degrees.
 
 Metres = Annotated[float, Meta(ge=-1e4, le=1e4)]
 Place = tuple[Metres, Metres, Metres]  # x, y, heading
@@ -51,15 +50,6 @@ class Thing(Struct, frozen=True):
     @property
     def centre(self) -> tuple[float, float, float]:
         return self.x, self.y, self.z + self.height_m / 2
-
-
-def check_heading(key: str, heading: float, label: str) -> None:
-    """Raises SetupError."""
-    if abs(heading) > _WIDEST_RAD:
-        raise SetupError(
-            f"{label}: `{key}` has the heading {heading:g}. Give radians: {heading:g} degrees "
-            f"is {math.radians(heading):.4f}."
-        )
 
 
 def check(places: Mapping[str, Place], surfaces: Mapping[str, Surface], label: str) -> None:

@@ -15,8 +15,8 @@ from robotd.dispatch.ports import ControlLink
 from robotd.envelope.messages import Pose, SetPose, Snapshot
 from robotd.features.cameras import opencv
 from robotd.features.cameras.frame import Frame
-from robotd.features.cameras.service import CameraSet
 from robotd.features.cameras.settings import HEAD
+from robotd.features.cameras.vision import Vision
 from robotd.features.navigation.events import MarkerSeen
 from robotd.features.navigation.settings import Marker
 from robotd.skills.readings import MarkerSighting
@@ -69,13 +69,13 @@ class MarkerLocator:
     def __init__(
         self,
         markers: Sequence[Marker],
-        cameras: CameraSet,
+        vision: Vision,
         link: ControlLink,
         idle: Callable[[], bool],
         record: Callable[[Event], object],
     ) -> None:
         self._markers = markers
-        self._cameras, self._link, self._idle, self._record = cameras, link, idle, record
+        self._vision, self._link, self._idle, self._record = vision, link, idle, record
         self._last: tuple[Verdict, Fix, float, float] | None = None
         self._disputed = False
 
@@ -116,7 +116,7 @@ class MarkerLocator:
         if self._disputed:
             return True
         for _ in range(2):
-            frame = await self._cameras.frame(HEAD)
+            frame = await self._vision.frame(HEAD)
             if not frame.still:
                 return False
             fix = await opencv.work(self._locate, frame)

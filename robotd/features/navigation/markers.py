@@ -11,9 +11,8 @@ from cv2.typing import MatLike
 
 from robotd.features.cameras.fitting import Array, Fit, least_squares
 from robotd.features.cameras.lens import Transform, View
+from robotd.features.cameras.sheets import DICTIONARY
 from robotd.features.navigation.settings import Marker
-
-DICTIONARY = cv2.aruco.DICT_5X5_100
 
 # Standard deviations, all guesses: a corner in the picture, a marker hung by tape measure, a printer's scale.
 _CORNER_PX, _HUNG_M, _HUNG_RAD, _PRINTED = 0.4, 0.003, math.radians(0.7), 0.005

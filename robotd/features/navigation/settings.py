@@ -1,15 +1,18 @@
-"""The config's `[[markers]]`: ArUco markers at known places in the room."""
+"""The config's `[places]` and `[surfaces]`, and `[[markers]]`: ArUco markers at known places."""
 
 from collections.abc import Sequence
 from math import radians
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from robotd.body.description import Description, Vec3
 from robotd.common.errors import SetupError
+from robotd.config.tables import Source
 from robotd.features.cameras.lens import Transform
-from robotd.features.cameras.settings import HEAD, CameraSettings
+from robotd.features.cameras.settings import HEAD, CameraSettings, cameras_of
+from robotd.features.navigation import layout
 
 MARKER_IDS = 100
 _Place = Annotated[float, Meta(ge=-1e4, le=1e4)]
@@ -34,7 +37,19 @@ class Marker(Struct, frozen=True):
         return [turn.turn((0, right * half, up * half)) for right, up in ((-1, 1), (1, 1), (1, -1), (-1, -1))]
 
 
-def check_markers(
+class Keys(Struct):
+    places: dict[str, layout.Place] = {}
+    surfaces: dict[str, layout.Surface] = {}
+    markers: Annotated[tuple[Marker, ...], Meta(max_length=MARKER_IDS)] = ()
+
+
+def read(keys: Keys, source: Source) -> dict[str, object]:
+    layout.check(keys.places, keys.surfaces, source.label)
+    _check_markers(keys.markers, cameras_of(source.config), source.config.description, source.label)
+    return asdict(keys)
+
+
+def _check_markers(
     markers: Sequence[Marker], cameras: dict[str, CameraSettings], robot: Description, label: str
 ) -> None:
     """Raises SetupError."""

@@ -3,5 +3,6 @@
 from robotd.common.features import Command, Manifest
 
 MANIFEST = Manifest(
-    needs=("display",), commands=(Command("peer", "commands:app", "Add devices and robots", rank=2),)
+    needs=("cameras", "voice", "display"),
+    commands=(Command("peer", "commands:app", "Add devices and robots", rank=2),),
 )

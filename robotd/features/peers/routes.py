@@ -1,17 +1,14 @@
 """The one route for other robots, and the owner's routes about them."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from aiohttp import web
 from msgspec import Meta
 
-from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Arguments
 from robotd.dispatch.validation import validate
+from robotd.features.peers.access import PeerAccess
 from robotd.gateway.http.exchange import Exchange, Route, json_response
-
-if TYPE_CHECKING:
-    from robotd.features.peers.service import Peers
 
 _Mark = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}$(?!\n)")]
 
@@ -25,29 +22,21 @@ class Runs(Arguments, frozen=True, kw_only=True):
     runs: tuple[Annotated[tuple[_Mark, ...], Meta(min_length=1, max_length=64)], ...]
 
 
-def _peers(exchange: Exchange) -> "Peers":
-    if (peers := exchange.services.peers) is None:
-        raise Rejected(
-            404, "peer.unconfigured", "This robot deals with no others: its config has no [peers]."
-        )
-    return peers
-
-
-async def _answer(exchange: Exchange) -> web.Response:
-    peers = _peers(exchange)
+async def _answer(exchange: Exchange, access: PeerAccess) -> web.Response:
+    peers = access.for_route()
     return json_response({"paper": await peers.answer(validate(exchange.body, Letter, "/peer").paper)})
 
 
-async def _list(exchange: Exchange) -> web.Response:
-    return json_response(_peers(exchange).listing())
+async def _list(exchange: Exchange, access: PeerAccess) -> web.Response:
+    return json_response(access.for_route().listing())
 
 
-async def _forget(exchange: Exchange) -> web.Response:
-    return json_response(await _peers(exchange).forget(exchange.parameter, exchange.caller.id))
+async def _forget(exchange: Exchange, access: PeerAccess) -> web.Response:
+    return json_response(await access.for_route().forget(exchange.parameter, exchange.caller.id))
 
 
-async def _credit(exchange: Exchange) -> web.Response:
-    peers, asked = _peers(exchange), validate(exchange.body, Runs, "/peers/runs")
+async def _credit(exchange: Exchange, access: PeerAccess) -> web.Response:
+    peers, asked = access.for_route(), validate(exchange.body, Runs, "/peers/runs")
     return json_response(await peers.credit(asked.peer, asked.runs, exchange.caller.id))
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from robotd.authority.keys import robot_key
 from robotd.authority.service import Authority
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.dispatch.rates import Allowances
 from robotd.features.peers import papers
 from robotd.features.peers.buyer import Buyer
@@ -17,6 +17,7 @@ from robotd.features.peers.events import PeerChanged
 from robotd.features.peers.pairing import Pairing
 from robotd.features.peers.papers import Ask, Card, Offer, Order, Pen
 from robotd.features.peers.seller import Calling, Seller
+from robotd.features.peers.settings import PeerSettings
 from robotd.features.peers.store import PeerStore
 from robotd.trail.writer import Trail
 
@@ -56,16 +57,13 @@ class Peers:
         call: Calling,
         clock: Callable[[], float],
     ) -> None:
-        assert config.peers is not None
-        certificate = None
+        settings, certificate = config.table("peers", PeerSettings), None
         if config.tls:
             from robotd.common.tls import certificate_fingerprint
 
             certificate = certificate_fingerprint(Path(config.tls[0]))
         pen, book = Pen(robot_key(Path(config.state_dir))), PeerStore(authority.store)
-        self._desk = desk = PeerContext(
-            config.peers, certificate, pen, book, PeerClient(config.peers), trail, clock
-        )
+        self._desk = desk = PeerContext(settings, certificate, pen, book, PeerClient(settings), trail, clock)
         self.pairings = Allowances(*_PAIRINGS, clock=clock)
         self.pairing = Pairing(desk, authority.confirm)
         self.buyer = Buyer(desk)

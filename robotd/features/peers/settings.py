@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
+from robotd.config.tables import Source
 from robotd.envelope.capsule import load_grant
 from robotd.envelope.grant import Grant
 
@@ -82,6 +83,16 @@ def place_of(address: str) -> tuple[Host, int] | None:
     if host.is_unspecified or host.is_multicast or getattr(host, "ipv4_mapped", None):
         return None
     return host, int(parts[3])
+
+
+class Keys(Struct):
+    peers: PeersTable | None = None
+
+
+def read(keys: Keys, source: Source) -> dict[str, object]:
+    peers = load_peers(keys.peers, source.locate, source.label) if keys.peers else None
+    source.grants += [offer.grant for offer in peers.offers.values()] if peers else []
+    return {"peers": peers}
 
 
 def load_peers(table: PeersTable, locate: Callable[[str, str], Path], label: str) -> PeerSettings:

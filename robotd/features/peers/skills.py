@@ -9,18 +9,19 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from robotd.common.errors import Refusal
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.dispatch.handles import Hands, Senses, Signs
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Arguments, Registry, actuate, inform, permits, sense
 from robotd.dispatch.replies import Report
 from robotd.dispatch.validation import validate
 from robotd.features.display import media
-from robotd.features.display.screen import Content
+from robotd.features.display.screen import Content, Screen
 from robotd.features.display.skills import qr_modules
+from robotd.features.peers.access import PeerAccess, PeerReader
 from robotd.features.peers.buyer import Buying
 from robotd.features.peers.service import PeerList
-from robotd.features.peers.settings import OfferSettings, place_of
+from robotd.features.peers.settings import OfferSettings, PeerSettings, place_of
 
 
 class Inviting(Arguments, frozen=True, kw_only=True):
@@ -47,14 +48,13 @@ class Paired(Struct, frozen=True):
 
 
 @inform
-async def invite_peer(signs: Signs, args: Inviting) -> Invited | Report:
+async def invite_peer(signs: Signs, args: Inviting, access: PeerAccess, screen: Screen) -> Invited | Report:
     """Show a QR code with which one other robot can pair with this one."""
-    peers, shown = signs.peers, False
+    peers, shown = access.for_skill(), False
     peers.pairings.spend("")
     invitation, text = peers.pairing.invite(signs.caller, args.ttl_s)
     modules = await media.work(partial(qr_modules, text))
     with suppress(Refusal):
-        screen = signs.screen
         showing = screen.show(
             signs.caller, Content("qr", "Another robot can pair with this one.", modules=modules)
         )
@@ -66,36 +66,35 @@ async def invite_peer(signs: Signs, args: Inviting) -> Invited | Report:
 
 
 @inform
-async def pair_peer(signs: Signs, args: Accepting) -> Paired | Report:
+async def pair_peer(signs: Signs, args: Accepting, access: PeerAccess) -> Paired | Report:
     """Pair with the robot that made an invitation. Neither gets any authority over the other."""
-    peers = signs.peers
+    peers = access.for_skill()
     peers.pairings.spend("")
     key = await peers.pairing.accept(args.invitation, signs.caller)
     return Paired("reached", f"Paired with the robot whose key is {key}.", key)
 
 
 @sense
-async def list_peers(senses: Senses, args: Arguments) -> PeerList:
+async def list_peers(senses: Senses, args: Arguments, peers: PeerReader) -> PeerList:
     """The paired robots, with their keys, reputations and offers. Names and summaries are strangers' text."""
-    return senses.peers.listing()
+    return peers.listing()
 
 
-@actuate()
-async def buy(hands: Hands, args: Buying) -> Report:
+@actuate(explain=lambda _: [])  # only the budget bounds it
+async def buy(hands: Hands, args: Buying, access: PeerAccess) -> Report:
     """Buy a paired robot's offer, out of the money budget. To retry one, repeat it with the same `order`."""
-    return await hands.peers.buyer.buy(hands, args)
+    return await access.for_skill().buyer.buy(hands, args)
 
 
 def peer_warnings(config: Config, skills: Registry) -> list[str]:
     """A line for an address at which nobody would be answered, and for each offer that cannot be sold."""
-    assert config.peers is not None
-    lines = []
-    if (address := config.peers.address) and (place := place_of(address)):
+    settings, lines = config.table("peers", PeerSettings), []
+    if (address := settings.address) and (place := place_of(address)):
         if address.startswith("https") != bool(config.tls):
             lines.append(f"`peers.address` should begin with {'https' if config.tls else 'http'}://.")
         if re.fullmatch(r"localhost|127\..*|::1", config.host) and not place[0].is_loopback:
             lines.append(f"`listen` is {config.host}, so no other robot can reach `peers.address`.")
-    for item, offer in config.peers.offers.items():
+    for item, offer in settings.offers.items():
         if fault := _fault(offer, config, skills):
             lines.append(f"`peers.offers.{item}` cannot be delivered: {fault}")
     return lines
@@ -111,13 +110,8 @@ def _fault(offer: OfferSettings, config: Config, skills: Registry) -> str | None
         return f"{skill.name} is not an action that ends by itself. Name one, or a recipe."
     if not all(permits(grant, skill) for grant in (offer.grant, config.grant)):
         return f"its grant and the ceiling must both allow {skill.name}."
-    if config.drivers:
-        from robotd.features.drivers.settings import unpack
-
-        for driver in unpack(config.drivers):
-            own = skill.name in [driver.prefix + name for name in driver.manifest.skills]
-            if own and driver.name not in offer.grant.drivers.keys() & config.grant.drivers.keys():
-                return f"its grant and the ceiling each need an `actuation.drivers.{driver.name}` table."
+    if skill.driver and skill.driver not in offer.grant.drivers.keys() & config.grant.drivers.keys():
+        return f"its grant and the ceiling each need an `actuation.drivers.{skill.driver}` table."
     return None
 
 

@@ -22,15 +22,16 @@ from robotd.envelope.refusals import unknown_pose
 from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.lens import View
 from robotd.features.cameras.settings import HEAD
+from robotd.features.cameras.vision import Vision
 from robotd.features.cameras.vision_client import Region
 from robotd.features.navigation.floor import carried
-from robotd.features.navigation.layout import Place, Surface, Thing, named
+from robotd.features.navigation.layout import Surface, Thing, named
+from robotd.features.navigation.skills import FloorMetres, Label
 from robotd.features.picking.grasps import Grasp, between_fingers, place_of, to_arm, to_floor
 from robotd.features.picking.outline import Fix, Outline, from_two, on_level
+from robotd.features.picking.scene import Scene
 
 Name = Annotated[str, Meta(pattern=r"^\S.{0,99}$(?!\n)", description='What to look for, such as "red cup".')]
-Label = Annotated[str, Meta(min_length=1, max_length=48, description="A name that `read_room` gives.")]
-Floor = Annotated[float, Meta(ge=-1e4, le=1e4, description="Metres, in the floor frame.")]
 
 _WHOLE: Region = (0.0, 0.0, 1.0, 1.0)
 _LEAST_CROP_PX = 96
@@ -42,9 +43,9 @@ _MOST_BOXES = 10
 
 
 class FloorPoint(Arguments, frozen=True, kw_only=True):
-    x: Floor
-    y: Floor
-    z: Floor
+    x: FloorMetres
+    y: FloorMetres
+    z: FloorMetres
 
 
 class Locate(Arguments, frozen=True, kw_only=True):
@@ -127,14 +128,6 @@ class Grasps(Struct, frozen=True):
     detail: str
 
 
-class RoomReading(Struct, frozen=True):
-    """Places are x, y and heading."""
-
-    ok: bool
-    places: dict[str, Place]
-    surfaces: dict[str, Surface]
-
-
 class _Placed(NamedTuple):
     fix: Fix
     how: str
@@ -143,25 +136,19 @@ class _Placed(NamedTuple):
 
 
 @sense
-async def read_room(senses: Senses, args: Arguments) -> RoomReading:
-    """The places and surfaces that the owner has named."""
-    return RoomReading(True, senses.room.places, senses.room.surfaces)
-
-
-@sense
-async def locate_object(senses: Senses, args: Locate) -> Located | NotFound:
+async def locate_object(senses: Senses, args: Locate, scene: Scene) -> Located | NotFound:
     """Where an object in the head camera's view is, in the floor frame and an arm's, and how sure that is."""
-    surfaces, vision = senses.room.surfaces, senses.vision
+    surfaces, service = scene.room.surfaces, scene.vision.service()
     if args.surface is not None:
         surfaces = {args.surface: named("surface", args.surface, surfaces)}
-    with senses.looking():
-        frame = await _still_frame(senses)
+    with scene.vision.looking(senses.caller):
+        frame = await _still_frame(scene.vision)
         view, stance = frame.view(), frame.stance
         assert stance is not None
         if (region := _region(view, _searched(args, surfaces, stance.base))) is None:
             return NotFound("not_found", "That is out of view. Turn the head to it.", "locate.unseen")
         gripping = {arm: q for arm, q in stance.arms.items() if senses.snapshot().arms[arm].grip == "held"}
-        sighting = await vision.detect(
+        sighting = await service.detect(
             frame.jpeg, [args.name], region=region, min_confidence=args.min_confidence
         )
     near, pose = args.near and (args.near.x, args.near.y, args.near.z), senses.snapshot().pose
@@ -174,20 +161,20 @@ async def locate_object(senses: Senses, args: Locate) -> Located | NotFound:
         return NotFound("not_found", f"The head camera shows no {args.name}.", "locate.unseen")
 
     whole, key = [outline for outline in outlines if not outline.cut_off], (senses.caller.id, args.name)
-    then_s, earlier = senses.room.outlines.get(key, (-math.inf, None))
+    then_s, earlier = scene.outlines.get(key, (-math.inf, None))
     if whole:
-        senses.room.outlines[key] = frame.time_s, whole[0]
+        scene.outlines[key] = frame.time_s, whole[0]
     for outline in outlines:
-        placed = _in_hand(senses, outline, gripping)
+        placed = _in_hand(scene, outline, gripping)
         if not (placed or outline.cut_off or args.two_views):
             placed = _on_surface(outline, surfaces)
         if not (placed or outline.cut_off or args.surface) and frame.time_s - then_s < _VIEW_LASTS_S:
             fix = from_two(earlier, outline) if earlier else None
             placed = fix and _Placed(fix, "placed from two views")
-        if placed and not placed.held_by and _hidden(senses, frame, outline, placed.fix.thing.centre):
+        if placed and not placed.held_by and _hidden(scene, frame, outline, placed.fix.thing.centre):
             continue
         if placed and (not near or math.dist(placed.fix.thing.centre, near) <= args.within_m):
-            return _located(senses, args.name, outline, placed)
+            return _located(senses, scene, args.name, outline, placed)
     why = "not on a known surface. Move 0.2 m across the line of sight and ask again, for a second view"
     if not whole:
         why = "cut off by the edge of what was searched. Turn the head toward it"
@@ -197,21 +184,21 @@ async def locate_object(senses: Senses, args: Locate) -> Located | NotFound:
 
 
 @sense
-async def transform_to_arm(senses: Senses, args: Transform) -> Transformed:
+async def transform_to_arm(senses: Senses, args: Transform, scene: Scene) -> Transformed:
     """A point of the floor frame in an arm's own frame, from where the base stands now."""
     pose, at = senses.snapshot().pose, (args.x, args.y, args.z)
-    return Transformed("found", _arm_point(senses, pose, at, args.arm), round(_doubt_m(pose, at), 4))
+    return Transformed("found", _arm_point(senses, scene, pose, at, args.arm), round(_doubt_m(pose, at), 4))
 
 
 @sense
-async def detect_grasps(senses: Senses, args: DetectGrasps) -> Grasps | NotFound:
+async def detect_grasps(senses: Senses, args: DetectGrasps, scene: Scene) -> Grasps | NotFound:
     """Ranked grasps of an object in view, which a free gripper can reach from here inside your grant."""
     arms = free_arms(senses.caller.grant, senses.snapshot(), args.arm)
-    seen = await locate_object.handler(senses, args)
+    seen = await locate_object.handler(senses, args, scene)
     if not isinstance(seen, Located):
         assert isinstance(seen, NotFound)
         return seen
-    found, hindrance = await plan_grasps(senses, senses.snapshot(), arms, seen.thing)
+    found, hindrance = await plan_grasps(scene, senses.caller.grant, senses.snapshot(), arms, seen.thing)
     proposals = [
         Proposal(
             it.hold.arm,
@@ -229,11 +216,11 @@ async def detect_grasps(senses: Senses, args: DetectGrasps) -> Grasps | NotFound
 
 
 async def plan_grasps(
-    senses: Senses, now: Snapshot, arms: Iterable[str], thing: Thing
+    scene: Scene, grant: Grant, now: Snapshot, arms: Iterable[str], thing: Thing
 ) -> tuple[list[Grasp], str]:
     """Best first, and what was first in the way of one."""
-    reach = senses.room.reach(senses.caller.grant, now)
-    found = await senses.room.think(lambda: [grasp for arm in arms for grasp in reach.grasps(arm, thing)])
+    reach = scene.reach(grant, now)
+    found = await scene.room.think(lambda: [grasp for arm in arms for grasp in reach.grasps(arm, thing)])
     return sorted(found, key=lambda grasp: -grasp.score), reach.hindrance
 
 
@@ -252,9 +239,9 @@ def free_arms(grant: Grant, now: Snapshot, wanted: str | None) -> list[str]:
     raise Refusal("task.hands_full", f"The {arms[0]} gripper holds something. Place or release it first.")
 
 
-async def _still_frame(senses: Senses) -> Frame:
+async def _still_frame(vision: Vision) -> Frame:
     for _ in range(_SETTLING_FRAMES):
-        frame = await senses.frame(HEAD)
+        frame = await vision.frame(HEAD)
         if frame.still or frame.stance is None:
             return frame
     raise Refusal("locate.moving", "The base or the head is moving. Ask again once they are at rest.")
@@ -301,10 +288,10 @@ def _region(view: View, ranges: Sequence[tuple[float, float]]) -> Region | None:
     return left, top, right, bottom
 
 
-def _in_hand(senses: Senses, outline: Outline, gripping: Mapping[str, tuple[float, ...]]) -> _Placed | None:
+def _in_hand(scene: Scene, outline: Outline, gripping: Mapping[str, tuple[float, ...]]) -> _Placed | None:
     """Or a held object would be placed on whatever lies behind it."""
     for arm, q in gripping.items():
-        x, y, z = at = to_floor(senses.room.robot.body.arms[arm], place_of(outline.pose), between_fingers(q))
+        x, y, z = at = to_floor(scene.room.robot.body.arms[arm], place_of(outline.pose), between_fingers(q))
         width_m, lens = kinematics.gap_m(q[5]), outline.view.intrinsics
         if (miss_m := outline.miss_m(at)) < _IN_HAND_M and outline.width_m(at) > 0.7 * width_m:
             tall_m = outline.width_m(at) * (outline.box.h * lens.height) / (outline.box.w * lens.width)
@@ -313,13 +300,13 @@ def _in_hand(senses: Senses, outline: Outline, gripping: Mapping[str, tuple[floa
     return None
 
 
-def _hidden(senses: Senses, frame: Frame, outline: Outline, at: Vec3) -> bool:
+def _hidden(scene: Scene, frame: Frame, outline: Outline, at: Vec3) -> bool:
     """Behind an arm or what it holds. Then the box is of a piece of those, or of too little of the object."""
     assert frame.stance is not None
     sight, solids = (*outline.ray.origin, *at, 0.0), []
     for name, q in frame.stance.arms.items():
         arm = frame.robot.arms[name]
-        held = senses.room.held.get(name)
+        held = scene.held.get(name)
         parts = kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad, [held.load.capsule] if held else [])
         # The links' capsules are generous.
         solids += [(link, 0.5 * link[6]) for link in parts[:6]] + [(load, load[6]) for load in parts[6:]]
@@ -339,13 +326,13 @@ def _on_surface(outline: Outline, surfaces: Mapping[str, Surface]) -> _Placed | 
     return None
 
 
-def _located(senses: Senses, name: str, outline: Outline, placed: _Placed) -> Located:
+def _located(senses: Senses, scene: Scene, name: str, outline: Outline, placed: _Placed) -> Located:
     thing, error_m = placed.fix
     doubt_m = math.hypot(error_m, _doubt_m(outline.pose, thing.centre))
     return Located(
         "found",
         point(thing.centre),
-        _arm_point(senses, senses.snapshot().pose, thing.centre, placed.held_by),
+        _arm_point(senses, scene, senses.snapshot().pose, thing.centre, placed.held_by),
         f"The {name} is {placed.how}, to about {doubt_m * 1000:.0f} mm.",
         uncertainty_m=round(doubt_m, 4),
         arm_uncertainty_m=round(error_m, 4),
@@ -361,9 +348,9 @@ def _doubt_m(pose: Pose, at: Vec3) -> float:
     return pose.uncertainty_m + pose.uncertainty_rad * math.hypot(at[0] - pose.x, at[1] - pose.y)
 
 
-def _arm_point(senses: Senses, pose: Pose, at: Vec3, wanted: str | None) -> ArmPoint:
+def _arm_point(senses: Senses, scene: Scene, pose: Pose, at: Vec3, wanted: str | None) -> ArmPoint:
     """For the arm whose granted box is nearest to it, and else the nearest arm."""
-    body, granted = senses.room.robot.body, senses.caller.grant.arms
+    body, granted = scene.room.robot.body, senses.caller.grant.arms
     if body.base and not pose.known:
         raise unknown_pose()
     points = {
@@ -381,4 +368,4 @@ def _arm_point(senses: Senses, pose: Pose, at: Vec3, wanted: str | None) -> ArmP
     return ArmPoint(arm, there.x, there.y, there.z)
 
 
-SKILLS = (read_room, locate_object, transform_to_arm, detect_grasps)
+SKILLS = (locate_object, transform_to_arm, detect_grasps)

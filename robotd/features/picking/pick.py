@@ -22,12 +22,15 @@ from robotd.envelope.refusals import unknown_pose
 from robotd.envelope.route import Place
 from robotd.features.navigation.floor import Floor, relative
 from robotd.features.navigation.layout import named
+from robotd.features.navigation.locator import MarkerLocator
+from robotd.features.navigation.skills import Label
+from robotd.features.navigation.task import ATTEMPTS
 from robotd.features.picking import parking
 from robotd.features.picking.grasps import LIFT_M, MAX_WIDTH_M, Grasp, place_of, standing_at
-from robotd.features.picking.locate import Label, Located, Name, free_arms, plan_grasps
+from robotd.features.picking.locate import Located, Name, free_arms, plan_grasps
 from robotd.features.picking.parking import Viewpoint
-from robotd.features.picking.service import Held
-from robotd.features.picking.task import ATTEMPTS, FAINT, Task
+from robotd.features.picking.scene import Held, Scene
+from robotd.features.picking.task import FAINT, ArmTask
 from robotd.skills.driving import Speed
 
 STEPS = ("locate_object", "move_arm", "set_gripper", "grasp_arm")
@@ -51,9 +54,9 @@ class Pick(Waitable, frozen=True, kw_only=True):
 
 
 @actuate()
-async def pick(hands: Hands, args: Pick) -> Report:
+async def pick(hands: Hands, args: Pick, scene: Scene, markers: MarkerLocator) -> Report:
     """Search the known surfaces for an object, drive to it, grasp it, and check that it is held."""
-    task, now = Task(hands, args.speed), hands.snapshot()
+    task, now = ArmTask(hands, scene, markers, args.speed), hands.snapshot()
     task.require(*STEPS)
     task.require_sight()
     arms = free_arms(task.grant, now, args.arm)
@@ -69,7 +72,7 @@ async def pick(hands: Hands, args: Pick) -> Report:
 
 
 class _Picking:
-    def __init__(self, task: Task, args: Pick, arms: list[str]) -> None:
+    def __init__(self, task: ArmTask, args: Pick, arms: list[str]) -> None:
         self._task, self._args, self._arms, self._name = task, args, arms, args.name
         self._searched: dict[str, None] = {}
         self._missed: dict[str, None] = {}
@@ -174,7 +177,7 @@ class _Picking:
                 return None
             seen, self._attempts = close, self._attempts + 1
             now = task.hands.snapshot()
-            grasps, hindrance = await plan_grasps(task.hands, now, self._arms, seen.thing)
+            grasps, hindrance = await plan_grasps(task.scene, task.grant, now, self._arms, seen.thing)
             if not grasps:
                 at = f"({seen.world.x:.2f}, {seen.world.y:.2f})"
                 if task.drives and not parked:
@@ -196,11 +199,11 @@ class _Picking:
         """Whether it now stands within reach. A width that was judged from afar is no reason to give up."""
         task, now = self._task, self._task.hands.snapshot()
         thing = replace(seen.thing, width_m=min(seen.width_m, 0.9 * MAX_WIDTH_M))
-        if (await plan_grasps(task.hands, now, self._arms, thing))[0]:
+        if (await plan_grasps(task.scene, task.grant, now, self._arms, thing))[0]:
             return True
 
         def works(arm: str, place: Place) -> bool:
-            return task.room.reach(task.grant, standing_at(now, place)).can_grasp(arm, thing)
+            return task.scene.reach(task.grant, standing_at(now, place)).can_grasp(arm, thing)
 
         def choose(floor: Floor) -> Place | None:
             body, top = task.room.robot.body, task.room.surfaces[surface]
@@ -239,11 +242,9 @@ class _Picking:
         await task.do("set_gripper", arm=arm, position=grasp.opening)
         task.require_unmoved(pose)
         await task.reach(hold, grasp.before, grasp.beside, grasp.at)
-        task.room.grasping[arm] = hold.size_of(seen.thing)
-        try:
-            closed = await task.do("grasp_arm", arm=arm, force=self._args.force)
-        finally:
-            del task.room.grasping[arm]
+        task.hands.expect_load(hold.size_of(seen.thing))
+        closed = await task.do("grasp_arm", arm=arm, force=self._args.force)
+        task.hands.expect_load(None)
         width_m = _gap_m(task.hands.snapshot(), arm)
         if closed.grip != "held":
             raise await retreat(
@@ -254,20 +255,20 @@ class _Picking:
             raise await retreat(f"The gripper closed to {sizes}.", grasp.beside, grasp.before)
 
         load = gripped(task.hands.snapshot().arms[arm].joints_rad, hold.size_of(seen.thing))
-        task.room.held[arm] = Held(name, replace(seen.thing, width_m=width_m), hold, load)
+        task.scene.held[arm] = Held(name, replace(seen.thing, width_m=width_m), hold, load)
         await task.reach(hold, grasp.lifted)
         after = await task.locate(name, near=(x, y, z + LIFT_M / 2))
-        if arm not in task.room.held:
+        if arm not in task.scene.held:
             raise await slipped()
         if after and not after.held_by and math.dist(after.thing.centre, (x, y, z)) < _SAME_PLACE_M:
             await task.reach(hold, grasp.at)
             raise await retreat(f"The {name} stayed where it was.", grasp.beside, grasp.before)
         await task.reach(hold, grasp.carry)
-        if arm not in task.room.held:
+        if arm not in task.scene.held:
             raise await slipped()
 
-        kept = (it for it in task.room.set_down if math.dist(it.centre, (x, y, z)) > 2 * _SAME_PLACE_M)
-        task.room.set_down = deque(kept, task.room.set_down.maxlen)
+        kept = (it for it in task.scene.set_down if math.dist(it.centre, (x, y, z)) > 2 * _SAME_PLACE_M)
+        task.scene.set_down = deque(kept, task.scene.set_down.maxlen)
         sight = (
             "sees it there" if after and after.held_by == arm else f"no longer sees it on the {seen.surface}"
         )
@@ -281,6 +282,3 @@ class _Miss(Refusal):
 
 def _gap_m(now: Snapshot, arm: str) -> float:
     return gap_m(now.arms[arm].joints_rad[5])
-
-
-SKILLS = (pick,)

@@ -1,10 +1,8 @@
-"""`place` sets down what `pick` took, and `go_to` drives around what is in the way."""
+"""`place` sets down what `pick` took."""
 
 import math
 from functools import partial
-from typing import Annotated
 
-from msgspec import Meta
 from msgspec.structs import replace
 
 from robotd.body import kinematics
@@ -15,13 +13,15 @@ from robotd.dispatch.registry import Side, Waitable, actuate
 from robotd.dispatch.replies import Report
 from robotd.envelope.refusals import unknown_pose
 from robotd.envelope.route import Place
-from robotd.features.navigation.floor import Floor, length_m
+from robotd.features.navigation.floor import Floor
 from robotd.features.navigation.layout import Thing, named
-from robotd.features.picking import locate, parking
+from robotd.features.navigation.locator import MarkerLocator
+from robotd.features.navigation.skills import FloorMetres, Label
+from robotd.features.navigation.task import ATTEMPTS
+from robotd.features.picking import parking
 from robotd.features.picking.grasps import LIFT_M, Grasp, standing_at
-from robotd.features.picking.locate import Label
-from robotd.features.picking.service import Held
-from robotd.features.picking.task import ATTEMPTS, FAINT, Task
+from robotd.features.picking.scene import Held, Scene
+from robotd.features.picking.task import FAINT, ArmTask
 from robotd.skills.driving import Speed
 
 STEPS = ("locate_object", "move_arm", "set_gripper")
@@ -29,56 +29,24 @@ _ELBOW_ROOM_M = 0.14  # between centres, for the open jaw
 _STANDS_M = 0.04  # from where it was let go
 
 
-class GoTo(Waitable, frozen=True, kw_only=True):
-    place: Label | None = None
-    x: locate.Floor | None = None
-    y: locate.Floor | None = None
-    heading: Annotated[float, Meta(description="Radians anticlockwise from +x, to end facing.")] | None = None
-    speed: Speed | None = None
-
-
 class SetDown(Waitable, frozen=True, kw_only=True):
     surface: Label
-    x: locate.Floor | None = None
-    y: locate.Floor | None = None
+    x: FloorMetres | None = None
+    y: FloorMetres | None = None
     arm: Side | None = None
     speed: Speed | None = None
 
 
 @actuate()
-async def go_to(hands: Hands, args: GoTo) -> Report:
-    """Drive to a named place, or to x and y, by a route around keep-outs and furniture."""
-    task, heading = Task(hands, args.speed), args.heading
-    if args.place is not None and (args.x, args.y, heading) == (None, None, None):
-        x, y, heading = named("place", args.place, task.room.places)
-    elif args.place is None and args.x is not None and args.y is not None:
-        x, y = args.x, args.y
-    else:
-        raise Rejected(400, "request.argument", "go_to: give `place` alone, or else `x` and `y`.")
-    task.require("move_base")
-    floor = task.floor()
-    legs = await task.room.think(partial(floor.route, x, y, heading))
-
-    async def work() -> Report:
-        await task.drive(x, y, heading)
-        where = f"the {args.place}" if args.place else f"({x:g}, {y:g})"
-        return Report(
-            "reached", f"By its wheels the base is at {where}, after {length_m(floor.here, legs):.1f} m."
-        )
-
-    return await task.run([], work)
-
-
-@actuate()
-async def place(hands: Hands, args: SetDown) -> Report:
+async def place(hands: Hands, args: SetDown, scene: Scene, markers: MarkerLocator) -> Report:
     """Carry what `pick` took to a named surface, set it down, and check by sight that it stands there."""
     if (args.x is None) != (args.y is None):
         raise Rejected(400, "request.argument", "place: give both `x` and `y`, or neither.")
-    task = Task(hands, args.speed)
+    task = ArmTask(hands, scene, markers, args.speed)
     task.require(*STEPS)
     task.require_sight()
     surface = named("surface", args.surface, task.room.surfaces)
-    held = next((it for arm, it in task.room.held.items() if args.arm in (None, arm)), None)
+    held = next((it for arm, it in task.scene.held.items() if args.arm in (None, arm)), None)
     if held is None:
         raise Refusal(
             "task.empty_handed",
@@ -101,7 +69,7 @@ async def place(hands: Hands, args: SetDown) -> Report:
 
 
 class _Placing:
-    def __init__(self, task: Task, args: SetDown, held: Held) -> None:
+    def __init__(self, task: ArmTask, args: SetDown, held: Held) -> None:
         self._task, self._args, self._held = task, args, held
         self._surface, self._arm = task.room.surfaces[args.surface], task.room.robot.body.arms[held.hold.arm]
         self._taken: list[Thing] = []
@@ -146,7 +114,7 @@ class _Placing:
 
     def _grasp(self, spot: Thing, standing: Place | None) -> Grasp | None:
         task, now = self._task, self._now
-        reach = task.room.reach(task.grant, standing_at(now, standing) if standing else now)
+        reach = task.scene.reach(task.grant, standing_at(now, standing) if standing else now)
         return reach.grasp(spot, self._held.hold, gap=0.0)
 
     async def _approach(self) -> Thing:
@@ -164,7 +132,7 @@ class _Placing:
 
         # What was set down earlier may have been cleared away since, so its spot is the last choice.
         spots = [spot for spot in spots if not crowded(spot, self._taken)]
-        spots.sort(key=partial(crowded, others=list(task.room.set_down)))
+        spots.sort(key=partial(crowded, others=list(task.scene.set_down)))
 
         def choose(floor: Floor | None) -> tuple[Thing, Place | None]:
             for spot in spots:
@@ -188,7 +156,7 @@ class _Placing:
         return self._grasp(spot, standing) is not None
 
     def _require_held(self) -> None:
-        if self._task.room.held.get(self._held.hold.arm) is not self._held:
+        if self._task.scene.held.get(self._held.hold.arm) is not self._held:
             raise Refusal(
                 "task.dropped", f"The gripper no longer holds the {self._held.name}. Pick it again."
             )
@@ -210,7 +178,7 @@ class _Placing:
             task.require_unmoved(self._now.pose)
         self._require_held()
         await task.do("set_gripper", arm=hold.arm, position=grasp.opening)
-        task.room.set_down.append(spot)
+        task.scene.set_down.append(spot)
         await task.reach(hold, grasp.beside, grasp.before, grasp.carry, grasp.aside)
         # Here a faint box will do, since its place and height must be right too.
         seen = await task.look_closely(name, surface, spot.centre, min_confidence=FAINT)
@@ -223,6 +191,3 @@ class _Placing:
             how = f"{off_m * 1000:.0f} mm from where it was let go, and {seen.height_m * 1000:.0f} mm tall"
             raise Refusal("task.unverified", f"The {name} is {how}. It may have fallen over.")
         return Report("reached", f"The camera sees the {name} standing on the {surface}.", world=seen.world)
-
-
-SKILLS = (go_to, place)

@@ -1,103 +1,45 @@
-"""A skill made of other skills. Each step is a call of the caller's own, through the dispatch."""
+"""A task that also looks for things, and reaches for them."""
 
 import math
-from collections.abc import Awaitable, Callable, Iterable
-from functools import partial
-from typing import Any
-
-from msgspec.structs import replace
 
 from robotd.body.description import Vec3
 from robotd.common.errors import Refusal
 from robotd.dispatch.handles import Hands
-from robotd.dispatch.ports import Ended
-from robotd.dispatch.replies import Clamped, NoReading, Report
-from robotd.envelope.messages import ArmPath, Outcome, Pose
-from robotd.envelope.route import Place
+from robotd.dispatch.replies import NoReading
+from robotd.envelope.messages import ArmPath, Pose
 from robotd.features.cameras.lens import View, aim, on_head
 from robotd.features.cameras.service import no_such_camera
 from robotd.features.cameras.settings import HEAD
-from robotd.features.navigation.floor import Floor, relative
+from robotd.features.navigation.floor import relative
+from robotd.features.navigation.locator import MarkerLocator
+from robotd.features.navigation.task import Task
 from robotd.features.picking.grasps import Hold, place_of
 from robotd.features.picking.locate import Located
+from robotd.features.picking.scene import Scene
 
-ATTEMPTS = 3
 FAINT = 0.01  # a detector's score that is no more than a hint
-# What ends a caller's authority, as against what merely gets in a task's way.
-KILLING = ("state.", "token.", "budget.", "lease.", "control.", "daemon.", "grant.reloaded")
-# Margins grow on the way, so a route that was clear may need planning again.
-_REROUTING = ("grant.keep_out", "grant.floor_area", "base.missed")
 _AIMED_DEG = 6.0
 _UNMOVED_M, _UNMOVED_RAD = 0.01, 0.02  # choices: together, what a grasp's clearance allows
 _CLOSE_LOOKS_M = (0.15, 0.22, 0.45)
 
 
-class StepFailed(Refusal):
-    def __init__(self, skill: str, report: Report) -> None:
-        super().__init__(
-            report.code or "task.failed", f"Its step {skill} ended {report.outcome}: {report.detail}"
-        )
-        self.outcome = report.outcome
-
-
-class Task:
-    def __init__(self, hands: Hands, speed: float | None) -> None:
-        self.hands, self.room, self.grant = hands, hands.room, hands.caller.grant
-        self.drives = bool(self.grant.base and self.room.robot.body.base and self.grant.allows("move_base"))
-        self.arm: str | None = None
-        self._speed = speed
-        self._clamped: dict[str, Clamped] = {}
-
-    def require(self, *skills: str) -> None:
-        """Raises Refusal now, and not halfway, for a step that the grant would refuse."""
-        if missing := [skill for skill in skills if not self.grant.allows(skill)]:
-            raise Refusal(
-                "grant.skill",
-                f'This takes steps that grant "{self.grant.name}" does not allow: {", ".join(missing)}. '
-                "Nothing was done. Ask the operator for a grant that names them.",
-            )
+class ArmTask(Task):
+    def __init__(self, hands: Hands, scene: Scene, markers: MarkerLocator, speed: float | None) -> None:
+        super().__init__(hands, scene.room, speed)
+        self.scene, self._markers = scene, markers
 
     def require_sight(self) -> None:
-        _ = self.hands.vision
-        if HEAD not in self.hands.cameras:
-            raise no_such_camera(HEAD, self.hands.cameras)
+        self.scene.vision.service()
+        if HEAD not in self.scene.vision.cameras:
+            raise no_such_camera(HEAD, self.scene.vision.cameras)
 
     @property
     def turns_head(self) -> bool:
         return bool(self.grant.head and self.room.robot.body.head and self.grant.allows("move_head"))
 
-    async def run(self, limbs: Iterable[str], work: Callable[[], Awaitable[Report]]) -> Report:
-        """Keeps `limbs`, and the base if it may drive, from others until the task ends."""
-        if self.hands.begin([*limbs, *["base"] * self.drives]):
-            return Report(
-                "accepted", "A dry run: it may begin. Each step is checked as it comes. Nothing moved."
-            )
-        try:
-            report = await work()
-        except Refusal as refusal:
-            report = Report(_outcome(refusal), refusal.detail, refusal.code)
-        if self.arm:
-            try:
-                report = replace(report, grip=self.hands.snapshot().arms[self.arm].grip, arm=self.arm)
-            except Refusal:
-                report = replace(report, arm=self.arm)
-        notes = [
-            f"`{name}` was clamped to {it.applied:.3g} by {it.limit}." for name, it in self._clamped.items()
-        ]
-        return replace(report, detail=" ".join([report.detail, *notes]), clamped=self._clamped or None)
-
     def take_arm(self, arm: str) -> None:
         self.hands.occupy([f"{arm}_arm", f"{arm}_gripper"])
         self.arm = arm
-
-    async def do(self, skill: str, **arguments: Any) -> Report:
-        """Raises Refusal unless it is reached."""
-        report = await self.hands.step(skill, arguments)
-        assert isinstance(report, Report)
-        self._clamped |= report.clamped or {}
-        if report.outcome != "reached":
-            raise StepFailed(skill, report)
-        return report
 
     async def locate(
         self, name: str, surface: str | None = None, near: Vec3 | None = None, **more: float
@@ -121,7 +63,8 @@ class Task:
     async def get_bearings(self) -> None:
         """A correction moves the floor frame, so nothing that was located before it may be used after."""
         if self.drives:
-            await self.hands.survey()
+            self.hands.go_on()
+            await self._markers.survey()
 
     async def face(self, at: Vec3) -> None:
         """Turn the head as far toward a point of the floor frame as it may go."""
@@ -129,7 +72,7 @@ class Task:
         if not (self.turns_head and granted and now.head and robot.body.head):
             return
         there = (*relative(place_of(now.pose), *at[:2]), at[2])
-        wanted = aim(robot.body.head, self.hands.cameras[HEAD].lens.mount, there)
+        wanted = aim(robot.body.head, self.scene.vision.cameras[HEAD].lens.mount, there)
         angles = []
         for angle, motor, allowed in zip(
             wanted, robot.body.head.motors, (granted.pan_deg, granted.tilt_deg), strict=True
@@ -143,7 +86,11 @@ class Task:
 
     def has_in_view(self, at: Vec3) -> bool:
         """Whether the head, as it is, takes in a point of the floor frame."""
-        now, head, lens = self.hands.snapshot(), self.room.robot.body.head, self.hands.cameras[HEAD].lens
+        now, head, lens = (
+            self.hands.snapshot(),
+            self.room.robot.body.head,
+            self.scene.vision.cameras[HEAD].lens,
+        )
         if not (head and now.head):
             return False
         view = View(lens.intrinsics, on_head(head, lens.mount, now.head.pan_rad, now.head.tilt_rad), 0.0)
@@ -172,38 +119,12 @@ class Task:
         now = self.hands.snapshot()
 
         def check() -> None:
-            path = self.room.planner.arm_to_point(
+            path = self.scene.planner.arm_to_point(
                 self.grant, now, hold.arm, *point, hold.pitch, hold.roll
             ).motion
             assert isinstance(path, ArmPath)
-            reach = self.room.reach(self.grant, now)
+            reach = self.scene.reach(self.grant, now)
             for q in path.waypoints[1::2]:
                 reach.require_clear(hold.arm, (*q, now.arms[hold.arm].reference_rad[5]))
 
         await self.room.think(check)
-
-    def floor(self) -> Floor:
-        return self.room.floor(self.grant, self.hands.snapshot())
-
-    async def drive(self, x: float, y: float, heading: float | None) -> None:
-        for left in reversed(range(ATTEMPTS)):
-            try:
-                for leg in await self.room.think(partial(self.floor().route, x, y, heading)):
-                    await self.do("move_base", **leg._asdict(), speed=self._speed)
-                return
-            except StepFailed as failure:
-                if not left or failure.code not in _REROUTING:
-                    raise
-
-    async def park(self, choose: Callable[[Floor], Place | None]) -> bool:
-        """Drive to the place that `choose` gives, if it gives one."""
-        floor = self.floor()
-        if place := await self.room.think(lambda: choose(floor)):
-            await self.drive(*place)
-        return place is not None
-
-
-def _outcome(refusal: Refusal) -> Outcome:
-    if isinstance(refusal, StepFailed) and refusal.outcome != "denied":
-        return refusal.outcome
-    return "killed" if isinstance(refusal, Ended) or refusal.code.startswith(KILLING) else "stalled"

@@ -1,16 +1,16 @@
 """The folder of recipes."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
 
 from robotd import recipes
 from robotd.authority.identity import Caller
+from robotd.config.model import Config
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import RecipeSkill, Registry, permits
 from robotd.dispatch.replies import FailedStep, Reply
-from robotd.features.recipes.skills import Kitchen
+from robotd.features.recipes.skills import Composer
 from robotd.gateway.skill_folder import SkillFolder, Texts
 from robotd.recipes import Recipe
 
@@ -34,50 +34,46 @@ class RecipeInfo(Struct, frozen=True):
     fault: Fault | None
 
 
-def read_recipes(folder: Path, taken: Callable[[str], bool]) -> tuple[Texts[Recipe], list[str]]:
-    return recipes.read_folder(folder, "recipe", recipes.parse, taken)
-
-
-def stock(steps: Registry, texts: Texts[Recipe]) -> tuple[list[RecipeSkill], dict[str, RecipeInfo]]:
-    """Each recipe as a skill and as it is listed. `steps` has every skill that is not a recipe."""
-    kitchen, skills, infos = _kitchen(steps, texts), [], {}
-    for name, (recipe, text) in sorted(texts.items()):
-        skill, misfit = kitchen.skill(recipe, recipes.digest(text)), kitchen.misfit(recipe)
-        fault = Fault(misfit.code, misfit.detail, misfit.step) if misfit else None
-        infos[name] = RecipeInfo(
-            name, recipe.summary, skill.digest, [it.name for it in skill.uses], text, fault
-        )
-        skills.append(skill)
-    return skills, infos
-
-
 class RecipeFolder(SkillFolder[Recipe, RecipeInfo]):
     kind = "recipe"
 
-    def read(self) -> tuple[Texts[Recipe], list[str]]:
-        return read_recipes(self._folder, self._taken)
+    def __init__(self, config: Config) -> None:
+        super().__init__(Path(config.tables["recipes"] or Path(config.state_dir) / "recipes"))
+
+    def make_skills(self, earlier: Registry) -> tuple[list[RecipeSkill], dict[str, RecipeInfo]]:
+        composer, skills, infos = _composer(earlier, self.texts), [], {}
+        for name, (recipe, text) in sorted(self.texts.items()):
+            skill, misfit = composer.skill(recipe, recipes.digest(text)), composer.misfit(recipe)
+            fault = Fault(misfit.code, misfit.detail, misfit.step) if misfit else None
+            uses = [it.name for it in skill.uses]
+            infos[name] = RecipeInfo(name, recipe.summary, skill.digest, uses, text, fault)
+            skills.append(skill)
+        return skills, infos
+
+    def faults(self) -> list[str]:
+        return [it.fault.detail for it in self.infos.values() if it.fault]
 
     async def rehearse(self, caller: Caller, text: str, arguments: dict[str, object]) -> Reply:
         """A dry run of a draft, as if it had been installed."""
         recipe = await self._draft(caller, text)
         draft = self._with(recipe, text).skill(recipe, recipes.digest(text), DRAFT)
-        return await self._keeper.dispatch.rehearse(caller, draft, arguments)
+        return await self._daemon.dispatch.rehearse(caller, draft, arguments)
 
-    def _parse(self, text: str) -> Recipe:
-        return recipes.parse(text)
+    def _parse(self, text: str, label: str) -> Recipe:
+        return recipes.parse(text, label)
 
     def _vet(self, caller: Caller, item: Recipe, text: str) -> None:
-        kitchen = self._with(item, text)
-        if not (caller.operator or permits(caller.grant, kitchen.skill(item, ""))):
+        composer = self._with(item, text)
+        if not (caller.operator or permits(caller.grant, composer.skill(item, ""))):
             detail = f'Recipe {item.name} uses skills that grant "{caller.grant.name}" does not allow.'
             raise Rejected(403, "grant.skill", f"{detail} Nothing was installed.")
-        if misfit := kitchen.misfit(item):
+        if misfit := composer.misfit(item):
             raise misfit
 
-    def _with(self, recipe: Recipe, text: str) -> Kitchen:
-        steps = Registry(it for it in self._keeper.dispatch.registry if not isinstance(it, RecipeSkill))
-        return _kitchen(steps, self.texts | {recipe.name: (recipe, text)})
+    def _with(self, recipe: Recipe, text: str) -> Composer:
+        steps = Registry(it for it in self._daemon.dispatch.registry if not isinstance(it, RecipeSkill))
+        return _composer(steps, self.texts | {recipe.name: (recipe, text)})
 
 
-def _kitchen(steps: Registry, texts: Texts[Recipe]) -> Kitchen:
-    return Kitchen(steps, {name: recipe for name, (recipe, _) in texts.items()})
+def _composer(steps: Registry, texts: Texts[Recipe]) -> Composer:
+    return Composer(steps, {name: recipe for name, (recipe, _) in texts.items()})

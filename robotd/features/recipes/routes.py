@@ -1,17 +1,16 @@
 """The routes that list, try, install and remove the owner's recipes. One is called as any skill is."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from aiohttp import web
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from robotd.dispatch.registry import Arguments
 from robotd.dispatch.replies import Report
 from robotd.dispatch.validation import validate
-from robotd.features.recipes.folder import RecipeInfo
+from robotd.features.recipes.folder import RecipeFolder, RecipeInfo
 from robotd.gateway.http.exchange import Exchange, Route, json_response
-
-_Text = Annotated[str, Meta(description="The file, as TOML.")]
+from robotd.gateway.skill_folder import Installing, Text
 
 
 class RecipeList(Struct, frozen=True):
@@ -21,46 +20,37 @@ class RecipeList(Struct, frozen=True):
     unread: list[str]
 
 
-class Installing(Arguments, frozen=True, kw_only=True):
-    text: _Text
-    replaces: Annotated[str, Meta(max_length=64, description="The installed one's digest.")] | None = None
-
-
 class Trying(Arguments, frozen=True, kw_only=True):
-    text: _Text
+    text: Text
     arguments: dict[str, Any] = {}  # noqa: RUF012
 
 
-async def _list(exchange: Exchange) -> web.Response:
-    return json_response(RecipeList(*exchange.services.cookbook.recipes.listing(exchange.caller)))
+async def _list(exchange: Exchange, folder: RecipeFolder) -> web.Response:
+    return json_response(RecipeList(*folder.listing(exchange.caller)))
 
 
-async def _show(exchange: Exchange) -> web.Response:
-    return json_response(exchange.services.cookbook.recipes.show(exchange.caller, exchange.parameter))
+async def _show(exchange: Exchange, folder: RecipeFolder) -> web.Response:
+    return json_response(folder.show(exchange.caller, exchange.parameter))
 
 
-async def _try(exchange: Exchange) -> web.Response:
+async def _try(exchange: Exchange, folder: RecipeFolder) -> web.Response:
     asked = validate(exchange.body, Trying, "/recipes/dry_run")
-    return json_response(
-        await exchange.services.cookbook.recipes.rehearse(exchange.caller, asked.text, asked.arguments)
-    )
+    return json_response(await folder.rehearse(exchange.caller, asked.text, asked.arguments))
 
 
-async def _install(exchange: Exchange) -> web.Response:
+async def _install(exchange: Exchange, folder: RecipeFolder) -> web.Response:
     asked = validate(exchange.body, Installing, "/recipes")
-    return json_response(
-        await exchange.services.cookbook.recipes.install(exchange.caller, asked.text, asked.replaces)
-    )
+    return json_response(await folder.install(exchange.caller, asked.text, asked.replaces))
 
 
-async def _remove(exchange: Exchange) -> web.Response:
-    return json_response(await exchange.services.cookbook.recipes.remove(exchange.caller, exchange.parameter))
+async def _remove(exchange: Exchange, folder: RecipeFolder) -> web.Response:
+    return json_response(await folder.remove(exchange.caller, exchange.parameter))
 
 
-async def _reload(exchange: Exchange) -> web.Response:
+async def _reload(exchange: Exchange, folder: RecipeFolder) -> web.Response:
     validate(exchange.body, Arguments, "/recipes/reload")
-    await exchange.services.cookbook.recipes.reread()
-    return await _list(exchange)
+    await folder.reread()
+    return await _list(exchange, folder)
 
 
 ROUTES = (

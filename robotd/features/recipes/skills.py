@@ -11,7 +11,7 @@ from robotd import recipes
 from robotd.common.errors import Refusal
 from robotd.common.schema import Mismatch, child, conform, fields_of, printable, suggest
 from robotd.dispatch.handles import Hands
-from robotd.dispatch.ports import Ended, Misfit
+from robotd.dispatch.ports import KILLING, Ended, Misfit
 from robotd.dispatch.registry import (
     ActuateSkill,
     Arguments,
@@ -23,10 +23,7 @@ from robotd.dispatch.registry import (
 )
 from robotd.dispatch.replies import Clamped, FailedStep, Reply, Report, as_reply
 from robotd.envelope.messages import Outcome
-from robotd.features.picking.task import KILLING
 from robotd.recipes import Recipe, Step, Unresolved
-
-Book = Mapping[str, Recipe]
 
 # Refusals that no earlier step could lift. Any other depends on where the robot will be by then.
 _CERTAIN = (
@@ -37,11 +34,11 @@ _FAILURES = ("denied", "killed", "stalled", "timeout")
 
 
 @dataclass(frozen=True)
-class Kitchen:
+class Composer:
     """What recipes are made of: robotd's own skills, lookups, and each other."""
 
     built_in: Registry
-    book: Book
+    installed: Mapping[str, Recipe]
 
     def skill(self, recipe: Recipe, edition: str, name: str | None = None) -> RecipeSkill:
         uses = {it.name: it for _, step in self._reached(recipe) if (it := self.built_in.get(step.skill))}
@@ -70,14 +67,14 @@ class Kitchen:
             return Misfit("recipe.schema", FailedStep(recipe.name, at, step.skill, argument), fact)
 
         skill = self.built_in.get(step.skill)
-        if skill is None and step.skill not in self.book:
-            names = [*(it.name for it in self.built_in), *self.book]
+        if skill is None and step.skill not in self.installed:
+            names = [*(it.name for it in self.built_in), *self.installed]
             raise misfit(None, f"there is no such skill. {suggest(step.skill, names)}")
         if at.startswith("checks") and (skill is None or skill.effect != "sense"):
             raise misfit(None, "a check must be a reading. Move it to `steps`.")
         if skill and not _ends(skill):
             raise misfit(None, "a stream or a stop cannot be a step. Use a skill that ends by itself.")
-        fields = fields_of(skill.arguments if skill else _arguments(self.book[step.skill]))
+        fields = fields_of(skill.arguments if skill else _arguments(self.installed[step.skill]))
         given, later = {}, set()
         for name, written in step.args.items():
             if name not in fields:
@@ -109,11 +106,11 @@ class Kitchen:
             if step.skill in chain:
                 fact = f"it would call itself: {' > '.join((*chain, step.skill))}. Remove the loop."
                 raise misfit("recipe.recursive", fact=fact)
-            if step.skill in self.book:
+            if step.skill in self.installed:
                 if len(chain) == recipes.MAX_NESTING:
                     fact = f"recipes nest over {recipes.MAX_NESTING} deep. Write some steps out."
                     raise misfit("recipe.too_large", fact=fact)
-                self._measure(self.book[step.skill], chain, calls)
+                self._measure(self.installed[step.skill], chain, calls)
 
     def _reached(self, recipe: Recipe) -> Iterator[tuple[Recipe, Step]]:
         """The calls of this recipe and of each below it, once each."""
@@ -121,9 +118,9 @@ class Kitchen:
         for owner in queue:
             for _, step in owner.calls():
                 yield owner, step
-                if step.skill in self.book and step.skill not in seen:
+                if step.skill in self.installed and step.skill not in seen:
                     seen.add(step.skill)
-                    queue.append(self.book[step.skill])
+                    queue.append(self.installed[step.skill])
 
 
 def _ends(skill: Skill) -> bool:
@@ -149,15 +146,15 @@ def shape_of(
 
 
 class _Run:
-    def __init__(self, kitchen: Kitchen, recipe: Recipe, hands: Hands, args: Waitable) -> None:
-        self._kitchen, self._recipe, self._hands = kitchen, recipe, hands
+    def __init__(self, composer: Composer, recipe: Recipe, hands: Hands, args: Waitable) -> None:
+        self._composer, self._recipe, self._hands = composer, recipe, hands
         self._known: dict[str, Any] = {name: getattr(args, name) for name in recipe.parameters}
         self._clamped: dict[str, Clamped] = {}
         self._notes: list[str] = []
         self._acted = False
 
     async def run(self) -> Report:
-        if misfit := self._kitchen.misfit(self._recipe, self._known):
+        if misfit := self._composer.misfit(self._recipe, self._known):
             raise misfit
         if self._hands.begin((), keeping=True):
             return await self._rehearse()
@@ -174,7 +171,7 @@ class _Run:
         return self._report("reached", f"Every step of {self._recipe.name} was done, and its checks hold.")
 
     async def _take(self, at: str, step: Step) -> Report | None:
-        arguments = self._kitchen.fit(self._recipe, at, step, self._known, due=True)
+        arguments = self._composer.fit(self._recipe, at, step, self._known, due=True)
         answer = await self._hands.step(step.skill, arguments)
         reply = as_reply(answer)
         outcome, code, detail = reply.get("outcome"), reply.get("code"), reply.get("detail", "")
@@ -197,14 +194,14 @@ class _Run:
         """Tries each action from where the robot is now, which is certain only for the first."""
         grant, asks, first, claims = self._hands.caller.grant, False, True, False
         for at, step in self._recipe.calls():
-            skill = self._kitchen.built_in.get(step.skill)
+            skill = self._composer.built_in.get(step.skill)
             asks |= grant.needs_approval(skill.name if skill else step.skill)
             claims |= step.skill == "claim_floor"
             if skill and not isinstance(skill, ActuateSkill):
                 continue
             certain, first = first, False
             try:
-                arguments = self._kitchen.fit(self._recipe, at, step, self._known, due=True)
+                arguments = self._composer.fit(self._recipe, at, step, self._known, due=True)
             except Misfit:
                 self._notes.append(f"`{at}` uses an earlier reply, so it was not tried.")
                 continue

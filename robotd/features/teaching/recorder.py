@@ -2,17 +2,20 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from robotd.authority.identity import Caller
 from robotd.common.errors import Refusal
 from robotd.dispatch.follower import Loose
+from robotd.dispatch.rates import AtOnce
 from robotd.envelope.messages import LIMP_WARNING_S, Snapshot
 from robotd.features.teaching import storage
-from robotd.features.teaching.storage import Lesson, Pose, Shelf, Verdict
+from robotd.features.teaching.storage import Lesson, MotionFolder, Pose, Verdict
 
 _SNAPSHOT_S = 0.5  # ten of them
 
@@ -39,8 +42,10 @@ class Take:
 
 
 class MotionRecorder:
-    def __init__(self, state_dir: str) -> None:
-        self.shelf = Shelf(Path(state_dir) / "taught")
+    def __init__(self, state_dir: str, warn: Callable[[Caller, str, float], None]) -> None:
+        self.warn = warn
+        self.reading = AtOnce("readings of taught motions", "rate.cameras")
+        self.folder = MotionFolder(Path(state_dir) / "taught")
         self.take: Take | None = None
         self._heard = asyncio.Event()
 
@@ -82,8 +87,8 @@ class MotionRecorder:
             frames = storage.evenly(take.times_s, take.poses, take.draft.fps, take.keep_still)
             if len(frames) < 2:
                 raise Refusal("teach.empty", "The arm was not moved, so there is nothing to save.")
-            self.shelf.require_room(take.name)
-            self.shelf.save(take.name, lesson := replace(take.draft, frames=frames))
+            self.folder.require_room(take.name)
+            self.folder.save(take.name, lesson := replace(take.draft, frames=frames))
             return storage.judge(lesson)
 
         try:

@@ -14,7 +14,7 @@ from robotd.dispatch.registry import Arguments, Moving, Side, Waitable, actuate,
 from robotd.dispatch.replies import Report
 from robotd.envelope.messages import LIMP_EASING_S, LIMP_WARNING_S
 from robotd.features.teaching import storage
-from robotd.features.teaching.recorder import Take
+from robotd.features.teaching.recorder import MotionRecorder, Take
 from robotd.features.teaching.storage import Lesson, Verdict
 
 # A replay waits while a joint is this far behind: at its first frame, on the way, and at its last.
@@ -99,34 +99,33 @@ class Deleted(Struct, frozen=True):
 
 
 @actuate()
-async def teach_start(hands: Hands, args: Starting) -> Report:
+async def teach_start(hands: Hands, args: Starting, recorder: MotionRecorder) -> Report:
     """Let an arm go limp and record a person moving it. Someone must hold it: after 3 s it falls."""
-    teacher = hands.teacher
     if args.cameras:
         raise Refusal("teach.cameras", "Teaching records only joints. For video, use record_episode.")
-    await asyncio.to_thread(teacher.shelf.require_room, args.name)
-    teacher.require_idle()
+    await asyncio.to_thread(recorder.folder.require_room, args.name)
+    recorder.require_idle()
     limbs = [f"{args.arm}_arm", f"{args.arm}_gripper"][: 1 + args.free_gripper]
     draft = Lesson(1, args.arm, args.task, args.tags, round(time.time()), args.fps, args.free_gripper, [])
-    before = teacher.take
-    take = teacher.take = Take(args.name, hands.caller.id, draft)
+    before = recorder.take
+    take = recorder.take = Take(args.name, hands.caller.id, draft)
     try:
         loose = await hands.let_go(limbs, args.seconds)
         if loose is None:
             return Report("accepted", "A dry run: it is allowed. Nothing went limp.")
-        teacher.record(take, loose)
+        recorder.record(take, loose)
     finally:
-        teacher.take = take if take.work else before
+        recorder.take = take if take.work else before
     warning = f"Hold the {args.arm} arm. It goes limp in {LIMP_WARNING_S:g} seconds."
-    hands.warn(warning, LIMP_WARNING_S + LIMP_EASING_S)
+    recorder.warn(hands.caller, warning, LIMP_WARNING_S + LIMP_EASING_S)
     free = [key.removesuffix(".pos") for limb in limbs for key in hands.actions.joint_keys(limb)]
     return Started("accepted", f"{warning} teach_stop makes it hold again.", ok=True, free=free, cameras=[])
 
 
 @inform
-async def teach_stop(signs: Signs, args: Stopping) -> Saved:
+async def teach_stop(signs: Signs, args: Stopping, recorder: MotionRecorder) -> Saved:
     """End your recording and save it. The arm then holds where it has been put."""
-    take = signs.teacher.take
+    take = recorder.take
     if not (take and take.loose and take.work and (signs.caller.operator or take.owner == signs.caller.id)):
         raise Refusal("teach.idle", "You are not teaching anything. Begin with teach_start.")
     take.keep_still = args.keep_still
@@ -134,7 +133,7 @@ async def teach_stop(signs: Signs, args: Stopping) -> Saved:
         take.loose.end()
         await asyncio.wait([take.work])
     elif take.saved is None:
-        await signs.teacher.save(take)
+        await recorder.save(take)
     return Saved(
         **asdict(take.saved or storage.unusable(take.error or "")),
         saved=take.name if take.saved else None,
@@ -144,9 +143,9 @@ async def teach_stop(signs: Signs, args: Stopping) -> Saved:
 
 
 @sense
-async def teach_status(senses: Senses, args: Arguments) -> Progress:
+async def teach_status(senses: Senses, args: Arguments, recorder: MotionRecorder) -> Progress:
     """Whether an arm is being taught, and how far that has got."""
-    take = senses.teacher.take
+    take = recorder.take
     if take is None:
         return Progress(False, False, 0, None, 0.0, None)
     elapsed_s = round(take.times_s[-1] - take.times_s[0], 2) if take.times_s else 0.0
@@ -155,35 +154,34 @@ async def teach_status(senses: Senses, args: Arguments) -> Progress:
 
 
 @sense
-async def teach_list(senses: Senses, args: Arguments) -> Listing:
+async def teach_list(senses: Senses, args: Arguments, recorder: MotionRecorder) -> Listing:
     """The motions that have been taught by hand."""
-    shelf = senses.teacher.shelf
 
     def listed(name: str) -> Listed:
         try:
-            lesson = shelf.load(name)
+            lesson = recorder.folder.load(name)
         except Refusal as refusal:
             return Listed(**asdict(storage.unusable(refusal.detail)), name=name)
         about = {key: getattr(lesson, key) for key in ("task", "tags", "arm", "created_at", "fps")}
         return Listed(**asdict(storage.judge(lesson)), name=name, **about)
 
-    with senses.looking():
-        return Listing(True, await asyncio.to_thread(lambda: list(map(listed, shelf.names()))))
+    with recorder.reading.counting(senses.caller.id):
+        return Listing(True, await asyncio.to_thread(lambda: list(map(listed, recorder.folder.names()))))
 
 
 @inform
-async def teach_delete(signs: Signs, args: Named) -> Deleted:
+async def teach_delete(signs: Signs, args: Named, recorder: MotionRecorder) -> Deleted:
     """Delete a taught motion, whoever taught it."""
-    await asyncio.to_thread(signs.teacher.shelf.delete, args.name)
+    await asyncio.to_thread(recorder.folder.delete, args.name)
     return Deleted(True, f"Deleted `{args.name}`.")
 
 
 @actuate()
-async def teach_replay(hands: Hands, args: Replaying) -> Report:
+async def teach_replay(hands: Hands, args: Replaying, recorder: MotionRecorder) -> Report:
     """Go to a taught motion's first pose and play it, slowed wherever the grant asks for that."""
     grant, actions = hands.caller.grant, hands.actions
-    with hands.looking():
-        lesson = await asyncio.to_thread(hands.teacher.shelf.load, args.name)
+    with recorder.reading.counting(hands.caller.id):
+        lesson = await asyncio.to_thread(recorder.folder.load, args.name)
         arm = args.arm or lesson.arm
         await asyncio.to_thread(
             actions.require_granted, grant, hands.snapshot(), arm, lesson.frames, lesson.gripper
@@ -193,12 +191,14 @@ async def teach_replay(hands: Hands, args: Replaying) -> Report:
         return Report("accepted", "A dry run: every frame is inside the grant. Nothing moved.")
     try:
         async with hands.streaming():
-            return await _play(hands, lesson, arm, limbs, args.speed)
+            return await _play(hands, recorder, lesson, arm, limbs, args.speed)
     except Refusal as refusal:
         return Report("killed", refusal.detail, refusal.code)
 
 
-async def _play(hands: Hands, lesson: Lesson, arm: str, limbs: list[str], speed: float) -> Report:
+async def _play(
+    hands: Hands, recorder: MotionRecorder, lesson: Lesson, arm: str, limbs: list[str], speed: float
+) -> Report:
     """Its clock waits for the arm, so the path is kept where the pace cannot be."""
     keys = [key for limb in limbs for key in hands.actions.joint_keys(limb)]
     at_s, sent, last_s = 0.0, 0, hands.snapshot().time_s
@@ -206,7 +206,7 @@ async def _play(hands: Hands, lesson: Lesson, arm: str, limbs: list[str], speed:
     while True:
         pose = lesson.at(at_s)
         limits = (await hands.apply(dict(zip(keys, pose, strict=False)))).limits or {}
-        await hands.teacher.next_snapshot()
+        await recorder.next_snapshot()
         now, sent, code = hands.snapshot(), sent + 1, limits.get(limbs[0])
         seen = now.arms[arm]
         here = (*map(math.degrees, seen.joints_rad[:5]), seen.gripper_percent)

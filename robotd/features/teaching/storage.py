@@ -97,7 +97,7 @@ def _apart(a: Sequence[float], b: Sequence[float]) -> float:
     return max([abs(x - y) for x, y in zip(a, b, strict=True)])
 
 
-class Shelf:
+class MotionFolder:
     """Each method raises Refusal. Names must match `NAME`."""
 
     def __init__(self, folder: Path) -> None:

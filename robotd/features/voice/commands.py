@@ -43,7 +43,7 @@ def _settings(config: Path | None, state_dir: Path | None) -> "VoiceSettings":
         raise SetupError("--config names a robot, and --state-dir a simulator. Keep one.")
     if not state_dir and (path := config or next(filter(_may_exist, USUAL_CONFIGS), None)):
         robot = load_config(path)
-        state_dir, settings = Path(robot.state_dir), robot.voice
+        state_dir, settings = Path(robot.state_dir), robot.table("voice", VoiceSettings)
     else:
         state_dir = (state_dir or simulator_state_dir()).absolute()
         settings = checked(VoiceSettings(), state_dir, state_dir, "the defaults")

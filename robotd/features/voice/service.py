@@ -9,11 +9,12 @@ from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
 from robotd.common.errors import Refusal
 from robotd.common.listeners import Listeners
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.envelope.messages import Snapshot
 from robotd.features.voice import sentences
 from robotd.features.voice.messages import Done, Hear, Load, Say, VoiceError
 from robotd.features.voice.process import Worker
+from robotd.features.voice.settings import VoiceSettings
 
 # Speech that has waited longer, or behind more, would be out of date when it came. All are choices.
 MAX_SPEECHES_PER_CALLER, MAX_SPEECHES = 4, 16
@@ -73,10 +74,11 @@ class Voice:
         self.microphone_open = False
         self._speaking = False
         self._fresh, self._confirm = fresh, confirm
-        secrets = (config.tls[1] if config.tls else None, config.vision.token_file if config.vision else None)
-        given = config.voice, config.state_dir, tuple(filter(None, secrets))
-        self._mouth = Worker(Load("speak", *given), self._speaker_held)
-        self._ear = Worker(Load("listen", *given), self._microphone_held)
+        settings = config.table("voice", VoiceSettings)
+        needed = (config.state_dir, settings.speak.token_file)
+        given = settings, config.state_dir, tuple(path for path in config.secrets if path not in needed)
+        self._speaker_process = Worker(Load("speak", *given), self._speaker_held)
+        self._listener_process = Worker(Load("listen", *given), self._microphone_held)
         self._speeches: set[Turn] = set()
         self._hearings: set[Turn] = set()
         self._speaker = asyncio.Lock()
@@ -106,7 +108,7 @@ class Voice:
         self._check_open()
         if self._hearings:
             raise Refusal("voice.busy", "Another call is listening. Try again when it has ended.")
-        return self._begin(caller, self._ear.run(Hear(wait_s, most_s)), self._hearings)
+        return self._begin(caller, self._listener_process.run(Hear(wait_s, most_s)), self._hearings)
 
     def observe(self, snapshot: Snapshot) -> None:
         if snapshot.state == "stopped":
@@ -116,8 +118,8 @@ class Voice:
         self._closed = cause
         for turn in self._speeches | self._hearings:
             turn.end(cause)
-        self._mouth.kill()
-        self._ear.kill()
+        self._speaker_process.kill()
+        self._listener_process.kill()
 
     async def _say(self, text: str) -> Done:
         if not (pieces := sentences.split(text)):
@@ -129,7 +131,7 @@ class Voice:
             detail = f"The robot was saying other things for {TURN_S:g} s. Nothing was said; try again."
             raise VoiceError("voice.busy", detail, "denied") from None
         try:
-            return await self._mouth.run(Say(pieces))
+            return await self._speaker_process.run(Say(pieces))
         finally:
             self._speaker.release()
 

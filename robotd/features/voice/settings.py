@@ -11,6 +11,7 @@ from robotd.common import files, remote_service
 from robotd.common.errors import SetupError
 from robotd.common.network import Network
 from robotd.common.schema import printable
+from robotd.config.tables import Source
 
 Engine = Literal["kokoro", "piper", "openai"]
 _Name = Annotated[str, Meta(min_length=1, max_length=200)]
@@ -73,6 +74,17 @@ class VoiceSettings(Struct, frozen=True):
     timeout_s: Annotated[float, Meta(ge=1, le=300)] = 60.0
     speak: Speaking = Speaking()
     listen: Listening = Listening()
+
+
+class Keys(Struct):
+    voice: VoiceSettings = VoiceSettings()
+
+
+def read(keys: Keys, source: Source) -> dict[str, object]:
+    voice = checked(keys.voice, source.folder, Path(source.config.state_dir), source.label)
+    source.warnings += filter(None, [voice.speak.exposure])
+    source.secrets += filter(None, [voice.speak.token_file])
+    return {"voice": voice}
 
 
 def checked(settings: VoiceSettings, folder: Path, state_dir: Path, label: str) -> VoiceSettings:

@@ -8,7 +8,7 @@ from robotd.dispatch.handles import Senses, Signs
 from robotd.dispatch.registry import Arguments, inform, sense
 from robotd.dispatch.replies import Report
 from robotd.features.voice.messages import VoiceError
-from robotd.features.voice.service import Turn
+from robotd.features.voice.service import Turn, Voice
 
 MAX_CHARS = 2000  # a little over two minutes of speech
 WAIT_S, LONGEST_S = 3.0, 30.0  # the second is all that Whisper takes in at once
@@ -42,9 +42,9 @@ class Heard(Struct, frozen=True):
 
 
 @inform
-async def speak(signs: Signs, args: Words) -> Report:
+async def speak(signs: Signs, args: Words, voice: Voice) -> Report:
     """Say something aloud to the people in the room. A stop silences it."""
-    turn = signs.voice.speak(signs.caller, args.text)
+    turn = voice.speak(signs.caller, args.text)
     return await signs.attend(_spoken(turn), turn.end, args.wait)
 
 
@@ -56,9 +56,9 @@ async def _spoken(turn: Turn) -> Report:
 
 
 @sense
-async def listen(senses: Senses, args: Attention) -> Heard:
+async def listen(senses: Senses, args: Attention, voice: Voice) -> Heard:
     """Record until the speaker pauses, and give the words. Silence gives an empty transcript."""
-    turn = senses.voice.listen(senses.caller, args.seconds or WAIT_S, args.seconds or LONGEST_S)
+    turn = voice.listen(senses.caller, args.seconds or WAIT_S, args.seconds or LONGEST_S)
     done = await turn.result()
     return Heard(done.transcript, round(done.confidence, 3), round(done.seconds, 2))
 

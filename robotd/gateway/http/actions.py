@@ -145,4 +145,14 @@ async def _serve(exchange: Exchange) -> web.StreamResponse:
     return socket
 
 
-ROUTES = (Route("GET", "/actions", "caller", _serve, "A WebSocket of streamed actions.", needs=(SKILL,)),)
+ROUTES = (
+    Route(
+        "GET",
+        "/actions",
+        "caller",
+        _serve,
+        "A WebSocket of streamed actions.",
+        needs=(SKILL,),
+        streams="websocket",
+    ),
+)

@@ -1,11 +1,12 @@
 """What a route is, and what its handler is given."""
 
 import asyncio
+import re
 import socket
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Concatenate, Literal
 
 from aiohttp import web
 from msgspec import Struct
@@ -13,21 +14,15 @@ from msgspec import Struct
 from robotd.authority.identity import Caller
 from robotd.authority.service import Authority
 from robotd.authority.tokens import token_id
-from robotd.config.load import Config
-from robotd.dispatch.ports import Switches
-from robotd.dispatch.rates import ALL_GUESSES, DELEGATIONS, FRAMES, GUESSES, LEASINGS, Allowances
+from robotd.config.model import Config
+from robotd.dispatch.ports import Rejected
+from robotd.dispatch.rates import DELEGATIONS, FRAMES, LEASINGS, Allowances
 from robotd.dispatch.replies import Reply, as_reply, encode
 from robotd.dispatch.sequence import Dispatch
-from robotd.features.cameras.service import Cameras
-from robotd.features.console.mailbox import Mailbox
-from robotd.features.display.screen import Screen
-from robotd.features.voice.service import Voice
-from robotd.gateway.cookbook import Cookbook
+from robotd.envelope.grant import Grant
 from robotd.gateway.http.connection import Connection
+from robotd.gateway.switches import Switches
 from robotd.trail.writer import Trail
-
-if TYPE_CHECKING:
-    from robotd.features.peers.service import Peers
 
 # `caller` is anyone with an identity, and `holder` one with a token. What each gets depends on its grant.
 Who = Literal["anyone", "caller", "holder", "operator", "screen"]
@@ -35,28 +30,22 @@ Who = Literal["anyone", "caller", "holder", "operator", "screen"]
 
 @dataclass(frozen=True)
 class Services:
+    """The core, as every route has it. A feature's own services are its handlers' further parameters."""
+
+    config: Config  # as at start: the grants may have been reloaded since
     authority: Authority
     trail: Trail
     dispatch: Dispatch
     switches: Switches
-    allowed_hosts: tuple[str, ...]
     guardian_pid: int
-    cameras: Cameras
-    cookbook: Cookbook
-    voice: Voice
-    screen: Screen
-    config: Config  # as at start: the grants may have been reloaded since
-    peers: "Peers | None" = None
-    mailbox: Mailbox = field(default_factory=Mailbox)
+    routes: tuple["Route", ...]
+    more_state: Callable[[], dict[str, object]]  # what the features add to `/state`
+    check_grant: Callable[[Grant], None]  # raises SetupError for one that a feature will not have issued
     statuses: Counter[int] = field(default_factory=Counter)
     streams: dict[web.WebSocketResponse, str] = field(default_factory=dict)  # to each reader's family
-    viewers: Counter[str] = field(default_factory=Counter)  # of cameras, by family
     delegations: Allowances = field(default_factory=lambda: Allowances(*DELEGATIONS))
     frames: Allowances = field(default_factory=lambda: Allowances(*FRAMES))
     leasings: Allowances = field(default_factory=lambda: Allowances(*LEASINGS))
-    guesses: tuple[Allowances, Allowances] = field(
-        default_factory=lambda: (Allowances(*GUESSES), Allowances(*ALL_GUESSES))
-    )
 
 
 @dataclass(frozen=True)
@@ -75,6 +64,13 @@ class Exchange:
             raise LookupError("a route that is open to anyone has no caller")
         return self.identity
 
+    def count(self, name: str) -> int:
+        """One of the route's `counts`, from the query. Raises Rejected."""
+        text = self.request.query.get(name, "0")
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise Rejected(400, "request.argument", f"`{name}` must be a whole number; 0 is no limit.")
+        return int(text)
+
     def last_arrival_s(self) -> float:
         """When a WebSocket's newest frame reached this computer. Raises ConnectionError."""
         return Connection.of(self.request).socket.arrived_s
@@ -87,7 +83,7 @@ class Exchange:
         return transport
 
 
-Handler = Callable[[Exchange], Awaitable[web.StreamResponse]]
+Handler = Callable[Concatenate[Exchange, ...], Awaitable[web.StreamResponse]]
 
 
 @dataclass(frozen=True)
@@ -104,6 +100,9 @@ class Route:
     needs: tuple[str, ...] = ()
     limited: bool = True
     stranger_bytes: int = 1 << 10  # the most that a body with no identity may hold
+    streams: Literal["websocket", "mjpeg"] | None = None
+    counts: tuple[str, ...] = ()  # whole numbers that its query may give
+    prepare: Callable[[], object] | None = None  # slow work to do before the gateway serves
 
     def admits(self, caller: Caller) -> bool:
         if self.who == "screen":

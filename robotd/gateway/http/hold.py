@@ -89,5 +89,12 @@ def _arguments(text: str) -> object:
 
 
 ROUTES = (
-    Route("GET", "/hold/{skill}", "caller", _hold, "A WebSocket that runs an action while it is held."),
+    Route(
+        "GET",
+        "/hold/{skill}",
+        "caller",
+        _hold,
+        "A WebSocket that runs an action while it is held.",
+        streams="websocket",
+    ),
 )

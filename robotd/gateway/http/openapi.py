@@ -12,7 +12,12 @@ from msgspec.structs import replace
 
 from robotd import __version__
 from robotd.authority.identity import Caller
-from robotd.dispatch.registry import BrakeSkill, Effect, LookupSkill, SenseSkill, Skill
+from robotd.dispatch.registry import (
+    Answering,
+    Effect,
+    Skill,
+    needs_approval,
+)
 from robotd.dispatch.replies import NoReading, Problem
 from robotd.dispatch.wording import limits
 from robotd.envelope.explain import explain
@@ -55,7 +60,7 @@ def skill_list(skills: Iterable[Skill], caller: Caller) -> SkillList:
     grant = caller.grant
 
     def entry(skill: Skill) -> SkillSummary:
-        asks = not (caller.operator or isinstance(skill, BrakeSkill)) and grant.needs_approval(skill.name)
+        asks = needs_approval(caller, skill)
         return replace(summarise(skill), limits=tuple(limits(grant, skill)), needs_approval=asks)
 
     return SkillList([*map(entry, skills)], explain(grant))
@@ -140,7 +145,7 @@ def _operation(route: Route, name: str, summary: str, content: Schema, body: Any
 
 
 def _skill_operation(route: Route, skill: Skill, name: str) -> Schema:
-    reply = skill.reply | NoReading if isinstance(skill, SenseSkill | LookupSkill) else skill.reply
+    reply = skill.reply | NoReading if isinstance(skill, Answering) else skill.reply
     summary = skill.summary if name == skill.name else f"Another name for {skill.name}."
     return _operation(route, name, summary, _json(schema_of(reply)), skill.arguments) | {
         "tags": [skill.effect]
@@ -156,18 +161,14 @@ def _route_operation(route: Route) -> Schema:
         for parameter in re.findall(r"{(\w+)}", route.path)
     ]
     count = {"type": "integer", "minimum": 0, "maximum": 999_999_999}
-    if route.path == "/cameras/{name}":
-        operation["parameters"] += [
-            {"name": it, "in": "query", "schema": count} for it in ("fps", "max_frames")
-        ]
+    operation["parameters"] += [{"name": name, "in": "query", "schema": count} for name in route.counts]
+    if route.streams == "mjpeg":
         operation["responses"]["200"] = {
             "description": "JPEGs.",
             "content": {"multipart/x-mixed-replace": {}},
         }
         operation["responses"]["503"] = {"$ref": "#/components/responses/Problem"}
-    if route.path == "/stream":
-        operation["parameters"].append({"name": "max_frames", "in": "query", "schema": count})
-    if route.path in ("/stream", "/watch", "/hold/{skill}", "/actions"):
+    if route.streams == "websocket":
         operation["responses"]["101"] = {"description": "JSON text frames."}
         del operation["responses"]["200"]
     return operation

@@ -1,7 +1,8 @@
-"""The web pages and their files, from `web/`. They hold no data, so anyone may fetch them."""
+"""The features' web pages and their files. They hold no data, so anyone may fetch them."""
 
 import gzip
 import hashlib
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from robotd.dispatch.ports import Rejected
 from robotd.dispatch.validation import quoted
 from robotd.gateway.http.exchange import Exchange, Handler, Route
 
-FOLDER = Path(__file__).parents[2]
+_SHARED = Path(__file__).with_name("web")
 # Only our own files run. With no trusted type to be had, `innerHTML` and its kin throw.
 POLICY = {
     "default-src": "'none'",
@@ -51,24 +52,31 @@ class _File(NamedTuple):
     etag: str
 
 
-def page(name: str, policy: dict[str, str] | None = None) -> Handler:
-    """A handler for the page `web/NAME`. `policy` replaces or adds directives of its security policy."""
+def page(folder: Path, name: str, policy: dict[str, str] | None = None) -> Handler:
+    """A handler for one page. `policy` replaces or adds directives of its security policy."""
 
     async def serve(exchange: Exchange) -> web.Response:
-        return await _respond(exchange.request, name, POLICY | (policy or {}))
+        return _respond(exchange.request, _files(folder)[name], POLICY | (policy or {}))
 
     return serve
 
 
-async def _asset(exchange: Exchange) -> web.Response:
-    # A page is served only at its own route, under its own policy.
-    name = "" if exchange.parameter.endswith(".html") else exchange.parameter
-    return await _respond(exchange.request, name, POLICY)
+def files_route(folders: Sequence[Path]) -> Route:
+    @cache
+    def files() -> dict[str, _File]:
+        return {name: file for folder in (_SHARED, *folders) for name, file in _files(folder).items()}
+
+    async def serve(exchange: Exchange) -> web.Response:
+        # A page is served only at its own route, under its own policy.
+        if (file := files().get(exchange.parameter)) is None or exchange.parameter.endswith(".html"):
+            raise Rejected(404, "route.unknown", f"not found: {quoted(exchange.request.path)}.")
+        return _respond(exchange.request, file, POLICY)
+
+    summary = "A script, style sheet or icon of the web pages."
+    return Route("GET", "/web/{path}", "anyone", serve, summary, limited=False, prepare=files)
 
 
-async def _respond(request: web.BaseRequest, name: str, policy: dict[str, str]) -> web.Response:
-    if (file := files().get(name)) is None:
-        raise Rejected(404, "route.unknown", f"not found: {quoted(request.path)}.")
+def _respond(request: web.BaseRequest, file: _File, policy: dict[str, str]) -> web.Response:
     headers = _HEADERS | {
         "Content-Security-Policy": "; ".join(map(" ".join, policy.items())),
         "ETag": file.etag,
@@ -82,29 +90,13 @@ async def _respond(request: web.BaseRequest, name: str, policy: dict[str, str]) 
 
 
 @cache
-def files() -> dict[str, _File]:
+def _files(folder: Path) -> dict[str, _File]:
     """Read once, and looked up by name after, so no request names a path on the disk."""
     found = {}
-    for path in FOLDER.rglob("web/**/*"):
+    for path in folder.rglob("*"):
         if path.suffix in _TYPES and path.is_file():
             plain = path.read_bytes()
             etag = f'W/"{hashlib.sha256(plain).hexdigest()[:20]}"'
-            name = path.as_posix().rpartition("/web/")[2]
+            name = path.relative_to(folder).as_posix()
             found[name] = _File(plain, gzip.compress(plain, 6, mtime=0), _TYPES[path.suffix], etag)
     return found
-
-
-_console = page("console/index.html")
-ROUTES = (
-    Route("GET", "/", "anyone", _console, "The owner's console.", limited=False),
-    Route("GET", "/control", "anyone", _console, "The same, opened at its controls.", limited=False),
-    Route("GET", "/teach", "anyone", _console, "The same, opened at teaching by hand.", limited=False),
-    Route(
-        "GET",
-        "/web/{path}",
-        "anyone",
-        _asset,
-        "A script, style sheet or icon of the web pages.",
-        limited=False,
-    ),
-)

@@ -1,9 +1,9 @@
-"""Every route, and who may use it. The door enforces this table, and OpenAPI is drawn from it."""
+"""The core's routes, and who may use each. The server enforces this table, and OpenAPI is drawn from it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -11,18 +11,11 @@ from msgspec import Meta, Struct
 
 from firmware_limits.latch import State
 from robotd.common.listeners import isolated
-from robotd.config.load import Config
 from robotd.dispatch.jobs import JobReport
 from robotd.dispatch.ports import Stopped
 from robotd.dispatch.registry import Arguments
 from robotd.dispatch.validation import validate
-from robotd.features.cameras import routes as mjpeg
-from robotd.features.console import chat, sign_in, watch
-from robotd.features.display import routes as display
-from robotd.features.lookups import routes as lookups
-from robotd.features.peers import routes as peers
-from robotd.features.recipes import routes as recipes
-from robotd.gateway.http import action_keys, actions, hold, openapi, pages, status, tokens
+from robotd.gateway.http import actions, hold, openapi, status, tokens
 from robotd.gateway.http.connection import Connection
 from robotd.gateway.http.exchange import Exchange, Route, Services, json_response, raw_response
 from robotd.gateway.http.metrics import serve_metrics
@@ -121,7 +114,7 @@ async def _skills(exchange: Exchange) -> web.Response:
 
 
 async def _openapi(exchange: Exchange) -> web.Response:
-    routes = tuple(route for route in routes_for(exchange.services.config) if route.admits(exchange.caller))
+    routes = tuple(route for route in exchange.services.routes if route.admits(exchange.caller))
     skills = tuple(exchange.services.dispatch.registry.granted(exchange.caller.grant))
     document = await _described(lambda: msgspec.json.encode(openapi.document(routes, skills)))
     return raw_response(document, "application/json")
@@ -136,48 +129,58 @@ ESTOP = Route(
     "POST", "/estop", "anyone", _estop, "Stop the robot. Any body is ignored.", Stopped, limited=False
 )
 SKILL = Route("POST", openapi.SKILL_PATH, "caller", _skill, "Call a skill.")
-ROUTES = (
-    Route("GET", "/health", "anyone", _health, "Whether control is alive, and its state.", status.Health),
-    ESTOP,
-    Route("POST", "/reset", "operator", _reset, "Clear a stop whose cause is gone.", Switched),
-    Route("POST", "/enable", "operator", _enable, "Check the servos and allow motion.", Switched),
-    Route("POST", "/disable", "operator", _disable, "End all motion.", Stopped, Disabling, limited=False),
-    Route("POST", "/pose", "operator", _pose, "Say where the robot stands.", status.FloorPose, Placing),
-    Route("GET", "/state", "operator", _state, "Everything that the daemon knows.", status.FullState),
-    SKILL,
-    Route("GET", "/jobs/{id}", "caller", _job, "How one of your jobs stands.", JobReport),
-    Route(
-        "DELETE", "/jobs/{id}", "caller", _cancel_job, "Cancel one of your jobs.", JobReport, limited=False
-    ),
-    Route("GET", "/skills", "caller", _skills, "The skills that you may call.", openapi.SkillList),
-    Route("GET", "/openapi.json", "caller", _openapi, "The routes and skills that you may use."),
-    Route("GET", "/stream", "caller", serve_stream, "A WebSocket of the robot's state.", needs=STREAM_SKILLS),
-    Route(
-        "GET", "/metrics", "caller", serve_metrics, "Prometheus figures.", needs=("read_joints", "observe")
-    ),
-    Route("GET", "/cameras/{name}", "caller", mjpeg.serve_camera, "A camera as MJPEG.", needs=(mjpeg.SKILL,)),
-    *tokens.ROUTES,
-    *action_keys.ROUTES,
-    *recipes.ROUTES,
-    *lookups.ROUTES,
-    *chat.ROUTES,
-    *pages.ROUTES,
-    *display.ROUTES,
-    *sign_in.ROUTES,
-    *watch.ROUTES,
-    *hold.ROUTES,
-    *actions.ROUTES,
-    *peers.ROUTES,
-)
 
 
-def routes_for(config: Config) -> tuple[Route, ...]:
-    """`ROUTES`, and the charging routes of a robot that has a charger."""
-    if not config.drivers:
-        return ROUTES
-    from robotd.features.drivers import routes as charging
-    from robotd.features.drivers.settings import charge_points, unpack
-
-    found = charge_points(unpack(config.drivers), "The config")
-    chargers = tuple((name, driver.prefix) for name, driver in found.items())
-    return (*ROUTES, *charging.routes(chargers)) if chargers else ROUTES
+def core_routes(moving: tuple[str, ...], more_state: Sequence[tuple[Any, ...]]) -> tuple[Route, ...]:
+    """`moving` names the skills that move, and `more_state` has the fields that features add to `/state`."""
+    return (
+        Route("GET", "/health", "anyone", _health, "Whether control is alive, and its state.", status.Health),
+        ESTOP,
+        Route("POST", "/reset", "operator", _reset, "Clear a stop whose cause is gone.", Switched),
+        Route("POST", "/enable", "operator", _enable, "Check the servos and allow motion.", Switched),
+        Route("POST", "/disable", "operator", _disable, "End all motion.", Stopped, Disabling, limited=False),
+        Route("POST", "/pose", "operator", _pose, "Say where the robot stands.", status.FloorPose, Placing),
+        Route(
+            "GET",
+            "/state",
+            "operator",
+            _state,
+            "Everything that the daemon knows.",
+            status.described(more_state),
+        ),
+        SKILL,
+        Route("GET", "/jobs/{id}", "caller", _job, "How one of your jobs stands.", JobReport),
+        Route(
+            "DELETE",
+            "/jobs/{id}",
+            "caller",
+            _cancel_job,
+            "Cancel one of your jobs.",
+            JobReport,
+            limited=False,
+        ),
+        Route("GET", "/skills", "caller", _skills, "The skills that you may call.", openapi.SkillList),
+        Route("GET", "/openapi.json", "caller", _openapi, "The routes and skills that you may use."),
+        Route(
+            "GET",
+            "/stream",
+            "caller",
+            serve_stream,
+            "A WebSocket of the robot's state.",
+            needs=STREAM_SKILLS,
+            streams="websocket",
+            counts=("max_frames",),
+        ),
+        Route(
+            "GET",
+            "/metrics",
+            "caller",
+            serve_metrics,
+            "Prometheus figures.",
+            needs=("read_joints", "observe"),
+        ),
+        *tokens.ROUTES,
+        *tokens.lease_routes(moving),
+        *hold.ROUTES,
+        *actions.ROUTES,
+    )

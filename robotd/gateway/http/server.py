@@ -1,4 +1,4 @@
-"""The HTTP door: find the route, identify the caller, apply the limits, read the body, answer."""
+"""The HTTP server: find the route, identify the caller, apply the limits, read the body, answer."""
 
 import asyncio
 import logging
@@ -6,8 +6,10 @@ import math
 import re
 import socket
 import ssl
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 from aiohttp import WSCloseCode, web
 
@@ -19,13 +21,12 @@ from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import BrakeSkill
 from robotd.dispatch.replies import Problem
 from robotd.dispatch.validation import MAX_BODY_BYTES, parse, quoted
-from robotd.features.display.routes import is_screen
-from robotd.gateway.http import openapi, pages
+from robotd.gateway.http import openapi
 from robotd.gateway.http.connection import Connection
 from robotd.gateway.http.connections import Connections, claim_descriptors
 from robotd.gateway.http.exchange import Exchange, Route, Services, json_response
 from robotd.gateway.http.locality import bearer_token, is_signed, not_local
-from robotd.gateway.http.routes import ESTOP, SKILL, routes_for, stop
+from robotd.gateway.http.routes import ESTOP, SKILL, stop
 from robotd.trail.events import Refused
 
 BODY_DEADLINE_S = 5.0
@@ -52,25 +53,37 @@ class _Visit:
 
     who: str
     headers: dict[str, str]
+    methods: dict[str, Route] = field(default_factory=dict)  # of its path
+    parameter: str = ""
 
 
 class HttpServer:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, services: Services, is_screen: Callable[[web.BaseRequest], bool]) -> None:
+        self._services, self._is_screen = services, is_screen
         self._connections = Connections(
             self._handle, partial(stop, services), services.switches.overrun, claim_descriptors()
         )
         self._callers = rates.Allowances(rates.REQUESTS_PER_S, rates.BURST)
         self._strangers = rates.Allowances(rates.STRANGER_REQUESTS_PER_S, rates.STRANGER_BURST)
-        self._routes: dict[str, dict[str, Route]] = {}
-        for route in routes_for(services.config):
-            self._routes.setdefault(re.sub(r"{(?!path})\w+}", "{}", route.path), {})[route.method] = route
+        self._router = web.UrlDispatcher()
+        self._methods: dict[web.AbstractRoute, dict[str, Route]] = {}
+        for path in dict.fromkeys(route.path for route in services.routes):
+            # A parameter is one part of the path, of any text. One named `path` is all the rest.
+            pattern = re.sub(
+                r"{(\w+)}", lambda it: f"{{{it[1]}:{'.*' if it[1] == 'path' else '[^/]*'}}}", path
+            )
+            methods: dict[str, Route] = {
+                route.method: route for route in services.routes if route.path == path
+            }
+            self._methods[self._router.add_route("*", pattern, self._handle)] = methods
 
     def prepare(self) -> None:
         """Do the work of the dearest first answers now. On a slow computer, even a thread that did it later
         would take so much of the gateway's time that control would stop the robot."""
-        pages.files()
-        openapi.document(tuple(routes_for(self._services.config)), tuple(self._services.dispatch.registry))
+        for route in self._services.routes:
+            if route.prepare:
+                route.prepare()
+        openapi.document(self._services.routes, tuple(self._services.dispatch.registry))
 
     def open(self, listening: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         self._connections.open(listening, tls)
@@ -123,25 +136,28 @@ class HttpServer:
         return response
 
     async def _serve(self, request: web.BaseRequest, visit: _Visit) -> web.StreamResponse:
-        authority = self._services.authority
-        if is_screen(request, self._services):
+        authority, found = self._services.authority, await self._router.resolve(cast(web.Request, request))
+        visit.methods, visit.parameter = self._methods.get(found.route, {}), next(iter(found.values()), "")
+        if self._is_screen(request):
             return await self._serve_screen(request, visit)
         try:
             caller = self._identify(request, visit)
         except Unidentified as stranger:
-            route, parameter = self._find(request)
+            route = _route(request, visit)
             if route.who != "anyone":
                 raise Rejected(401, stranger.code, stranger.detail) from None
             sent = parse(await self._read(request, visit.who, route.stranger_bytes)) if route.body else None
-            return await route.handler(Exchange(self._services, request, None, parameter, sent))
+            return await route.handler(Exchange(self._services, request, None, visit.parameter, sent))
 
         family = authority.tokens.family(caller)
         try:
-            route, parameter = self._find(request)
+            route = _route(request, visit)
         except Rejected:
             self._callers.spend(family)
             raise
-        brakes = route is SKILL and isinstance(self._services.dispatch.registry.get(parameter), BrakeSkill)
+        brakes = route.path == SKILL.path and isinstance(
+            self._services.dispatch.registry.get(visit.parameter), BrakeSkill
+        )
         if (route.limited and not brakes) or not route.admits(caller):
             self._callers.spend(family)
         if not route.admits(caller):
@@ -152,18 +168,18 @@ class HttpServer:
             # A body can be held back until after its token has been revoked.
             authority.confirm(caller)
         with self._connections.working(Connection.of(request)):
-            return await route.handler(Exchange(self._services, request, caller, parameter, body))
+            return await route.handler(Exchange(self._services, request, caller, visit.parameter, body))
 
     async def _serve_screen(self, request: web.BaseRequest, visit: _Visit) -> web.StreamResponse:
         """It has an allowance of its own, so that no local program can crowd out a tap."""
         visit.who = "screen"
         self._callers.spend(visit.who)
-        route, parameter = self._find(request)
+        route = _route(request, visit)
         if route.who != "screen":
             raise Rejected(401, "token.missing", "The screen's key is not a token, and opens no other route.")
         body = parse(await self._read(request, visit.who)) if route.body else None
         with self._connections.working(Connection.of(request)):
-            return await route.handler(Exchange(self._services, request, None, parameter, body))
+            return await route.handler(Exchange(self._services, request, None, visit.parameter, body))
 
     def _identify(self, request: web.BaseRequest, visit: _Visit) -> Caller:
         """Raises Unidentified, or Rejected for a stranger who has had its share."""
@@ -177,7 +193,7 @@ class HttpServer:
         if unknown:
             self._strangers.spend(address)
         try:
-            why = not_local(request.remote, headers, self._services.allowed_hosts)
+            why = not_local(request.remote, headers, self._services.config.allowed_hosts)
             caller = authority.identify(token, why, signed)
         except Unproven as unproven:
             # Counted apart, so that strangers at a holder's address cannot keep it from its nonce.
@@ -185,34 +201,13 @@ class HttpServer:
             visit.headers = unproven.headers
             raise
         except Unidentified:
-            if not (unknown or self._is_way_in(request)):
+            if not (unknown or _is_way_in(request, visit)):
                 self._strangers.spend(address)
             raise
         visit.who = caller.id
         if signed:
             visit.headers = {"DPoP-Nonce": authority.proofs.nonce(caller.id)}
         return caller
-
-    def _is_way_in(self, request: web.BaseRequest) -> bool:
-        """The console's page and signing in, which others at the owner's address must not use up."""
-        try:
-            route = self._find(request)[0]
-        except Rejected:
-            return False
-        return route.who == "anyone" and not route.limited
-
-    def _find(self, request: web.BaseRequest) -> tuple[Route, str]:
-        """A parameter is the path's last part, or if it is named `path`, all but the first."""
-        folder, _, last = request.path.rpartition("/")
-        first, _, rest = request.path[1:].partition("/")
-        readings = ((request.path, ""), (f"{folder}/{{}}", last), (f"/{first}/{{path}}", rest))
-        path, parameter = next((it for it in readings if it[0] in self._routes), ("", ""))
-        methods = self._routes.get(path)
-        if methods is None:
-            raise Rejected(404, "route.unknown", f"not found: {quoted(request.path)}. See /openapi.json.")
-        if request.method not in methods:
-            raise _WrongMethod(request, list(methods))
-        return methods[request.method], parameter
 
     async def _read(self, request: web.BaseRequest, family: str, most: int = MAX_BODY_BYTES) -> bytes:
         if (request.content_length or 0) > most:
@@ -241,6 +236,20 @@ class _WrongMethod(Rejected):
     def __init__(self, request: web.BaseRequest, allowed: list[str]) -> None:
         super().__init__(405, "route.method", f"{quoted(request.path)} takes {' or '.join(allowed)}.")
         self.allowed = allowed
+
+
+def _route(request: web.BaseRequest, visit: _Visit) -> Route:
+    if not visit.methods:
+        raise Rejected(404, "route.unknown", f"not found: {quoted(request.path)}. See /openapi.json.")
+    if request.method not in visit.methods:
+        raise _WrongMethod(request, list(visit.methods))
+    return visit.methods[request.method]
+
+
+def _is_way_in(request: web.BaseRequest, visit: _Visit) -> bool:
+    """The console's page and signing in, which others at the owner's address must not use up."""
+    route = visit.methods.get(request.method)
+    return route is not None and route.who == "anyone" and not route.limited
 
 
 def _with_status(refusal: Refusal) -> Rejected:

@@ -1,6 +1,7 @@
 """The replies of `/health` and `/state`."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -10,10 +11,8 @@ from firmware_limits.latch import Cause, State
 from robotd import __version__
 from robotd.authority.identity import Caller
 from robotd.dispatch.ports import NO_CONTROL
-from robotd.dispatch.replies import DriverStatus, Reply, as_reply
+from robotd.dispatch.replies import Reply, as_reply
 from robotd.envelope.messages import LATENESS_BUCKETS_S, BusView, LoopView, Pose, ServoView, Snapshot
-from robotd.features.cameras.camera import CameraStatus
-from robotd.features.voice.service import VoiceStatus
 from robotd.gateway.http.exchange import Services
 from robotd.skills.sensing import observation
 
@@ -97,9 +96,6 @@ class FullState(Struct, frozen=True, kw_only=True):
     base: dict[str, Any] | None = None
     servos: dict[str, ServoView] = {}
     buses: dict[str, BusView] = {}
-    cameras: dict[str, CameraStatus] = {}
-    drivers: dict[str, DriverStatus] = {}
-    voice: VoiceStatus
     rejected_readings: int = 0
     loop: Loop = Loop()
     processes: Processes
@@ -124,7 +120,25 @@ def floor_pose(pose: Pose) -> FloorPose:
     return FloorPose(pose.x, pose.y, pose.heading, True, pose.uncertainty_m, pose.uncertainty_rad)
 
 
-def full_state(services: Services) -> FullState:
+def described(more: Sequence[tuple[Any, ...]]) -> type[Struct]:
+    """`FullState` for OpenAPI, with the fields that features add after those of the robot's own parts."""
+    fields: list[Any] = [
+        (it.name, it.type)
+        if it.required
+        else (it.name, it.type, {} if it.default_factory is dict else it.default)
+        for it in msgspec.structs.fields(FullState)
+    ]
+    after = FullState.__struct_fields__.index("buses") + 1
+    fields[after:after] = more
+    return msgspec.defstruct("FullState", fields, namespace={"__doc__": FullState.__doc__}, kw_only=True)
+
+
+def full_state(services: Services) -> Reply:
+    more: Reply = msgspec.to_builtins(services.more_state())
+    return as_reply(_core_state(services)) | more
+
+
+def _core_state(services: Services) -> FullState:
     snapshot = services.switches.snapshot()
     processes = Processes(services.guardian_pid, snapshot.pid if snapshot else None, os.getpid())
     failure = services.switches.saving_failure()
@@ -142,8 +156,6 @@ def full_state(services: Services) -> FullState:
             ok=False,
             state="stopped",
             cause=NO_CONTROL,
-            drivers=services.switches.drivers(),
-            voice=services.voice.status(),
             processes=processes,
             saving_failure=failure,
             records=records,
@@ -166,9 +178,6 @@ def full_state(services: Services) -> FullState:
         base=seen["base"],
         servos=snapshot.servos,
         buses=snapshot.buses,
-        cameras=services.cameras.status(),
-        drivers=services.switches.drivers(),
-        voice=services.voice.status(),
         rejected_readings=snapshot.rejected_readings,
         loop=_loop(snapshot.loop),
         processes=processes,

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 
@@ -48,7 +47,7 @@ def frame(snapshot: Snapshot | None, caller: Caller) -> Reply:
 
 
 async def serve_stream(exchange: Exchange) -> web.StreamResponse:
-    services, caller, max_frames = exchange.services, exchange.caller, _max_frames(exchange.request)
+    services, caller, max_frames = exchange.services, exchange.caller, exchange.count("max_frames")
     frames = (encode(frame(services.switches.snapshot(), caller)) for _ in itertools.count())
     async with opened(exchange) as stream:
         # The operator may watch whatever the ceiling names, and then there is no skill to record.
@@ -126,10 +125,3 @@ async def _listen(stream: web.WebSocketResponse) -> None:
     with suppress(ConnectionError):
         async for _ in stream:
             await asyncio.sleep(FRAME_PERIOD_S)
-
-
-def _max_frames(request: web.BaseRequest) -> int:
-    text = request.query.get("max_frames", "0")
-    if not re.fullmatch(r"[0-9]{1,9}", text):
-        raise Rejected(400, "request.argument", "`max_frames` must be a whole number; 0 is no limit.")
-    return int(text)

@@ -13,16 +13,14 @@ from robotd.authority.identity import OPERATOR
 from robotd.authority.leases import LeaseInfo
 from robotd.authority.records import Issued, TokenInfo
 from robotd.common.errors import Refusal, SetupError
-from robotd.dispatch.registry import ActuateSkill, Arguments
+from robotd.dispatch.registry import Arguments
 from robotd.dispatch.validation import validate
 from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.explain import explain
 from robotd.envelope.grant import Grant
 from robotd.envelope.ready import ready_grant
-from robotd.gateway.catalogue import REGISTRY
 from robotd.gateway.http.exchange import Exchange, Route, Services, json_response
 
-_MOVING = tuple(skill.name for skill in REGISTRY if isinstance(skill, ActuateSkill))
 _MAX_LIMBS = 32
 
 
@@ -76,13 +74,17 @@ class ApprovalList(Struct, frozen=True):
 
 async def _issue(exchange: Exchange) -> web.Response:
     asked, services, by = validate(exchange.body, Issuing, "/tokens"), exchange.services, exchange.caller
-    desk = services.authority.tokens
     grant = _grant(asked)
-    _require_fit(grant, services)
+    try:
+        services.check_grant(grant)
+    except SetupError as error:
+        raise Refusal("request.argument", f"No token was issued: {error}") from None
     services.trail.require()
     if not by.operator:
-        services.delegations.spend(desk.family(by))
-    issued = await desk.issue(by, asked.subject, grant, asked.ttl_s, asked.rank, asked.holder)
+        services.delegations.spend(services.authority.tokens.family(by))
+    issued = await services.authority.tokens.issue(
+        by, asked.subject, grant, asked.ttl_s, asked.rank, asked.holder
+    )
     return await handed_over(services, issued)
 
 
@@ -101,16 +103,6 @@ def require_own_token(exchange: Exchange) -> None:
     if exchange.caller.id != OPERATOR:
         detail = f"A console may not use {exchange.request.path}. Send the token in operator.token."
         raise Refusal("operator.required", detail)
-
-
-def _require_fit(grant: Grant, services: Services) -> None:
-    if grant.drivers and services.config.drivers:
-        from robotd.features.drivers.settings import check_grants, unpack
-
-        try:
-            check_grants(unpack(services.config.drivers), [grant])
-        except SetupError as error:
-            raise Refusal("request.argument", f"No token was issued: {error}") from None
 
 
 def _grant(asked: Issuing) -> Grant:
@@ -219,12 +211,18 @@ ROUTES = (
     Route("GET", "/tokens/{id}", "holder", _token, "What a token allows and has spent.", TokenShown),
     Route("DELETE", "/tokens/{id}", "holder", _revoke, "Revoke it, and those below.", Revoked, limited=False),
     Route("POST", "/operator/rotate", "operator", _rotate, "Replace the operator's token.", Rotated),
-    Route(
-        "GET", "/leases", "caller", _leases, "Who holds each limb.", LeaseList, needs=(*_MOVING, "observe")
-    ),
-    Route("POST", "/leases", "caller", _lease, "Keep limbs between motions.", LeaseList, Leasing, _MOVING),
-    Route("POST", "/leases/renew", "caller", _renew, "Keep them for longer.", LeaseList, Leasing, _MOVING),
-    Route("DELETE", "/leases/{limb}", "caller", _release, "Give up your lease on a limb.", LeaseList),
     Route("GET", "/approvals", "operator", _approvals, "The calls that wait for a yes.", ApprovalList),
     Route("POST", "/approvals/{id}", "operator", _decide, "Approve or refuse one.", Question, Deciding),
 )
+
+
+def lease_routes(moving: tuple[str, ...]) -> tuple[Route, ...]:
+    """For a caller who may use one of the `moving` skills."""
+    return (
+        Route(
+            "GET", "/leases", "caller", _leases, "Who holds each limb.", LeaseList, needs=(*moving, "observe")
+        ),
+        Route("POST", "/leases", "caller", _lease, "Keep limbs between motions.", LeaseList, Leasing, moving),
+        Route("POST", "/leases/renew", "caller", _renew, "Keep them for longer.", LeaseList, Leasing, moving),
+        Route("DELETE", "/leases/{limb}", "caller", _release, "Give up your lease on a limb.", LeaseList),
+    )

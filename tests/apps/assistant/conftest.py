@@ -18,7 +18,7 @@ from robotd.dispatch.ports import Rejected
 from robotd.dispatch.validation import validate
 from robotd.envelope.capsule import to_capsule
 from robotd.envelope.grant import Grant, HeadGrant
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in
 from robotd.gateway.http.openapi import summarise
 from sim.harness.scripted import NAME
 
@@ -34,11 +34,11 @@ class Toy:
 
     def __init__(self):
         self.things = {"red cup": "counter", "blue cup": "counter"}
-        self.granted = {skill.name for skill in REGISTRY}
+        self.granted = {skill.name for skill in built_in()}
         self.pose, self.state, self.sent, self.after, self.instead = PLACES["start"], "enabled", [], {}, {}
 
     def skills(self):
-        return [msgspec.to_builtins(summarise(it)) for it in REGISTRY if it.name in self.granted]
+        return [msgspec.to_builtins(summarise(it)) for it in built_in() if it.name in self.granted]
 
     def health(self):
         return Health(True, self.state)
@@ -51,11 +51,11 @@ class Toy:
         return self.state
 
     def actions(self):
-        return [name for name, _ in self.sent if REGISTRY.find(name).effect != "sense"]
+        return [name for name, _ in self.sent if built_in().find(name).effect != "sense"]
 
     def call(self, skill, /, **arguments):
         try:
-            validate(arguments, REGISTRY.find(skill).arguments, skill)
+            validate(arguments, built_in().find(skill).arguments, skill)
         except Rejected as it:
             raise (NotFound if it.status == 404 else BadRequest)(it.code, it.detail) from None
         if skill not in self.granted:

@@ -145,8 +145,8 @@ def test_a_models_repair_is_offered_only_if_its_dry_run_passes(
 def test_a_fetch_is_saved_with_parameters_and_a_look(assistant, toy, person):
     from robotd import recipes
     from robotd.apps.assistant.run_recipe import recipe_text
-    from robotd.features.recipes.skills import Kitchen
-    from robotd.gateway.catalogue import REGISTRY
+    from robotd.features.recipes.skills import Composer
+    from robotd.gateway.catalog import built_in
 
     for goal, check in (
         ("put the red cup on the table", "locate_object"),
@@ -155,7 +155,7 @@ def test_a_fetch_is_saved_with_parameters_and_a_look(assistant, toy, person):
         recipe = recipes.parse(recipe_text("mine", assistant().do(goal, person()).record, Robot(toy)))
         assert recipe.steps[0].args == {"name": "$thing"} and recipe.parameters["thing"].default in goal
         assert [it.skill for it in recipe.checks] == [check]
-        assert Kitchen(REGISTRY, {"mine": recipe}).misfit(recipe) is None
+        assert Composer(built_in(), {"mine": recipe}).misfit(recipe) is None
     with pytest.raises(Blocked, match="only one that is done"):
         recipe_text("mine", assistant().do("get the green cup", person()).record, Robot(toy))
 

@@ -9,6 +9,11 @@ from aiohttp.test_utils import make_mocked_request
 
 from robotd.dispatch import rates
 from robotd.dispatch.ports import Rejected
+from robotd.features.console.mailbox import Mailbox
+from robotd.features.console.sign_in import WrongCodes
+from robotd.features.navigation.room import Room
+from robotd.gateway.assembly import _supplied
+from robotd.gateway.catalog import built_in_routes
 from robotd.gateway.http import server, stream
 from tests.authority.desk import Desk
 from tests.features.console.test_routes import sign_in, socket_to
@@ -17,12 +22,14 @@ from tests.features.console.test_routes import sign_in, socket_to
 def test_strangers_at_the_owners_address_keep_neither_the_page_nor_signing_in_from_it(tmp_path, monkeypatch):
     monkeypatch.setattr(rates, "STRANGER_REQUESTS_PER_S", 1e-9)
     monkeypatch.setattr(rates, "STRANGER_BURST", 1)
-    monkeypatch.setattr(server, "is_screen", lambda *_: False)
 
     async def main(desk):
-        services = MagicMock(authority=desk.authority, allowed_hosts=(), trail=Mock(durable=AsyncMock()))
-        services.config.drivers = None
-        door = server.HttpServer(services)
+        services = MagicMock(authority=desk.authority, trail=Mock(durable=AsyncMock()))
+        services.config.allowed_hosts = ()
+        services.routes = [
+            _supplied(route, [WrongCodes(), Mailbox(), Mock(Room)]) for route in built_in_routes(("console",))
+        ]
+        door = server.HttpServer(services, lambda _: False)
 
         async def status(method, path, body=b""):
             content = Mock(readany=AsyncMock(side_effect=[body, b""]))

@@ -5,7 +5,6 @@ import json
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -19,7 +18,7 @@ from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.grant import Budget, DriverLimit
 from robotd.features.drivers import device
 from robotd.features.drivers.events import DriverChanged
-from robotd.gateway.cookbook import survey
+from robotd.features.drivers.feature import DriversFeature
 from robotd.gateway.http.openapi import skill_list
 from robotd.trail import events as ev
 from sim.harness.daemon import wait_for
@@ -69,7 +68,7 @@ async def begun(gateway, how="wait", by=None):
 
 async def restarted(gateway, times):
     def again():
-        status = gateway.edges.driver_status()["unruly"]
+        status = gateway.state()["drivers"]["unruly"]
         return (status.state, status.restarts) == ("ready", times)
 
     await until("the restart", again)
@@ -125,10 +124,8 @@ def test_limits_money_approval_jobs_and_recipes_and_what_the_referee_makes_of_th
             approvals.decide(gateway.operator, approvals.listing()[0].id, True)
             assert (await waiting)["outcome"] == "reached"
 
-            folders = SimpleNamespace(
-                recipes_folder=tmp_path / "recipes", lookups_folder=tmp_path / "lookups"
-            )
-            gateway.dispatch.registry, problems = survey(folders, gateway.dispatch.registry)
+            shutil.copytree(tmp_path / "recipes", tmp_path / "state" / "recipes")
+            gateway.dispatch.registry, problems = gateway.catalog.survey()
             assert (problems, (await call("draw"))["outcome"]) == ([], "reached")
 
     asyncio.run(play())
@@ -225,14 +222,14 @@ def test_each_end_of_a_call_reaches_the_driver_as_a_stop(tmp_path):
 def test_nothing_given_before_a_stop_runs_after_it(tmp_path):
     async def play():
         async with unruly(tmp_path, stop_s=10) as gateway:
-            driver = gateway.edges.drivers.devices["unruly"]
+            driver = gateway.catalog.feature(DriversFeature).host.devices["unruly"]
             worker, ask = psutil.Process(driver.status().pid), driver.ask
 
             async def frozen_for_the_action(kind, *rest):
                 if kind == "act":
                     worker.suspend()
                     await until("the freeze", lambda: worker.status() == psutil.STATUS_STOPPED)
-                    asyncio.get_running_loop().call_soon(lambda: (gateway.edges.estop(), worker.resume()))
+                    asyncio.get_running_loop().call_soon(lambda: (gateway.estop(), worker.resume()))
                 return await ask(kind, *rest)
 
             driver.ask = frozen_for_the_action
@@ -266,12 +263,12 @@ def test_a_driver_that_fails_is_replaced_and_told_to_stop_first(tmp_path):
             assert not child.is_running()
 
             await gateway.call("misbehave", how="ignore_stops")
-            assert await gateway.edges.estop()["unruly"] is False
-            status = gateway.edges.driver_status()["unruly"]
+            assert await gateway.estop()["unruly"] is False
+            status = gateway.state()["drivers"]["unruly"]
             assert (status.unconfirmed, status.problem.code) == (True, "driver.hung")
             await restarted(gateway, count + 1)
             assert stops_of(state)[-1] == "estop"
-            assert not gateway.edges.driver_status()["unruly"].unconfirmed
+            assert not gateway.state()["drivers"]["unruly"].unconfirmed
 
     asyncio.run(play())
     changes = [it.event.change for it in entries(state) if isinstance(it.event, DriverChanged)]
@@ -288,7 +285,7 @@ def test_a_driver_is_confined_and_cannot_speak_for_robotd(tmp_path, monkeypatch,
             seen = await call("read_unruly", paths=paths)
             assert seen["nice"] >= 10 and "ROBOTD_TOKEN" not in seen["env"]
             assert seen["told"] == "Bearer [removed]"
-            if gateway.edges.driver_status()["unruly"].confined:
+            if gateway.state()["drivers"]["unruly"].confined:
                 assert seen["opened"] == [own]
 
             for reading, code in (
@@ -336,7 +333,7 @@ def test_a_driver_runs_under_a_python_that_has_neither_robotd_nor_msgspec(tmp_pa
 
     async def play():
         async with driving(tmp_path, table, granting({"rover": {}}), physics=False) as gateway:
-            program = psutil.Process(gateway.edges.driver_status()["rover"].pid).cmdline()[0]
+            program = psutil.Process(gateway.state()["drivers"]["rover"].pid).cmdline()[0]
             return program, await gateway.call("b_drive_rover", speed=-5, seconds=0.01)
 
     program, reply = asyncio.run(play())

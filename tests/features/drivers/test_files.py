@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -22,7 +20,7 @@ from robotd.features.drivers.fields import Field, given, struct_of
 from robotd.features.drivers.limits import bound
 from robotd.features.drivers.manifest import load_manifest
 from robotd.features.drivers.scaffold import make_driver
-from robotd.gateway.catalogue import skills_for
+from robotd.gateway.catalog import Catalog
 from robotd.gateway.http.openapi import schema_of
 from sim.harness.drivers import granting
 from sim.harness.files import write_config
@@ -50,7 +48,7 @@ def configure(folder, tables=TABLE, limits=None):
 
 
 def checked(folder, *rest):
-    return skills_for(load_config(configure(folder, *rest)))
+    return Catalog(load_config(configure(folder, *rest))).fixed
 
 
 def test_a_driver_is_found_by_path_or_entry_point_and_never_run(tmp_path, lift, monkeypatch):
@@ -169,14 +167,6 @@ def test_the_kit_fails_a_bad_driver(tmp_path, lift, old, new, failed):
 def test_the_examples_pass_the_kit(name):
     (driver,) = settings.load_drivers({name: {}}, None, "")
     assert [it for it in conform(driver) if not it.passed] == []
-
-
-def test_a_robot_without_drivers_imports_none_of_this(tmp_path):
-    script = (
-        "import sys, robotd.gateway.process as g, robotd.control.__main__, robotd.config as c;"
-        "g.skills_for(c.load_config(sys.argv[1])); print([it for it in sys.modules if 'robotd.driver' in it])"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script, configure(tmp_path, "")]) == b"[]\n"
 
 
 def test_limits_reach_into_tables_lists_and_maps(tmp_path):

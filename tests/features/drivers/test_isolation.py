@@ -4,13 +4,14 @@ import asyncio
 from unittest.mock import AsyncMock, Mock
 
 from robotd.common.listeners import Listeners
+from robotd.features.drivers.feature import DriversFeature
 from robotd.features.drivers.service import DriverHost
-from robotd.gateway.edges import Edges
+from robotd.gateway.assembly import Gateway
 from tests.gateway.test_link import in_loop, snapshot, wires  # noqa: F401
 
 
 def host_of(**devices):
-    host = DriverHost(Mock(secrets=(), buses={}, drivers={}), lambda: None, Mock(), Mock(), Mock())
+    host = DriverHost(Mock(secrets=(), buses={}, table=lambda *_: {}), lambda: None, Mock(), Mock())
     host.devices = devices
     return host
 
@@ -39,9 +40,9 @@ async def test_a_driver_whose_stop_raises_is_unconfirmed_and_the_next_is_stopped
 
 @in_loop
 async def test_the_drivers_are_closed_though_the_arbiter_and_one_of_them_fail():
-    edges, lamp = Edges(Mock(drivers=None, peers=None, fleet=None), *[Mock()] * 4), device()
-    edges.claims, edges.drivers = device(RuntimeError), host_of(broken=device(RuntimeError), lamp=lamp)
-    await edges.close()
+    drivers, lamp = DriversFeature(Mock()), device()
+    drivers.host = host_of(broken=device(RuntimeError), lamp=lamp)
+    await Gateway.close_features(Mock(features=[device(RuntimeError), drivers]))
     lamp.close.assert_awaited_once()
 
 

@@ -25,6 +25,7 @@ from robotd.envelope.explain import explain
 from robotd.envelope.intersection import intersect
 from robotd.features.fleet import protocol as p
 from robotd.features.fleet.arbiter import Arbiter
+from robotd.features.fleet.feature import FleetFeature
 from robotd.features.fleet.footprint import near
 from robotd.features.fleet.server import Server
 from robotd.features.fleet.settings import FleetSettings, load_fleet
@@ -67,7 +68,10 @@ class Site:
         while self.now_s < end_s:
             self.floor.step()
             await asyncio.gather(
-                *filter(None, (it.edges.claims._tidying for it in self.floor.robots.values()))
+                *filter(
+                    None,
+                    (it.catalog.feature(FleetFeature).claims._tidying for it in self.floor.robots.values()),
+                )
             )
 
     async def until_x(self, x):
@@ -236,7 +240,7 @@ async def test_a_recipe_drives_only_on_a_claim_and_may_take_its_own(tmp_path):
         assert (await red.call("cross", dry_run=True))["outcome"] == "accepted"
         assert there.floor.truth("red")["x"] == pytest.approx(0, abs=1e-3)
         assert (await red.call("cross"))["outcome"] == "reached"
-        assert not red.edges.claims.live
+        assert not red.catalog.feature(FleetFeature).claims.live
 
 
 @in_virtual_time
@@ -313,7 +317,7 @@ async def test_a_stream_is_refused_in_time_to_stop_inside_its_claim(tmp_path):
         while (reply := await red.call("set_base_velocity", vx=0.2, vy=0.1))["outcome"] == "accepted":
             assert there.now_s < 60
         await there.wait(1)
-        (held,), at = red.edges.claims.live.values(), there.floor.truth("red")
+        (held,), at = red.catalog.feature(FleetFeature).claims.live.values(), there.floor.truth("red")
         assert (reply["code"], at["speed_mps"] < 0.002, at["x"] > 0.3) == ("claim.missing", True, True)
         assert near([(at["x"], at["y"], REACH_M)]) <= held.cells
         assert (await red.call("set_base_velocity", vx=-0.1, vy=-0.05))["outcome"] == "accepted"

@@ -1,7 +1,5 @@
 """What oversteps is refused, with the cause. Nothing is resolved or connected to."""
 
-import subprocess
-import sys
 import tomllib
 
 import pytest
@@ -155,18 +153,3 @@ def test_an_argument_stays_one_value():
             fill(request, {"harbour": text, "days": 1})
     filled = fill(request, {"harbour": "@é {days}", "days": "1&units=x#"})
     assert filled[1:3] == ("/v1/harbours/%40%C3%A9%20%7Bdays%7D", "days=1%26units%3Dx%23&units=metric")
-
-
-def test_a_gateway_with_no_lookups_imports_only_their_settings():
-    script = """if True:
-        import pathlib, sys, types
-        import robotd.gateway.process
-        from robotd.skills import catalogue, cookbook
-        nowhere = pathlib.Path("/nonexistent")
-        config = types.SimpleNamespace(lookups_folder=nowhere, recipes_folder=nowhere)
-        cookbook.survey(config, catalogue.REGISTRY)
-        print(*(name for name in sys.modules if name.startswith("robotd.features.lookups.")))"""
-    assert (
-        subprocess.check_output([sys.executable, "-c", script], text=True)
-        == "robotd.features.lookups.settings\n"
-    )

@@ -9,7 +9,7 @@ from robotd.features.lookups.format import parse
 from robotd.features.lookups.settings import Secret
 from robotd.features.lookups.shipped import CATALOGUE, adapted
 from robotd.features.lookups.units import convert
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in, unknown_skills
 from tests.features.lookups.kit import MANUAL, SECRET, Bench, Provider
 
 PLACE = {"place_id": 7, "lat": "51.4779", "lon": "-0.0015", "display_name": "Observatory, Greenwich"}
@@ -154,7 +154,7 @@ def test_a_blank_barcode_is_not_sent_since_every_products_prices_would_come_back
 
 
 def test_a_grant_may_name_the_catalogue_before_it_is_installed():
-    [warning] = REGISTRY.warnings(Grant("mine", frozenset({*CATALOGUE, "wether"})))
+    [warning] = unknown_skills(built_in(), Grant("mine", frozenset({*CATALOGUE, "wether"})))
     assert warning.endswith("Did you mean `weather`?")
 
 

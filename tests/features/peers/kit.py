@@ -11,8 +11,8 @@ from robotd.common.errors import Refusal
 from robotd.common.tls import make_certificate, server_context
 from robotd.dispatch.ports import Rejected
 from robotd.envelope.capsule import grant_from_capsule
-from robotd.features.cameras.service import NoEyes
 from robotd.features.peers import papers
+from robotd.features.peers.feature import PeersFeature
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.virtual import VirtualGateway
@@ -49,8 +49,8 @@ class Robot:
         )
 
     async def start(self):
-        self.gateway = await VirtualGateway(self.sim, self.state_dir, NoEyes()).__aenter__()
-        self.peers, self.call = self.gateway.edges.peers, self.gateway.call
+        self.gateway = await VirtualGateway(self.sim, self.state_dir).__aenter__()
+        self.peers, self.call = self.gateway.catalog.feature(PeersFeature).peers, self.gateway.call
         self.pen = papers.Pen(robot_key(self.state_dir))
         self.key = self.pen.key
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import shutil
 
 import pytest
 from aiohttp import web
@@ -13,12 +14,11 @@ from robotd.authority.keys import robot_key
 from robotd.authority.store import Store
 from robotd.common.errors import Refusal
 from robotd.common.tls import make_certificate
+from robotd.features.drivers.feature import DriversFeature
 from robotd.features.peers import papers
 from robotd.features.peers.events import PeerChanged
-from robotd.features.peers.skills import peer_warnings
 from robotd.features.peers.store import PeerStore
-from robotd.gateway.catalogue import skills_for
-from robotd.gateway.cookbook import survey
+from robotd.gateway.catalog import Catalog
 from robotd.trail import events as ev
 from sim.demos import run as run_demo
 from sim.harness.files import capsule
@@ -160,7 +160,7 @@ def test_what_never_began_is_refunded_and_what_was_cut_short_is_not(tmp_path, mo
 
             assert ending(await it.buy("a", item="tea")) == ("denied", "peer.refused")
             config = seller.sim.config
-            assert ["offers.reach" in line for line in peer_warnings(config, skills_for(config))] == [True]
+            assert ["offers.reach" in line for line in Catalog(config).survey()[1]] == [True]
             assert "grant.skill" in await declined("b", item="reach")
             monkeypatch.setattr("robotd.features.peers.seller.QUOTE_S", -1)
             assert "peer.expired" in await declined("c")
@@ -259,11 +259,10 @@ def test_a_recipe_and_a_driver_deliver_and_what_cannot_begin_costs_nothing(tmp_p
 
     async def main():
         async with market(tmp_path, cents=500, seller=table) as it:
-            dispatch = it.seller.gateway.dispatch
-            dispatch.registry = survey(
-                replace(it.seller.sim.config, recipes=str(recipes)), dispatch.registry
-            )[0]
-            warned = [line.split("`")[1] for line in peer_warnings(it.seller.sim.config, dispatch.registry)]
+            gateway, dispatch = it.seller.gateway, it.seller.gateway.dispatch
+            shutil.copytree(recipes, it.seller.state_dir / "recipes")
+            dispatch.registry, warnings = gateway.catalog.survey()
+            warned = [line.split("`")[1] for line in warnings]
             assert warned == [f"peers.offers.{item}" for item in ("reach", "unnamed", "reading")]
             for item in ("poor", "reading"):
                 assert (ending(await it.buy(item, item)), it.spent()) == (("denied", "peer.declined"), 0)
@@ -285,7 +284,10 @@ def test_what_is_sold_for_a_time_is_stopped_when_that_is_over_or_the_buyer_is_fo
 
     async def main():
         async with market(tmp_path, cents=500, seller=table) as it:
-            device, stops = it.seller.gateway.edges.drivers.devices["mock_arm"], asyncio.Queue()
+            device, stops = (
+                it.seller.gateway.catalog.feature(DriversFeature).host.devices["mock_arm"],
+                asyncio.Queue(),
+            )
             stop = device.stop
             device.stop = lambda why: (stops.put_nowait(why) if why == "cancelled" else None) or stop(why)
             assert ending(await it.buy("a", "moment")) == REACHED

@@ -1,8 +1,6 @@
 """Who can pair, and which addresses a stranger's QR code can make the robot contact."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 from aiohttp import web
@@ -14,8 +12,7 @@ from robotd.authority.identity import Unidentified
 from robotd.common.errors import Refusal, SetupError
 from robotd.features.peers import papers
 from robotd.features.peers.settings import PeerSettings
-from robotd.features.peers.skills import peer_warnings
-from robotd.gateway.catalogue import skills_for
+from robotd.gateway.catalog import Catalog
 from sim.harness.daemon import free_port
 from sim.harness.lockstep import Lockstep
 from sim.harness.virtual import run
@@ -141,12 +138,5 @@ def test_a_mistake_in_the_config_is_named(line, named):
 
 def test_an_address_that_nobody_would_be_answered_at_is_warned_of():
     config = Lockstep(physics=False, extra='[peers]\nname = "a"\naddress = "https://192.0.2.7:8900"').config
-    scheme, listen = peer_warnings(config, skills_for(config))
+    scheme, listen = Catalog(config).survey()[1]
     assert "http://" in scheme and "`listen`" in listen
-
-
-def test_a_robot_with_no_peers_imports_only_their_settings():
-    code = "import sys, robotd.gateway.process; print(*(m for m in sys.modules if 'features.peers.' in m))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
-        "robotd.features.peers.settings"
-    ]

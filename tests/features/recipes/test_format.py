@@ -2,15 +2,14 @@
 
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from robotd import recipes
 from robotd.common.errors import SetupError
-from robotd.gateway.catalogue import REGISTRY
-from robotd.gateway.cookbook import survey
+from robotd.gateway.catalog import Catalog
 from robotd.recipes import Expectation
+from sim.harness.lockstep import Lockstep
 
 EXAMPLES = re.findall(
     r"(?s)```toml\n(.*?)```", (Path(__file__).parents[3] / "docs/features/recipes.md").read_text()
@@ -27,7 +26,7 @@ def calling(name, *skills):
 def problems(folder, *texts):
     for text in texts:
         (folder / f"{recipes.parse(text).name}.toml").write_text(text)
-    return survey(SimpleNamespace(recipes_folder=folder, lookups_folder=folder / "none"), REGISTRY)[1]
+    return Catalog(Lockstep(physics=False, extra=f'recipes = "{folder}"').config).survey()[1]
 
 
 def test_the_manuals_recipes_fit_the_skills_and_survive_being_written_again(tmp_path):

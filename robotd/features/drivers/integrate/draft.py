@@ -18,7 +18,7 @@ from robotd.features.drivers.conformance import conform, examples
 from robotd.features.drivers.fields import walk
 from robotd.features.drivers.integrate.operations import Operation
 from robotd.features.drivers.manifest import CODE, MANIFEST, Manifest, load_manifest
-from robotd.features.drivers.settings import load_drivers
+from robotd.features.drivers.tables import load_drivers
 
 # All are choices. The last three bound how long a trial can take, and how much it can hold.
 ATTEMPTS, MAX_EXCERPT_CHARS, _FILE_CHARS = 2, 40_000, 12_000

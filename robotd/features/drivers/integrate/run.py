@@ -18,7 +18,7 @@ from robotd.features.drivers.integrate.operations import snake, survey
 from robotd.features.drivers.integrate.scaffold import actions, scaffold
 from robotd.features.drivers.integrate.sdk import read_sdk
 from robotd.features.drivers.integrate.transports import UNKNOWN, certainty, infer
-from robotd.gateway.catalogue import REGISTRY
+from robotd.gateway.catalog import built_in
 
 _NAME = re.compile(r"(?!check(_|$))[a-z][a-z0-9_]{0,23}")  # short, since its skills' names hold it
 
@@ -42,14 +42,14 @@ def integrate(source: str, out: Path | None, llm: bool) -> Result:
     sdk = read_sdk(source)
     folder = (out or Path(f"{_name_from(sdk.title)}_driver")).absolute()
     name = folder.name.replace("-", "_").removesuffix("_driver")
-    if not _NAME.fullmatch(name) or REGISTRY.get(f"read_{name}"):
+    if not _NAME.fullmatch(name) or built_in().get(f"read_{name}"):
         raise SetupError(
             f'"{printable(name)}" cannot name a driver. Give --out a folder named by up to 24 lower-case '
             "letters, digits and underscores, and unlike robotd's own skills."
         )
     candidates, (operations, unparsed) = infer(sdk.texts), survey(sdk.texts)
     transport = candidates[0].transport if candidates else UNKNOWN
-    chosen = {skill: it for skill, it in actions(name, operations).items() if not REGISTRY.get(skill)}
+    chosen = {skill: it for skill, it in actions(name, operations).items() if not built_in().get(skill)}
     written = scaffold(name, transport, chosen)
     with _writing(folder):
         folder.mkdir(parents=True, exist_ok=True)

@@ -17,18 +17,18 @@ from robotd.common.errors import Refusal, SetupError
 from robotd.common.network import Network
 from robotd.common.recent import Recent
 from robotd.common.worker import Child
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.dispatch.rates import DELEGATIONS, Allowances
 from robotd.envelope.grant import Budget, Grant
 from robotd.features.learning.policies import folder, supervisor
 from robotd.features.learning.policies.manifest import Manifest
 from robotd.features.learning.policies.messages import Connect, Load, Propose, Proposed
 from robotd.features.learning.policies.supervisor import Progress, Verdict
+from robotd.features.learning.settings import settings_of
 
 MOST_PROCESSES = 3  # a choice: each holds a model
 SESSION_IDLE_S, SESSION_S = 30.0, 3600.0
 _REMEMBERED = 256
-_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @dataclass
@@ -52,8 +52,8 @@ class _Session:
 
 class PolicyHost:
     def __init__(self, config: Config, authority: Authority) -> None:
-        self.settings = config.learning
-        self.folder = config.learning.policies_folder(config.state_dir)
+        self.settings = settings_of(config)
+        self.folder = self.settings.policies_folder(config.state_dir)
         self.runs: Recent[str, Run] = Recent(_REMEMBERED)  # each caller's latest
         self._config, self._authority = config, authority
         self._lendings = Allowances(*DELEGATIONS)
@@ -184,13 +184,18 @@ class PolicyHost:
 
     def _address(self) -> tuple[str, str | None]:
         config = self._config
-        host = _LOOPBACK.get(config.host, config.host)
-        place = f"[{host}]:{config.port}" if ":" in host else f"{host}:{config.port}"
         if config.tls is None:
-            return f"http://{place}", None
+            return config.own_url, None
         from robotd.common.tls import certificate_fingerprint
 
         try:
-            return f"https://{place}", certificate_fingerprint(Path(config.tls[0]))
+            return config.own_url, certificate_fingerprint(Path(config.tls[0]))
         except SetupError as error:
             raise Refusal("policy.invalid", str(error)) from None
+
+
+class PolicyReader:
+    """All that a reading may do with policies. One that is stepped has a token that moves nothing."""
+
+    def __init__(self, host: PolicyHost) -> None:
+        self.folder, self.runs, self.propose = host.folder, host.runs, host.propose

@@ -6,18 +6,19 @@ from collections.abc import Callable, Sequence
 
 from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
-from robotd.body.lerobot_keys import keys_by_part, own_keys
 from robotd.common.errors import Refusal
 from robotd.common.schema import printable, suggest
 from robotd.common.worker import Child, Ready
-from robotd.config.load import Config
+from robotd.config.model import Config
 from robotd.dispatch.ports import CANCELLED
 from robotd.dispatch.replies import Report
 from robotd.envelope.messages import Snapshot
 from robotd.features.cameras.service import Cameras
+from robotd.features.learning.keys import keys_by_part, own_keys
 from robotd.features.learning.recording import timeline
 from robotd.features.learning.recording.messages import Begin, End, Saved, Working
 from robotd.features.learning.recording.timeline import Timeline
+from robotd.features.learning.settings import settings_of
 from robotd.trail.writer import Trail
 
 _PATIENCE_S = 120.0  # for the worker's imports from a slow card, or one second's worth of video
@@ -67,9 +68,9 @@ class EpisodeRecorder:
 
 
 class Take:
-    def __init__(self, studio: EpisodeRecorder, caller: Caller) -> None:
+    def __init__(self, recorder: EpisodeRecorder, caller: Caller) -> None:
         self.timeline: Timeline | None = None
-        self._studio, self._caller = studio, caller
+        self._recorder, self._caller = recorder, caller
         self._child: Child | None = None
         self._watchers: list[asyncio.Task[object]] = []
         self._ended: Cause | None = None
@@ -78,7 +79,7 @@ class Take:
     async def prepare(
         self, dataset: str, task: str, fps: int, keys: tuple[str, ...], names: list[str]
     ) -> None:
-        config, cameras = self._studio.config, [self._studio.cameras.find(name) for name in names]
+        config, cameras = self._recorder.config, [self._recorder.cameras.find(name) for name in names]
         self._dataset, self._fps = dataset, fps
         sizes = {}
         for name, camera in zip(names, cameras, strict=True):
@@ -87,13 +88,16 @@ class Take:
                 picture.width,
                 picture.height,
             )
-        folder, robot = config.learning.datasets_folder(config.state_dir) / dataset, config.description.name
-        reserve = config.learning.keep_free_mib << 20
+        folder, robot = (
+            settings_of(config).datasets_folder(config.state_dir) / dataset,
+            config.description.name,
+        )
+        reserve = settings_of(config).keep_free_mib << 20
         self._child = child = await Child.start("robotd.features.learning.recording.worker", "recording")
         named = tuple(map(own_keys(config.description).__getitem__, keys))
         child.send(Begin(str(folder), robot, task, fps, named, sizes, reserve, config.secrets))
         await child.hear(Ready, _PATIENCE_S)
-        self._after = await self._studio.trail.mark()
+        self._after = await self._recorder.trail.mark()
         for camera in cameras:  # one that is not kept open has closed meanwhile
             await camera.picture(time.monotonic())
         self.timeline = Timeline(keys, names)
@@ -107,8 +111,8 @@ class Take:
         self._stop_sampling()
         if self._child:
             self._child.kill()
-        if self._studio.take is self:
-            self._studio.take = None
+        if self._recorder.take is self:
+            self._recorder.take = None
 
     async def run(self, seconds: float) -> Report:
         child, past = self._child, self.timeline
@@ -117,7 +121,7 @@ class Take:
         try:
             frames = await self._sample(child, past, max(1, round(seconds * self._fps)), verdict)
             self._stop_sampling()
-            end = End(self._after, await self._studio.trail.mark())
+            end = End(self._after, await self._recorder.trail.mark())
             child.send(end)
             if not (await asyncio.wait([verdict], timeout=_PATIENCE_S))[0]:
                 raise Refusal("recording.hung", "The disk is not answering. Mend it, and record again.")
@@ -143,7 +147,7 @@ class Take:
         frames, period_s, began_s = 0, 1 / self._fps, time.monotonic()
         while frames < wanted and not self._ended:
             await asyncio.sleep(period_s)
-            self._studio.confirm(self._caller)
+            self._recorder.confirm(self._caller)
             for task in (verdict, *self._watchers):
                 if task.done():
                     task.result()
@@ -161,7 +165,7 @@ class Take:
         return frames
 
     async def _watch(self, name: str, past: Timeline) -> None:
-        camera, time_s = self._studio.cameras.find(name), time.monotonic()
+        camera, time_s = self._recorder.cameras.find(name), time.monotonic()
         while True:
             jpeg, _, _, time_s = await camera.picture(time_s)
             past.see(name, time_s, jpeg)

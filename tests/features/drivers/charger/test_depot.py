@@ -19,10 +19,11 @@ from robotd.authority.keys import robot_key
 from robotd.common.errors import SetupError
 from robotd.common.tls import make_certificate
 from robotd.driver import Call, Refused
+from robotd.features.drivers.feature import DriversFeature
 from robotd.features.drivers.shipped.charger.connector import DOUBT_S, Connector
 from robotd.features.drivers.shipped.charger.driver import Charger
+from robotd.gateway.catalog import built_in_routes
 from robotd.gateway.http.exchange import Exchange
-from robotd.gateway.http.routes import ROUTES, routes_for
 from sim.demos import run
 from sim.demos.depot import ASKED_N, GRANTED_N
 from sim.harness.daemon import wait_for
@@ -49,7 +50,7 @@ def verdict(reply):
 
 async def restart(gateway):
     def status():
-        return gateway.edges.driver_status()["charger"]
+        return gateway.state()["drivers"]["charger"]
 
     before = status()
     os.kill(before.pid, signal.SIGKILL)
@@ -84,9 +85,9 @@ def test_power_flows_only_through_a_seated_plug_and_no_live_one_is_pulled(tmp_pa
             # The sidecar's routes give a caller nothing that its grant does not.
             watcher = replace(gateway.caller, grant=gateway.robot.narrow(grant("read_charger")))
             asking = Exchange(gateway, SimpleNamespace(path=""), watcher, "", {})
-            served = routes_for(gateway.robot.config)[len(ROUTES) :]
+            served = gateway.routes[len(built_in_routes()) :]
             assert [(await route.handler(asking)).status for route in served] == [200, 403, 403]
-            assert routes_for(replace(gateway.robot.config, drivers={})) == ROUTES
+            assert not any(route.path.startswith("/v1/") for route in built_in_routes())
 
             # The link is lost, and then the driver too. The plug stays in, and so does the order to stop.
             charger.quirks.add("offline")
@@ -96,12 +97,15 @@ def test_power_flows_only_through_a_seated_plug_and_no_live_one_is_pulled(tmp_pa
                 assert verdict(await call("move_arm", x=0.25, y=0, z=0.15)) == ("denied", "limb.held")
                 assert verdict(await call("move_base", x=0.8, y=1)) == ("denied", "limb.held")
                 assert (world.pilot(), charger.live) == (True, True)
-                if not gateway.edges.driver_status()["charger"].restarts:
+                if not gateway.state()["drivers"]["charger"].restarts:
                     await restart(gateway)
-            assert gateway.edges.driver_status()["charger"].unconfirmed
+            assert gateway.state()["drivers"]["charger"].unconfirmed
             charger.quirks.clear()
             await until("the stop", lambda: charger.transaction_id is None)
-            await until("the hold to end unasked", lambda: not gateway.edges.drivers.holder("base"))
+            await until(
+                "the hold to end unasked",
+                lambda: not gateway.catalog.feature(DriversFeature).host.holder("base"),
+            )
 
             # A card at the reader is not the grant.
             charger.start_locally("card")
@@ -150,7 +154,7 @@ def test_a_driver_that_has_never_opened_holds_the_limbs(tmp_path):
         depot = Depot(tmp_path)
         (tmp_path / "charger.password").write_text("")
         async with driving(tmp_path, depot.table, grant(), "xlerobot", scene=SCENE) as gateway:
-            assert gateway.edges.driver_status()["charger"].state == "failed"
+            assert gateway.state()["drivers"]["charger"].state == "failed"
             assert verdict(await gateway.call("move_arm", x=0.25, y=0, z=0.15)) == ("denied", "limb.held")
             assert verdict(await gateway.call("move_base", x=0.8, y=1)) == ("denied", "limb.held")
 
@@ -161,7 +165,7 @@ def test_a_hold_that_begins_between_calls_brakes_a_drive(tmp_path):
     async def story():
         depot = Depot(tmp_path)
         async with driving(tmp_path, depot.table, grant(), "xlerobot", scene=SCENE) as gateway:
-            link, holder = gateway.link, gateway.edges.drivers.holder
+            link, holder = gateway.link, gateway.catalog.feature(DriversFeature).host.holder
             tick, frozen = link._tick, asyncio.Event()
 
             async def once_held():
@@ -257,7 +261,11 @@ def test_two_chargers_have_a_route_each_and_may_not_share_an_id(tmp_path):
     with pytest.raises(SetupError, match=r"`drivers\.charger` and `drivers\.spare` have the same"):
         Lockstep("so101", extra=table + second, physics=False)
     config = Lockstep("so101", extra=table + second.replace(CHARGE_POINT, "yard"), physics=False).config
-    stops = [route.path for route in routes_for(config) if route.path.startswith("/v1/chargers/")][1::2]
+    stops = [
+        route.path
+        for route in DriversFeature(config).configured_routes()
+        if route.path.startswith("/v1/chargers/")
+    ][1::2]
     assert stops == [f"/v1/chargers/{CHARGE_POINT}/stop", "/v1/chargers/yard/stop"]
 
 

@@ -19,9 +19,9 @@ from robotd.envelope.capsule import grant_from_capsule
 from robotd.features.drivers import conformance
 from robotd.features.drivers.limits import Bounded, hold_measured
 from robotd.features.drivers.manifest import load_manifest
-from robotd.features.drivers.settings import SHIPPED, DriverSettings
 from robotd.features.drivers.shipped.home_assistant.driver import HomeAssistant
 from robotd.features.drivers.shipped.home_assistant.hub import Hub, Unanswered
+from robotd.features.drivers.tables import SHIPPED, DriverSettings
 from robotd.trail import events as ev
 from sim.demos.story import Story
 from sim.demos.wash import wash
@@ -150,7 +150,7 @@ def test_a_start_is_paid_once_and_a_stop_needs_no_budget_price_or_enabled_robot(
 
             house.turn(HEATER, "on")
             house.set_price("unavailable")
-            assert await gateway.edges.estop()["home_assistant"]
+            assert await gateway.estop()["home_assistant"]
             assert (house.state(HEATER), house.state(WASHER)) == ("off", "on")
             assert verdict(await call("appliance_stop", WASHER)) == ("reached", None)
             assert (house.state(WASHER), spent()) == ("off", 17)
@@ -175,7 +175,7 @@ def test_an_estop_that_cannot_be_confirmed_says_so_and_leaves_the_rest_stoppable
         appliances = APPLIANCES | {GHOST: "cycle_kwh = 1, off_on_estop = true"}
         async with robot(tmp_path, house, appliances) as gateway:
             house.turn(HEATER, "on")
-            assert not await gateway.edges.estop()["home_assistant"]
+            assert not await gateway.estop()["home_assistant"]
             assert house.state(HEATER) == "off"
             assert verdict(await gateway.call("appliance_stop", entity=WASHER)) == ("reached", None)
 

@@ -8,8 +8,8 @@ import pytest
 
 from robotd.driver import Call, Refused, Stopped
 from robotd.features.drivers.manifest import load_manifest
-from robotd.features.drivers.settings import SHIPPED
 from robotd.features.drivers.shipped.lerobot import driver as lerobot
+from robotd.features.drivers.tables import SHIPPED
 
 SKILLS = msgspec.to_builtins(load_manifest(SHIPPED / "lerobot/driver.toml").skills)
 PAN = "shoulder_pan.pos"

@@ -11,8 +11,8 @@ import pytest
 
 from robotd.dispatch.ports import Rejected
 from robotd.driver import Refused
-from robotd.features.drivers.settings import SHIPPED
 from robotd.features.drivers.shipped.mcp_device.driver import McpDevice
+from robotd.features.drivers.tables import SHIPPED
 from sim.harness import virtual
 from sim.harness.daemon import free_port, wait_for
 from sim.harness.drivers import driving, granting

@@ -6,7 +6,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from robotd.body.calibration import scale_for
-from robotd.body.lerobot_keys import keys_by_part, own_keys
+from robotd.features.cameras.settings import cameras_of
+from robotd.features.learning.keys import keys_by_part, own_keys
 from robotd.gateway.http.exchange import Exchange, Route, json_response
 
 
@@ -32,7 +33,7 @@ async def _keys(exchange: Exchange) -> web.Response:
             entry = config.calibration[motor.name]
             tick = entry.range_min if entry.drive_mode else entry.range_max
             ends[key] = degrees(scale_for(motor, entry).to_rad(tick))
-    return json_response(Keys(keys_by_part(body), own, ends, list(config.cameras)))
+    return json_response(Keys(keys_by_part(body), own, ends, list(cameras_of(config))))
 
 
 ROUTES = (Route("GET", "/keys", "caller", _keys, "LeRobot's keys for this robot, and its ranges.", Keys),)

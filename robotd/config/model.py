@@ -1,0 +1,72 @@
+"""The config as robotd's processes are given it: checked, and with every file that it names read."""
+
+import socket
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from robotd.common.errors import SetupError
+from robotd.common.network import made_pair
+from robotd.envelope.grant import Grant
+from robotd.envelope.settings import Settings
+
+T = TypeVar("T")
+
+TRAIL_CAP_MIB = 4096  # a day of streaming fits in a quarter of it
+
+_Line = Annotated[int, Meta(ge=0, le=65535)]  # The kernel counts a chip's lines in 16 bits.
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Gpio(Struct, frozen=True):
+    """The hardware stop's lines, by their offsets on the chip."""
+
+    chip: str = "/dev/gpiochip0"
+    stop_button: _Line | None = None
+    heartbeat: _Line | None = None
+
+
+class Config(Settings, Struct, frozen=True):
+    """Paths are absolute. Hosts are lower-case, and an IPv6 address has no brackets."""
+
+    state_dir: str
+    host: str
+    port: int
+    grant_path: str
+    local_grant: Grant | None
+    start_pose: tuple[float, float, float] | None
+    allowed_hosts: tuple[str, ...]
+    warnings: tuple[str, ...]
+    gpio: Gpio = Gpio()
+    trail_cap_mib: int = TRAIL_CAP_MIB
+    tls: tuple[str, str] | None = None  # the certificate, then the key
+    secrets: tuple[str, ...] = ()  # the files and folders that no worker may read
+    features: tuple[str, ...] = ()  # those to load, in order
+    tables: dict[str, Any] = {}  # by key, what the features have made of theirs, as plain data
+
+    def table(self, key: str, type: type[T]) -> T:
+        """For the feature that owns the key. Raises SetupError if that is left out."""
+        if key not in self.tables:
+            raise SetupError(f"config {self.path}: `features` leaves out the one that has [{key}]. Add it.")
+        return msgspec.convert(self.tables[key], type)
+
+    @property
+    def makes_tls(self) -> bool:
+        """Whether `tls` is the pair that `robotd run` makes if it is absent."""
+        return self.tls == tuple(map(str, made_pair(Path(self.state_dir), "robotd")))
+
+    @property
+    def public_url(self) -> str:
+        """Where a browser finds this robot. One that listens everywhere is named as mDNS announces it."""
+        everywhere = self.host in _LOOPBACK
+        return self._url(f"{socket.gethostname().partition('.')[0]}.local" if everywhere else self.host)
+
+    @property
+    def own_url(self) -> str:
+        """Where a program on the robot finds it."""
+        return self._url(_LOOPBACK.get(self.host, self.host))
+
+    def _url(self, host: str) -> str:
+        return f"http{'s' * bool(self.tls)}://{f'[{host}]' if ':' in host else host}:{self.port}"
