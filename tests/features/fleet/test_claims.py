@@ -18,7 +18,6 @@ from robotd.audit.verify import verify
 from robotd.authority.keys import robot_key
 from robotd.common.errors import Refusal, SetupError
 from robotd.dispatch.ledger import Session
-from robotd.dispatch.registry import Registry
 from robotd.envelope import messages as m
 from robotd.envelope.capsule import grant_from_capsule, to_capsule
 from robotd.envelope.explain import explain
@@ -32,7 +31,7 @@ from robotd.features.fleet.settings import FleetSettings, load_fleet
 from robotd.features.fleet.store import Store
 from robotd.features.learning.policies import supervisor
 from robotd.features.learning.policies.manifest import Manifest
-from robotd.features.recipes.folder import stock
+from robotd.features.recipes.feature import RecipesFeature
 from sim.demos import fleet as demo
 from sim.demos import run
 from sim.harness import virtual
@@ -233,8 +232,9 @@ async def test_a_recipe_drives_only_on_a_claim_and_may_take_its_own(tmp_path):
         for name, steps in {"barge": drive, "cross": claim + drive + release}.items()
     }
     async with site(tmp_path) as (there, red):
-        skills, _ = stock(red.dispatch.registry, {key: (recipes.parse(it), it) for key, it in texts.items()})
-        red.dispatch.registry = Registry((*red.dispatch.registry, *skills))
+        folder = red.catalog.feature(RecipesFeature).folder
+        folder.texts = {key: (recipes.parse(it), it) for key, it in texts.items()}
+        await red.catalog.folders.refresh()
         for dry_run in (True, False):
             assert (await red.call("barge", dry_run=dry_run))["code"] == "claim.missing"
         assert (await red.call("cross", dry_run=True))["outcome"] == "accepted"
