@@ -95,19 +95,6 @@ def tls_context(settings: RemoteService, table: str = "vision") -> "ssl.SSLConte
         ) from None
 
 
-def distrust(error: BaseException, table: str) -> str | None:
-    """What to say if `error` is a certificate that was not trusted."""
-    import ssl
-
-    cause = getattr(error, "certificate_error", error)  # aiohttp wraps it
-    if not isinstance(cause, ssl.SSLCertVerificationError):
-        return None
-    return (
-        f"shows a certificate that is not trusted ({cause.verify_message}). Set `{table}.fingerprint` to the "
-        "one that it prints as it starts."
-    )
-
-
 def _url(text: str, what: str) -> str:
     try:
         url = urlsplit(text.strip())
