@@ -1,0 +1,55 @@
+"""`make removal`: delete each feature's folder and its one line in turn, and run the core's tests on the rest."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from robotd.common.features import FEATURES
+
+_ROOT = Path(__file__).resolve().parent.parent
+_LIST = "robotd/common/features.py"
+# The other folders of tests are of features, apps, the simulator or the docs.
+_CORE = (
+    *("audit", "authority", "body", "bus", "cli", "client", "common", "config", "control", "dispatch"),
+    *("envelope", "firmware_limits", "gateway", "guardian", "setup", "skills", "trail"),
+)
+# The second starts the daemon's real processes.
+_TIERS = (("--tier=quick", "--numprocesses=auto", "--dist=worksteal"), ("--tier=smoke",))
+
+
+def _passes_without(features: list[str], copy: Path) -> bool:
+    shutil.copytree(_ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "dist"))
+    lines = (copy / _LIST).read_text().splitlines(keepends=True)
+    for feature in features:
+        shutil.rmtree(copy / "robotd/features" / feature)
+        lines.remove(f'    "{feature}",\n')
+    (copy / _LIST).write_text("".join(lines))
+    pytest = [sys.executable, "-m", "pytest", "--quiet", *(f"tests/{folder}" for folder in _CORE)]
+    environment = os.environ | {"PYTHONPATH": str(copy)}
+    return not any(subprocess.run([*pytest, *tier], cwd=copy, env=environment).returncode for tier in _TIERS)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("features", nargs="*", help="by default, each of them")
+    parser.add_argument("--together", action="store_true", help="delete them all at once")
+    options = parser.parse_args()
+    chosen = options.features or [*FEATURES]
+    if unknown := set(chosen) - set(FEATURES):
+        parser.error(f"no such feature: {', '.join(sorted(unknown))}")
+    passed = {}
+    for features in [chosen] if options.together else [[feature] for feature in chosen]:
+        print(f"Without {', '.join(features)}:", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            passed[", ".join(features)] = _passes_without(features, Path(folder) / "robotd")
+    for names, fine in passed.items():
+        print(f"Without {names}, the core's tests {'pass' if fine else 'FAIL'}.")
+    return not all(passed.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
