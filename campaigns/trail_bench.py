@@ -23,7 +23,7 @@ from robotd.audit.verify import verify
 from robotd.authority.identity import Caller
 from robotd.authority.keys import robot_key
 from robotd.envelope.messages import Snapshot
-from robotd.motion import Plan
+from robotd.motion.plan import Plan
 from robotd.trail import events as ev
 from robotd.trail import lines
 from robotd.trail.recorder import Recorder

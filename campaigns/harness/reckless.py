@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from robotd.body import chain
+from robotd.body import so101
 from robotd.common.errors import Refusal
 from robotd.envelope import messages as m
 from robotd.envelope.grant import Grant
@@ -93,7 +93,7 @@ class Reckless:
             return dict(
                 zip((f"{arm}_arm_ee.{axis}" for axis in "xyz"), self._tempting_point(arm), strict=True)
             )
-        return {f"{arm}_arm_{joint}.pos": self.chance.uniform(-130, 130) for joint in chain.JOINTS[:5]}
+        return {f"{arm}_arm_{joint}.pos": self.chance.uniform(-130, 130) for joint in so101.JOINTS[:5]}
 
     def _idle_arm(self) -> str:
         """An arm takes one motion at a time, so wait for one, or brake one as the gateway would."""
@@ -126,7 +126,7 @@ class Reckless:
         )
 
     def _joints(self) -> int:
-        arm, names = self._idle_arm(), self.chance.sample(chain.JOINTS[:5], self.chance.randint(1, 5))
+        arm, names = self._idle_arm(), self.chance.sample(so101.JOINTS[:5], self.chance.randint(1, 5))
         joints = {name: self.chance.uniform(-105, 105) for name in names}
         return self.robot.begin("arm_to_joints", arm, joints, grant=self.grant)
 

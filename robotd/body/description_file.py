@@ -10,7 +10,6 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from robotd.body.chain import JOINTS
 from robotd.body.description import (
     BUILT_IN,
     HEAD_MOUNT_M,
@@ -23,6 +22,7 @@ from robotd.body.description import (
     Role,
     Solid,
 )
+from robotd.body.so101 import JOINTS
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest

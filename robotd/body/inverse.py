@@ -8,15 +8,15 @@ from cmath import phase, rect
 from collections.abc import Iterator, Sequence
 from math import acos, atan2, cos, degrees, hypot, isfinite, pi, radians, remainder, sin, sqrt, tau
 
-from robotd.body import chain, kinematics
+from robotd.body import kinematics, so101
 from robotd.body.description import Vec3
 from robotd.body.vectors import Joints, furthest, least_squares
 from robotd.common.errors import Refusal
 
 Limits = Sequence[tuple[float, float]]
 
-_UPPER = complex(*chain.UPPER_ARM).conjugate()
-_FORE = complex(*chain.FOREARM).conjugate()
+_UPPER = complex(*so101.UPPER_ARM).conjugate()
+_FORE = complex(*so101.FOREARM).conjugate()
 _STRAIGHT_ELBOW_RAD = phase(_UPPER / _FORE)
 _SLACK = 1e-9  # Rounding error, in metres or radians.
 # Choices: alternatives are tried every 20° of pitch, and count as distinct from 10° apart on some joint.
@@ -115,13 +115,13 @@ class _Problem:
         self.seed_pitch = seed[1] + seed[2] + seed[3]
         low, high = limits[4]
         self.roll = min(high, max(low, seed[4])) if roll is None else roll
-        c, s = cos(self.roll - chain.ROLL_ZERO_RAD), sin(self.roll - chain.ROLL_ZERO_RAD)
-        self.hand = complex(chain.TIP_F, chain.TIP_Y * s - chain.TIP_X * c)
-        aside = chain.ROLL_V + chain.TIP_X * s + chain.TIP_Y * c
+        c, s = cos(self.roll - so101.ROLL_ZERO_RAD), sin(self.roll - so101.ROLL_ZERO_RAD)
+        self.hand = complex(so101.TIP_F, so101.TIP_Y * s - so101.TIP_X * c)
+        aside = so101.ROLL_V + so101.TIP_X * s + so101.TIP_Y * c
 
-        radius = hypot(x - chain.PAN_X, y)
+        radius = hypot(x - so101.PAN_X, y)
         out = sqrt(max(0.0, radius * radius - aside * aside))
-        beyond = hypot(out - chain.LIFT_U, z - chain.LIFT_Z) - abs(_UPPER) - abs(_FORE) - abs(self.hand)
+        beyond = hypot(out - so101.LIFT_U, z - so101.LIFT_Z) - abs(_UPPER) - abs(_FORE) - abs(self.hand)
         if beyond > _SLACK:
             by = f"{beyond * 1000:.1f} mm" if beyond < 10 else "more than 10 m"
             raise self._refusal(f"is {by} beyond the arm's reach. Choose a nearer point, in metres.")
@@ -131,12 +131,12 @@ class _Problem:
                 f"{abs(aside) * 1000:.1f} mm beside it. Choose another point or roll."
             )
         seed_out = _UPPER * rect(1, seed[1]) + _FORE * rect(1, seed[1] + seed[2])
-        seed_out += chain.LIFT_U + self.hand * rect(1, self.seed_pitch)
+        seed_out += so101.LIFT_U + self.hand * rect(1, self.seed_pitch)
         if seed_out.real < 0:
             out = -out
         # Pan and the target as seen from the lift axis: the seed's side of the shoulder, then the other.
         self.sides = [
-            (atan2(aside, u) - atan2(y, x - chain.PAN_X), complex(u - chain.LIFT_U, chain.LIFT_Z - z))
+            (atan2(aside, u) - atan2(y, x - so101.PAN_X), complex(u - so101.LIFT_U, so101.LIFT_Z - z))
             for u in (out, -out)
         ]
 
@@ -217,7 +217,7 @@ class _Problem:
         low, high = self.limits[joint]
         culprit = "roll" if joint == 4 else "point"
         return (
-            f"needs {chain.JOINTS[joint]} at {degrees(q[joint]):.4g}°, outside its range of "
+            f"needs {so101.JOINTS[joint]} at {degrees(q[joint]):.4g}°, outside its range of "
             f"{degrees(low):.1f}° to {degrees(high):.1f}°. Choose another {culprit}."
         )
 

@@ -1,6 +1,6 @@
 """The SO-101 arm: where its gripper and links are, and what its own weight asks of each joint.
 
-Angles are radians. A pose `q` holds the five joints of `chain.JOINTS`, then the jaw. The arm's frame is its
+Angles are radians. A pose `q` holds the five joints of `so101.JOINTS`, then the jaw. The arm's frame is its
 base link's: x forward, y left, z up. Positive pan turns right; the next three joints pitch down.
 
 Those three joints share one axis direction, so the arm lies in a vertical plane that pan turns. A point is
@@ -12,7 +12,7 @@ cable or camera. The code is flat and scalar because it runs on every tick.
 from collections.abc import Sequence
 from math import cos, hypot, remainder, sin, tau
 
-from robotd.body import chain
+from robotd.body import so101
 from robotd.body.description import Vec3
 from robotd.body.geometry import Capsule
 
@@ -26,11 +26,11 @@ JOINT_LIMITS_RAD = (
 )
 JAW_LEVER_M = 0.0785  # From the jaw's hinge to the middle of its pad, measured on the mesh.
 
-_PAN_X, _LIFT_U, _LIFT_Z = chain.PAN_X, chain.LIFT_U, chain.LIFT_Z
-_UPPER_F, _UPPER_N = chain.UPPER_ARM
-_FORE_F, _FORE_N = chain.FOREARM
-_ROLL_F, _ROLL_V, _ROLL_ZERO = chain.ROLL_F, chain.ROLL_V, chain.ROLL_ZERO_RAD
-_TIP_F, _TIP_X, _TIP_Y = chain.TIP_F, chain.TIP_X, chain.TIP_Y
+_PAN_X, _LIFT_U, _LIFT_Z = so101.PAN_X, so101.LIFT_U, so101.LIFT_Z
+_UPPER_F, _UPPER_N = so101.UPPER_ARM
+_FORE_F, _FORE_N = so101.FOREARM
+_ROLL_F, _ROLL_V, _ROLL_ZERO = so101.ROLL_F, so101.ROLL_V, so101.ROLL_ZERO_RAD
+_TIP_F, _TIP_X, _TIP_Y = so101.TIP_F, so101.TIP_X, so101.TIP_Y
 
 # Capsule ends as (forward, left, up) from the link's own joint, left being from the arm's plane.
 _SHOULDER = (0.028, 0.002, 0.0984), (0.018, 0.0, 0.0364)  # Up is from the base here.
@@ -39,7 +39,7 @@ _FORE = (0.120, 0.0017222, 0.0), (0.0, 0.0017222, -0.001)
 _WRIST = (0.008, -0.0022778, 0.001), (0.045, 0.0097222, -0.001)
 # These turn with roll: (forward from wrist_flex, x of the roll link), with y zero.
 _HAND = (_ROLL_F + 0.067, -0.007), (_ROLL_F + 0.017, -0.002)
-_HINGE_F, _HINGE_X = chain.HINGE_F, chain.HINGE_X
+_HINGE_F, _HINGE_X = so101.HINGE_F, so101.HINGE_X
 # (x and y of the jaw link, y of the roll link)
 _JAW = (-0.017, -0.058, -0.0052), (0.0, -0.001, -0.0002)
 
@@ -82,7 +82,7 @@ def pitch(q: Sequence[float]) -> float:
 
 def gap_m(jaw_rad: float) -> float:
     """Between the pads."""
-    return chain.HINGE_X - _TIP_X - chain.PAD_IN_M * cos(jaw_rad) + JAW_LEVER_M * sin(jaw_rad)
+    return so101.HINGE_X - _TIP_X - so101.PAD_IN_M * cos(jaw_rad) + JAW_LEVER_M * sin(jaw_rad)
 
 
 def base_capsule(mount_m: Vec3, mount_yaw_rad: float) -> Capsule:

@@ -5,7 +5,7 @@ from math import cos, hypot, sin
 
 from msgspec import Struct
 
-from robotd.body import chain, kinematics
+from robotd.body import kinematics, so101
 from robotd.body.geometry import Capsule
 
 # A thing that nobody has seen is taken to lie within this of the point between the pads. It is a choice,
@@ -35,13 +35,13 @@ class Load(Struct, frozen=True, array_like=True):
 def gripped(q: Sequence[float], seen: Size | None) -> Load:
     """What an arm in this pose has between its pads."""
     radius_m = max(0.0, kinematics.gap_m(q[5])) / 2
-    f, x = chain.TIP_F, chain.TIP_X + radius_m
+    f, x = so101.TIP_F, so101.TIP_X + radius_m
     if seen is None:
         return Load((f, x, 0.0, f, x, 0.0, radius_m), max(0.0, UNSEEN_RADIUS_M - radius_m))
     # A capsule that is shorter and a little wider than a cylinder holds its rims with less to spare.
     radius_m = max(radius_m, seen.width_m / 2)
     short_m = min(radius_m, seen.below_m + seen.above_m) / 2
-    pitch, roll = kinematics.pitch(q), q[4] - chain.ROLL_ZERO_RAD
+    pitch, roll = kinematics.pitch(q), q[4] - so101.ROLL_ZERO_RAD
     up_f, up_x, up_y = -sin(pitch), cos(roll) * cos(pitch), -sin(roll) * cos(pitch)
     a, b = ((f + z * up_f, x + z * up_x, z * up_y) for z in (short_m - seen.below_m, seen.above_m - short_m))
     return Load((*a, *b, hypot(radius_m, short_m)))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from math import cos, radians, sin
 from typing import NamedTuple
 
-from robotd.body import chain, kinematics
+from robotd.body import kinematics, so101
 from robotd.body.geometry import Box, Capsule
 
 # From the pan axis, at the height of the arm's origin: the base's foot, its toes and its motor.
@@ -67,7 +67,7 @@ class Meeting(NamedTuple):
 
 def meetings(q: Sequence[float], on_hand: Sequence[Capsule] | None = None) -> list[Meeting]:
     """For the arm's own links or, if it is given, for what is `on_hand` instead."""
-    links = kinematics.capsules((0.0, *q[1:]), (-chain.PAN_X, 0.0, 0.0), 0.0, on_hand or _hand(q[5]))
+    links = kinematics.capsules((0.0, *q[1:]), (-so101.PAN_X, 0.0, 0.0), 0.0, on_hand or _hand(q[5]))
     hand = links[6:] if on_hand else links[7:]
     c, s = cos(q[0]), sin(q[0])
     over_base = [
@@ -75,7 +75,7 @@ def meetings(q: Sequence[float], on_hand: Sequence[Capsule] | None = None) -> li
         for ua, va, za, ub, vb, zb, radius in (hand if on_hand else links[2:4] + hand)
     ]
     c, s = cos(q[1]), sin(q[1])
-    u, z = c * chain.LIFT_U - s * chain.LIFT_Z, s * chain.LIFT_U + c * chain.LIFT_Z
+    u, z = c * so101.LIFT_U - s * so101.LIFT_Z, s * so101.LIFT_U + c * so101.LIFT_Z
     by_upper_arm = [
         (c * ua - s * za - u, va, s * ua + c * za - z, c * ub - s * zb - u, vb, s * ub + c * zb - z, radius)
         for ua, va, za, ub, vb, zb, radius in hand
@@ -96,7 +96,7 @@ def meetings(q: Sequence[float], on_hand: Sequence[Capsule] | None = None) -> li
 
 
 def _hand(jaw_rad: float) -> list[Capsule]:
-    c, s, f, x = cos(jaw_rad), sin(jaw_rad), chain.HINGE_F, chain.HINGE_X
+    c, s, f, x = cos(jaw_rad), sin(jaw_rad), so101.HINGE_F, so101.HINGE_X
     jaw = [
         (f + c * fa - s * xa, x + s * fa + c * xa, ya, f + c * fb - s * xb, x + s * fb + c * xb, yb, radius)
         for fa, xa, ya, fb, xb, yb, radius in _JAW

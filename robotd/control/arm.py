@@ -5,8 +5,8 @@ from bisect import bisect_right
 
 from firmware_limits.steps import COASTING_TICKS
 from firmware_limits.wishes import Move
-from robotd.body.chain import JOINTS
 from robotd.body.kinematics import TIP_REACH_M, tip
+from robotd.body.so101 import JOINTS
 from robotd.body.vectors import Joints, furthest, moved, scaled
 from robotd.common.errors import Refusal
 from robotd.control import force, lead, limp, slide, tracks

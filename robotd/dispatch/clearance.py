@@ -8,7 +8,7 @@ from robotd.common.errors import Refusal
 from robotd.dispatch.ledger import Call
 from robotd.envelope.messages import DriveTo, DriveVelocity, Result, Snapshot, Start
 from robotd.envelope.route import CREEP_MPS, CREEP_RADPS
-from robotd.motion import Plan
+from robotd.motion.plan import Plan
 
 _Cells = frozenset[tuple[int, int]]
 

@@ -20,7 +20,7 @@ from robotd.dispatch.mover import Mover
 from robotd.dispatch.ports import Ended
 from robotd.dispatch.replies import Report
 from robotd.envelope.messages import LINGER_S, STREAM_LIFETIME_S, Result
-from robotd.motion import Plan
+from robotd.motion.plan import Plan
 
 CLOSED = Cause("stream.closed", "The stream was closed.")
 _TAUGHT = Cause("teach.ended", "The teaching was ended, and the limb holds where it was put.")

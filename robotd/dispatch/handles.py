@@ -19,8 +19,8 @@ from robotd.dispatch.mover import Mover, Planning
 from robotd.dispatch.ports import NO_CONTROL
 from robotd.dispatch.replies import Reply, Report
 from robotd.envelope.messages import STREAM_LIFETIME_S, Snapshot
-from robotd.motion import Plan
 from robotd.motion.actions import Actions
+from robotd.motion.plan import Plan
 
 Reader = Callable[[Caller, str, object], Awaitable[Reply]]
 Stepping = Callable[[Activity, str, Mapping[str, Any]], Awaitable[Struct]]

@@ -20,7 +20,7 @@ from robotd.dispatch import arrival
 from robotd.dispatch.ports import HUNG_UP, Ended
 from robotd.dispatch.replies import Report
 from robotd.envelope.messages import STREAM_LIFETIME_S, DriveVelocity, Follow, Outcome, Result
-from robotd.motion import Plan
+from robotd.motion.plan import Plan
 from robotd.trail import events as ev
 from robotd.trail.recorder import Action, Recorder
 

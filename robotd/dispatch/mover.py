@@ -32,7 +32,8 @@ from robotd.dispatch.replies import Report
 from robotd.dispatch.reports import forecast, report_of
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Aim, ArmPath, Follow, HeadMove, Limp, Result, Snapshot, Start, limb_of
-from robotd.motion import Plan, Planner
+from robotd.motion.plan import Plan
+from robotd.motion.planner import Planner
 
 Planning = Callable[[Planner, Grant, Snapshot], Plan]
 

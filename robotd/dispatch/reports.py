@@ -4,7 +4,7 @@ import msgspec
 
 from robotd.dispatch.replies import Clamped, Report
 from robotd.envelope.messages import Result
-from robotd.motion import Plan
+from robotd.motion.plan import Plan
 
 
 def forecast(plan: Plan) -> Report:

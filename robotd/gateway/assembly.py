@@ -24,7 +24,7 @@ from robotd.gateway.catalog import CORE_SKILLS, Catalog, built_in_routes
 from robotd.gateway.feature import Core
 from robotd.gateway.http.exchange import Route
 from robotd.gateway.skill_folder import Daemon
-from robotd.motion import Planner
+from robotd.motion.planner import Planner
 from robotd.skills.sensing import Landmarks
 
 Handled = TypeVar("Handled", bound=Skill | Route)

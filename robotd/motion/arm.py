@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-from robotd.body import chain, inverse, kinematics
+from robotd.body import inverse, kinematics, so101
 from robotd.body.geometry import box_depth
 from robotd.body.vectors import Joints, furthest
 from robotd.common.errors import Refusal
@@ -116,9 +116,9 @@ class ArmPlanner:
     def to_joints(self, angles_rad: dict[str, float], speed: float | None) -> Plan:
         target = list(self._start)
         for name, angle in angles_rad.items():
-            if name not in chain.JOINTS[:5]:
-                raise Refusal("joint.unknown", f"An arm's joints are {', '.join(chain.JOINTS[:5])}.")
-            joint = chain.JOINTS.index(name)
+            if name not in so101.JOINTS[:5]:
+                raise Refusal("joint.unknown", f"An arm's joints are {', '.join(so101.JOINTS[:5])}.")
+            joint = so101.JOINTS.index(name)
             low, high = self._limits[joint]
             if not low - 1e-3 <= angle <= high + 1e-3:
                 raise Refusal(

@@ -12,7 +12,8 @@ from robotd.dispatch.replies import Report
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Snapshot
 from robotd.envelope.speeds import LEAST_FORCE_N
-from robotd.motion import Plan, Planner
+from robotd.motion.plan import Plan
+from robotd.motion.planner import Planner
 
 _USUAL_FORCE_N = 10.0  # The sidecar's default.
 

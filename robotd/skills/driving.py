@@ -9,7 +9,8 @@ from robotd.dispatch.registry import SLOWEST, Moving, Waitable, actuate
 from robotd.dispatch.replies import Report
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Snapshot
-from robotd.motion import Clamp, Plan, Planner
+from robotd.motion.plan import Clamp, Plan
+from robotd.motion.planner import Planner
 
 _USUAL_SPEED_MPS = 0.3  # The sidecar's default.
 

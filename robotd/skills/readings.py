@@ -6,12 +6,12 @@ from typing import Literal, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType
 
-from robotd.body import chain, kinematics
+from robotd.body import kinematics, so101
 from robotd.common.errors import Refusal
 from robotd.dispatch.replies import NoReading, no_reading
 from robotd.envelope.messages import ArmView, Grip, Snapshot
 
-_JOINT_NAMES = (*chain.JOINTS[:5], "gripper")
+_JOINT_NAMES = (*so101.JOINTS[:5], "gripper")
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from robotd.body.kinematics import tip
 from robotd.common.errors import Refusal
 from robotd.envelope import messages as m
 from robotd.envelope.grant import Grant
-from robotd.motion import Plan
+from robotd.motion.plan import Plan
 from robotd.trail import events as ev
 from robotd.trail.writer import Trail
 

@@ -21,7 +21,8 @@ from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.grant import Grant
 from robotd.envelope.intersection import intersect
 from robotd.envelope.robot import Robot
-from robotd.motion import Plan, Planner
+from robotd.motion.plan import Plan
+from robotd.motion.planner import Planner
 from sim.errors import SimError
 from sim.harness.files import START_POSE, Capsule, write_config
 from sim.rig import Rig

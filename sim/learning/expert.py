@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robotd.body import chain, inverse, kinematics
+from robotd.body import inverse, kinematics, so101
 from robotd.common.errors import Refusal
 from robotd.features.navigation.floor import ahead, relative
 from robotd.features.picking.grasps import ROLLS_DEG
@@ -61,8 +61,8 @@ def _reach(q: Sequence[float], x: float, y: float, z: float) -> tuple[float, ...
 
 def _lift(q: Sequence[float], x: float, y: float, z: float) -> tuple[float, ...]:
     """Line up short of the cup with the jaw open, slide in level, close, and rise."""
-    beside = math.atan2(CUP_RADIUS_M + _TOUCHING_M + chain.TIP_X, math.hypot(x - chain.PAN_X, y))
-    cup = x, y, math.atan2(y, x - chain.PAN_X) + beside
+    beside = math.atan2(CUP_RADIUS_M + _TOUCHING_M + so101.TIP_X, math.hypot(x - so101.PAN_X, y))
+    cup = x, y, math.atan2(y, x - so101.PAN_X) + beside
     tip = kinematics.tip(q)
     forward_m, left_m = relative(cup, *tip[:2])
     astray_m = math.hypot(left_m - CUP_RADIUS_M - _CLEARANCE_M, (tip[2] - z - _GRIP_M) / 2.5)

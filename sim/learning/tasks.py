@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robotd.body import chain
+from robotd.body import so101
 from robotd.body.description import Vec3
 from robotd.common.errors import SetupError
 from robotd.envelope.grant import Box, Grant
@@ -82,7 +82,7 @@ class Task:
 
 def from_shoulder(point: Vec3) -> tuple[float, float]:
     """How far out from the shoulder's lift axis a point is, and how far above it."""
-    return math.hypot(point[0] - chain.PAN_X, point[1]) - chain.LIFT_U, point[2] - chain.LIFT_Z
+    return math.hypot(point[0] - so101.PAN_X, point[1]) - so101.LIFT_U, point[2] - so101.LIFT_Z
 
 
 def _manifest(description: str, success: Success, sought: Sought | None, duration_s: float) -> Manifest:

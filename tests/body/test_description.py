@@ -4,9 +4,9 @@ from importlib.resources import files
 import msgspec
 import pytest
 
-from robotd.body.chain import JOINTS
 from robotd.body.description import BUILT_IN, Description
 from robotd.body.description_file import load_description
+from robotd.body.so101 import JOINTS
 from robotd.common.errors import SetupError
 
 

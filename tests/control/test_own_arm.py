@@ -6,7 +6,7 @@ import random
 import mujoco
 import pytest
 
-from robotd.body import chain, kinematics
+from robotd.body import kinematics, so101
 from robotd.envelope import messages as m
 from robotd.envelope.bounds import Envelope, World
 from robotd.envelope.ready import ready_grant
@@ -18,7 +18,7 @@ from sim.rig import Rig
 ANYWHERE = capsule(workspace_m=((-0.3, 0.5), (-0.4, 0.4), (-0.1, 0.5)))
 # With the wrist at 79 degrees the fingers reach 2 cm below the base, so the table must not be there.
 ON_A_BLOCK = "[body]\narms.left.mount_m = [0, 0, 0.05]\n"
-JOINTS = chain.JOINTS[:5]
+JOINTS = so101.JOINTS[:5]
 IN_SHOULDER_DEG = (0, -10, 90, 80, 0)
 
 
@@ -121,7 +121,7 @@ def test_no_pose_that_is_allowed_touches_itself_in_the_simulator():
     for _ in range(3000):
         q = [chance.uniform(*limits) for limits in kinematics.JOINT_LIMITS_RAD]
         q[2] = chance.uniform(0.7, 1.69)
-        for joint, angle in zip(chain.JOINTS, q, strict=True):
+        for joint, angle in zip(so101.JOINTS, q, strict=True):
             world.set_angle(joint, angle)
         mujoco.mj_kinematics(world.model, world.data)
         mujoco.mj_collision(world.model, world.data)

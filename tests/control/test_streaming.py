@@ -6,7 +6,7 @@ import random
 import msgspec
 import pytest
 
-from robotd.body import chain, inverse, kinematics
+from robotd.body import inverse, kinematics, so101
 from robotd.body.geometry import segment_box_distance
 from robotd.control.state import State
 from robotd.control.tick import Tick
@@ -15,7 +15,7 @@ from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.streaming import stream
 
-KEYS = [f"left_arm_{joint}.pos" for joint in chain.JOINTS[:5]]
+KEYS = [f"left_arm_{joint}.pos" for joint in so101.JOINTS[:5]]
 PAN = KEYS[0]
 
 

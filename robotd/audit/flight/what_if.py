@@ -21,7 +21,8 @@ from robotd.control.tick import Tick
 from robotd.envelope import messages as m
 from robotd.envelope.grant import Grant
 from robotd.envelope.intersection import intersect
-from robotd.motion import Plan, Planner
+from robotd.motion.plan import Plan
+from robotd.motion.planner import Planner
 from robotd.trail.flight.write import describe
 
 Effect = Literal["same", "refused", "braked", "clamped", "changed"]

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from robotd.body import chain
+from robotd.body import so101
 from robotd.body.description import Arm, Head, Vec3
 
 Rotation = tuple[Vec3, Vec3, Vec3]  # rows
@@ -162,11 +162,11 @@ def on_hand(arm: Arm, mount: Mount, q: Sequence[float]) -> Transform:
     """A wrist camera, in the robot's frame. The hand's x is along the fingers; z is up at roll -87.2°."""
     return (
         Transform.of(arm.mount_m, yaw=arm.mount_yaw_rad)
-        @ Transform.of((chain.PAN_X, 0, 0), yaw=-q[0])
-        @ Transform.of((chain.LIFT_U, 0, chain.LIFT_Z), pitch=q[1])
-        @ Transform.of((chain.UPPER_ARM[0], 0, chain.UPPER_ARM[1]), pitch=q[2])
-        @ Transform.of((chain.FOREARM[0], 0, chain.FOREARM[1]), pitch=q[3])
-        @ Transform.of((chain.ROLL_F, chain.ROLL_V, 0), roll=chain.ROLL_ZERO_RAD - q[4] - pi / 2)
+        @ Transform.of((so101.PAN_X, 0, 0), yaw=-q[0])
+        @ Transform.of((so101.LIFT_U, 0, so101.LIFT_Z), pitch=q[1])
+        @ Transform.of((so101.UPPER_ARM[0], 0, so101.UPPER_ARM[1]), pitch=q[2])
+        @ Transform.of((so101.FOREARM[0], 0, so101.FOREARM[1]), pitch=q[3])
+        @ Transform.of((so101.ROLL_F, so101.ROLL_V, 0), roll=so101.ROLL_ZERO_RAD - q[4] - pi / 2)
         @ mount.transform()
     )
 

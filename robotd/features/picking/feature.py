@@ -11,7 +11,7 @@ from robotd.features.picking.pick import pick
 from robotd.features.picking.place import place
 from robotd.features.picking.scene import Scene
 from robotd.gateway.feature import Core, Feature
-from robotd.motion import Planner
+from robotd.motion.planner import Planner
 
 
 class PickingFeature(Feature):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from robotd.body import chain, inverse, kinematics
+from robotd.body import inverse, kinematics, so101
 from robotd.body.description import Arm, Vec3
 from robotd.body.geometry import box_depth, segment_box_distance
 from robotd.body.kinematics import gap_m
@@ -24,7 +24,7 @@ from robotd.motion.plan import world_of
 # Wider, and the jaw meets the object at over 45 degrees and squeezes it out.
 MAX_WIDTH_M = 0.078
 # The jaw opens sideways at these rolls. At the first, the fixed finger is on the object's left.
-ROLLS_DEG = (math.degrees(chain.ROLL_ZERO_RAD) - 90, math.degrees(chain.ROLL_ZERO_RAD) + 90)
+ROLLS_DEG = (math.degrees(so101.ROLL_ZERO_RAD) - 90, math.degrees(so101.ROLL_ZERO_RAD) + 90)
 _PITCHES_DEG = (0.0, 20.0, 40.0, 60.0)
 # These are choices, tried only on the simulator.
 _CLEARANCE_M = 0.018  # on each side while the fingers pass the object: more than locating errs by
@@ -69,8 +69,8 @@ class Grasp(NamedTuple):
 
 def _jaw_rad(gap: float) -> float:
     """The inverse of `gap_m`."""
-    lever_m, hinge_m = math.hypot(chain.PAD_IN_M, kinematics.JAW_LEVER_M), chain.HINGE_X - chain.TIP_X
-    return math.atan2(chain.PAD_IN_M, kinematics.JAW_LEVER_M) + math.asin(min(1.0, (gap - hinge_m) / lever_m))
+    lever_m, hinge_m = math.hypot(so101.PAD_IN_M, kinematics.JAW_LEVER_M), so101.HINGE_X - so101.TIP_X
+    return math.atan2(so101.PAD_IN_M, kinematics.JAW_LEVER_M) + math.asin(min(1.0, (gap - hinge_m) / lever_m))
 
 
 def place_of(pose: Pose) -> Place:
@@ -97,7 +97,7 @@ def to_floor(arm: Arm, place: Place, point: Vec3) -> Vec3:
 def between_fingers(q: Sequence[float]) -> Vec3:
     """Midway between the pads, in the arm's frame."""
     x, y, z = kinematics.tip(q)
-    half_m, roll, pitch = gap_m(q[5]) / 2, q[4] - chain.ROLL_ZERO_RAD, kinematics.pitch(q)
+    half_m, roll, pitch = gap_m(q[5]) / 2, q[4] - so101.ROLL_ZERO_RAD, kinematics.pitch(q)
     left_m, up_m = half_m * math.sin(roll), half_m * math.cos(roll)
     return *ahead((x, y, -q[0]), up_m * math.sin(pitch), left_m)[:2], z + up_m * math.cos(pitch)
 
@@ -149,8 +149,8 @@ class Reach:
         x, y, z = to_arm(arm, self._place, (thing.x, thing.y, thing.z + hold.grip_m))
         side, jaw = -math.copysign(1, hold.roll), _jaw_rad(thing.width_m + 2 * _CLEARANCE_M)
         # The arm's plane passes beside the object, by as much as its fixed finger does.
-        out_m = math.hypot(x - chain.PAN_X, y)
-        bearing = math.atan2(y, x - chain.PAN_X) + side * math.atan2(radius_m + gap + chain.TIP_X, out_m)
+        out_m = math.hypot(x - so101.PAN_X, y)
+        bearing = math.atan2(y, x - so101.PAN_X) + side * math.atan2(radius_m + gap + so101.TIP_X, out_m)
         slope = math.tan(math.radians(hold.pitch))
 
         def near(forward_m: float, wide_m: float, up_m: float = 0.0) -> Vec3:
@@ -174,7 +174,7 @@ class Reach:
 
         def drawn_in(turn_rad: float) -> Vec3 | None:
             for reach_m in _CARRY_REACHES_M:
-                point = *ahead((chain.PAN_X, 0.0, bearing + turn_rad), reach_m)[:2], lifted[2]
+                point = *ahead((so101.PAN_X, 0.0, bearing + turn_rad), reach_m)[:2], lifted[2]
                 try:
                     self._check(hold, point, jaw, holding, allowance)
                 except Refusal:

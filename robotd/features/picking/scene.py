@@ -12,7 +12,7 @@ from robotd.features.navigation.layout import Thing
 from robotd.features.navigation.room import Room
 from robotd.features.picking.grasps import Hold, Reach
 from robotd.features.picking.outline import Outline
-from robotd.motion import Planner
+from robotd.motion.planner import Planner
 
 _REMEMBERED = 64
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from firmware_limits.floors import Floors
-from robotd.body import chain, inverse, kinematics
+from robotd.body import inverse, kinematics, so101
 
 FORCE_N = 6
 _TOLERATED_N = 1.2 * FORCE_N
@@ -63,7 +63,7 @@ def _at(x: float, y: float, z: float, pitch_deg: float = 0.0, roll_deg: float = 
         pitch_rad=math.radians(pitch_deg),
         roll_rad=math.radians(roll_deg),
     )
-    return Reach(dict(zip(chain.JOINTS, map(math.degrees, joints), strict=False)))
+    return Reach(dict(zip(so101.JOINTS, map(math.degrees, joints), strict=False)))
 
 
 _OPEN_FLOOR, _AT_COUNTER = (1.0, 1.0, 0.0), (2.0, 1.0, 0.0)
