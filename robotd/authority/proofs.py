@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 import jwt
 
 from robotd.authority.identity import Unidentified
-from robotd.client.holder import PROOF_TYPE
 from robotd.common import jws
+from robotd.common.jws import DPOP_TYPE
 
 MAX_PROOF_CHARS = 4096
 NONCE_LIFE_S = 120.0
@@ -116,7 +116,7 @@ def _verified(proofs: Sequence[str], holder: str) -> dict[str, Any]:
         (proof,) = proofs
         header, claims = jws.unverified(proof, MAX_PROOF_CHARS)
         jwk, algorithm = header["jwk"], header["alg"]
-        if header["typ"] != PROOF_TYPE or jwk["crv"] != _CURVES[algorithm] or "d" in jwk:
+        if header["typ"] != DPOP_TYPE or jwk["crv"] != _CURVES[algorithm] or "d" in jwk:
             raise ValueError
         if jws.thumbprint(jwk) != holder:
             raise Unproven("wrong_key", "The proof's key is not the one that the token is bound to.")
@@ -124,7 +124,7 @@ def _verified(proofs: Sequence[str], holder: str) -> dict[str, Any]:
         jws.verify(proof, key, [algorithm])
     except (jwt.PyJWTError, KeyError, TypeError, ValueError, RecursionError):
         raise Unproven(
-            "invalid", f"Send one `DPoP` header: a {PROOF_TYPE} signed by its own `jwk`, with EdDSA or ES256."
+            "invalid", f"Send one `DPoP` header: a {DPOP_TYPE} signed by its own `jwk`, with EdDSA or ES256."
         ) from None
     return claims
 

@@ -7,8 +7,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from robotd.common import jws
 
-PROOF_TYPE = "dpop+jwt"
-
 
 class Holder:
     """Keep `nonce` at the latest `DPoP-Nonce` that the robot sent. A token is bound to `thumbprint`."""
@@ -37,5 +35,5 @@ class Holder:
         }
         if self.nonce:
             claims["nonce"] = self.nonce
-        proof = jws.sign(claims, self._key, PROOF_TYPE, with_key=True)
+        proof = jws.sign(claims, self._key, jws.DPOP_TYPE, with_key=True)
         return {"Authorization": f"DPoP {token}", "DPoP": proof}

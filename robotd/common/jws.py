@@ -14,6 +14,7 @@ from jwt.algorithms import OKPAlgorithm
 from jwt.utils import base64url_decode, base64url_encode
 
 ALGORITHM = "EdDSA"
+DPOP_TYPE = "dpop+jwt"  # the `typ` of a proof that a token's holder sends (RFC 9449)
 _MAX_CHARS = 1 << 16
 
 # Newer JOSE libraries write "Ed25519" where older ones write "EdDSA".
