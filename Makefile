@@ -14,7 +14,7 @@ CAMPAIGNS := authority-bench bench env-bench faults fleet-bench footprint force 
 	vision-bench voice-bench
 
 .PHONY: help demo sim test test-all test-slow lint coverage quick $(CAMPAIGNS) train docs three
-.PHONY: test-lerobot test-home test-image deb image gl browser speech peers clean
+.PHONY: test-lerobot test-home test-image deb image gl browser speech systemd peers clean
 
 help:
 	@echo 'make demo      Run a demo on the simulator. NAME=fetch chooses another.'
@@ -42,7 +42,7 @@ test: $(READY).test
 test-all: test
 	@$(MAKE) test-slow
 
-test-slow: $(READY).dev gl browser speech
+test-slow: $(READY).dev gl browser speech systemd
 	$(PYTEST) --tier=heavy --numprocesses=auto --dist=worksteal $(ARGS)
 	$(PYTEST) --tier=realtime --numprocesses=3 --dist=loadfile $(ARGS)
 	$(PYTEST) --tier=realtime-heavy --numprocesses=2 --dist=loadfile $(ARGS)
@@ -130,6 +130,10 @@ speech: $(READY).dev
 	@image-build/need.sh libasound2-plugins libportaudio2 pulseaudio pulseaudio-utils || true
 	@command -v npm >/dev/null || image-build/need.sh npm || true
 	-$(BIN)/python -m campaigns.harness.speech_models
+
+# The units are checked by systemd's own tools, and run in a container.
+systemd:
+	@image-build/need.sh systemd systemd-container || true
 
 peers:
 	-@$(MAKE) --silent .venv-peers/.ready

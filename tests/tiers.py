@@ -14,7 +14,7 @@ from sim.process import SimProcess
 MARKERS = {
     "smoke": "one of the few stops on real processes that `make test` runs",
     "realtime": "starts the simulator's process or the daemon, or keeps a real deadline",
-    "heavy": "needs PyTorch, a model, Chromium or OpenGL, or computes for long",
+    "heavy": "needs PyTorch, a model or a system package, or computes for long",
 }
 TIERS = {
     "quick": set(),
@@ -25,7 +25,7 @@ TIERS = {
 }
 FIXTURES = {
     "realtime": {"browser", "container", "daemon", "idle", "launch", "loopback", "shared_daemon"},
-    "heavy": {"browser", "gl", "kokoro", "piper", "whisper"},
+    "heavy": {"browser", "gl", "kokoro", "piper", "systemd_analyze", "whisper"},
 }
 # `make test` does not install these. They are hidden from it, so that it gives one verdict everywhere.
 HEAVY_MODULES = (

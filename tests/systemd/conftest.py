@@ -1,29 +1,26 @@
 import os
 import shutil
-import subprocess
 
 import pytest
 
-from tests.systemd.container import REPO, Container
+from tests.systemd.container import Container
 
 
-def _need(tool, *packages):
-    if not shutil.which(tool) and os.geteuid() == 0:
-        subprocess.run([REPO / "image-build/need.sh", *packages], check=False)
+def _need(tool):
     if not shutil.which(tool):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {tool}, from {' and '.join(packages)}")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {tool}: run `make systemd` as root")
 
 
 @pytest.fixture(scope="session")
 def systemd_analyze():
-    _need("systemd-analyze", "systemd")
+    _need("systemd-analyze")
 
 
 @pytest.fixture(scope="session")
 def nspawn():
     if os.geteuid() != 0:
         pytest.skip("systemd-nspawn needs root")
-    _need("systemd-nspawn", "systemd-container")
+    _need("systemd-nspawn")
 
 
 @pytest.fixture(scope="module")
