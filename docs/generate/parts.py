@@ -1,40 +1,48 @@
 """What the core and each feature declare."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any
 
 from msgspec import Struct, defstruct
-from robotd.gateway.catalogue import REGISTRY
 
-from robotd.common.features import FEATURES
+from robotd.common import features
 from robotd.config.load import _File
 from robotd.dispatch.registry import Skill
-from robotd.features.drivers.settings import _Table
-from robotd.features.fleet.skills import SKILLS as FLEET_SKILLS
-from robotd.features.peers.skills import SKILLS as PEER_SKILLS
+from robotd.features.drivers.routes import routes as charging_routes
+from robotd.features.drivers.tables import _Table
+from robotd.gateway.catalog import CORE_SKILLS, built_in_routes
 from robotd.gateway.http.exchange import Route
-from robotd.gateway.http.routes import ROUTES
 
 CORE = "The core"
-T = TypeVar("T", Skill, Route)
 
 
 def skills() -> dict[str, list[Skill]]:
-    return _by_part([*REGISTRY, *PEER_SKILLS, *FLEET_SKILLS])
+    """With those that a feature has only once it is configured, which are in its `skills.py`."""
+    found: dict[str, list[Skill]] = {CORE: [*CORE_SKILLS]}
+    for name, feature in _features():
+        found[name] = [*(feature.SKILLS or getattr(features.part(name, "skills"), "SKILLS", ()))]
+    return {part: declared for part, declared in found.items() if declared}
 
 
 def routes() -> dict[str, list[Route]]:
-    return _by_part(ROUTES)
+    found = {name: [*feature.ROUTES] for name, feature in _features()}
+    core = [route for route in built_in_routes() if not any(route in own for own in found.values())]
+    found["drivers"] += charging_routes((("{id}", ""),))
+    return {part: declared for part, declared in ({CORE: core} | found).items() if declared}
 
 
 def settings() -> dict[str, type[Struct]]:
-    added = [("features", tuple[str, ...] | None, None), ("drivers", dict[str, _Table], {})]
-    return {CORE: defstruct("File", added, bases=(_File,))}
+    found: dict[str, type[Struct]] = {CORE: _File}
+    for name in sorted(features.FEATURES):
+        if module := features.part(name, "settings"):
+            found[name] = module.Keys
+    # Its own `Keys` leaves each table undecoded, so that a robot with no driver imports less.
+    return found | {"drivers": defstruct("Keys", [("drivers", dict[str, _Table], {})])}
 
 
-def _by_part(declared: Iterable[T]) -> dict[str, list[T]]:
-    found: dict[str, list[T]] = {part: [] for part in (CORE, *sorted(FEATURES))}
-    for it in declared:
-        folder = it.handler.__module__.removeprefix("robotd.features.").partition(".")[0]
-        found[folder if folder in FEATURES else CORE].append(it)
-    return {part: items for part, items in found.items() if items}
+def _features() -> Iterable[tuple[str, Any]]:
+    return (
+        (name, module.FEATURE)
+        for name in sorted(features.FEATURES)
+        if (module := features.part(name, "feature"))
+    )

@@ -6,6 +6,7 @@ An `sh` block needs no such mark if it plainly cannot run there: see `runs`.
 
 import re
 import shlex
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +45,7 @@ def name_of(page):
     return page.relative_to(ROOT).as_posix()
 
 
+@cache
 def tokens(page):
     return MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
 

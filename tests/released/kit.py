@@ -1,6 +1,8 @@
 """The released files, and the secrets that were left out of them."""
 
+import json
 import shutil
+import tomllib
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -23,6 +25,10 @@ def restored(folder):
         (folder / "robot" / name).touch(0o600)
         (folder / "robot" / name).write_bytes(secret)
     return folder
+
+
+def stored(path):
+    return tomllib.loads(path.read_text()) if path.suffix == ".toml" else json.loads(path.read_text())
 
 
 def assert_holds(found, wanted, at="it"):

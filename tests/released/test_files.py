@@ -2,7 +2,6 @@
 
 import io
 import json
-import tomllib
 from collections import Counter
 from contextlib import closing
 
@@ -21,19 +20,15 @@ from robotd.features.cameras.lens_file import encode_lens, load_lens
 from robotd.features.display import screen_file
 from robotd.features.fleet.store import Store
 from robotd.features.learning.policies.manifest import load_manifest
-from robotd.features.teaching.storage import Shelf
+from robotd.features.teaching.storage import MotionFolder
 from robotd.gateway.saved_state import recall
 from robotd.setup import backup
-from tests.released.kit import KEY, RELEASED, assert_holds, restored
+from tests.released.kit import KEY, RELEASED, assert_holds, restored, stored
 
 
 @pytest.fixture
 def disk(tmp_path):
     return restored(tmp_path)
-
-
-def stored(path):
-    return tomllib.loads(path.read_text()) if path.suffix == ".toml" else json.loads(path.read_text())
 
 
 def robotd(*words):
@@ -110,7 +105,7 @@ def test_a_camera_calibration():
 @pytest.mark.parametrize(
     ("name", "load"),
     [
-        ("robot/state/taught/wave.json", lambda path: Shelf(path.parent).load("wave")),
+        ("robot/state/taught/wave.json", lambda path: MotionFolder(path.parent).load("wave")),
         ("robot/state/screen.json", screen_file.read),
         ("robot/policies/reach/policy.toml", lambda path: load_manifest(path.parent)),
         ("robot/servo-backups/001-2027-01-02.json", backup.load),
