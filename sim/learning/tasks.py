@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from robotd.body import so101
 from robotd.body.description import Vec3
+from robotd.client.readings import JOINTS
 from robotd.common.errors import SetupError
 from robotd.envelope.grant import Box, Grant
-from robotd.features.learning.policies.manifest import JOINTS, Manifest, Sought, Success
+from robotd.features.learning.policies.manifest import Manifest, Sought, Success
 from sim.geometry import LEFT_MOUNT_M, Pose
 from sim.harness.files import START_POSE
 from sim.scene import COUNTER_M, CUP_HEIGHT_M, Scene

@@ -1,7 +1,8 @@
 """LeRobot's keys for a robot. Inside robotd they are XLeRobot's, whatever its motors are called."""
 
 from robotd.body.description import Description
-from robotd.features.learning.policies.manifest import BASE_KEYS, HEAD_KEYS, JOINTS
+from robotd.client.readings import HEAD_KEYS, JOINTS
+from robotd.features.learning.policies.manifest import BASE_KEYS
 
 
 def keys_by_part(body: Description) -> dict[str, tuple[str, ...]]:

@@ -52,7 +52,7 @@ def _resolve(host: str) -> list[str]:
     return [str(it[4][0]) for it in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
 
 
-class Asker:
+class LookupClient:
     """Use it from one event loop. `resolve` may block."""
 
     def __init__(

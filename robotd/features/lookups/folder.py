@@ -16,7 +16,7 @@ from robotd.features.lookups.settings import LookupSettings
 from robotd.gateway.skill_folder import Forbidden, SkillFolder
 
 if TYPE_CHECKING:
-    from robotd.features.lookups.call import Asker
+    from robotd.features.lookups.call import LookupClient
     from robotd.features.lookups.format import Lookup
 
 _CALLERS_ASKED = 8  # a choice: the question must have room for the text
@@ -50,16 +50,16 @@ class LookupFolder(SkillFolder["Lookup", LookupInfo]):
             from robotd.features.lookups.skills import skill
 
             infos[name] = _info(lookup, text)
-            skills.append(skill(lookup, infos[name].digest, self._asker))
+            skills.append(skill(lookup, infos[name].digest, self._client))
         return skills, infos
 
     @cached_property
-    def _asker(self) -> "Asker":
+    def _client(self) -> "LookupClient":
         """All lookups share one pace and one cache, whatever is installed meanwhile."""
         from robotd.features.lookups.bounds import Bounds
-        from robotd.features.lookups.call import Asker
+        from robotd.features.lookups.call import LookupClient
 
-        return Asker(Bounds(self._settings, self._port))
+        return LookupClient(Bounds(self._settings, self._port))
 
     async def install(self, caller: Caller, text: str, replaces: str | None) -> LookupInfo:
         info = await super().install(caller, text, replaces)

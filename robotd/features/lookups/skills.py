@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from robotd.dispatch.handles import Payer
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Arguments, LookupSkill
-from robotd.features.lookups.call import Asker, Busy
+from robotd.features.lookups.call import Busy, LookupClient
 from robotd.features.lookups.format import Lookup, result_shape
 from robotd.features.lookups.units import convert
 from robotd.features.recipes.skills import shape_of
@@ -36,14 +36,14 @@ class Converted(Struct, frozen=True):
     unit: str
 
 
-def skill(lookup: Lookup, edition: str, asker: Asker) -> LookupSkill:
+def skill(lookup: Lookup, edition: str, client: LookupClient) -> LookupSkill:
     async def handler(payer: Payer, args: Arguments) -> Answer:
         given: Mapping[str, Any] = msgspec.structs.asdict(args)
         if lookup.builtin:
             return Answer(True, Converted(convert(**given), given["target"]), lookup.credit)
         try:
             return Answer(
-                True, await asker.ask(lookup, edition, given, payer.family, payer.paying), lookup.credit
+                True, await client.ask(lookup, edition, given, payer.family, payer.paying), lookup.credit
             )
         except Busy as busy:
             raise Rejected(429, busy.code, busy.detail, busy.retry_after_s) from None

@@ -15,7 +15,7 @@ import msgspec
 from robotd.common.errors import Refusal
 from robotd.dispatch.validation import validate
 from robotd.features.lookups.bounds import Bounds
-from robotd.features.lookups.call import Asker
+from robotd.features.lookups.call import LookupClient
 from robotd.features.lookups.format import parse
 from robotd.features.lookups.settings import LookupSettings
 from robotd.features.lookups.skills import skill
@@ -92,7 +92,7 @@ class Bench:
     def __init__(self, *allowed, **settings):
         self.now_s, self.resolved, self.paid = 100.0, [], []
         self.bounds = Bounds(LookupSettings(allow=tuple(it.address for it in allowed), **settings), port=1)
-        self._asker = Asker(self.bounds, self._resolve, lambda: self.now_s, self._sleep)
+        self._client = LookupClient(self.bounds, self._resolve, lambda: self.now_s, self._sleep)
 
     def __call__(self, text, /, **arguments):
         """The result, or the Refusal."""
@@ -102,7 +102,7 @@ class Bench:
             return refusal
 
     async def ask(self, text, /, **arguments):
-        made = skill(parse(text), text, self._asker)
+        made = skill(parse(text), text, self._client)
         errand = SimpleNamespace(family="caller", paying=self._paying)
         reply = msgspec.to_builtins(await made.handler(errand, validate(arguments, made.arguments, "it")))
         msgspec.convert(reply, made.reply)  # as OpenAPI describes it

@@ -6,10 +6,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from robotd.client.readings import JOINTS
 from robotd.common import files
 from robotd.common.errors import Refusal, SetupError
 from robotd.common.schema import printable, suggest
-from robotd.features.learning.policies.manifest import JOINTS, MANIFEST, NAME, Manifest, load_manifest
+from robotd.features.learning.policies.manifest import MANIFEST, NAME, Manifest, load_manifest
 
 _IMAGES = "observation.images."
 

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from robotd.client.readings import HEAD_KEYS, JOINTS
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
@@ -15,8 +16,6 @@ from robotd.common.schema import printable, suggest
 MANIFEST = "policy.toml"
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 
-JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
-HEAD_KEYS = ("head_motor_1.pos", "head_motor_2.pos")
 BASE_KEYS = ("x.vel", "y.vel", "theta.vel")
 _ARM_KEY = re.compile(r"(\w{1,48})_arm_(\w+\.\w+)")
 

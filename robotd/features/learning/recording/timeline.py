@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from math import degrees
 from typing import NamedTuple
 
+from robotd.client.readings import HEAD_KEYS, JOINTS
 from robotd.common.errors import Refusal
 from robotd.envelope.messages import Snapshot
-from robotd.features.learning.policies.manifest import BASE_KEYS, HEAD_KEYS, JOINTS
+from robotd.features.learning.policies.manifest import BASE_KEYS
 from robotd.features.learning.recording.messages import Row
 
 # Snapshots come every 50 ms. Across a longer gap than this, a row would be a guess.
