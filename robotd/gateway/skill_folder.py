@@ -10,17 +10,17 @@ from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
 
 from msgspec import Meta
 
-from robotd import recipes
 from robotd.authority.identity import Caller
 from robotd.authority.service import Authority
+from robotd.common import skill_files
 from robotd.common.errors import Refusal, SetupError
-from robotd.common.files import write_atomic
+from robotd.common.files import read_text, write_atomic
 from robotd.common.schema import printable
+from robotd.common.skill_files import Named
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.rates import Allowances
 from robotd.dispatch.registry import Arguments, Registry, Skill, permits
 from robotd.dispatch.sequence import Dispatch
-from robotd.recipes import Named
 from robotd.trail.events import Operated
 from robotd.trail.writer import Trail
 
@@ -132,7 +132,7 @@ class SkillFolder(ABC, Generic[T, Info]):
 
     def read(self) -> tuple[Texts[T], list[str]]:
         """Blocks."""
-        return recipes.read_folder(self._folder, self.kind, self._parse, self._taken)
+        return skill_files.read_folder(self._folder, self.kind, self._parse, self._taken)
 
     def faults(self) -> list[str]:
         """A sentence for each that is in force, and cannot run as it is written."""
@@ -165,7 +165,11 @@ class SkillFolder(ABC, Generic[T, Info]):
         """For anyone but the operator, it waits for the operator's yes to this very change."""
         item = await self._draft(caller, text)
         self._admit(caller, item, text, replaces)
-        record: dict[str, object] = {"name": item.name, "digest": recipes.digest(text), "replaces": replaces}
+        record: dict[str, object] = {
+            "name": item.name,
+            "digest": skill_files.digest(text),
+            "replaces": replaces,
+        }
         if not caller.operator:
             question = record | self._question(item, text, self.infos[item.name].text if replaces else None)
             approvals = self._daemon.authority.approvals
@@ -234,15 +238,17 @@ class SkillFolder(ABC, Generic[T, Info]):
             now = f"is installed, with the digest {present.digest}" if present else "is not installed"
             detail = f"{kind.title()} {name} {now}. Read it, and set `replaces` to match."
             raise Refusal(f"{kind}.changed", detail)
-        if not present and len(self.texts) >= recipes.MAX_RECIPES:
-            raise Refusal(f"{kind}.too_large", f"There are {recipes.MAX_RECIPES} {kind}s. Remove one first.")
+        if not present and len(self.texts) >= skill_files.MAX_FILES:
+            raise Refusal(
+                f"{kind}.too_large", f"There are {skill_files.MAX_FILES} {kind}s. Remove one first."
+            )
         self._daemon.trail.require()
 
     def _write(self, name: str, text: str | None, replaces: str | None) -> None:
         """What the owner has typed since the folder was read is never overwritten."""
         path, kind = self._folder / f"{name}.toml", self.kind
         try:
-            if path.exists() and recipes.digest(recipes.read(path)) != replaces:
+            if path.exists() and skill_files.digest(read_text(path, kind)) != replaces:
                 detail = (
                     f"{path.name} is not as robotd read it. The operator must run `robotd {kind} reload`, "
                     "and mend or delete the file if that leaves it out."

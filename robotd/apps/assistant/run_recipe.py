@@ -7,9 +7,10 @@ from robotd import recipes
 from robotd.apps.assistant.folder import RunRecord
 from robotd.apps.assistant.plans import Blocked, Step
 from robotd.apps.assistant.robot import Robot
+from robotd.common.arguments import Parameter
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
-from robotd.recipes import Expectation, Parameter, Recipe
+from robotd.recipes import Expectation, Recipe
 
 # The argument of a skill that becomes a parameter, if the run gave it only one value.
 _PARAMETERS = {

@@ -10,6 +10,7 @@ from typing import Any, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
+from robotd.common.arguments import PATHS, Field, struct_of
 from robotd.common.errors import Refusal
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Arguments
@@ -19,7 +20,6 @@ from robotd.driver import Why
 from robotd.envelope.grant import DriverLimit, Grant
 from robotd.features.drivers.channel import Answer
 from robotd.features.drivers.device import Device, Kind
-from robotd.features.drivers.fields import PATHS, Field, struct_of
 from robotd.features.drivers.manifest import Limit, Manifest
 from robotd.features.drivers.skills import Run, driver_skills
 from robotd.features.drivers.tables import DriverSettings

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from robotd.common.arguments import Field, walk
 from robotd.common.errors import Refusal
 from robotd.common.schema import child, printable, suggest
 from robotd.envelope.grant import Grant
-from robotd.features.drivers.fields import Field, walk
 from robotd.features.drivers.manifest import Manifest
 
 _WRITTEN = {"range": "[low, high]", "max": "one number", "names": "a list of names"}

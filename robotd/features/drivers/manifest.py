@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from robotd.common import files
+from robotd.common.arguments import MAX_FIELDS, Field, Number, Text, check_fields, walk
 from robotd.common.errors import SetupError
 from robotd.common.schema import Mismatch, child, printable, suggest
 from robotd.driver import Driver
-from robotd.features.drivers.fields import MAX_FIELDS, Field, Number, Text, check_fields, walk
 
 MANIFEST, CODE = "driver.toml", "driver.py"
 NAME = r"[a-z][a-z0-9_]{0,39}"

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from robotd.authority.budgets import Cost, Exhausted
+from robotd.common.arguments import given, struct_of
 from robotd.common.errors import Refusal, SetupError
 from robotd.common.schema import printable, suggest
 from robotd.dispatch.handles import Hands, Senses, Signs
@@ -30,7 +31,6 @@ from robotd.driver import Why
 from robotd.envelope.grant import Grant
 from robotd.features.drivers.channel import Answer
 from robotd.features.drivers.device import Device, Kind, Late
-from robotd.features.drivers.fields import given, struct_of
 from robotd.features.drivers.limits import bound, explain, hold_measured
 from robotd.features.drivers.service import DriverHost
 from robotd.features.drivers.tables import DriverSettings

@@ -11,11 +11,11 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from robotd.common import files
+from robotd.common.arguments import PATHS, Field, given, struct_of
 from robotd.common.errors import SetupError
 from robotd.common.schema import Mismatch, child, printable, suggest
 from robotd.config.model import Config
 from robotd.envelope.grant import MAX_DRIVERS, Grant
-from robotd.features.drivers.fields import PATHS, Field, given, struct_of
 from robotd.features.drivers.limits import misfit
 from robotd.features.drivers.manifest import CODE, MANIFEST, NAME, Manifest, check_name, load_manifest
 

@@ -10,8 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from robotd import recipes
-from robotd.common import strict_json
+from robotd.common import skill_files, strict_json
 from robotd.common.errors import Refusal
 from robotd.common.fetch import Response
 from robotd.common.schema import printable
@@ -96,8 +95,8 @@ def _failed(fact: str, said: str) -> Refusal:
 
 def _at(document: object, path: str) -> object:
     try:
-        return recipes.lookup(document, path) if path else document
-    except recipes.Unresolved:
+        return skill_files.item_at(document, path) if path else document
+    except skill_files.Unresolved:
         return None
 
 

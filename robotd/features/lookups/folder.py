@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from robotd import recipes
 from robotd.authority.identity import Caller
+from robotd.common import skill_files
 from robotd.config.model import Config
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import LookupSkill, Registry
@@ -91,4 +91,4 @@ class LookupFolder(SkillFolder["Lookup", LookupInfo]):
 
 def _info(lookup: "Lookup", text: str) -> LookupInfo:
     reaches, secret = [*map(str, lookup.origins())], lookup.request.secret if lookup.request else None
-    return LookupInfo(lookup.name, lookup.summary, recipes.digest(text), reaches, secret, text)
+    return LookupInfo(lookup.name, lookup.summary, skill_files.digest(text), reaches, secret, text)

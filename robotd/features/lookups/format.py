@@ -7,12 +7,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from robotd import recipes
-from robotd.common import files
-from robotd.common.errors import SetupError
+from robotd.common import skill_files
+from robotd.common.arguments import SCALARS, Parameter, Scalar
 from robotd.common.schema import Mismatch, child, printable, suggest
 from robotd.features.lookups.settings import Origin, origin, split
-from robotd.recipes import Parameter, Scalar
 
 MAX_BYTES = 8 << 10  # a choice: what a person can be expected to read
 
@@ -70,7 +68,7 @@ class Lookup(_Part, frozen=True, kw_only=True):
     credit: _Line = ""
     builtin: Literal["units"] | None = None
     hosts: Annotated[tuple[str, ...], Meta(max_length=8)] = ()
-    parameters: Annotated[dict[str, Parameter], Meta(max_length=recipes.MAX_PARAMETERS)] = {}
+    parameters: Annotated[dict[str, Parameter], Meta(max_length=skill_files.MAX_PARAMETERS)] = {}
     request: Request | None = None
     reply: Reading | None = None
 
@@ -84,15 +82,7 @@ class Lookup(_Part, frozen=True, kw_only=True):
 
 def parse(text: str, label: str = "lookup") -> Lookup:
     """Raises SetupError. Whether the owner's config lets it go there is for `Bounds` to say."""
-    data = text.encode(errors="replace")
-    if len(data) > MAX_BYTES:
-        raise SetupError(f"{label} is larger than {MAX_BYTES >> 10} KiB. Shorten it.")
-    lookup = files.parse(data, "toml", Lookup, label)
-    try:
-        _check(lookup)
-    except Mismatch as error:
-        raise SetupError(f"{label}: {error}") from None
-    return lookup
+    return skill_files.parse(text, label, Lookup, _check, MAX_BYTES, "Shorten it.")
 
 
 def climbs(segment: str) -> bool:
@@ -101,7 +91,7 @@ def climbs(segment: str) -> bool:
 
 
 def _check(it: Lookup) -> None:
-    recipes.check_heading(it.name, it.summary, it.parameters)
+    skill_files.check_heading(it.name, it.summary, it.parameters)
     if it.effect != "inform":
         raise Mismatch(
             f'`effect` is "{printable(it.effect)}", and a lookup can only inform. '
@@ -206,7 +196,7 @@ def _check_fields(it: Lookup, reply: Reading) -> set[str]:
     for name, field in reply.fields.items():
         key = child("reply.fields", name)
         _check_paths(field.paths, f"{key}.path")
-        if not re.fullmatch(recipes.NAME, name):
+        if not re.fullmatch(skill_files.NAME, name):
             raise Mismatch(f"`{key}`: use up to 40 lower-case letters, digits and underscores as its name.")
         if field.labels and field.type != "string":
             raise Mismatch(f"`{key}.labels` are for a string. Remove them, or its `type`.")
@@ -234,7 +224,7 @@ def result_shape(reply: Reading) -> Any:
     """The type of a reply's `result`."""
     fields: list[Any] = []
     for name, field in reply.fields.items():
-        kind = recipes.TYPES[field.type]
+        kind = SCALARS[field.type]
         fields.append((name, kind | None, None) if field.optional else (name, kind))
     item = msgspec.defstruct("Result", fields, frozen=True, kw_only=True)
     return item if reply.each is None else list[item]  # type: ignore[valid-type]

@@ -1,18 +1,19 @@
 """A lookup as a skill. Its handler is given a way to pay, and nothing of the robot."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
+from robotd.common.arguments import struct_of
 from robotd.dispatch.handles import Payer
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Arguments, LookupSkill
 from robotd.features.lookups.call import Busy, LookupClient
 from robotd.features.lookups.format import Lookup, result_shape
 from robotd.features.lookups.units import convert
-from robotd.features.recipes.skills import shape_of
 
 _Unit = Annotated[str, Meta(max_length=64, description="A unit's symbol or name, such as km/h, C or us_cup.")]
 
@@ -40,7 +41,8 @@ def skill(lookup: Lookup, edition: str, client: LookupClient) -> LookupSkill:
     async def handler(payer: Payer, args: Arguments) -> Answer:
         given: Mapping[str, Any] = msgspec.structs.asdict(args)
         if lookup.builtin:
-            return Answer(True, Converted(convert(**given), given["target"]), lookup.credit)
+            value = await asyncio.to_thread(convert, **given)
+            return Answer(True, Converted(value, given["target"]), lookup.credit)
         try:
             return Answer(
                 True, await client.ask(lookup, edition, given, payer.family, payer.paying), lookup.credit
@@ -48,7 +50,7 @@ def skill(lookup: Lookup, edition: str, client: LookupClient) -> LookupSkill:
         except Busy as busy:
             raise Rejected(429, busy.code, busy.detail, busy.retry_after_s) from None
 
-    takes = Converting if lookup.builtin else shape_of(lookup.name, (*lookup.parameters.items(),), Arguments)
+    takes = Converting if lookup.builtin else struct_of(lookup.parameters, lookup.name, Arguments)
     result = result_shape(lookup.reply) if lookup.reply else Converted
     described = {"__doc__": Answer.__doc__}
     reply = msgspec.defstruct(

@@ -93,7 +93,7 @@ def _read(file: Path) -> tuple[str, str]:
     from robotd.common import files
 
     try:
-        text = recipes.read(file)
+        text = files.read_text(file, "recipe")
         return recipes.parse(text, files.describe("recipe", file)).name, text
     except SetupError as error:
         raise UsageError(str(error)) from None

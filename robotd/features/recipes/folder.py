@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from robotd import recipes
 from robotd.authority.identity import Caller
+from robotd.common import skill_files
 from robotd.config.model import Config
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import RecipeSkill, Registry, permits
@@ -43,7 +44,7 @@ class RecipeFolder(SkillFolder[Recipe, RecipeInfo]):
     def make_skills(self, earlier: Registry) -> tuple[list[RecipeSkill], dict[str, RecipeInfo]]:
         composer, skills, infos = _composer(earlier, self.texts), [], {}
         for name, (recipe, text) in sorted(self.texts.items()):
-            skill, misfit = composer.skill(recipe, recipes.digest(text)), composer.misfit(recipe)
+            skill, misfit = composer.skill(recipe, skill_files.digest(text)), composer.misfit(recipe)
             fault = Fault(misfit.code, misfit.detail, misfit.step) if misfit else None
             uses = [it.name for it in skill.uses]
             infos[name] = RecipeInfo(name, recipe.summary, skill.digest, uses, text, fault)
@@ -56,7 +57,7 @@ class RecipeFolder(SkillFolder[Recipe, RecipeInfo]):
     async def rehearse(self, caller: Caller, text: str, arguments: dict[str, object]) -> Reply:
         """A dry run of a draft, as if it had been installed."""
         recipe = await self._draft(caller, text)
-        draft = self._with(recipe, text).skill(recipe, recipes.digest(text), DRAFT)
+        draft = self._with(recipe, text).skill(recipe, skill_files.digest(text), DRAFT)
         return await self._daemon.dispatch.rehearse(caller, draft, arguments)
 
     def _parse(self, text: str, label: str) -> Recipe:

@@ -8,8 +8,11 @@ from typing import Any, cast
 import msgspec
 
 from robotd import recipes
+from robotd.common import skill_files
+from robotd.common.arguments import Parameter, struct_of
 from robotd.common.errors import Refusal
 from robotd.common.schema import Mismatch, child, conform, fields_of, printable, suggest
+from robotd.common.skill_files import Unresolved
 from robotd.dispatch.handles import Hands
 from robotd.dispatch.ports import KILLING, Ended, Misfit
 from robotd.dispatch.registry import (
@@ -23,7 +26,7 @@ from robotd.dispatch.registry import (
 )
 from robotd.dispatch.replies import Clamped, FailedStep, Reply, Report, as_reply
 from robotd.envelope.messages import Outcome
-from robotd.recipes import Recipe, Step, Unresolved
+from robotd.recipes import Recipe, Step
 
 # Refusals that no earlier step could lift. Any other depends on where the robot will be by then.
 _CERTAIN = (
@@ -129,20 +132,12 @@ def _ends(skill: Skill) -> bool:
 
 
 def _arguments(recipe: Recipe) -> type[Arguments]:
-    return shape_of(recipe.name, tuple(recipe.parameters.items()), Waitable)
+    return _struct(recipe.name, tuple(recipe.parameters.items()))
 
 
-@lru_cache(maxsize=4 * recipes.MAX_RECIPES)
-def shape_of(
-    name: str, parameters: tuple[tuple[str, recipes.Parameter], ...], base: type[Arguments]
-) -> type[Arguments]:
-    fields: list[Any] = []
-    for key, it in parameters:
-        if it.default is not None:
-            fields.append((key, it.shape(), it.default))
-        else:
-            fields.append((key, it.shape() | None, None) if it.optional else (key, it.shape()))
-    return cast(type[Arguments], msgspec.defstruct(name, fields, bases=(base,), frozen=True, kw_only=True))
+@lru_cache(maxsize=4 * skill_files.MAX_FILES)
+def _struct(name: str, parameters: tuple[tuple[str, Parameter], ...]) -> type[Arguments]:
+    return cast(type[Arguments], struct_of(dict(parameters), name, Waitable))
 
 
 class _Run:

@@ -7,6 +7,7 @@ import pytest
 
 from robotd.apps.assistant.model import _portable
 from robotd.apps.workspace.safety import Safety, narrowed
+from robotd.common.arguments import Field, given, struct_of
 from robotd.common.errors import Refusal, SetupError
 from robotd.config.load import load_config
 from robotd.dispatch.ports import Rejected
@@ -16,7 +17,6 @@ from robotd.envelope.grant import Grant
 from robotd.features.drivers import settings
 from robotd.features.drivers.channel import Channel
 from robotd.features.drivers.conformance import conform
-from robotd.features.drivers.fields import Field, given, struct_of
 from robotd.features.drivers.limits import bound
 from robotd.features.drivers.manifest import load_manifest
 from robotd.features.drivers.scaffold import make_driver

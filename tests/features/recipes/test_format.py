@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from robotd import recipes
+from robotd.common import skill_files
 from robotd.common.errors import SetupError
 from robotd.gateway.catalog import Catalog
 from robotd.recipes import Expectation
@@ -34,7 +35,7 @@ def test_the_manuals_recipes_fit_the_skills_and_survive_being_written_again(tmp_
     for recipe in map(recipes.parse, EXAMPLES):
         assert recipes.parse(recipes.dumps(recipe)) == recipe
     assert "\xa0" in recipes.parse(LOOK.replace("Turn the", "Turn\xa0the")).summary
-    assert recipes.digest("\ufeff" + LOOK.replace("\n", "\r\n")) == recipes.digest(LOOK)
+    assert skill_files.digest("\ufeff" + LOOK.replace("\n", "\r\n")) == skill_files.digest(LOOK)
 
 
 @pytest.mark.parametrize(

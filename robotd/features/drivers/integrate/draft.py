@@ -11,11 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from robotd import driver as api
+from robotd.common.arguments import walk
 from robotd.common.chat_model import Endpoint, ModelError
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
 from robotd.features.drivers.conformance import conform, examples
-from robotd.features.drivers.fields import walk
 from robotd.features.drivers.integrate.operations import Operation
 from robotd.features.drivers.manifest import CODE, MANIFEST, Manifest, load_manifest
 from robotd.features.drivers.tables import load_drivers

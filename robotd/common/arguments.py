@@ -1,8 +1,11 @@
-"""The types that a manifest gives to arguments and to its config."""
+"""The types that a file gives to a skill's arguments, or to a driver's config.
+
+A driver's manifest may use every key of `Field`. A recipe or a lookup may use those of `Parameter`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -18,8 +21,9 @@ _NAME = r"[A-Za-z][\w.-]{0,63}"
 Number = Annotated[float, Meta(ge=-1e15, le=1e15)]
 Text = Annotated[str, Meta(max_length=1000)]
 PATHS = ("secret", "device", "path")
-_SCALARS: dict[str, Any] = {"number": float, "integer": int, "boolean": bool, "string": str}
-_SCALARS |= dict.fromkeys(PATHS, str)
+Scalar = bool | int | float | str
+SCALARS: dict[str, Any] = {"number": float, "integer": int, "boolean": bool, "string": str}
+SCALARS |= dict.fromkeys(PATHS, str)
 _KEYS = {
     "min": ("number", "integer"),
     "max": ("number", "integer"),
@@ -49,6 +53,27 @@ class Field(Struct, frozen=True, omit_defaults=True):
     fields: "dict[str, Field] | None" = None
     limit: str | None = None
     example: Any = None
+
+    @property
+    def longest(self) -> int | None:
+        return self.max_length or _LONGEST.get(self.type)
+
+
+class Parameter(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One plain value. It is required unless it has a `default` or is `optional`."""
+
+    type: Literal["number", "integer", "string", "boolean"]
+    description: Annotated[str, Meta(max_length=200)] = ""
+    default: Scalar | None = None
+    optional: bool = False
+    min: int | float | None = None
+    max: int | float | None = None
+    choices: Annotated[tuple[str, ...], Meta(max_length=64)] = ()
+
+    items: ClassVar[None] = None
+    fields: ClassVar[None] = None
+    example: ClassVar[None] = None
+    longest: ClassVar[None] = None
 
 
 def walk(fields: Mapping[str, Field], key: str, depth: int = 1) -> Iterator[tuple[str, Field, int]]:
@@ -92,11 +117,22 @@ def check_fields(fields: Mapping[str, Field], key: str, config: bool) -> None:
                 conform(value, type_of(field, "Value"), f"{at}.{name}")
 
 
-def type_of(field: Field, name: str) -> Any:
+def check_parameter(it: Parameter, key: str) -> None:
+    """Raises Mismatch."""
+    bounds = [bound for bound in (it.min, it.max) if bound is not None]
+    if (bounds and it.type not in ("number", "integer")) or (it.choices and it.type != "string"):
+        raise Mismatch(f"`{key}`: `min` and `max` are for numbers, and `choices` for a string. Remove it.")
+    if bounds != sorted(bounds) or (it.type == "integer" and any(type(b) is not int for b in bounds)):
+        raise Mismatch(f"`{key}`: give `min` no higher than `max`, and whole numbers for an integer.")
+    if it.default is not None:
+        conform(it.default, type_of(it, "Value"), f"{key}.default")
+
+
+def type_of(field: Field | Parameter, name: str) -> Any:
     """`name` is for the structs inside it, which OpenAPI lists by name."""
     examples = None if field.example is None else [field.example]
     told = Meta(description=field.description or None, examples=examples)
-    longest = field.max_length or _LONGEST.get(field.type)
+    longest = field.longest
     kind: Any
     if field.choices:
         kind = Literal[field.choices]
@@ -108,20 +144,25 @@ def type_of(field: Field, name: str) -> Any:
         kind = Annotated[kind, Meta(max_length=longest)]
     else:
         low, high = _ends(field)
-        kind = Annotated[_SCALARS[field.type], Meta(max_length=longest) if longest else Meta(ge=low, le=high)]
+        kind = Annotated[SCALARS[field.type], Meta(max_length=longest) if longest else Meta(ge=low, le=high)]
     return Annotated[kind, told]
 
 
-def struct_of(fields: Mapping[str, Field], name: str, base: type[Struct] = Struct) -> Any:
+def struct_of(fields: Mapping[str, Field | Parameter], name: str, base: type[Struct] = Struct) -> Any:
     declared: list[Any] = []
     for index, (key, field) in enumerate(fields.items()):
         kind, given = type_of(field, f"{name}_{index}"), {}
         if field.default is not None:
-            default = msgspec.convert(field.default, kind)
+            # A recipe may pass its default on to a step that takes only whole numbers, so 1 must stay 1.
+            default: Any = field.default
+            if isinstance(field, Field):
+                default = msgspec.convert(default, kind)
             given = {"default_factory": default.copy} if field.items else {"default": default}
         elif field.optional:
             kind, given = kind | None, {"default": None}
-        declared.append((f"field_{index}", kind, msgspec.field(name=key, **given)))
+        # A field's name need not be an identifier.
+        attribute = key if isinstance(field, Parameter) else f"field_{index}"
+        declared.append((attribute, kind, msgspec.field(name=key, **given)))
     return msgspec.defstruct(
         name, declared, bases=(base,), frozen=True, kw_only=True, forbid_unknown_fields=True
     )
@@ -138,7 +179,7 @@ def given(value: Struct) -> dict[str, Any]:
     return dict(kept(msgspec.to_builtins(value)))
 
 
-def _ends(field: Field) -> tuple[float | None, float | None]:
+def _ends(field: Field | Parameter) -> tuple[float | None, float | None]:
     if field.type != "integer":
         return field.min, field.max
     return (
