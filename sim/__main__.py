@@ -87,7 +87,7 @@ def _open_viewer(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> Non
     elif not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         print("sim: there is no screen (DISPLAY is unset); carrying on without the viewer", file=sys.stderr)
     else:
-        viewer = subprocess.Popen([sys.executable, "-P", "-m", "sim.realtime.viewer", str(args.dir)])
+        viewer = subprocess.Popen([sys.executable, "-P", "-m", "sim.viewer", str(args.dir)])
         cleanup.callback(viewer.wait)
         cleanup.callback(viewer.kill)
 

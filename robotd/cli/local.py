@@ -1,6 +1,5 @@
-"""The commands that work on this machine's files, ports and simulator."""
+"""The commands that work on this machine's files and ports."""
 
-import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -79,25 +78,3 @@ def halt(path: Path) -> int:
     for line in lines:
         say(line)
     return 0 if confirmed else FAILED
-
-
-def simulate(port: int, state_dir: Path, view: bool, robot: str, physics: bool) -> int:
-    _need_simulator(physics or view)
-    from sim.demos.launch import serve
-
-    return serve(port=port, state_dir=state_dir, view=view, robot=robot, physics=physics)
-
-
-def demonstrate(name: str | None, detector: str) -> int:
-    _need_simulator(True)
-    from sim.demos import run as run_demo
-
-    return run_demo(name, detector)
-
-
-def _need_simulator(physics: bool) -> None:
-    if physics and not all(map(importlib.util.find_spec, ("mujoco", "numpy"))):
-        raise SetupError(
-            "The simulator needs MuJoCo, which is not installed. Install robotd with its `sim` extra: "
-            "in a checkout, pip install '.[sim]'."
-        )

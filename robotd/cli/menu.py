@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable
+from importlib.util import resolve_name
 
 from robotd.common.features import available, manifest
 
@@ -9,52 +10,52 @@ TAGLINE = "Hand a real robot to software you do not fully trust."
 
 # Where the features' commands go.
 _SLOT = {"": ""}
-# Each is a function or a Typer in a module of robotd.cli, which is imported only when it is called for.
+# Each is a function or a Typer, whose module is imported only when it is called for.
 _CORE = {
-    "Stop it now": {"stop": "robot_commands:stop", "halt": "daemon_commands:halt"},
-    "Try it with no robot": {"demo": "daemon_commands:demo", "sim": "daemon_commands:sim"},
+    "Stop it now": {"stop": ".robot_commands:stop", "halt": ".daemon_commands:halt"},
+    "Try it with no robot": {"demo": "sim.commands:demo", "sim": "sim.commands:sim"},
     "Set up a robot": {
-        "setup": "setup:setup",
-        "commission": "setup:commission",
+        "setup": ".setup:setup",
+        "commission": ".setup:commission",
         **_SLOT,
-        "tls": "credentials:tls",
+        "tls": ".credentials:tls",
     },
     "Run the daemon": {
-        "check": "daemon_commands:check",
-        "run": "daemon_commands:run",
-        "reload": "daemon_commands:reload",
+        "check": ".daemon_commands:check",
+        "run": ".daemon_commands:run",
+        "reload": ".daemon_commands:reload",
         **_SLOT,
-        "heartbeat": "daemon_commands:heartbeat",
+        "heartbeat": ".daemon_commands:heartbeat",
     },
-    "Find it and sign in": {"discover": "robot_commands:discover", **_SLOT},
+    "Find it and sign in": {"discover": ".robot_commands:discover", **_SLOT},
     "Wake it, and put it away": {
-        "status": "robot_commands:status",
-        "reset": "robot_commands:reset",
-        "enable": "robot_commands:enable",
-        "pose": "robot_commands:pose",
-        "disable": "robot_commands:disable",
-        "park": "robot_commands:park",
+        "status": ".robot_commands:status",
+        "reset": ".robot_commands:reset",
+        "enable": ".robot_commands:enable",
+        "pose": ".robot_commands:pose",
+        "disable": ".robot_commands:disable",
+        "park": ".robot_commands:park",
     },
     "Move it yourself": {
-        "skills": "robot_commands:skills",
-        "call": "robot_commands:call",
-        "teleop": "robot_commands:teleop",
+        "skills": ".robot_commands:skills",
+        "call": ".robot_commands:call",
+        "teleop": ".robot_commands:teleop",
     },
     "Ask in plain words": {
-        "do": "assistant_commands:do",
-        "chat": "assistant_commands:chat",
-        "llm-test": "assistant_commands:llm_test",
+        "do": ".assistant_commands:do",
+        "chat": ".assistant_commands:chat",
+        "llm-test": ".assistant_commands:llm_test",
     },
-    "Lend it": {"grant": "credentials:grant", "token": "tokens:token", "approval": "tokens:approval"},
+    "Lend it": {"grant": ".credentials:grant", "token": ".tokens:token", "approval": ".tokens:approval"},
     "Let an agent drive": {
-        "mcp": "agents:mcp",
-        "a2a": "agents:a2a",
-        "workspace": "workspace:workspace",
-        "inspect": "workspace:inspect",
+        "mcp": ".agents:mcp",
+        "a2a": ".agents:a2a",
+        "workspace": ".workspace:workspace",
+        "inspect": ".workspace:inspect",
     },
     "Teach it skills": _SLOT,
     "Add devices and robots": _SLOT,
-    "Find out what happened": {"doctor": "setup:doctor", "trail": "trail:app", "replay": "replay:replay"},
+    "Find out what happened": {"doctor": ".setup:doctor", "trail": ".trail:app", "replay": ".replay:replay"},
 }
 
 
@@ -69,12 +70,12 @@ def menu(features: Iterable[str]) -> dict[str, dict[str, str]]:
         for name, place in commands.items():
             if name in _SLOT:
                 found[heading] |= {
-                    command.name: f"robotd.features.{feature}.{command.place}"
+                    command.name: resolve_name(command.place, f"robotd.features.{feature}")
                     for command, feature in added
                     if command.heading == heading
                 }
             else:
-                found[heading][name] = f"robotd.cli.{place}"
+                found[heading][name] = resolve_name(place, "robotd.cli")
     return {heading: commands for heading, commands in found.items() if commands}
 
 

@@ -33,7 +33,7 @@ Heading = Literal[
 
 
 class Command(NamedTuple):
-    """`robotd NAME`. `place` is a function or a Typer in the feature's folder, as `module:name`.
+    """`robotd NAME`. `place` is a function or a Typer as `module:name`, such as `.commands:app`.
 
     `robotd --help` lists it under `heading`, where a lower `rank` comes first among the features' commands.
     """

@@ -2,4 +2,4 @@
 
 from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest(commands=(Command("calibrate", "commands:app", "Set up a robot"),))
+MANIFEST = Manifest(commands=(Command("calibrate", ".commands:app", "Set up a robot"),))

@@ -3,5 +3,5 @@
 from robotd.common.features import Command, Manifest
 
 MANIFEST = Manifest(
-    needs=("cameras", "navigation"), commands=(Command("pair", "commands:pair", "Find it and sign in"),)
+    needs=("cameras", "navigation"), commands=(Command("pair", ".commands:pair", "Find it and sign in"),)
 )

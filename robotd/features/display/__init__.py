@@ -3,5 +3,5 @@
 from robotd.common.features import Command, Manifest
 
 MANIFEST = Manifest(
-    needs=("cameras", "voice"), commands=(Command("kiosk", "commands:kiosk", "Run the daemon"),)
+    needs=("cameras", "voice"), commands=(Command("kiosk", ".commands:kiosk", "Run the daemon"),)
 )

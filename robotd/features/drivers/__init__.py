@@ -2,4 +2,4 @@
 
 from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest(commands=(Command("driver", "commands:app", "Add devices and robots"),))
+MANIFEST = Manifest(commands=(Command("driver", ".commands:app", "Add devices and robots"),))

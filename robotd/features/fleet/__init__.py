@@ -4,5 +4,5 @@ from robotd.common.features import Command, Manifest
 
 MANIFEST = Manifest(
     needs=("cameras", "navigation"),
-    commands=(Command("fleet", "commands:app", "Add devices and robots", rank=1),),
+    commands=(Command("fleet", ".commands:app", "Add devices and robots", rank=1),),
 )

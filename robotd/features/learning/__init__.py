@@ -5,8 +5,8 @@ from robotd.common.features import Command, Manifest
 MANIFEST = Manifest(
     needs=("cameras", "navigation", "picking"),
     commands=(
-        Command("policy", "commands:app", "Teach it skills", rank=2),
-        Command("train", "training_commands:app", "Teach it skills", rank=3),
-        Command("eval", "training_commands:evaluate", "Teach it skills", rank=4),
+        Command("policy", ".commands:app", "Teach it skills", rank=2),
+        Command("train", "sim.training_commands:app", "Teach it skills", rank=3),
+        Command("eval", "sim.training_commands:evaluate", "Teach it skills", rank=4),
     ),
 )

@@ -2,4 +2,4 @@
 
 from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest(commands=(Command("lookup", "commands:app", "Teach it skills", rank=1),))
+MANIFEST = Manifest(commands=(Command("lookup", ".commands:app", "Teach it skills", rank=1),))

@@ -4,5 +4,5 @@ from robotd.common.features import Command, Manifest
 
 MANIFEST = Manifest(
     needs=("cameras", "voice", "display"),
-    commands=(Command("peer", "commands:app", "Add devices and robots", rank=2),),
+    commands=(Command("peer", ".commands:app", "Add devices and robots", rank=2),),
 )

@@ -2,4 +2,4 @@
 
 from robotd.common.features import Command, Manifest
 
-MANIFEST = Manifest(commands=(Command("recipe", "commands:app", "Teach it skills"),))
+MANIFEST = Manifest(commands=(Command("recipe", ".commands:app", "Teach it skills"),))

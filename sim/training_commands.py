@@ -1,4 +1,4 @@
-"""`robotd train` and `robotd eval`. The work is the simulator's, and is imported when it runs."""
+"""`robotd train` and `robotd eval`. Their work is imported when they run."""
 
 import importlib.util
 from collections.abc import Callable
