@@ -62,6 +62,8 @@ def descend(words):
     command = cli()
     while words and words[0] in getattr(command, "commands", {}):
         command, words = command.commands[words[0]], words[1:]
+    if words and hasattr(command, "commands"):
+        assert not words[0][0].islower(), f"There is no command `{words[0]}` there."
     return command, words
 
 
@@ -101,8 +103,7 @@ def test_every_command_parses(page):
     for block in blocks(page, "sh"):
         for words in (it for command in commands(block) for it in calls_of_robotd(command.text)):
             command, rest = descend(words)
-            assert command is not cli(), f"Line {block.line}: robotd has no command {words[0]}."
-            if "--help" not in rest:
+            if not {"--help", "--help-all", "--version"} & set(rest):
                 command.make_context(" ".join(words), rest)
 
 
@@ -114,7 +115,6 @@ def test_every_command_and_option_named_in_the_text_exists(page):
             command, rest = descend(found[1].split())
             known = {"--help", *(name for it in command.params for name in (*it.opts, *it.secondary_opts))}
             assert set(re.findall(r"--[a-z][a-z-]*", " ".join(rest))) <= known, code
-            assert not (hasattr(command, "commands") and rest and rest[0][0].islower()), code
 
 
 @each_page
