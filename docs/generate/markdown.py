@@ -81,7 +81,8 @@ def _kind(schema: Schema) -> str:
         return fields(schema)
     if isinstance(schema.get("additionalProperties"), dict):
         return f"table ({kind(schema['additionalProperties'])})"
-    words = [_WORDS.get(name := schema.get("type", "anything"), name)]
+    name: str = schema.get("type", "anything")
+    words = [_WORDS.get(name, name)]
     words += [f"{word} {schema[key]:.10g}" for key, word in _BOUNDS.items() if key in schema]
     if "maxLength" in schema:
         words.append(f"of up to {schema['maxLength']} characters")
