@@ -89,7 +89,7 @@ def every_request():
     for route in sorted(built_in_routes(), key=lambda it: LAST.index(it.path) if it.path in LAST else -1):
         if route.path != "/skill/{name}":
             yield route.method, re.sub(r"{\w+}", PARAMETERS.get(route.path, "absent"), route.path)
-        if route.path == "/lookups/reload":
+        if route.path == "/recipes/reload":  # by now the lookup and the recipe are installed
             names = [*(skill.name for skill in built_in()), "nod", "convert_units"]
             yield from (("POST", f"/skill/{name}") for name in names)
 
