@@ -17,7 +17,7 @@ from robotd.common.processes import IMPORT_ROOT
 from robotd.common.schema import printable
 
 _LENGTH_BYTES = 4
-_LONGEST_NEWS_BYTES = 1 << 16
+_MAX_REPLY_BYTES = 1 << 16
 _EXIT_S = 2.0
 
 
@@ -39,12 +39,12 @@ def packed(message: Message) -> bytes:
     return len(body).to_bytes(_LENGTH_BYTES) + body
 
 
-class Child:
+class WorkerProcess:
     """Nothing that it says is trusted. `kind` begins the codes of its failures, and names it."""
 
     def __init__(self, process: asyncio.subprocess.Process, kind: str) -> None:
         assert process.stdin and process.stdout
-        self._process, self._orders, self._news, self._kind = process, process.stdin, process.stdout, kind
+        self._process, self._input, self._output, self._kind = process, process.stdin, process.stdout, kind
         self._length: int | None = None
 
     @classmethod
@@ -74,19 +74,19 @@ class Child:
 
     @property
     def backlog_bytes(self) -> int:
-        return self._orders.transport.get_write_buffer_size()
+        return self._input.transport.get_write_buffer_size()
 
     def send(self, message: Message) -> None:
-        if not self._orders.is_closing():
-            self._orders.write(packed(message))
+        if not self._input.is_closing():
+            self._input.write(packed(message))
 
-    async def hear(self, type: Any, timeout_s: float | None) -> Any:
+    async def receive(self, type: Any, timeout_s: float | None) -> Any:
         """The next message, which must be a `type`. Raises Refusal. Cancelling it loses nothing."""
         try:
             async with asyncio.timeout(timeout_s):
                 if (length := self._length) is None:
-                    length = self._length = int.from_bytes(await self._news.readexactly(_LENGTH_BYTES))
-                body = await self._news.readexactly(length) if length <= _LONGEST_NEWS_BYTES else b""
+                    length = self._length = int.from_bytes(await self._output.readexactly(_LENGTH_BYTES))
+                body = await self._output.readexactly(length) if length <= _MAX_REPLY_BYTES else b""
             self._length = None
             message = msgspec.msgpack.decode(body, type=type | Failed)
         except TimeoutError:
@@ -107,40 +107,40 @@ class Child:
         self.hang_up()
 
     def hang_up(self) -> None:
-        if not self._orders.is_closing():
-            self._orders.transport.abort()
+        if not self._input.is_closing():
+            self._input.transport.abort()
 
     async def gone(self, timeout_s: float | None = _EXIT_S) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), timeout_s)
 
 
-class Parent:
+class ParentPipe:
     """The worker's end."""
 
-    def __init__(self, orders: BinaryIO, news: BinaryIO) -> None:
-        self._orders, self._news = orders, news
+    def __init__(self, input: BinaryIO, output: BinaryIO) -> None:
+        self._input, self._output = input, output
 
-    def hear(self, type: Any) -> Any:
+    def receive(self, type: Any) -> Any:
         """Raises EOFError once the parent has gone."""
-        length = int.from_bytes(self._orders.read(_LENGTH_BYTES))
-        body = self._orders.read(length)
+        length = int.from_bytes(self._input.read(_LENGTH_BYTES))
+        body = self._input.read(length)
         if not body or len(body) < length:
             raise EOFError
         return msgspec.msgpack.decode(body, type=type)
 
-    def tell(self, message: Message) -> None:
-        self._news.write(packed(message))
-        self._news.flush()
+    def send(self, message: Message) -> None:
+        self._output.write(packed(message))
+        self._output.flush()
 
 
-def serve(kind: str, extra: str, work: Callable[[Parent], None]) -> NoReturn:
+def serve(kind: str, extra: str, work: Callable[[ParentPipe], None]) -> NoReturn:
     """A worker's whole life. A Refusal, or any other failure, is told to the parent.
 
     `extra` is the one that installs its libraries.
     """
-    # Libraries print, and nothing but news may go down the pipe.
-    parent = Parent(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
+    # Libraries print, and nothing but messages may go down the pipe.
+    parent = ParentPipe(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
     with suppress(OSError, EOFError):
         try:
@@ -148,14 +148,14 @@ def serve(kind: str, extra: str, work: Callable[[Parent], None]) -> NoReturn:
         except EOFError:
             raise
         except Refusal as refusal:
-            parent.tell(Failed(refusal.code, refusal.detail))
+            parent.send(Failed(refusal.code, refusal.detail))
         except SetupError as error:
-            parent.tell(Failed(f"{kind}.invalid", str(error)))
+            parent.send(Failed(f"{kind}.invalid", str(error)))
         except ModuleNotFoundError as error:
             step = f"The owner can run: pip install '.[{extra}]'"
-            parent.tell(Failed(f"{kind}.library", f"The package {error.name} is missing. {step}"))
+            parent.send(Failed(f"{kind}.library", f"The package {error.name} is missing. {step}"))
         except Exception as error:
             traceback.print_exc()
             what = f"{type(error).__name__}: {printable(str(error), 300)}"
-            parent.tell(Failed(f"{kind}.crashed", f"The {kind}'s process failed with {what}"))
+            parent.send(Failed(f"{kind}.crashed", f"The {kind}'s process failed with {what}"))
     os._exit(0)

@@ -26,7 +26,7 @@ _BRIEF_S, _REST_TIMES = 0.002, 3  # a message that costs more to read is followe
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
-class Broken(Exception):
+class DriverFailure(Exception):
     """The process must be replaced."""
 
     def __init__(self, code: str, detail: str) -> None:
@@ -75,7 +75,7 @@ class _Crashed(Struct, tag="broken"):
 News = Opened | Held | Confirmed | Step | Answer
 
 
-class Channel:
+class DriverChannel:
     def __init__(
         self,
         reader: asyncio.StreamReader,
@@ -88,7 +88,7 @@ class Channel:
 
     @classmethod
     async def open(cls, settings: DriverSettings, secrets: Sequence[str]) -> Self:
-        """Start a parent process, or have systemd start one as another user. Raises Broken."""
+        """Start a parent process, or have systemd start one as another user. Raises DriverFailure."""
         python = settings.python or sys.executable
         try:
             if settings.socket:
@@ -108,7 +108,9 @@ class Channel:
             return cls(*streams, parent, secrets)
         except OSError as error:
             what = f"Its socket {settings.socket}" if settings.socket else f"Its Python, {python},"
-            raise Broken("driver.crashed", f"{what} cannot be used: {error.strerror or error}.") from None
+            raise DriverFailure(
+                "driver.crashed", f"{what} cannot be used: {error.strerror or error}."
+            ) from None
 
     def send(self, message: dict[str, Any]) -> None:
         """Never waits. What is dropped here, the deadline of whoever awaits its answer makes good."""
@@ -116,8 +118,8 @@ class Channel:
         if not transport.is_closing() and transport.get_write_buffer_size() < _MAX_BACKLOG_BYTES:
             self._writer.write(msgspec.json.encode(message) + b"\n")
 
-    async def hear(self) -> News:
-        """Raises Broken. However much it has sent, a stop gets its turn between two messages."""
+    async def receive(self) -> News:
+        """Raises DriverFailure. However much it has sent, a stop gets its turn between two messages."""
         await asyncio.sleep(_REST_TIMES * self._cost_s if self._cost_s > _BRIEF_S else 0)
         try:
             data = await self._reader.readuntil(b"\n")
@@ -125,14 +127,16 @@ class Channel:
             inspect(document)
             news: News | _Crashed = msgspec.convert(document, News | _Crashed)
         except (EOFError, OSError):
-            raise Broken("driver.crashed", "Its process ended. The log may say why.") from None
+            raise DriverFailure("driver.crashed", "Its process ended. The log may say why.") from None
         except asyncio.LimitOverrunError:
-            raise Broken("driver.malformed", f"It sent over {MAX_MESSAGE_BYTES} bytes at once.") from None
+            raise DriverFailure(
+                "driver.malformed", f"It sent over {MAX_MESSAGE_BYTES} bytes at once."
+            ) from None
         except (Rejected, msgspec.ValidationError) as error:
             fault = printable(self._hidden(str(error)), 200)
-            raise Broken("driver.malformed", f"It sent what cannot be used: {fault}") from None
+            raise DriverFailure("driver.malformed", f"It sent what cannot be used: {fault}") from None
         if isinstance(news, _Crashed):
-            raise Broken("driver.crashed", printable(self._hidden(news.detail), 400))
+            raise DriverFailure("driver.crashed", printable(self._hidden(news.detail), 400))
         if isinstance(news, Answer):
             news.detail, news.code = printable(self._hidden(news.detail), 600), self._hidden(news.code)
             news.fields = self._hidden(news.fields)

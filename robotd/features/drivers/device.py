@@ -15,7 +15,15 @@ from robotd.common import files
 from robotd.common.errors import Refusal, SetupError
 from robotd.dispatch.replies import Reply
 from robotd.driver import Why
-from robotd.features.drivers.channel import Answer, Broken, Channel, Confirmed, Held, Opened, Step
+from robotd.features.drivers.channel import (
+    Answer,
+    Confirmed,
+    DriverChannel,
+    DriverFailure,
+    Held,
+    Opened,
+    Step,
+)
 from robotd.features.drivers.events import DriverChanged
 from robotd.features.drivers.status import DriverStatus
 from robotd.features.drivers.tables import DriverSettings
@@ -46,7 +54,7 @@ class _Talk:
     """It lasts until the driver answers, even once nobody waits for that."""
 
     kind: Kind
-    answer: asyncio.Future[Answer | Broken]
+    answer: asyncio.Future[Answer | DriverFailure]
     timer: asyncio.TimerHandle
     step: Stepper | None
     stepping: asyncio.Task[None] | None = None
@@ -86,14 +94,14 @@ class Device:
             "silence_s": silence_s,
             **{key: getattr(self.manifest, key) for key in ("network", "stop_s", "memory_mib")},
         }
-        self._line: Channel | None = None
+        self._line: DriverChannel | None = None
         self._opened: Opened | None = None
         self._state: Literal["starting", "ready", "failed"] = "starting"
         self._problem: Cause | None = None
         self._restarts, self._unconfirmed, self._owed_estop = 0, False, False
         self._talks: dict[int, _Talk] = {}
         self._stops: dict[int, tuple[Why, asyncio.Future[bool], asyncio.TimerHandle]] = {}
-        self._broken: asyncio.Future[Broken] = self._loop.create_future()
+        self._broken: asyncio.Future[DriverFailure] = self._loop.create_future()
         self._life = asyncio.create_task(self._live())
 
     def status(self) -> DriverStatus:
@@ -132,7 +140,7 @@ class Device:
             self._unconfirmed |= why == "estop"
             confirmed.set_result(False)
             return confirmed
-        late = Broken("driver.hung", f"It did not confirm a stop within {self.manifest.stop_s:g} s.")
+        late = DriverFailure("driver.hung", f"It did not confirm a stop within {self.manifest.stop_s:g} s.")
         self._stops[id := next(self._ids)] = why, confirmed, self._due(self.manifest.stop_s, late)
         self._line.send({"type": "stop", "id": id, "why": why})
         return confirmed
@@ -160,7 +168,7 @@ class Device:
         alike = ("shutoff",) if kind == "shutoff" else ("read", "check")  # readers cannot crowd one out
         if kind != "act" and sum(talk.kind in alike for talk in self._talks.values()) >= MAX_CALLS:
             raise Refusal("driver.busy", f"The driver {self.name} has {MAX_CALLS} calls in hand. Try again.")
-        hung = Broken("driver.hung", f"Its {order['skill']} went on after its deadline.")
+        hung = DriverFailure("driver.hung", f"Its {order['skill']} went on after its deadline.")
         timer = self._due(deadline_s + 2 * self.manifest.stop_s, hung)
         talk = self._talks[id] = _Talk(kind, self._loop.create_future(), timer, step)
         if kind == "act":
@@ -179,7 +187,7 @@ class Device:
             if not talk.answer.done():
                 line.send({"type": "cancel", "id": id})
         answer = talk.answer.result()
-        if isinstance(answer, Broken):
+        if isinstance(answer, DriverFailure):
             raise Refusal(answer.code, f"The driver {self.name} failed, and is being restarted. {answer}")
         return answer
 
@@ -187,7 +195,7 @@ class Device:
         """Whether it stopped and closed in time. If not, its keeper sees to it."""
         line = self._line
         self._life.cancel()
-        self._abandon(Broken("daemon.stopping", "robotd is shutting down."))
+        self._abandon(DriverFailure("daemon.stopping", "robotd is shutting down."))
         if line:
             line.hang_up()
         return line is not None and await line.gone(timeout_s)
@@ -198,7 +206,7 @@ class Device:
             began_s = self._loop.time()
             try:
                 broken = await self._run()
-            except Broken as error:
+            except DriverFailure as error:
                 broken = error
             line = self._line
             self._failed(broken)
@@ -209,12 +217,12 @@ class Device:
             delay_s, self._state = min(2 * delay_s, BACKOFF_S[1]), "starting"
             self._restarts += 1
 
-    async def _run(self) -> Broken:
+    async def _run(self) -> DriverFailure:
         config, secrets = await asyncio.to_thread(self._config)
         self._broken = self._loop.create_future()
-        self._line = line = await Channel.open(self.settings, secrets)
+        self._line = line = await DriverChannel.open(self.settings, secrets)
         line.send(self._setup | {"config": config, "secrets": secrets})
-        late = Broken("driver.hung", f"It did not open within {self.manifest.open_s:g} s.")
+        late = DriverFailure("driver.hung", f"It did not open within {self.manifest.open_s:g} s.")
         listening = asyncio.create_task(self._listen(line, timer := self._due(self.manifest.open_s, late)))
         try:
             return await asyncio.shield(self._broken)
@@ -237,13 +245,13 @@ class Device:
         try:
             return self.settings.with_paths(read), secrets
         except SetupError as error:
-            raise Broken("driver.crashed", str(error)) from None
+            raise DriverFailure("driver.crashed", str(error)) from None
 
-    async def _listen(self, line: Channel, opening: asyncio.TimerHandle) -> None:
+    async def _listen(self, line: DriverChannel, opening: asyncio.TimerHandle) -> None:
         """A driver speaks only when it is spoken to, so it cannot flood."""
         try:
             while True:
-                news = await line.hear()
+                news = await line.receive()
                 self._note_holds(news.holding)
                 if isinstance(news, Opened) and self._opened is None:
                     opening.cancel()
@@ -255,7 +263,7 @@ class Device:
                     self._confirmed(news.id, news.safe)
                 elif isinstance(news, Answer) and (talk := self._talks.get(news.id)):
                     if news.outcome not in (*_FITTING[talk.kind], "refused", "stopped", "failed"):
-                        raise Broken("driver.malformed", f"It answered `{news.outcome}` out of place.")
+                        raise DriverFailure("driver.malformed", f"It answered `{news.outcome}` out of place.")
                     self._talks.pop(news.id).timer.cancel()
                     talk.answer.set_result(news)
                 elif isinstance(news, Step) and (talk := self._talks.get(news.id)) and not talk.owed:
@@ -263,18 +271,20 @@ class Device:
                     if talk.step:
                         talk.stepping = asyncio.create_task(self._step(line, talk, talk.step, news))
                 else:
-                    raise Broken("driver.malformed", "It sent a message that nobody had asked for.")
-        except Broken as broken:
+                    raise DriverFailure("driver.malformed", "It sent a message that nobody had asked for.")
+        except DriverFailure as broken:
             self._break(broken)
 
     def _note_holds(self, limbs: tuple[str, ...]) -> None:
         if not set(limbs) <= set(self.manifest.holds):
-            raise Broken("driver.malformed", "Its `holding` named a limb that its manifest's `holds` lacks.")
+            raise DriverFailure(
+                "driver.malformed", "Its `holding` named a limb that its manifest's `holds` lacks."
+            )
         before, self._holding = self._holding, limbs
         for limb in set(limbs) - set(before):
             self._hold(limb, self.name)
 
-    async def _step(self, line: Channel, talk: _Talk, step: Stepper, asked: Step) -> None:
+    async def _step(self, line: DriverChannel, talk: _Talk, step: Stepper, asked: Step) -> None:
         reply = await step(asked.skill, asked.args)
         await asyncio.sleep(_STEP_S)
         talk.owed = False
@@ -294,7 +304,7 @@ class Device:
             if self._opened and not self._opened.confined:
                 _log.warning("This kernel has no Landlock, so the driver %s is not confined.", self.name)
 
-    def _due(self, seconds: float, broken: Broken) -> asyncio.TimerHandle:
+    def _due(self, seconds: float, broken: DriverFailure) -> asyncio.TimerHandle:
         """After a pause of this process, the answer may be waiting unread, so it gets one more moment."""
         whose, due_s = self._broken, self._loop.time() + seconds
 
@@ -305,11 +315,11 @@ class Device:
         timer = self._loop.call_at(due_s, self._loop.call_later, _WATCH_S, expire)
         return timer
 
-    def _break(self, broken: Broken) -> None:
+    def _break(self, broken: DriverFailure) -> None:
         if not self._broken.done():
             self._broken.set_result(broken)
 
-    def _failed(self, broken: Broken) -> None:
+    def _failed(self, broken: DriverFailure) -> None:
         """Once it has been open, nobody knows what the device is doing until a new process stops it."""
         problem, unconfirmed = Cause(broken.code, broken.detail), self._opened is not None
         if problem != self._problem:
@@ -323,7 +333,7 @@ class Device:
         self._unconfirmed |= unconfirmed
         self._abandon(broken)
 
-    def _abandon(self, broken: Broken) -> None:
+    def _abandon(self, broken: DriverFailure) -> None:
         self._line, self._opened, self._state = None, None, "failed"
         talks, stops, self._talks, self._stops = self._talks, self._stops, {}, {}
         for talk in talks.values():

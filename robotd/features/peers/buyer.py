@@ -67,7 +67,7 @@ class Buyer:
             detail = f"A dry run: {expected} cents are within the budget. The seller was not asked."
             return _report("accepted", detail, None, 0)
         quote, cents = await _watched(hands, self._quote(card, args))
-        order = desk.pen.sign(Order(args.peer, quote))
+        order = desk.signer.sign(Order(args.peer, quote))
         async with hands.paying(Cost(commands=1, cents=cents)) as payment:
             book.add_purchase(id, caller, order, cents)
             desk.trail.append(
@@ -118,8 +118,8 @@ class Buyer:
     async def _quote(self, card: Card, args: Buying) -> tuple[str, int]:
         """The signed quote, and its price. Raises Refusal."""
         desk, ask = self._desk, Ask(args.peer, secrets.token_hex(16), args.item)
-        text = await desk.courier.send(card.address, card.certificate, desk.pen.sign(ask)) or ""
-        quote = papers.expect(text, Quote, args.peer, desk.pen.key)
+        text = await desk.courier.send(card.address, card.certificate, desk.signer.sign(ask)) or ""
+        quote = papers.expect(text, Quote, args.peer, desk.signer.key)
         if (quote.id, quote.item) != (ask.id, ask.item) or len(text) > papers.MAX_QUOTE_CHARS:
             raise papers.forged("the quote does not answer this request")
         peer, cents = desk.book.peer(args.peer), quote.offer.price_cents

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from robotd.features.peers.client import PeerClient
-from robotd.features.peers.papers import Offer, Pen
+from robotd.features.peers.papers import Offer, PaperSigner
 from robotd.features.peers.settings import PeerSettings
 from robotd.features.peers.store import PeerStore
 from robotd.trail.writer import Trail
@@ -16,7 +16,7 @@ class PeerContext:
 
     settings: PeerSettings
     certificate: str | None
-    pen: Pen
+    signer: PaperSigner
     book: PeerStore
     courier: PeerClient
     trail: Trail

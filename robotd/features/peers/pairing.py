@@ -46,7 +46,7 @@ class Pairing:
             raise Refusal("peer.address", detail)
         invitation = Invitation(by, desk.clock() + ttl_s)
         self._open = [*self._open, invitation][-MAX_INVITATIONS:]
-        return invitation, f"robotd-peer:1:{desk.settings.address}#{desk.pen.key}{invitation.secret}"
+        return invitation, f"robotd-peer:1:{desk.settings.address}#{desk.signer.key}{invitation.secret}"
 
     async def welcome(self, card: Card, key: str) -> str:
         """The inviter's side: take a stranger's card, and give this robot's. Raises Refusal."""
@@ -57,20 +57,23 @@ class Pairing:
         self._open.remove(invitation)
         invitation.used()
         await self._keep(card, key, invitation.by)
-        return desk.pen.sign(self._card(key, invitation.secret))
+        return desk.signer.sign(self._card(key, invitation.secret))
 
     async def accept(self, text: str, by: Caller) -> str:
         """The reader's side. Gives the inviter's key. Raises Refusal."""
         desk, parts = self._desk, _INVITATION.fullmatch(text.strip())
-        if parts is None or parts[2] == desk.pen.key:
+        if parts is None or parts[2] == desk.signer.key:
             detail = "That is not another robot's invitation. Nothing was sent. Ask it for one: invite_peer."
             raise Refusal("peer.invitation", detail)
         address, key, secret = parts.groups()
         desk.trail.require()
         desk.book.require_room(key)
-        answer = await desk.courier.send(address, None, desk.pen.sign(self._card(key, secret)))
-        card = papers.expect(answer or "", Card, key, desk.pen.key)
-        if not hmac.compare_digest(card.proof, _proof(secret, key, desk.pen.key)) or card.address != address:
+        answer = await desk.courier.send(address, None, desk.signer.sign(self._card(key, secret)))
+        card = papers.expect(answer or "", Card, key, desk.signer.key)
+        if (
+            not hmac.compare_digest(card.proof, _proof(secret, key, desk.signer.key))
+            or card.address != address
+        ):
             raise papers.forged("the card does not answer this invitation")
         self._confirm(by)
         await self._keep(card, key, by)
@@ -89,7 +92,7 @@ class Pairing:
 
     def _card(self, to: str, secret: str) -> Card:
         desk, settings = self._desk, self._desk.settings
-        proof = _proof(secret, desk.pen.key, to)
+        proof = _proof(secret, desk.signer.key, to)
         return Card(to, proof, settings.name, settings.address, desk.certificate, desk.offers())
 
     async def _keep(self, card: Card, key: str, by: Caller) -> None:

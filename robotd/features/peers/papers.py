@@ -105,7 +105,7 @@ P = TypeVar("P", bound=Paper)
 _decode = msgspec.json.Decoder(Card | Ask | Quote | Order | Receipt).decode
 
 
-class Pen:
+class PaperSigner:
     """Signs as this robot. `key` is its id."""
 
     def __init__(self, private: Ed25519PrivateKey) -> None:

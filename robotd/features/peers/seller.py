@@ -54,7 +54,7 @@ class Seller:
             hint = suggest(ask.item, offers) if offers else "It sells nothing."
             raise Refusal("peer.no_offer", f"This robot does not sell {ask.item}. {hint}")
         terms = Terms(peer.book, peer.sales, self._run, round(desk.clock() + QUOTE_S, 3))
-        return desk.pen.sign(Quote(buyer, ask.id, ask.item, offers[ask.item], terms))
+        return desk.signer.sign(Quote(buyer, ask.id, ask.item, offers[ask.item], terms))
 
     async def take(self, order: str) -> str | None:
         """Its receipt, the same however often it is sent, or None while it is under way. Raises Refusal."""
@@ -105,7 +105,7 @@ class Seller:
     def _sign(self, id: str, order: str, deal: Deal, result: Result, code: str | None) -> None:
         """Only the code leaves the robot, since a `detail` can describe someone's home."""
         desk, code = self._desk, code and code[: papers.MAX_CODE]
-        receipt = desk.pen.sign(Receipt(deal.buyer, deal.quote.id, result, deal.due(result), code))
+        receipt = desk.signer.sign(Receipt(deal.buyer, deal.quote.id, result, deal.due(result), code))
         if id in desk.book.sales:
             desk.book.sales.put(id, replace(desk.book.sales[id], receipt=receipt))
         desk.trail.append(PeerChanged("settled", deal.buyer, detail=result, papers=(order, receipt)))

@@ -15,7 +15,7 @@ from robotd.features.peers.client import PeerClient
 from robotd.features.peers.context import PeerContext
 from robotd.features.peers.events import PeerChanged
 from robotd.features.peers.pairing import Pairing
-from robotd.features.peers.papers import Ask, Card, Offer, Order, Pen
+from robotd.features.peers.papers import Ask, Card, Offer, Order, PaperSigner
 from robotd.features.peers.seller import Calling, Seller
 from robotd.features.peers.settings import PeerSettings
 from robotd.features.peers.store import PeerStore
@@ -62,8 +62,10 @@ class Peers:
             from robotd.common.tls import certificate_fingerprint
 
             certificate = certificate_fingerprint(Path(config.tls[0]))
-        pen, book = Pen(robot_key(Path(config.state_dir))), PeerStore(authority.store)
-        self._desk = desk = PeerContext(settings, certificate, pen, book, PeerClient(settings), trail, clock)
+        signer, book = PaperSigner(robot_key(Path(config.state_dir))), PeerStore(authority.store)
+        self._desk = desk = PeerContext(
+            settings, certificate, signer, book, PeerClient(settings), trail, clock
+        )
         self.pairings = Allowances(*_PAIRINGS, clock=clock)
         self.pairing = Pairing(desk, authority.confirm)
         self.buyer = Buyer(desk)
@@ -72,7 +74,7 @@ class Peers:
     async def answer(self, text: str) -> str | None:
         """All that another robot can ask of this one. Raises Refusal, or Rejected."""
         paper, signer = papers.read(text)
-        if paper.to != self._desk.pen.key or signer == paper.to:
+        if paper.to != self._desk.signer.key or signer == paper.to:
             raise papers.forged("it is for another robot")
         if isinstance(paper, Card):
             return await self.pairing.welcome(paper, signer)
@@ -83,7 +85,7 @@ class Peers:
         raise papers.forged("it asks for nothing")
 
     def listing(self) -> PeerList:
-        return PeerList(self._desk.pen.key, [*map(self.info, self._desk.book.peers)])
+        return PeerList(self._desk.signer.key, [*map(self.info, self._desk.book.peers)])
 
     def info(self, key: str) -> PeerInfo:
         """Raises Refusal."""

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from robotd.common.errors import Refusal
-from robotd.common.worker import Child
+from robotd.common.worker import WorkerProcess
 from robotd.features.voice.messages import (
     Cancel,
     Closed,
@@ -30,7 +30,7 @@ _EXIT_S = 1.0
 _log = logging.getLogger(__name__)
 
 
-class Worker:
+class VoiceWorker:
     """Give it one order at a time, and cancel `run` at most once.
 
     `holding` is told True before the worker may open its device, and False only once that is closed.
@@ -38,7 +38,7 @@ class Worker:
 
     def __init__(self, load: Load, holding: Callable[[bool], None]) -> None:
         self._load, self._holding = load, holding
-        self._process: Child | None = None
+        self._process: WorkerProcess | None = None
         self._loading: asyncio.Task[None] | None = None
         self._exit: asyncio.Task[None] | None = None
 
@@ -66,13 +66,13 @@ class Worker:
             detail = f"The {self._device} is stuck in its driver. Unplug it and plug it in again."
             raise VoiceError("voice.timeout", detail, "timeout")
         try:
-            self._process = process = await Child.start("robotd.features.voice.worker", "voice")
+            self._process = process = await WorkerProcess.start("robotd.features.voice.worker", "voice")
         except Refusal as refusal:
             raise _voice_error(refusal) from None
         self._exit = asyncio.create_task(self._note_exit(process))
         await self._ask(self._load)
 
-    async def _note_exit(self, process: Child) -> None:
+    async def _note_exit(self, process: WorkerProcess) -> None:
         await process.gone(timeout_s=None)
         self._process = None
         self._holding(False)
@@ -96,7 +96,7 @@ class Worker:
             while True:
                 part = min(due_s, key=due_s.__getitem__)
                 async with asyncio.timeout_at(due_s[part]):
-                    message = await process.hear(News, None)
+                    message = await process.receive(News, None)
                 if isinstance(message, Waiting):
                     due_s = {message.part: now() + self._patience_s(message.part)}
                 if isinstance(message, Feeding):

@@ -13,7 +13,7 @@ from robotd.config.model import Config
 from robotd.envelope.messages import Snapshot
 from robotd.features.voice import sentences
 from robotd.features.voice.messages import Done, Hear, Load, Say, VoiceError
-from robotd.features.voice.process import Worker
+from robotd.features.voice.process import VoiceWorker
 from robotd.features.voice.settings import VoiceSettings
 
 # Speech that has waited longer, or behind more, would be out of date when it came. All are choices.
@@ -77,8 +77,8 @@ class Voice:
         settings = config.table("voice", VoiceSettings)
         needed = (config.state_dir, settings.speak.token_file)
         given = settings, config.state_dir, tuple(path for path in config.secrets if path not in needed)
-        self._speaker_process = Worker(Load("speak", *given), self._speaker_held)
-        self._listener_process = Worker(Load("listen", *given), self._microphone_held)
+        self._speaker_process = VoiceWorker(Load("speak", *given), self._speaker_held)
+        self._listener_process = VoiceWorker(Load("listen", *given), self._microphone_held)
         self._speeches: set[Turn] = set()
         self._hearings: set[Turn] = set()
         self._speaker = asyncio.Lock()

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from robotd.common import confinement
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
-from robotd.common.worker import Parent, serve
+from robotd.common.worker import ParentPipe, serve
 from robotd.features.voice.messages import Cancel, Done, Load, News, Order, VoiceError, Waiting
 from robotd.features.voice.models import model_for
 
@@ -31,21 +31,21 @@ _NEEDS = {
 }
 
 
-def _work(parent: Parent) -> NoReturn:
+def _work(parent: ParentPipe) -> NoReturn:
     confinement.step_back()
-    work = _prepare(parent.hear(Load), parent.tell)
-    parent.tell(Done())
+    work = _prepare(parent.receive(Load), parent.send)
+    parent.send(Done())
     orders: queue.SimpleQueue[tuple[Order, threading.Event]] = queue.SimpleQueue()
     threading.Thread(target=_take, args=(parent, orders), daemon=True).start()
     while True:
-        parent.tell(work(*orders.get()))
+        parent.send(work(*orders.get()))
 
 
-def _take(parent: Parent, orders: queue.SimpleQueue[tuple[Order, threading.Event]]) -> NoReturn:
+def _take(parent: ParentPipe, orders: queue.SimpleQueue[tuple[Order, threading.Event]]) -> NoReturn:
     cancelled = threading.Event()
     with suppress(EOFError):
         while True:
-            if isinstance(order := parent.hear(Order), Cancel):
+            if isinstance(order := parent.receive(Order), Cancel):
                 cancelled.set()
             else:
                 cancelled = threading.Event()

@@ -15,7 +15,7 @@ from robotd.dispatch.validation import validate
 from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.grant import Grant
 from robotd.features.drivers import settings
-from robotd.features.drivers.channel import Channel
+from robotd.features.drivers.channel import DriverChannel
 from robotd.features.drivers.conformance import conform
 from robotd.features.drivers.limits import bound
 from robotd.features.drivers.manifest import load_manifest
@@ -125,7 +125,7 @@ def test_a_stop_gets_its_turn_between_two_of_a_drivers_messages():
         reader, turns = asyncio.StreamReader(), []
         reader.feed_data(b'{"type": "held"}\n')
         asyncio.get_running_loop().call_soon(turns.append, "stop")
-        await Channel(reader, None, None, ()).hear()
+        await DriverChannel(reader, None, None, ()).receive()
         assert turns == ["stop"]
 
     asyncio.run(play())

@@ -51,8 +51,8 @@ class Robot:
     async def start(self):
         self.gateway = await VirtualGateway(self.sim, self.state_dir).__aenter__()
         self.peers, self.call = self.gateway.catalog.feature(PeersFeature).peers, self.gateway.call
-        self.pen = papers.Pen(robot_key(self.state_dir))
-        self.key = self.pen.key
+        self.signer = papers.PaperSigner(robot_key(self.state_dir))
+        self.key = self.signer.key
 
     async def end(self):
         await self.gateway.__aexit__()

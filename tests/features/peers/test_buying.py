@@ -70,7 +70,7 @@ def test_a_purchase_is_delivered_once_and_the_budget_stops_the_next_at_home(tmp_
 
     def cheaper(event):
         paper = replace(papers.read(held[1])[0], cents=1)
-        receipt = papers.Pen(robot_key(state_dir)).sign(paper)
+        receipt = papers.PaperSigner(robot_key(state_dir)).sign(paper)
         return [replace(event, papers=(held[0], receipt)) if getattr(event, "papers", ()) == held else event]
 
     assert judged(lambda event: [event]) == set()
@@ -100,8 +100,8 @@ def test_the_seller_cannot_raise_the_price(tmp_path):
             async def dearer(text, answer):
                 paper = papers.read(await answer(text))[0]
                 if isinstance(paper, papers.Receipt):
-                    return it.seller.pen.sign(replace(paper, cents=paper.cents + 1))
-                return it.seller.pen.sign(replace(paper, offer=papers.Offer("", PRICE + 1)))
+                    return it.seller.signer.sign(replace(paper, cents=paper.cents + 1))
+                return it.seller.signer.sign(replace(paper, offer=papers.Offer("", PRICE + 1)))
 
             it.meddle = dearer
             assert ending(await it.buy("a")) == ("denied", "peer.price")
@@ -324,11 +324,11 @@ def test_neither_a_buyer_nor_a_failing_store_can_spoil_an_honest_sellers_trail(t
 
     async def main():
         async with market(tmp_path, cents=500) as it:
-            seller, pen = it.seller, it.buyer.pen
+            seller, signer = it.seller, it.buyer.signer
 
             async def order(id):
-                quote = await seller.peers.answer(pen.sign(papers.Ask(seller.key, id * 32, "nod")))
-                return pen.sign(papers.Order(seller.key, quote))
+                quote = await seller.peers.answer(signer.sign(papers.Ask(seller.key, id * 32, "nod")))
+                return signer.sign(papers.Order(seller.key, quote))
 
             for id in "aba":
                 await seller.peers.answer(await order(id))

@@ -18,7 +18,7 @@ from sim.harness.lockstep import Lockstep
 from sim.harness.virtual import run
 from tests.features.peers.kit import ending, market
 
-STRANGER = papers.Pen(Ed25519PrivateKey.generate())
+STRANGER = papers.PaperSigner(Ed25519PrivateKey.generate())
 
 
 def renamed(text):
@@ -67,7 +67,7 @@ def test_an_altered_card_or_another_key_is_refused_by_either_side(tmp_path):
             for change in (
                 renamed,
                 lambda text: STRANGER.sign(papers.read(text)[0]),
-                lambda text: it.seller.pen.sign(replace(papers.read(text)[0], proof="0" * 64)),
+                lambda text: it.seller.signer.sign(replace(papers.read(text)[0], proof="0" * 64)),
             ):
 
                 async def meddle(text, answer, change=change):

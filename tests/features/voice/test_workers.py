@@ -33,7 +33,7 @@ def worker(tmp_path, loopback, monkeypatch):
     def make(role, **table):
         held = []
         chosen = settings(tmp_path, **{role: {"device": DEVICE, **table}})
-        made = process.Worker(Load(role, chosen, str(tmp_path / "state")), held.append)
+        made = process.VoiceWorker(Load(role, chosen, str(tmp_path / "state")), held.append)
         made.held = held
         return made
 

@@ -16,7 +16,7 @@ from robotd.authority.service import Authority
 from robotd.common.errors import Refusal, SetupError
 from robotd.common.network import Network
 from robotd.common.recent import Recent
-from robotd.common.worker import Child
+from robotd.common.worker import WorkerProcess
 from robotd.config.model import Config
 from robotd.dispatch.rates import DELEGATIONS, Allowances
 from robotd.envelope.grant import Budget, Grant
@@ -44,7 +44,7 @@ class _Session:
     """A policy that a caller steps through. It keeps its memory and its chunk between calls."""
 
     purpose: object
-    child: Child
+    child: WorkerProcess
     stack: AsyncExitStack
     steps: int = 0
     timer: asyncio.TimerHandle | None = None
@@ -77,7 +77,7 @@ class PolicyHost:
             self._lendings.spend(self._authority.tokens.family(caller))
 
     @asynccontextmanager
-    async def process(self, name: str, manifest: Manifest) -> AsyncIterator[Child]:
+    async def process(self, name: str, manifest: Manifest) -> AsyncIterator[WorkerProcess]:
         """Raises Refusal."""
         if self._processes >= MOST_PROCESSES:
             raise Refusal(
@@ -142,7 +142,7 @@ class PolicyHost:
             if session.timer:
                 session.timer.cancel()
             session.child.send(Propose(dict(applied)))
-            answer: Proposed = await session.child.hear(Proposed, self.settings.step_timeout_s)
+            answer: Proposed = await session.child.receive(Proposed, self.settings.step_timeout_s)
             if not all(map(math.isfinite, answer.action.values())):
                 raise Refusal("policy.output", "The policy proposed something that is not a number.")
             session.timer = asyncio.get_running_loop().call_later(SESSION_IDLE_S, self._lapse, caller.id)

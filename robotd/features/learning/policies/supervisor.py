@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from robotd.common.errors import Refusal
-from robotd.common.worker import Child, Ready
+from robotd.common.worker import Ready, WorkerProcess
 from robotd.envelope.grant import Grant
 from robotd.features.learning.policies.evidence import Evidence
 from robotd.features.learning.policies.manifest import Manifest, limb_of
@@ -80,7 +80,7 @@ def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 @asynccontextmanager
-async def loaded(load: Load, python: str | None, timeout_s: float) -> AsyncIterator[Child]:
+async def loaded(load: Load, python: str | None, timeout_s: float) -> AsyncIterator[WorkerProcess]:
     """A process that has its model, and no token yet. It is killed on leaving. Raises Refusal."""
     env = without_secrets(os.environ)
     remedy = "Check `learning.lerobot_python` in the config." if python else "Free some memory."
@@ -93,10 +93,12 @@ async def loaded(load: Load, python: str | None, timeout_s: float) -> AsyncItera
             "policy.crashed", f"There is no temporary folder to be had: {error.strerror}."
         ) from None
     try:
-        child = await Child.start("robotd.features.learning.policies.worker", "policy", python, env, remedy)
+        child = await WorkerProcess.start(
+            "robotd.features.learning.policies.worker", "policy", python, env, remedy
+        )
         try:
             child.send(replace(load, scratch=scratch))
-            await child.hear(Ready, timeout_s)
+            await child.receive(Ready, timeout_s)
             yield child
         finally:
             child.kill()
@@ -105,7 +107,7 @@ async def loaded(load: Load, python: str | None, timeout_s: float) -> AsyncItera
 
 
 async def supervise(
-    child: Child,
+    child: WorkerProcess,
     evidence: Evidence | None,
     look: Callable[[], Awaitable[Mapping[str, float]]],
     progress: Progress,
@@ -116,7 +118,7 @@ async def supervise(
 
     async def count() -> None:
         while True:
-            step: Stepped = await child.hear(Stepped, step_timeout_s)
+            step: Stepped = await child.receive(Stepped, step_timeout_s)
             progress.steps += 1
             progress.limited_steps += step.limited
             await asyncio.sleep(0.001)  # so that a flood of messages cannot hold the event loop

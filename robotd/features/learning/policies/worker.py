@@ -14,7 +14,7 @@ from robotd.client.readings import readings
 from robotd.client.units import Units
 from robotd.common import confinement
 from robotd.common.errors import Refusal
-from robotd.common.worker import Parent, Ready, serve
+from robotd.common.worker import ParentPipe, Ready, serve
 from robotd.features.learning.policies import steps
 from robotd.features.learning.policies.manifest import Manifest
 from robotd.features.learning.policies.messages import Connect, Load, Propose, Proposed, Run, Stepped
@@ -56,29 +56,29 @@ class _Stepper:
         return units.to_robot(steps.action(manifest, output, now, applied))
 
 
-def _work(parent: Parent) -> None:
+def _work(parent: ParentPipe) -> None:
     confinement.step_back()
     confinement.keep_offline()
-    load: Load = parent.hear(Load)
+    load: Load = parent.receive(Load)
     _confine(load)
     # After the confinement, which does not bind threads that were there before it.
     from robotd.features.learning.policies.models import load_model
 
     model = load_model(Path(load.folder), load.manifest, load.device)
-    parent.tell(Ready())
-    call: Connect = parent.hear(Connect)
+    parent.send(Ready())
+    call: Connect = parent.receive(Connect)
     try:
         robot = Client(load.url, call.token, fingerprint=load.fingerprint, network=load.network)
         with robot, ExitStack() as stack:
             stepper = _Stepper(load.manifest, model, robot, call, stack)
-            while isinstance(order := parent.hear(Propose | Run), Propose):
-                parent.tell(Proposed(stepper.propose(order.applied)))
+            while isinstance(order := parent.receive(Propose | Run), Propose):
+                parent.send(Proposed(stepper.propose(order.applied)))
             _run(parent, robot, stepper, 1 / load.manifest.rate_hz)
     except RobotError as error:
         raise Refusal(error.code, error.detail) from None
 
 
-def _run(parent: Parent, robot: Client, stepper: _Stepper, period_s: float) -> None:
+def _run(parent: ParentPipe, robot: Client, stepper: _Stepper, period_s: float) -> None:
     """Until it is killed. A late step is not made up for with quick ones."""
     applied: steps.Values = {}
     with robot.stream() as stream:
@@ -86,7 +86,7 @@ def _run(parent: Parent, robot: Client, stepper: _Stepper, period_s: float) -> N
         while True:
             answer = stream.send(stepper.propose(applied))
             applied = applied | answer.applied
-            parent.tell(Stepped(bool(answer.limits)))
+            parent.send(Stepped(bool(answer.limits)))
             due_s = max(due_s + period_s, now_s := time.monotonic())
             time.sleep(due_s - now_s)
 

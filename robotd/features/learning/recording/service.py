@@ -8,7 +8,7 @@ from firmware_limits.latch import Cause
 from robotd.authority.identity import Caller
 from robotd.common.errors import Refusal
 from robotd.common.schema import printable, suggest
-from robotd.common.worker import Child, Ready
+from robotd.common.worker import Ready, WorkerProcess
 from robotd.config.model import Config
 from robotd.dispatch.ports import CANCELLED
 from robotd.dispatch.replies import Report
@@ -71,7 +71,7 @@ class Take:
     def __init__(self, recorder: EpisodeRecorder, caller: Caller) -> None:
         self.timeline: Timeline | None = None
         self._recorder, self._caller = recorder, caller
-        self._child: Child | None = None
+        self._child: WorkerProcess | None = None
         self._watchers: list[asyncio.Task[object]] = []
         self._ended: Cause | None = None
         self._dataset, self._fps, self._after = "", 0, ""
@@ -93,10 +93,12 @@ class Take:
             config.description.name,
         )
         reserve = settings_of(config).keep_free_mib << 20
-        self._child = child = await Child.start("robotd.features.learning.recording.worker", "recording")
+        self._child = child = await WorkerProcess.start(
+            "robotd.features.learning.recording.worker", "recording"
+        )
         named = tuple(map(own_keys(config.description).__getitem__, keys))
         child.send(Begin(str(folder), robot, task, fps, named, sizes, reserve, config.secrets))
-        await child.hear(Ready, _PATIENCE_S)
+        await child.receive(Ready, _PATIENCE_S)
         self._after = await self._recorder.trail.mark()
         for camera in cameras:  # one that is not kept open has closed meanwhile
             await camera.picture(time.monotonic())
@@ -117,7 +119,7 @@ class Take:
     async def run(self, seconds: float) -> Report:
         child, past = self._child, self.timeline
         assert child and past
-        verdict = asyncio.create_task(child.hear(Working | Saved, None))
+        verdict = asyncio.create_task(child.receive(Working | Saved, None))
         try:
             frames = await self._sample(child, past, max(1, round(seconds * self._fps)), verdict)
             self._stop_sampling()
@@ -127,7 +129,7 @@ class Take:
                 raise Refusal("recording.hung", "The disk is not answering. Mend it, and record again.")
             news = verdict.result()
             while isinstance(news, Working):
-                news = await child.hear(Working | Saved, _PATIENCE_S)
+                news = await child.receive(Working | Saved, _PATIENCE_S)
         except Refusal as refusal:
             await self._withdraw(child)
             killed = refusal.code.startswith(("token.", "grant.", "caller.", "motion."))
@@ -142,7 +144,9 @@ class Take:
             detail += f" {past.repeats} pictures are repeats, since a camera had no newer one."
         return Report("reached", detail)
 
-    async def _sample(self, child: Child, past: Timeline, wanted: int, verdict: asyncio.Task[object]) -> int:
+    async def _sample(
+        self, child: WorkerProcess, past: Timeline, wanted: int, verdict: asyncio.Task[object]
+    ) -> int:
         """Rows are taken from the past, so a stall of the gateway's delays them and loses none."""
         frames, period_s, began_s = 0, 1 / self._fps, time.monotonic()
         while frames < wanted and not self._ended:
@@ -170,7 +174,7 @@ class Take:
             jpeg, _, _, time_s = await camera.picture(time_s)
             past.see(name, time_s, jpeg)
 
-    async def _withdraw(self, child: Child) -> None:
+    async def _withdraw(self, child: WorkerProcess) -> None:
         """Hanging up first lets the worker delete what it has spooled."""
         self._stop_sampling()
         child.hang_up()

@@ -6,17 +6,17 @@ from pathlib import Path
 from robotd.common import confinement
 from robotd.common.errors import Refusal
 from robotd.common.schema import printable
-from robotd.common.worker import Parent, Ready, serve
+from robotd.common.worker import ParentPipe, Ready, serve
 from robotd.features.learning.recording.messages import Begin, End, Row, Saved, Working
 
 _NICENESS = 10
 
 
-def _record(parent: Parent) -> None:
+def _record(parent: ParentPipe) -> None:
     confinement.step_back()
     confinement.keep_offline()
     os.nice(_NICENESS)
-    begin: Begin = parent.hear(Begin)
+    begin: Begin = parent.receive(Begin)
     try:
         Path(begin.folder).mkdir(parents=True, exist_ok=True)
         confinement.confine(map(Path, begin.secrets), (), Path(begin.folder), tcp=False)
@@ -24,16 +24,16 @@ def _record(parent: Parent) -> None:
         from robotd.features.learning.recording.dataset import Episode
 
         with Episode(begin) as episode:
-            parent.tell(Ready())
-            while isinstance(message := parent.hear(Row | End), Row):
+            parent.send(Ready())
+            while isinstance(message := parent.receive(Row | End), Row):
                 episode.add(message)
-            index = episode.save(message, lambda: parent.tell(Working()))
+            index = episode.save(message, lambda: parent.send(Working()))
     except OSError as error:
         where = printable(begin.folder, 400)
         detail = f"{where} cannot be written: {error.strerror}. Earlier episodes are safe."
         detail += " Free some space, or mend the disk."
         raise Refusal("recording.disk", detail) from None
-    parent.tell(Saved(index))
+    parent.send(Saved(index))
 
 
 if __name__ == "__main__":
