@@ -9,9 +9,9 @@ MAKEFLAGS += --no-print-directory
 # The tests start hundreds of processes, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-CAMPAIGNS := authority-bench bench env-bench faults fleet-bench footprint force fuzz keep-out kills \
-	llm-smoke mcp-bench mutate package scenes schema-fuzz soak stream-bench trail-bench trail-rates \
-	vision-bench voice-bench
+CAMPAIGNS := authority-bench bench env-bench faults fleet-bench footprint force fuzz keep-out kills lines \
+	llm-smoke mcp-bench mutate package removal scenes schema-fuzz soak stream-bench trail-bench \
+	trail-rates vision-bench voice-bench
 
 .PHONY: help demo sim test test-all test-slow lint coverage quick $(CAMPAIGNS) train docs three
 .PHONY: test-lerobot test-home test-image deb image gl browser speech systemd peers clean
@@ -68,9 +68,10 @@ coverage: $(READY).test
 quick: $(READY).test
 	$(PYTEST) --tier=quick $(addprefix --ignore=,$(COVERING)) --numprocesses=auto --dist=worksteal $(ARGS)
 
-$(CAMPAIGNS): %: $(READY).dev gl
+$(CAMPAIGNS): %: $(READY).test
 	$(BIN)/python -m campaigns.$(subst -,_,$*) $(ARGS)
 
+bench env-bench llm-smoke scenes vision-bench: $(READY).dev gl
 fuzz mutate schema-fuzz llm-smoke: %: $(READY).%
 voice-bench: speech
 bench: browser peers

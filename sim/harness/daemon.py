@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import random
 import select
 import signal
 import socket
@@ -39,8 +40,11 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout_s: float = 20.0, 
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Below the kernel's own range, in which any connection could take it before its server starts."""
+    for port in random.SystemRandom().sample(range(20_000, 32_000), 20):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise SimError("No port of 127.0.0.1 could be listened on.")
 
 
 def end_with_parent() -> None:
