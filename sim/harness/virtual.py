@@ -109,7 +109,8 @@ class VirtualGateway(Gateway):
         prepare: Callable[[Catalog], None] = lambda _: None,
     ) -> None:
         self.robot, self.link = robot, link or VirtualLink(robot)
-        catalog = Catalog(replace(robot.config, state_dir=str(state_dir), local_grant=robot.config.grant))
+        config = replace(robot.config, state_dir=str(state_dir), local_grant=robot.config.grant)
+        catalog = Catalog(replace(config, secrets=(*config.secrets, str(state_dir))))
         prepare(catalog)
         super().__init__(catalog, self.link, Clocks(monotonic=lambda: robot.now_s))
         self.caller = self.authority.identify(None, None)

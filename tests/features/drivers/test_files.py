@@ -14,12 +14,12 @@ from robotd.dispatch.ports import Rejected
 from robotd.dispatch.validation import validate
 from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.grant import Grant
-from robotd.features.drivers import settings
 from robotd.features.drivers.channel import DriverChannel
 from robotd.features.drivers.conformance import conform
 from robotd.features.drivers.limits import bound
 from robotd.features.drivers.manifest import load_manifest
 from robotd.features.drivers.scaffold import make_driver
+from robotd.features.drivers.tables import drivers_of, load_drivers
 from robotd.gateway.catalog import Catalog
 from robotd.gateway.http.openapi import schema_of
 from sim.harness.drivers import granting
@@ -157,7 +157,7 @@ def test_new_overwrites_nothing(tmp_path, lift):
 def test_the_kit_fails_a_bad_driver(tmp_path, lift, old, new, failed):
     lift("driver.py", old, new)
     lift("driver.toml", "example = 20", "example = 50")  # far enough that the kit's stop comes first
-    (driver,) = settings.unpack(load_config(configure(tmp_path)).drivers)
+    (driver,) = drivers_of(load_config(configure(tmp_path)))
     first = next(it for it in conform(driver) if not it.passed)
     assert first.check.startswith(failed), first
 
@@ -165,7 +165,7 @@ def test_the_kit_fails_a_bad_driver(tmp_path, lift, old, new, failed):
 @pytest.mark.realtime
 @pytest.mark.parametrize("name", ["mock_arm", "mock_rover"])
 def test_the_examples_pass_the_kit(name):
-    (driver,) = settings.load_drivers({name: {}}, None, "")
+    (driver,) = load_drivers({name: {}}, None, "")
     assert [it for it in conform(driver) if not it.passed] == []
 
 
