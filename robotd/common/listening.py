@@ -1,4 +1,4 @@
-"""The listening socket of the MCP door, the A2A door and the arbiter, and the TLS that it needs."""
+"""The listening socket of the MCP server, the A2A server and the arbiter, and the TLS that it needs."""
 
 import os
 import re

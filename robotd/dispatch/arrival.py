@@ -1,6 +1,6 @@
 """When the request in hand reached this computer. Its deadline runs from then, and a later stop voids it.
 
-A door notes it once, and it follows the request through every wait and into every task that it starts.
+The server notes it once, and it follows the request through every wait and into every task that it starts.
 Times are on the event loop's clock.
 """
 
@@ -21,7 +21,7 @@ def now_s() -> float:
 
 
 def arrived_s() -> float:
-    """A call that came through no door arrives as it is made."""
+    """A call that came through no route arrives as it is made."""
     return _arrived_s.get(now_s())
 
 

@@ -23,7 +23,7 @@ from robotd.gateway.authority_log import AuthorityLog
 from robotd.gateway.catalog import CORE_SKILLS, Catalog, built_in_routes
 from robotd.gateway.feature import Core
 from robotd.gateway.http.exchange import Route
-from robotd.gateway.skill_folder import Daemon
+from robotd.gateway.skill_folders import Daemon
 from robotd.motion.planner import Planner
 from robotd.skills.sensing import Landmarks
 

@@ -11,7 +11,7 @@ from robotd.envelope.grant import Grant
 from robotd.gateway.feature import F, Feature
 from robotd.gateway.http.exchange import Route
 from robotd.gateway.http.routes import core_routes
-from robotd.gateway.skill_folder import SkillFolders
+from robotd.gateway.skill_folders import SkillFolders
 from robotd.skills import arms, driving, sensing, stopping, streaming
 
 CORE_SKILLS: tuple[Skill, ...] = (

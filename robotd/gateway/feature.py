@@ -19,7 +19,7 @@ from robotd.dispatch.sequence import Dispatch
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Snapshot
 from robotd.gateway.http.exchange import Route
-from robotd.gateway.skill_folder import SkillFolder
+from robotd.gateway.skill_folders import Folder
 from robotd.skills.sensing import Landmarks
 from robotd.trail.writer import Trail
 
@@ -41,7 +41,7 @@ class Core:
     dispatch: Dispatch
     landmarks: Landmarks
     warn: Callable[[Caller, str, float], None]  # tells the room, by every feature's `warn`
-    feature: "Finder"  # gives one that the manifest `needs`, and which has therefore started
+    feature: Finder  # gives one that the manifest `needs`, and which has therefore started
     real_time: bool  # on a simulated clock, no silence is a fault
 
 
@@ -58,7 +58,7 @@ class Feature:
     INSTALLABLE: ClassVar[tuple[str, ...]] = ()  # skills that a grant may name before they are installed
     WEB: ClassVar[Path | None] = None  # a folder of files to serve under /web/
 
-    folder: SkillFolder[Any, Any] | None = None  # of skills that are added while robotd runs
+    folder: Folder | None = None  # of skills that are added while robotd runs
     guard: DriveGuard | None = None  # clears each drive that needs a claim
     bodies: OtherBodies | None = None  # whatever it moves without control
 

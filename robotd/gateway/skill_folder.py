@@ -3,15 +3,13 @@
 import asyncio
 import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Annotated, ClassVar, Generic, Protocol, TypeVar
 
 from msgspec import Meta
 
 from robotd.authority.identity import Caller
-from robotd.authority.service import Authority
 from robotd.common import skill_files
 from robotd.common.errors import Refusal, SetupError
 from robotd.common.files import read_text, write_atomic
@@ -20,9 +18,8 @@ from robotd.common.skill_files import Named
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.rates import Allowances
 from robotd.dispatch.registry import Arguments, Registry, Skill, permits
-from robotd.dispatch.sequence import Dispatch
+from robotd.gateway.skill_folders import Daemon, SkillFolders
 from robotd.trail.events import Operated
-from robotd.trail.writer import Trail
 
 # A draft can cost the planner as much as 256 dry runs, and a question is written whole in the trail.
 _DRAFTS = (0.5, 30.0)
@@ -49,60 +46,6 @@ class Installing(Arguments, frozen=True, kw_only=True):
 
 class Forbidden(SetupError):
     """A good file, which the owner's config does not allow."""
-
-
-@dataclass(frozen=True)
-class Daemon:
-    """What a change to a folder needs of a running gateway. `fixed` has the skills that no folder holds."""
-
-    dispatch: Dispatch
-    authority: Authority
-    trail: Trail
-    fixed: Registry
-    changing: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
-class SkillFolders:
-    """Every folder. Each one's skills may use those of the folders before it, and no two share a name."""
-
-    daemon: Daemon
-
-    def __init__(self, folders: Sequence["SkillFolder[Any, Any]"], is_robotds: Callable[[str], bool]) -> None:
-        self._folders, self._is_robotds = folders, is_robotds
-        for folder in folders:
-            folder.among = self
-
-    def taken(self, name: str, asking: "SkillFolder[Any, Any]") -> bool:
-        return self._is_robotds(name) or any(name in it.texts for it in self._folders if it is not asking)
-
-    def read(self) -> list[str]:
-        """Blocks. Returns a sentence for each file that is left out."""
-        for folder in self._folders:
-            folder.texts, folder.unread = folder.read()
-        return [line for folder in self._folders for line in folder.unread]
-
-    def faults(self) -> list[str]:
-        return [line for folder in self._folders for line in folder.faults()]
-
-    def put_in_force(self, fixed: Registry) -> Registry:
-        return self._adopt(*self._compose(fixed))
-
-    async def refresh(self) -> None:
-        composed = await asyncio.to_thread(self._compose, self.daemon.fixed)
-        self.daemon.dispatch.registry = self._adopt(*composed)
-
-    def _compose(self, skills: Registry) -> tuple[Registry, list[dict[str, Any]]]:
-        listings = []
-        for folder in self._folders:
-            made, infos = folder.make_skills(skills)
-            skills = Registry((*skills, *made))
-            listings.append(infos)
-        return skills, listings
-
-    def _adopt(self, skills: Registry, listings: list[dict[str, Any]]) -> Registry:
-        for folder, infos in zip(self._folders, listings, strict=True):
-            folder.infos = infos
-        return skills
 
 
 class SkillFolder(ABC, Generic[T, Info]):

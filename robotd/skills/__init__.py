@@ -1,1 +1,1 @@
-"""What callers can ask for. Each skill is declared once, and every door calls the same dispatch."""
+"""The skills that every robot has, whatever its features."""

@@ -19,12 +19,12 @@ def listed(*names, **more):
 
 
 def test_a_skill_is_described_with_the_limits_of_the_limbs_that_it_moves():
-    skills = listed("grasp_arm", "move_base", "pick", "observe", approval=frozenset(["pick"]))
+    skills = listed("grasp_arm", "move_base", "apply_action", "observe", approval=frozenset(["apply_action"]))
     words = {skill["name"]: describe(skill) for skill in skills}
     assert "7 N" in words["grasp_arm"] and "0.11 m/s" not in words["grasp_arm"]
     assert "0.11 m/s" in words["move_base"] and "7 N" not in words["move_base"]
-    assert all(part in words["pick"] for part in ("7 N", "0.11 m/s", "zone 7", "2 more", "3 actions"))
-    assert [name for name in words if "operator's yes" in words[name]] == ["pick"]
+    assert all(part in words["apply_action"] for part in ("7 N", "0.11 m/s", "zone 7", "2 more", "3 actions"))
+    assert [name for name in words if "operator's yes" in words[name]] == ["apply_action"]
     assert words["observe"] == built_in().find("observe").summary
 
 

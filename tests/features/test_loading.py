@@ -17,12 +17,13 @@ from robotd.dispatch.handles import Senses
 from robotd.dispatch.mover import Mover
 from robotd.dispatch.registry import SenseSkill
 from robotd.dispatch.sequence import Dispatch
+from robotd.envelope.ready import READY_GRANTS, ready_grant
 from robotd.features.drivers.device import Device
 from robotd.features.drivers.service import DriverHost
 from robotd.features.learning.policies.service import PolicyHost
 from robotd.features.navigation.locator import MarkerLocator
 from robotd.features.peers.access import PeerAccess
-from robotd.gateway.catalog import CORE_SKILLS
+from robotd.gateway.catalog import CORE_SKILLS, built_in
 from sim.harness.daemon import free_port
 from sim.harness.drivers import driving, granting
 from sim.harness.lockstep import Lockstep
@@ -148,3 +149,8 @@ def test_no_sensing_handler_is_given_anything_that_moves(tmp_path):
                 await senses.read("move_head", {"pan": 10, "tilt": 5})
 
     run(main())
+
+
+def test_the_ready_grants_name_real_skills_and_the_observers_only_sense():
+    assert built_in().warnings(*map(ready_grant, READY_GRANTS)) == []
+    assert {built_in().get(name).effect for name in ready_grant("observer").skills} == {"sense"}

@@ -1,1 +1,1 @@
-"""The ways in. A door identifies its caller and translates; it reaches motors only through the dispatch."""
+"""The HTTP server. A route identifies its caller, and reaches the motors only through the dispatch."""

@@ -20,7 +20,7 @@ _ORPHAN_S = 10.0
 
 
 class Host(Protocol):
-    """What a connection needs from the door that accepted it."""
+    """What a connection needs from the server that accepted it."""
 
     server: web.Server
 

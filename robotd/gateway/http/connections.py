@@ -1,6 +1,6 @@
 """Every connection is heard at once and served in its turn: the next may be the one that carries a stop.
 
-`heard_s` says how far the door has listened. Control stops the robot when that falls too far behind.
+`heard_s` says how far the server has listened. Control stops the robot when that falls too far behind.
 """
 
 import asyncio
@@ -151,7 +151,7 @@ class Connections:
             self._ordinary.join(lane, connection.take_turn)
 
     def deaf_to(self, connection: Connection, since_s: float) -> None:
-        # Before the door opened, the robot could not be enabled.
+        # Before the server opened, the robot could not be enabled.
         self._unread.setdefault(connection, max(since_s, self._opened_s))
 
     def hearing(self, connection: Connection) -> None:

@@ -16,7 +16,8 @@ from playwright.sync_api import expect
 from campaigns.harness.browser import NO_WEBGL
 from robotd.audit.verify import verify
 from robotd.client import Client, NotAllowed
-from robotd.gateway.http.pages import FOLDER
+from robotd.features.console.feature import ConsoleFeature
+from robotd.gateway.http import pages
 from sim.harness.daemon import running, wait_for
 from sim.harness.files import capsule
 from tests.features.console.network import Site, Wifi
@@ -433,7 +434,9 @@ def test_a_motion_is_taught_by_hand_after_a_warning_and_replayed(daemon, console
 
 def test_every_phrase_has_its_chinese():
     source = "".join(
-        path.read_text() for folder in ("console", "shared") for path in (FOLDER / folder).glob("*.js")
+        path.read_text()
+        for folder in (ConsoleFeature.WEB / "console", pages._SHARED / "shared")
+        for path in folder.glob("*.js")
     )
     source = re.sub(r"(?m)^\s*(//|/\*\*).*$", "", source)
     text = r'"(?:[^"\\\n]|\\.)*"'

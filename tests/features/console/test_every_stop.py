@@ -20,7 +20,7 @@ from robotd.apps.assistant.assistant import Assistant
 from robotd.apps.assistant.chat import Chat
 from robotd.apps.assistant.memory import Memory
 from robotd.apps.assistant.plans import Person
-from robotd.apps.workspace.process import keeping
+from robotd.apps.workspace.process import open_workspace
 from robotd.client import Client, StopIncomplete, StreamEnded, Unreachable
 from robotd.features.display import screen_file
 from sim.harness.daemon import free_port, running, wait_for
@@ -67,7 +67,7 @@ def doors(folder, daemon):
             session=agent.open(a2a, capsule()),
             chat=Chat(Assistant(stack.enter_context(connect(token("chat"))), Memory(folder / "agent"), None)),
             keeper=stack.enter_context(
-                keeping(folder / "files", folder / "records", token("files"), connect)
+                open_workspace(folder / "files", folder / "records", token("files"), connect)
             ),
             files=FileAgent(folder / "files"),
         )
