@@ -1,4 +1,4 @@
-"""`make removal`: delete each feature's folder and its one line in turn, and run the core's tests on the rest."""
+"""`make removal`: delete each feature and its one line in turn, and run the core's tests on the rest."""
 
 import argparse
 import os

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -78,16 +78,26 @@ class Gateway:
     def state(self) -> dict[str, object]:
         return {key: value for feature in self.features for key, value in feature.state().items()}
 
+    async def run_features(self) -> None:
+        await _side_by_side("A feature's own work", [feature.run() for feature in self.features])
+
     async def close_features(self) -> None:
-        """Side by side, so that a slow or broken one delays no other's stop."""
-        for closing in [asyncio.create_task(feature.close()) for feature in self.features]:
-            with isolated("Closing a feature"):
-                await closing
+        await _side_by_side("Closing a feature", [feature.close() for feature in self.features])
 
     def _warn(self, caller: Caller, text: str, seconds: float) -> None:
         for feature in self.features:
             with suppress(Refusal):
                 feature.warn(caller, text, seconds)
+
+
+async def _side_by_side(what: str, works: list[Awaitable[None]]) -> None:
+    """So that a slow or broken feature delays no other's stop."""
+
+    async def alone(work: Awaitable[None]) -> None:
+        with isolated(what):
+            await work
+
+    await asyncio.gather(*map(alone, works))
 
 
 def _supplied(declared: Handled, services: Sequence[object]) -> Handled:

@@ -102,7 +102,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
         server.open(_adopt(wiring.listen_fd), tls)
         link.heard = server.heard_s
         lifeline.serving()
-    working = [asyncio.create_task(feature.run()) for feature in gateway.features]
+    working = asyncio.create_task(gateway.run_features())
     await leaving
 
     link.request(Disable(link.next_id(), release=False))
@@ -110,8 +110,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
     switches.close()
     with isolated("Ending the calls that wait"):
         gateway.mover.close(LEAVING)
-    for task in working:
-        task.cancel()
+    working.cancel()
     if link.latest is not None:
         await link.until(_at_rest, _SETTLE_S)
     # Our Disable can reach control before it notices the loss, which must not pass for a clean exit.

@@ -123,7 +123,7 @@ def test_a_mistake_in_the_choice_of_features_is_named(extra, said):
 
 def test_no_sensing_handler_is_given_anything_that_moves(tmp_path):
     moving = Mover | Dispatch | VirtualLink | DriverHost | Device | PolicyHost | MarkerLocator | PeerAccess
-    tables = f'[drivers.mock_arm]\n[peers]\nname = "a"\n'
+    tables = '[drivers.mock_arm]\n[peers]\nname = "a"\n'
     tables += f'[fleet]\nurl = "http://127.0.0.1:{free_port()}"\nname = "a"'
 
     def within(service, depth=3):
