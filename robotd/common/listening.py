@@ -10,7 +10,7 @@ from pathlib import Path
 
 from robotd.common import tls
 from robotd.common.errors import SetupError, UnavailableError
-from robotd.common.network import Network, made_pair, needs_tls
+from robotd.common.network import Network, made_pair, needs_tls, url_of
 from robotd.common.schema import printable
 
 
@@ -34,9 +34,7 @@ class Listener:
     @property
     def url(self) -> str:
         host, port = self.socket.getsockname()[:2]
-        if host in ("0.0.0.0", "::"):
-            host = f"{socket.gethostname().partition('.')[0]}.local"
-        return f"http{'s' * bool(self.pair)}://{f'[{host}]' if ':' in host else host}:{port}"
+        return url_of(host, port, bool(self.pair))
 
     def greeting(self, first_line: str) -> str:
         """With what a client needs in order to trust it."""

@@ -6,6 +6,7 @@ Drivers and the client import this, so it needs only the standard library.
 import hashlib
 import ipaddress
 import re
+import socket
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -59,6 +60,13 @@ def exposure(url: str, network: str, what: str, choice: str) -> str | None:
     )
 
 
+def url_of(host: str, port: int, tls: bool) -> str:
+    """Where others find a listener. One that listens everywhere is named as mDNS announces it."""
+    if host in ("0.0.0.0", "::"):
+        host = f"{socket.gethostname().partition('.')[0]}.local"
+    return f"http{'s' * tls}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
 def made_pair(folder: Path, name: str) -> tuple[Path, Path]:
     """Where a listener that was given no certificate keeps the one made for it, and its key."""
     return folder / f"{name}-tls.crt", folder / f"{name}-tls.key"
@@ -91,7 +99,7 @@ def pinned(fingerprints: Iterable[str]) -> "ssl.SSLContext":
 
     Any other fails the handshake, so no library that is given this context can send a byte to it.
     """
-    import ssl  # Late: control imports this module with the config.
+    import ssl  # Late: `robotd stop` seldom needs it.
 
     pins = {plain_fingerprint(text) for text in fingerprints}
 

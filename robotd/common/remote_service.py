@@ -1,8 +1,9 @@
 """Where another computer's service is, and how it is trusted: vision, a speech server or the arbiter."""
 
 import re
+import ssl
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
@@ -12,9 +13,6 @@ from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.network import CHOICE, Network, exposure, pinned, plain_fingerprint
 from robotd.common.schema import printable
-
-if TYPE_CHECKING:
-    import ssl
 
 
 class RemoteService(Struct, frozen=True):
@@ -77,10 +75,8 @@ def read_token(settings: RemoteService, table: str = "vision") -> str | None:
     return token
 
 
-def tls_context(settings: RemoteService, table: str = "vision") -> "ssl.SSLContext":
+def tls_context(settings: RemoteService, table: str = "vision") -> ssl.SSLContext:
     """Trusts `fingerprint` or `ca_file` alone, or else the system's authorities. Raises SetupError."""
-    import ssl
-
     if settings.pins:
         return pinned(settings.pins)
     if settings.ca_file is None:

@@ -1,6 +1,5 @@
 """The config as robotd's processes are given it: checked, and with every file that it names read."""
 
-import socket
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -8,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from robotd.common.errors import SetupError
-from robotd.common.network import made_pair
+from robotd.common.network import made_pair, url_of
 from robotd.envelope.grant import Grant
 from robotd.envelope.settings import Settings
 
@@ -59,14 +58,9 @@ class Config(Settings, Struct, frozen=True):
 
     @property
     def public_url(self) -> str:
-        """Where a browser finds this robot. One that listens everywhere is named as mDNS announces it."""
-        everywhere = self.host in _LOOPBACK
-        return self._url(f"{socket.gethostname().partition('.')[0]}.local" if everywhere else self.host)
+        return url_of(self.host, self.port, bool(self.tls))
 
     @property
     def own_url(self) -> str:
         """Where a program on the robot finds it."""
-        return self._url(_LOOPBACK.get(self.host, self.host))
-
-    def _url(self, host: str) -> str:
-        return f"http{'s' * bool(self.tls)}://{f'[{host}]' if ':' in host else host}:{self.port}"
+        return url_of(_LOOPBACK.get(self.host, self.host), self.port, bool(self.tls))
