@@ -26,7 +26,6 @@ from robotd.features.navigation.room import Room
 from robotd.gateway.http import status, stream
 from robotd.gateway.http.exchange import Exchange, Route, Services, json_response
 from robotd.skills import readings
-from robotd.trail.store import Item
 
 _FRAMES_PER_STATE = 10
 # These are most of a trail's bytes, and are for the referee.
@@ -99,10 +98,12 @@ def _frames(services: Services) -> Iterator[bytes]:
         }
         seen, items = services.trail.since(seen)
         if items:
-            frame["events"] = [_event(item) for item in items]
+            frame["events"] = [_brief(item.stamp[0], item.event) for item in items]
         # Each change to the approvals is an event.
         if items or not sent % _FRAMES_PER_STATE:
             frame["approvals"] = services.authority.approvals.listing()
+        if not sent:
+            frame["features"] = services.config.features
         if not sent % _FRAMES_PER_STATE:
             frame["state"] = status.full_state(services)
         sent += 1
@@ -130,10 +131,6 @@ def _now(snapshot: Snapshot | None, body: Description) -> Reply:
         "head": readings.attempt(lambda: readings.head(snapshot)) if snapshot.head else None,
         "links": links,
     }
-
-
-def _event(item: Item) -> Raw:
-    return _brief(item.stamp[0], item.event)
 
 
 @lru_cache(maxsize=512)

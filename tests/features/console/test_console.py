@@ -432,6 +432,26 @@ def test_a_motion_is_taught_by_hand_after_a_warning_and_replayed(daemon, console
     assert roll() == pytest.approx(taught, abs=4)
 
 
+def test_it_offers_only_what_the_loaded_features_can_do(tmp_path, new_page):
+    extra = 'features = ["cameras", "navigation", "console"]'
+    with running(tmp_path, {"physics": False}, extra=extra) as daemon:
+        assert not {"voice", "drivers"} & set(daemon.client.request("GET", "/state"))
+        page, errors = new_page(), []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.add_init_script(NO_WEBGL)
+        page.goto(f"{daemon.url}/teach#pair={daemon.client.request('POST', '/pair', {})['code']}")
+        expect(page.locator("#holders")).to_be_visible()
+        tabs = page.get_by_role("navigation").get_by_role("link")
+        expect(tabs).to_have_text(["Overview", "Drive", "Chat", "Health", "Access", "Trail"])
+        for tab in tabs.all():
+            tab.click()
+            expect(tab).to_have_attribute("aria-current", "page")
+            expect(page.locator("#panel .card").first).to_be_visible()
+        page.click("#stop")
+        expect(page.locator("#state")).to_have_text("Stopped")
+        assert errors == []
+
+
 def test_every_phrase_has_its_chinese():
     source = "".join(
         path.read_text()

@@ -94,7 +94,7 @@ def test_the_watch_has_the_past_then_the_present_and_ends_with_its_token(daemon,
         socket_to(daemon, "/watch", "wrong").__enter__()
     with socket_to(daemon, "/watch", token, first="misspelt") as feed:
         first = json.loads(feed.recv(30))
-        assert set(first) == {"t", "now", "leases", "approvals", "events", "state"}
+        assert set(first) == {"t", "now", "leases", "approvals", "events", "state", "features"}
         assert len(first["now"]["links"]["left"]) == 6
         caller = [event["id"] for event in first["events"] if event.get("subject") == "phone"][-1]
         operator.move_arm(9, 0, 0)

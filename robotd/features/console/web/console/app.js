@@ -27,7 +27,9 @@ async function signOut() {
 function route() {
   const ready = Boolean(signedIn() && live.robot && live.now);
   const wanted = location.hash.slice(1) || { "/control": "drive", "/teach": "teach" }[location.pathname];
-  const tab = ready ? (TABS.find(({ id }) => id === wanted) ?? TABS[0]) : null;
+  const offered = TABS.filter(({ feature }) => !feature || live.features.includes(feature));
+  const tab = ready ? (offered.find(({ id }) => id === wanted) ?? offered[0]) : null;
+  TABS.forEach((each, index) => links[index].toggleAttribute("hidden", !offered.includes(each)));
   nav.hidden = owner.hidden = leave.hidden = !ready;
   if (tab === opened.tab && (!tab || live.robot === opened.robot)) return;
   opened.leaving.abort();

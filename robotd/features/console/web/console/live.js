@@ -9,11 +9,12 @@ const DRIFT_MS = 0.1; // for each frame, that the two clocks may come apart
 const MAX_EVENTS = 500;
 export const HISTORY_S = 120;
 
-const nothing = () => ({ robot: null, now: null, leases: [], approvals: [], events: [], history: [] });
+const nothing = () => ({ robot: null, features: [], now: null, leases: [], approvals: [], events: [], history: [] });
 
 /**
  * `link` is connecting, live or lost. `robot` is from /robot, and the rest from /watch: `events` is the
- * trail, each with an `n` that only grows, and `history` holds {t, state} for each second.
+ * trail, each with an `n` that only grows, `history` holds {t, state} for each second, and `features` names
+ * those that the config loads. A state has no key for a feature that is left out.
  * Signed out, `now` is from /health.
  */
 export const live = { link: "connecting", heardAt: 0, ...nothing() };
@@ -37,7 +38,7 @@ function tell(link) {
 }
 
 function take(frame, first) {
-  if (first) live.events = [];
+  if (first) Object.assign(live, { events: [], features: frame.features });
   if (frame.events) {
     live.events = [...live.events, ...frame.events.map((it) => ({ ...it, n: ++counted }))].slice(-MAX_EVENTS);
   }

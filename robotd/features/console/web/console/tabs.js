@@ -1,5 +1,6 @@
 // The console's tabs, in order. Each module exports {id, title, icon, open(signal)}.
 // `open` returns the tab's element each time that it is shown, and `signal` is aborted when it is left.
+// One that also has `feature` is shown only on a robot that loads that feature.
 // `icon` is an SVG path on a 24 by 24 grid.
 
 import access from "./access.js";

@@ -97,4 +97,4 @@ function open(signal) {
   return fill(h("div", { class: "stack" }), card(t("Teach a motion"), {}, form, running), card(t("Taught motions"), {}, list));
 }
 
-export default { id: "teach", title: t("Teach"), icon: "M4 17c3-9 6 2 9-5s5-5 7-5M4 17h.01M17 4l3 3-3 3", open };
+export default { id: "teach", feature: "teaching", title: t("Teach"), icon: "M4 17c3-9 6 2 9-5s5-5 7-5M4 17h.01M17 4l3 3-3 3", open };
