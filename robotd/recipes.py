@@ -27,11 +27,7 @@ _PATH = r"\w{1,48}(\.\w{1,48}){0,7}"
 Amount = int | float | str  # text is a reference
 
 
-class _Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    pass
-
-
-class Expectation(_Part, frozen=True, kw_only=True):
+class Expectation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What must hold of one `field` of a reply, such as `world.z`."""
 
     field: Annotated[str, Meta(pattern=rf"^{_PATH}$(?!\n)")]
@@ -47,7 +43,7 @@ class Expectation(_Part, frozen=True, kw_only=True):
         return {key: value for key, value in given.items() if key != "field" and value is not None}
 
 
-class Step(_Part, frozen=True, kw_only=True):
+class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One call. Later ones can refer to its reply by its `id`."""
 
     skill: Annotated[str, Meta(pattern=r"^\w{1,64}$(?!\n)")]
@@ -56,7 +52,7 @@ class Step(_Part, frozen=True, kw_only=True):
     expect: Annotated[tuple[Expectation, ...], Meta(max_length=16)] = ()
 
 
-class Recipe(_Part, frozen=True, kw_only=True):
+class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: Literal[1]
     name: str
     summary: Annotated[str, Meta(min_length=1, max_length=300)]

@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 
 from robotd.common import files
 from robotd.common.errors import SetupError
-from robotd.common.network import exposes
+from robotd.common.network import exposes, is_web_address
 from robotd.common.schema import printable
 
 T = TypeVar("T")
@@ -138,12 +138,7 @@ def _key_for(url: str, environ: Mapping[str, str], found: Mapping[str, str | Non
 
 
 def _is_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        plain = re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#\\]", url)
-        return bool(plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0)
-    except ValueError:
-        return False
+    return bool(is_web_address(url) and re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#\\]", url))
 
 
 class Endpoint:

@@ -1,6 +1,7 @@
 """What a worker gives up before it loads a model, or hands a caller's data to C libraries."""
 
 import ctypes
+import mmap
 import os
 import resource
 import signal
@@ -35,6 +36,20 @@ def step_back() -> None:
 def keep_offline() -> None:
     """Left alone, ONNX Runtime reports its use to its maker, and the model hub's library looks for news."""
     os.environ |= {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def spare_cores() -> int:
+    """For a model's threads. One core is left to the robot."""
+    return max(1, len(os.sched_getaffinity(0)) - 1)
+
+
+def may_write_code() -> bool:
+    """Not under systemd's MemoryDenyWriteExecute."""
+    try:
+        mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC).close()
+    except OSError:
+        return False
+    return True
 
 
 def landlock_version() -> int:

@@ -40,6 +40,17 @@ def is_local(url: str) -> bool:
     return "@" not in parts.netloc and is_loopback(parts.hostname or "")
 
 
+def is_web_address(text: str) -> bool:
+    """Whether it is http or https, with a host, a usable port, and no user or password."""
+    try:
+        url = urlsplit(text)
+        return bool(
+            url.scheme in ("http", "https") and url.hostname and url.port != 0 and "@" not in url.netloc
+        )
+    except ValueError:
+        return False
+
+
 def needs_tls(host: str, network: str) -> bool:
     """For a listener."""
     return network != "http" and not is_loopback(host)

@@ -14,7 +14,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from firmware_limits.latch import State
-from robotd.common.files import write_atomic
+from robotd.common.files import sync, write_atomic
 from robotd.envelope.grant import Grant
 from robotd.trail import lines
 from robotd.trail.events import VERSION, Checkpoint, Recovered, Rotated, Segment, Started
@@ -193,11 +193,7 @@ class TrailFiles:
         if self._lock is not None:
             return
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        parent = os.open(self._folder.parent, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(parent)
-        finally:
-            os.close(parent)
+        sync(self._folder.parent)
         self._lock = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

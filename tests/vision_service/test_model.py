@@ -8,8 +8,9 @@ import torch
 import transformers
 from PIL import Image, ImageOps
 
+from robotd.common.errors import Refusal
 from robotd.common.remote_service import RemoteService
-from robotd.features.cameras.vision_client import VisionClient, VisionRejected
+from robotd.features.cameras.vision_client import VisionClient
 from sim.cameras.render import Renderer
 from sim.harness.vision import serving
 from sim.rig import Rig
@@ -60,7 +61,7 @@ async def test_the_real_detector_finds_a_rendered_cup_through_http():
             seen = await client.detect(grey, ["cup", "red cup"], max_looks=1)
             assert max(map(overlap, seen.detections)) > 0.85 and not seen.best("red cup")
             assert {"cup", "bottle"} <= set(await client.describe(jpeg))
-            with pytest.raises(VisionRejected, match="fewer words"):
+            with pytest.raises(Refusal, match=r"vision\.rejected: .*fewer words"):
                 await client.detect(saved(picture().resize((64, 16))), ["a b " * 20])
 
 

@@ -1,6 +1,7 @@
 """`/cameras/NAME`: a camera as an MJPEG stream, which a browser, VLC or OpenCV can open."""
 
 import time
+from collections import Counter
 from contextlib import suppress
 
 from aiohttp import web
@@ -54,9 +55,7 @@ async def _serve(exchange: Exchange, cameras: Cameras) -> web.StreamResponse:
             await _send(exchange, response, camera, first, 1 / fps if fps else 0.0, max_frames)
         return response
     finally:
-        viewers[family] -= 1
-        if not viewers[family]:
-            del viewers[family]
+        viewers -= Counter([family])
 
 
 async def _send(

@@ -4,13 +4,12 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
 from robotd.body.description import Description
 from robotd.common.errors import SetupError
-from robotd.common.network import CHOICE, Network, exposure
+from robotd.common.network import CHOICE, Network, exposure, is_web_address
 from robotd.common.remote_service import RemoteService, checked
 from robotd.common.schema import printable, suggest
 from robotd.config.model import Config
@@ -150,13 +149,7 @@ def camera_warnings(cameras: dict[str, CameraSettings]) -> list[str]:
 
 
 def _check_url(text: str, what: str) -> None:
-    try:
-        url = urlsplit(text)
-        good = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-        good = good and "@" not in url.netloc and re.fullmatch(r"[!-~]+", text) is not None
-    except ValueError:
-        good = False
-    if not good:
+    if not (is_web_address(text) and re.fullmatch(r"[!-~]+", text)):
         raise SetupError(
             f"{what} is not the address of an MJPEG stream. Give http://HOST:PORT/PATH or https://..., "
             "with no spaces, user or password; or a path from /dev/v4l/by-path/."

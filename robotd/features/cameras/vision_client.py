@@ -1,13 +1,12 @@
-"""The vision service as the daemon sees it: a checked answer before the deadline, or a typed error.
+"""The vision service as the daemon sees it: a checked answer before the deadline, or a refusal.
 
 The service is another machine, and no more trusted than a caller. Nothing unchecked leaves this module.
 """
 
 import asyncio
-import base64
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 from urllib.parse import urlencode
 
 import aiohttp
@@ -27,37 +26,13 @@ _ROUNDING = 1e-4  # how far a box may stick out of the picture
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Size = Annotated[float, Meta(ge=1e-5, le=1)]  # under a pixel of any picture, yet its edges are still apart
 _Label = Annotated[str, Meta(min_length=1, max_length=200)]
-_Sentence = Annotated[str, Meta(max_length=2000)]
 _Side = Annotated[int, Meta(ge=1, le=1 << 16)]
 
-
-class VisionError(Refusal):
-    """There is no answer. That never means that the object is absent."""
-
-    CODE: str
-
-    def __init__(self, detail: str) -> None:
-        super().__init__(self.CODE, detail)
-
-
-class VisionUnavailable(VisionError):
-    """No service could be reached, or it was busy, failed or refused the token."""
-
-    CODE = "vision.unavailable"
-
-
-class VisionTimeout(VisionError):
-    CODE = "vision.timeout"
-
-
-class VisionRejected(VisionError):
-    """The picture or the question is at fault, or the service's backend cannot answer such a question."""
-
-    CODE = "vision.rejected"
-
-
-class VisionNonsense(VisionError):
-    CODE = "vision.nonsense"
+# Why there is no answer, the most telling first. None of them means that the object is absent.
+_REJECTED = "vision.rejected"  # the picture or the question is at fault, or the backend cannot answer it
+_NONSENSE = "vision.nonsense"
+_TIMEOUT = "vision.timeout"
+_UNAVAILABLE = "vision.unavailable"  # out of reach, busy or failed, or it refused the token
 
 
 class Detection(Struct, frozen=True):
@@ -87,13 +62,6 @@ class Sighting(Struct, frozen=True):
         return next((found for found in self.detections if found.name == name), None)
 
 
-class Verdict(Struct, frozen=True):
-    success: bool
-    confidence: _Fraction
-    reason: _Sentence = ""
-    detail: _Sentence = ""
-
-
 class _Items(Struct):
     items: Annotated[list[_Label], Meta(max_length=200)]
 
@@ -110,7 +78,7 @@ class _Request(NamedTuple):
 
 
 class VisionClient:
-    """Use it from one event loop, and `close` it. Each method raises VisionError, and may be cancelled."""
+    """Use it from one event loop, and `close` it. Each method raises Refusal, and may be cancelled."""
 
     def __init__(self, settings: RemoteService) -> None:
         """Opens no connection. Raises SetupError for a token or certificate that cannot be read."""
@@ -139,13 +107,11 @@ class VisionClient:
         region: Region | None = None,
         max_looks: int | None = None,
         min_confidence: float | None = None,
-        timeout_s: float | None = None,
     ) -> Sighting:
         """Boxes are fractions of the whole picture, even where only `region` of it is searched.
 
         Each look is one pass of the model. `max_looks=1` forbids a second, closer one.
         """
-        names = [names] if isinstance(names, str) else names
         options = {
             "region": region and ",".join(f"{edge:.6f}" for edge in region),
             "max_looks": max_looks,
@@ -168,25 +134,20 @@ class VisionClient:
             return msgspec.structs.replace(sighting, detections=tuple(ranked))
 
         request = _Request(f"/v1/detect?{urlencode(query)}", jpeg, "image/jpeg")
-        return await self._call(request, read, timeout_s)
+        return await self._call(request, read)
 
-    async def describe(self, jpeg: bytes, *, timeout_s: float | None = None) -> list[str]:
-        request = _json_request("/vision/describe", jpeg)
-        return await self._call(request, lambda body: msgspec.json.decode(body, type=_Items).items, timeout_s)
+    async def describe(self, jpeg: bytes) -> list[str]:
+        asked = msgspec.json.encode({"image_b64": jpeg})  # which writes bytes as base64
+        request = _Request("/vision/describe", asked, "application/json")
+        return await self._call(request, lambda body: msgspec.json.decode(body, type=_Items).items)
 
-    async def judge(
-        self, jpeg: bytes, question: str, *, model: str | None = None, timeout_s: float | None = None
-    ) -> Verdict:
-        request = _json_request("/vision/judge", jpeg, question=question, model=model)
-        return await self._call(request, lambda body: msgspec.json.decode(body, type=Verdict), timeout_s)
-
-    async def _call(self, request: _Request, read: Callable[[bytes], T], timeout_s: float | None) -> T:
+    async def _call(self, request: _Request, read: Callable[[bytes], T]) -> T:
         """The next URL is tried when one fails, or has had its share of the time. The first answer wins."""
-        timeout_s = self.settings.timeout_s if timeout_s is None else timeout_s
+        timeout_s = self.settings.timeout_s
         untried, share_s = list(self._urls), timeout_s / len(self._urls)
         running: dict[asyncio.Task[T], str] = {}
         news = asyncio.Event()
-        faults: dict[str, VisionError] = {}
+        faults: dict[str, Refusal] = {}
         try:
             async with asyncio.timeout(timeout_s):
                 while untried or running:
@@ -203,7 +164,7 @@ class VisionClient:
                         url = running.pop(task)
                         try:
                             answer = task.result()
-                        except VisionError as error:
+                        except Refusal as error:
                             faults[url] = error
                             continue
                         self._urls.sort(key=lambda other: other != url)
@@ -211,7 +172,7 @@ class VisionClient:
         except TimeoutError:
             for url in running.values():
                 late = f"{url} did not answer within {timeout_s:g} s. Check it, or raise `vision.timeout_s`."
-                faults.setdefault(url, VisionTimeout(late))
+                faults.setdefault(url, Refusal(_TIMEOUT, late))
         finally:
             for task in running:
                 task.cancel()
@@ -223,7 +184,7 @@ class VisionClient:
         url: str,
         request: _Request,
         read: Callable[[bytes], T],
-        faults: dict[str, VisionError],
+        faults: dict[str, Refusal],
         news: asyncio.Event,
     ) -> T:
         """A busy service is asked again when it says. `news` has the next URL tried meanwhile."""
@@ -245,7 +206,7 @@ class VisionClient:
 
     async def _post(self, url: str, request: _Request) -> Response:
         if why := self.settings.exposure(url, "the pictures and the token", "vision"):
-            raise VisionUnavailable(why)
+            raise Refusal(_UNAVAILABLE, why)
         # A connection kept from before the service restarted would fail a good call.
         self._connector = self._connector or aiohttp.TCPConnector(force_close=True)
         try:
@@ -263,13 +224,7 @@ class VisionClient:
             if error.cause == "too_large":
                 raise _nonsense(url, str(error)) from None
             lost = f"is out of reach: {error}. Check that robotd-vision runs."
-            raise VisionUnavailable(f"{url} {error.distrust('vision') or lost}") from None
-
-
-def _json_request(route: str, jpeg: bytes, **fields: Any) -> _Request:
-    given = {key: value for key, value in fields.items() if value is not None}
-    body = msgspec.json.encode({"image_b64": base64.b64encode(jpeg).decode(), **given})
-    return _Request(route, body, "application/json")
+            raise Refusal(_UNAVAILABLE, f"{url} {error.distrust('vision') or lost}") from None
 
 
 def _failure(body: bytes) -> _Failure:
@@ -279,23 +234,25 @@ def _failure(body: bytes) -> _Failure:
         return _Failure()
 
 
-def _nonsense(url: str, fault: str) -> VisionNonsense:
-    return VisionNonsense(f"The answer from {url} is unusable: {printable(fault, 200)}. Check that service.")
+def _nonsense(url: str, fault: str) -> Refusal:
+    return Refusal(
+        _NONSENSE, f"The answer from {url} is unusable: {printable(fault, 200)}. Check that service."
+    )
 
 
-def _fault(url: str, status: int, failure: _Failure) -> VisionError:
+def _fault(url: str, status: int, failure: _Failure) -> Refusal:
     if status in (401, 403):
-        return VisionUnavailable(f"{url} refused the token. Check `vision.token_file`.")
+        return Refusal(_UNAVAILABLE, f"{url} refused the token. Check `vision.token_file`.")
     said = f"{url} answered {status}: {printable(failure.error or 'Check that it is robotd-vision.', 400)}"
     if failure.code == "model.nonsense":
-        return VisionNonsense(said)
+        return Refusal(_NONSENSE, said)
     if status in (400, 413, 415, 422):
-        return VisionRejected(said)
-    return VisionTimeout(said) if status == 504 else VisionUnavailable(said)
+        return Refusal(_REJECTED, said)
+    return Refusal(_TIMEOUT if status == 504 else _UNAVAILABLE, said)
 
 
-def _summary(faults: Sequence[VisionError]) -> VisionError:
+def _summary(faults: Sequence[Refusal]) -> Refusal:
     """One error that tells of every URL, of the kind that says most."""
-    kinds = (VisionRejected, VisionNonsense, VisionTimeout, VisionUnavailable)
-    kind = next((kind for kind in kinds if any(isinstance(fault, kind) for fault in faults)), VisionTimeout)
-    return kind(" ".join(fault.detail for fault in faults))
+    codes = {fault.code for fault in faults}
+    code = next((it for it in (_REJECTED, _NONSENSE, _TIMEOUT, _UNAVAILABLE) if it in codes), _TIMEOUT)
+    return Refusal(code, " ".join(fault.detail for fault in faults))

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeVar
-from urllib.parse import urlsplit
 
 from robotd.common.errors import Refusal
+from robotd.common.network import is_web_address
 from robotd.common.schema import printable
 
 Medium = Literal["image", "video"]
@@ -89,13 +89,8 @@ async def find(source: str, medium: Medium, folder: str | None) -> str | Media:
 
 def web_address(text: str) -> str:
     """Raises Refusal."""
-    try:
-        url = urlsplit(text)
-        good = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-        good = good and "@" not in url.netloc and len(text) <= MAX_ADDRESS
-    except ValueError:
-        good = False
-    if not (good and text.isprintable() and not re.search(r"[\s\\]", text)):
+    plain = len(text) <= MAX_ADDRESS and text.isprintable() and not re.search(r"[\s\\]", text)
+    if not (plain and is_web_address(text)):
         raise Refusal(
             "display.source",
             f'"{printable(text)}" is not a web address. Nothing was shown. Give http:// or https:// and a '

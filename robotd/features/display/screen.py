@@ -88,8 +88,7 @@ class Screen:
 
     def now(self) -> Showing:
         if self._showing.by and not self._stands(self._showing.by):
-            self._showing = Showing(self._showing.version + 1, BLANK)
-            self.announce()
+            self.withdraw(self._showing)
         return self._showing
 
     def show(self, by: Caller, what: Content, media: Media | None = None) -> Showing:

@@ -100,8 +100,8 @@ class PolicyStatus(Struct, frozen=True, omit_defaults=True):
 @inform
 async def record_episode(signs: Signs, args: Recording, recorder: EpisodeRecorder) -> Report:
     """Record the cameras, the joints and the actions applied, as one more episode of a LeRobot dataset."""
-    take = await recorder.open(signs.caller, args.dataset, args.task, args.fps, args.parts, args.cameras)
-    return await signs.attend(take.run(args.seconds), take.end, args.wait)
+    sampler = await recorder.open(signs.caller, args.dataset, args.task, args.fps, args.parts, args.cameras)
+    return await signs.attend(sampler.run(args.seconds), sampler.end, args.wait)
 
 
 @actuate()

@@ -4,7 +4,7 @@ import asyncio
 import re
 import socket
 import time
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -17,6 +17,8 @@ from robotd import __version__
 from robotd.common import files
 from robotd.common.errors import Refusal, SetupError
 from robotd.common.fetch import Response
+from robotd.common.recent import Recent
+from robotd.dispatch.ports import Rejected
 from robotd.features.lookups import answers
 from robotd.features.lookups.bounds import Bounds
 from robotd.features.lookups.format import Lookup, Request
@@ -34,12 +36,6 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 T = TypeVar("T")
 # Given where a request goes, and what will tell whether it left. It is paid for and on record within.
 Paying = Callable[[str, Callable[[], bool]], AbstractAsyncContextManager[None]]
-
-
-class Busy(Refusal):
-    def __init__(self, fact: str, retry_after_s: float) -> None:
-        super().__init__("rate.lookups", f"{fact} Nothing was sent; try again later.")
-        self.retry_after_s = retry_after_s
 
 
 @dataclass
@@ -66,50 +62,48 @@ class LookupClient:
         self._agent = f"robotd/{__version__} ({bounds.settings.contact or 'a household robot'})"
         self._calls: Counter[str] = Counter()
         self._turns: dict[str, _Turns] = {}
-        self._cache: OrderedDict[str, tuple[float, Any]] = OrderedDict()
+        self._cache: Recent[str, tuple[float, Any]] = Recent(CACHED)
         # Its own, so that a name server which never answers holds up nothing else.
         self._threads = ThreadPoolExecutor(4, "lookup")
 
     async def ask(
         self, lookup: Lookup, edition: str, arguments: Mapping[str, Any], who: str, paying: Paying
     ) -> Any:
-        """The `result`. Raises Refusal."""
+        """The `result`. Raises Refusal, or Rejected if it must wait too long."""
         request, reading = lookup.request, lookup.reply
         assert request and reading
         filled, key = fill(request, arguments), f"{edition} {arguments}"
-        if (kept := self._kept(key)) is not None:
-            return kept
+        if (cached := self._cached(key)) is not None:
+            return cached
         async with self._counted(who), self._turn(filled.origin.host) as turns:
-            if (kept := self._kept(key)) is not None:  # the same question was ahead of it
-                return kept
+            if (cached := self._cached(key)) is not None:  # the same question was ahead of it
+                return cached
             await self._sleep(max(0.0, turns.free_s - self._clock()))
             try:
                 async with asyncio.timeout(request.timeout_s):
                     secret = ""
                     if request.secret is not None:
                         binding = self._bounds.settings.secrets[request.secret]
-                        secret = await self._aside(_read_secret, request.secret, binding)
+                        secret = await self._in_thread(_read_secret, request.secret, binding)
                         filled = _with_secret(filled, binding, secret)
                     response = await self._follow(lookup, request, filled, paying, turns)
             except TimeoutError:
                 detail = f"{filled.origin.authority} gave no whole answer in {request.timeout_s:g} s."
                 raise Refusal("lookup.timeout", f"{detail} Try again later.") from None
-            result = await self._aside(answers.read, response, reading, arguments, secret)
+            result = await self._in_thread(answers.read, response, reading, arguments, secret)
             if request.cache_s:
+                self._cache.pop(key, None)  # so that it counts as the newest
                 self._cache[key] = self._clock() + request.cache_s, result
-                self._cache.move_to_end(key)
-                if len(self._cache) > CACHED:
-                    self._cache.popitem(last=False)
             return result
 
-    def _kept(self, key: str) -> Any:
+    def _cached(self, key: str) -> Any:
         until_s, result = self._cache.get(key, (0.0, None))
         return result if self._clock() < until_s else None
 
     @asynccontextmanager
     async def _counted(self, who: str) -> AsyncIterator[None]:
         if self._calls[who] >= MAX_CALLS_EACH or self._calls.total() >= MAX_CALLS:
-            raise Busy(f"Too many lookups at once: {MAX_CALLS_EACH} a caller, {MAX_CALLS} in all.", 1.0)
+            raise _busy(f"Too many lookups at once: {MAX_CALLS_EACH} a caller, {MAX_CALLS} in all.", 1.0)
         self._calls[who] += 1
         try:
             yield
@@ -124,11 +118,11 @@ class LookupClient:
             async with asyncio.timeout(MAX_WAIT_S):
                 await turns.taken.acquire()
         except TimeoutError:
-            raise Busy(f"Other calls to {host} are ahead of this one.", 1.0) from None
+            raise _busy(f"Other calls to {host} are ahead of this one.", 1.0) from None
         try:
             if turns.free_s > due_s:
                 left_s = turns.free_s - self._clock()
-                raise Busy(f"{host} may not be asked again for {left_s:.0f} s.", left_s)
+                raise _busy(f"{host} may not be asked again for {left_s:.0f} s.", left_s)
             yield turns
         finally:
             turns.taken.release()
@@ -150,7 +144,7 @@ class LookupClient:
 
     async def _addresses(self, where: Origin) -> list[str]:
         try:
-            found = list(dict.fromkeys(await self._aside(self._resolve, where.host)))
+            found = list(dict.fromkeys(await self._in_thread(self._resolve, where.host)))
         except OSError:
             found = []
         if not found:
@@ -160,7 +154,7 @@ class LookupClient:
             raise Refusal("lookup.forbidden", f"{faults[found[0]]} Nothing was sent to it.")
         return [address for address, fault in faults.items() if not fault]
 
-    def _aside(self, work: Callable[..., T], *arguments: object) -> Awaitable[T]:
+    def _in_thread(self, work: Callable[..., T], *arguments: object) -> Awaitable[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
 
@@ -194,6 +188,10 @@ def _redirected(lookup: Lookup, request: Request, filled: Filled, location: str 
         if location and where and where in lookup.origins():
             return filled._replace(origin=where, path=url.raw_path, query=url.raw_query_string)
     raise _not_followed("The provider redirected to a scheme, host or port that the lookup does not list.")
+
+
+def _busy(fact: str, retry_after_s: float) -> Rejected:
+    return Rejected(429, "rate.lookups", f"{fact} Nothing was sent; try again later.", retry_after_s)
 
 
 def _not_followed(fact: str) -> Refusal:

@@ -23,11 +23,7 @@ _Path = Annotated[str, Meta(max_length=200)]
 _Line = Annotated[str, Meta(max_length=300)]
 
 
-class _Part(Struct, frozen=True, kw_only=True):
-    pass
-
-
-class Request(_Part, frozen=True, kw_only=True):
+class Request(Struct, frozen=True, kw_only=True):
     url: Annotated[str, Meta(max_length=1000)]
     method: Literal["GET", "POST"] = "GET"
     query: Annotated[dict[str, Scalar], Meta(max_length=32)] = {}
@@ -39,7 +35,7 @@ class Request(_Part, frozen=True, kw_only=True):
     cache_s: Annotated[float, Meta(ge=0, le=7 * 86400)] = 0.0
 
 
-class Field(_Part, frozen=True, kw_only=True):
+class Field(Struct, frozen=True, kw_only=True):
     """Of several paths, the first that the reply has is taken."""
 
     path: _Path | Annotated[tuple[_Path, ...], Meta(min_length=1, max_length=4)]
@@ -53,14 +49,14 @@ class Field(_Part, frozen=True, kw_only=True):
         return (self.path,) if isinstance(self.path, str) else self.path
 
 
-class Reading(_Part, frozen=True, kw_only=True):
+class Reading(Struct, frozen=True, kw_only=True):
     fields: Annotated[dict[str, Field], Meta(min_length=1, max_length=32)]
     each: _Path | None = None
     max_items: Annotated[int, Meta(ge=1, le=50)] = 10
     error: _Path | None = None
 
 
-class Lookup(_Part, frozen=True, kw_only=True):
+class Lookup(Struct, frozen=True, kw_only=True):
     version: Literal[1]
     name: str
     summary: Annotated[str, Meta(min_length=1, max_length=300)]

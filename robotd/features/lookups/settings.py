@@ -2,8 +2,6 @@
 
 import ipaddress
 import re
-from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
@@ -84,13 +82,8 @@ class Keys(Struct):
 
 
 def read(keys: Keys, source: Source) -> dict[str, object]:
-    lookups = load_lookups(keys.lookups, source.locate, source.label)
-    source.secrets += [secret.file for secret in lookups.secrets.values()]
-    return {"lookups": lookups}
-
-
-def load_lookups(settings: LookupSettings, locate: Callable[[str, str], Path], label: str) -> LookupSettings:
-    """With absolute paths. A secret is read only when it is sent. Raises SetupError."""
+    """With absolute paths. A secret is read only when it is sent."""
+    settings, label = keys.lookups, source.label
     for text in settings.allow:
         where = origin("http", text)
         if not (where and re.fullmatch(r"(\[.*\]|[\d.]+):\d+", text)):
@@ -114,6 +107,7 @@ def load_lookups(settings: LookupSettings, locate: Callable[[str, str], Path], l
                     f'{label}: `{key}.send_to` has "{printable(url)}". Give the start of a URL, such as '
                     '"https://example.org" or "https://example.org/api/", with no wildcard.'
                 )
-        secrets[name] = replace(secret, file=str(locate(f"{key}.file", secret.file)))
-    folder = None if settings.folder is None else str(locate("lookups.folder", settings.folder))
-    return replace(settings, folder=folder, secrets=secrets)
+        secrets[name] = replace(secret, file=str(source.locate(f"{key}.file", secret.file)))
+    folder = None if settings.folder is None else str(source.locate("lookups.folder", settings.folder))
+    source.secrets += [secret.file for secret in secrets.values()]
+    return {"lookups": replace(settings, folder=folder, secrets=secrets)}

@@ -9,9 +9,8 @@ from msgspec import Meta, Struct
 
 from robotd.common.arguments import struct_of
 from robotd.dispatch.handles import Payer
-from robotd.dispatch.ports import Rejected
 from robotd.dispatch.registry import Arguments, LookupSkill
-from robotd.features.lookups.call import Busy, LookupClient
+from robotd.features.lookups.call import LookupClient
 from robotd.features.lookups.format import Lookup, result_shape
 from robotd.features.lookups.units import convert
 
@@ -43,12 +42,8 @@ def skill(lookup: Lookup, edition: str, client: LookupClient) -> LookupSkill:
         if lookup.builtin:
             value = await asyncio.to_thread(convert, **given)
             return Answer(True, Converted(value, given["target"]), lookup.credit)
-        try:
-            return Answer(
-                True, await client.ask(lookup, edition, given, payer.family, payer.paying), lookup.credit
-            )
-        except Busy as busy:
-            raise Rejected(429, busy.code, busy.detail, busy.retry_after_s) from None
+        result = await client.ask(lookup, edition, given, payer.family, payer.paying)
+        return Answer(True, result, lookup.credit)
 
     takes = Converting if lookup.builtin else struct_of(lookup.parameters, lookup.name, Arguments)
     result = result_shape(lookup.reply) if lookup.reply else Converted

@@ -14,10 +14,8 @@ class NavigationFeature(Feature):
     SKILLS = skills.SKILLS
 
     def start(self, core: Core) -> Sequence[object]:
-        markers, vision = (
-            self.config.table("markers", tuple[Marker, ...]),
-            core.feature(CamerasFeature).vision,
-        )
+        markers = self.config.table("markers", tuple[Marker, ...])
+        vision = core.feature(CamerasFeature).vision
         self.room = Room(self.config)
         self.markers = MarkerLocator(markers, vision, core.link, core.mover.idle, core.trail.append)
         core.landmarks.last = self.markers.sighting

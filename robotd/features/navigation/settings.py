@@ -7,15 +7,14 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from robotd.body.description import Description, Vec3
+from robotd.body.description import Vec3
 from robotd.common.errors import SetupError
 from robotd.config.tables import Source
 from robotd.features.cameras.lens import Transform
-from robotd.features.cameras.settings import HEAD, CameraSettings, cameras_of
+from robotd.features.cameras.settings import HEAD, cameras_of
 from robotd.features.navigation import layout
 
 MARKER_IDS = 100
-_Place = Annotated[float, Meta(ge=-1e4, le=1e4)]
 
 
 class Marker(Struct, frozen=True):
@@ -26,7 +25,7 @@ class Marker(Struct, frozen=True):
 
     id: Annotated[int, Meta(ge=0, lt=MARKER_IDS)]
     size_m: Annotated[float, Meta(ge=0.03, le=1)]
-    position_m: tuple[_Place, _Place, Annotated[float, Meta(ge=-1, le=5)]]
+    position_m: tuple[layout.Metres, layout.Metres, Annotated[float, Meta(ge=-1, le=5)]]
     facing_deg: Annotated[float, Meta(ge=-360, le=360)]
     flat: bool = False
 
@@ -45,14 +44,12 @@ class Keys(Struct):
 
 def read(keys: Keys, source: Source) -> dict[str, object]:
     layout.check(keys.places, keys.surfaces, source.label)
-    _check_markers(keys.markers, cameras_of(source.config), source.config.description, source.label)
+    _check_markers(keys.markers, source)
     return asdict(keys)
 
 
-def _check_markers(
-    markers: Sequence[Marker], cameras: dict[str, CameraSettings], robot: Description, label: str
-) -> None:
-    """Raises SetupError."""
+def _check_markers(markers: Sequence[Marker], source: Source) -> None:
+    cameras, robot, label = cameras_of(source.config), source.config.description, source.label
     if not markers:
         return
     if not (robot.head and robot.base):

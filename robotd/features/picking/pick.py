@@ -17,7 +17,7 @@ from robotd.common.errors import Refusal
 from robotd.dispatch.handles import Hands
 from robotd.dispatch.registry import Side, Waitable, actuate
 from robotd.dispatch.replies import Report
-from robotd.envelope.messages import Pose, Snapshot
+from robotd.envelope.messages import Pose
 from robotd.envelope.refusals import unknown_pose
 from robotd.envelope.route import Place
 from robotd.features.navigation.floor import Floor, relative
@@ -107,7 +107,7 @@ class _Picking:
     async def _sightings(self) -> AsyncGenerator[Located]:
         """The first look moves nothing, so a dead camera or service leaves the robot as it was."""
         task, only = self._task, self._args.surface
-        await task.get_bearings()
+        await task.correct_pose()
         first = await task.locate(self._name)
         if (
             first
@@ -124,7 +124,7 @@ class _Picking:
                         self._missed[viewpoint.surface] = None
                         break
                     await task.face(viewpoint.patch)
-                    await task.get_bearings()
+                    await task.correct_pose()
                     await task.face(viewpoint.patch)
                     seen_or_not = self._searched if task.has_in_view(viewpoint.patch) else self._missed
                     seen_or_not[viewpoint.surface], placed = None, True
@@ -245,7 +245,7 @@ class _Picking:
         task.hands.expect_load(hold.size_of(seen.thing))
         closed = await task.do("grasp_arm", arm=arm, force=self._args.force)
         task.hands.expect_load(None)
-        width_m = _gap_m(task.hands.snapshot(), arm)
+        width_m = gap_m(task.hands.snapshot().arms[arm].joints_rad[5])
         if closed.grip != "held":
             raise await retreat(
                 f"The gripper closed on nothing, where the {name} was.", grasp.beside, grasp.before
@@ -278,7 +278,3 @@ class _Picking:
 
 class _Miss(Refusal):
     """An attempt that left the robot ready for another."""
-
-
-def _gap_m(now: Snapshot, arm: str) -> float:
-    return gap_m(now.arms[arm].joints_rad[5])

@@ -78,13 +78,13 @@ class _Placing:
     async def run(self) -> Report:
         task, held, surface = self._task, self._held, self._args.surface
         task.arm = held.hold.arm
-        await task.get_bearings()
+        await task.correct_pose()
         await task.locate(held.name)  # so that a dead camera or service leaves the robot as it was
         await self._raise()
         for _ in range(ATTEMPTS):
             spot = await self._approach()
             await task.face(spot.centre)
-            await task.get_bearings()
+            await task.correct_pose()
             self._now = task.hands.snapshot()
             if not (grasp := await task.room.think(partial(self._grasp, spot, None))):
                 continue

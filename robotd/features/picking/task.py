@@ -60,7 +60,7 @@ class ArmTask(Task):
                 return seen
         return None
 
-    async def get_bearings(self) -> None:
+    async def correct_pose(self) -> None:
         """A correction moves the floor frame, so nothing that was located before it may be used after."""
         if self.drives:
             self.hands.go_on()
@@ -86,11 +86,8 @@ class ArmTask(Task):
 
     def has_in_view(self, at: Vec3) -> bool:
         """Whether the head, as it is, takes in a point of the floor frame."""
-        now, head, lens = (
-            self.hands.snapshot(),
-            self.room.robot.body.head,
-            self.scene.vision.cameras[HEAD].lens,
-        )
+        now, head = self.hands.snapshot(), self.room.robot.body.head
+        lens = self.scene.vision.cameras[HEAD].lens
         if not (head and now.head):
             return False
         view = View(lens.intrinsics, on_head(head, lens.mount, now.head.pan_rad, now.head.tilt_rad), 0.0)

@@ -15,18 +15,18 @@ from robotd.dispatch.follower import Loose
 from robotd.dispatch.rates import AtOnce
 from robotd.envelope.messages import LIMP_WARNING_S, Snapshot
 from robotd.features.teaching import storage
-from robotd.features.teaching.storage import Lesson, MotionFolder, Pose, Verdict
+from robotd.features.teaching.storage import MotionFolder, Pose, TaughtMotion, Verdict
 
 _SNAPSHOT_S = 0.5  # ten of them
 
 
 @dataclass(eq=False)
-class Take:
+class Recording:
     """`draft` has no frames. `saved` is None until they are on disk, and `error` says why not."""
 
     name: str
     owner: str
-    draft: Lesson
+    draft: TaughtMotion
     loose: Loose | None = None
     times_s: list[float] = field(default_factory=list)
     poses: list[Pose] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Take:
     ending: str = ""  # why the arm took its weight again, unless it was asked to
 
     @property
-    def recording(self) -> bool:
+    def running(self) -> bool:
         return self.work is None or not self.work.done()
 
 
@@ -46,20 +46,20 @@ class MotionRecorder:
         self.warn = warn
         self.reading = AtOnce("readings of taught motions", "rate.cameras")
         self.folder = MotionFolder(Path(state_dir) / "taught")
-        self.take: Take | None = None
+        self.latest: Recording | None = None
         self._heard = asyncio.Event()
 
     def observe(self, now: Snapshot) -> None:
         self._heard.set()
-        take = self.take
-        if take is None or take.loose is None or take.loose.over:
+        recording = self.latest
+        if recording is None or recording.loose is None or recording.loose.over:
             return
-        arm = now.arms[take.draft.arm]
-        latest_s = take.times_s[-1] if take.times_s else take.loose.began_s + LIMP_WARNING_S
+        arm = now.arms[recording.draft.arm]
+        latest_s = recording.times_s[-1] if recording.times_s else recording.loose.began_s + LIMP_WARNING_S
         if arm.fresh and now.time_s - latest_s >= 0.5 / storage.MAX_FPS:
             a, b, c, d, e = map(math.degrees, arm.joints_rad[:5])
-            take.times_s.append(now.time_s)
-            take.poses.append((a, b, c, d, e, arm.gripper_percent))
+            recording.times_s.append(now.time_s)
+            recording.poses.append((a, b, c, d, e, arm.gripper_percent))
 
     async def next_snapshot(self) -> None:
         self._heard.clear()
@@ -68,30 +68,32 @@ class MotionRecorder:
                 await self._heard.wait()
 
     def require_idle(self) -> None:
-        if self.take and self.take.recording:
+        if self.latest and self.latest.running:
             raise Refusal(
-                "teach.busy", f"`{self.take.name}` is being taught. End that with teach_stop first."
+                "teach.busy", f"`{self.latest.name}` is being taught. End that with teach_stop first."
             )
 
-    def record(self, take: Take, loose: Loose) -> None:
+    def record(self, recording: Recording, loose: Loose) -> None:
         """However it ends, what was taught is saved."""
 
         async def work() -> None:
-            take.ending = await loose.ended()
-            await self.save(take)
+            recording.ending = await loose.ended()
+            await self.save(recording)
 
-        take.loose, take.work = loose, asyncio.create_task(work())
+        recording.loose, recording.work = loose, asyncio.create_task(work())
 
-    async def save(self, take: Take) -> None:
+    async def save(self, recording: Recording) -> None:
         def write() -> Verdict:
-            frames = storage.evenly(take.times_s, take.poses, take.draft.fps, take.keep_still)
+            frames = storage.evenly(
+                recording.times_s, recording.poses, recording.draft.fps, recording.keep_still
+            )
             if len(frames) < 2:
                 raise Refusal("teach.empty", "The arm was not moved, so there is nothing to save.")
-            self.folder.require_room(take.name)
-            self.folder.save(take.name, lesson := replace(take.draft, frames=frames))
-            return storage.judge(lesson)
+            self.folder.require_room(recording.name)
+            self.folder.save(recording.name, motion := replace(recording.draft, frames=frames))
+            return storage.judge(motion)
 
         try:
-            take.saved, take.error = await asyncio.to_thread(write), None
+            recording.saved, recording.error = await asyncio.to_thread(write), None
         except Refusal as refusal:
-            take.error = refusal.detail
+            recording.error = refusal.detail

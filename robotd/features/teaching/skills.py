@@ -14,8 +14,8 @@ from robotd.dispatch.registry import Arguments, Moving, Side, Waitable, actuate,
 from robotd.dispatch.replies import Report
 from robotd.envelope.messages import LIMP_EASING_S, LIMP_WARNING_S
 from robotd.features.teaching import storage
-from robotd.features.teaching.recorder import MotionRecorder, Take
-from robotd.features.teaching.storage import Lesson, Verdict
+from robotd.features.teaching.recorder import MotionRecorder, Recording
+from robotd.features.teaching.storage import TaughtMotion, Verdict
 
 # A replay waits while a joint is this far behind: at its first frame, on the way, and at its last.
 _STARTED_DEG, _BEHIND_DEG, _ARRIVED_DEG = 4.0, 15.0, 2.5
@@ -106,16 +106,18 @@ async def teach_start(hands: Hands, args: Starting, recorder: MotionRecorder) ->
     await asyncio.to_thread(recorder.folder.require_room, args.name)
     recorder.require_idle()
     limbs = [f"{args.arm}_arm", f"{args.arm}_gripper"][: 1 + args.free_gripper]
-    draft = Lesson(1, args.arm, args.task, args.tags, round(time.time()), args.fps, args.free_gripper, [])
-    before = recorder.take
-    take = recorder.take = Take(args.name, hands.caller.id, draft)
+    draft = TaughtMotion(
+        1, args.arm, args.task, args.tags, round(time.time()), args.fps, args.free_gripper, []
+    )
+    before = recorder.latest
+    recording = recorder.latest = Recording(args.name, hands.caller.id, draft)
     try:
         loose = await hands.let_go(limbs, args.seconds)
         if loose is None:
             return Report("accepted", "A dry run: it is allowed. Nothing went limp.")
-        recorder.record(take, loose)
+        recorder.record(recording, loose)
     finally:
-        recorder.take = take if take.work else before
+        recorder.latest = recording if recording.work else before
     warning = f"Hold the {args.arm} arm. It goes limp in {LIMP_WARNING_S:g} seconds."
     recorder.warn(hands.caller, warning, LIMP_WARNING_S + LIMP_EASING_S)
     free = [key.removesuffix(".pos") for limb in limbs for key in hands.actions.joint_keys(limb)]
@@ -125,32 +127,32 @@ async def teach_start(hands: Hands, args: Starting, recorder: MotionRecorder) ->
 @inform
 async def teach_stop(signs: Signs, args: Stopping, recorder: MotionRecorder) -> Saved:
     """End your recording and save it. The arm then holds where it has been put."""
-    take = recorder.take
-    if not (take and take.loose and take.work and (signs.caller.operator or take.owner == signs.caller.id)):
+    it = recorder.latest
+    if not (it and it.loose and it.work and (signs.caller.operator or it.owner == signs.caller.id)):
         raise Refusal("teach.idle", "You are not teaching anything. Begin with teach_start.")
-    take.keep_still = args.keep_still
-    if take.recording:
-        take.loose.end()
-        await asyncio.wait([take.work])
-    elif take.saved is None:
-        await recorder.save(take)
+    it.keep_still = args.keep_still
+    if it.running:
+        it.loose.end()
+        await asyncio.wait([it.work])
+    elif it.saved is None:
+        await recorder.save(it)
     return Saved(
-        **asdict(take.saved or storage.unusable(take.error or "")),
-        saved=take.name if take.saved else None,
-        recorded_frames=len(take.poses),
-        detail=f"{take.error or f'Saved `{take.name}`.'} {take.ending}".strip(),
+        **asdict(it.saved or storage.unusable(it.error or "")),
+        saved=it.name if it.saved else None,
+        recorded_frames=len(it.poses),
+        detail=f"{it.error or f'Saved `{it.name}`.'} {it.ending}".strip(),
     )
 
 
 @sense
 async def teach_status(senses: Senses, args: Arguments, recorder: MotionRecorder) -> Progress:
     """Whether an arm is being taught, and how far that has got."""
-    take = recorder.take
-    if take is None:
+    it = recorder.latest
+    if it is None:
         return Progress(False, False, 0, None, 0.0, None)
-    elapsed_s = round(take.times_s[-1] - take.times_s[0], 2) if take.times_s else 0.0
-    limp = take.recording and bool(take.poses)
-    return Progress(take.recording, limp, len(take.poses), take.draft.arm, elapsed_s, take.name, take.error)
+    elapsed_s = round(it.times_s[-1] - it.times_s[0], 2) if it.times_s else 0.0
+    limp = it.running and bool(it.poses)
+    return Progress(it.running, limp, len(it.poses), it.draft.arm, elapsed_s, it.name, it.error)
 
 
 @sense
@@ -159,11 +161,11 @@ async def teach_list(senses: Senses, args: Arguments, recorder: MotionRecorder) 
 
     def listed(name: str) -> Listed:
         try:
-            lesson = recorder.folder.load(name)
+            motion = recorder.folder.load(name)
         except Refusal as refusal:
             return Listed(**asdict(storage.unusable(refusal.detail)), name=name)
-        about = {key: getattr(lesson, key) for key in ("task", "tags", "arm", "created_at", "fps")}
-        return Listed(**asdict(storage.judge(lesson)), name=name, **about)
+        about = {key: getattr(motion, key) for key in ("task", "tags", "arm", "created_at", "fps")}
+        return Listed(**asdict(storage.judge(motion)), name=name, **about)
 
     with recorder.reading.counting(senses.caller.id):
         return Listing(True, await asyncio.to_thread(lambda: list(map(listed, recorder.folder.names()))))
@@ -181,40 +183,40 @@ async def teach_replay(hands: Hands, args: Replaying, recorder: MotionRecorder) 
     """Go to a taught motion's first pose and play it, slowed wherever the grant asks for that."""
     grant, actions = hands.caller.grant, hands.actions
     with recorder.reading.counting(hands.caller.id):
-        lesson = await asyncio.to_thread(recorder.folder.load, args.name)
-        arm = args.arm or lesson.arm
+        motion = await asyncio.to_thread(recorder.folder.load, args.name)
+        arm = args.arm or motion.arm
         await asyncio.to_thread(
-            actions.require_granted, grant, hands.snapshot(), arm, lesson.frames, lesson.gripper
+            actions.require_granted, grant, hands.snapshot(), arm, motion.frames, motion.gripper
         )
-    limbs = [f"{arm}_arm", f"{arm}_gripper"][: 1 + lesson.gripper]
+    limbs = [f"{arm}_arm", f"{arm}_gripper"][: 1 + motion.gripper]
     if hands.begin(limbs):
         return Report("accepted", "A dry run: every frame is inside the grant. Nothing moved.")
     try:
         async with hands.streaming():
-            return await _play(hands, recorder, lesson, arm, limbs, args.speed)
+            return await _play(hands, recorder, motion, arm, limbs, args.speed)
     except Refusal as refusal:
         return Report("killed", refusal.detail, refusal.code)
 
 
 async def _play(
-    hands: Hands, recorder: MotionRecorder, lesson: Lesson, arm: str, limbs: list[str], speed: float
+    hands: Hands, recorder: MotionRecorder, motion: TaughtMotion, arm: str, limbs: list[str], speed: float
 ) -> Report:
     """Its clock waits for the arm, so the path is kept where the pace cannot be."""
     keys = [key for limb in limbs for key in hands.actions.joint_keys(limb)]
     at_s, sent, last_s = 0.0, 0, hands.snapshot().time_s
-    moved_s, moved_to = last_s, lesson.at(0.0)
+    moved_s, moved_to = last_s, motion.at(0.0)
     while True:
-        pose = lesson.at(at_s)
+        pose = motion.at(at_s)
         limits = (await hands.apply(dict(zip(keys, pose, strict=False)))).limits or {}
         await recorder.next_snapshot()
         now, sent, code = hands.snapshot(), sent + 1, limits.get(limbs[0])
         seen = now.arms[arm]
         here = (*map(math.degrees, seen.joints_rad[:5]), seen.gripper_percent)
         *offs_deg, jaw_off = (abs(a - b) for a, b in zip(here, pose, strict=True))
-        off_deg, over = max(offs_deg), at_s >= lesson.duration_s
+        off_deg, over = max(offs_deg), at_s >= motion.duration_s
         most_deg = _ARRIVED_DEG if over else _BEHIND_DEG if at_s else _STARTED_DEG
         jaw_along = (
-            not lesson.gripper or seen.grip == "held" or jaw_off <= (_JAW_ARRIVED if over else _JAW_BEHIND)
+            not motion.gripper or seen.grip == "held" or jaw_off <= (_JAW_ARRIVED if over else _JAW_BEHIND)
         )
         along = seen.fresh and off_deg <= most_deg and jaw_along
         if along and over:
@@ -226,7 +228,7 @@ async def _play(
             detail = f"The {arm} arm got no further than {at_s:.1f} s in. Clear its way, or teach it again."
             return Replayed("stalled", detail, code or "arm.stalled", frames_sent=sent)
         if along:
-            at_s = min(lesson.duration_s, at_s + speed * min(now.time_s - last_s, 0.1))
+            at_s = min(motion.duration_s, at_s + speed * min(now.time_s - last_s, 0.1))
         last_s = now.time_s
 
 

@@ -15,7 +15,7 @@ from robotd.common import files
 from robotd.common.errors import Refusal, SetupError
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$(?!\n)"
-MAX_LESSONS, MAX_FPS, LONGEST_S = 64, 30, 300.0  # choices, which keep each file under 1 MiB
+MAX_MOTIONS, MAX_FPS, LONGEST_S = 64, 30, 300.0  # choices, which keep each file under 1 MiB
 _STILL = 1.0  # degrees, or percent of a gripper
 _BRISK_DPS = 60.0  # the most that a stream moves a joint
 
@@ -23,7 +23,7 @@ Angle = Annotated[float, Meta(ge=-360, le=360)]
 Pose = tuple[Angle, Angle, Angle, Angle, Angle, Annotated[float, Meta(ge=0, le=100)]]
 
 
-class Lesson(Struct, frozen=True, forbid_unknown_fields=True):
+class TaughtMotion(Struct, frozen=True, forbid_unknown_fields=True):
     """A stored format. Each frame is five joints in degrees, then the gripper from 0 to 100."""
 
     version: Literal[1]
@@ -59,15 +59,15 @@ def unusable(problem: str) -> Verdict:
     return Verdict(ok=False, problems=[problem], warnings=[], frames=0, duration_s=0.0, max_step_deg=0.0)
 
 
-def judge(lesson: Lesson) -> Verdict:
-    step_deg = max(_apart(a[:5], b[:5]) for a, b in pairwise(lesson.frames))
+def judge(motion: TaughtMotion) -> Verdict:
+    step_deg = max(_apart(a[:5], b[:5]) for a, b in pairwise(motion.frames))
     brisk = "Parts were taught faster than the arm may move, and will be replayed more slowly."
     return Verdict(
         ok=True,
         problems=[],
-        warnings=[brisk] if step_deg * lesson.fps > _BRISK_DPS else [],
-        frames=len(lesson.frames),
-        duration_s=round(lesson.duration_s, 2),
+        warnings=[brisk] if step_deg * motion.fps > _BRISK_DPS else [],
+        frames=len(motion.frames),
+        duration_s=round(motion.duration_s, 2),
         max_step_deg=round(step_deg, 2),
     )
 
@@ -110,20 +110,20 @@ class MotionFolder:
         names = self.names()
         if name in names:
             raise Refusal("teach.exists", f"`{name}` is taught already. Delete it, or choose another name.")
-        if len(names) >= MAX_LESSONS:
-            raise Refusal("teach.full", f"{MAX_LESSONS} motions are the most that are kept. Delete one.")
+        if len(names) >= MAX_MOTIONS:
+            raise Refusal("teach.full", f"{MAX_MOTIONS} motions are the most that are kept. Delete one.")
 
-    def load(self, name: str) -> Lesson:
+    def load(self, name: str) -> TaughtMotion:
         try:
-            return msgspec.json.decode(files.read_text(self._known(name), "taught motion"), type=Lesson)
+            return msgspec.json.decode(files.read_text(self._known(name), "taught motion"), type=TaughtMotion)
         except (SetupError, msgspec.DecodeError, RecursionError) as error:
             why = str(error)[:200].rstrip(".")
             raise Refusal("teach.damaged", f"`{name}` cannot be read: {why}. Teach it again.") from None
 
-    def save(self, name: str, lesson: Lesson) -> None:
+    def save(self, name: str, motion: TaughtMotion) -> None:
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            files.write_atomic(self._folder / f"{name}.json", msgspec.json.encode(lesson))
+            files.write_atomic(self._folder / f"{name}.json", msgspec.json.encode(motion))
         except (OSError, SetupError) as error:
             detail = f"`{name}` could not be saved ({error}). Free some space, then call teach_stop again."
             raise Refusal("teach.disk", detail) from None

@@ -1,13 +1,13 @@
 """Records until a pause, then transcribes. The sound exists only in this process's memory."""
 
 import math
-import mmap
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+from robotd.common.confinement import may_write_code
 from robotd.features.voice.messages import Closed, Done, Hear, News, VoiceError, Waiting
 from robotd.features.voice.settings import Listening
 from robotd.features.voice.sound import Device, Samples, resampled
@@ -17,24 +17,6 @@ _FRAME = 512  # samples that the Silero voice detector judges at once
 _BLOCK_FRAMES, _CONTEXT_FRAMES = 4, 48
 _BLOCK_S = _BLOCK_FRAMES * _FRAME / RATE_HZ
 _VOICED = 0.5  # Silero's own threshold
-
-
-class Ending:
-    """When a recording is over."""
-
-    def __init__(self, order: Hear, pause_s: float) -> None:
-        self._order, self._pause_s = order, pause_s
-        self._voiced_s: float | None = None
-
-    @property
-    def heard(self) -> bool:
-        return self._voiced_s is not None
-
-    def reached(self, recorded_s: float, voiced: bool) -> bool:
-        if voiced:
-            self._voiced_s = recorded_s
-        quiet_until_s = self._order.wait_s if self._voiced_s is None else self._voiced_s + self._pause_s
-        return recorded_s >= min(quiet_until_s, self._order.most_s)
 
 
 class Listener:
@@ -61,19 +43,21 @@ class Listener:
         """Raises VoiceError."""
         self._tell(Waiting("device"))
         rate_hz = self._microphone.rate_for(RATE_HZ)
-        ending, size, most = Ending(order, self._settings.pause_s), round(_BLOCK_S * rate_hz), order.most_s
+        size, most = round(_BLOCK_S * rate_hz), math.ceil(order.most_s * rate_hz)
         blocks: list[Samples] = []
-        count = 0
+        count, heard, give_up_s = 0, False, order.wait_s
         with self._microphone.opened(rate_hz) as stream:
             while not cancelled.is_set():
-                blocks.append(stream.read(min(size, max(1, math.ceil(most * rate_hz) - count)))[0][:, 0])
+                blocks.append(stream.read(min(size, max(1, most - count)))[0][:, 0])
                 count += len(blocks[-1])
                 self._tell(Waiting("device"))
-                if ending.reached(count / rate_hz, self._voiced(blocks, rate_hz)):
+                if self._voiced(blocks, rate_hz):
+                    heard, give_up_s = True, count / rate_hz + self._settings.pause_s
+                if count / rate_hz >= min(give_up_s, order.most_s):
                     break
         self._tell(Closed())
         # Given silence, Whisper makes words up.
-        if cancelled.is_set() or not ending.heard:
+        if cancelled.is_set() or not heard:
             return Done(count / rate_hz)
         self._tell(Waiting("model"))
         return Done(count / rate_hz, *self._transcribe(resampled(np.concatenate(blocks), rate_hz, RATE_HZ)))
@@ -98,20 +82,15 @@ class Listener:
             )
             segments = list(found)
         except RuntimeError:
-            _require_compiling()
-            raise
+            if may_write_code():
+                raise
+            # On x86, CTranslate2 writes machine code as it runs, and does not say so when that is forbidden.
+            raise VoiceError(
+                "voice.library",
+                "On this processor Whisper must make executable memory, which the sandbox forbids. The owner "
+                "can add MemoryDenyWriteExecute=no under [Service] with `systemctl edit robotd`, and restart "
+                "it.",
+            ) from None
         if not (text := "".join(segment.text for segment in segments).strip()):
             return "", 0.0
         return text, math.exp(sum(segment.avg_logprob for segment in segments) / len(segments))
-
-
-def _require_compiling() -> None:
-    """On x86, CTranslate2 writes machine code as it runs, and does not say so when that is forbidden."""
-    try:
-        mmap.mmap(-1, 1, prot=mmap.PROT_WRITE | mmap.PROT_EXEC).close()
-    except PermissionError:
-        raise VoiceError(
-            "voice.library",
-            "On this processor Whisper must make executable memory, which the sandbox forbids. The owner can "
-            "add MemoryDenyWriteExecute=no under [Service] with `systemctl edit robotd`, and restart it.",
-        ) from None

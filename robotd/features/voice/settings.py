@@ -52,11 +52,9 @@ class Speaking(Struct, frozen=True):
 
     @property
     def exposure(self) -> str | None:
-        return (
-            self.service.exposure(self.url, "the key", "voice.speak")
-            if self.url and self.token_file
-            else None
-        )
+        if not (self.url and self.token_file):
+            return None
+        return self.service.exposure(self.url, "the key", "voice.speak")
 
 
 class Listening(Struct, frozen=True):

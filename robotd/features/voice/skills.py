@@ -12,6 +12,7 @@ from robotd.features.voice.service import Turn, Voice
 
 MAX_CHARS = 2000  # a little over two minutes of speech
 WAIT_S, LONGEST_S = 3.0, 30.0  # the second is all that Whisper takes in at once
+_ABOUT_SECONDS = f"The most to record. Without it, speech must begin within {WAIT_S:g} s."
 
 
 class Words(Arguments, frozen=True, kw_only=True):
@@ -20,17 +21,7 @@ class Words(Arguments, frozen=True, kw_only=True):
 
 
 class Attention(Arguments, frozen=True, kw_only=True):
-    seconds: (
-        Annotated[
-            float,
-            Meta(
-                gt=0,
-                le=LONGEST_S,
-                description=f"The most to record. Without it, speech must begin within {WAIT_S:g} s.",
-            ),
-        ]
-        | None
-    ) = None
+    seconds: Annotated[float, Meta(gt=0, le=LONGEST_S, description=_ABOUT_SECONDS)] | None = None
 
 
 class Heard(Struct, frozen=True):

@@ -64,7 +64,7 @@ def _prepare(load: Load, tell: Tell) -> Work:
             raise VoiceError("voice.library", detail)
     model = model_for(load.role, settings)
     paths = model.paths() if model else []
-    threads = settings.threads or max(1, len(os.sched_getaffinity(0)) - 1)
+    threads = settings.threads or confinement.spare_cores()
     confinement.keep_offline()
     own = [Path(it) for it in (settings.speak.token_file, settings.speak.ca_file) if it]
     _confine(load, [model.folder, *paths] if model else own, tcp=model is None)
@@ -73,17 +73,15 @@ def _prepare(load: Load, tell: Tell) -> Work:
     from robotd.features.voice import engines, listener, remote, sound, speaker
 
     tell(Waiting("probe"))
-    listens = load.role == "listen"
-    device = (
-        sound.Device("input", settings.listen.device)
-        if listens
-        else sound.Device("output", settings.speak.device)
-    )
+    if load.role == "listen":
+        device = sound.Device("input", settings.listen.device)
+    else:
+        device = sound.Device("output", settings.speak.device)
     tell(Waiting("model"))
     try:
         if model is None:
             maker: engines.Engine = remote.SpeechClient(settings.speak, settings.timeout_s)
-        elif listens:
+        elif load.role == "listen":
             return listener.Listener(settings.listen, model.folder, threads, device, tell).hear
         else:
             local = engines.kokoro if engine == "kokoro" else engines.piper

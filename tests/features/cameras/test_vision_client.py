@@ -8,16 +8,10 @@ import pytest
 from aiohttp import web
 
 from robotd.common import files
-from robotd.common.errors import SetupError
+from robotd.common.errors import Refusal, SetupError
 from robotd.common.remote_service import RemoteService, checked
 from robotd.common.tls import make_certificate
-from robotd.features.cameras.vision_client import (
-    VisionClient,
-    VisionNonsense,
-    VisionRejected,
-    VisionTimeout,
-    VisionUnavailable,
-)
+from robotd.features.cameras.vision_client import VisionClient
 from sim.harness.vision import VisionProcess
 from tests.vision_service.kit import JPEG, RED_BOX, in_loop, mock, service, until
 
@@ -62,19 +56,17 @@ async def test_over_tls_with_a_token_through_a_kill_and_a_restart(tmp_path):
     with VisionProcess(
         "colour", "--tls-certificate", certificate, "--tls-key", key, "--token-file", token
     ) as it:
-        with pytest.raises(VisionUnavailable, match="certificate"):
+        with pytest.raises(Refusal, match=r"vision\.unavailable: .*certificate"):
             await detect(it.url, token_file=token)
-        with pytest.raises(VisionUnavailable, match="token_file"):
+        with pytest.raises(Refusal, match=r"vision\.unavailable: .*token_file"):
             await detect(it.url, ca_file=certificate)
         async with VisionClient(RemoteService((it.url,), token, certificate, 60)) as client:
             cup = (await client.detect(JPEG, ["blue ball", "red cup"], region=(0, 0, 0.5, 1))).best("red cup")
             assert (cup.cx, cup.cy, cup.w, cup.h) == pytest.approx(RED_BOX, abs=0.01)
-            with pytest.raises(VisionRejected, match="cut short"):
+            with pytest.raises(Refusal, match=r"vision\.rejected: .*cut short"):
                 await client.detect(JPEG[:-400], ["red cup"])
-            with pytest.raises(VisionRejected, match="cannot answer questions"):
-                await client.judge(JPEG, "Is it red?")
             it.kill()
-            with pytest.raises(VisionUnavailable, match="out of reach"):
+            with pytest.raises(Refusal, match=r"vision\.unavailable: .*out of reach"):
                 await client.describe(JPEG)
             it.start()
             assert await client.describe(JPEG) == ["red object", "blue object"]
@@ -90,18 +82,18 @@ async def test_nonsense_is_never_an_answer():
     texts = ["", "<html>", "{}", answer()[:-9], answer(version=2), answer(width=0), answer(pad="x" * 300_000)]
     for text in (*texts, '{"x":' + "[" * 100_000, *map(answer, boxes)):
         async with mock(saying(text)) as url:
-            with pytest.raises(VisionNonsense):
+            with pytest.raises(Refusal, match=r"vision\.nonsense"):
                 await detect(url)
 
 
 @in_loop
-async def test_a_verdict_must_be_a_boolean_and_a_failure_is_not_a_no():
-    cases = {'{"success":"false","confidence":1}': VisionNonsense}
-    cases['{"success":false,"confidence":0,"error":"no\\u001b[2Jmodel"}'] = VisionUnavailable
-    for text, error in cases.items():
+async def test_items_must_be_names_and_a_failure_is_not_an_empty_list():
+    cases = {'{"items":[false]}': "vision.nonsense"}
+    cases['{"items":[],"error":"no\\u001b[2Jmodel"}'] = "vision.unavailable"
+    for text, code in cases.items():
         async with mock(saying(text)) as url, VisionClient(RemoteService((url,))) as client:
-            with pytest.raises(error) as raised:
-                await client.judge(JPEG, "Held?")
+            with pytest.raises(Refusal, match=code) as raised:
+                await client.describe(JPEG)
             assert raised.value.detail.isprintable()
 
 
@@ -117,7 +109,7 @@ async def test_any_failure_moves_on_to_the_next_url():
             async with mock(handler) as url:
                 assert (await detect(url, good.url, timeout_s=300)).backend == "colour"
         async with mock(saying("", 307, {"Location": f"{good.url}/v1/detect?name=red+cup"})) as url:
-            with pytest.raises(VisionUnavailable, match="307"):
+            with pytest.raises(Refusal, match=r"vision\.unavailable: .*307"):
                 await detect(url)
 
 
@@ -125,7 +117,7 @@ async def test_any_failure_moves_on_to_the_next_url():
 async def test_a_silent_service_has_its_share_of_the_time_and_is_then_passed_over():
     silent = Silent()
     async with mock(silent) as url, mock(saying(answer())) as good:
-        with pytest.raises(VisionTimeout, match=url):
+        with pytest.raises(Refusal, match=f"vision.timeout: {url}"):
             await detect(url, timeout_s=0.1)
         async with VisionClient(RemoteService((url, good), timeout_s=4)) as client:
             assert (await client.detect(JPEG, ["red cup"])).detections

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from robotd.common.errors import Refusal
+from robotd.dispatch.ports import Rejected
 from robotd.dispatch.validation import validate
 from robotd.features.lookups.bounds import Bounds
 from robotd.features.lookups.call import LookupClient
@@ -95,10 +96,10 @@ class Bench:
         self._client = LookupClient(self.bounds, self._resolve, lambda: self.now_s, self._sleep)
 
     def __call__(self, text, /, **arguments):
-        """The result, or the Refusal."""
+        """The result, or why there is none."""
         try:
             return asyncio.run(self.ask(text, **arguments))
-        except Refusal as refusal:
+        except (Refusal, Rejected) as refusal:
             return refusal
 
     async def ask(self, text, /, **arguments):

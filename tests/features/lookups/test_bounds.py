@@ -1,15 +1,17 @@
 """What oversteps is refused, with the cause. Nothing is resolved or connected to."""
 
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 
 from robotd.common import files
 from robotd.common.errors import Refusal, SetupError
+from robotd.config.tables import Source
 from robotd.features.lookups.bounds import Bounds
 from robotd.features.lookups.format import parse
 from robotd.features.lookups.request import fill
-from robotd.features.lookups.settings import LookupSettings, Origin, load_lookups
+from robotd.features.lookups.settings import Keys, LookupSettings, Origin, read
 from robotd.features.lookups.shipped import CATALOGUE, adapted
 from tests.features.lookups.kit import SETTINGS, TIDE, tide
 
@@ -19,7 +21,8 @@ OWN = "93.184.216.7"
 
 def bounds(text=SETTINGS):
     settings = files.convert(tomllib.loads(text)["lookups"], LookupSettings, "config")
-    return Bounds(load_lookups(settings, lambda _, path: path, "config"), 8900, lambda it: str(it) == OWN)
+    source = Source(SimpleNamespace(path="robotd.toml"), "config", [])
+    return Bounds(read(Keys(settings), source)["lookups"], 8900, lambda it: str(it) == OWN)
 
 
 @pytest.mark.parametrize(

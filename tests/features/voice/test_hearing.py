@@ -29,11 +29,11 @@ RATE_HZ = 44100
 @pytest.fixture(scope="module")
 def hear(whisper):
     card = Card(RATE_HZ)
-    ear = Listener(settings().listen, whisper, 1, card, lambda _: None)
+    recogniser = Listener(settings().listen, whisper, 1, card, lambda _: None)
 
     def hear(samples, rate_hz=RATE_HZ, after_s=0, wait_s=3, most_s=30):
         card.sound = np.pad(resampled(samples, rate_hz, RATE_HZ), (after_s * RATE_HZ, 0))
-        return ear.hear(Hear(wait_s, most_s), threading.Event())
+        return recogniser.hear(Hear(wait_s, most_s), threading.Event())
 
     return hear
 
@@ -62,8 +62,8 @@ if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE, as MemoryDenyWriteEx
     sys.exit(77)
 card = Card(16000)
 card.sound = numpy.frombuffer(sys.stdin.buffer.read(), numpy.float32)
-ear = listener.Listener(settings.Listening(), sys.argv[1], 1, card, id)
-print(ear.hear(messages.Hear(3, 30), threading.Event()))
+recogniser = listener.Listener(settings.Listening(), sys.argv[1], 1, card, id)
+print(recogniser.hear(messages.Hear(3, 30), threading.Event()))
 """
 
 

@@ -15,28 +15,30 @@ from robotd.features.learning.policies.manifest import MANIFEST, NAME, Manifest,
 _IMAGES = "observation.images."
 
 
-def names(shelf: Path) -> list[str]:
+def names(folder: Path) -> list[str]:
     try:
-        found = [path.name for path in shelf.iterdir() if (path / MANIFEST).exists()]
+        found = [path.name for path in folder.iterdir() if (path / MANIFEST).exists()]
     except OSError:
         return []
     return sorted(name for name in found if re.fullmatch(NAME, name))
 
 
-def find(shelf: Path, name: str) -> Manifest:
+def find(folder: Path, name: str) -> Manifest:
     """Raises Refusal."""
-    if name not in (known := names(shelf)):
+    if name not in (known := names(folder)):
         step = suggest(name, known) if known else "The owner can add one with `robotd policy install`."
         raise Refusal("policy.unknown", f"No policy called `{printable(name)}` is installed. {step}")
     try:
-        return load_manifest(shelf / name)
+        return load_manifest(folder / name)
     except SetupError as error:
         raise Refusal("policy.invalid", str(error)) from None
 
 
-def install(source: Path, shelf: Path, name: str, *, replace: bool = False) -> Path:
+def install(source: Path, folder: Path, name: str, *, replace: bool = False) -> Path:
     """Copies the manifest and the model alone, readable by the daemon's user. Raises SetupError."""
-    manifest, target = load_manifest(source), _place(shelf, name)
+    manifest, target = load_manifest(source), folder / name
+    if not re.fullmatch(NAME, name):
+        raise SetupError(f"`{printable(name)}` cannot name a policy. Give --name letters, digits, - and _.")
     model = source / manifest.model
     if not model.exists():
         raise SetupError(f"{files.describe('model', model)} does not exist. Correct `model` in {MANIFEST}.")
@@ -44,7 +46,7 @@ def install(source: Path, shelf: Path, name: str, *, replace: bool = False) -> P
         source / MANIFEST,
         *(model.rglob("*") if model.is_dir() else model.parent.glob(f"{model.name}*")),
     ]
-    new, old, umask = shelf / f".{name}.new", shelf / f".{name}.old", os.umask(0o022)
+    new, old, umask = folder / f".{name}.new", folder / f".{name}.old", os.umask(0o022)
     try:
         if target.exists() and not replace:
             raise SetupError(f"There is a policy {name} already. Add --replace to replace it.")
@@ -58,7 +60,7 @@ def install(source: Path, shelf: Path, name: str, *, replace: bool = False) -> P
             target.rename(old)
         new.rename(target)
     except OSError as error:
-        raise _unwritable(shelf, error) from None
+        raise _unwritable(folder, error) from None
     finally:
         os.umask(umask)
         shutil.rmtree(new, ignore_errors=True)
@@ -66,15 +68,15 @@ def install(source: Path, shelf: Path, name: str, *, replace: bool = False) -> P
     return target
 
 
-def remove(shelf: Path, name: str) -> None:
+def remove(folder: Path, name: str) -> None:
     """Raises SetupError."""
-    if name not in (known := names(shelf)):
+    if name not in (known := names(folder)):
         hint = f" It has: {', '.join(known)}." if known else ""
-        raise SetupError(f"{files.describe('folder', shelf)} has no policy `{printable(name)}`.{hint}")
+        raise SetupError(f"{files.describe('folder', folder)} has no policy `{printable(name)}`.{hint}")
     try:
-        shutil.rmtree(shelf / name)
+        shutil.rmtree(folder / name)
     except OSError as error:
-        raise _unwritable(shelf, error) from None
+        raise _unwritable(folder, error) from None
 
 
 def describe_checkpoint(checkpoint: Path, dataset: Path, arm: str, degrees: bool) -> Manifest:
@@ -111,11 +113,5 @@ def _robotd_key(key: str, arm: str) -> str:
     return f"{found[1] or arm}_arm_{found[2]}.pos" if found else key
 
 
-def _place(shelf: Path, name: str) -> Path:
-    if not re.fullmatch(NAME, name):
-        raise SetupError(f"`{printable(name)}` cannot name a policy. Give --name letters, digits, - and _.")
-    return shelf / name
-
-
-def _unwritable(shelf: Path, error: OSError) -> SetupError:
-    return SetupError(f"{files.describe('folder', shelf)} cannot be changed: {error.strerror}. Try sudo.")
+def _unwritable(folder: Path, error: OSError) -> SetupError:
+    return SetupError(f"{files.describe('folder', folder)} cannot be changed: {error.strerror}. Try sudo.")

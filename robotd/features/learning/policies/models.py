@@ -1,7 +1,5 @@
 """The two kinds of model. Each takes one observation, and gives the next action of its current chunk."""
 
-import mmap
-import os
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from robotd.common.confinement import may_write_code, spare_cores
 from robotd.common.errors import Refusal
 from robotd.common.schema import printable
 from robotd.features.learning.policies.manifest import Manifest
@@ -49,7 +48,7 @@ class _Onnx:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = _threads()
+        options.intra_op_num_threads = spare_cores()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         provider = "CPUExecutionProvider" if device == "cpu" else f"{device.upper()}ExecutionProvider"
         if provider not in onnxruntime.get_available_providers():
@@ -84,8 +83,8 @@ class _LeRobot:
         from lerobot.configs.policies import PreTrainedConfig
         from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 
-        torch.set_num_threads(_threads())
-        torch.backends.mkldnn.enabled = _may_write_code()
+        torch.set_num_threads(spare_cores())
+        torch.backends.mkldnn.enabled = may_write_code()
         self._torch, config = torch, PreTrainedConfig.from_pretrained(path)
         config.device = device
         if hasattr(config, "pretrained_backbone_weights"):
@@ -127,19 +126,6 @@ def _picture(jpeg: bytes, shape: Sequence[object]) -> NDArray[np.float32]:
     if isinstance(height, int) and isinstance(width, int):
         pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
     return np.ascontiguousarray(pixels[None, :, :, ::-1].transpose(0, 3, 1, 2), np.float32) / np.float32(255)
-
-
-def _may_write_code() -> bool:
-    """Not under systemd's MemoryDenyWriteExecute."""
-    try:
-        mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC).close()
-    except OSError:
-        return False
-    return True
-
-
-def _threads() -> int:
-    return max(1, len(os.sched_getaffinity(0)) - 1)
 
 
 def _require_size(field: str, keys: Sequence[str], size: object) -> None:

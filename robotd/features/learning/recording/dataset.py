@@ -6,7 +6,6 @@ folder and then moved into place, `info.json` last: the episode exists once that
 
 import errno
 import json
-import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -22,7 +21,7 @@ from robotd.common.errors import Refusal
 from robotd.common.schema import printable
 from robotd.features.learning.recording import statistics
 from robotd.features.learning.recording.messages import Begin, End, Row
-from robotd.features.learning.recording.video import Reel
+from robotd.features.learning.recording.video import VideoWriter
 
 INFO, ORIGINS, STAGING = "meta/info.json", "meta/robotd.json", ".staging"
 MOST_EPISODES = 4000  # so that the list of origins stays a file that robotd reads
@@ -64,7 +63,7 @@ class Episode:
         self._staging = self._root / STAGING
         self._states: list[list[float]] = []
         self._actions: list[list[float]] = []
-        self._reels: dict[str, Reel] = {}
+        self._videos: dict[str, VideoWriter] = {}
         shutil.rmtree(self._staging, ignore_errors=True)
         self._require_room()
         if not (self._root / ORIGINS).exists():
@@ -87,7 +86,9 @@ class Episode:
         self._staging.mkdir()
         try:
             for name, size in self._begin.sizes.items():
-                self._reels[f"observation.images.{name}"] = Reel(name, size, self._staging / f"{name}.mjpeg")
+                self._videos[f"observation.images.{name}"] = VideoWriter(
+                    name, size, self._staging / f"{name}.mjpeg"
+                )
             wanted = self._begin.fps, self._features()
             if self._index and (self._before["fps"], self._before["features"]) != wanted:
                 raise self._unfit("has another rate, or other limbs, cameras or picture sizes")
@@ -97,8 +98,8 @@ class Episode:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for reel in self._reels.values():
-            reel.close()
+        for writer in self._videos.values():
+            writer.close()
         shutil.rmtree(self._staging, ignore_errors=True)
 
     def add(self, row: Row) -> None:
@@ -106,8 +107,8 @@ class Episode:
             self._require_room()
         self._states.append(row.state)
         self._actions.append(row.action)
-        for reel, jpeg in zip(self._reels.values(), row.jpegs, strict=True):
-            reel.add(jpeg)
+        for writer, jpeg in zip(self._videos.values(), row.jpegs, strict=True):
+            writer.add(jpeg)
 
     def save(self, end: End, working: Callable[[], None]) -> int:
         """Gives the episode's index."""
@@ -129,11 +130,11 @@ class Episode:
         stats = {key: statistics.of_episode(rows, length) for key, rows in columns.items()}
         entry = {"episode_index": index, "tasks": [begin.task], "length": length}
         entry |= {"dataset_from_index": first, "dataset_to_index": first + length}
-        for part in ("data", "meta/episodes", *(f"videos/{key}" for key in self._reels)):
+        for part in ("data", "meta/episodes", *(f"videos/{key}" for key in self._videos)):
             entry |= {f"{part}/{name}": value for name, value in _place(index).items()}
-        made = [_VIDEO.format(video_key=key, **_place(index)) for key in self._reels]
-        for (key, reel), name in zip(self._reels.items(), made, strict=True):
-            pixels = reel.encode(self._staged(name), begin.fps, each_second)
+        made = [_VIDEO.format(video_key=key, **_place(index)) for key in self._videos]
+        for (key, writer), name in zip(self._videos.items(), made, strict=True):
+            pixels = writer.encode(self._staged(name), begin.fps, each_second)
             stats[key] = statistics.of_episode(pixels, length, (3, 1, 1))
             entry |= {f"videos/{key}/from_timestamp": 0.0, f"videos/{key}/to_timestamp": length / begin.fps}
         entry |= {f"stats/{key}/{name}": value for key in stats for name, value in stats[key].items()}
@@ -178,12 +179,12 @@ class Episode:
             name: {"dtype": "float32", "shape": [len(keys)], "names": keys}
             for name in ("action", "observation.state")
         }
-        for key, reel in self._reels.items():
-            video = {"height": reel.height, "width": reel.width, "codec": "h264", "pix_fmt": "yuv420p"}
+        for key, writer in self._videos.items():
+            video = {"height": writer.height, "width": writer.width, "codec": "h264", "pix_fmt": "yuv420p"}
             video |= {"is_depth_map": False, "fps": self._begin.fps, "channels": 3}
             features[key] = {
                 "dtype": "video",
-                "shape": [reel.height, reel.width, 3],
+                "shape": [writer.height, writer.width, 3],
                 "names": ["height", "width", "channels"],
                 "info": {f"video.{name}": value for name, value in video.items()} | {"has_audio": False},
             }
@@ -201,7 +202,7 @@ class Episode:
             "fps": self._begin.fps,
             "splits": {"train": f"0:{self._index + 1}"},
             "data_path": _DATA,
-            "video_path": _VIDEO if self._reels else None,
+            "video_path": _VIDEO if self._videos else None,
             "features": self._features(),
         }
 
@@ -210,7 +211,7 @@ class Episode:
 
     def _move_in(self, name: str) -> None:
         staged, target = self._staged(name), self._root / name
-        _sync(staged)
+        files.sync(staged)
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             staged.replace(target)
@@ -219,10 +220,10 @@ class Episode:
                 raise
             # Before Linux 5.19, a confined process cannot move a file to another folder.
             copy = Path(shutil.copyfile(staged, target.with_suffix(".tmp")))
-            _sync(copy)
+            files.sync(copy)
             copy.replace(target)
         for folder in Path(name).parents:
-            _sync(self._root / folder)
+            files.sync(self._root / folder)
 
     def _require_room(self) -> None:
         if shutil.disk_usage(self._root).free < self._begin.keep_free_bytes:
@@ -246,11 +247,3 @@ def _column(rows: Any) -> Any:
 
 def _json(document: object) -> bytes:
     return json.dumps(to_builtins(document)).encode() + b"\n"
-
-
-def _sync(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)

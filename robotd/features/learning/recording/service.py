@@ -30,11 +30,11 @@ class EpisodeRecorder:
 
     def __init__(self, config: Config, cameras: Cameras, trail: Trail, confirm: Callable[[Caller], None]):
         self.config, self.cameras, self.trail, self.confirm = config, cameras, trail, confirm
-        self.take: Take | None = None
+        self.sampler: EpisodeSampler | None = None
 
     def observe(self, snapshot: Snapshot) -> None:
-        if self.take and self.take.timeline:
-            self.take.timeline.observe(snapshot)
+        if self.sampler and self.sampler.timeline:
+            self.sampler.timeline.observe(snapshot)
 
     async def open(
         self,
@@ -44,8 +44,8 @@ class EpisodeRecorder:
         fps: int,
         parts: Sequence[str] | None,
         cameras: Sequence[str] | None,
-    ) -> "Take":
-        """Answers once everything is ready. The take must then be run, or closed. Raises Refusal."""
+    ) -> "EpisodeSampler":
+        """Answers once everything is ready. It must then be run, or closed. Raises Refusal."""
         known = keys_by_part(self.config.description)
         if unknown := [part for part in parts or () if part not in known]:
             detail = f"This robot has no part `{printable(unknown[0])}`. {suggest(unknown[0], known)}"
@@ -56,18 +56,18 @@ class EpisodeRecorder:
             if not caller.may(skill):
                 detail = f'Recording needs {skill}, which grant "{caller.grant.name}" does not freely allow.'
                 raise Refusal("grant.skill", f"{detail} Ask the operator for a grant that names it.")
-        if self.take:
+        if self.sampler:
             raise Refusal("recording.busy", "Another episode is being recorded or saved. Wait for it.")
-        self.take = take = Take(self, caller)
+        self.sampler = sampler = EpisodeSampler(self, caller)
         try:
-            await take.prepare(dataset, task, fps, keys, names)
+            await sampler.prepare(dataset, task, fps, keys, names)
         except BaseException:
-            take.close()
+            sampler.close()
             raise
-        return take
+        return sampler
 
 
-class Take:
+class EpisodeSampler:
     def __init__(self, recorder: EpisodeRecorder, caller: Caller) -> None:
         self.timeline: Timeline | None = None
         self._recorder, self._caller = recorder, caller
@@ -80,24 +80,19 @@ class Take:
         self, dataset: str, task: str, fps: int, keys: tuple[str, ...], names: list[str]
     ) -> None:
         config, cameras = self._recorder.config, [self._recorder.cameras.find(name) for name in names]
+        body, settings = config.description, settings_of(config)
         self._dataset, self._fps = dataset, fps
         sizes = {}
         for name, camera in zip(names, cameras, strict=True):
             picture = await camera.picture(time.monotonic())
-            sizes[f"{name}_wrist" if name in config.description.arms else name] = (
-                picture.width,
-                picture.height,
-            )
-        folder, robot = (
-            settings_of(config).datasets_folder(config.state_dir) / dataset,
-            config.description.name,
-        )
-        reserve = settings_of(config).keep_free_mib << 20
+            sizes[f"{name}_wrist" if name in body.arms else name] = picture.width, picture.height
+        folder = settings.datasets_folder(config.state_dir) / dataset
+        reserve = settings.keep_free_mib << 20
         self._child = child = await WorkerProcess.start(
             "robotd.features.learning.recording.worker", "recording"
         )
-        named = tuple(map(own_keys(config.description).__getitem__, keys))
-        child.send(Begin(str(folder), robot, task, fps, named, sizes, reserve, config.secrets))
+        named = tuple(map(own_keys(body).__getitem__, keys))
+        child.send(Begin(str(folder), body.name, task, fps, named, sizes, reserve, config.secrets))
         await child.receive(Ready, _PATIENCE_S)
         self._after = await self._recorder.trail.mark()
         for camera in cameras:  # one that is not kept open has closed meanwhile
@@ -113,8 +108,8 @@ class Take:
         self._stop_sampling()
         if self._child:
             self._child.kill()
-        if self._recorder.take is self:
-            self._recorder.take = None
+        if self._recorder.sampler is self:
+            self._recorder.sampler = None
 
     async def run(self, seconds: float) -> Report:
         child, past = self._child, self.timeline

@@ -15,7 +15,7 @@ _OPTIONS = {"crf": "23", "g": "2", "bf": "0", "preset": "ultrafast", "threads": 
 _SAMPLED_FRAMES, _SAMPLED_PIXELS = 100, 64  # for statistics; the second along each side
 
 
-class Reel:
+class VideoWriter:
     def __init__(self, name: str, size: tuple[int, int], spool: Path) -> None:
         self.name = name
         self.width, self.height = (side - side % 2 for side in size)  # as H.264 needs
