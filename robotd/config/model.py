@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from robotd.common.errors import SetupError
+from robotd.common.features import FEATURES
 from robotd.common.network import made_pair, url_of
 from robotd.envelope.grant import Grant
 from robotd.envelope.settings import Settings
@@ -46,10 +46,14 @@ class Config(Settings, Struct, frozen=True):
     tables: dict[str, Any] = {}  # by key, what the features have made of theirs, as plain data
 
     def table(self, key: str, type: type[T]) -> T:
-        """For the feature that owns the key. Raises SetupError if that is left out."""
-        if key not in self.tables:
-            raise SetupError(f"config {self.path}: `features` leaves out the one that has [{key}]. Add it.")
+        """For the feature that owns the key."""
         return msgspec.convert(self.tables[key], type)
+
+    @property
+    def left_out(self) -> str:
+        """A sentence that names the features that are not loaded, if there are any."""
+        names = ", ".join(name for name in FEATURES if name not in self.features)
+        return names and f"The config's `features` leaves out {names}."
 
     @property
     def makes_tls(self) -> bool:

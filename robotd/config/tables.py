@@ -58,9 +58,7 @@ def chosen(named: Sequence[str] | None, document: Mapping[str, Any], label: str)
         if name not in known:
             raise SetupError(f'{label}: `features` has "{printable(name)}". {suggest(name, known)}')
         if missing := [needed for needed in features.manifest(name).needs if needed not in named]:
-            raise SetupError(
-                f"{label}: in `features`, {name} needs {' and '.join(missing)}. Add what it needs."
-            )
+            raise SetupError(f"{label}: in `features`, {name} needs {', '.join(missing)}. Add each.")
     for key, owner in owners().items():
         if key in document and owner not in named:
             raise SetupError(
@@ -71,14 +69,13 @@ def chosen(named: Sequence[str] | None, document: Mapping[str, Any], label: str)
 
 
 def with_tables(config: Config, document: Mapping[str, Any], label: str) -> Config:
-    """Raises SetupError."""
+    """A feature that is left out is asked too, since a grant may count on it. Raises SetupError."""
     source = Source(config, label, [it for it in (config.grant, config.local_grant) if it])
-    for name, module in _readers().items():
-        if name in config.features:
-            own = {key: document[key] for key in module.Keys.__struct_fields__ if key in document}
-            kept = module.read(files.convert(own, module.Keys, label), source)
-            plain = msgpack.decode(msgpack.encode(kept))  # as the gateway will have it
-            source.config = replace(source.config, tables=source.config.tables | plain)
+    for module in _readers().values():
+        own = {key: document[key] for key in module.Keys.__struct_fields__ if key in document}
+        kept = module.read(files.convert(own, module.Keys, label), source)
+        plain = msgpack.decode(msgpack.encode(kept))  # as the gateway will have it
+        source.config = replace(source.config, tables=source.config.tables | plain)
     return replace(
         source.config,
         warnings=tuple(dict.fromkeys((*config.warnings, *source.warnings))),

@@ -14,7 +14,7 @@ from robotd.dispatch.handles import Brakes, Hands, Payer, Senses, Signs
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.replies import Report
 from robotd.dispatch.validation import quoted
-from robotd.envelope.grant import EVERY_SKILL, Grant
+from robotd.envelope.grant import Grant
 
 Effect = Literal["sense", "actuate", "inform"]
 Limb = Literal["arm", "gripper", "head", "base"]
@@ -184,17 +184,10 @@ class Registry:
 
         return msgspec.structs.replace(grant, skills=rename(grant.skills), approval=rename(grant.approval))
 
-    def warnings(self, *grants: Grant | None, installable: Collection[str] = ()) -> list[str]:
-        """A line for each skill that a grant names and robotd lacks, unless it can be installed."""
-        lines, known = [], [*self._by_name, *installable]
-        for grant in filter(None, grants):
-            for name in sorted((grant.skills | grant.approval) - {*known, EVERY_SKILL}):
-                hint = suggest(name, known)
-                hint = f" {hint}" if hint.endswith("?") else ""
-                lines.append(
-                    f'grant "{grant.name}" names the skill {quoted(name)}, which robotd lacks.{hint}'
-                )
-        return list(dict.fromkeys(lines))
+    @property
+    def names(self) -> Collection[str]:
+        """With the aliases."""
+        return self._by_name.keys()
 
 
 def permits(grant: Grant, skill: Skill) -> bool:

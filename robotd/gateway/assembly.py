@@ -57,6 +57,8 @@ class Gateway:
             for route in (*feature.ROUTES, *feature.configured_routes()):
                 routes[route.method, route.path] = _supplied(route, services)
             link.watch(feature.observe, stops=bool(feature.bodies or feature.guard))
+            if mover.guard and feature.guard:
+                raise TypeError("two features would clear the drives that need a claim")
             mover.guard = mover.guard or feature.guard
             mover.others += filter(None, [feature.bodies])
         self.routes = tuple(routes.values())
@@ -76,7 +78,11 @@ class Gateway:
         return stops
 
     def state(self) -> dict[str, object]:
-        return {key: value for feature in self.features for key, value in feature.state().items()}
+        state: dict[str, object] = {}
+        for feature in self.features:
+            with isolated("Reading a feature's state"):
+                state |= feature.state()
+        return state
 
     async def run_features(self) -> None:
         await _side_by_side("A feature's own work", [feature.run() for feature in self.features])

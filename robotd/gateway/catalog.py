@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from robotd.common import features
+from robotd.common.schema import suggest
 from robotd.config.model import Config
 from robotd.dispatch.registry import RESERVED, ActuateSkill, Registry, Skill
-from robotd.envelope.grant import Grant
+from robotd.dispatch.validation import quoted
+from robotd.envelope.grant import EVERY_SKILL, Grant
 from robotd.gateway.feature import F, Feature
 from robotd.gateway.http.exchange import Route
 from robotd.gateway.http.routes import core_routes
@@ -45,11 +47,20 @@ def built_in_routes(names: tuple[str, ...] | None = None) -> tuple[Route, ...]:
     return (*routes, *(route for kind in kinds for route in kind.ROUTES))
 
 
-def unknown_skills(
-    skills: Registry, *grants: Grant | None, names: tuple[str, ...] | None = None
-) -> list[str]:
-    """A warning for each skill that a grant names, and that is neither among these nor can be installed."""
-    return skills.warnings(*grants, installable=[name for kind in _kinds(names) for name in kind.INSTALLABLE])
+def unknown_skills(skills: Registry, *grants: Grant | None, config: Config | None = None) -> list[str]:
+    """Warnings of the skills that a grant names, and that are neither among these nor can be installed."""
+    installable = [name for kind in _kinds(config.features if config else None) for name in kind.INSTALLABLE]
+    known, lines = [*skills.names, *installable], []
+    for grant in filter(None, grants):
+        unknown = sorted((grant.skills | grant.approval) - {*known, EVERY_SKILL})
+        if unknown and config and config.left_out:
+            names = ", ".join(map(quoted, unknown))
+            lines.append(f'grant "{grant.name}" names {names}, which this robot lacks. {config.left_out}')
+            continue
+        for name in unknown:
+            hint = f" {hint}" if (hint := suggest(name, known)).endswith("?") else ""
+            lines.append(f'grant "{grant.name}" names the skill {quoted(name)}, which robotd lacks.{hint}')
+    return list(dict.fromkeys(lines))
 
 
 class Catalog:
@@ -64,6 +75,12 @@ class Catalog:
             self.added[feature] = [*feature.configured_skills(fixed)]
             fixed = Registry((*fixed, *self.added[feature]))
         self.fixed = fixed
+        added_routes = [route for feature in self.features for route in feature.configured_routes()]
+        named = [
+            f"{route.method} {route.path}" for route in (*built_in_routes(config.features), *added_routes)
+        ]
+        if twice := [name for name in named if named.count(name) > 1]:
+            raise ValueError(f"two routes are {twice[0]}")
         self.folders = SkillFolders([it.folder for it in self.features if it.folder], self._is_robotds)
 
     def feature(self, kind: type[F]) -> F:
@@ -75,7 +92,7 @@ class Catalog:
         skills = self.folders.put_in_force(self.fixed)
         problems += self.folders.faults()
         problems += [line for feature in self.features for line in feature.warnings(skills)]
-        unknown = unknown_skills(skills, config.grant, config.local_grant, names=config.features)
+        unknown = unknown_skills(skills, config.grant, config.local_grant, config=config)
         return skills, list(dict.fromkeys([*unknown, *problems]))
 
     def check_grant(self, grant: Grant) -> None:

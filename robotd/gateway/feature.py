@@ -59,7 +59,7 @@ class Feature:
     WEB: ClassVar[Path | None] = None  # a folder of files to serve under /web/
 
     folder: Folder | None = None  # of skills that are added while robotd runs
-    guard: DriveGuard | None = None  # clears each drive that needs a claim
+    guard: DriveGuard | None = None  # clears each drive that needs a claim; only one feature may
     bodies: OtherBodies | None = None  # whatever it moves without control
 
     def __init__(self, config: Config) -> None:
@@ -101,7 +101,10 @@ class Feature:
         return False
 
     def estop(self) -> dict[str, asyncio.Future[bool]]:
-        """Stop its own devices at once. By name, whether each has confirmed."""
+        """For `/estop` alone, which does not wait for control. By device, whether it has confirmed.
+
+        Every other stop, from the wired button to a fault, shows only in `observe`. Stop there too.
+        """
         return {}
 
     async def close(self) -> None:

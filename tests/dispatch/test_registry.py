@@ -12,7 +12,7 @@ from robotd.client import Client
 from robotd.dispatch.registry import Registry
 from robotd.envelope.grant import Grant
 from robotd.envelope.intersection import intersect
-from robotd.gateway.catalog import built_in, built_in_routes
+from robotd.gateway.catalog import built_in, built_in_routes, unknown_skills
 from robotd.gateway.http.openapi import document
 
 ROOT = Path(__file__).parents[2]
@@ -66,7 +66,7 @@ def test_an_alias_and_its_skill_are_one_permission():
 
 
 def test_a_skill_that_robotd_lacks_is_a_warning_with_a_guess():
-    first, second = built_in().warnings(grant("*", "grasp", "move_arn", "juggle"), None)
+    first, second = unknown_skills(built_in(), grant("*", "grasp", "move_arn", "juggle"), None)
     assert first.endswith("`juggle`, which robotd lacks.")
     assert second.endswith("Did you mean `move_arm`?")
 

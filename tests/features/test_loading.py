@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 import robotd.features
+from robotd.client import NotFound
 from robotd.common import features
 from robotd.common.errors import Refusal, SetupError
 from robotd.dispatch.handles import Senses
@@ -23,9 +24,12 @@ from robotd.features.drivers.service import DriverHost
 from robotd.features.learning.policies.service import PolicyHost
 from robotd.features.navigation.locator import MarkerLocator
 from robotd.features.peers.access import PeerAccess
-from robotd.gateway.catalog import CORE_SKILLS, built_in
-from sim.harness.daemon import free_port
+from robotd.features.voice.feature import VoiceFeature
+from robotd.gateway.catalog import CORE_SKILLS, Catalog, built_in, unknown_skills
+from robotd.gateway.http.exchange import Route
+from sim.harness.daemon import free_port, running
 from sim.harness.drivers import driving, granting
+from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.virtual import VirtualGateway, VirtualLink, run
 
@@ -108,7 +112,7 @@ def test_each_feature_starts_with_only_those_that_it_needs(tmp_path, name):
     ("extra", "said"),
     [
         ('features = ["voise"]', "Did you mean `voice`"),
-        ('features = ["picking"]', "picking needs cameras and navigation"),
+        ('features = ["picking"]', "picking needs cameras, navigation"),
         (
             "features = []\n[voice]\nthreads = 2",
             '`voice` is for a feature that `features` leaves out. Add "voice"',
@@ -152,5 +156,42 @@ def test_no_sensing_handler_is_given_anything_that_moves(tmp_path):
 
 
 def test_the_ready_grants_name_real_skills_and_the_observers_only_sense():
-    assert built_in().warnings(*map(ready_grant, READY_GRANTS)) == []
+    assert unknown_skills(built_in(), *map(ready_grant, READY_GRANTS)) == []
     assert {built_in().get(name).effect for name in ready_grant("observer").skills} == {"sense"}
+
+
+def test_a_grant_that_counts_on_a_feature_that_is_left_out_is_warned_of_once():
+    ceiling = granting({"lift": {}}, capsule(["move_base", "go_to", "speak"]))
+    ceiling["actuation"]["bases"]["base"]["require_claims"] = True
+    config = Lockstep(physics=False, ceiling=ceiling, extra="features = []").config
+    assert all(any(said in it for it in config.warnings) for said in ("requires claims", "the driver lift"))
+    [warning] = Catalog(config).survey()[1]
+    assert "`go_to`, `speak`, which this robot lacks. The config's `features` leaves out cameras" in warning
+
+
+def test_a_feature_cannot_take_over_a_route(monkeypatch):
+    theirs = Route("POST", "/reset", "anyone", None, "Mine.")
+    monkeypatch.setattr(VoiceFeature, "configured_routes", lambda _: [theirs])
+    with pytest.raises(ValueError, match="two routes are POST /reset"):
+        Catalog(config_of())
+
+
+def test_one_features_fault_leaves_the_others_state(tmp_path, monkeypatch):
+    async def main():
+        async with VirtualGateway(Lockstep(physics=False), tmp_path) as gateway:
+            return gateway.state()
+
+    monkeypatch.setattr(VoiceFeature, "state", lambda _: 1 / 0)
+    assert run(main()) == {"cameras": {}, "drivers": {}}
+
+
+@pytest.mark.realtime
+def test_a_daemon_says_which_features_it_leaves_out(tmp_path):
+    with running(tmp_path, world={"physics": False}, extra='features = ["voice"]') as daemon:
+        for ask in (lambda: daemon.client.request("GET", "/recipes"), lambda: daemon.client.call("go_to")):
+            with pytest.raises(NotFound, match="`features` leaves out cameras, teaching"):
+                ask()
+        config = daemon.config_path
+        config.write_text(config.read_text().replace('features = ["voice"]', ""))
+        said = subprocess.check_output([sys.executable, "-m", "robotd", "reload", "-c", config, "--json"])
+        assert json.loads(said)["needs_restart"] == ["features"]

@@ -121,6 +121,8 @@ class HttpServer:
             rejected = error if isinstance(error, Rejected) else _with_status(error)
             what = f"{request.method} {request.path}"
             self._services.trail.append(Refused(visit.who, what, rejected.code, rejected.detail))
+            if rejected.code in ("route.unknown", "skill.unknown"):
+                rejected.detail = f"{rejected.detail} {self._services.config.left_out}".rstrip()
             response = _rejection(rejected)
             if rejected.status == 429:
                 await asyncio.sleep(_PENALTY_S)
@@ -240,7 +242,9 @@ class _WrongMethod(Rejected):
 
 def _route(request: web.BaseRequest, visit: _Visit) -> Route:
     if not visit.methods:
-        raise Rejected(404, "route.unknown", f"not found: {quoted(request.path)}. See /openapi.json.")
+        raise Rejected(
+            404, "route.unknown", f"not found: {quoted(request.rel_url.raw_path)}. See /openapi.json."
+        )
     if request.method not in visit.methods:
         raise _WrongMethod(request, list(visit.methods))
     return visit.methods[request.method]
