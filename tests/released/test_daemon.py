@@ -60,7 +60,7 @@ def test_every_key_of_the_config_is_in_force(home):
 
     secret, offer = written["lookups"]["secrets"]["home"], written["peers"]["offers"]["nod"]
     wanted = {key: written[key] for key in ("places", "surfaces", "markers", "voice", "fleet", "drivers")} | {
-        "cameras": {"head": {"source": written["cameras"]["head"]["source"], "latency_s": 0, "timeout_s": 8}},
+        "cameras": written["cameras"],
         "vision": with_paths(written["vision"], "token_file"),
         "display": with_paths(written["display"], "media"),
         "learning": with_paths(written["learning"], "policies", "datasets"),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
 
 from robotd.body.description import Description
 from robotd.common.errors import SetupError
@@ -22,7 +23,7 @@ HEAD = "head"
 UNCALIBRATED_ERROR_DEG = 5.0
 
 
-class CameraTable(Struct):
+class CameraTable(Struct, frozen=True):
     source: str
     width: Pixels = 640
     height: Pixels = 480
@@ -35,19 +36,16 @@ class CameraTable(Struct):
     network: Network = "tls"
 
 
-class CameraSettings(Struct, frozen=True):
-    """`source` is an absolute path or a URL. `latency_s` is from exposure to the frame's time stamp."""
+class CameraSettings(CameraTable, frozen=True, kw_only=True):
+    """A table once it is checked: `source` is an absolute path or a URL, and `keep_open` is decided."""
 
     name: str
-    source: str
-    width: int
-    height: int
-    fps: float
-    latency_s: float
-    timeout_s: float
-    keep_open: bool
     lens: Lens
-    network: Network = "tls"
+
+    @property
+    def latency_s(self) -> float:
+        """From exposure to the frame's time stamp."""
+        return self.latency_ms / 1000
 
     @property
     def networked(self) -> bool:
@@ -113,19 +111,10 @@ def load_cameras(
             lens = Lens(intrinsics, HEAD_MOUNT if name == HEAD else HAND_MOUNT, UNCALIBRATED_ERROR_DEG)
         else:
             lens = load_lens(locate(f"{key}.calibration", table.calibration), name)
-        cameras[name] = CameraSettings(
-            name=name,
-            source=source,
-            width=table.width,
-            height=table.height,
-            fps=table.fps,
-            latency_s=table.latency_ms / 1000,
-            timeout_s=table.timeout_s,
-            # A USB camera takes a second to open and to find its exposure. A stream is already running.
-            keep_open=not networked if table.keep_open is None else table.keep_open,
-            lens=lens,
-            network=table.network,
-        )
+        # A USB camera takes a second to open and to find its exposure. A stream is already running.
+        keep_open = not networked if table.keep_open is None else table.keep_open
+        resolved = replace(table, source=source, keep_open=keep_open)
+        cameras[name] = CameraSettings(**asdict(resolved), name=name, lens=lens)
     return cameras
 
 

@@ -45,7 +45,9 @@ def play(opening, each, scene, timeout_s=5.0, latency_s=0.0):
     async def main():
         server = await asyncio.start_server(serve, "127.0.0.1", 0)
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/secret"
-        settings = CameraSettings("head", url, 32, 24, 30, latency_s, timeout_s, False, LENSES["head"])
+        settings = CameraSettings(
+            url, 32, 24, latency_ms=latency_s * 1000, timeout_s=timeout_s, name="head", lens=LENSES["head"]
+        )
         with contextlib.closing(server), contextlib.closing(Camera(settings)) as camera:
             return await scene(camera)
 
