@@ -42,10 +42,12 @@ test: $(READY).test
 test-all: test
 	@$(MAKE) test-slow
 
+# A robot in real time mostly waits, so several share the cores. The tests of a file share one robot.
+BY_FILE := --dist=loadfile --no-loadscope-reorder
 test-slow: $(READY).dev gl browser speech systemd
 	$(PYTEST) --tier=heavy --numprocesses=auto --dist=worksteal $(ARGS)
-	$(PYTEST) --tier=realtime --numprocesses=3 --dist=loadfile $(ARGS)
-	$(PYTEST) --tier=realtime-heavy --numprocesses=2 --dist=loadfile $(ARGS)
+	$(PYTEST) --tier=realtime --numprocesses=4 $(BY_FILE) $(ARGS)
+	$(PYTEST) --tier=realtime-heavy --numprocesses=2 $(BY_FILE) $(ARGS)
 
 lint: $(READY).test
 	$(BIN)/ruff check .

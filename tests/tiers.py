@@ -80,6 +80,9 @@ def pytest_collection_modifyitems(config, items):
     if tier := config.option.tier:
         config.hook.pytest_deselected(items=[item for item in items if marks(item) != TIERS[tier]])
         items[:] = [item for item in items if marks(item) == TIERS[tier]]
+    # A file that asks for more time starts first, or the run would end with one worker still at it.
+    longest = {item.path for item in items if item.get_closest_marker("timeout")}
+    items.sort(key=lambda item: item.path not in longest)
 
 
 @pytest.hookimpl(wrapper=True)

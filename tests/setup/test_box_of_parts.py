@@ -22,6 +22,7 @@ pytestmark = pytest.mark.realtime
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.timeout(400)
 @pytest.mark.usefixtures("brisk")
 def test_new_servos_a_mirrored_wheel_and_swapped_cables_end_in_a_robot_that_works(start, tmp_path):
     sim, home = start(), Home(tmp_path / "robot" / "robotd.toml")

@@ -249,6 +249,7 @@ def test_it_waits_for_an_adapter(box):
         assert robot.enable() == "enabled"
 
 
+@pytest.mark.timeout(400)
 def test_setup_as_root_leaves_files_that_the_confined_service_can_use(nspawn, tmp_path):
     # Set-up opens the usual port on every address, so this container has a network of its own.
     with Container(tmp_path, "--private-network") as box:
