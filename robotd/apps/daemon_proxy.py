@@ -1,4 +1,4 @@
-"""A door's calls to the daemon. Each goes under its caller's token, and cancelling it hangs up."""
+"""A server's calls to the daemon. Each goes under its caller's token, and cancelling it hangs up."""
 
 import asyncio
 import time
@@ -44,9 +44,9 @@ def failed(reply: Json) -> bool:
 
 
 class DaemonProxy:
-    """A token of None is the daemon's local caller, so a door on a network must never pass one.
+    """A token of None is the daemon's local caller, so a server on a network must never pass one.
 
-    `own` is the door's own token, and `key` the key that it is bound to. Raises ValueError.
+    `own` is the server's own token, and `key` the key that it is bound to. Raises ValueError.
     """
 
     def __init__(

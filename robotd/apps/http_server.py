@@ -1,4 +1,4 @@
-"""What the two doors share on a network: the server, limits on a request, and a stop for anyone."""
+"""What the two servers share on a network: the server, limits on a request, and a stop for anyone."""
 
 import asyncio
 import socket

@@ -1,4 +1,4 @@
-"""The MCP door. Its tools are the skills that the daemon offers the caller's token, and `estop`."""
+"""The MCP server. Its tools are the skills that the daemon offers the caller's token, and `estop`."""
 
 import asyncio
 import json

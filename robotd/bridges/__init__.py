@@ -1,1 +1,1 @@
-"""The MCP and A2A doors. Each runs in a process of its own, as one more client of the daemon."""
+"""What other programs import in order to call a robot."""

@@ -48,7 +48,7 @@ class VerifiedCaller(NamedTuple):
 
 
 class Authenticator:
-    """`robot` is the thumbprint of the door's key, so that a proof is of no use at another door.
+    """`robot` is the thumbprint of the server's key, so that a proof is of no use at another server.
 
     A challenge carries its own seal and is not stored, so that strangers cannot crowd one out.
     """

@@ -1,4 +1,4 @@
-"""The A2A door's routes. All of the protocol but the public card needs a session."""
+"""The A2A server's routes. All of the protocol but the public card needs a session."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""A session is a token handed on from the door's own. The door keeps it, and the caller gets a secret.
+"""A session is a token handed on from the server's own. The server keeps it, and the caller gets a secret.
 
 The daemon so does all the narrowing and counting, and a caller who is struck off has nothing left to use.
 """

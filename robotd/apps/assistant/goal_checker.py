@@ -9,7 +9,7 @@ from robotd.apps.assistant.evidence import Entry, Evidence
 from robotd.apps.assistant.findings import claims, examine
 from robotd.apps.assistant.folder import RunFolder, plain
 from robotd.apps.assistant.model import Model
-from robotd.apps.assistant.plan_maker import missing_skills, testimony
+from robotd.apps.assistant.plan_maker import evidence_lines, missing_skills
 from robotd.apps.assistant.plans import Finding, Plan, Review, Step, Subgoal, Verdict
 from robotd.apps.assistant.robot import CONTACTS, is_final
 from robotd.apps.assistant.rules import PASSING
@@ -46,7 +46,7 @@ class GoalChecker:
         assert self._model, "only a model takes on a goal that the rules cannot read"
         shown = [finding.evidence for finding in findings]
         try:
-            opinion = self._model.judge(self._goal, [*testimony(evidence), *shown])
+            opinion = self._model.judge(self._goal, [*evidence_lines(evidence), *shown])
         except ModelError as error:
             return Review("blocked", f"The steps worked, but nothing confirms the goal. {error}", findings)
         said = f'The model judges: "{printable(opinion.reason, 500)}"'

@@ -115,10 +115,10 @@ class Model:
             {"type": "function", "function": {"name": name, "description": text, "parameters": schema}}
             for name, (text, schema) in offers.items()
         ]
-        talk: list[Json] = [{"role": "system", "content": f"{_ROLE} {_BY_TOOLS}"}, *messages]
+        prompt: list[Json] = [{"role": "system", "content": f"{_ROLE} {_BY_TOOLS}"}, *messages]
         steps: list[Proposed] = []
         for _ in range(_MOST_TURNS):
-            message = self.endpoint.complete(talk, tools=tools)
+            message = self.endpoint.complete(prompt, tools=tools)
             if not message.tool_calls:
                 return Proposal(steps, reply=message.text)
             for call in message.tool_calls:
@@ -128,8 +128,10 @@ class Model:
                 steps.append(Proposed(call.function.name, _arguments(call)))
             _require_small(steps)
             calls = msgspec.to_builtins(message.tool_calls)
-            talk.append({"role": "assistant", "content": message.content, "tool_calls": calls})
-            talk += [{"role": "tool", "tool_call_id": it.id, "content": _QUEUED} for it in message.tool_calls]
+            prompt.append({"role": "assistant", "content": message.content, "tool_calls": calls})
+            prompt += [
+                {"role": "tool", "tool_call_id": it.id, "content": _QUEUED} for it in message.tool_calls
+            ]
         raise Unusable(f"its plan had not ended after {_MOST_TURNS} turns")
 
     def by_json(self, skills: Sequence[Json], messages: Sequence[Json]) -> Proposal:
@@ -144,8 +146,8 @@ class Model:
         steps = {"type": "array", "items": {"anyOf": shapes or [{}]}, "maxItems": MAX_STEPS if shapes else 0}
         words = _texts("question", "reply", "missing_skill")["properties"]
         schema = _texts(steps=steps, **words) | {"required": ["steps"]}
-        talk = [{"role": "system", "content": system}, *_examples({it["name"] for it in skills}), *messages]
-        proposal = self.endpoint.structured(talk, "plan", schema, Proposal)
+        prompt = [{"role": "system", "content": system}, *_examples({it["name"] for it in skills}), *messages]
+        proposal = self.endpoint.structured(prompt, "plan", schema, Proposal)
         _require_small(proposal.steps)
         return proposal
 
@@ -154,17 +156,19 @@ class Model:
             "reason", verdict={"enum": ["done", "retry", "blocked"]}, missing_skill={"type": "string"}
         )
         case = "\n".join([f"Goal: {json.dumps(goal, ensure_ascii=False)}", "Evidence:", *evidence])
-        talk = [{"role": "system", "content": _AUDIT}, {"role": "user", "content": case}]
-        return self.endpoint.structured(talk, "review", schema | {"required": ["reason", "verdict"]}, Opinion)
+        prompt = [{"role": "system", "content": _AUDIT}, {"role": "user", "content": case}]
+        return self.endpoint.structured(
+            prompt, "review", schema | {"required": ["reason", "verdict"]}, Opinion
+        )
 
     def mend(self, skills: Mapping[str, Json], step: Proposed, fault: str) -> Proposed:
         lines = [f"- {name}({_signature(it['arguments'])}): {it['summary']}" for name, it in skills.items()]
         case = "\n".join(
             ["Skills:", *lines, f"Step: {msgspec.json.encode(step).decode()}", f"Fault: {fault}"]
         )
-        talk = [{"role": "system", "content": _MEND}, {"role": "user", "content": case}]
+        prompt = [{"role": "system", "content": _MEND}, {"role": "user", "content": case}]
         schema = _texts("skill", arguments={"type": "object"}) | {"required": ["skill", "arguments"]}
-        mended = self.endpoint.structured(talk, "step", schema, Proposed)
+        mended = self.endpoint.structured(prompt, "step", schema, Proposed)
         _require_small([mended])
         return mended
 

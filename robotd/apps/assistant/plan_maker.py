@@ -146,7 +146,7 @@ class PlanMaker:
             "It is done when, in turn": [str(subgoal) for subgoal in self.subgoals or ()],
         }
         lines = [f"{title}: {'; '.join(items)}" for title, items in parts.items() if items]
-        return "\n".join([*lines, *testimony(evidence), *self._told, f"Goal: {context.goal}"])
+        return "\n".join([*lines, *evidence_lines(evidence), *self._told, f"Goal: {context.goal}"])
 
     def _check(self, plan: Plan) -> list[Setback]:
         """Every step is put to robotd before any runs, so that a plan which must fail is not begun."""
@@ -200,7 +200,7 @@ class PlanMaker:
         self._folder.append("plan.md", *lines)
 
 
-def testimony(evidence: Evidence) -> list[str]:
+def evidence_lines(evidence: Evidence) -> list[str]:
     """What has run and been seen, for a model."""
     entries = [it for it in evidence.entries if it.event in ("ended", "looked")][-_RECENT:]
     return [

@@ -36,7 +36,7 @@ class Rules:
         self._in_hand = {name: (arm, None) for arm, name in self._evidence.held.items()}
         for subgoal, is_met in zip(subgoals, met, strict=True):
             if not is_met or (subgoal.kind == "go" and self._steps):
-                self._grant(subgoal)
+                self._plan_for(subgoal)
         return Plan("rules", self._steps)
 
     def _clarify(self, subgoals: Sequence[Subgoal]) -> None:
@@ -63,7 +63,7 @@ class Rules:
         self._steps.append(Step(skill, given, tuple(sorted({*sure[-1:], *filter(None, needs)})), until_seen))
         return len(self._steps)
 
-    def _grant(self, subgoal: Subgoal) -> None:
+    def _plan_for(self, subgoal: Subgoal) -> None:
         thing = subgoal.thing and self._names.get(subgoal.thing, subgoal.thing)
         if subgoal.kind == "look":
             if subgoal.where:

@@ -1,1 +1,1 @@
-"""The door for agents that only read and write files. It is a client of the daemon, in its own process."""
+"""The workspace, for agents that only read and write files. It is a client of the daemon, in its own process."""

@@ -50,7 +50,7 @@ class WorkspaceLoop:
         self._compare_records()
         self._queue = ActionQueue(folder, records, self._action_token.robot)
         records.commit()
-        self._furnish()
+        self._make_first_files()
         self._actions = WatchedFile(folder, pages.ACTIONS, read_actions)
         self._safety = WatchedFile(folder, pages.SAFETY, read_safety)
         self._notes = [WatchedFile(folder, name, lambda _: None) for name in pages.NOTES]
@@ -101,7 +101,7 @@ class WorkspaceLoop:
             unsure = records.fact("unsure") is None and self._folder.mark(pages.LOG) is not None
         records.note("unsure", "yes" if unsure else records.fact("unsure") or "no")
 
-    def _furnish(self) -> None:
+    def _make_first_files(self) -> None:
         folder = self._folder
         try:
             with folder.artifacts():

@@ -1,4 +1,4 @@
-"""The A2A door, and what a caller needs to open a session with it."""
+"""What a caller needs to open a session with a robot's A2A server."""
 
 from robotd.bridges.a2a.caller import Opened, make_card, open_session
 

@@ -73,10 +73,10 @@ def open_session(
     fingerprint: str | None = None,
     network: Network = "tls",
 ) -> Opened:
-    """`robot` is the thumbprint of the door's key, from its owner.
+    """`robot` is the thumbprint of the server's key, from its owner.
 
     `grant` is a capsule or a ready grant's name. For TLS, `certificate` is one to trust, or `fingerprint`
-    pins the door's. Raises RobotError, or ValueError for a key or fingerprint that is none.
+    pins the server's. Raises RobotError, or ValueError for a key or fingerprint that is none.
     """
     secure = url.lower().startswith("https:")
     if fingerprint and (certificate or not secure):
@@ -88,20 +88,20 @@ def open_session(
             trust.load_verify_locations(certificate)
         elif secure and not fingerprint:
             trust.load_default_certs()
-        door = Transport(url, None, None, None, network, trust)
+        transport = Transport(url, None, None, None, network, trust)
     except (OSError, ValueError) as error:
         raise Unreachable("client.unreachable", f"No A2A door answers at {url}: {error}") from None
     try:
-        theirs = _verified_card(door, robot)
+        theirs = _verified_card(transport, robot)
         for interface in theirs.supported_interfaces:  # where the session's secret will go
             _require_privacy(interface.url, network)
-        proof = prove(key, robot, _ask(door, "POST", CHALLENGE_PATH)["challenge"], grant, ttl_s)
-        reply = _ask(door, "POST", SESSION_PATH, {"card": card, "proof": proof})
+        proof = prove(key, robot, _ask(transport, "POST", CHALLENGE_PATH)["challenge"], grant, ttl_s)
+        reply = _ask(transport, "POST", SESSION_PATH, {"card": card, "proof": proof})
         return Opened(reply["session"], reply["id"], reply["expires_in_s"], reply["allows"], theirs, trust)
     except (LookupError, TypeError, ParseError):
         raise Unreachable("client.reply", f"What answers at {url} is not robotd's A2A door.") from None
     finally:
-        door.close()
+        transport.close()
 
 
 def _require_privacy(url: str, network: Network) -> None:
@@ -109,27 +109,27 @@ def _require_privacy(url: str, network: Network) -> None:
         raise Unreachable("client.unencrypted", why)
 
 
-def _verified_card(door: Transport, robot: str) -> AgentCard:
-    card: AgentCard = ParseDict(_ask(door, "GET", AGENT_CARD_WELL_KNOWN_PATH), AgentCard(), True)
+def _verified_card(transport: Transport, robot: str) -> AgentCard:
+    card: AgentCard = ParseDict(_ask(transport, "GET", AGENT_CARD_WELL_KNOWN_PATH), AgentCard(), True)
     try:
-        key, thumbprint = jws.public_key(_ask(door, "GET", KEYS_PATH)["keys"][0])
+        key, thumbprint = jws.public_key(_ask(transport, "GET", KEYS_PATH)["keys"][0])
     except ValueError:
         raise LookupError from None
     if thumbprint != robot or not is_signed_by(card, key):
-        detail = f"The card at {door.url} is not signed by the key {robot}. Nothing was sent to it."
+        detail = f"The card at {transport.url} is not signed by the key {robot}. Nothing was sent to it."
         raise Unreachable(
             "client.certificate", f"{detail} Check the URL, and the key with the robot's owner."
         )
     return card
 
 
-def _ask(door: Transport, method: str, path: str, body: Json | None = None) -> Json:
+def _ask(transport: Transport, method: str, path: str, body: Json | None = None) -> Json:
     try:
-        return door.request(method, path, body, _TIMEOUT_S)
+        return transport.request(method, path, body, _TIMEOUT_S)
     except Unreachable as error:
         if error.code == "client.reply":
             raise LookupError from None
         if error.code == "client.certificate":
-            detail = f"The certificate of {door.url} is not trusted."
+            detail = f"The certificate of {transport.url} is not trusted."
             raise Unreachable(error.code, f"{detail} Pin the fingerprint that the door prints.") from None
         raise Unreachable("client.unreachable", f"No A2A door answers. {error.detail}") from None

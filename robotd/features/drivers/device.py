@@ -50,7 +50,7 @@ class Late(Refusal):
 
 
 @dataclass(eq=False)
-class _Talk:
+class _Call:
     """It lasts until the driver answers, even once nobody waits for that."""
 
     kind: Kind
@@ -94,12 +94,12 @@ class Device:
             "silence_s": silence_s,
             **{key: getattr(self.manifest, key) for key in ("network", "stop_s", "memory_mib")},
         }
-        self._line: DriverChannel | None = None
+        self._channel: DriverChannel | None = None
         self._opened: Opened | None = None
         self._state: Literal["starting", "ready", "failed"] = "starting"
         self._problem: Cause | None = None
         self._restarts, self._unconfirmed, self._owed_estop = 0, False, False
-        self._talks: dict[int, _Talk] = {}
+        self._calls: dict[int, _Call] = {}
         self._stops: dict[int, tuple[Why, asyncio.Future[bool], asyncio.TimerHandle]] = {}
         self._broken: asyncio.Future[DriverFailure] = self._loop.create_future()
         self._life = asyncio.create_task(self._live())
@@ -124,9 +124,9 @@ class Device:
         return limb in (self._holding if self._opened else self.manifest.holds)
 
     def ping(self) -> None:
-        if self._line and self._opened:
+        if self._channel and self._opened:
             self._pings = min(self._pings + 1, _MOST_PINGS)
-            self._line.send({"type": "ping"})
+            self._channel.send({"type": "ping"})
 
     def stop(self, why: Why) -> asyncio.Future[bool]:
         """Sent before this returns. The future, which may be shared, says whether it was confirmed."""
@@ -136,13 +136,13 @@ class Device:
             if pending == why:
                 return confirmed
         confirmed = self.last_stop = self._loop.create_future()
-        if self._line is None or self._opened is None:
+        if self._channel is None or self._opened is None:
             self._unconfirmed |= why == "estop"
             confirmed.set_result(False)
             return confirmed
         late = DriverFailure("driver.hung", f"It did not confirm a stop within {self.manifest.stop_s:g} s.")
         self._stops[id := next(self._ids)] = why, confirmed, self._due(self.manifest.stop_s, late)
-        self._line.send({"type": "stop", "id": id, "why": why})
+        self._channel.send({"type": "stop", "id": id, "why": why})
         return confirmed
 
     async def ready(self, deadline_s: float, watch: Callable[[], object], idle: bool = False) -> None:
@@ -150,7 +150,7 @@ class Device:
         give_up_s = self._loop.time() + deadline_s
         while True:
             watch()
-            busy = idle and (self._stops or any(talk.kind == "act" for talk in self._talks.values()))
+            busy = idle and (self._stops or any(call.kind == "act" for call in self._calls.values()))
             if self._state == "ready" and not busy and not self._broken.done():
                 return
             if self._state == "failed" or self._loop.time() > give_up_s:
@@ -163,42 +163,42 @@ class Device:
         self, kind: Kind, order: dict[str, Any], deadline_s: float, step: Stepper, watch: Callable[[], object]
     ) -> Answer:
         """Call it straight after `ready`. Raises Refusal, as may `watch`; the call is then cancelled."""
-        line, id, give_up_s = self._line, next(self._ids), self._loop.time() + deadline_s
-        assert line
+        channel, id, give_up_s = self._channel, next(self._ids), self._loop.time() + deadline_s
+        assert channel
         alike = ("shutoff",) if kind == "shutoff" else ("read", "check")  # readers cannot crowd one out
-        if kind != "act" and sum(talk.kind in alike for talk in self._talks.values()) >= MAX_CALLS:
+        if kind != "act" and sum(call.kind in alike for call in self._calls.values()) >= MAX_CALLS:
             raise Refusal("driver.busy", f"The driver {self.name} has {MAX_CALLS} calls in hand. Try again.")
         hung = DriverFailure("driver.hung", f"Its {order['skill']} went on after its deadline.")
         timer = self._due(deadline_s + 2 * self.manifest.stop_s, hung)
-        talk = self._talks[id] = _Talk(kind, self._loop.create_future(), timer, step)
+        call = self._calls[id] = _Call(kind, self._loop.create_future(), timer, step)
         if kind == "act":
             self.last_stop = None
-        line.send({"type": kind, "id": id, "cents": 0} | order)
+        channel.send({"type": kind, "id": id, "cents": 0} | order)
         try:
-            while not (await asyncio.wait([talk.answer], timeout=_WATCH_S))[0]:
+            while not (await asyncio.wait([call.answer], timeout=_WATCH_S))[0]:
                 watch()
                 if self._loop.time() > give_up_s:
                     detail = f"The driver {self.name} did not finish within its {deadline_s:g} s."
                     raise Late("driver.deadline", detail)
         finally:
-            talk.step = None
-            if talk.stepping:
-                talk.stepping.cancel()
-            if not talk.answer.done():
-                line.send({"type": "cancel", "id": id})
-        answer = talk.answer.result()
+            call.step = None
+            if call.stepping:
+                call.stepping.cancel()
+            if not call.answer.done():
+                channel.send({"type": "cancel", "id": id})
+        answer = call.answer.result()
         if isinstance(answer, DriverFailure):
             raise Refusal(answer.code, f"The driver {self.name} failed, and is being restarted. {answer}")
         return answer
 
     async def close(self, timeout_s: float) -> bool:
-        """Whether it stopped and closed in time. If not, its keeper sees to it."""
-        line = self._line
+        """Whether it stopped and closed in time. If not, its parent process sees to it."""
+        channel = self._channel
         self._life.cancel()
         self._abandon(DriverFailure("daemon.stopping", "robotd is shutting down."))
-        if line:
-            line.hang_up()
-        return line is not None and await line.gone(timeout_s)
+        if channel:
+            channel.hang_up()
+        return channel is not None and await channel.gone(timeout_s)
 
     async def _live(self) -> None:
         delay_s = BACKOFF_S[0]
@@ -208,10 +208,10 @@ class Device:
                 broken = await self._run()
             except DriverFailure as error:
                 broken = error
-            line = self._line
+            channel = self._channel
             self._failed(broken)
-            if line:
-                await line.kill()
+            if channel:
+                await channel.kill()
             delay_s = BACKOFF_S[0] if self._loop.time() - began_s > _HEALTHY_S else delay_s
             await asyncio.sleep(delay_s)
             delay_s, self._state = min(2 * delay_s, BACKOFF_S[1]), "starting"
@@ -220,10 +220,10 @@ class Device:
     async def _run(self) -> DriverFailure:
         config, secrets = await asyncio.to_thread(self._config)
         self._broken = self._loop.create_future()
-        self._line = line = await DriverChannel.open(self.settings, secrets)
-        line.send(self._setup | {"config": config, "secrets": secrets})
+        self._channel = channel = await DriverChannel.open(self.settings, secrets)
+        channel.send(self._setup | {"config": config, "secrets": secrets})
         late = DriverFailure("driver.hung", f"It did not open within {self.manifest.open_s:g} s.")
-        listening = asyncio.create_task(self._listen(line, timer := self._due(self.manifest.open_s, late)))
+        listening = asyncio.create_task(self._listen(channel, timer := self._due(self.manifest.open_s, late)))
         try:
             return await asyncio.shield(self._broken)
         finally:
@@ -247,11 +247,11 @@ class Device:
         except SetupError as error:
             raise DriverFailure("driver.crashed", str(error)) from None
 
-    async def _listen(self, line: DriverChannel, opening: asyncio.TimerHandle) -> None:
+    async def _listen(self, channel: DriverChannel, opening: asyncio.TimerHandle) -> None:
         """A driver speaks only when it is spoken to, so it cannot flood."""
         try:
             while True:
-                news = await line.receive()
+                news = await channel.receive()
                 self._note_holds(news.holding)
                 if isinstance(news, Opened) and self._opened is None:
                     opening.cancel()
@@ -261,15 +261,15 @@ class Device:
                     self._pings -= 1
                 elif isinstance(news, Confirmed) and news.id in self._stops:
                     self._confirmed(news.id, news.safe)
-                elif isinstance(news, Answer) and (talk := self._talks.get(news.id)):
-                    if news.outcome not in (*_FITTING[talk.kind], "refused", "stopped", "failed"):
+                elif isinstance(news, Answer) and (call := self._calls.get(news.id)):
+                    if news.outcome not in (*_FITTING[call.kind], "refused", "stopped", "failed"):
                         raise DriverFailure("driver.malformed", f"It answered `{news.outcome}` out of place.")
-                    self._talks.pop(news.id).timer.cancel()
-                    talk.answer.set_result(news)
-                elif isinstance(news, Step) and (talk := self._talks.get(news.id)) and not talk.owed:
-                    talk.owed = True
-                    if talk.step:
-                        talk.stepping = asyncio.create_task(self._step(line, talk, talk.step, news))
+                    self._calls.pop(news.id).timer.cancel()
+                    call.answer.set_result(news)
+                elif isinstance(news, Step) and (call := self._calls.get(news.id)) and not call.owed:
+                    call.owed = True
+                    if call.step:
+                        call.stepping = asyncio.create_task(self._step(channel, call, call.step, news))
                 else:
                     raise DriverFailure("driver.malformed", "It sent a message that nobody had asked for.")
         except DriverFailure as broken:
@@ -284,11 +284,11 @@ class Device:
         for limb in set(limbs) - set(before):
             self._hold(limb, self.name)
 
-    async def _step(self, line: DriverChannel, talk: _Talk, step: Stepper, asked: Step) -> None:
+    async def _step(self, channel: DriverChannel, call: _Call, step: Stepper, asked: Step) -> None:
         reply = await step(asked.skill, asked.args)
         await asyncio.sleep(_STEP_S)
-        talk.owed = False
-        line.send({"type": "reply", "id": asked.id, "reply": reply})
+        call.owed = False
+        channel.send({"type": "reply", "id": asked.id, "reply": reply})
 
     def _confirmed(self, id: int, safe: bool) -> None:
         why, confirmed, timer = self._stops.pop(id)
@@ -334,11 +334,11 @@ class Device:
         self._abandon(broken)
 
     def _abandon(self, broken: DriverFailure) -> None:
-        self._line, self._opened, self._state = None, None, "failed"
-        talks, stops, self._talks, self._stops = self._talks, self._stops, {}, {}
-        for talk in talks.values():
-            talk.timer.cancel()
-            talk.answer.set_result(broken)
+        self._channel, self._opened, self._state = None, None, "failed"
+        calls, stops, self._calls, self._stops = self._calls, self._stops, {}, {}
+        for call in calls.values():
+            call.timer.cancel()
+            call.answer.set_result(broken)
         for _, confirmed, timer in stops.values():
             timer.cancel()
             confirmed.set_result(False)

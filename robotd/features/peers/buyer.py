@@ -42,8 +42,8 @@ class Buying(Waitable, frozen=True, kw_only=True):
 
 
 class Buyer:
-    def __init__(self, desk: PeerContext) -> None:
-        self._desk = desk
+    def __init__(self, context: PeerContext) -> None:
+        self._context = context
         self._under_way: set[str] = set()
 
     async def buy(self, hands: Hands, args: Buying) -> FullReport:
@@ -53,12 +53,14 @@ class Buyer:
             raise Refusal("peer.order", f"Your order {args.order} is under way. Wait for its answer.")
         self._under_way.add(id)
         try:
-            return await (self._repeat if id in self._desk.book.purchases else self._place)(hands, args, id)
+            return await (self._repeat if id in self._context.store.purchases else self._place)(
+                hands, args, id
+            )
         finally:
             self._under_way.remove(id)
 
     async def _place(self, hands: Hands, args: Buying, id: str) -> FullReport:
-        desk, book, caller = self._desk, self._desk.book, hands.caller.id
+        context, store, caller = self._context, self._context.store, hands.caller.id
         card = self._trusted(args.peer)
         listed = card.offers.get(args.item)
         expected = min(args.max_cents, listed.price_cents) if listed else args.max_cents
@@ -67,18 +69,18 @@ class Buyer:
             detail = f"A dry run: {expected} cents are within the budget. The seller was not asked."
             return _report("accepted", detail, None, 0)
         quote, cents = await _watched(hands, self._quote(card, args))
-        order = desk.signer.sign(Order(args.peer, quote))
+        order = context.signer.sign(Order(args.peer, quote))
         async with hands.paying(Cost(commands=1, cents=cents)) as payment:
-            book.add_purchase(id, caller, order, cents)
-            desk.trail.append(
+            store.add_purchase(id, caller, order, cents)
+            context.trail.append(
                 PeerChanged("ordered", args.peer, caller, papers.deal_of(order).words, (order,))
             )
             try:
-                await desk.written()
+                await context.written()
                 hands.go_on()
                 self._trusted(args.peer)
             except BaseException:
-                book.purchases.drop(id)
+                store.purchases.drop(id)
                 raise
             payment.begun = True
             payment.report = report = await self._collect(hands, args, id, refunding=True)
@@ -88,7 +90,7 @@ class Buyer:
 
     async def _repeat(self, hands: Hands, args: Buying, id: str) -> FullReport:
         """It has been paid for, so nothing here spends."""
-        purchase = self._desk.book.purchases[id]
+        purchase = self._context.store.purchases[id]
         deal = papers.deal_of(purchase.order)
         if (deal.seller, deal.quote.item) != (args.peer, args.item):
             detail = f"Your order {args.order} was for something else. Give this purchase a new `order`."
@@ -104,9 +106,13 @@ class Buyer:
 
     def _trusted(self, key: str) -> Card:
         """Raises Refusal unless the owner lets this robot buy from it."""
-        desk = self._desk
-        card, has, needs = desk.book.peer(key).card, desk.book.reputation[key], desk.settings.min_reputation
-        desk.courier.require(card.address)
+        context = self._context
+        card, has, needs = (
+            context.store.peer(key).card,
+            context.store.reputation[key],
+            context.settings.min_reputation,
+        )
+        context.client.require(card.address)
         if has < needs:
             raise Refusal(
                 "peer.reputation",
@@ -117,15 +123,15 @@ class Buyer:
 
     async def _quote(self, card: Card, args: Buying) -> tuple[str, int]:
         """The signed quote, and its price. Raises Refusal."""
-        desk, ask = self._desk, Ask(args.peer, secrets.token_hex(16), args.item)
-        text = await desk.courier.send(card.address, card.certificate, desk.signer.sign(ask)) or ""
-        quote = papers.expect(text, Quote, args.peer, desk.signer.key)
+        context, ask = self._context, Ask(args.peer, secrets.token_hex(16), args.item)
+        text = await context.client.send(card.address, card.certificate, context.signer.sign(ask)) or ""
+        quote = papers.expect(text, Quote, args.peer, context.signer.key)
         if (quote.id, quote.item) != (ask.id, ask.item) or len(text) > papers.MAX_QUOTE_CHARS:
             raise papers.forged("the quote does not answer this request")
-        peer, cents = desk.book.peer(args.peer), quote.offer.price_cents
+        peer, cents = context.store.peer(args.peer), quote.offer.price_cents
         offers = peer.card.offers | {quote.item: quote.offer}
         if offers != peer.card.offers and len(offers) <= MAX_OFFERS:
-            desk.book.peers.put(args.peer, replace(peer, card=replace(peer.card, offers=offers)))
+            context.store.peers.put(args.peer, replace(peer, card=replace(peer.card, offers=offers)))
         if cents > args.max_cents:
             detail = (
                 f"The seller asks {cents} cents, and `max_cents` is {args.max_cents}. Nothing was ordered."
@@ -134,7 +140,7 @@ class Buyer:
         return text, cents
 
     async def _collect(self, hands: Hands, args: Buying, id: str, refunding: bool) -> FullReport:
-        desk, purchase = self._desk, self._desk.book.purchases[id]
+        context, purchase = self._context, self._context.store.purchases[id]
         deal = papers.deal_of(purchase.order)
         kept = f"The {deal.cents} cents stay spent. Send the same `order` to learn what became of it."
         try:
@@ -147,22 +153,22 @@ class Buyer:
             return _report("timeout", f"There is no receipt. {why} {kept}", "peer.unsettled", deal.cents)
         result = papers.receipt_of(receipt, deal).result
         cents = deal.due(result) if refunding else deal.cents
-        if id in desk.book.purchases:
-            desk.book.purchases.put(id, replace(purchase, cents=cents, receipt=receipt))
-        desk.trail.append(
+        if id in context.store.purchases:
+            context.store.purchases.put(id, replace(purchase, cents=cents, receipt=receipt))
+        context.trail.append(
             PeerChanged("settled", deal.seller, purchase.caller, result, (purchase.order, receipt))
         )
         return _told(deal, receipt, cents)
 
     async def _ask(self, order: str, deal: Deal, timeout_s: float) -> tuple[str | None, str]:
         """A receipt that verifies, or why there is none. Anyone can make an error, so none settles it."""
-        desk, loop = self._desk, asyncio.get_running_loop()
+        context, loop = self._context, asyncio.get_running_loop()
         give_up_s = loop.time() + timeout_s
         while True:
             why, final = "It is still being delivered.", False
             try:
-                card = desk.book.peer(deal.seller).card
-                if receipt := await desk.courier.send(card.address, card.certificate, order):
+                card = context.store.peer(deal.seller).card
+                if receipt := await context.client.send(card.address, card.certificate, order):
                     papers.receipt_of(receipt, deal)
                     return receipt, ""
             except Refusal as refusal:

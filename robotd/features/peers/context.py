@@ -17,8 +17,8 @@ class PeerContext:
     settings: PeerSettings
     certificate: str | None
     signer: PaperSigner
-    book: PeerStore
-    courier: PeerClient
+    store: PeerStore
+    client: PeerClient
     trail: Trail
     clock: Callable[[], float]
 
@@ -26,6 +26,6 @@ class PeerContext:
         return {item: Offer(it.summary, it.price_cents) for item, it in self.settings.offers.items()}
 
     async def written(self) -> None:
-        """Wait until the book and the trail are on disk. Raises Refusal."""
-        await self.book.saved()
+        """Wait until the store and the trail are on disk. Raises Refusal."""
+        await self.store.saved()
         await self.trail.durable()

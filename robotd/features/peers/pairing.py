@@ -34,44 +34,44 @@ class Invitation:
 class Pairing:
     """`confirm` raises Refusal for a caller whose authority has ended."""
 
-    def __init__(self, desk: PeerContext, confirm: Callable[[Caller], None]) -> None:
-        self._desk, self._confirm = desk, confirm
+    def __init__(self, context: PeerContext, confirm: Callable[[Caller], None]) -> None:
+        self._context, self._confirm = context, confirm
         self._open: list[Invitation] = []
 
     def invite(self, by: Caller, ttl_s: float) -> tuple[Invitation, str]:
         """A new one, and its text. It voids the oldest of too many. Raises Refusal."""
-        desk = self._desk
-        if desk.settings.address is None:
+        context = self._context
+        if context.settings.address is None:
             detail = "No robot could find this one. The owner must give `peers.address` in the config."
             raise Refusal("peer.address", detail)
-        invitation = Invitation(by, desk.clock() + ttl_s)
+        invitation = Invitation(by, context.clock() + ttl_s)
         self._open = [*self._open, invitation][-MAX_INVITATIONS:]
-        return invitation, f"robotd-peer:1:{desk.settings.address}#{desk.signer.key}{invitation.secret}"
+        return invitation, f"robotd-peer:1:{context.settings.address}#{context.signer.key}{invitation.secret}"
 
     async def welcome(self, card: Card, key: str) -> str:
         """The inviter's side: take a stranger's card, and give this robot's. Raises Refusal."""
-        desk = self._desk
+        context = self._context
         invitation = self._find(card, key)
-        desk.trail.require()
-        desk.book.require_room(key)
+        context.trail.require()
+        context.store.require_room(key)
         self._open.remove(invitation)
         invitation.used()
         await self._keep(card, key, invitation.by)
-        return desk.signer.sign(self._card(key, invitation.secret))
+        return context.signer.sign(self._card(key, invitation.secret))
 
     async def accept(self, text: str, by: Caller) -> str:
         """The reader's side. Gives the inviter's key. Raises Refusal."""
-        desk, parts = self._desk, _INVITATION.fullmatch(text.strip())
-        if parts is None or parts[2] == desk.signer.key:
+        context, parts = self._context, _INVITATION.fullmatch(text.strip())
+        if parts is None or parts[2] == context.signer.key:
             detail = "That is not another robot's invitation. Nothing was sent. Ask it for one: invite_peer."
             raise Refusal("peer.invitation", detail)
         address, key, secret = parts.groups()
-        desk.trail.require()
-        desk.book.require_room(key)
-        answer = await desk.courier.send(address, None, desk.signer.sign(self._card(key, secret)))
-        card = papers.expect(answer or "", Card, key, desk.signer.key)
+        context.trail.require()
+        context.store.require_room(key)
+        answer = await context.client.send(address, None, context.signer.sign(self._card(key, secret)))
+        card = papers.expect(answer or "", Card, key, context.signer.key)
         if (
-            not hmac.compare_digest(card.proof, _proof(secret, key, desk.signer.key))
+            not hmac.compare_digest(card.proof, _proof(secret, key, context.signer.key))
             or card.address != address
         ):
             raise papers.forged("the card does not answer this invitation")
@@ -82,7 +82,7 @@ class Pairing:
     def _find(self, card: Card, key: str) -> Invitation:
         for invitation in self._open:
             proven = hmac.compare_digest(card.proof, _proof(invitation.secret, key, card.to))
-            if proven and self._desk.clock() < invitation.until_s:
+            if proven and self._context.clock() < invitation.until_s:
                 try:
                     self._confirm(invitation.by)
                 except Refusal:
@@ -91,18 +91,20 @@ class Pairing:
         raise Refusal("peer.invitation", "That invitation is wrong, used or out of date. Ask for a new one.")
 
     def _card(self, to: str, secret: str) -> Card:
-        desk, settings = self._desk, self._desk.settings
-        proof = _proof(secret, desk.signer.key, to)
-        return Card(to, proof, settings.name, settings.address, desk.certificate, desk.offers())
+        context, settings = self._context, self._context.settings
+        proof = _proof(secret, context.signer.key, to)
+        return Card(to, proof, settings.name, settings.address, context.certificate, context.offers())
 
     async def _keep(self, card: Card, key: str, by: Caller) -> None:
         """Pairing again renews the card and keeps the record of sales, so no old order sells twice."""
-        desk = self._desk
-        desk.book.require_room(key)
-        known = desk.book.peers.get(key)
-        desk.book.peers.put(key, replace(known, card=card) if known else Peer(card, secrets.token_hex(16)))
-        desk.trail.append(PeerChanged("paired", key, by.id, card.name))
-        await desk.written()
+        context = self._context
+        context.store.require_room(key)
+        known = context.store.peers.get(key)
+        context.store.peers.put(
+            key, replace(known, card=card) if known else Peer(card, secrets.token_hex(16))
+        )
+        context.trail.append(PeerChanged("paired", key, by.id, card.name))
+        await context.written()
 
 
 def _proof(secret: str, signer: str, to: str) -> str:

@@ -33,13 +33,13 @@ _log = logging.getLogger(__name__)
 
 
 class Seller:
-    def __init__(self, desk: PeerContext, authority: Authority, call: Calling) -> None:
-        self._desk, self._authority, self._call = desk, authority, call
+    def __init__(self, context: PeerContext, authority: Authority, call: Calling) -> None:
+        self._context, self._authority, self._call = context, authority, call
         self._run = secrets.token_hex(16)
-        self._quotes = Allowances(*_QUOTES, clock=desk.clock)
+        self._quotes = Allowances(*_QUOTES, clock=context.clock)
         self._stock = {
-            item: Allowances(it.max_per_day / _DAY_S, it.max_per_day, clock=desk.clock)
-            for item, it in desk.settings.offers.items()
+            item: Allowances(it.max_per_day / _DAY_S, it.max_per_day, clock=context.clock)
+            for item, it in context.settings.offers.items()
         }
         self._selling: dict[str, asyncio.Task[None]] = {}
         self._delivering: tuple[str, str] | None = None  # to whom, and under which token
@@ -47,37 +47,37 @@ class Seller:
 
     def quote(self, ask: Ask, buyer: str) -> str:
         """Nothing is kept of it. Raises Refusal, or Rejected."""
-        desk, offers = self._desk, self._desk.offers()
-        peer = desk.book.peer(buyer)
+        context, offers = self._context, self._context.offers()
+        peer = context.store.peer(buyer)
         self._quotes.spend(buyer)
         if ask.item not in offers:
             hint = suggest(ask.item, offers) if offers else "It sells nothing."
             raise Refusal("peer.no_offer", f"This robot does not sell {ask.item}. {hint}")
-        terms = Terms(peer.book, peer.sales, self._run, round(desk.clock() + QUOTE_S, 3))
-        return desk.signer.sign(Quote(buyer, ask.id, ask.item, offers[ask.item], terms))
+        terms = Terms(peer.book, peer.sales, self._run, round(context.clock() + QUOTE_S, 3))
+        return context.signer.sign(Quote(buyer, ask.id, ask.item, offers[ask.item], terms))
 
     async def take(self, order: str) -> str | None:
         """Its receipt, the same however often it is sent, or None while it is under way. Raises Refusal."""
-        desk, book, deal = self._desk, self._desk.book, papers.deal_of(order)
+        context, store, deal = self._context, self._context.store, papers.deal_of(order)
         id, terms = f"{deal.buyer}/{deal.quote.id}", deal.quote.terms
-        book.peer(deal.buyer)
-        if id not in book.sales:
+        store.peer(deal.buyer)
+        if id not in store.sales:
             # It may have been delivered, so it cannot be declined either.
-            if not book.has_all_sales_since(deal.buyer, terms.book, terms.sales):
+            if not store.has_all_sales_since(deal.buyer, terms.book, terms.sales):
                 raise Refusal(
                     "peer.stale", "That order is older than this robot's records. Nothing was done."
                 )
-            desk.trail.require()
-            book.add_sale(id, deal.buyer, order)
+            context.trail.require()
+            store.add_sale(id, deal.buyer, order)
             # A task of its own, so that a buyer who hangs up does not leave it half done.
             task = self._selling[id] = asyncio.create_task(self._sell(id, order, deal))
             task.add_done_callback(lambda _: self._selling.pop(id, None))
         if id in self._selling:
             await asyncio.wait([self._selling[id]], timeout=HOLD_S)
-        elif (cut := book.sales[id]).receipt is None:
+        elif (cut := store.sales[id]).receipt is None:
             self._sign(id, cut.order, papers.deal_of(cut.order), "failed", "daemon.died")
-        receipt = book.sales[id].receipt if id in book.sales else None
-        await desk.written()
+        receipt = store.sales[id].receipt if id in store.sales else None
+        await context.written()
         return receipt
 
     def abandon(self, buyer: str) -> None:
@@ -89,10 +89,10 @@ class Seller:
     async def _sell(self, id: str, order: str, deal: Deal) -> None:
         result: Result
         try:
-            # The book is first: an order that a crash left only in the trail could be taken again.
-            await self._desk.book.saved()
-            self._desk.trail.append(PeerChanged("ordered", deal.buyer, detail=deal.words, papers=(order,)))
-            await self._desk.trail.durable()
+            # The store is first: an order that a crash left only in the trail could be taken again.
+            await self._context.store.saved()
+            self._context.trail.append(PeerChanged("ordered", deal.buyer, detail=deal.words, papers=(order,)))
+            await self._context.trail.durable()
             result, code = await self._deliver(deal)
         except (Refusal, Rejected, Unidentified) as refusal:
             _log.warning("An order for %s was declined: %s", deal.quote.item, refusal.detail)
@@ -104,16 +104,16 @@ class Seller:
 
     def _sign(self, id: str, order: str, deal: Deal, result: Result, code: str | None) -> None:
         """Only the code leaves the robot, since a `detail` can describe someone's home."""
-        desk, code = self._desk, code and code[: papers.MAX_CODE]
-        receipt = desk.signer.sign(Receipt(deal.buyer, deal.quote.id, result, deal.due(result), code))
-        if id in desk.book.sales:
-            desk.book.sales.put(id, replace(desk.book.sales[id], receipt=receipt))
-        desk.trail.append(PeerChanged("settled", deal.buyer, detail=result, papers=(order, receipt)))
+        context, code = self._context, code and code[: papers.MAX_CODE]
+        receipt = context.signer.sign(Receipt(deal.buyer, deal.quote.id, result, deal.due(result), code))
+        if id in context.store.sales:
+            context.store.sales.put(id, replace(context.store.sales[id], receipt=receipt))
+        context.trail.append(PeerChanged("settled", deal.buyer, detail=result, papers=(order, receipt)))
 
     async def _deliver(self, deal: Deal) -> tuple[Result, str | None]:
         """Raises Refusal, Rejected or Unidentified if it never began."""
-        desk, terms, item = self._desk, deal.quote.terms, deal.quote.item
-        if terms.run != self._run or desk.clock() > terms.until_s:
+        context, terms, item = self._context, deal.quote.terms, deal.quote.item
+        if terms.run != self._run or context.clock() > terms.until_s:
             raise Refusal("peer.expired", "Its quote had run out.")
         if self._delivering or (self._lasting and self._authority.tokens.effective(self._lasting[1])):
             raise Refusal("peer.busy", "Another order is being delivered.")
@@ -124,7 +124,7 @@ class Seller:
         self._delivering = deal.buyer, ""
         result: Result = "declined"
         try:
-            result, code = await self._perform(deal.buyer, desk.settings.offers[item])
+            result, code = await self._perform(deal.buyer, context.settings.offers[item])
         finally:
             self._delivering = None
             if result == "declined":
@@ -138,7 +138,7 @@ class Seller:
         ttl_s, lasts_s = DELIVERY_S + offer.lasts_s, 0.0
         issued = await authority.tokens.issue(sponsor, sponsor.id, offer.grant, ttl_s)
         try:
-            self._desk.book.peer(buyer)
+            self._context.store.peer(buyer)
             self._delivering = buyer, issued.id
             # Only what ends in an outcome takes `wait`, so a reading or a stream is refused unbegun.
             arguments = offer.args | {"wait": True}

@@ -62,19 +62,18 @@ class Peers:
             from robotd.common.tls import certificate_fingerprint
 
             certificate = certificate_fingerprint(Path(config.tls[0]))
-        signer, book = PaperSigner(robot_key(Path(config.state_dir))), PeerStore(authority.store)
-        self._desk = desk = PeerContext(
-            settings, certificate, signer, book, PeerClient(settings), trail, clock
-        )
+        signer, store = PaperSigner(robot_key(Path(config.state_dir))), PeerStore(authority.store)
+        context = PeerContext(settings, certificate, signer, store, PeerClient(settings), trail, clock)
+        self._context = context
         self.pairings = Allowances(*_PAIRINGS, clock=clock)
-        self.pairing = Pairing(desk, authority.confirm)
-        self.buyer = Buyer(desk)
-        self._seller = Seller(desk, authority, call)
+        self.pairing = Pairing(context, authority.confirm)
+        self.buyer = Buyer(context)
+        self._seller = Seller(context, authority, call)
 
     async def answer(self, text: str) -> str | None:
         """All that another robot can ask of this one. Raises Refusal, or Rejected."""
         paper, signer = papers.read(text)
-        if paper.to != self._desk.signer.key or signer == paper.to:
+        if paper.to != self._context.signer.key or signer == paper.to:
             raise papers.forged("it is for another robot")
         if isinstance(paper, Card):
             return await self.pairing.welcome(paper, signer)
@@ -85,29 +84,29 @@ class Peers:
         raise papers.forged("it asks for nothing")
 
     def listing(self) -> PeerList:
-        return PeerList(self._desk.signer.key, [*map(self.info, self._desk.book.peers)])
+        return PeerList(self._context.signer.key, [*map(self.info, self._context.store.peers)])
 
     def info(self, key: str) -> PeerInfo:
         """Raises Refusal."""
-        card = self._desk.book.peer(key).card
-        return PeerInfo(key, card.name, card.address, self._desk.book.reputation[key], card.offers)
+        card = self._context.store.peer(key).card
+        return PeerInfo(key, card.name, card.address, self._context.store.reputation[key], card.offers)
 
     async def forget(self, key: str, by: str) -> PeerInfo:
         """Its reputation stays, or its runs could be counted again. Raises Refusal."""
         info = self.info(key)
-        self._desk.book.forget(key)
+        self._context.store.forget(key)
         self._seller.abandon(key)
-        self._desk.trail.append(PeerChanged("forgotten", key, by))
-        await self._desk.written()
+        self._context.trail.append(PeerChanged("forgotten", key, by))
+        await self._context.written()
         return info
 
     async def credit(self, key: str, runs: Iterable[tuple[str, ...]], by: str) -> Credited:
         """For runs that the referee has passed. Raises Refusal."""
-        desk, counted = self._desk, 0
-        desk.trail.require()
+        context, counted = self._context, 0
+        context.trail.require()
         for marks in runs:
-            if desk.book.count_run(key, marks):
+            if context.store.count_run(key, marks):
                 counted += 1
-                desk.trail.append(PeerChanged("credited", key, by, marks[0]))
-        await desk.written()
-        return Credited(counted, desk.book.reputation[key])
+                context.trail.append(PeerChanged("credited", key, by, marks[0]))
+        await context.written()
+        return Credited(counted, context.store.reputation[key])
