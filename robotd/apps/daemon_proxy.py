@@ -6,6 +6,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from robotd.client import Client, Line, NotAllowed, RobotError, StopIncomplete
@@ -58,8 +59,7 @@ class DaemonProxy:
         network: Network = "tls",
     ) -> None:
         self.own = own
-        self._url, self._fingerprint, self._key = url, fingerprint, key
-        self._network = network
+        self._key, self._connect = key, partial(Client, url, fingerprint=fingerprint, network=network)
         self._clients: OrderedDict[str | None, Client] = OrderedDict()
         self._lines: set[Line] = set()
         self._closed = False
@@ -67,7 +67,7 @@ class DaemonProxy:
         self._threads = ThreadPoolExecutor(MAX_CALLS)
         # Threads of their own, so that no crowd of calls can keep a stop waiting.
         self._stopping = {name: ThreadPoolExecutor(8) for name in STOPS}
-        self._anyone = Client(url, fingerprint=fingerprint, network=network)
+        self._anyone = self._connect()
         self._client(own)
 
     async def ask(self, token: str | None, question: Callable[[Client], T]) -> T:
@@ -162,14 +162,7 @@ class DaemonProxy:
         if (client := self._clients.pop(token, None)) is None:
             key = self._key if token == self.own else None
             try:
-                client = Client(
-                    self._url,
-                    token,
-                    fingerprint=self._fingerprint,
-                    key=key,
-                    network=self._network,
-                    skill_timeout_s=_LONGEST_CALL_S,
-                )
+                client = self._connect(token, key=key, skill_timeout_s=_LONGEST_CALL_S)
             except ValueError as error:
                 if token == self.own:
                     raise

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from robotd.audit.verify import held, scan
-from robotd.common.errors import SetupError
+from robotd.common.errors import os_errors
 from robotd.trail import events as ev
 
 BOOKKEEPING = ("segment", "checkpoint", "carried", "grant")
@@ -40,7 +40,7 @@ def export(path: Path, output: Path, since: int = 0) -> None:
 
 
 def _copy(files: list[Path], output: Path) -> None:
-    try:
+    with os_errors(f"{output} cannot be written", "Choose another name."):
         descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             with os.fdopen(descriptor, "wb") as file:
@@ -50,8 +50,6 @@ def _copy(files: list[Path], output: Path) -> None:
         except BaseException:
             output.unlink()
             raise
-    except OSError as error:
-        raise SetupError(f"{output} cannot be written: {error.strerror}. Choose another name.") from None
 
 
 def describe(entry: ev.Entry) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from robotd.audit.referee import Referee
-from robotd.common.errors import SetupError
+from robotd.common.errors import SetupError, os_errors
 from robotd.envelope.grant import Grant
 from robotd.trail import lines
 from robotd.trail.events import Entry, Rotated, Segment
@@ -21,15 +21,13 @@ def _folder_of(path: Path) -> Path:
 
 def files_of(path: Path) -> list[Path]:
     """The files of a trail folder, of a state folder's trail, or the one file. Raises SetupError."""
-    try:
+    with os_errors(f"{path} cannot be read"):
         if path.is_dir():
             if files := lines.segments(_folder_of(path)):
                 return files
             raise SetupError(f"{path} holds no trail files. A robot's are in <state_dir>/trail.")
         if path.is_file():
             return [path]
-    except OSError as error:
-        raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
     raise SetupError(f"{path} is not a file or a folder. Name a trail folder or one of its files.")
 
 
@@ -44,7 +42,7 @@ def scan(files: list[Path]) -> Iterator[tuple[bytes, Entry | None, int]]:
     """Each line, its entry if it parses, and the size of an unfinished write if one begins there."""
     joined = 0
     for path in files:
-        try:
+        with os_errors(f"{path} cannot be read"):
             if not path.is_file():
                 raise SetupError(f"{path} is gone or is no ordinary file. If it was rotated, try again.")
             with path.open("rb") as file:
@@ -59,8 +57,6 @@ def scan(files: list[Path]) -> Iterator[tuple[bytes, Entry | None, int]]:
                     yield line, entry, torn
                     if torn:
                         return
-        except OSError as error:
-            raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def verify(

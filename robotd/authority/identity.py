@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from robotd.common.errors import SetupError
+from robotd.common.errors import SetupError, os_errors
 from robotd.common.files import write_atomic
 from robotd.common.text import decode_text
 from robotd.envelope.grant import Grant
@@ -79,17 +79,13 @@ class Identities:
 def operator_token(state_dir: Path) -> str:
     """The operator's token, made on first use and kept private. Raises SetupError."""
     path = state_dir / OPERATOR_TOKEN_FILE
-    try:
+    with os_errors(f"{path} cannot be made or read", "Mend the state folder, then restart robotd."):
         if not path.exists():
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_atomic(path, f"robotd_{secrets.token_urlsafe(32)}\n".encode(), 0o600)
         if path.stat().st_mode & 0o077:
             path.chmod(0o600)
         token = decode_text(path.read_bytes(), "replace").strip()
-    except OSError as error:
-        raise SetupError(
-            f"{path} cannot be made or read: {error.strerror}. Mend the state folder, then restart robotd."
-        ) from None
     if not _TOKEN.fullmatch(token):
         raise SetupError(f"{path} does not hold a token. Delete it and restart robotd to make a new one.")
     return token

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from robotd.common import jws
-from robotd.common.errors import SetupError
+from robotd.common.errors import SetupError, os_errors
 from robotd.common.files import write_atomic
 
 PRIVATE_NAME = "robot.key"
@@ -29,7 +29,7 @@ def robot_key(state_dir: Path, last_used: Ed25519PublicKey | None = None) -> Ed2
         f"Restore it from a backup. Or delete both it and {PUBLIC_NAME} to make a new one, "
         "which voids every token and starts a new trail."
     )
-    try:
+    with os_errors(f"Cannot use the robot's key {path}", "Check the folder."):
         if not os.path.lexists(path):
             if public.exists():
                 raise SetupError(f"{path} is missing, though this robot has had a key. {remedy}")
@@ -41,8 +41,6 @@ def robot_key(state_dir: Path, last_used: Ed25519PublicKey | None = None) -> Ed2
             raise SetupError(f"{path} is not an unencrypted Ed25519 private key in PEM. {remedy}") from None
         if path.stat().st_mode & 0o077:
             path.chmod(0o600)
-    except OSError as error:
-        raise SetupError(f"Cannot use the robot's key {path}: {error.strerror}. Check the folder.") from None
     try:
         published = load_public_key(public)
     except SetupError:

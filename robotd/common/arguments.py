@@ -4,7 +4,7 @@ A driver's manifest may use every key of `Field`. A recipe or a lookup may use t
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
@@ -186,3 +186,15 @@ def _ends(field: Field | Parameter) -> tuple[float | None, float | None]:
         None if field.min is None else -int(-field.min // 1),
         None if field.max is None else int(field.max // 1),
     )
+
+
+def map_values(field: Field, value: Any, key: str, change: Callable[[Field, Any, str], object]) -> Any:
+    """`value`, with `change(field, item, key)` in place of each item that is neither a list nor a table."""
+    if field.items and isinstance(value, list):
+        return [map_values(field.items, item, child(key, n), change) for n, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {
+            name: map_values(field.items or (field.fields or {})[name], item, child(key, name), change)
+            for name, item in value.items()
+        }
+    return change(field, value, key)

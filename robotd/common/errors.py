@@ -1,6 +1,7 @@
 """The two ways robotd says no, to its set-up and to a request, and its words for a stop that failed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class SetupError(Exception):
@@ -21,6 +22,15 @@ class Refusal(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.detail}"
+
+
+@contextmanager
+def os_errors(what_failed: str, advice: str = "") -> Iterator[None]:
+    """An OSError in the block becomes a SetupError that gives the system's reason between these two."""
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"{what_failed}: {error.strerror}. {advice}".rstrip()) from None
 
 
 def not_at_rest(servos: Iterable[str]) -> str:

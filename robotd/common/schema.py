@@ -36,7 +36,11 @@ _BOUNDS = {
 
 
 class Mismatch(Exception):
-    """A fault in a document. The message names the key but not the file."""
+    """A fault in a document. The message names the key but not the file. `key` is its path, if known."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
 
 
 def conform(document: object, type: type[T], key: str = "") -> T:
@@ -98,10 +102,11 @@ def _items(value: object, type: Any, key: str) -> Iterator[tuple[object, object,
             fields = fields_of(option)
             for name in value:
                 if name not in fields:
-                    raise Mismatch(f"unknown key `{child(key, name)}`. {suggest(str(name), fields)}")
+                    unknown = child(key, name)
+                    raise Mismatch(f"unknown key `{unknown}`. {suggest(str(name), fields)}", unknown)
             for name, field in fields.items():
                 if field.required and name not in value:
-                    raise Mismatch(f"`{child(key, name)}` is missing. Add it.")
+                    raise Mismatch(f"`{child(key, name)}` is missing. Add it.", key)
             yield from ((name, item, fields[name].type) for name, item in value.items())
         elif isinstance(value, list) and origin is tuple and ... not in args:
             yield from zip(range(len(value)), value, args, strict=False)
@@ -132,7 +137,7 @@ def _explain(value: object, type: Any, key: str, error: msgspec.ValidationError)
     if error.__cause__ or is_struct or not (choices or expected):
         reason = str(error.__cause__ or error)
     shown = printable(json.dumps(value, default=str, ensure_ascii=False, skipkeys=True))
-    return Mismatch(f"{f'`{key}`' if key else 'it'} is {shown}. {printable(reason, 200)}.")
+    return Mismatch(f"{f'`{key}`' if key else 'it'} is {shown}. {printable(reason, 200)}.", key)
 
 
 def _kinds(info: inspect.Type) -> list[inspect.Type]:

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from robotd.common.errors import SetupError
+from robotd.common.errors import SetupError, os_errors
 from robotd.common.files import write_atomic
 from robotd.common.schema import printable
 
@@ -57,11 +57,9 @@ def make_certificate(certificate: Path, key: Path, names: Iterable[str] = (), re
     pem = serialization.Encoding.PEM
     secret = private.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     for path, data, mode in ((key, secret, 0o600), (certificate, made.public_bytes(pem), 0o644)):
-        try:
+        with os_errors(f"{path} cannot be written", "Choose another place."):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_atomic(path, data, mode)
-        except OSError as error:
-            raise SetupError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
     return certificate_fingerprint(certificate)
 
 
@@ -104,13 +102,11 @@ def server_context(certificate: Path, key: Path) -> ssl.SSLContext:
 
 
 def _read(path: Path, what: str) -> bytes:
-    try:
+    with os_errors(f"TLS {what} {path} cannot be read", "Let robotd read it."):
         if not path.is_file():
             raise SetupError(f"TLS {what} {path} is missing or is not a file. {_MAKE}")
         with path.open("rb") as file:
             return file.read(1 << 20)
-    except OSError as error:
-        raise SetupError(f"TLS {what} {path} cannot be read: {error.strerror}. Let robotd read it.") from None
 
 
 def _general_name(name: str) -> x509.GeneralName:

@@ -44,11 +44,9 @@ class A2aServer:
     """`url` is where callers reach it. Raises SetupError."""
 
     def __init__(self, proxy: DaemonProxy, key: Key, allowlist: Path, url: str) -> None:
-        self._key, self._sessions, self._authenticator = (
-            key,
-            Sessions(proxy, allowlist),
-            Authenticator(key.thumbprint),
-        )
+        self._key = key
+        self._sessions = Sessions(proxy, allowlist)
+        self._authenticator = Authenticator(key.thumbprint)
         cards = Cards(proxy, key, url)
         self._handler = DefaultRequestHandler(
             Executor(proxy),

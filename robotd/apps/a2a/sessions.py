@@ -77,10 +77,8 @@ class Sessions:
 
     async def open(self, who: VerifiedCaller) -> Json:
         """Raises Refusal or RobotError."""
-        opened, terms = (
-            self._opened.setdefault(who.thumbprint, deque(maxlen=OPENINGS)),
-            self.allowlist.session,
-        )
+        opened = self._opened.setdefault(who.thumbprint, deque(maxlen=OPENINGS))
+        terms = self.allowlist.session
         if len(opened) == OPENINGS and self._clock() - opened[0] < OPENINGS_S:
             detail = (
                 f"A caller may open {OPENINGS} sessions in {OPENINGS_S:g} s. Go on with the last, or wait."

@@ -49,14 +49,26 @@ class Evidence:
         self.handled: set[str] = set()
         self.body = Snapshot({})
 
-    def add(self, role: Role, event: Event, step: Step | None = None, number: int | None = None) -> None:
-        self._write(self._entry(role, event, step, number))
-
-    def answered(self, role: Role, event: Event, step: Step, reply: Json, number: int | None = None) -> Entry:
-        entry = msgspec.structs.replace(self._entry(role, event, step, number), reply=reply)
-        if event != "checked":
+    def add(
+        self, role: Role, event: Event, step: Step, number: int | None = None, reply: Json | None = None
+    ) -> Entry:
+        """The `reply` of a step that has run also tells whether it worked, and what is now in hand."""
+        worked = thing = None
+        if reply is not None and event != "checked":
             worked, thing = self.robot.worked(step.skill, reply), self._note_hands(step, reply)
-            entry = msgspec.structs.replace(entry, worked=worked, thing=thing)
+        entry = Entry(
+            1,
+            now(),
+            self.attempt,
+            role,
+            event,
+            number,
+            step.skill,
+            step.arguments,
+            reply or {},
+            worked,
+            thing,
+        )
         self._write(entry)
         return entry
 
@@ -66,7 +78,7 @@ class Evidence:
             if grip != "held":
                 self._empty(arm)
         self.handled |= {*self.held.values()}
-        self._write(msgspec.structs.replace(self._entry(role, "observed", None, None), body=self.body))
+        self._write(Entry(1, now(), self.attempt, role, "observed", body=self.body))
         return self.body
 
     def look(self, role: Role, name: str, surface: str | None = None, near: Json | None = None) -> Json:
@@ -76,7 +88,7 @@ class Evidence:
         arguments: Json = {"name": name} | ({"surface": surface} if surface else {})
         arguments |= {"near": near, "within_m": _NEAR_M} if near else {}
         reply = self.robot.read("locate_object", **arguments)
-        return self.answered(role, "looked", Step("locate_object", arguments), reply).reply
+        return self.add(role, "looked", Step("locate_object", arguments), reply=reply).reply
 
     def ended(self, skill: str | None = None) -> list[Entry]:
         return [it for it in self.entries if it.event == "ended" and skill in (None, it.skill)]
@@ -106,10 +118,6 @@ class Evidence:
     def _empty(self, arm: str) -> None:
         self.held.pop(arm, None)
         self.picked.discard(arm)
-
-    def _entry(self, role: Role, event: Event, step: Step | None, number: int | None) -> Entry:
-        skill, arguments = (step.skill, step.arguments) if step else (None, {})
-        return Entry(1, now(), self.attempt, role, event, number, skill, arguments)
 
     def _write(self, entry: Entry) -> None:
         self.entries.append(entry)

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 from robotd.apps.assistant.evidence import Entry, Evidence
 from robotd.apps.assistant.plans import Finding, Subgoal, is_a, words
-from robotd.apps.assistant.robot import Snapshot
+from robotd.apps.assistant.robot import LETTING_GO, Snapshot
 from robotd.client.results import Json
 
 _THERE_M = 0.1  # a drive ends within 0.03 m, and a marker may shift the pose afterwards
 _SAME_VIEW_M, _SAME_VIEW_DEG = 0.1, 15.0
 _UPRIGHT = 0.75  # of its height, as `place` has it
-_LETTING_GO = ("place", "release_arm", "set_gripper", "grasp_arm")
 _DRIVING = ("go", "hold", "put", "find", "call")
 
 Judged = tuple[bool, str]
@@ -36,7 +35,7 @@ def claims(evidence: Evidence) -> list[Subgoal]:
     arrived = None
     for it in evidence.ended():
         arm = it.reply.get("arm") or it.arguments.get("arm") or "left"
-        if it.worked and it.skill in _LETTING_GO:
+        if it.worked and it.skill in LETTING_GO:
             things = {name: claim for name, claim in things.items() if claim[1] != arm}
         if it.worked and it.skill == "pick":
             things[it.arguments["name"]] = Subgoal("hold", it.arguments["name"]), arm
@@ -86,10 +85,8 @@ def _arrived(evidence: Evidence, subgoal: Subgoal, still: bool) -> Judged:
     bodies = [evidence.body] if still else [it.body for it in evidence.entries if it.role == "worker"]
     gaps = [math.dist(body.pose[:2], subgoal.pose[:2]) for body in bodies if body and body.pose]
     if min(gaps, default=math.inf) > _THERE_M:
-        return (
-            False,
-            f"It is {math.dist(evidence.body.pose[:2], subgoal.pose[:2]):.2f} m from {subgoal.where}.",
-        )
+        gap_m = math.dist(evidence.body.pose[:2], subgoal.pose[:2])
+        return False, f"It is {gap_m:.2f} m from {subgoal.where}."
     return True, f"By its wheels it {'stands' if still else 'stood'} at {subgoal.where}."
 
 
@@ -132,11 +129,9 @@ def _stands(evidence: Evidence, subgoal: Subgoal, still: bool) -> Judged:
         return True, f"By robotd's own look: {placed.reply['detail']}"
     since = evidence.after(placed)
     before = next((it.reply for it in since if it.event == "looked" and it.arguments["name"] == name), {})
-    seen = (
-        evidence.look("auditor", name, subgoal.where, placed.reply.get("world"))
-        if still or not before
-        else {}
-    )
+    seen: Json = {}
+    if still or not before:
+        seen = evidence.look("auditor", name, subgoal.where, placed.reply.get("world"))
     if _on(seen, subgoal):
         if seen["height_m"] < _UPRIGHT * before.get("height_m", 0):
             return False, f"The {name} on the {subgoal.where} has fallen over."
@@ -147,10 +142,8 @@ def _stands(evidence: Evidence, subgoal: Subgoal, still: bool) -> Judged:
     then = next((it.body for it in since if it.body), evidence.body)
     if _on(before, subgoal) and (not still or (_turned_away(then, evidence.body) and not taken)):
         return True, f"The {name} was seen on the {subgoal.where} before the robot went on."
-    return (
-        False,
-        f"A fresh look does not show the {name} on the {subgoal.where}. {seen.get('detail', '')}".strip(),
-    )
+    why = f"A fresh look does not show the {name} on the {subgoal.where}. {seen.get('detail', '')}"
+    return False, why.strip()
 
 
 def _on(seen: Json, subgoal: Subgoal) -> bool:
@@ -172,10 +165,9 @@ def _empty(evidence: Evidence, subgoal: Subgoal, still: bool) -> Judged:
         return True, "By robotd's report the gripper opened."
     if not evidence.body.grips:
         return False, "The grant does not let it read the grippers."
-    return (
-        not evidence.body.holding,
-        f"The grippers hold {'something' if evidence.body.holding else 'nothing'}.",
-    )
+    if evidence.body.holding:
+        return False, "The grippers hold something."
+    return True, "The grippers hold nothing."
 
 
 def _said(evidence: Evidence, subgoal: Subgoal, still: bool) -> Judged:

@@ -3,8 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -14,7 +13,7 @@ from msgspec import Struct
 
 from robotd.apps.assistant.plans import Author, Step, Verdict
 from robotd.common import files
-from robotd.common.errors import SetupError
+from robotd.common.errors import os_errors
 from robotd.common.schema import printable
 
 MAX_RUNS = 500  # A choice: about 10 MB, on a robot's small card.
@@ -38,15 +37,9 @@ class RunRecord(Struct, frozen=True):
     steps: list[Step] = []
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SetupError(
-            f"{files.describe('The planner cannot write', path)}: {error.strerror}. "
-            "Make room, or give another --agent-dir."
-        ) from None
+def writing(path: Path) -> AbstractContextManager[None]:
+    advice = "Make room, or give another --agent-dir."
+    return os_errors(files.describe("The planner cannot write", path), advice)
 
 
 def now() -> str:

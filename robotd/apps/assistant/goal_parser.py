@@ -132,12 +132,9 @@ class GoalParser:
         places, name = self._robot.places, self._name("me" if text in _ASKER else text)
         if name == "me" and "me" not in map(_key, places):
             if self._origin is None:
-                raise Blocked(
-                    "The robot cannot tell where it was asked, so it cannot come back there. Name a place.",
-                    []
-                    if self._robot.may_read("observe") or self._robot.may_read("read_base")
-                    else ["observe"],
-                )
+                may_look = self._robot.may_read("observe") or self._robot.may_read("read_base")
+                why = "The robot cannot tell where it was asked, so it cannot come back there. Name a place."
+                raise Blocked(why, [] if may_look else ["observe"])
             return Subgoal("go", where="the spot where it was asked", pose=self._origin)
         name = self._known("place", name, places)
         return Subgoal("go", where=f'the place "{name}"', pose=places.get(name), text=name)

@@ -51,8 +51,11 @@ _MEND = (
 )
 
 
-def _texts(*required: str, **others: Json) -> Json:
-    properties = {name: {"type": "string", "maxLength": 400} for name in required} | others
+_TEXT, _ANY_TEXT = {"type": "string", "maxLength": 400}, {"type": "string"}
+
+
+def _object(required: Mapping[str, Json], **optional: Json) -> Json:
+    properties = {**required, **optional}
     return {
         "type": "object",
         "properties": properties,
@@ -62,10 +65,10 @@ def _texts(*required: str, **others: Json) -> Json:
 
 
 _OWN_TOOLS = {
-    "ask_person": ("Ask what the person means, or whether something is safe.", _texts("question")),
+    "ask_person": ("Ask what the person means, or whether something is safe.", _object({"question": _TEXT})),
     "give_up": (
         "Say why the goal cannot be reached, and which skill it would take.",
-        _texts("reply", missing_skill={"type": "string"}),
+        _object({"reply": _TEXT}, missing_skill=_ANY_TEXT),
     ),
 }
 
@@ -135,39 +138,31 @@ class Model:
         raise Unusable(f"its plan had not ended after {_MOST_TURNS} turns")
 
     def by_json(self, skills: Sequence[Json], messages: Sequence[Json]) -> Proposal:
-        lines = [f"- {it['name']}({_signature(it['arguments'])}): {it['summary']}" for it in skills]
         limits = dict.fromkeys(limit for it in skills for limit in it["limits"])
-        system = "\n".join([f"{_ROLE} {_BY_JSON}", "Skills:", *lines, *limits])
+        system = "\n".join([f"{_ROLE} {_BY_JSON}", "Skills:", *map(_listed, skills), *limits])
         shapes = [
-            _texts(skill={"const": it["name"]}, arguments=_portable(it["arguments"]))
-            | {"required": ["skill", "arguments"]}
+            _object({"skill": {"const": it["name"]}, "arguments": _portable(it["arguments"])})
             for it in skills
         ]
         steps = {"type": "array", "items": {"anyOf": shapes or [{}]}, "maxItems": MAX_STEPS if shapes else 0}
-        words = _texts("question", "reply", "missing_skill")["properties"]
-        schema = _texts(steps=steps, **words) | {"required": ["steps"]}
+        schema = _object({"steps": steps}, question=_TEXT, reply=_TEXT, missing_skill=_TEXT)
         prompt = [{"role": "system", "content": system}, *_examples({it["name"] for it in skills}), *messages]
         proposal = self.endpoint.structured(prompt, "plan", schema, Proposal)
         _require_small(proposal.steps)
         return proposal
 
     def judge(self, goal: str, evidence: Sequence[str]) -> Opinion:
-        schema = _texts(
-            "reason", verdict={"enum": ["done", "retry", "blocked"]}, missing_skill={"type": "string"}
-        )
+        verdict = {"enum": ["done", "retry", "blocked"]}
+        schema = _object({"reason": _TEXT, "verdict": verdict}, missing_skill=_ANY_TEXT)
         case = "\n".join([f"Goal: {json.dumps(goal, ensure_ascii=False)}", "Evidence:", *evidence])
         prompt = [{"role": "system", "content": _AUDIT}, {"role": "user", "content": case}]
-        return self.endpoint.structured(
-            prompt, "review", schema | {"required": ["reason", "verdict"]}, Opinion
-        )
+        return self.endpoint.structured(prompt, "review", schema, Opinion)
 
     def mend(self, skills: Mapping[str, Json], step: Proposed, fault: str) -> Proposed:
-        lines = [f"- {name}({_signature(it['arguments'])}): {it['summary']}" for name, it in skills.items()]
-        case = "\n".join(
-            ["Skills:", *lines, f"Step: {msgspec.json.encode(step).decode()}", f"Fault: {fault}"]
-        )
+        written = msgspec.json.encode(step).decode()
+        case = "\n".join(["Skills:", *map(_listed, skills.values()), f"Step: {written}", f"Fault: {fault}"])
         prompt = [{"role": "system", "content": _MEND}, {"role": "user", "content": case}]
-        schema = _texts("skill", arguments={"type": "object"}) | {"required": ["skill", "arguments"]}
+        schema = _object({"skill": _TEXT, "arguments": {"type": "object"}})
         mended = self.endpoint.structured(prompt, "step", schema, Proposed)
         _require_small([mended])
         return mended
@@ -199,8 +194,10 @@ def _too_deep(value: object, room: int) -> bool:
     return any(not room or _too_deep(item, room - 1) for item in inner)
 
 
-def _signature(schema: Json) -> str:
-    return ", ".join(name if name in schema.get("required", ()) else f"{name}?" for name in _offered(schema))
+def _listed(skill: Json) -> str:
+    schema = skill["arguments"]
+    names = [name if name in schema.get("required", ()) else f"{name}?" for name in _offered(schema)]
+    return f"- {skill['name']}({', '.join(names)}): {skill['summary']}"
 
 
 def _offered(schema: Json) -> Json:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from robotd.apps.assistant.evidence import Evidence
@@ -11,7 +12,7 @@ from robotd.apps.assistant.goal_parser import GoalParser
 from robotd.apps.assistant.memory import Lesson
 from robotd.apps.assistant.model import Model
 from robotd.apps.assistant.plans import Blocked, Person, Plan, Review, Setback, Step, Subgoal
-from robotd.apps.assistant.robot import is_final
+from robotd.apps.assistant.robot import denied, is_final
 from robotd.apps.assistant.rules import Rules
 from robotd.client.results import Json
 from robotd.common.chat_model import ModelError
@@ -60,10 +61,8 @@ class PlanMaker:
             )
         if model:
             # What the rules can read without asking is the measure of a model's work too.
-            try:
+            with suppress(Blocked):
                 self._read(Person(person.tell))
-            except Blocked:
-                self.subgoals = None
 
     def plan(self, last: Review | None) -> Plan:
         """Raises Blocked."""
@@ -96,10 +95,8 @@ class PlanMaker:
         return plan
 
     def _read(self, person: Person) -> list[Subgoal]:
-        context = self._context
-        self.subgoals = GoalParser(self._evidence, context.notes, person.ask, context.topic).read(
-            context.goal
-        )
+        parser = GoalParser(self._evidence, self._context.notes, person.ask, self._context.topic)
+        self.subgoals = parser.read(self._context.goal)
         self._write(
             "", "It is done when, in turn:", "", *(f"- {plain(subgoal)}" for subgoal in self.subgoals)
         )
@@ -154,7 +151,7 @@ class PlanMaker:
         setbacks, moved, final = [], False, False
         for number, step in enumerate(plan.steps, 1):
             reply = self._dry_run(step)
-            self._evidence.answered("strategist", "checked", step, reply, number)
+            self._evidence.add("strategist", "checked", step, number, reply)
             said = f"{reply['outcome']}. {reply['detail']}"
             if reply["outcome"] != "accepted":
                 setback = self._robot.setback(step, reply)
@@ -178,22 +175,22 @@ class PlanMaker:
     def _dry_run(self, step: Step) -> Json:
         skill, given = self._robot.skills.get(step.skill), step.arguments
         if not re.fullmatch(r"\w{1,64}", step.skill):
-            return _denied("skill.unknown", f'"{printable(step.skill)}" is not the name of a skill.')
+            return denied("skill.unknown", f'"{printable(step.skill)}" is not the name of a skill.')
         if skill is None:
             # It is asked all the same, so that the trail shows what was proposed.
             reply = self._robot.call(step.skill, given | {"dry_run": True})
             if reply.get("code") in _NO_SUCH_SKILL or is_final(reply):
                 return reply
-            return _denied("grant.skill", f"The grant does not allow {step.skill}.")
+            return denied("grant.skill", f"The grant does not allow {step.skill}.")
         if "dry_run" in given or "wait" in given:
-            return _denied("request.argument", "Leave out `wait` and `dry_run`: each step is run to its end.")
+            return denied("request.argument", "Leave out `wait` and `dry_run`: each step is run to its end.")
         takes = skill["arguments"].get("properties", {})
         if "dry_run" in takes:
             return self._robot.call(step.skill, given | {"dry_run": True})
         if unknown := [name for name in given if name not in takes]:
-            return _denied("request.argument", f"{step.skill} takes no `{printable(unknown[0])}`.")
+            return denied("request.argument", f"{step.skill} takes no `{printable(unknown[0])}`.")
         if absent := [name for name in skill["arguments"].get("required", ()) if given.get(name) is None]:
-            return _denied("request.argument", f"{step.skill} needs `{absent[0]}`.")
+            return denied("request.argument", f"{step.skill} needs `{absent[0]}`.")
         return {"outcome": "accepted", "detail": "It is granted, and has no dry run."}
 
     def _write(self, *lines: str) -> None:
@@ -228,7 +225,3 @@ def _refused(setbacks: Sequence[Setback]) -> Blocked:
 def _explained(setback: Setback) -> str:
     said = [printable(str(setback.step), _LINE_CHARS), f"ended {setback.code}:", setback.detail]
     return " ".join([*said, *setback.allowed])
-
-
-def _denied(code: str, detail: str) -> Json:
-    return {"outcome": "denied", "code": code, "detail": detail}

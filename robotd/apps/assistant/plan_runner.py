@@ -38,7 +38,7 @@ class PlanRunner:
         evidence.add("worker", "sent", step, number)
         self._person.require_wanted()
         reply = self._robot.call(step.skill, step.arguments)
-        entry = evidence.answered("worker", "ended", step, reply, number)
+        entry = evidence.add("worker", "ended", step, number, reply)
         said = printable(str(reply.get("detail", reply)), 1000)
         outcome = " ".join(filter(None, [reply.get("outcome", "read"), reply.get("code")]))
         self._person.tell(f"   {outcome}: {said}")

@@ -43,12 +43,9 @@ def _greet(endpoint: Endpoint) -> str:
 def _judged(proposal: Proposal) -> str:
     if not proposal.steps:
         raise Unusable("it proposed no step")
-    if [(it.skill, str(it.arguments.get("place")).lower()) for it in proposal.steps] != [
-        ("go_to", "kitchen")
-    ]:
-        raise Unusable(
-            f"to go to the kitchen, it proposed {[(it.skill, it.arguments) for it in proposal.steps]}"
-        )
+    steps = [(it.skill, it.arguments) for it in proposal.steps]
+    if [(skill, str(given.get("place")).lower()) for skill, given in steps] != [("go_to", "kitchen")]:
+        raise Unusable(f"to go to the kitchen, it proposed {steps}")
     return "It planned the one right step."
 
 

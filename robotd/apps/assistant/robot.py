@@ -10,6 +10,7 @@ from robotd.client.results import Json
 
 # The robot met something that it did not expect, which may be a person.
 CONTACTS = ("arm.contact", "arm.stalled", "head.stalled", "gripper.blocked", "base.blocked")
+LETTING_GO = ("place", "release_arm", "set_gripper", "grasp_arm")
 # Codes that no other plan would get around, and that a person must deal with.
 _FINAL = (
     *("state.", "token.", "proof.", "budget.", "approval.", "lease.", "rate.", "trail.", "authority."),
@@ -54,7 +55,7 @@ class Robot:
         try:
             reply = self.client.call(skill, **arguments)
         except Rejected as rejected:
-            return {"outcome": "denied", "code": rejected.code, "detail": rejected.detail}
+            return denied(rejected.code, rejected.detail)
         return {name: value for name, value in reply.items() if name != "jpeg_b64"}
 
     def may_read(self, skill: str) -> bool:
@@ -91,6 +92,10 @@ class Robot:
     def halt(self) -> None:
         with suppress(RobotError):
             self.client.stop_motion()
+
+
+def denied(code: str, detail: str) -> Json:
+    return {"outcome": "denied", "code": code, "detail": detail}
 
 
 def is_final(reply: Json) -> bool:

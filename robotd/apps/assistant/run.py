@@ -154,16 +154,11 @@ class Run:
 
     def _lessons(self, review: Review, setbacks: list[Setback]) -> list[Lesson]:
         goal, run = printable(self._context.goal, 200), self._record.run
-        lessons = [
-            Lesson(
-                run,
-                goal,
-                it.code,
-                f'In "{goal}": {printable(f"{it.step} ended {it.code}. {it.detail}", 400)}',
-            )
+        faults = [
+            (it.code, f"{it.step} ended {it.code}. {it.detail}")
             for it in setbacks
             if not it.code.startswith(_NO_LESSON)
         ]
         if review.verdict == "blocked" and review.findings and not review.setbacks:
-            lessons.append(Lesson(run, goal, "goal.unmet", f'In "{goal}": {printable(review.reason, 400)}'))
-        return lessons
+            faults.append(("goal.unmet", review.reason))
+        return [Lesson(run, goal, code, f'In "{goal}": {printable(text, 400)}') for code, text in faults]

@@ -6,7 +6,7 @@ from typing import Any
 from robotd import recipes
 from robotd.apps.assistant.folder import RunRecord
 from robotd.apps.assistant.plans import Blocked, Step
-from robotd.apps.assistant.robot import Robot
+from robotd.apps.assistant.robot import LETTING_GO, Robot
 from robotd.common.arguments import Parameter
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
@@ -24,7 +24,6 @@ _READINGS = {
     "go_to": ("read_base", "", dict.fromkeys("xy", 0.1)),
     "move_head": ("observe", "head.", {"pan": 3.0, "tilt": 3.0}),
 }
-_LETTING_GO = ("place", "release_arm", "set_gripper", "grasp_arm")
 
 
 def recipe_text(name: str, record: RunRecord, robot: Robot) -> str:
@@ -69,7 +68,7 @@ def _checks(steps: Sequence[recipes.Step], robot: Robot) -> Iterator[recipes.Ste
 
     moves = [step for step in steps if robot.moves(step.skill)]
     picks = [step for step in moves if step.skill == "pick"]
-    if picks and not any(step.skill in _LETTING_GO for step in moves[moves.index(picks[-1]) :]):
+    if picks and not any(step.skill in LETTING_GO for step in moves[moves.index(picks[-1]) :]):
         yield check(
             "read_arm_pose", {"arm": f"${picks[-1].id}.arm"}, Expectation(field="grip", equals="held")
         )

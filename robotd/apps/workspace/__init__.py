@@ -1,1 +1,1 @@
-"""The workspace, for agents that only read and write files. It is a client of the daemon, in its own process."""
+"""A folder for agents that only read and write files, kept by a client of the daemon in its own process."""

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from robotd.apps.workspace.markdown import Document, FileError, parse
 from robotd.common import files
-from robotd.common.errors import SetupError
+from robotd.common.errors import SetupError, os_errors
 
 T = TypeVar("T")
 
@@ -29,10 +29,8 @@ _SEAL = re.compile(rb"---\nchecksum: c([0-9a-f]{16})\n")
 class Folder:
     def __init__(self, path: Path) -> None:
         self.label = files.describe("workspace", path)
-        try:
+        with os_errors(f"{self.label} cannot be opened", "Name a folder."):
             self._fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        except OSError as error:
-            raise SetupError(f"{self.label} cannot be opened: {error.strerror}. Name a folder.") from None
         self._written: dict[str, tuple[str, object]] = {}
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ from robotd.apps.workspace.records import Records
 from robotd.apps.workspace.safety import read_safety
 from robotd.client import Client, Line, Rejected, RobotError, StopIncomplete, advice
 from robotd.client.results import Json
-from robotd.common.errors import SetupError, not_at_rest
+from robotd.common.errors import not_at_rest, os_errors
 
 ROUND_S = 0.1  # also how long a file must lie still to be read
 # Each reading is an entry in the trail, so an idle workspace takes few.
@@ -103,7 +103,7 @@ class WorkspaceLoop:
 
     def _make_first_files(self) -> None:
         folder = self._folder
-        try:
+        with os_errors(f"{folder.label} cannot be written", "Check its owner."):
             with folder.artifacts():
                 folder.offer(pages.ACTIONS, pages.first_actions(self._action_token.robot))
             for name, (writer, prose) in pages.NOTES.items():
@@ -112,10 +112,6 @@ class WorkspaceLoop:
             if self._records.safety is None and self._records.fact("unsure") == "no":
                 folder.offer(pages.SAFETY, pages.first_safety(), 0o644)
             folder.offer(pages.LOG, pages.LOG_HEADING, 0o644)
-        except OSError as error:
-            raise SetupError(
-                f"{folder.label} cannot be written: {error.strerror}. Check its owner."
-            ) from None
 
     def _obey_stop_file(self) -> Problem | None:
         """It needs no file to be well formed, and no token to be in force."""
@@ -146,9 +142,9 @@ class WorkspaceLoop:
             self._world_s = -math.inf
         if self._running and self._running[0].id in queue.cancelled:
             self._braking = True
-            effects = {name: it["effect"] for it in action_token.listing["skills"] for name in _names(it)}
+            name, skills = self._running[0].skill, action_token.listing["skills"]
             # Speech and a long reading are no motions, and end only with their connection.
-            if effects.get(self._running[0].skill, "actuate") != "actuate":
+            if any(it["effect"] != "actuate" for it in skills if name in (it["name"], *it["aliases"])):
                 self._line.hang_up()
         # Sent each round, since the first can overtake the call that it is to end.
         if self._running and self._braking and action_token.client:
@@ -217,13 +213,8 @@ class WorkspaceLoop:
             "running": self._running and self._running[0].id,
             "queued": list(queue.waiting),
         }
-        self._draw(
-            pages.CAPABILITIES,
-            pages.capabilities,
-            action_token.robot,
-            action_token.listing,
-            action_token.limits.plain(),
-        )
+        limits = action_token.limits.plain()
+        self._draw(pages.CAPABILITIES, pages.capabilities, action_token.robot, action_token.listing, limits)
         self._draw(pages.FEEDBACK, pages.feedback, front, state, problems, list(records.results))
         try:
             if queue.log:
@@ -263,10 +254,6 @@ class WorkspaceLoop:
         except RobotError as error:
             return {"code": error.code, "error": error.detail}
         return readings
-
-
-def _names(skill: Json) -> list[str]:
-    return [skill["name"], *skill["aliases"]]
 
 
 def _perform(client: Client, action: Action, line: Line | None = None) -> tuple[Json, str | None]:

@@ -6,20 +6,14 @@ The YAML is JSON's data and no more. There are no anchors or tags, and `no` or `
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import takewhile
+from typing import Any, TypeVar
 
 import yaml
 from markdown_it import MarkdownIt
 
 from robotd.common.schema import Mismatch, child, conform, printable
 from robotd.common.text import decode_text
-
-if TYPE_CHECKING or yaml.__with_libyaml__:
-    from yaml import CSafeDumper as _Emitter
-    from yaml import CSafeLoader as _Loader
-else:
-    from yaml import SafeDumper as _Emitter
-    from yaml import SafeLoader as _Loader
 
 T = TypeVar("T")
 
@@ -53,8 +47,7 @@ class Block:
         try:
             return conform({} if self.value is None else self.value, shape)
         except Mismatch as error:
-            key = re.search(r"`([^`]*)`", str(error))
-            raise FileError(str(error), self.line_of(key[1] if key else "")) from None
+            raise FileError(str(error), self.line_of(error.key)) from None
 
     def line_of(self, key: str) -> int:
         while key not in self.lines:
@@ -122,7 +115,7 @@ def dump(value: Mapping[str, Any], flow: bool | None = None) -> str:
     )
 
 
-class _Dumper(_Emitter):
+class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
 
@@ -162,16 +155,8 @@ def _as_commonmark(line: str) -> str:
 
 
 def _load(lines: list[str], first: int) -> Block:
-    text, places = "\n".join(lines), {"": first}
     try:
-        events = yaml.parse(text, _Loader)
-        next(events)
-        if not isinstance(next(events), yaml.DocumentStartEvent):
-            return Block(None, places)
-        value = _build(next(events), events, "", 1, first, places)
-        next(events)
-        if isinstance(more := next(events), yaml.DocumentStartEvent):
-            raise FileError("A block holds one YAML document. Remove this `---`.", _line(more, first))
+        return _BlockReader("\n".join(lines), first).read()
     except yaml.MarkedYAMLError as error:
         at = min(error.problem_mark.line if error.problem_mark else 0, max(len(lines) - 1, 0))
         hint = " Indent with spaces, not tabs." * ("\t" in lines[at])
@@ -181,41 +166,50 @@ def _load(lines: list[str], first: int) -> Block:
     except yaml.reader.ReaderError:
         at = next((at for at, line in enumerate(lines) if not line.replace("\t", " ").isprintable()), 0)
         raise FileError("This line has a control character. Remove it.", first + at) from None
-    return Block(value, places)
 
 
-def _build(
-    event: Any, events: Iterator[Any], key: str, depth: int, first: int, places: dict[str, int]
-) -> Any:
-    line = _line(event, first)
-    places.setdefault(key, line)
-    if event.anchor or event.tag:
-        raise FileError(
-            "Anchors, aliases and tags are not read. Write the value out, or put it in quotes.", line
-        )
-    if isinstance(event, yaml.ScalarEvent):
-        return event.value if event.style else _scalar(event.value)
-    if depth > MAX_DEPTH:
-        raise FileError(f"This is nested more than {MAX_DEPTH} levels deep. Flatten it.", line)
-    items: list[Any] = []
-    table: dict[str, Any] = {}
-    while not isinstance(inner := next(events), yaml.CollectionEndEvent):
+class _BlockReader:
+    """Builds a value from the parser's events. `first` is the file's line on which `text` begins."""
+
+    def __init__(self, text: str, first: int) -> None:
+        self._events: Iterator[Any] = yaml.parse(text, yaml.CSafeLoader)
+        self._first, self._lines = first, {"": first}
+
+    def read(self) -> Block:
+        next(self._events)
+        if not isinstance(next(self._events), yaml.DocumentStartEvent):
+            return Block(None, self._lines)
+        value = self._value(next(self._events), "", 1)
+        next(self._events)
+        if isinstance(more := next(self._events), yaml.DocumentStartEvent):
+            raise FileError("A block holds one YAML document. Remove this `---`.", self._line(more))
+        return Block(value, self._lines)
+
+    def _value(self, event: Any, key: str, depth: int) -> Any:
+        line = self._line(event)
+        self._lines.setdefault(key, line)
+        if event.anchor or event.tag:
+            detail = "Anchors, aliases and tags are not read. Write the value out, or put it in quotes."
+            raise FileError(detail, line)
+        if isinstance(event, yaml.ScalarEvent):
+            return event.value if event.style else _scalar(event.value)
+        if depth > MAX_DEPTH:
+            raise FileError(f"This is nested more than {MAX_DEPTH} levels deep. Flatten it.", line)
+        members = takewhile(lambda it: not isinstance(it, yaml.CollectionEndEvent), self._events)
         if isinstance(event, yaml.SequenceStartEvent):
-            items.append(_build(inner, events, child(key, len(items)), depth + 1, first, places))
-        elif not isinstance(inner, yaml.ScalarEvent) or inner.anchor or inner.tag:
-            raise FileError("A key must be plain text.", _line(inner, first))
-        elif inner.value in table:
-            raise FileError(f"`{printable(inner.value)}` is given twice. Keep one.", _line(inner, first))
-        else:
-            places[child(key, inner.value)] = _line(inner, first)
-            table[inner.value] = _build(
-                next(events), events, child(key, inner.value), depth + 1, first, places
-            )
-    return items if isinstance(event, yaml.SequenceStartEvent) else table
+            return [self._value(item, child(key, index), depth + 1) for index, item in enumerate(members)]
+        table: dict[str, Any] = {}
+        for name in members:
+            if not isinstance(name, yaml.ScalarEvent) or name.anchor or name.tag:
+                raise FileError("A key must be plain text.", self._line(name))
+            if name.value in table:
+                raise FileError(f"`{printable(name.value)}` is given twice. Keep one.", self._line(name))
+            self._lines[child(key, name.value)] = self._line(name)
+            table[name.value] = self._value(next(self._events), child(key, name.value), depth + 1)
+        return table
 
-
-def _line(event: Any, first: int) -> int:
-    return first + int(event.start_mark.line)
+    def _line(self, event: Any) -> int:
+        return self._first + int(event.start_mark.line)
 
 
 def _scalar(text: str) -> object:

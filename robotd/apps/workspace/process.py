@@ -18,7 +18,7 @@ from robotd.apps.workspace.safety import Safety, read_safety
 from robotd.client import Client
 from robotd.client.results import Json
 from robotd.common import files
-from robotd.common.errors import SetupError
+from robotd.common.errors import SetupError, os_errors
 
 _log = logging.getLogger(__name__)
 
@@ -30,11 +30,8 @@ def open_workspace(
     """Raises SetupError."""
     identify(token)
     where = records_path(path, records)
-    try:
+    with os_errors(f"{files.describe('workspace', path)} cannot be made", "Name a folder."):
         path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        label = files.describe("workspace", path)
-        raise SetupError(f"{label} cannot be made: {error.strerror}. Name a folder.") from None
     with closing(Folder(path)) as folder:
         folder.claim()
         with _opened(where) as kept, closing(WorkspaceLoop(folder, kept, token, connect)) as loop:
@@ -75,10 +72,8 @@ def accept_safety(path: Path, records: Path | None, agrees: Callable[[Json, Json
 def _opened(where: Path) -> Iterator[Records]:
     label = files.describe("records file", where)
     try:
-        try:
+        with os_errors(f"{label} cannot be made", "Give other --records."):
             records = Records(where)
-        except OSError as error:
-            raise SetupError(f"{label} cannot be made: {error.strerror}. Give other --records.") from None
         with closing(records):
             yield records
     except sqlite3.Error as error:

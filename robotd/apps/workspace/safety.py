@@ -64,22 +64,16 @@ class Safety(Struct, frozen=True, omit_defaults=True):
 def read_safety(document: Document) -> tuple[Safety, Block]:
     """Raises FileError. There is one block, so that a file cut short cannot pass for a looser one."""
     if len(document.blocks) != 1 or document.unread:
-        lines = [
-            *(line for line, _ in document.unread),
-            *(it.line_of("") - 1 for it in document.blocks[1:]),
-            1,
-        ]
-        raise FileError("It must have exactly one fenced block, opened with ```yaml.", lines[0])
+        extra = [line for line, _ in document.unread] + [it.line_of("") - 1 for it in document.blocks[1:]]
+        detail = "It must have exactly one fenced block, opened with ```yaml."
+        raise FileError(detail, extra[0] if extra else 1)
     document.forbid_stray(Safety.__struct_fields__)
     block = document.blocks[0]
     safety = block.as_type(Safety)
     for key in [key for key, value in (block.value or {}).items() if value is None]:
         raise FileError(f"`{key}` has no value. Give one, or remove the line.", block.line_of(key))
-    boxes: list[tuple[str, Any]] = [
-        ("workspace_m", safety.workspace_m),
-        ("floor_area_m", safety.floor_area_m),
-    ]
-    for key, box in (*boxes, *(("keep_out", zone.box_m) for zone in safety.keep_out)):
+    zones = [("keep_out", zone.box_m) for zone in safety.keep_out]
+    for key, box in (("workspace_m", safety.workspace_m), ("floor_area_m", safety.floor_area_m), *zones):
         if any(low > high for low, high in box or ()):
             raise FileError(
                 f"`{key}` has a range that runs backwards. Put the lower end first.", block.line_of(key)

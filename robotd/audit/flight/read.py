@@ -12,7 +12,7 @@ from mcap.records import Attachment, Channel, Chunk, McapRecord, Message, Metada
 from mcap.stream_reader import StreamReader, breakup_chunk
 
 from robotd.common import files
-from robotd.common.errors import SetupError
+from robotd.common.errors import SetupError, os_errors
 from robotd.trail.flight import layout
 from robotd.trail.flight.layout import About, Event, ServoRow, TickRow
 
@@ -34,13 +34,11 @@ class Recording:
 def open_recording(path: Path) -> Recording:
     """Raises SetupError."""
     label = files.describe("recording", path)
-    try:
+    with os_errors(f"{label} cannot be read", "Check its name and owner."):
         if not stat.S_ISREG(path.stat().st_mode):
             raise SetupError(f"{label} is not a file. Name one .mcap file from <state_dir>/flight/.")
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise SetupError(f"{label} cannot be read: {error.strerror}. Check its name and owner.") from None
     if len(data) > MAX_FILE_BYTES:
         raise SetupError(f"{label} is larger than 32 MiB, which no recording is. Check the file's name.")
     if not data.startswith(_MAGIC):

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from jwt import PyJWK
 
 from robotd.common import files, jws
-from robotd.common.errors import SetupError
+from robotd.common.errors import SetupError, os_errors
 
 PROOF_TYPE = "robotd-session+jwt"
 
@@ -31,11 +31,9 @@ class Key:
 def read_key(path: Path, make: bool = False) -> Key:
     """With `make`, one that is absent is made. Raises SetupError."""
     if make and not os.path.lexists(path):
-        try:
+        with os_errors(f"The key {path} cannot be made", "Name another."):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             files.write_atomic(path, jws.private_pem(Ed25519PrivateKey.generate()))
-        except OSError as error:
-            raise SetupError(f"The key {path} cannot be made: {error.strerror}. Name another.") from None
     try:
         return Key(files.read_text(path, "key").encode())
     except ValueError:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from robotd.common.arguments import Field, walk
+from robotd.common.arguments import Field, map_values, walk
 from robotd.common.errors import Refusal
-from robotd.common.schema import child, printable, suggest
+from robotd.common.schema import printable, suggest
 from robotd.envelope.grant import Grant
 from robotd.features.drivers.manifest import Manifest
 
@@ -49,7 +49,7 @@ def bound(driver: str, manifest: Manifest, skill: str, args: Mapping[str, Any], 
     if fault := misfit(driver, manifest, grant):
         raise Refusal("grant.driver", f"Nothing was done, because of {fault}")
     binder = _Binder(driver, manifest, grant)
-    binder.result.args = binder.hold(Field("table", fields=declared.args), args, "")
+    binder.result.args = map_values(Field("table", fields=declared.args), args, "", binder.hold)
     return binder.result
 
 
@@ -106,13 +106,6 @@ class _Binder:
         if field.limit:
             value = self._limited(field, field.limit, value, key)
             self.result.values.setdefault(field.limit, []).append(value)
-        elif field.items and isinstance(value, list):
-            return [self.hold(field.items, item, child(key, index)) for index, item in enumerate(value)]
-        elif isinstance(value, dict):
-            return {
-                name: self.hold(field.items or (field.fields or {})[name], item, child(key, name))
-                for name, item in value.items()
-            }
         return value
 
     def _limited(self, field: Field, name: str, value: Any, key: str) -> Any:
@@ -131,10 +124,8 @@ class _Binder:
             return value
         applied = math.copysign(limit, value)
         applied = int(applied) if field.type == "integer" else applied
-        below, above = (
-            field.min is not None and applied < field.min,
-            field.max is not None and applied > field.max,
-        )
+        below = field.min is not None and applied < field.min
+        above = field.max is not None and applied > field.max
         if below or above:
             raise _refusal("grant.amount", f"{whose} is {limit:g}, which is too little for `{key}`")
         self.result.clamped[key] = value, applied, whose

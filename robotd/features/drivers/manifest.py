@@ -71,14 +71,14 @@ def load_manifest(path: Path) -> Manifest:
             _check_limit(name, limit)
         for name, skill in manifest.skills.items():
             _check_skill(name, skill, manifest.limits)
-    except Mismatch as error:
+    except (Mismatch, SetupError) as error:
         raise SetupError(f"{files.describe('manifest', path)}: {error}") from None
     return manifest
 
 
 def check_name(name: str, what: str) -> None:
     if not re.fullmatch(NAME, name):
-        raise Mismatch(
+        raise SetupError(
             f'{what} is "{printable(name)}". Use up to 40 lower-case letters, digits and underscores, '
             "starting with a letter."
         )

@@ -70,11 +70,8 @@ def routes(chargers: tuple[tuple[str, str], ...]) -> tuple[Route, ...]:
     active = partial(_active, tuple(prefix for _, prefix in chargers))
     found = [Route("GET", "/v1/sessions/active", "caller", active, "The open charging transactions.")]
     for name, prefix in chargers:
-        path, start, stop = (
-            f"/v1/chargers/{name}",
-            partial(_start, name, prefix),
-            partial(_stop, name, prefix),
-        )
+        path = f"/v1/chargers/{name}"
+        start, stop = partial(_start, name, prefix), partial(_stop, name, prefix)
         found.append(Route("POST", f"{path}/start", "caller", start, "Start charging.", Sent, Starting))
         found.append(Route("POST", f"{path}/stop", "caller", stop, "Stop charging.", Sent))
     return tuple(found)

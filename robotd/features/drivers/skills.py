@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -30,7 +30,7 @@ from robotd.dispatch.replies import Clamped, FullReport, Reading, Reply, Report,
 from robotd.driver import Why
 from robotd.envelope.grant import Grant
 from robotd.features.drivers.channel import Answer
-from robotd.features.drivers.device import Device, Kind, Late
+from robotd.features.drivers.device import Device, Kind, Late, Stepper
 from robotd.features.drivers.limits import bound, explain, hold_measured
 from robotd.features.drivers.service import DriverHost
 from robotd.features.drivers.tables import DriverSettings
@@ -70,23 +70,23 @@ def driver_skills(drivers: Iterable[DriverSettings], built_in: Registry, label: 
             for used in declared.uses:
                 if fault := _no_step(used, declared.effect, built_in):
                     raise SetupError(f"{key}: its skill {own} uses `{printable(used)}`, {fault}")
-            words = partial(explain, driver.name, driver.manifest, own)
-            if declared.effect == "sense":
-                shape, read = struct_of(declared.args, name, Arguments), partial(_read, driver, own)
-                yield SenseSkill(
-                    name, declared.summary, shape, DriverReading, (), read, explain=words, driver=driver.name
-                )
-            elif declared.effect == "shutoff":
-                shape, off = struct_of(declared.args, name, Waitable), partial(_shut_off, driver, own)
-                yield ShutoffSkill(
-                    name, declared.summary, shape, Report, (), off, explain=words, driver=driver.name
-                )
-            else:
-                acting = {used for used in declared.uses if built_in.find(used).effect == "actuate"}
-                shape, act = struct_of(declared.args, name, Waitable), partial(_act, driver, own, acting)
-                yield ActuateSkill(
-                    name, declared.summary, shape, Report, (), act, explain=words, driver=driver.name
-                )
+            yield _skill(driver, own, built_in)
+
+
+def _skill(driver: DriverSettings, own: str, built_in: Registry) -> Skill:
+    """`own` is its name in the manifest."""
+    declared, name = driver.manifest.skills[own], driver.prefix + own
+    summary, words = declared.summary, partial(explain, driver.name, driver.manifest, own)
+    shape = struct_of(declared.args, name, Arguments if declared.effect == "sense" else Waitable)
+    if declared.effect == "sense":
+        read = partial(_read, driver, own)
+        return SenseSkill(name, summary, shape, DriverReading, (), read, explain=words, driver=driver.name)
+    if declared.effect == "shutoff":
+        off = partial(_shut_off, driver, own)
+        return ShutoffSkill(name, summary, shape, Report, (), off, explain=words, driver=driver.name)
+    acting = {used for used in declared.uses if built_in.find(used).effect == "actuate"}
+    act = partial(_act, driver, own, acting)
+    return ActuateSkill(name, summary, shape, Report, (), act, explain=words, driver=driver.name)
 
 
 def _no_step(name: str, effect: str, built_in: Registry) -> str | None:
@@ -121,11 +121,7 @@ class Run:
         self._codes: set[str | None] = set()  # those that its steps were answered with
 
     async def ask(
-        self,
-        kind: Kind,
-        step: Callable[[str, dict[str, Any]], Awaitable[Reply]],
-        watch: Callable[[], object],
-        quote: Answer | None = None,
+        self, kind: Kind, step: Stepper, watch: Callable[[], object], quote: Answer | None = None
     ) -> Answer:
         """Raises Refusal for a driver that failed or was stopped."""
         order = {
@@ -156,9 +152,7 @@ class Run:
             answer.code = "driver.refused" if answer.outcome == "refused" else "driver.stalled"
         return answer
 
-    async def _step(
-        self, step: Callable[[str, dict[str, Any]], Awaitable[Reply]], skill: str, args: dict[str, Any]
-    ) -> Reply:
+    async def _step(self, step: Stepper, skill: str, args: dict[str, Any]) -> Reply:
         try:
             if skill not in self.declared.uses:
                 raise Refusal("driver.step", f"`{printable(skill)}` is not in the `uses` of {self.skill}.")

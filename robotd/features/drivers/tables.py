@@ -11,9 +11,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from robotd.common import files
-from robotd.common.arguments import PATHS, Field, given, struct_of
+from robotd.common.arguments import PATHS, Field, given, map_values, struct_of
 from robotd.common.errors import SetupError
-from robotd.common.schema import Mismatch, child, printable, suggest
+from robotd.common.schema import printable, suggest
 from robotd.config.model import Config
 from robotd.envelope.grant import MAX_DRIVERS, Grant
 from robotd.features.drivers.limits import misfit
@@ -57,8 +57,12 @@ class DriverSettings(Struct, frozen=True):
 
     def with_paths(self, change: Callable[[str, str, str], object]) -> dict[str, Any]:
         """`config`, with `change(type, key, path)` in place of each secret, device and path."""
+
+        def changed(field: Field, value: Any, key: str) -> object:
+            return change(field.type, key, value) if field.type in PATHS else value
+
         whole = Field("table", fields=self.manifest.config)
-        return dict(_changed(whole, self.config, f"drivers.{self.name}.config", change))
+        return dict(map_values(whole, self.config, f"drivers.{self.name}.config", changed))
 
 
 def drivers_of(config: Config) -> list[DriverSettings]:
@@ -71,10 +75,7 @@ def load_drivers(tables: Mapping[str, Any], locate: Locate, label: str) -> list[
         raise SetupError(f"{label}: there are over {MAX_DRIVERS} drivers. Remove some.")
     found = []
     for name, written in tables.items():
-        try:
-            check_name(name, "a driver's name")
-        except Mismatch as error:
-            raise SetupError(f"{label}: {error}") from None
+        check_name(name, f"{label}: a driver's name")
         table = files.convert(written, _Table, label, f"drivers.{name}")
         if table.enabled:
             found.append(_load(name, table, locate, label))
@@ -183,16 +184,3 @@ def _merged(source: Manifest, own: Manifest) -> Manifest:
         holds=tuple(dict.fromkeys(source.holds + own.holds)),
         config=own.config | source.config,
     )
-
-
-def _changed(field: Field, value: Any, key: str, change: Callable[[str, str, str], object]) -> Any:
-    if field.type in PATHS:
-        return change(field.type, key, value)
-    if field.items and isinstance(value, list):
-        return [_changed(field.items, item, child(key, n), change) for n, item in enumerate(value)]
-    if isinstance(value, dict):
-        return {
-            name: _changed(field.items or (field.fields or {})[name], item, child(key, name), change)
-            for name, item in value.items()
-        }
-    return value

@@ -22,7 +22,7 @@ from robotd.dispatch.ports import Rejected
 from robotd.envelope.messages import DriveTo, DriveVelocity, Pose, Result, Snapshot, Start
 from robotd.features.fleet import protocol as p
 from robotd.features.fleet.client import ArbiterClient, secret_of
-from robotd.features.fleet.footprint import Cells, Footprint, bounds, too_large
+from robotd.features.fleet.footprint import Cells, Footprint, bounds_in_words, too_large
 from robotd.features.fleet.settings import FleetSettings
 
 # A robot that halts may stand anywhere in its claim, perhaps unable to say so. This is longer than the
@@ -130,11 +130,10 @@ class Claims:
             raise Refusal("pose.unknown", detail)
         cells = self._swept(motion, now)
         if missing := cells.difference(*(it.cells for it in self.live.values())):
-            (x0, x1), (y0, y1) = bounds(missing)
             raise Refusal(
                 "claim.missing",
                 "This drive needs a claim on all the floor that the robot could cover, and lacks cells "
-                f"within x {x0:g} to {x1:g}, y {y0:g} to {y1:g}. Nothing moved. Call claim_floor first.",
+                f"within {bounds_in_words(missing)}. Nothing moved. Call claim_floor first.",
             )
         if (brake_s := self._brake_s(cells)) <= self.clock():
             raise Refusal("claim.lapsed", "The claim ends too soon to drive on. Nothing moved. Claim again.")

@@ -72,10 +72,14 @@ def too_large() -> Refusal:
 def bounds(cells: Iterable[Cell]) -> tuple[Point, Point]:
     """The ranges of x and y that hold them."""
     columns, rows = zip(*cells, strict=True)
-    return (min(columns) * CELL_M, (max(columns) + 1) * CELL_M), (
-        min(rows) * CELL_M,
-        (max(rows) + 1) * CELL_M,
-    )
+    xs = min(columns) * CELL_M, (max(columns) + 1) * CELL_M
+    ys = min(rows) * CELL_M, (max(rows) + 1) * CELL_M
+    return xs, ys
+
+
+def bounds_in_words(cells: Iterable[Cell]) -> str:
+    (x0, x1), (y0, y1) = bounds(cells)
+    return f"x {x0:g} to {x1:g}, y {y0:g} to {y1:g}"
 
 
 def _index(at_m: float) -> int:

@@ -14,7 +14,7 @@ from robotd.dispatch.replies import Report
 from robotd.envelope.refusals import unknown_pose
 from robotd.features.fleet import protocol as p
 from robotd.features.fleet.claims import LONGEST_S, Claims, Held
-from robotd.features.fleet.footprint import Cells, Point, bounds
+from robotd.features.fleet.footprint import Cells, Point, bounds, bounds_in_words
 from robotd.features.navigation.layout import named
 from robotd.features.navigation.room import Room
 from robotd.motion.plan import by_grant
@@ -75,12 +75,12 @@ async def claim_floor(signs: Signs, args: Where, claims: Claims | None, room: Ro
         raise _one_of()
     answer = await claims.claim(signs.caller, cells, args.duration_s)
     if isinstance(answer, Held):
-        detail = f"Claimed {len(cells)} cells, within {_spoken(cells)}."
+        detail = f"Claimed {len(cells)} cells, within {bounds_in_words(cells)}."
         report = ClaimReport("reached", detail, claim=answer.id, ends_in_s=_left_s(claims, answer))
         return await _recorded(signs, report)
     if not (answer.conflicts and answer.taken):
         raise Refusal("claim.too_many", "The arbiter holds as many claims as it allows. Try again later.")
-    other, where = answer.conflicts[0], _spoken(frozenset(answer.taken))
+    other, where = answer.conflicts[0], bounds_in_words(answer.taken)
     code, advice = "claim.taken", "Ask again in a moment, or take another way."
     if other.parked:
         code = "claim.parked"
@@ -161,12 +161,9 @@ async def _cells(senses: Senses, args: Where, claims: Claims, room: Room) -> Cel
                 f"({x:g}, {y:g}) is outside the floor area of {by_grant(grant)}. Choose a point inside it."
             )
             raise Refusal("grant.floor_area", detail)
-    footprint = claims.footprint
-    return (
-        footprint.area(now.pose, (*points[0], *points[1]))
-        if args.area_m
-        else footprint.path(now.pose, points)
-    )
+    if args.area_m:
+        return claims.footprint.area(now.pose, (*points[0], *points[1]))
+    return claims.footprint.path(now.pose, points)
 
 
 def _required(claims: Claims | None) -> Claims:
@@ -182,11 +179,6 @@ def _one_of() -> Rejected:
 
 def _left_s(claims: Claims, held: Held) -> float:
     return max(0.0, int(10 * (held.ends_s - claims.clock())) / 10)
-
-
-def _spoken(cells: Cells) -> str:
-    (x0, x1), (y0, y1) = bounds(cells)
-    return f"x {x0:g} to {x1:g}, y {y0:g} to {y1:g}"
 
 
 SKILLS = (claim_floor, release_floor, check_floor, move_base_claimed)

@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -73,9 +74,9 @@ def survey(texts: Mapping[str, str]) -> tuple[list[Operation], list[str]]:
                     found += _defined(path, ast.parse(text).body, "")
             except (SyntaxError, ValueError, RecursionError, MemoryError):
                 unparsed.append(path)
-    weight: dict[str, int] = {}
+    weight: Counter[str] = Counter()
     for it in found:
-        weight[it.owner] = weight.get(it.owner, 0) + (4 if _BODILY.search(snake(it.name)) else 1)
+        weight[it.owner] += 4 if _BODILY.search(snake(it.name)) else 1
 
     def rank(it: Operation) -> tuple[bool, int, int]:
         apt = it.role not in ("actuate", "sense") or _BODILY.search(snake(it.name))

@@ -1,15 +1,14 @@
 """`robotd driver integrate`. It writes three files in one new folder, and changes no config."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from msgspec import Struct
 
 from robotd.common import files
 from robotd.common.chat_model import Endpoint, configured
-from robotd.common.errors import SetupError
+from robotd.common.errors import SetupError, os_errors
 from robotd.common.schema import printable
 from robotd.features.drivers import sandbox
 from robotd.features.drivers.integrate import report
@@ -96,10 +95,5 @@ def _write(folder: Path, texts: dict[str, str]) -> None:
             files.write_atomic(folder / path, text.encode(errors="replace"), 0o644)
 
 
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        shown = printable(str(folder), 400)
-        raise SetupError(f"{shown} cannot be written: {error.strerror}. Give --out another folder.") from None
+def _writing(folder: Path) -> AbstractContextManager[None]:
+    return os_errors(f"{printable(str(folder), 400)} cannot be written", "Give --out another folder.")

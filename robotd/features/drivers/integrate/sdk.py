@@ -10,8 +10,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -161,36 +161,28 @@ def _clone(url: str, files: SourceFiles, scratch: Path) -> None:
 
 def _attempt(command: list[str], scratch: Path, env: Mapping[str, str]) -> str | None:
     """What went wrong, if anything. No file that it writes can outgrow an archive's limit."""
-    with tempfile.TemporaryFile() as log, _group(command, scratch, env, log.fileno()) as process:
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            command,
+            cwd=scratch,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_ARCHIVE_BYTES,) * 2),
+        )
         try:
             if process.wait(DEADLINE_S) == 0:
                 return None
         except subprocess.TimeoutExpired:
             return f"it took over {DEADLINE_S:g} s"
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
         if process.returncode == -signal.SIGXFSZ:
             return f"it is over {MAX_ARCHIVE_BYTES >> 20} MiB"
         log.seek(0)
         lines = log.read(1 << 16).decode(errors="replace").strip().splitlines()
     return printable(lines[-1], 200) if lines else f"exit {process.returncode}"
-
-
-@contextmanager
-def _group(
-    command: list[str], scratch: Path, env: Mapping[str, str], log: int
-) -> Iterator[subprocess.Popen[bytes]]:
-    process = subprocess.Popen(
-        command,
-        cwd=scratch,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
-        start_new_session=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_ARCHIVE_BYTES,) * 2),
-    )
-    try:
-        yield process
-    finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()

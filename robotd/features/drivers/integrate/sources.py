@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
-from robotd.common.errors import SetupError
+from robotd.common.errors import SetupError, os_errors
 from robotd.common.schema import printable
 from robotd.common.text import decode_text
 
@@ -25,6 +25,7 @@ MAX_FILE_BYTES, MAX_TEXT_BYTES = 512 << 10, 24 << 20
 
 CODE = (".py", ".pyi", ".c", ".cc", ".cpp", ".h", ".hpp", ".ino", ".rs", ".go", ".js", ".ts", ".proto")
 _PROSE = (".md", ".rst", ".txt", ".toml", ".cfg", ".xml")
+_NAMED = ("METADATA", "PKG-INFO", "README", "package.json")
 _NOT_THE_SDK = ("__pycache__", "node_modules", "site-packages", "venv")
 _NARROW = "Give the folder that holds only the SDK's source."
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {
@@ -45,7 +46,7 @@ class SourceFiles:
 
     def add_path(self, path: Path) -> None:
         """A folder, a source file or an archive."""
-        try:
+        with os_errors(f"{self._label} cannot be read", "Check that you may read it."):
             if path.is_dir():
                 self.add_folder(path)
             elif not path.is_file():
@@ -54,8 +55,6 @@ class SourceFiles:
                 self.add_file(path.resolve(), path.name)
             else:
                 self._add_archive(path)
-        except OSError as error:
-            raise self._refusal(f"cannot be read: {error.strerror}. Check that you may read it.") from None
 
     def add_folder(self, folder: Path, under: str = "") -> None:
         for path in sorted(folder.iterdir()):
@@ -69,7 +68,7 @@ class SourceFiles:
         found = path.lstat()
         self._add(name, found.st_size, stat.S_ISREG(found.st_mode), lambda: path.open("rb"))
 
-    def add_tar(self, stream: IO[bytes]) -> None:
+    def _add_tar(self, stream: IO[bytes]) -> None:
         metered = cast("IO[bytes]", _Metered(stream, self._refusal))
         with self._intact(), tarfile.open(fileobj=metered, mode="r|") as archive:
             for member in archive:
@@ -84,7 +83,7 @@ class SourceFiles:
         if not start.startswith(b"PK"):
             unpack = next((it for magic, it in _UNPACKERS.items() if start.startswith(magic)), open)
             with unpack(path, "rb") as stream:
-                self.add_tar(stream)
+                self._add_tar(stream)
             return
         with self._intact(), zipfile.ZipFile(path) as archive:
             for item in archive.infolist():
@@ -145,12 +144,7 @@ class _Metered:
 
 
 def _wanted(name: str) -> bool:
-    return name.lower().endswith((*CODE, *_PROSE)) or name in (
-        "METADATA",
-        "PKG-INFO",
-        "README",
-        "package.json",
-    )
+    return name.lower().endswith((*CODE, *_PROSE)) or name in _NAMED
 
 
 def _foreign(name: str) -> bool:

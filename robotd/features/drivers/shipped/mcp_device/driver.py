@@ -173,10 +173,9 @@ class _Server:
                     cause: BaseException = error
                     while inner := getattr(cause, "exceptions", None):
                         cause = inner[0]
-                    step = "`url`, `token`, and that the manifest has `network = true`"
-                    step = (
-                        step if "url" in self._config else "`command`, whose paths must be full, and the log"
-                    )
+                    step = "`command`, whose paths must be full, and the log"
+                    if "url" in self._config:
+                        step = "`url`, `token`, and that the manifest has `network = true`"
                     raise ConnectionError(f"the server did not answer ({cause}). Check {step}.") from None
             return self._client
 
