@@ -129,7 +129,7 @@ def _stands(evidence: Evidence, subgoal: Subgoal, still: bool) -> Judged:
         return True, f"By robotd's own look: {placed.reply['detail']}"
     since = evidence.after(placed)
     before = next((it.reply for it in since if it.event == "looked" and it.arguments["name"] == name), {})
-    seen: Json = {}
+    seen = {}
     if still or not before:
         seen = evidence.look("auditor", name, subgoal.where, placed.reply.get("world"))
     if _on(seen, subgoal):

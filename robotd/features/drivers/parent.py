@@ -29,7 +29,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> NoReturn:
-    line, setup = _connect()
+    channel, setup = _connect()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     _step_back()
     # A service has a state folder of its own, since the daemon's is closed to it.
@@ -47,15 +47,15 @@ def main() -> NoReturn:
             os.dup2(into, fd)
         for fd in {output, into, lock} - {-1}:
             os.close(fd)
-        worker.work(line, setup, folder)
+        worker.work(channel, setup, folder)
     os.close(into)
     # systemd signals all of a service at once, and the device must be stopped before its driver ends.
     signal.signal(signal.SIGTERM, lambda *_: os.kill(pid, signal.SIGTERM))
     log = _Log(setup["name"], setup["secrets"], output)
     try:
-        if excess := _watch(line, pid, log, setup):
+        if excess := _watch(channel, pid, log, setup):
             with suppress(OSError):
-                line.send(worker.packed({"type": "broken", "detail": excess}), socket.MSG_DONTWAIT)
+                channel.send(worker.packed({"type": "broken", "detail": excess}), socket.MSG_DONTWAIT)
     finally:
         ended = _ended(pid)
         _kill_all(pid)
@@ -65,28 +65,28 @@ def main() -> NoReturn:
 
 def _connect() -> tuple[socket.socket, dict[str, Any]]:
     """From systemd comes a listening socket, and perhaps the wrong Python."""
-    line = socket.socket(fileno=os.dup(0))
+    channel = socket.socket(fileno=os.dup(0))
     if len(sys.argv) > 1:
         with os.fdopen(int(sys.argv[1]), "rb") as handed:
-            return line, json.load(handed)
-    if not line.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-        return line, _first_line(line)
-    with line as listener:
+            return channel, json.load(handed)
+    if not channel.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+        return channel, _first_line(channel)
+    with channel as listener:
         listener.setblocking(True)
-        line, _ = listener.accept()
-    setup = _first_line(line)
+        channel, _ = listener.accept()
+    setup = _first_line(channel)
     if python := setup["python"]:
         os.pwrite(fd := os.memfd_create("setup", 0), json.dumps(setup).encode(), 0)
-        os.dup2(line.fileno(), 0)
+        os.dup2(channel.fileno(), 0)
         os.execv(python, [python, "-u", str(Path(__file__).with_name("boot.py")), str(fd)])
-    return line, setup
+    return channel, setup
 
 
-def _first_line(line: socket.socket) -> dict[str, Any]:
+def _first_line(channel: socket.socket) -> dict[str, Any]:
     """The gateway says nothing more until it is answered."""
     data = b""
     while not data.endswith(b"\n"):
-        if not (more := line.recv(1 << 16)):
+        if not (more := channel.recv(1 << 16)):
             os._exit(0)
         data += more
     return dict(json.loads(data))
@@ -100,13 +100,13 @@ def _step_back() -> None:
         resource.setrlimit(limit, (0, 0))
 
 
-def _watch(line: socket.socket, pid: int, log: "_Log", setup: dict[str, Any]) -> str | None:
+def _watch(channel: socket.socket, pid: int, log: "_Log", setup: dict[str, Any]) -> str | None:
     """Until the worker must end. Says what it took too much of, if that is why."""
     # Not a pidfd, which conda's builds of Python lack.
     (woken, wake), events = os.pipe2(os.O_NONBLOCK), select.poll()
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    events.register(line, select.POLLRDHUP)
+    events.register(channel, select.POLLRDHUP)
     events.register(woken, select.POLLIN)
     events.register(log.fd, select.POLLIN)
     leave_s, weighed_s = float("inf"), time.monotonic()
@@ -114,10 +114,10 @@ def _watch(line: socket.socket, pid: int, log: "_Log", setup: dict[str, Any]) ->
         ready = dict(events.poll(1000 * _WEIGH_S))
         if woken in ready:
             os.read(woken, 1 << 12)
-        if line.fileno() in ready:
-            if not ready[line.fileno()] & select.POLLHUP:
+        if channel.fileno() in ready:
+            if not ready[channel.fileno()] & select.POLLHUP:
                 return None
-            events.unregister(line)
+            events.unregister(channel)
             leave_s = time.monotonic() + setup["stop_s"] + _CLOSE_S
         if log.fd in ready:
             if not log.relay():

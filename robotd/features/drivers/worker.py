@@ -32,16 +32,16 @@ def packed(message: Json) -> bytes:
     return json.dumps(message, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 
 
-def work(line: socket.socket, setup: Json, folder: Path) -> NoReturn:
+def work(channel: socket.socket, setup: Json, folder: Path) -> NoReturn:
     try:
         confined = _confine(setup, folder)
         driver = _load(setup, folder)
         driver.open()
-        _Worker(line, driver, setup).serve(confined)
+        _Worker(channel, driver, setup).serve(confined)
         os._exit(0)
     except BaseException as error:
         with suppress(OSError):
-            line.sendall(packed({"type": "broken", "detail": _blame(error)}))
+            channel.sendall(packed({"type": "broken", "detail": _blame(error)}))
     os._exit(1)
 
 
@@ -102,8 +102,8 @@ def _blame(error: BaseException) -> str:
 
 
 class _Worker:
-    def __init__(self, line: socket.socket, driver: Driver, setup: Json) -> None:
-        self._line, self._driver, self._silence_s = line, driver, setup["silence_s"]
+    def __init__(self, channel: socket.socket, driver: Driver, setup: Json) -> None:
+        self._channel, self._driver, self._silence_s = channel, driver, setup["silence_s"]
         self._sending, self._stopping = threading.Lock(), threading.Lock()
         self._unstopped = False
         self._holding: list[str] = []  # as the gateway was last told
@@ -116,13 +116,13 @@ class _Worker:
         self._tell({"type": "opened", "confined": confined, "pid": os.getpid()})
         rest, silent = b"", False
         with suppress(OSError):
-            while woken not in (ready := select.select([self._line, woken], (), (), self._silence_s)[0]):
+            while woken not in (ready := select.select([self._channel, woken], (), (), self._silence_s)[0]):
                 if not ready:
                     if not silent:
                         self._stop("shutdown", None)
                     silent = True
                     continue
-                if not (data := self._line.recv(1 << 20)):
+                if not (data := self._channel.recv(1 << 20)):
                     break
                 *lines, rest = (rest + data).split(b"\n")
                 silent = False
@@ -213,7 +213,7 @@ class _Worker:
                 raise ValueError(f"a reply or a step may take {MAX_MESSAGE_BYTES} bytes, and this is {size}")
             self._holding = holding
             with suppress(OSError):
-                self._line.sendall(data, socket.MSG_NOSIGNAL)
+                self._channel.sendall(data, socket.MSG_NOSIGNAL)
 
 
 def _answer(driver: Driver, kind: str, call: Call) -> Json:
