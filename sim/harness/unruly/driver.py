@@ -79,7 +79,7 @@ class Unruly(Driver):
                 sleep = [sys.executable, "-c", "import time; time.sleep(60)"]
                 return reached("Started.", child=subprocess.Popen(sleep, start_new_session=True).pid)
             case ("send", _, text):
-                line = next(it for it in gc.get_objects() if type(it).__name__ == "_Worker")._line
+                line = next(it for it in gc.get_objects() if type(it).__name__ == "_Worker")._channel
                 while True:
                     line.sendall(text.encode().replace(b";", b"\n") * 64, socket.MSG_NOSIGNAL)
             case ("step", _, skill):

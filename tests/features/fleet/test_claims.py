@@ -394,12 +394,11 @@ async def test_two_that_stand_as_close_as_claims_allow_can_both_leave(tmp_path):
         assert (await there.floor.robots["blue"].call("check_floor", path=[[10, 0]]))["free"]
 
 
-def test_a_robot_without_an_arbiter_imports_only_its_settings():
-    probe = "import sys, robotd.gateway.process; print([it for it in sys.modules if 'fleet.' in it])"
-    assert (
-        subprocess.check_output([sys.executable, "-c", probe], text=True)
-        == "['robotd.features.fleet.settings']\n"
-    )
+def test_loading_the_feature_imports_nothing_that_only_an_arbiter_needs():
+    loaded = ["robotd.features.fleet.feature", "robotd.features.fleet.settings"]
+    probe = f"import sys, robotd.gateway.process, {', '.join(loaded)}\n"
+    probe += "print(*sorted(it for it in sys.modules if 'fleet.' in it))"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).split() == loaded
 
 
 @pytest.mark.realtime
