@@ -14,7 +14,15 @@ from robotd.common.errors import SetupError
 BAUD = 1_000_000
 
 
-class PortBusyError(SetupError):
+class PortError(SetupError):
+    """`problem` is the message without the config's key, and `holder` a process's id and description."""
+
+    def __init__(self, bus: str, problem: str, holder: tuple[int, str] | None = None) -> None:
+        super().__init__(f"buses.{bus}: {problem}")
+        self.problem, self.holder = problem, holder
+
+
+class PortBusyError(PortError):
     pass
 
 
@@ -46,7 +54,7 @@ def open_port(bus: str, path: str, *, share: bool = False) -> int:
         return os.dup(port.fileno())
 
 
-def _holder(device: str) -> str | None:
+def _holder(device: str) -> tuple[int, str] | None:
     """Another process with the device open, among those that this user may look into."""
     for process in Path("/proc").glob("[0-9]*"):
         links = set()
@@ -60,14 +68,17 @@ def _holder(device: str) -> str | None:
             # Whoever holds a pseudo-terminal's master is the far end of the wire, not a rival.
             far_end = device.startswith("/dev/pts/") and any(link.endswith("/ptmx") for link in links)
             if device in links and not far_end and int(process.name) != os.getpid():
-                return f"process {process.name} ({(process / 'comm').read_text().strip()!r})"
+                name = (process / "comm").read_text().strip()
+                return int(process.name), f"process {process.name} ({name!r})"
     return None
 
 
-def _busy(bus: str, path: str, holder: str | None) -> SetupError:
+def _busy(bus: str, path: str, holder: tuple[int, str] | None) -> SetupError:
     return PortBusyError(
-        f"buses.{bus}: {path} is already in use by {holder or 'another program'}. "
-        "End that program first; if it is robotd, `robotd stop` stops the robot."
+        bus,
+        f"{path} is already in use by {holder[1] if holder else 'another program'}. "
+        "End that program first; if it is robotd, `robotd stop` stops the robot.",
+        holder,
     )
 
 
@@ -83,4 +94,4 @@ def _explain(bus: str, path: str, error: Exception, device: str) -> SetupError:
         advice = "may not be opened by this user. Add the user to the dialout group, and log in again."
     else:
         advice = f"cannot be used as a serial port ({error}). Check the path and the adapter."
-    return SetupError(f"buses.{bus}: {path} {advice}")
+    return PortError(bus, f"{path} {advice}")

@@ -1,23 +1,21 @@
 """`robotd mcp` and `robotd a2a`. Neither ever looks for the operator's token."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import Annotated
+from urllib.parse import urlsplit
 
 import typer
 
-from robotd.cli import credentials, tokens
+from robotd.apps.daemon_proxy import DaemonProxy
+from robotd.cli import tokens
 from robotd.client import RobotError
-from robotd.common.errors import SetupError
+from robotd.common import files, listening
 from robotd.common.network import Network, exposure
 from robotd.terminal import target
-from robotd.terminal.options import AsJson, TlsCertificate, TlsKey
+from robotd.terminal.options import AsJson, TlsCertificate, TlsKey, command
 from robotd.terminal.output import FAILED, UsageError, complain, report_failure, say, say_json
-from robotd.terminal.setup_errors import guarded, require_extra
-
-if TYPE_CHECKING:
-    from robotd.apps.daemon_proxy import DaemonProxy
+from robotd.terminal.setup_errors import require_extra
 
 _DAEMON = "Which daemon"
 _PUBLIC_URL = r"https?://([\w.-]+|\[[0-9a-fA-F]*:[0-9a-fA-F:]+\])(:[0-9]+)?(/[^\s?#]*)?"
@@ -49,6 +47,7 @@ _CallerKey = Annotated[Path, typer.Option(help="Yours, from `robotd token keygen
 a2a = typer.Typer()
 
 
+@command
 def mcp(
     listen: Annotated[
         str | None, typer.Option(help="Serve HTTP here, as 127.0.0.1:8902, and not stdio.")
@@ -62,27 +61,23 @@ def mcp(
     key_file: _KeyFile = None,
 ) -> None:
     """Offer the skills as MCP tools."""
+    _require("mcp")
+    from robotd.apps import mcp as server
 
-    def serve() -> int:
-        from robotd.apps import mcp as server
-        from robotd.common import listening
-
-        options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file, network=network)
-        if listen is None:
-            if tls_certificate or tls_key:
-                raise UsageError("TLS is for HTTP. Give --listen too.")
-            server.over_stdio(_proxy(options, target.given_token(options)))
-        elif token_file:
-            raise UsageError("Over HTTP each client sends a token of its own. Leave --token-file out.")
-        else:
-            wanted = listening.ListenOptions("mcp", listen, tls_certificate, tls_key, network)
-            server.over_http(_proxy(options, None), listening.listen(wanted, target.own_folder()))
-        return 0
-
-    _run("mcp", serve)
+    options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file, network=network)
+    if listen is None:
+        if tls_certificate or tls_key:
+            raise UsageError("TLS is for HTTP. Give --listen too.")
+        server.over_stdio(_proxy(options, target.given_token(options)))
+    elif token_file:
+        raise UsageError("Over HTTP each client sends a token of its own. Leave --token-file out.")
+    else:
+        wanted = listening.ListenOptions("mcp", listen, tls_certificate, tls_key, network)
+        server.over_http(_proxy(options, None), listening.listen(wanted, target.own_folder()))
 
 
 @a2a.callback(invoke_without_command=True)
+@command
 def serve_a2a(
     context: typer.Context,
     allowlist: Annotated[Path | None, typer.Option(help="The file of who may open a session.")] = None,
@@ -103,51 +98,40 @@ def serve_a2a(
     """Offer the skills to other agents over A2A."""
     if context.invoked_subcommand:
         return
+    _require("a2a")
+    from robotd.apps.a2a import server
+    from robotd.bridges.a2a.keys import read_key
 
-    def serve() -> int:
-        from urllib.parse import urlsplit
-
-        from robotd.apps.a2a import server
-        from robotd.bridges.a2a.keys import read_key
-        from robotd.common import listening
-
-        if allowlist is None:
-            raise UsageError(
-                'Give --allowlist, a TOML file with a line NAME = "KEY" under [callers] for each.'
-            )
-        if public_url and not re.fullmatch(_PUBLIC_URL, public_url):
-            raise UsageError("--public-url must look like https://robot.local:8903.")
-        if public_url and (why := exposure(public_url, network or "tls", "a session", "--network http")):
-            raise UsageError(f"--public-url {why}")
-        options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file, network=network)
-        proxy = _proxy(options, target.given_token(options))
-        key = read_key(card_key or target.own_folder() / "a2a.key", make=True)
-        wanted = listening.ListenOptions("a2a", listen, tls_certificate, tls_key, network)
-        names = [urlsplit(public_url).hostname or ""] if public_url else []
-        listener = listening.listen(wanted, target.own_folder(), names)
-        server.serve(proxy, key, allowlist, listener, (public_url or listener.url).rstrip("/"))
-        return 0
-
-    _run("a2a", serve)
+    if allowlist is None:
+        raise UsageError('Give --allowlist, a TOML file with a line NAME = "KEY" under [callers] for each.')
+    if public_url and not re.fullmatch(_PUBLIC_URL, public_url):
+        raise UsageError("--public-url must look like https://robot.local:8903.")
+    if public_url and (why := exposure(public_url, network or "tls", "a session", "--network http")):
+        raise UsageError(f"--public-url {why}")
+    options = target.Options(url, token_file, fingerprint=fingerprint, key_file=key_file, network=network)
+    proxy = _proxy(options, target.given_token(options))
+    key = read_key(card_key or target.own_folder() / "a2a.key", make=True)
+    wanted = listening.ListenOptions("a2a", listen, tls_certificate, tls_key, network)
+    names = [urlsplit(public_url).hostname or ""] if public_url else []
+    listener = listening.listen(wanted, target.own_folder(), names)
+    server.serve(proxy, key, allowlist, listener, (public_url or listener.url).rstrip("/"))
 
 
 @a2a.command()
+@command
 def card(name: Annotated[str, typer.Argument(help="What your agent is called.")], key: _CallerKey) -> None:
     """As a caller: print a signed agent card."""
+    _require("a2a")
+    from robotd.bridges.a2a import make_card
+    from robotd.bridges.a2a.keys import read_key
 
-    def make() -> int:
-        from robotd.bridges.a2a import make_card
-        from robotd.bridges.a2a.keys import read_key
-
-        if not (name.strip() and name.isprintable()):
-            raise UsageError("The agent's name must be printable and not blank.")
-        say_json(make_card(read_key(key).pem, name))
-        return 0
-
-    _run("a2a", make)
+    if not (name.strip() and name.isprintable()):
+        raise UsageError("The agent's name must be printable and not blank.")
+    say_json(make_card(read_key(key).pem, name))
 
 
 @a2a.command("open")
+@command
 def open_a2a(
     url: Annotated[str, typer.Argument(help="The robot's A2A door.")],
     robot: Annotated[str, typer.Option(help="The thumbprint of the door's key, from its owner.")],
@@ -161,39 +145,32 @@ def open_a2a(
         Network, typer.Option(envvar="ROBOTD_NETWORK", help="http allows an http:// door off loopback.")
     ] = "tls",
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """As a caller: open a session, and print its secret."""
+    _require("a2a")
+    from robotd.bridges.a2a import open_session
+    from robotd.bridges.a2a.keys import read_key
+    from robotd.cli import credentials
 
-    def ask() -> int:
-        from robotd.bridges.a2a import open_session
-        from robotd.bridges.a2a.keys import read_key
-        from robotd.common import files
-
-        signed, asked = files.load(card, dict[str, object], "card"), credentials.grant_to_send(grant)
-        pem, ttl_s = read_key(key).pem, tokens.seconds(ttl) if ttl else None
-        try:
-            it = open_session(url, robot, pem, signed, asked, ttl_s, cacert, fingerprint, network)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-        except RobotError as error:
-            report_failure(error.code, error.detail, as_json)
-            return FAILED
-        if as_json:
-            say_json(
-                {"session": it.session, "id": it.id, "expires_in_s": it.expires_in_s, "allows": it.allows}
-            )
-            return 0
-        for line in (f"Session {it.id} lasts {it.expires_in_s:.0f} s.", *it.allows):
-            complain(line)
-        say(it.session)
+    signed, asked = files.load(card, dict[str, object], "card"), credentials.grant_to_send(grant)
+    pem, ttl_s = read_key(key).pem, tokens.seconds(ttl) if ttl else None
+    try:
+        it = open_session(url, robot, pem, signed, asked, ttl_s, cacert, fingerprint, network)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    except RobotError as error:
+        report_failure(error.code, error.detail, as_json)
+        return FAILED
+    if as_json:
+        say_json({"session": it.session, "id": it.id, "expires_in_s": it.expires_in_s, "allows": it.allows})
         return 0
+    for line in (f"Session {it.id} lasts {it.expires_in_s:.0f} s.", *it.allows):
+        complain(line)
+    say(it.session)
+    return 0
 
-    _run("a2a", ask, as_json)
 
-
-def _proxy(options: target.Options, token: str | None) -> "DaemonProxy":
-    from robotd.apps.daemon_proxy import DaemonProxy
-
+def _proxy(options: target.Options, token: str | None) -> DaemonProxy:
     url = target.find_url(options)
     key = target.given_key(options) if token else None
     pin, network = target.find_pin(options, url), target.find_network(options, url)
@@ -207,12 +184,5 @@ def _proxy(options: target.Options, token: str | None) -> "DaemonProxy":
         raise UsageError(str(error)) from None
 
 
-def _run(library: str, command: Callable[[], int], as_json: bool = False) -> NoReturn:
-    def checked() -> int:
-        require_extra("agents", library, "uvicorn", "sse_starlette")
-        try:
-            return command()
-        except UsageError as error:
-            raise SetupError(str(error)) from None
-
-    raise typer.Exit(guarded(checked, as_json))
+def _require(library: str) -> None:
+    require_extra("agents", library, "uvicorn", "sse_starlette")

@@ -20,7 +20,7 @@ _LENIENT = {
     "pose": {"ignore_unknown_options": True},
 }
 # A feature cannot import the assistant or the referee, so these are added to its group from here.
-_SUBCOMMANDS = {"recipe": "robotd.cli.assistant_commands:save", "peer": "robotd.cli.credit:credit"}
+_SUBCOMMANDS = {"recipe": "robotd.cli.assistant:save", "peer": "robotd.cli.credit:credit"}
 
 
 def build(wanted: str | None = None) -> typer.Typer:
@@ -66,7 +66,7 @@ def invoke(arguments: list[str]) -> None:
         app(arguments, prog_name="robotd")
         return
     try:
-        sys.exit(app(arguments, prog_name="robotd", standalone_mode=False))
+        sys.exit(app(arguments, prog_name="robotd", standalone_mode=False) or 0)
     except Exception as error:
         # Where typer keeps the class of these errors depends on its version.
         if not hasattr(error, "format_message"):

@@ -1,4 +1,4 @@
-"""`robotd grant`, `robotd tls` and a holder's key. None needs a daemon."""
+"""`robotd grant` and `robotd tls`. Neither needs a daemon."""
 
 import json
 import os
@@ -9,19 +9,26 @@ import typer
 
 from robotd.client.results import Json
 from robotd.common.errors import SetupError
-from robotd.terminal.options import AsJson, Config
-from robotd.terminal.output import complain, say, say_json
-from robotd.terminal.setup_errors import guarded
+from robotd.common.tls import certificate_fingerprint, make_certificate
+from robotd.config.load import load_config
+from robotd.envelope import explain as words
+from robotd.envelope.capsule import load_grant, to_capsule
+from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
+from robotd.envelope.ready import READY_GRANTS, ready_grant
+from robotd.setup.home import give_to_folders_owner
+from robotd.terminal.options import AsJson, Config, command
+from robotd.terminal.output import complain, report, say, say_json
 
 if TYPE_CHECKING:
     from robotd.dispatch.registry import Registry
-    from robotd.envelope.grant import Grant
 
 grant = typer.Typer(help="Read a grant before you hand it out.", no_args_is_help=True)
 tls = typer.Typer(help="Encrypt what callers send.", no_args_is_help=True)
 
 
 @grant.command()
+@command
 def explain(
     name: Annotated[str, typer.Argument(metavar="GRANT", help="observer, tabletop, household, or a file.")],
     config: Annotated[
@@ -30,50 +37,64 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say in words what a grant allows."""
-    raise typer.Exit(guarded(lambda: _explain(name, config, as_json), as_json))
+    from robotd.gateway.catalog import Catalog
+
+    catalog = Catalog(load_config(config)) if config else None
+    found = _load(name, catalog.survey()[0] if catalog else None)
+    if catalog:
+        catalog.check_grant(found)
+        found = intersect(found, catalog.fixed.canonical(catalog.config.grant))
+    lines = words.explain(found)
+    value = {"name": found.name, "allows": lines, "grant": to_capsule(found)}
+    report(as_json, value, f'Grant "{found.name}":', *(f"  {line}" for line in lines))
 
 
 @tls.command()
+@command
 def init(
-    config: Config,
+    path: Config,
     names: Annotated[
         list[str] | None, typer.Option("--name", help="Another name or address of the robot; repeatable.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a self-signed certificate, and print its fingerprint."""
-    raise typer.Exit(guarded(lambda: _init(config, names or [], as_json), as_json))
+    config = load_config(path)
+    # The certificate is not kept in the private state folder, since other users' commands pin it.
+    usual = Path(config.path).with_name("tls.crt"), Path(config.state_dir) / "tls.key"
+    certificate, key = map(Path, config.tls or usual)
+    made = make_certificate(certificate, key, [*(names or ()), config.host, *config.allowed_hosts])
+    for file in (certificate, key):
+        give_to_folders_owner(file)
+    if as_json:
+        say_json({"fingerprint": made, "certificate": str(certificate), "key": str(key)})
+        return
+    say(f"Made {certificate} and {key}. Callers pin this fingerprint:")
+    say(f"  {made}")
+    say("Restart robotd to use it." if config.tls else f"Put these at the top of {path}, and restart robotd:")
+    for name, file in () if config.tls else (("tls_certificate", certificate), ("tls_key", key)):
+        say(f"  {name} = {json.dumps(str(file), ensure_ascii=False)}")
 
 
 @tls.command()
-def fingerprint(config: Config, as_json: AsJson = False) -> None:
+@command
+def fingerprint(path: Config, as_json: AsJson = False) -> None:
     """Print the fingerprint for callers to pin."""
-    raise typer.Exit(guarded(lambda: _fingerprint(config, as_json), as_json))
+    config = load_config(path)
+    if (pair := config.tls) is None:
+        raise SetupError(f"{path} has no `tls_certificate`. Make one with `robotd tls init`.")
+    if config.makes_tls and not os.path.exists(pair[0]):  # noqa: PTH110 - its folder may be closed
+        raise SetupError(f"{pair[0]} cannot be read. Start robotd once, which makes it, or use sudo.")
+    pin = certificate_fingerprint(Path(pair[0]))
+    report(as_json, {"fingerprint": pin}, pin)
 
 
 def grant_to_send(name: str) -> str | Json:
     """A ready grant goes by its name. Raises SetupError."""
-    from robotd.envelope.capsule import to_capsule
-    from robotd.envelope.ready import READY_GRANTS
-
     return name if name in READY_GRANTS else to_capsule(_load(name))
 
 
-def make_key(path: Path, as_json: bool) -> int:
-    from robotd.client.holder import Holder
-
-    holder = Holder()
-    try:
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(holder.to_pem())
-    except OSError as error:
-        raise SetupError(f"{path} cannot be made: {error.strerror}. Choose another name.") from None
-    return _print("thumbprint", holder.thumbprint, as_json)
-
-
-def _load(name: str, skills: "Registry | None" = None) -> "Grant":
-    from robotd.envelope.capsule import load_grant
-    from robotd.envelope.ready import READY_GRANTS, ready_grant
+def _load(name: str, skills: "Registry | None" = None) -> Grant:
     from robotd.gateway.catalog import built_in, unknown_skills
 
     is_file = name not in READY_GRANTS and (os.path.lexists(name) or "." in name or "/" in name)
@@ -84,67 +105,3 @@ def _load(name: str, skills: "Registry | None" = None) -> "Grant":
             f"Warning: {warning}" + (" If you have added that skill, all is well." if not skills else "")
         )
     return built_in().canonical(found)
-
-
-def _explain(name: str, config: Path | None, as_json: bool) -> int:
-    from robotd.config.load import load_config
-    from robotd.envelope import explain as words
-    from robotd.envelope.capsule import to_capsule
-    from robotd.envelope.intersection import intersect
-    from robotd.gateway.catalog import Catalog
-
-    catalog = Catalog(load_config(config)) if config else None
-    found = _load(name, catalog.survey()[0] if catalog else None)
-    if catalog:
-        catalog.check_grant(found)
-        found = intersect(found, catalog.fixed.canonical(catalog.config.grant))
-    lines = words.explain(found)
-    if as_json:
-        say_json({"name": found.name, "allows": lines, "grant": to_capsule(found)})
-    else:
-        for line in (f'Grant "{found.name}":', *(f"  {line}" for line in lines)):
-            say(line)
-    return 0
-
-
-def _init(path: Path, names: list[str], as_json: bool) -> int:
-    from robotd.common.tls import make_certificate
-    from robotd.config.load import load_config
-    from robotd.setup.home import give_to_folders_owner
-
-    config = load_config(path)
-    # The certificate is not kept in the private state folder, since other users' commands pin it.
-    usual = Path(config.path).with_name("tls.crt"), Path(config.state_dir) / "tls.key"
-    certificate, key = map(Path, config.tls or usual)
-    made = make_certificate(certificate, key, [*names, config.host, *config.allowed_hosts])
-    for file in (certificate, key):
-        give_to_folders_owner(file)
-    if as_json:
-        say_json({"fingerprint": made, "certificate": str(certificate), "key": str(key)})
-        return 0
-    say(f"Made {certificate} and {key}. Callers pin this fingerprint:")
-    say(f"  {made}")
-    say("Restart robotd to use it." if config.tls else f"Put these at the top of {path}, and restart robotd:")
-    for name, file in () if config.tls else (("tls_certificate", certificate), ("tls_key", key)):
-        say(f"  {name} = {json.dumps(str(file), ensure_ascii=False)}")
-    return 0
-
-
-def _fingerprint(path: Path, as_json: bool) -> int:
-    from robotd.common.tls import certificate_fingerprint
-    from robotd.config.load import load_config
-
-    config = load_config(path)
-    if (pair := config.tls) is None:
-        raise SetupError(f"{path} has no `tls_certificate`. Make one with `robotd tls init`.")
-    if config.makes_tls and not os.path.exists(pair[0]):  # noqa: PTH110 - its folder may be closed
-        raise SetupError(f"{pair[0]} cannot be read. Start robotd once, which makes it, or use sudo.")
-    return _print("fingerprint", certificate_fingerprint(Path(pair[0])), as_json)
-
-
-def _print(name: str, value: str, as_json: bool) -> int:
-    if as_json:
-        say_json({name: value})
-    else:
-        say(value)
-    return 0

@@ -2,9 +2,12 @@
 
 import asyncio
 import ipaddress
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from robotd.common.errors import SetupError
+from robotd.terminal.options import AsJson, command
 from robotd.terminal.output import FAILED, complain, say, say_json
 
 SERVICE = "_robotd._tcp.local."
@@ -12,11 +15,17 @@ _MOST_ROBOTS = 256
 _RESOLVE_MS = 1500
 
 
-def discover(wait_s: float, interface: str | None, as_json: bool) -> int:
-    if not 0 < wait_s <= 60:
+@command
+def discover(
+    wait: Annotated[float, typer.Option(help="Seconds to listen.")] = 2.0,
+    interface: Annotated[str | None, typer.Option(help="Ask only from this address of ours.")] = None,
+    as_json: AsJson = False,
+) -> int:
+    """Find the robots on this network."""
+    if not 0 < wait <= 60:
         raise SetupError("--wait takes more than 0 and at most 60 seconds.")
     try:
-        robots = asyncio.run(_browse(wait_s, interface and str(ipaddress.ip_address(interface))))
+        robots = asyncio.run(_browse(wait, interface and str(ipaddress.ip_address(interface))))
     except ImportError:
         raise SetupError("This needs zeroconf. Install robotd with its `discover` extra.") from None
     except (OSError, RuntimeError, ValueError) as error:

@@ -1,19 +1,23 @@
 """`robotd replay`: check, summarise and plot a flight recording. It needs no daemon."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import msgspec
 import typer
 
 from robotd import __version__
+from robotd.audit.flight import replay as replaying
+from robotd.audit.flight.read import Recording, open_recording
+from robotd.audit.flight.replay import Verdict
+from robotd.audit.flight.what_if import WhatIf, what_if
 from robotd.common.errors import SetupError
-from robotd.terminal.output import BAD_SETUP, FAILED, report_failure, say, say_json
-
-if TYPE_CHECKING:
-    from robotd.audit.flight.read import Recording
-    from robotd.audit.flight.replay import Verdict
-    from robotd.audit.flight.what_if import WhatIf
-    from robotd.envelope.grant import Grant
+from robotd.envelope.capsule import load_grant
+from robotd.envelope.grant import Grant
+from robotd.envelope.ready import READY_GRANTS, ready_grant
+from robotd.terminal.options import AsJson, failing
+from robotd.terminal.output import FAILED, say, say_json
+from robotd.trail.flight.layout import this_platform
 
 _EVENTS_SHOWN = 12
 
@@ -24,23 +28,14 @@ def replay(
     grant: Annotated[
         str | None, typer.Option(help="Say what this grant file, or ready grant, would have done.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run a recorded stop through the tick again."""
-    try:
+    with failing("replay.input", as_json):
         raise typer.Exit(_replay(file, plot, grant, as_json))
-    except SetupError as error:
-        report_failure("replay.input", str(error), as_json)
-        raise typer.Exit(BAD_SETUP) from None
 
 
 def _replay(file: Path, plot: Path | None, grant: str | None, as_json: bool) -> int:
-    import msgspec
-
-    from robotd.audit.flight import replay as replaying
-    from robotd.audit.flight.read import open_recording
-    from robotd.audit.flight.what_if import what_if
-
     if plot and plot.suffix.lower() not in (".png", ".svg"):
         raise SetupError(f"--plot is {plot}. Give a name that ends in .png or .svg.")
     recording = open_recording(file)
@@ -50,7 +45,7 @@ def _replay(file: Path, plot: Path | None, grant: str | None, as_json: bool) -> 
     if plot:
         _plot(recording, plot, answer.diverges_s if answer else None)
     if as_json:
-        report = {
+        value = {
             "ok": player is not None,
             "recording": recording.about,
             "from_s": recording.ticks[0][0],
@@ -61,7 +56,7 @@ def _replay(file: Path, plot: Path | None, grant: str | None, as_json: bool) -> 
             "replay": verdict,
             "what_if": answer,
         }
-        say_json(msgspec.json.decode(msgspec.json.encode(report)))
+        say_json(msgspec.json.decode(msgspec.json.encode(value)))
     else:
         _summarise(recording)
         _judge(recording, verdict)
@@ -74,14 +69,11 @@ def _replay(file: Path, plot: Path | None, grant: str | None, as_json: bool) -> 
     return 0 if player else FAILED
 
 
-def _load_grant(name: str) -> "Grant":
-    from robotd.envelope.capsule import load_grant
-    from robotd.envelope.ready import READY_GRANTS, ready_grant
-
+def _load_grant(name: str) -> Grant:
     return ready_grant(name) if name in READY_GRANTS else load_grant(name)
 
 
-def _plot(recording: "Recording", path: Path, diverges_s: float | None) -> None:
+def _plot(recording: Recording, path: Path, diverges_s: float | None) -> None:
     from robotd.audit.flight.plot import draw
 
     picture = draw(recording, path.suffix.lower()[1:], diverges_s)
@@ -91,7 +83,7 @@ def _plot(recording: "Recording", path: Path, diverges_s: float | None) -> None:
         raise SetupError(f"The plot cannot be written to {path}: {error.strerror}. Choose another.") from None
 
 
-def _summarise(recording: "Recording") -> None:
+def _summarise(recording: Recording) -> None:
     from robotd.audit.flight.plot import stopped_at
 
     about, ticks = recording.about, recording.ticks
@@ -106,9 +98,7 @@ def _summarise(recording: "Recording") -> None:
         say(f"  {at_s:+7.2f} s  {event.kind:8} {event.text}{f' ({event.code})' if event.code else ''}")
 
 
-def _judge(recording: "Recording", verdict: "Verdict") -> None:
-    from robotd.trail.flight.layout import this_platform
-
+def _judge(recording: Recording, verdict: Verdict) -> None:
     about, difference = recording.about, verdict.difference
     if about.robotd != __version__:
         say(f"It was recorded by robotd {about.robotd}, and this is {__version__}, whose tick may differ.")
@@ -125,7 +115,7 @@ def _judge(recording: "Recording", verdict: "Verdict") -> None:
         say(f"For an exact replay, use robotd {about.robotd} on {about.platform}.")
 
 
-def _compare(answer: "WhatIf") -> None:
+def _compare(answer: WhatIf) -> None:
     say(f'Under grant "{answer.grant}", inside the recorded ceiling:')
     for one in answer.motions:
         more = f", and {one.commands - 1} more commands" if one.commands > 1 else ""

@@ -1,17 +1,30 @@
-"""`robotd setup`, `robotd commission` and `robotd doctor`. Their work is in `robotd.setup`, imported late."""
+"""`robotd setup`, `robotd commission` and `robotd doctor`. Their work is in `robotd.setup`."""
 
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 import typer
 
+from robotd.body.description import BUILT_IN
 from robotd.common.errors import SetupError
-from robotd.terminal.output import FAILED, UsageError, complain, say_json
-from robotd.terminal.setup_errors import guarded
+from robotd.common.schema import printable
+from robotd.setup import commission as proving
+from robotd.setup import config_file, configure, flow
+from robotd.setup.adapters import find_adapters, stable_name
+from robotd.setup.doctor import examine
+from robotd.setup.home import Home
+from robotd.setup.owner import Owner, Unattended, orderly_exit
+from robotd.setup.restore import restore as put_back
+from robotd.setup.session import SetupOptions
+from robotd.setup.terminal import Terminal
+from robotd.terminal.options import AsJson, command
+from robotd.terminal.output import FAILED, complain, say_json
+from robotd.terminal.target import Options, with_client
 
 _INTERRUPTED = 130
 _SERIAL = Path("/dev/serial")
@@ -30,8 +43,6 @@ PortsIn = Annotated[Path, typer.Option(readable=False, help="The folder to look 
 
 
 def _one_of(option: str, value: str | None, choices: Collection[str]) -> None:
-    from robotd.common.schema import printable
-
     if value is not None and value not in choices:
         raise SetupError(f'{option} is "{printable(value)}". Use one of: {", ".join(choices)}.')
 
@@ -52,8 +63,6 @@ def _named(option: str, values: list[str]) -> tuple[list[str], dict[str, str]]:
 
 
 def _adapters(ports: list[str] | None, folder: Path) -> tuple[list[str], dict[str, str]]:
-    from robotd.setup.adapters import find_adapters, stable_name
-
     if not ports:
         return find_adapters(folder), {}
     paths, buses = _named("--port", ports)
@@ -62,20 +71,20 @@ def _adapters(ports: list[str] | None, folder: Path) -> tuple[list[str], dict[st
     return [stable_name(p, folder) for p in paths], {bus: stable_name(p, folder) for bus, p in buses.items()}
 
 
-def _interactively(work: Callable[[], int], interrupted: str) -> None:
-    from robotd.setup.owner import orderly_exit
-
+@contextlib.contextmanager
+def _interactively(interrupted: str) -> Iterator[None]:
     try:
         with orderly_exit():
-            code = guarded(work)
+            yield
     except KeyboardInterrupt:
         with contextlib.suppress(OSError):
             print(flush=True)
         complain(interrupted)
-        code = _INTERRUPTED
-    raise typer.Exit(code)
+        raise typer.Exit(_INTERRUPTED) from None
 
 
+@_interactively("Set-up was cancelled. Run it again to carry on from the last finished step.")
+@command
 def setup(
     config: Config = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing, and take every default.")] = False,
@@ -97,46 +106,32 @@ def setup(
     ] = None,
 ) -> None:
     """Find, number and calibrate the servos, and write the config."""
-
-    def work() -> int:
-        from robotd.body.description import BUILT_IN
-        from robotd.setup import config_file, configure, flow
-        from robotd.setup.home import Home
-        from robotd.setup.owner import Owner, Unattended
-        from robotd.setup.restore import restore as put_back
-        from robotd.setup.session import SetupOptions
-        from robotd.setup.terminal import Terminal
-
-        _one_of("--network", network, configure.NETWORKS)
-        _one_of("--grant", grant, config_file.GRANTS)
-        if track_m is not None and not 0.1 <= track_m <= 1:
-            raise SetupError(f"--track-m is {track_m:g}. Give metres, from 0.1 to 1.")
-        if not (yes or sys.stdin.isatty()):
-            raise SetupError(
-                "Set-up asks questions, and this is not a terminal. Add --yes to take the defaults."
-            )
-        owner: Owner = Unattended(Terminal()) if yes else Terminal()
-        home = Home.find(config)
-        if restore:
-            put_back(home, owner, restore, release)
-            return 0
-        paths, parts = _named("--calibration", calibration or [])
-        if len(paths) > max(len(parts), 1):
-            raise SetupError("--calibration takes one source, or PART=FILE for each part.")
-        source: Any = {part: Path(path) for part, path in parts.items()} or None
-        if paths and not parts:
-            source = paths[0] if paths[0] in ("record", "servos") else Path(paths[0])
-        own_file = robot and robot not in BUILT_IN and Path(robot).is_file()
-        name = str(Path(robot).absolute()) if robot and own_file else robot
-        adapters, buses = _adapters(port, ports_in)
-        flow.Setup(
-            home, owner, SetupOptions(adapters, buses, name, source, network, grant, track_m, release)
-        ).run()
-        return 0
-
-    _interactively(work, "Set-up was cancelled. Run it again to carry on from the last finished step.")
+    _one_of("--network", network, configure.NETWORKS)
+    _one_of("--grant", grant, config_file.GRANTS)
+    if track_m is not None and not 0.1 <= track_m <= 1:
+        raise SetupError(f"--track-m is {track_m:g}. Give metres, from 0.1 to 1.")
+    if not (yes or sys.stdin.isatty()):
+        raise SetupError("Set-up asks questions, and this is not a terminal. Add --yes to take the defaults.")
+    owner: Owner = Unattended(Terminal()) if yes else Terminal()
+    home = Home.find(config)
+    if restore:
+        put_back(home, owner, restore, release)
+        return
+    paths, parts = _named("--calibration", calibration or [])
+    if len(paths) > max(len(parts), 1):
+        raise SetupError("--calibration takes one source, or PART=FILE for each part.")
+    source: Any = {part: Path(path) for part, path in parts.items()} or None
+    if paths and not parts:
+        source = paths[0] if paths[0] in ("record", "servos") else Path(paths[0])
+    own_file = robot and robot not in BUILT_IN and Path(robot).is_file()
+    name = str(Path(robot).absolute()) if robot and own_file else robot
+    adapters, buses = _adapters(port, ports_in)
+    given = SetupOptions(adapters, buses, name, source, network, grant, track_m, release)
+    flow.Setup(home, owner, given).run()
 
 
+@_interactively("Commissioning was cancelled. The wheels are stopped.")
+@command
 def commission(
     config: Config = None,
     only: Annotated[
@@ -146,60 +141,34 @@ def commission(
     report: Annotated[
         Path | None, typer.Option(readable=False, help="Where the report goes.", show_default="by the config")
     ] = None,
-) -> None:
+) -> int:
     """Prove each direction, stop and servo habit, with the wheels off the ground."""
-
-    def work() -> int:
-        from robotd.setup import commission as proving
-        from robotd.setup.home import Home
-        from robotd.setup.terminal import Terminal
-
-        for part in only or ():
-            _one_of("--only", part, proving.PARTS)
-        if not sys.stdin.isatty():
-            raise SetupError("Commissioning moves the robot and asks what you saw. Run it in a terminal.")
-        home = Home.find(config)
-        if not os.path.lexists(home.config):
-            raise SetupError(f"There is no config at {home.config}. Run `robotd setup` first.")
-        return 0 if proving.commission(home, Terminal(), only or proving.PARTS, report).passed else FAILED
-
-    _interactively(work, "Commissioning was cancelled. The wheels are stopped.")
+    for part in only or ():
+        _one_of("--only", part, proving.PARTS)
+    if not sys.stdin.isatty():
+        raise SetupError("Commissioning moves the robot and asks what you saw. Run it in a terminal.")
+    home = Home.find(config)
+    if not os.path.lexists(home.config):
+        raise SetupError(f"There is no config at {home.config}. Run `robotd setup` first.")
+    return 0 if proving.commission(home, Terminal(), only or proving.PARTS, report).passed else FAILED
 
 
-def doctor(
-    config: Config = None,
-    ports_in: PortsIn = _SERIAL,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")] = False,
-) -> None:
+@command
+def doctor(config: Config = None, ports_in: PortsIn = _SERIAL, as_json: AsJson = False) -> int:
     """Find what is wrong, and say how to fix it. Moves nothing."""
+    home = Home.find(config)
 
-    def work() -> int:
-        import msgspec
+    def ask_daemon() -> dict[str, Any]:
+        return with_client(Options(config=home.config), lambda robot: robot.state())
 
-        from robotd.setup.adapters import find_adapters
-        from robotd.setup.doctor import examine
-        from robotd.setup.home import Home
-        from robotd.setup.terminal import Terminal
-        from robotd.terminal.target import Options, with_client
-
-        home = Home.find(config)
-
-        def ask_daemon() -> dict[str, Any]:
-            try:
-                return with_client(Options(config=home.config), lambda robot: robot.state())
-            except UsageError as error:
-                raise SetupError(str(error)) from None
-
-        findings = examine(home, find_adapters(ports_in), ask_daemon)
-        faults, warnings = (sum(each.level == level for each in findings) for level in ("fail", "warn"))
-        if as_json:
-            say_json({"ok": not faults, "findings": msgspec.to_builtins(findings)})
-        else:
-            screen = Terminal()
-            for finding in findings:
-                screen.say(str(finding), finding.level)
-            counts = f"{faults} fault{'s' * (faults != 1)} and {warnings} warning{'s' * (warnings != 1)}."
-            screen.say(f"\n{counts if faults or warnings else 'Nothing is wrong.'}")
-        return FAILED if faults else 0
-
-    raise typer.Exit(guarded(work, as_json))
+    findings = examine(home, find_adapters(ports_in), ask_daemon)
+    faults, warnings = (sum(each.level == level for each in findings) for level in ("fail", "warn"))
+    if as_json:
+        say_json({"ok": not faults, "findings": msgspec.to_builtins(findings)})
+    else:
+        screen = Terminal()
+        for finding in findings:
+            screen.say(str(finding), finding.level)
+        counts = f"{faults} fault{'s' * (faults != 1)} and {warnings} warning{'s' * (warnings != 1)}."
+        screen.say(f"\n{counts if faults or warnings else 'Nothing is wrong.'}")
+    return FAILED if faults else 0

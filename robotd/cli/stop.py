@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from robotd.client import DEFAULT_URL, Client, RobotError, StopIncomplete, Unreachable
 from robotd.client.stopping import NOT_CONFIRMED
-from robotd.terminal.output import FAILED, UsageError, complain, report_failure, say, say_json
+from robotd.terminal.output import FAILED, UsageError, complain, report, report_failure
 from robotd.terminal.target import Options, connect, find_pin, find_url
 
 _ANSWER_S = 3.0  # the daemon waits up to a second for the servos
@@ -28,10 +28,8 @@ def stop(options: Options, as_json: bool) -> int:
         reply = error.reply if isinstance(error, StopIncomplete) else None
         report_failure(error.code, f"{error.detail} {_ADVICE.get(error.code, _HALT)}", as_json, reply)
         return FAILED
-    if as_json:
-        say_json({"state": "stopped"})
-    else:
-        say(f"The robot at {url} is stopped. To go on: `robotd reset`, then `robotd enable`.")
+    said = f"The robot at {url} is stopped. To go on: `robotd reset`, then `robotd enable`."
+    report(as_json, {"state": "stopped"}, said)
     return 0
 
 

@@ -1,4 +1,4 @@
-"""`robotd status` and `robotd skills`, for people."""
+"""`robotd status` and `robotd skills`."""
 
 import time
 
@@ -6,8 +6,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from robotd.client import Client, NotAllowed
 from robotd.client.results import Json
 from robotd.common.errors import not_at_rest
+from robotd.terminal.options import asks
 from robotd.terminal.output import clean
 
 _STATE_STYLES = {"enabled": "bold green", "disabled": "bold yellow", "stopped": "bold red"}
@@ -148,3 +150,39 @@ def _table(first: str, *others: str) -> Table:
 def _text(value: object, style: str = "") -> Text:
     """Never markup: a name such as `[red]` is shown as it is."""
     return Text(clean(value), style)
+
+
+@asks(show_status)
+def status(robot: Client) -> Json:
+    """Show the state, arms, base and servo health."""
+    # The operator's `/state`, or else as much of it as this caller may read.
+    try:
+        return robot.state()
+    except NotAllowed as error:
+        if error.status == 401 and error.code != "token.missing":
+            raise
+        identified = error.status == 403
+    health = robot.health()
+    known: Json = {"ok": health.ok, "state": health.state, "operator": False}
+    if health.unconfirmed:
+        known["unconfirmed"] = health.unconfirmed
+    if not identified:
+        return known
+    if "error" not in (seen := robot.call("observe")):
+        return seen | known
+    for part, skill in (("joints", "read_joints"), ("arms", "read_arm_pose")):
+        readings = {arm: robot.call(skill, arm=arm) for arm in ("left", "right")}
+        known[part] = {arm: reading for arm, reading in readings.items() if _exists(reading)}
+    if _exists(base := robot.call("read_base")):
+        known["base"] = base
+    return known
+
+
+def _exists(reading: Json) -> bool:
+    return reading.get("outcome") != "denied" and reading.get("code") != "limb.unknown"
+
+
+@asks(show_skills)
+def skills(robot: Client) -> Json:
+    """List the skills that you may call."""
+    return {"skills": robot.skills()}

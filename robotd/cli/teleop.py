@@ -6,17 +6,21 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from firmware_limits import registers
 from robotd.body.calibration import scale_for
 from robotd.body.calibration_file import load_calibration
 from robotd.body.description_file import load_description
-from robotd.bus.port import open_port
+from robotd.bus.port import PortError, open_port
 from robotd.bus.wire import Bus, read_feedback, read_registers
 from robotd.client import Client, RobotError
 from robotd.client.results import Json
 from robotd.common.errors import SetupError
 from robotd.terminal import remote
+from robotd.terminal.options import command
 from robotd.terminal.output import say
 from robotd.terminal.target import Options
 
@@ -67,8 +71,8 @@ class Leader:
 def opened(port: str, calibration: Path) -> Iterator[Leader]:
     try:
         fd = open_port("leader", port)
-    except SetupError as error:
-        raise SetupError(str(error).replace("buses.leader:", "--port:")) from None
+    except PortError as error:
+        raise SetupError(f"--port: {error.problem}") from None
     try:
         yield Leader(Bus(fd, range(1, 7)), calibration)
     finally:
@@ -120,13 +124,19 @@ def follow(robot: Client, leader: Leader, arm: str, rate_hz: float, seconds: flo
             time.sleep(max(0.0, due_s - time.monotonic()))
 
 
-def teleoperate(
-    options: Options, port: str, calibration: Path, arm: str, rate_hz: int, seconds: float | None
+@command
+def teleop(
+    options: Options,
+    port: Annotated[str, typer.Option(help="The leader arm's serial port, on this computer.")],
+    calibration: Annotated[Path, typer.Option(help="LeRobot's calibration file for the leader.")],
+    arm: Annotated[str, typer.Option(help="The arm that follows.")] = "left",
+    rate: Annotated[int, typer.Option(min=10, max=100, help="Targets a second.")] = 50,
+    seconds: Annotated[float | None, typer.Option(min=0, help="End after this long.")] = None,
 ) -> int:
-    """The exit status. Raises SetupError."""
+    """Make an arm follow a leader arm, easing in from wherever it is."""
 
     def work(robot: Client) -> Json:
-        follow(robot, leader, arm, rate_hz, seconds)
+        follow(robot, leader, arm, rate, seconds)
         return {}
 
     with opened(port, calibration) as leader:

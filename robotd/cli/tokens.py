@@ -1,6 +1,7 @@
 """`robotd token` and `robotd approval`, which talk to a running daemon."""
 
 import json
+import os
 import re
 from dataclasses import asdict
 from enum import StrEnum
@@ -9,14 +10,11 @@ from typing import Annotated
 
 import typer
 
-from robotd.cli import credentials
 from robotd.client import Client
 from robotd.client.results import Json
 from robotd.common.errors import SetupError
-from robotd.terminal.options import AsJson, ask, remotely
-from robotd.terminal.output import UsageError, complain, say
-from robotd.terminal.setup_errors import guarded
-from robotd.terminal.target import Options
+from robotd.terminal.options import AsJson, asks, command
+from robotd.terminal.output import UsageError, complain, report, say
 
 token = typer.Typer(help="Lend the robot, and take it back.", no_args_is_help=True)
 approval = typer.Typer(help="Answer calls that wait for a person's yes.", no_args_is_help=True)
@@ -30,128 +28,124 @@ class Rank(StrEnum):
     TELEOPERATOR = "teleoperator"
 
 
+def _show_issued(issued: Json) -> None:
+    cut = " and ".join(issued["narrowed"])
+    note = f" It has less {cut} than you asked for; see `robotd token show`." if cut else ""
+    complain(f"Token {issued['id']} lasts {_spoken(issued['expires_in_s'])}.{note}")
+    say(issued["token"])
+
+
 @token.command()
-@remotely
+@asks(_show_issued)
 def issue(
-    options: Options,
+    robot: Client,
     subject: Annotated[str, typer.Argument(help="A name for its holder.")],
     grant: Annotated[str, typer.Option(help="observer, tabletop, household, or a grant file.")],
     ttl: Annotated[str, typer.Option(help="How long it lasts, as 90s, 10m, 8h or 30d.")] = "1h",
     rank: Annotated[Rank, typer.Option(help="A teleoperator takes limbs from agents.")] = Rank.AGENT,
     holder: Annotated[str | None, typer.Option(help="Bind it to this `token keygen` thumbprint.")] = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Json:
     """Print a new token. It is shown only this once."""
+    from robotd.cli.credentials import grant_to_send  # late, so that `revoke` does not wait for it
 
-    def issuing(robot: Client) -> Json:
-        ttl_s = seconds(ttl)
-        try:
-            given = credentials.grant_to_send(grant)
-        except SetupError as error:
-            raise UsageError(str(error)) from None
-        return asdict(robot.issue_token(subject, given, ttl_s, rank=rank.value, holder=holder))
+    ttl_s = seconds(ttl)
+    return asdict(robot.issue_token(subject, grant_to_send(grant), ttl_s, rank=rank.value, holder=holder))
 
-    def show(issued: Json) -> None:
-        cut = " and ".join(issued["narrowed"])
-        note = f" It has less {cut} than you asked for; see `robotd token show`." if cut else ""
-        complain(f"Token {issued['id']} lasts {_spoken(issued['expires_in_s'])}.{note}")
-        say(issued["token"])
 
-    ask(options, as_json, issuing, show)
+def _show_tokens(reply: Json) -> None:
+    say(*([_headline(one) for one in reply["tokens"]] or ["There are no tokens."]))
 
 
 @token.command("list")
-@remotely
-def list_tokens(options: Options, as_json: AsJson = False) -> None:
+@asks(_show_tokens)
+def list_tokens(robot: Client) -> Json:
     """List your token and those below it; for the operator, all."""
+    return {"tokens": robot.tokens()}
 
-    def show(reply: Json) -> None:
-        for line in [_headline(one) for one in reply["tokens"]] or ["There are no tokens."]:
-            say(line)
 
-    ask(options, as_json, lambda robot: {"tokens": robot.tokens()}, show)
+def _show_token(one: Json) -> None:
+    spent = "Has spent {commands} actions, {seconds:g} s, {cents} cents and {api_calls} outside calls."
+    say(_headline(one), *one["allows"], spent.format_map(one["spent"]))
 
 
 @token.command("show")
-@remotely
-def show_token(options: Options, id: _Id, as_json: AsJson = False) -> None:
+@asks(_show_token)
+def show_token(robot: Client, id: _Id) -> Json:
     """Say what a token allows, and what it has spent."""
+    return robot.token(id)
 
-    def show(one: Json) -> None:
-        spent = "Has spent {commands} actions, {seconds:g} s, {cents} cents and {api_calls} outside calls."
-        for line in (_headline(one), *one["allows"], spent.format_map(one["spent"])):
-            say(line)
 
-    ask(options, as_json, lambda robot: robot.token(id), show)
+def _show_revoked(reply: Json) -> None:
+    say(f"Revoked {', '.join(reply['revoked'])}." if reply["revoked"] else "None was still in force.")
 
 
 @token.command()
-@remotely
+@asks(_show_revoked)
 def revoke(
-    options: Options,
+    robot: Client,
     id: Annotated[str | None, typer.Argument(metavar="ID", help="As `list` shows it.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every token that you can list.")] = False,
-    as_json: AsJson = False,
-) -> None:
+) -> Json:
     """End a token, those below it, and their motions."""
+    if everything == (id is not None):
+        raise UsageError("Give one token's id, or --all. Nothing was revoked.")
+    return {"revoked": robot.revoke_all_tokens() if id is None else robot.revoke_token(id)}
 
-    def revoking(robot: Client) -> Json:
-        if everything == (id is not None):
-            raise UsageError("Give one token's id, or --all. Nothing was revoked.")
-        return {"revoked": robot.revoke_all_tokens() if id is None else robot.revoke_token(id)}
 
-    def show(reply: Json) -> None:
-        say(f"Revoked {', '.join(reply['revoked'])}." if reply["revoked"] else "None was still in force.")
-
-    ask(options, as_json, revoking, show)
+def _show_rotated(reply: Json) -> None:
+    complain("The old token no longer works. The new one is also in the robot's operator.token.")
+    say(reply["token"])
 
 
 @token.command()
-@remotely
-def rotate_operator(options: Options, as_json: AsJson = False) -> None:
+@asks(_show_rotated)
+def rotate_operator(robot: Client) -> Json:
     """Replace the operator's token. Consoles are signed out; other tokens stay."""
-
-    def show(reply: Json) -> None:
-        complain("The old token no longer works. The new one is also in the robot's operator.token.")
-        say(reply["token"])
-
-    ask(options, as_json, lambda robot: {"token": robot.rotate_operator()}, show)
+    return {"token": robot.rotate_operator()}
 
 
 @token.command()
+@command
 def keygen(
     file: Annotated[Path, typer.Argument(readable=False, help="The private key's file, to make.")],
     as_json: AsJson = False,
 ) -> None:
     """Make a holder's key, and print the thumbprint for `issue --holder`."""
-    raise typer.Exit(guarded(lambda: credentials.make_key(file, as_json), as_json))
+    from robotd.client.holder import Holder
+
+    holder = Holder()
+    try:
+        with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as key:
+            key.write(holder.to_pem())
+    except OSError as error:
+        raise SetupError(f"{file} cannot be made: {error.strerror}. Choose another name.") from None
+    report(as_json, {"thumbprint": holder.thumbprint}, holder.thumbprint)
+
+
+def _show_approvals(reply: Json) -> None:
+    lines = [f"{it['id']}  {it['expires_in_s']:.0f} s left  {_call(it)}" for it in reply["approvals"]]
+    say(*(lines or ["No call is waiting."]))
 
 
 @approval.command("list")
-@remotely
-def list_approvals(options: Options, as_json: AsJson = False) -> None:
+@asks(_show_approvals)
+def list_approvals(robot: Client) -> Json:
     """List the calls that wait."""
-
-    def show(reply: Json) -> None:
-        lines = [f"{it['id']}  {it['expires_in_s']:.0f} s left  {_call(it)}" for it in reply["approvals"]]
-        for line in lines or ["No call is waiting."]:
-            say(line)
-
-    ask(options, as_json, lambda robot: {"approvals": robot.approvals()}, show)
+    return {"approvals": robot.approvals()}
 
 
 @approval.command()
-@remotely
-def approve(options: Options, id: _Id, as_json: AsJson = False) -> None:
+@asks(lambda it: say(f"Approved: {_call(it)}"))
+def approve(robot: Client, id: _Id) -> Json:
     """Let that one call run."""
-    ask(options, as_json, lambda robot: robot.approve(id), lambda it: say(f"Approved: {_call(it)}"))
+    return robot.approve(id)
 
 
 @approval.command()
-@remotely
-def refuse(options: Options, id: _Id, as_json: AsJson = False) -> None:
+@asks(lambda it: say(f"Refused: {_call(it)}"))
+def refuse(robot: Client, id: _Id) -> Json:
     """Turn it down."""
-    ask(options, as_json, lambda robot: robot.refuse(id), lambda it: say(f"Refused: {_call(it)}"))
+    return robot.refuse(id)
 
 
 def _call(question: Json) -> str:

@@ -1,34 +1,31 @@
 """`robotd trail`: read, check, export and rank trails. None of it needs a daemon."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import msgspec
 import typer
 
+from robotd.audit import rank as ranking
+from robotd.audit import reading
+from robotd.audit import verify as verifier
+from robotd.authority.keys import load_public_key
 from robotd.common.errors import SetupError
-from robotd.terminal.output import BAD_SETUP, FAILED, report_failure, say, say_json
-
-if TYPE_CHECKING:
-    from robotd.trail.integrity import Verdict
+from robotd.common.schema import suggest
+from robotd.terminal.options import failing
+from robotd.terminal.output import FAILED, report, say, say_json
+from robotd.trail.integrity import Verdict
 
 app = typer.Typer(help="Read and check the record of what the robot did.", no_args_is_help=True)
+
+_INPUT = "trail.input"
 
 _Trail = Annotated[Path, typer.Argument(readable=False, help="A trail folder, or one file of a trail.")]
 _Key = Annotated[Path | None, typer.Option(readable=False, help="The robot's public key, its robot.pub.")]
 _Since = Annotated[int, typer.Option(min=0, help="Begin at this event.")]
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-
-
-@contextmanager
-def _failing(as_json: bool, status: int = BAD_SETUP) -> Iterator[None]:
-    try:
-        yield
-    except SetupError as error:
-        report_failure("trail.input", str(error), as_json)
-        raise typer.Exit(status) from None
 
 
 @app.command()
@@ -40,12 +37,7 @@ def show(
     as_json: _Json = False,
 ) -> None:
     """Print the events, one a line, without checking them."""
-    import msgspec
-
-    from robotd.audit import reading
-    from robotd.common.schema import suggest
-
-    with _failing(as_json):
+    with failing(_INPUT, as_json):
         for kind in set(kinds or ()) - set(reading.KINDS):
             raise SetupError(f"No event has the type `{kind}`. {suggest(kind, reading.KINDS)}")
         wanted = set(kinds or set(reading.KINDS) - set(() if as_json else reading.BOOKKEEPING))
@@ -66,12 +58,9 @@ def verify(
     as_json: _Json = False,
 ) -> None:
     """Check hashes and signatures, and referee every action. Exit 1 if it fails."""
-    from robotd.audit import verify as verifier
-    from robotd.authority.keys import load_public_key
-
-    with _failing(as_json, FAILED):
+    with failing(_INPUT, as_json, FAILED):
         verifier.files_of(path)
-    with _failing(as_json):
+    with failing(_INPUT, as_json):
         _conclude(verifier.verify(path, load_public_key(key) if key else None, checkpoint), as_json)
 
 
@@ -83,10 +72,7 @@ def export(
     as_json: _Json = False,
 ) -> None:
     """Join a trail into one file that verifies alone, and check that file."""
-    from robotd.audit import reading
-    from robotd.audit import verify as verifier
-
-    with _failing(as_json):
+    with failing(_INPUT, as_json):
         reading.export(path, output, since)
         if not as_json:
             say(f"Wrote {output}.")
@@ -101,10 +87,7 @@ def rank(
     as_json: _Json = False,
 ) -> None:
     """Score runs of a task. Only legal ones are placed; exit 1 if none is."""
-    from robotd.audit import rank as ranking
-    from robotd.authority.keys import load_public_key
-
-    with _failing(as_json):
+    with failing(_INPUT, as_json):
         standings = ranking.rank(task, runs, load_public_key(key) if key else None)
     if as_json:
         say_json({"runs": [asdict(it) | {"verdict": it.verdict and _plain(it.verdict)} for it in standings]})
@@ -119,22 +102,16 @@ def rank(
     raise typer.Exit(0 if standings[0].place else FAILED)
 
 
-def _plain(verdict: "Verdict") -> dict[str, Any]:
-    import msgspec
-
+def _plain(verdict: Verdict) -> dict[str, Any]:
     return {"ok": verdict.ok, **msgspec.to_builtins(verdict)}
 
 
-def _conclude(verdict: "Verdict", as_json: bool) -> None:
-    if as_json:
-        say_json(_plain(verdict))
-    else:
-        for line in _sentences(verdict):
-            say(line)
+def _conclude(verdict: Verdict, as_json: bool) -> None:
+    report(as_json, _plain(verdict), *_sentences(verdict))
     raise typer.Exit(0 if verdict.ok else FAILED)
 
 
-def _sentences(it: "Verdict") -> Iterator[str]:
+def _sentences(it: Verdict) -> Iterator[str]:
     if it.problems.count:
         yield "FAILED: the trail is damaged or was altered."
     elif it.violations.count:

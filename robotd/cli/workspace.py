@@ -12,15 +12,15 @@ import typer
 from robotd.client.results import Json
 from robotd.common.errors import SetupError
 from robotd.terminal import target
-from robotd.terminal.options import AsJson, remotely
-from robotd.terminal.output import FAILED, UsageError, say, say_json
-from robotd.terminal.setup_errors import guarded, require_extra
+from robotd.terminal.options import AsJson, command
+from robotd.terminal.output import FAILED, report, say
+from robotd.terminal.setup_errors import require_extra
 from robotd.terminal.target import Options
 
 _Folder = Annotated[Path, typer.Argument(metavar="DIR", readable=False, help="The workspace's folder.")]
 
 
-@remotely
+@command
 def workspace(
     options: Options,
     folder: _Folder,
@@ -34,19 +34,24 @@ def workspace(
     accept_safety: Annotated[
         bool, typer.Option("--accept-safety", help="Only put a loosened SAFETY.md in force, and exit.")
     ] = False,
-) -> None:
+) -> int:
     """Let an agent drive through a folder of Markdown files."""
-    work = partial(_accept, folder, records) if accept_safety else partial(_serve, options, folder, records)
-    raise typer.Exit(guarded(work))
+    require_extra("workspace", "yaml")
+    return _accept(folder, records) if accept_safety else _serve(options, folder, records)
 
 
-def inspect(folder: _Folder, as_json: AsJson = False) -> None:
+@command
+def inspect(folder: _Folder, as_json: AsJson = False) -> int:
     """Summarise a workspace."""
-    raise typer.Exit(guarded(lambda: _inspect(folder, as_json), as_json))
+    require_extra("workspace", "yaml")
+    from robotd.apps.workspace.summary import describe, summarise
+
+    summary = summarise(folder)
+    report(as_json, summary, *describe(summary))
+    return 0 if summary["ok"] else FAILED
 
 
 def _serve(options: Options, folder: Path, records: Path | None) -> int:
-    require_extra("workspace", "yaml")
     from robotd.apps.workspace.process import serve
 
     for secret in filter(None, (options.token_file, options.key_file)):
@@ -59,20 +64,16 @@ def _serve(options: Options, folder: Path, records: Path | None) -> int:
                 f"The daemon's address would be read from {config.absolute()}, which the agent could write. "
                 "Run this outside the workspace, or give --url."
             )
-    try:
-        token, url = target.given_token(options) or "", target.find_url(options)
-        pin, network = target.find_pin(options, url), target.find_network(options, url)
-        connect = partial(target.connect, url, pin=pin, key=target.given_key(options), network=network)
-        connect(token or None).close()
-    except UsageError as error:
-        raise SetupError(str(error)) from None
+    token, url = target.given_token(options) or "", target.find_url(options)
+    pin, network = target.find_pin(options, url), target.find_network(options, url)
+    connect = partial(target.connect, url, pin=pin, key=target.given_key(options), network=network)
+    connect(token or None).close()
     logging.basicConfig(level=logging.INFO, format="robotd: %(message)s")
     serve(folder, records, token, connect)
     return 0
 
 
 def _accept(folder: Path, records: Path | None) -> int:
-    require_extra("workspace", "yaml")
     from robotd.apps.workspace.process import accept_safety
 
     def agrees(old: Json, new: Json) -> bool:
@@ -87,16 +88,3 @@ def _accept(folder: Path, records: Path | None) -> int:
     accepted = accept_safety(folder, records, agrees)
     say("SAFETY.md is in force as it is written." if accepted else "Nothing was changed.")
     return 0 if accepted else FAILED
-
-
-def _inspect(folder: Path, as_json: bool) -> int:
-    require_extra("workspace", "yaml")
-    from robotd.apps.workspace.summary import describe, summarise
-
-    summary = summarise(folder)
-    if as_json:
-        say_json(summary)
-    else:
-        for line in describe(summary):
-            say(line)
-    return 0 if summary["ok"] else FAILED

@@ -9,7 +9,6 @@ from robotd.client import stopping
 from robotd.client.actions import ActionStream
 from robotd.client.errors import NoReading, Unreachable
 from robotd.client.job import Job
-from robotd.client.learning import Learning
 from robotd.client.lease import Lease
 from robotd.client.line import Line
 from robotd.client.results import ArmPose, BasePose, Health, Issued, Joints, Json, Result, State
@@ -19,8 +18,10 @@ from robotd.common.network import Network
 
 DEFAULT_URL = "http://127.0.0.1:8900"
 
+Point = tuple[float, float, float]
 
-class Client(Learning):
+
+class Client:
     """Safe to share between threads: `estop()` works while another thread waits on a move.
 
     Units are metres, seconds and newtons; joints are in degrees, and the base's heading in radians.
@@ -146,9 +147,7 @@ class Client(Learning):
 
     def rotate_operator(self) -> str:
         """The operator's new token, which this client goes on with."""
-        token = self._transport.token = str(
-            _having(self.request("POST", "/operator/rotate"), "token")["token"]
-        )
+        token = self._transport.token = str(_field(self.request("POST", "/operator/rotate"), "token"))
         return token
 
     def approvals(self) -> list[Json]:
@@ -208,7 +207,7 @@ class Client(Learning):
 
     def read_camera(self, name: str = "head") -> bytes:
         """The newest picture, as a JPEG."""
-        return base64.b64decode(_having(self._read("read_camera", name=name), "jpeg_b64")["jpeg_b64"])
+        return base64.b64decode(_field(self._read("read_camera", name=name), "jpeg_b64"))
 
     def view(self, name: str = "head") -> Viewer:
         """A camera's stream, for one who needs its newest picture many times a second. Close it."""
@@ -220,20 +219,20 @@ class Client(Learning):
 
     def scan_qr(self, *, camera: str = "head", timeout_s: float | None = None) -> str:
         """The code's text, or "" if none came into sight."""
-        return str(_having(self._look("scan_qr", camera=camera, timeout_s=timeout_s), "payload")["payload"])
+        return str(_field(self._look("scan_qr", camera=camera, timeout_s=timeout_s), "payload"))
 
     def detect_object(self, name: str, *, camera: str = "head") -> Json:
         return _having(self._look("detect_object", name=name, camera=camera), "found")
 
     def list_visible_items(self, *, camera: str = "head") -> list[str]:
-        return list(_having(self._look("list_visible_items", camera=camera), "items")["items"])
+        return list(_field(self._look("list_visible_items", camera=camera), "items"))
 
     def speak(self, text: str, *, wait: bool = True) -> Result:
         return self._act("speak", text=text, wait=wait)
 
     def listen(self, seconds: float | None = None) -> str:
         """What somebody says before they pause, or "" after silence. `seconds` is the most to record."""
-        return str(_having(self._look("listen", seconds=seconds), "transcript")["transcript"])
+        return str(_field(self._look("listen", seconds=seconds), "transcript"))
 
     def move_arm(
         self,
@@ -367,6 +366,48 @@ class Client(Learning):
     ) -> Result:
         return self._act("teach_replay", name=name, arm=arm, speed=speed, wait=wait)
 
+    def record_episode(
+        self,
+        dataset: str,
+        task: str,
+        seconds: float | None = None,
+        *,
+        fps: int | None = None,
+        parts: Sequence[str] | None = None,
+        cameras: Sequence[str] | None = None,
+        wait: bool = True,
+    ) -> Result:
+        """Cancelling its job ends the episode early, and keeps it."""
+        chosen = {"seconds": seconds, "fps": fps, "parts": parts, "cameras": cameras}
+        return self._act("record_episode", dataset=dataset, task=task, wait=wait, **chosen)
+
+    def run_policy(
+        self,
+        name: str,
+        *,
+        goal: Point | None = None,
+        task: str | None = None,
+        seconds: float | None = None,
+        wait: bool = True,
+    ) -> Result:
+        return self._act("run_policy", name=name, goal=_named(goal), task=task, seconds=seconds, wait=wait)
+
+    def policy_status(self) -> Json:
+        return self._look("policy_status")
+
+    def policy_action(
+        self,
+        name: str,
+        *,
+        goal: Point | None = None,
+        task: str | None = None,
+        applied: Mapping[str, float] | None = None,
+        reset: bool = False,
+    ) -> dict[str, float]:
+        """What the policy would do next, as `apply_action` takes it. Raises NoReading."""
+        given = {"goal": _named(goal), "task": task, "applied": dict(applied or {}), "reset": reset}
+        return dict(self._look("policy_action", name=name, **given)["action"])
+
     def show_text(self, text: str) -> Result:
         return self._act("show_text", text=text)
 
@@ -394,7 +435,7 @@ class Client(Learning):
 
     def read_touch(self, timeout_s: float | None = None) -> str:
         """The option that was tapped on your prompt, or "" if none was within `timeout_s`."""
-        return str(_having(self._look("read_touch", timeout_s=timeout_s), "option")["option"])
+        return str(_field(self._look("read_touch", timeout_s=timeout_s), "option"))
 
     def stop_motion(self) -> Result:
         """End this caller's own motions. The robot stays enabled."""
@@ -403,23 +444,23 @@ class Client(Learning):
         )
 
     def _list(self, method: str, path: str, name: str) -> list[Any]:
-        return list(_having(self.request(method, path), name)[name])
+        return list(_field(self.request(method, path), name))
 
     def _act(self, skill: str, /, **arguments: Any) -> Result:
         return Result.from_json(self.call(skill, **arguments))
 
     def _look(self, skill: str, /, **arguments: Any) -> Json:
         """A reading that may wait for a model, and so has an action's time."""
-        reply = self.call(skill, **arguments)
-        if "error" in reply:
-            raise NoReading(str(reply.get("code")), str(reply["error"]))
-        return reply
+        return _reading(self.call(skill, **arguments))
 
     def _read(self, skill: str, **arguments: Any) -> Json:
-        reply = self.request("POST", f"/skill/{skill}", arguments)
-        if "error" in reply:
-            raise NoReading(str(reply.get("code")), str(reply["error"]))
-        return reply
+        return _reading(self.request("POST", f"/skill/{skill}", arguments))
+
+
+def _reading(reply: Json) -> Json:
+    if "error" in reply:
+        raise NoReading(str(reply.get("code")), str(reply["error"]))
+    return reply
 
 
 def _segment(text: str) -> str:
@@ -430,12 +471,20 @@ def _source(source: str | bytes) -> str:
     return source if isinstance(source, str) else f"data:;base64,{base64.b64encode(source).decode()}"
 
 
+def _named(point: Point | None) -> dict[str, float] | None:
+    return dict(zip("xyz", point, strict=True)) if point else None
+
+
 def _having(reply: Json, name: str) -> Json:
     if name not in reply:
         raise Unreachable("client.reply", f"The reply has no `{name}`, so it is not robotd's. Check the URL.")
     return reply
 
 
+def _field(reply: Json, name: str) -> Any:
+    return _having(reply, name)[name]
+
+
 def _state(reply: Json) -> State:
-    state: State = _having(reply, "state")["state"]
+    state: State = _field(reply, "state")
     return state

@@ -1,7 +1,7 @@
 """Writing the config and the first grant. An owner's own keys and comments are kept."""
 
 import json
-from collections.abc import Mapping, MutableMapping
+from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from robotd.setup.home import Home
 
 CAUTIOUS = "cautious"
 GRANTS = (CAUTIOUS, *READY_GRANTS)
-Changes = Mapping[tuple[str, ...], object]  # by the path of a key; None removes it
+Changes = dict[tuple[str, ...], object]  # by the path of a key; None removes it
 
 _TEMPLATE = """\
 # Written by `robotd setup`. Edit it freely, then run `robotd check` and restart robotd.

@@ -10,6 +10,7 @@ from robotd.common.network import is_loopback, made_pair
 from robotd.config.load import load_config
 from robotd.config.model import Config
 from robotd.setup import config_file
+from robotd.setup.config_file import Changes
 from robotd.setup.home import INSTALLED_STATE, give_to_folders_owner
 from robotd.setup.owner import uninterrupted
 from robotd.setup.session import CALIBRATION, Session
@@ -23,88 +24,84 @@ NETWORKS = {
 _PORT = 8900
 
 
-class ConfigQuestions:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+def configure(session: Session, name: str, robot: Description, buses: Mapping[str, str]) -> Config:
+    home, owner, before = session.home, session.owner, session.before
+    owner.step("4 of 5: Config")
+    changes: Changes = {("robot",): name, ("calibration",): CALIBRATION}
+    if before and before.get("robot") != name:
+        changes |= {("buses",): None, ("body",): None, ("start_pose",): None}
+    changes |= {("buses", bus): path for bus, path in buses.items()}
+    if not before:
+        changes["state_dir",] = str(INSTALLED_STATE) if home.installed else "state"
+    changes |= _body(session, name, robot) | _network(session) | _grant(session, robot)
+    with uninterrupted():
+        config_file.change(home, changes)
+    config = load_config(home.config)
+    key = home.folder / KEY
+    if config.tls and config.tls[1] == str(key) and key.exists():
+        home.give_to_service(key)  # at every run: one that was copied back to a new card is root's
+    owner.say(f"Wrote {home.config}", "ok")
+    for warning in config.warnings:
+        owner.say(warning, "warn")
+    return config
 
-    def configure(self, name: str, robot: Description, buses: Mapping[str, str]) -> Config:
-        home, owner, before = self._session.home, self._session.owner, self._session.before
-        owner.step("4 of 5: Config")
-        changes: dict[tuple[str, ...], object] = {("robot",): name, ("calibration",): CALIBRATION}
-        if before and before.get("robot") != name:
-            changes |= {("buses",): None, ("body",): None, ("start_pose",): None}
-        changes |= {("buses", bus): path for bus, path in buses.items()}
-        if not before:
-            changes["state_dir",] = str(INSTALLED_STATE) if home.installed else "state"
-        changes |= self._body(name, robot) | self._network() | self._grant(robot)
-        with uninterrupted():
-            config_file.change(home, changes)
-        config = load_config(home.config)
-        key = home.folder / KEY
-        if config.tls and config.tls[1] == str(key) and key.exists():
-            home.give_to_service(key)  # at every run: one that was copied back to a new card is root's
-        owner.say(f"Wrote {home.config}", "ok")
-        for warning in config.warnings:
-            owner.say(warning, "warn")
-        return config
 
-    def _body(self, name: str, robot: Description) -> dict[tuple[str, ...], object]:
-        changes: dict[tuple[str, ...], object] = {}
-        new = self._session.before.get("robot") != name
-        if new and name in BUILT_IN and name.startswith("xlerobot"):
-            options = {"front": "6 cm ahead of the cart's centre", "rear": "13 cm behind it"}
-            changes["body", "mount"] = self._session.owner.choose(
-                "mount", "Where are the arms' bases?", options, "front"
-            )
-        if self._session.given.track_m:
-            changes["body", "track_m"] = self._session.given.track_m
-        elif new and robot.base and robot.base.kind == "differential":
-            question = (
-                "How many centimetres is it from the middle of one tyre to the other's? Turns depend on it."
-            )
-            track_cm = self._session.owner.number(
-                "track", question, 10, 100, round(robot.base.track_m * 100, 1)
-            )
-            changes["body", "track_m"] = round(track_cm / 100, 4)
-        return changes
-
-    def _network(self) -> dict[tuple[str, ...], object]:
-        before = self._session.before
-        if "listen" in before and not self._session.given.network:
-            host = str(before["listen"]).rpartition(":")[0].strip(" []").lower()
-            return {} if is_loopback(host) or before.get("network") == "http" else self._certificate()
-        network = self._session.given.network or self._session.owner.choose(
-            "network", "Who may reach robotd?", NETWORKS, "tls"
+def _body(session: Session, name: str, robot: Description) -> Changes:
+    changes: Changes = {}
+    new = session.before.get("robot") != name
+    if new and name in BUILT_IN and name.startswith("xlerobot"):
+        options = {"front": "6 cm ahead of the cart's centre", "rear": "13 cm behind it"}
+        changes["body", "mount"] = session.owner.choose(
+            "mount", "Where are the arms' bases?", options, "front"
         )
-        port = str(before.get("listen", _PORT)).rpartition(":")[2]
-        changes: dict[tuple[str, ...], object] = {
-            ("listen",): f"{'127.0.0.1' if network == 'local' else '0.0.0.0'}:{port}",
-            ("network",): "http" if network == "http" else None,
-        }
-        if network != "tls":
-            return changes | {("tls_certificate",): None, ("tls_key",): None}
-        return changes | self._certificate()
+    if session.given.track_m:
+        changes["body", "track_m"] = session.given.track_m
+    elif new and robot.base and robot.base.kind == "differential":
+        question = (
+            "How many centimetres is it from the middle of one tyre to the other's? Turns depend on it."
+        )
+        track_cm = session.owner.number("track", question, 10, 100, round(robot.base.track_m * 100, 1))
+        changes["body", "track_m"] = round(track_cm / 100, 4)
+    return changes
 
-    def _certificate(self) -> dict[tuple[str, ...], object]:
-        """A pair that clients may have pinned is kept, the one that the daemon made for itself included."""
-        home, before = self._session.home, self._session.before
-        state_dir = home.folder / Path(str(before.get("state_dir", "state"))).expanduser()
-        if "tls_key" in before or all(map(os.path.exists, made_pair(state_dir, "robotd"))):
-            return {}
-        tls.keep_certificate(home.folder / CERTIFICATE, home.folder / KEY, ["robot.local"])
-        give_to_folders_owner(home.folder / CERTIFICATE)
-        return {("tls_certificate",): CERTIFICATE, ("tls_key",): KEY}
 
-    def _grant(self, robot: Description) -> dict[tuple[str, ...], object]:
-        if "grant" in self._session.before and not self._session.given.grant:
-            return {}
-        name = self._session.given.grant or config_file.CAUTIOUS
-        path = self._session.home.folder / f"{name}.toml"
-        if path.exists():
-            self._session.owner.say(
-                f"The ceiling is {path}, which was there already and is unchanged.", "note"
-            )
-        else:
-            self._session.home.write(path, config_file.grant_text(name, robot))
-            self._session.owner.say(f"The ceiling, which nobody can exceed, is {path}", "ok")
-        return {("grant",): path.name}
+def _network(session: Session) -> Changes:
+    before = session.before
+    if "listen" in before and not session.given.network:
+        host = str(before["listen"]).rpartition(":")[0].strip(" []").lower()
+        return {} if is_loopback(host) or before.get("network") == "http" else _certificate(session)
+    network = session.given.network or session.owner.choose(
+        "network", "Who may reach robotd?", NETWORKS, "tls"
+    )
+    port = str(before.get("listen", _PORT)).rpartition(":")[2]
+    changes: Changes = {
+        ("listen",): f"{'127.0.0.1' if network == 'local' else '0.0.0.0'}:{port}",
+        ("network",): "http" if network == "http" else None,
+    }
+    if network != "tls":
+        return changes | {("tls_certificate",): None, ("tls_key",): None}
+    return changes | _certificate(session)
+
+
+def _certificate(session: Session) -> Changes:
+    """A pair that clients may have pinned is kept, the one that the daemon made for itself included."""
+    home, before = session.home, session.before
+    state_dir = home.folder / Path(str(before.get("state_dir", "state"))).expanduser()
+    if "tls_key" in before or all(map(os.path.exists, made_pair(state_dir, "robotd"))):
+        return {}
+    tls.keep_certificate(home.folder / CERTIFICATE, home.folder / KEY, ["robot.local"])
+    give_to_folders_owner(home.folder / CERTIFICATE)
+    return {("tls_certificate",): CERTIFICATE, ("tls_key",): KEY}
+
+
+def _grant(session: Session, robot: Description) -> Changes:
+    if "grant" in session.before and not session.given.grant:
+        return {}
+    name = session.given.grant or config_file.CAUTIOUS
+    path = session.home.folder / f"{name}.toml"
+    if path.exists():
+        session.owner.say(f"The ceiling is {path}, which was there already and is unchanged.", "note")
+    else:
+        session.home.write(path, config_file.grant_text(name, robot))
+        session.owner.say(f"The ceiling, which nobody can exceed, is {path}", "ok")
+    return {("grant",): path.name}

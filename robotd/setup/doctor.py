@@ -2,7 +2,6 @@
 
 import grp
 import os
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from firmware_limits.floors import Floors
 from robotd.body.calibration import MotorCalibration
 from robotd.body.calibration_file import load_calibration
 from robotd.body.description import Description, Motor
-from robotd.bus.port import PortBusyError
+from robotd.bus.port import PortBusyError, PortError
 from robotd.client import NotAllowed, RobotError
 from robotd.common import files
 from robotd.common.errors import SetupError
@@ -31,6 +30,7 @@ from robotd.setup.survey import Survey, bus_ids, survey, widen
 
 State = Mapping[str, Any]
 _WATCH_S = 0.3
+_RELAYED = ("bus.swapped", "joint.out_of_range", "servo.model")  # problems told in the daemon's words
 
 
 @dataclass
@@ -116,12 +116,11 @@ def _adapter_findings(adapters: Sequence[str]) -> list[Finding]:
 
 def port_finding(path: str, error: SetupError) -> Finding:
     if isinstance(error, PortBusyError):
-        holder = re.search(r"in use by (process \d+ \(.*?\))\. End", str(error))
-        if not holder:
+        if not error.holder:
             fix = "Run this with sudo to see which program, and end it."
             return Finding("fail", "port.busy", f"{path} is held by a program of another user.", fix)
         fix = "End that program. If it is robotd's service: `sudo systemctl stop robotd`."
-        return Finding("fail", "port.busy", f"{path} is held by {holder[1]}.", fix)
+        return Finding("fail", "port.busy", f"{path} is held by {error.holder[1]}.", fix)
     if not os.access(path, os.F_OK):
         fix = "Plug it in. If it is another adapter, or in another USB socket, run `robotd setup`."
         return Finding("fail", "port.missing", f"The adapter {path} is not there.", fix)
@@ -130,7 +129,8 @@ def port_finding(path: str, error: SetupError) -> Finding:
         group = next((each.gr_name for each in grp.getgrall() if each.gr_gid == group_id != 0), "dialout")
         fix = f"Run `sudo usermod -aG {group} $USER`, then log out and in again. Or run this with sudo."
         return Finding("fail", "port.permission", f"This user has no permission to open {path}.", fix)
-    return Finding("fail", "port.unusable", str(error).partition(": ")[2], "Replug it, or try another cable.")
+    cause = error.problem if isinstance(error, PortError) else str(error)
+    return Finding("fail", "port.unusable", cause, "Replug it, or try another cable.")
 
 
 def _calibration_findings(
@@ -171,7 +171,7 @@ def _calibration_findings(
 def _look(
     buses: Mapping[str, str], robot: Description, floors: Floors, ask_daemon: Callable[[], State], seen: _Seen
 ) -> list[Finding]:
-    closed = []
+    closed, holders = [], set()
     for bus, path in buses.items():
         try:
             with Chain(path, bus) as chain:
@@ -179,6 +179,8 @@ def _look(
             seen.servos[bus] = {servo_id: vitals(table, floors) for servo_id, table in found.tables.items()}
         except SetupError as error:
             closed.append(port_finding(path, error))
+            if isinstance(error, PortBusyError) and error.holder:
+                holders.add(error.holder[0])
     held = [finding for finding in closed if finding.code in ("port.busy", "port.permission")]
     if not held or seen.surveys:
         return closed
@@ -189,7 +191,6 @@ def _look(
         return [Finding("fail", "daemon.no_access", cause, "Run `sudo robotd doctor`.")]
     except (RobotError, SetupError):
         return closed
-    holders = {int(pid) for finding in held for pid in re.findall(r"held by process (\d+)", finding.cause)}
     if holders - set(state["processes"].values()):
         return closed  # some daemon answers, but it is not what has these ports
     seen.state = state
@@ -221,11 +222,7 @@ def _hear(before: State, ask_daemon: Callable[[], State], seen: _Seen) -> list[F
         findings.append(
             Finding("warn", "daemon.stopped", f"It stopped for {cause['code']}: {cause['detail']}", fix)
         )
-    if (problem := state["problem"]) and problem["code"] in (
-        "bus.swapped",
-        "joint.out_of_range",
-        "servo.model",
-    ):
+    if (problem := state["problem"]) and problem["code"] in _RELAYED:
         findings.append(Finding("fail", problem["code"], problem["detail"]))
         if problem["code"] == "bus.swapped":
             seen.surveys.clear()

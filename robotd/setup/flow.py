@@ -12,16 +12,15 @@ from robotd.common import files, tls
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
 from robotd.config.model import Config
-from robotd.setup import backup, calibrate, relay, wiring
+from robotd.setup import backup, calibrate, relay, sources, wiring
 from robotd.setup.chain import Chain, Table
-from robotd.setup.configure import ConfigQuestions
+from robotd.setup.configure import configure
 from robotd.setup.diagnosis import require_sound, servo_findings, vitals
 from robotd.setup.doctor import port_finding
 from robotd.setup.eeprom import go_limp, read_all, save_all, write_calibration
 from robotd.setup.home import Home
 from robotd.setup.owner import Owner
 from robotd.setup.session import CALIBRATION, Session, SetupOptions
-from robotd.setup.sources import CalibrationSources
 from robotd.setup.survey import survey
 
 
@@ -56,15 +55,14 @@ class Setup:
             with contextlib.ExitStack() as stack:
                 name, robot, chains = self._find(stack)
                 self._calibrate(robot, chains)
-            config = ConfigQuestions(session).configure(
-                name, robot, {bus: chain.path for bus, chain in chains.items()}
-            )
+            config = configure(session, name, robot, {bus: chain.path for bus, chain in chains.items()})
         session.forget()
         self._finish(config)
         return config
 
     def _find(self, stack: contextlib.ExitStack) -> tuple[str, Description, dict[str, Chain]]:
-        owner, given, progress = self._session.owner, self._session.given, self._session.progress
+        session = self._session
+        owner, given, progress = session.owner, session.given, session.progress
         owner.step("1 of 5: Adapters and servos")
         chains = open_chains(owner, given.adapters, stack)
         surveys = {chain.path: survey(chain) for chain in chains}
@@ -73,10 +71,10 @@ class Setup:
         if len(chains) < len(given.adapters) and not (given.robot or owner.attended):
             # Half of a robot can look like the whole of a smaller one.
             raise SetupError("An adapter cannot be opened; see above. Put that right, or add --robot.")
-        before = self._session.before.get("robot")
+        before = session.before.get("robot")
         name = given.robot or progress.robot
         name = name or wiring.which_robot(owner, surveys, before if isinstance(before, str) else None)
-        robot = load_description(name, {}, self._session.home.folder, source="--robot")
+        robot = load_description(name, {}, session.home.folder, source="--robot")
         for bus in given.buses.keys() - set(robot.buses):
             raise SetupError(f"--port: {robot.name} has no bus {printable(bus)}. {suggest(bus, robot.buses)}")
         if unopened := set(given.buses.values()) - surveys.keys():
@@ -84,17 +82,17 @@ class Setup:
         if given.track_m and not (robot.base and robot.base.kind == "differential"):
             raise SetupError(f"--track-m is for a robot on two wheels, which {robot.name} is not.")
         progress.robot = name
-        old = self._session.old_calibration(robot)
+        old = session.old_calibration(robot)
 
         def back_up(tables: Mapping[str, Table]) -> object:
-            return backup.add(self._session.home, progress.backup, tables, old)
+            return backup.add(session.home, progress.backup, tables, old)
 
         known = old
         if isinstance(given.calibration, Path | Mapping):
             known = calibrate.from_files(robot, given.calibration)
-        wired = wiring.WiringSetup(
-            owner, robot, chains, progress.to_number, self._session.remember, back_up
-        ).wire(given.buses, known)
+        wired = wiring.WiringSetup(owner, robot, chains, progress.to_number, session.remember, back_up).wire(
+            given.buses, known
+        )
         for bus, chain in wired.items():
             owner.say(f"The {bus} bus of {robot.name} is complete, on {chain.path}", "ok")
         return name, robot, wired
@@ -108,7 +106,8 @@ class Setup:
             raise SetupError(f"{self._session.home.config}: {error}") from None
 
     def _calibrate(self, robot: Description, chains: Mapping[str, Chain]) -> None:
-        owner, floors = self._session.owner, self._floors()
+        session = self._session
+        owner, floors = session.owner, self._floors()
         tables = read_all(robot, chains)
         findings = servo_findings({motor: vitals(table, floors) for motor, table in tables.items()}, floors)
         require_sound(findings)
@@ -116,24 +115,20 @@ class Setup:
             if each.code != "servo.multi_turn":
                 owner.say(str(each), "warn")
         by_name = {motor.name: table for motor, table in tables.items()}
-        path = backup.add(
-            self._session.home, self._session.progress.backup, by_name, self._session.old_calibration(robot)
-        )
-        self._session.remember()
+        path = backup.add(session.home, session.progress.backup, by_name, session.old_calibration(robot))
+        session.remember()
         owner.say(f"Their settings are backed up in {path}", "ok")
 
         owner.step("2 of 5: Calibration")
-        calibration = CalibrationSources(self._session).obtain(robot, chains, tables)
-        go_limp(owner, chains, read_all(robot, chains), self._session.given.release)
+        calibration = sources.obtain(session, robot, chains, tables)
+        go_limp(owner, chains, read_all(robot, chains), session.given.release)
 
         owner.step("3 of 5: Limits")
-        save_all(
-            chains, tables, calibration, floors, lambda: write_calibration(self._session.home, calibration)
-        )
-        self._session.progress.recorded, self._session.progress.recorded_over = {}, {}
-        self._session.remember()
+        save_all(chains, tables, calibration, floors, lambda: write_calibration(session.home, calibration))
+        session.progress.recorded, session.progress.recorded_over = {}, {}
+        session.remember()
         owner.say("Each servo now keeps its own range, torque and heat limits, even without robotd.", "ok")
-        owner.say(f"The calibration is in {self._session.home.folder / CALIBRATION}", "ok")
+        owner.say(f"The calibration is in {session.home.folder / CALIBRATION}", "ok")
 
     def _finish(self, config: Config) -> None:
         home, owner = self._session.home, self._session.owner

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -66,9 +67,7 @@ class Report:
         return text.replace(str(Path(config.path).parent) + "/", "")
 
 
-def _table(
-    heading: tuple[str, ...], rows: list[tuple[object, ...]] | list[tuple[str, Level | str, str]]
-) -> list[str]:
+def _table(heading: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> list[str]:
     cells = [[" ".join(str(cell).replace("|", "/").split()) for cell in row] for row in (heading, *rows)]
     cells.insert(1, ["---"] * len(heading))
     return ["", *(f"| {' | '.join(row)} |" for row in cells)]

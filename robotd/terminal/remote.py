@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from robotd.client import BadRequest, Client, NotFound, RobotError, StopIncomplete
 from robotd.client.results import Json, Outcome, Result
+from robotd.common.errors import SetupError
 from robotd.terminal.output import BAD_SETUP, FAILED, UsageError, report_failure, say, say_json
 from robotd.terminal.target import Options, with_client
 
@@ -19,7 +20,7 @@ def run(options: Options, as_json: bool, ask: Callable[[Client], Json], show: Ca
     """Ask, show the reply, and give the exit code."""
     try:
         reply = with_client(options, ask)
-    except UsageError as error:
+    except SetupError as error:
         report_failure("usage", str(error), as_json)
         return BAD_SETUP
     except RobotError as error:

@@ -6,9 +6,9 @@ from robotd.common.errors import SetupError
 from robotd.terminal.output import BAD_SETUP, complain, report_failure
 
 
-def guarded(command: Callable[[], int], as_json: bool = False) -> int:
+def guarded(command: Callable[[], int | None], as_json: bool = False) -> int:
     try:
-        return command()
+        return command() or 0
     except SetupError as error:
         if as_json:
             report_failure("setup", str(error), as_json)

@@ -10,10 +10,8 @@ import typer
 from robotd.client import Client, RobotError
 from robotd.client.results import Json
 from robotd.common.errors import SetupError
-from robotd.terminal.options import AsJson, ask, remotely
+from robotd.terminal.options import asks, command
 from robotd.terminal.output import UsageError, complain, say
-from robotd.terminal.setup_errors import guarded
-from robotd.terminal.target import Options
 
 app = typer.Typer(help="Calibrate a camera, and print its board and markers.", no_args_is_help=True)
 
@@ -21,19 +19,30 @@ _Page = Annotated[Path, typer.Argument(help="The PDF to write.")]
 
 
 def _print(path: Path, page: Callable[[], bytes], then: str) -> None:
-    def work() -> int:
-        try:
-            with path.open("xb") as file:
-                file.write(page())
-        except OSError as error:
-            raise SetupError(f"{path} cannot be written: {error.strerror}. Give another name.") from None
-        say(f"Wrote {path}. Print it at 100%, and glue it to something flat. {then}")
-        return 0
+    try:
+        with path.open("xb") as file:
+            file.write(page())
+    except OSError as error:
+        raise SetupError(f"{path} cannot be written: {error.strerror}. Give another name.") from None
+    say(f"Wrote {path}. Print it at 100%, and glue it to something flat. {then}")
 
-    raise typer.Exit(guarded(work))
+
+def _show(reply: Json) -> None:
+    fit = "{views} views fit to {error_px:g} pixels. A ray may be off by about {error_deg:g} degrees."
+    say(fit.format_map(reply))
+    if "mount" not in reply["measured"]:
+        say("The mount was not measured: the file has XLeRobot's. Edit it if your bracket differs.")
+    elif "pan_zero" not in reply["measured"]:
+        say("Most of that is the pan's zero, which was not measured. Run again with --drive for that.")
+    # The service cannot see into a home folder.
+    say(
+        f'Copy {reply["file"]} to the config\'s folder, put calibration = "{Path(reply["file"]).name}" '
+        f"under [cameras.{reply['camera']}], and restart robotd."
+    )
 
 
 @app.command()
+@command
 def board(file: _Page = Path("board.pdf")) -> None:
     """Write the ChArUco board to print."""
     from robotd.features.cameras.sheets import board_page
@@ -42,6 +51,7 @@ def board(file: _Page = Path("board.pdf")) -> None:
 
 
 @app.command()
+@command
 def marker(id: Annotated[int, typer.Argument(min=0, max=99, help="From 0 to 99.")], file: _Page) -> None:
     """Write an ArUco marker to print."""
     from robotd.features.cameras.sheets import marker_page
@@ -50,9 +60,9 @@ def marker(id: Annotated[int, typer.Argument(min=0, max=99, help="From 0 to 99."
 
 
 @app.command()
-@remotely
+@asks(_show)
 def camera(
-    options: Options,
+    robot: Client,
     name: Annotated[str, typer.Argument(help="head, left or right.")] = "head",
     output: Annotated[
         Path | None, typer.Option(help="The file to write.", show_default="camera-NAME.json")
@@ -62,25 +72,20 @@ def camera(
         bool, typer.Option("--drive", help="Also back up 0.15 m, to find the pan's zero.")
     ] = False,
     by_hand: Annotated[bool, typer.Option("--by-hand", help="Move nothing; find intrinsics only.")] = False,
-    as_json: AsJson = False,
-) -> None:
+) -> Json:
     """Find a camera's intrinsics and the head's mount, from the printed board. The head moves."""
-
-    def work(robot: Client) -> Json:
-        path = (output or Path(f"camera-{name}.json")).absolute()
-        if not 5 <= square_mm <= 200:
-            raise UsageError(f"--square-mm is {square_mm:g}. Give millimetres, from 5 to 200.")
-        if os.path.isdir(path) or not os.access(path.parent, os.W_OK):  # noqa: PTH112
-            raise UsageError(f"{path} cannot be written. Give another --output.")
-        held = by_hand or name != "head" or robot.capture_image(name)["head"] is None
-        if held and drive:
-            raise UsageError("--drive is only for a camera that the head turns. Leave it out.")
-        try:
-            return _calibrate(robot, name, path, square_mm / 1000, held, drive)
-        except SetupError as error:
-            raise RobotError("calibration.failed", f"{error} Nothing was written.") from None
-
-    ask(options, as_json, work, _show)
+    path = (output or Path(f"camera-{name}.json")).absolute()
+    if not 5 <= square_mm <= 200:
+        raise UsageError(f"--square-mm is {square_mm:g}. Give millimetres, from 5 to 200.")
+    if os.path.isdir(path) or not os.access(path.parent, os.W_OK):  # noqa: PTH112
+        raise UsageError(f"{path} cannot be written. Give another --output.")
+    held = by_hand or name != "head" or robot.capture_image(name)["head"] is None
+    if held and drive:
+        raise UsageError("--drive is only for a camera that the head turns. Leave it out.")
+    try:
+        return _calibrate(robot, name, path, square_mm / 1000, held, drive)
+    except SetupError as error:
+        raise RobotError("calibration.failed", f"{error} Nothing was written.") from None
 
 
 def _calibrate(robot: Client, name: str, path: Path, square_m: float, held: bool, drive: bool) -> Json:
@@ -105,20 +110,3 @@ def _calibrate(robot: Client, name: str, path: Path, square_m: float, held: bool
         "error_deg": round(found.lens.error_deg, 2),
         "measured": ["intrinsics", *["mount"] * (not held), *["pan_zero"] * drive],
     }
-
-
-def _show(reply: Json) -> None:
-    say(
-        "{views} views fit to {error_px:g} pixels. A ray may be off by about {error_deg:g} degrees.".format(
-            **reply
-        )
-    )
-    if "mount" not in reply["measured"]:
-        say("The mount was not measured: the file has XLeRobot's. Edit it if your bracket differs.")
-    elif "pan_zero" not in reply["measured"]:
-        say("Most of that is the pan's zero, which was not measured. Run again with --drive for that.")
-    # The service cannot see into a home folder.
-    say(
-        f'Copy {reply["file"]} to the config\'s folder, put calibration = "{Path(reply["file"]).name}" '
-        f"under [cameras.{reply['camera']}], and restart robotd."
-    )

@@ -11,8 +11,8 @@ import typer
 from robotd.common.errors import SetupError
 from robotd.common.files import write_atomic
 from robotd.features.display import screen_file
+from robotd.terminal.options import command
 from robotd.terminal.output import say
-from robotd.terminal.setup_errors import guarded
 from robotd.terminal.target import simulator_state_dir
 
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -33,6 +33,7 @@ _FLAGS = (
 )
 
 
+@command
 def kiosk(
     file: Annotated[
         Path | None, typer.Argument(help="screen.json, of the state folder.", show_default="the simulator's")
@@ -40,18 +41,13 @@ def kiosk(
     link: Annotated[bool, typer.Option("--link", help="Only print the link. It is a secret.")] = False,
 ) -> None:
     """Open the robot's touchscreen, full-screen."""
-    raise typer.Exit(guarded(lambda: _open(file or simulator_state_dir() / "screen.json", link)))
-
-
-def _open(path: Path, link_only: bool) -> int:
-    """Raises SetupError. Returns only with `link_only`."""
     try:
-        screen = screen_file.read(path)
+        screen = screen_file.read(file or simulator_state_dir() / "screen.json")
     except SetupError as error:
         raise SetupError(f"{error} robotd writes this file into its state folder when it starts.") from None
-    if link_only:
+    if link:
         say(screen.link)
-        return 0
+        return
     browser = next(filter(None, map(shutil.which, _BROWSERS)), None)
     if browser is None:
         raise SetupError("Chromium is not installed. Install it, or open `robotd kiosk --link` in a browser.")

@@ -1,7 +1,9 @@
 """`robotd policy`: install policies on the robot, or run one from another computer."""
 
+import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +12,13 @@ import typer
 from robotd.client import Client
 from robotd.client.results import Json
 from robotd.common.errors import SetupError
+from robotd.config.load import load_config
+from robotd.features.learning.policies import folder as shelf
+from robotd.features.learning.policies.manifest import MANIFEST, load_manifest, save_manifest
+from robotd.features.learning.settings import LearningSettings, settings_of
 from robotd.terminal import remote
-from robotd.terminal.options import AsJson, ask, remotely
-from robotd.terminal.output import BAD_SETUP, UsageError, complain, say
+from robotd.terminal.options import AsJson, asks, command
+from robotd.terminal.output import BAD_SETUP, complain, say
 from robotd.terminal.target import USUAL_CONFIGS, Options, find_network, find_pin, simulator_state_dir
 
 app = typer.Typer(help="Install, list and run learned policies.", no_args_is_help=True)
@@ -22,22 +28,31 @@ _Config = Annotated[Path | None, typer.Option("--config", "-c", help="The robot'
 _StateDir = Annotated[Path | None, typer.Option(help="A simulator's state folder, in place of a config.")]
 
 
+@contextmanager
+def _on_files() -> Iterator[None]:
+    try:
+        yield
+    except (SetupError, OSError) as error:
+        complain(str(error))
+        raise typer.Exit(BAD_SETUP) from None
+
+
+def _show_list(reply: Json) -> None:
+    if "installed" not in reply:
+        remote.show_call(reply)
+        return
+    say(*(reply["installed"] or ["There are no policies. Add one with `robotd policy install`."]))
+
+
 @app.command("list")
-@remotely
-def list_policies(options: Options, as_json: AsJson = False) -> None:
+@asks(_show_list)
+def list_policies(robot: Client) -> Json:
     """List the policies that a running daemon has."""
-
-    def show(reply: Json) -> None:
-        if "installed" not in reply:
-            remote.show_call(reply)
-            return
-        for line in reply["installed"] or ["There are no policies. Add one with `robotd policy install`."]:
-            say(line)
-
-    ask(options, as_json, lambda robot: robot.call("policy_status"), show)
+    return robot.call("policy_status")
 
 
 @app.command()
+@_on_files()
 def describe(
     checkpoint: Annotated[Path, typer.Argument(help="A LeRobot checkpoint's pretrained_model folder.")],
     dataset: Annotated[Path, typer.Option(help="The folder of the dataset that it was trained on.")],
@@ -45,19 +60,14 @@ def describe(
     degrees: Annotated[bool, typer.Option("--degrees/--range", help="The dataset's unit mode.")] = True,
 ) -> None:
     """Write a policy.toml into a LeRobot checkpoint."""
-    from robotd.features.learning.policies import folder as shelf
-    from robotd.features.learning.policies import manifest
-
-    def work() -> str:
-        if (checkpoint / manifest.MANIFEST).exists():
-            raise SetupError(f"{checkpoint / manifest.MANIFEST} exists already. Edit it, or delete it.")
-        manifest.save_manifest(checkpoint, shelf.describe_checkpoint(checkpoint, dataset, arm, degrees))
-        return f"Wrote {checkpoint / manifest.MANIFEST}. Check its cameras, and add a [success] table."
-
-    _locally(work)
+    if (checkpoint / MANIFEST).exists():
+        raise SetupError(f"{checkpoint / MANIFEST} exists already. Edit it, or delete it.")
+    save_manifest(checkpoint, shelf.describe_checkpoint(checkpoint, dataset, arm, degrees))
+    say(f"Wrote {checkpoint / MANIFEST}. Check its cameras, and add a [success] table.")
 
 
 @app.command()
+@_on_files()
 def install(
     folder: _Folder,
     name: Annotated[str | None, typer.Option(help="Else the folder's own.")] = None,
@@ -66,31 +76,20 @@ def install(
     state_dir: _StateDir = None,
 ) -> None:
     """Copy a policy into the robot's folder of them. Run it on the robot; no restart is needed."""
-    from robotd.features.learning.policies import folder as shelf
-
-    def work() -> str:
-        where = shelf.install(
-            folder, _shelf(config, state_dir), name or folder.resolve().name, replace=replace
-        )
-        return f"Installed {where}. Try it: robotd call run_policy name={where.name}"
-
-    _locally(work)
+    where = shelf.install(folder, _shelf(config, state_dir), name or folder.resolve().name, replace=replace)
+    say(f"Installed {where}. Try it: robotd call run_policy name={where.name}")
 
 
 @app.command()
+@_on_files()
 def remove(name: str, config: _Config = None, state_dir: _StateDir = None) -> None:
     """Delete an installed policy."""
-    from robotd.features.learning.policies import folder as shelf
-
-    def work() -> str:
-        shelf.remove(_shelf(config, state_dir), name)
-        return f"Removed {name}."
-
-    _locally(work)
+    shelf.remove(_shelf(config, state_dir), name)
+    say(f"Removed {name}.")
 
 
 @app.command()
-@remotely
+@command
 def run(
     options: Options,
     folder: _Folder,
@@ -101,20 +100,14 @@ def run(
     python: Annotated[Path | None, typer.Option(help="That of LeRobot's environment.")] = None,
     unconfined: Annotated[bool, typer.Option("--unconfined", help="Go without Landlock.")] = False,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Run a policy on this computer, with a narrowed token. Exits 0 only if the robot shows its success."""
-    import asyncio
-
     from robotd.features.learning.policies import remote as running
-    from robotd.features.learning.policies.manifest import load_manifest
     from robotd.features.learning.policies.messages import Load
     from robotd.features.learning.policies.supervisor import summary
 
     def running_it(robot: Client) -> Json:
-        try:
-            manifest, secrets = load_manifest(folder), _secrets(options)
-        except SetupError as error:
-            raise UsageError(str(error)) from None
+        manifest, secrets = load_manifest(folder), _secrets(options)
         pin, confinement = find_pin(options, robot.url), "off" if unconfined else "required"
         network = find_network(options, robot.url)
         load = Load(str(folder.resolve()), manifest, robot.url, pin, secrets, confinement, device, network)
@@ -122,13 +115,11 @@ def run(
         verdict, progress = asyncio.run(running.run(robot, load, other, goal, task, seconds))
         return verdict._asdict() | {"detail": summary(verdict, progress)} | vars(progress)
 
-    ask(options, as_json, running_it, remote.show_call)
+    return remote.run(options, as_json, running_it, remote.show_call)
 
 
 def _secrets(options: Options) -> tuple[str, ...]:
     """Wherever this command could have found a token or a key."""
-    from robotd.config.load import load_config
-
     paths: list[str | Path | None] = [options.token_file, options.key_file, options.state_dir]
     for config in (options.config, *USUAL_CONFIGS):
         if config and os.access(config, os.R_OK):
@@ -137,9 +128,6 @@ def _secrets(options: Options) -> tuple[str, ...]:
 
 
 def _shelf(config: Path | None, state_dir: Path | None) -> Path:
-    from robotd.config.load import load_config
-    from robotd.features.learning.settings import LearningSettings, settings_of
-
     config = config or next(
         (path for path in USUAL_CONFIGS if not state_dir and os.access(path, os.F_OK)), None
     )
@@ -147,11 +135,3 @@ def _shelf(config: Path | None, state_dir: Path | None) -> Path:
         return LearningSettings().policies_folder(state_dir or simulator_state_dir())
     loaded = load_config(config)
     return settings_of(loaded).policies_folder(loaded.state_dir)
-
-
-def _locally(work: Callable[[], str]) -> None:
-    try:
-        say(work())
-    except (SetupError, OSError) as error:
-        complain(str(error))
-        raise typer.Exit(BAD_SETUP) from None

@@ -7,20 +7,28 @@ import typer
 
 from robotd.client import Client
 from robotd.client.results import Json
-from robotd.common.errors import SetupError
-from robotd.terminal.options import AsJson, ask, remotely
+from robotd.common import files
+from robotd.common.schema import printable, suggest
+from robotd.features.lookups.format import parse
+from robotd.features.lookups.shipped import CATALOGUE, adapted
+from robotd.terminal import remote
+from robotd.terminal.options import AsJson, asks, command
 from robotd.terminal.output import UsageError, complain, say, say_json
 from robotd.terminal.target import Options
 
 app = typer.Typer(help="Add skills that ask a web service, such as the weather.", no_args_is_help=True)
 
 
+def _show_list(reply: Json) -> None:
+    lines = [f"{it['name']} ({_reach(it)}): {it['summary']}" for it in reply["lookups"]]
+    say(*(lines or ["There are no lookups. `robotd lookup catalogue` lists some to install."]))
+    for problem in reply["unread"]:
+        complain(f"Warning: {problem}")
+
+
 @app.command()
 def catalogue(as_json: AsJson = False) -> None:
     """List the lookups that come with robotd."""
-    from robotd.features.lookups.format import parse
-    from robotd.features.lookups.shipped import CATALOGUE
-
     rows: list[Json] = []
     for path in CATALOGUE.values():
         it = parse(text := path.read_text(encoding="utf-8"))
@@ -34,14 +42,14 @@ def catalogue(as_json: AsJson = False) -> None:
 
 
 @app.command("list")
-@remotely
-def list_lookups(options: Options, as_json: AsJson = False) -> None:
+@asks(_show_list)
+def list_lookups(robot: Client) -> Json:
     """List the installed lookups that you may call."""
-    ask(options, as_json, lambda robot: robot.request("GET", "/lookups"), _show_list)
+    return robot.request("GET", "/lookups")
 
 
 @app.command()
-@remotely
+@command
 def install(
     options: Options,
     source: Annotated[str, typer.Argument(metavar="NAME|FILE", help="From the catalogue, or a TOML file.")],
@@ -51,7 +59,7 @@ def install(
     ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace the one of that name.")] = False,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Install a lookup. Anyone but the operator waits for the operator's yes."""
     granted: list[str] = []
 
@@ -71,54 +79,34 @@ def install(
         elif "callers" in it:
             say(f"It may be called by: {', '.join(['operator', *it['callers']])}.")
 
-    ask(options, as_json, installing, show)
+    return remote.run(options, as_json, installing, show)
 
 
 @app.command()
-@remotely
-def remove(
-    options: Options,
-    name: Annotated[str, typer.Argument(help="As `list` shows it.")],
-    as_json: AsJson = False,
-) -> None:
+@asks(lambda it: say(f"Removed {it['name']}."))
+def remove(robot: Client, name: Annotated[str, typer.Argument(help="As `list` shows it.")]) -> Json:
     """Remove a lookup, and its file."""
-    ask(options, as_json, lambda robot: robot.remove_lookup(name), lambda it: say(f"Removed {it['name']}."))
+    return robot.remove_lookup(name)
 
 
 @app.command()
-@remotely
-def reload(options: Options, as_json: AsJson = False) -> None:
+@asks(_show_list)
+def reload(robot: Client) -> Json:
     """Read the folder again, after editing it by hand."""
-    ask(options, as_json, lambda robot: robot.request("POST", "/lookups/reload"), _show_list)
+    return robot.request("POST", "/lookups/reload")
 
 
 def _read(source: str, at: str | None, secret: str | None) -> tuple[str, str]:
-    from robotd.common import files
-    from robotd.common.schema import printable, suggest
-    from robotd.features.lookups.format import parse
-    from robotd.features.lookups.shipped import CATALOGUE, adapted
-
     if source.isidentifier() and source not in CATALOGUE:
         raise UsageError(f"The catalogue has no `{printable(source)}`. {suggest(source, CATALOGUE)}")
     path = CATALOGUE.get(source, Path(source))
-    try:
-        lookup = parse(text := files.read_text(path, "lookup"), files.describe("lookup", path))
-        if (at, secret) == (None, None):
-            return lookup.name, text
-        if lookup.request is None:
-            raise UsageError(f"{lookup.name} sends no request. Leave out --at and --secret.")
-        return lookup.name, adapted(text, at, secret)
-    except SetupError as error:
-        raise UsageError(str(error)) from None
+    lookup = parse(text := files.read_text(path, "lookup"), files.describe("lookup", path))
+    if (at, secret) == (None, None):
+        return lookup.name, text
+    if lookup.request is None:
+        raise UsageError(f"{lookup.name} sends no request. Leave out --at and --secret.")
+    return lookup.name, adapted(text, at, secret)
 
 
 def _reach(it: Json) -> str:
     return ", ".join(it["reaches"]) or "no network"
-
-
-def _show_list(reply: Json) -> None:
-    lines = [f"{it['name']} ({_reach(it)}): {it['summary']}" for it in reply["lookups"]]
-    for line in lines or ["There are no lookups. `robotd lookup catalogue` lists some to install."]:
-        say(line)
-    for problem in reply["unread"]:
-        complain(f"Warning: {problem}")

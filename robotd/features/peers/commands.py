@@ -8,70 +8,69 @@ import typer
 from robotd.client import Client, NotFound, RobotError
 from robotd.client.results import Json
 from robotd.terminal import remote
-from robotd.terminal.options import AsJson, ask, remotely
+from robotd.terminal.options import asks
 from robotd.terminal.output import say
-from robotd.terminal.target import Options
 
 app = typer.Typer(help="Pair with other robots, and weigh their runs.", no_args_is_help=True)
 
 _SCAN_S = 20.0
 
 
+def _show_list(reply: Json) -> None:
+    say(f"This robot's key is {reply['key']}.{'' if reply['peers'] else ' It has no peers.'}")
+    for peer in reply["peers"]:
+        where = peer["address"] or "no address"
+        say(f'{peer["peer"]}  "{peer["name"]}", {where}, reputation {peer["reputation"]}')
+        for item, offer in peer["offers"].items():
+            say(f"  {item}: {offer['price_cents']} cents. {offer['summary']}")
+
+
+def _show_invitation(reply: Json) -> None:
+    if "invitation" in reply:
+        say(reply["invitation"])
+        say(reply["detail"])
+    else:
+        remote.show_call(reply)
+
+
 @app.command()
-@remotely
-def invite(options: Options, as_json: AsJson = False) -> None:
+@asks(_show_invitation)
+def invite(robot: Client) -> Json:
     """Show an invitation on this robot's screen, and print it."""
-
-    def show(reply: Json) -> None:
-        if "invitation" in reply:
-            say(reply["invitation"])
-            say(reply["detail"])
-        else:
-            remote.show_call(reply)
-
-    ask(options, as_json, lambda robot: _call(robot, "invite_peer"), show)
+    return _call(robot, "invite_peer")
 
 
 @app.command()
-@remotely
+@asks(remote.show_call)
 def pair(
-    options: Options,
+    robot: Client,
     invitation: Annotated[str | None, typer.Argument(show_default="read by the head camera")] = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Json:
     """Pair with the robot that made an invitation."""
-
-    def pairing(robot: Client) -> Json:
-        text = invitation or robot.scan_qr(timeout_s=_SCAN_S)
-        if not text:
-            detail = f"The head camera saw no QR code in {_SCAN_S:g} s. Face the screen, or give its text."
-            raise RobotError("peer.invitation", detail)
-        return _call(robot, "pair_peer", invitation=text)
-
-    ask(options, as_json, pairing, remote.show_call)
+    text = invitation or robot.scan_qr(timeout_s=_SCAN_S)
+    if not text:
+        detail = f"The head camera saw no QR code in {_SCAN_S:g} s. Face the screen, or give its text."
+        raise RobotError("peer.invitation", detail)
+    return _call(robot, "pair_peer", invitation=text)
 
 
 @app.command("list")
-@remotely
-def list_peers(options: Options, as_json: AsJson = False) -> None:
+@asks(_show_list)
+def list_peers(robot: Client) -> Json:
     """List the paired robots, their reputations and their offers."""
-    ask(options, as_json, lambda robot: robot.request("GET", "/peers"), _show_list)
+    return robot.request("GET", "/peers")
 
 
 @app.command()
-@remotely
+@asks(lambda it: say(f"Forgot {it['name']}."))
 def forget(
-    options: Options,
+    robot: Client,
     key: Annotated[
         str, typer.Argument(help="As `list` shows it. Put -- before one that begins with a dash.")
     ],
-    as_json: AsJson = False,
-) -> None:
+) -> Json:
     """Unpair a robot, and end any delivery to it."""
-    path = f"/peers/{quote(key, safe='')}"
-    ask(
-        options, as_json, lambda robot: robot.request("DELETE", path), lambda it: say(f"Forgot {it['name']}.")
-    )
+    return robot.request("DELETE", f"/peers/{quote(key, safe='')}")
 
 
 def _call(robot: Client, skill: str, **arguments: str) -> Json:
@@ -83,12 +82,3 @@ def _call(robot: Client, skill: str, **arguments: str) -> Json:
         raise NotFound(
             "peer.unconfigured", "This robot's config has no [peers]. Add it, and restart."
         ) from None
-
-
-def _show_list(reply: Json) -> None:
-    say(f"This robot's key is {reply['key']}.{'' if reply['peers'] else ' It has no peers.'}")
-    for peer in reply["peers"]:
-        where = peer["address"] or "no address"
-        say(f'{peer["peer"]}  "{peer["name"]}", {where}, reputation {peer["reputation"]}')
-        for item, offer in peer["offers"].items():
-            say(f"  {item}: {offer['price_cents']} cents. {offer['summary']}")

@@ -3,18 +3,19 @@
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from robotd.common.errors import SetupError
-from robotd.terminal.options import AsJson
+from robotd.config.load import load_config
+from robotd.features.voice import download
+from robotd.features.voice.messages import Role, VoiceError
+from robotd.features.voice.models import model_for
+from robotd.features.voice.settings import VoiceSettings, checked
+from robotd.terminal.options import AsJson, command
 from robotd.terminal.output import FAILED, report_failure, say, say_json
-from robotd.terminal.setup_errors import guarded
 from robotd.terminal.target import USUAL_CONFIGS, simulator_state_dir
-
-if TYPE_CHECKING:
-    from robotd.features.voice.settings import VoiceSettings
 
 app = typer.Typer(help="The models that speak and listen.", no_args_is_help=True)
 
@@ -25,20 +26,39 @@ class Skill(StrEnum):
 
 
 @app.command()
+@command
 def pull(
     skill: Annotated[Skill | None, typer.Argument(help="Only this one's.", show_default="both")] = None,
     config: Annotated[Path | None, typer.Option("--config", "-c", help="The robot's robotd.toml.")] = None,
     state_dir: Annotated[Path | None, typer.Option(help="For `robotd sim`: its --state-dir.")] = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Fetch the models that the config names. What is already there is kept."""
-    raise typer.Exit(guarded(lambda: _pull(skill, _settings(config, state_dir), as_json), as_json))
+    settings = _settings(config, state_dir)
+    roles: tuple[Role, ...] = ("speak", "listen")
+    done, faults = [], []
+    for role in (role for role in roles if skill in (None, role)):
+        if (model := model_for(role, settings)) is None:
+            if not as_json:
+                say(f"{role}: {settings.speak.url} has the model, so none is needed here.")
+            continue
+        try:
+            fetched = download.pull(model, quiet=as_json)
+        except VoiceError as error:
+            faults.append(f"{role}: {error.detail}")
+            continue
+        done.append({"skill": role, "model": model.name, "folder": str(model.folder), "fetched": fetched})
+        if not as_json:
+            say(f"{role}: the model is {'now' if fetched else 'already'} in {model.folder}.")
+    if faults:
+        report_failure("models.unavailable", " ".join(faults), as_json)
+        return FAILED
+    if as_json:
+        say_json({"models": done})
+    return 0
 
 
-def _settings(config: Path | None, state_dir: Path | None) -> "VoiceSettings":
-    from robotd.config.load import load_config
-    from robotd.features.voice.settings import VoiceSettings, checked
-
+def _settings(config: Path | None, state_dir: Path | None) -> VoiceSettings:
     if config and state_dir:
         raise SetupError("--config names a robot, and --state-dir a simulator. Keep one.")
     if not state_dir and (path := config or next(filter(_may_exist, USUAL_CONFIGS), None)):
@@ -59,31 +79,3 @@ def _may_exist(path: Path) -> bool:
         return path.exists()
     except OSError:
         return True  # loading it names the fault
-
-
-def _pull(skill: Skill | None, settings: "VoiceSettings", as_json: bool) -> int:
-    from robotd.features.voice.download import pull
-    from robotd.features.voice.messages import Role, VoiceError
-    from robotd.features.voice.models import model_for
-
-    roles: tuple[Role, ...] = ("speak", "listen")
-    done, faults = [], []
-    for role in (role for role in roles if skill in (None, role)):
-        if (model := model_for(role, settings)) is None:
-            if not as_json:
-                say(f"{role}: {settings.speak.url} has the model, so none is needed here.")
-            continue
-        try:
-            fetched = pull(model, quiet=as_json)
-        except VoiceError as error:
-            faults.append(f"{role}: {error.detail}")
-            continue
-        done.append({"skill": role, "model": model.name, "folder": str(model.folder), "fetched": fetched})
-        if not as_json:
-            say(f"{role}: the model is {'now' if fetched else 'already'} in {model.folder}.")
-    if faults:
-        report_failure("models.unavailable", " ".join(faults), as_json)
-        return FAILED
-    if as_json:
-        say_json({"models": done})
-    return 0

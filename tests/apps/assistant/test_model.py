@@ -5,6 +5,7 @@ import json
 import jsonschema
 import pytest
 
+from robotd.cli.app import invoke
 from robotd.common.chat_model import Settings, configured
 from robotd.common.errors import SetupError
 from sim.harness.daemon import free_port, wait_for
@@ -155,14 +156,17 @@ def test_the_environments_key_never_goes_to_an_address_that_a_file_names(tmp_pat
 
 
 def test_llm_test_tells_an_endpoint_that_can_plan_from_one_that_cannot(tmp_path, capsys):
-    from robotd.cli.assistant import llm_test
+    def llm_test(*flags):
+        with pytest.raises(SystemExit) as ended:
+            invoke(["llm-test", *flags])
+        return ended.value.code
 
     def checks(url):
         (tmp_path / ".env").write_text(f"OPENAI_BASE_URL={url}\nOPENAI_MODEL=m")
-        status = llm_test(as_json=True)
+        status = llm_test("--json")
         return status, {name: it["ok"] for name, it in json.loads(capsys.readouterr().out)["checks"].items()}
 
-    assert llm_test(as_json=False) == 2
+    assert llm_test() == 2
     right, wrong = ({"steps": [{"skill": "go_to", "arguments": {"place": it}}]} for it in ("kitchen", "hall"))
     with ScriptedModel(says("ready"), says("No."), says(right), says("ready"), 400, says(wrong)) as script:
         assert checks(script.url) == (0, {"chat": True, "tools": False, "json": True})
