@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -9,6 +10,11 @@ pytest_plugins = ["tests.fixtures.browser", "tests.fixtures.daemon", "tests.fixt
 
 # A shell's background job ignores Ctrl-C, and the programs that the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """A collection that walked all that has been imported would stall a test for a third of a second."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

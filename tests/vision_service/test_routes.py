@@ -178,7 +178,7 @@ async def test_a_chat_models_answers_are_used_only_when_they_make_sense():
         ("--listen 8901", "a host and a port"),
         ("--token-file short", "16 or more"),
         ("--backend openai", "--chat-url"),
-        ("--backend transformers --model ./absent", "neither a folder"),
+        pytest.param("--backend transformers --model ./absent", "neither a folder", marks=pytest.mark.heavy),
     ],
 )
 def test_a_bad_command_line_exits_2_with_the_cause(tmp_path, monkeypatch, arguments, words):
