@@ -13,7 +13,7 @@ from robotd.client import Client
 from robotd.client.results import Json
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
-from robotd.features.learning.policies import folder as shelf
+from robotd.features.learning.policies import folder as installed
 from robotd.features.learning.policies.manifest import MANIFEST, load_manifest, save_manifest
 from robotd.features.learning.settings import LearningSettings, settings_of
 from robotd.terminal import remote
@@ -62,7 +62,7 @@ def describe(
     """Write a policy.toml into a LeRobot checkpoint."""
     if (checkpoint / MANIFEST).exists():
         raise SetupError(f"{checkpoint / MANIFEST} exists already. Edit it, or delete it.")
-    save_manifest(checkpoint, shelf.describe_checkpoint(checkpoint, dataset, arm, degrees))
+    save_manifest(checkpoint, installed.describe_checkpoint(checkpoint, dataset, arm, degrees))
     say(f"Wrote {checkpoint / MANIFEST}. Check its cameras, and add a [success] table.")
 
 
@@ -76,7 +76,8 @@ def install(
     state_dir: _StateDir = None,
 ) -> None:
     """Copy a policy into the robot's folder of them. Run it on the robot; no restart is needed."""
-    where = shelf.install(folder, _shelf(config, state_dir), name or folder.resolve().name, replace=replace)
+    policies = _policies_folder(config, state_dir)
+    where = installed.install(folder, policies, name or folder.resolve().name, replace=replace)
     say(f"Installed {where}. Try it: robotd call run_policy name={where.name}")
 
 
@@ -84,7 +85,7 @@ def install(
 @_on_files()
 def remove(name: str, config: _Config = None, state_dir: _StateDir = None) -> None:
     """Delete an installed policy."""
-    shelf.remove(_shelf(config, state_dir), name)
+    installed.remove(_policies_folder(config, state_dir), name)
     say(f"Removed {name}.")
 
 
@@ -127,7 +128,7 @@ def _secrets(options: Options) -> tuple[str, ...]:
     return tuple(str(Path(path).absolute()) for path in (*paths, simulator_state_dir()) if path)
 
 
-def _shelf(config: Path | None, state_dir: Path | None) -> Path:
+def _policies_folder(config: Path | None, state_dir: Path | None) -> Path:
     config = config or next(
         (path for path in USUAL_CONFIGS if not state_dir and os.access(path, os.F_OK)), None
     )
