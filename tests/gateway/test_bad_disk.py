@@ -88,18 +88,18 @@ def test_a_motion_waits_for_its_decision_and_a_stop_does_not(tmp_path, monkeypat
         await bench.dispatch.written()
         monkeypatch.setattr(os, "fdatasync", stalled)
         call = asyncio.create_task(bench.call(issued.token, "move_head", {"pan": 9, "tilt": 0}))
-        while not (syncing.is_set() and bench.clerk.authority.leases.listing()):
+        while not (syncing.is_set() and bench.log.authority.leases.listing()):
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.05)
         if meanwhile == "stop":
             assert (await bench.call(issued.token, "stop_motion", {}))["outcome"] == "reached"
         elif meanwhile == "revoke":
-            await bench.clerk.authority.tokens.revoke(bench.operator, issued.id)
+            await bench.log.authority.tokens.revoke(bench.operator, issued.id)
         assert (bench.control.started, call.done()) == (0, False)
         answered.set()
         assert ((await call).get("code"), bench.control.started) == (code, int(code is None))
-        assert bench.clerk.authority.budgets.spent(issued.id).commands == int(code is None)
-        bench.clerk.close()
+        assert bench.log.authority.budgets.spent(issued.id).commands == int(code is None)
+        bench.log.close()
 
     asyncio.run(scene())
 
@@ -110,8 +110,8 @@ def on_the_bench(folder, scene, **budget):
     async def play():
         bench = Bench(folder)
         grant = replace(bench.grant, budget=Budget(**budget))
-        await scene(bench, await bench.clerk.authority.tokens.issue(bench.operator, "agent", grant, 600))
-        bench.clerk.close()
+        await scene(bench, await bench.log.authority.tokens.issue(bench.operator, "agent", grant, 600))
+        bench.log.close()
 
     asyncio.run(play())
     return [entry.event for entry in entries(folder)]
@@ -121,7 +121,7 @@ def test_a_stream_command_replaced_while_it_waits_for_the_disk_still_pays_for_it
     async def scene(bench, issued):
         both = [bench.call(issued.token, "set_base_velocity", {"vx": 0.1}) for _ in range(2)]
         assert [reply.get("code") for reply in await asyncio.gather(*both)] == ["motion.replaced", None]
-        assert bench.clerk.authority.budgets.spent(issued.id).commands == 1
+        assert bench.log.authority.budgets.spent(issued.id).commands == 1
 
     on_the_bench(tmp_path, scene, max_commands=5)
 
@@ -177,6 +177,6 @@ def test_a_drive_frame_that_outlives_its_deadline_on_a_slow_disk_never_sets_off(
         monkeypatch.setattr(os, "fdatasync", lambda _: time.sleep(0.3))
         reply = await bench.call(issued.token, skill, arguments)
         assert (reply.get("code"), bench.control.started) == ("stream.late", 0)
-        assert bench.clerk.authority.budgets.spent(issued.id).commands == 0
+        assert bench.log.authority.budgets.spent(issued.id).commands == 0
 
     on_the_bench(tmp_path, scene, max_commands=5)

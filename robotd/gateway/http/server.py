@@ -43,6 +43,7 @@ _STATUSES = {
     **dict.fromkeys(("camera.unavailable", "camera.paused"), 503),
     "pair.wrong": 403,
 }
+_PART = "(?:(?!%2[fF])[^/])*"  # any text but a slash, escaped or not
 
 _log = logging.getLogger(__name__)
 
@@ -68,10 +69,8 @@ class HttpServer:
         self._router = web.UrlDispatcher()
         self._methods: dict[web.AbstractRoute, dict[str, Route]] = {}
         for path in dict.fromkeys(route.path for route in services.routes):
-            # A parameter is one part of the path, of any text. One named `path` is all the rest.
-            pattern = re.sub(
-                r"{(\w+)}", lambda it: f"{{{it[1]}:{'.*' if it[1] == 'path' else '[^/]*'}}}", path
-            )
+            # A parameter is one part of the path. One named `path` is all the rest.
+            pattern = re.sub(r"{(\w+)}", lambda it: f"{{{it[1]}:{'.*' if it[1] == 'path' else _PART}}}", path)
             methods: dict[str, Route] = {
                 route.method: route for route in services.routes if route.path == path
             }
