@@ -12,6 +12,7 @@ from robotd.body import kinematics
 from robotd.common.errors import Refusal
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.replies import encode
+from robotd.features.cameras.feature import CamerasFeature
 from robotd.trail import events as ev
 from sim.harness import virtual
 from sim.harness.fetching import bench, on_the_table, violations
@@ -54,7 +55,8 @@ def motions(events):
 
 def at_look(it, number, act):
     """`act` runs once that picture has been taken, while the task waits for it."""
-    take = it.eyes.frame
+    vision = it.gateway.catalog.feature(CamerasFeature).vision
+    take = vision.frame
 
     async def frame(name, max_age_s=0.0):
         taken = await take(name, max_age_s)
@@ -62,7 +64,7 @@ def at_look(it, number, act):
             await work
         return taken
 
-    it.eyes.frame = frame
+    vision.frame = frame
 
 
 def move_cup(it, *position_m):
