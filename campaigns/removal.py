@@ -39,8 +39,8 @@ def _passes_without(features: list[str], folders: tuple[str, ...], copy: Path) -
     (copy / _LIST).write_text("".join(lines))
     quick = ["--tier=quick", "--numprocesses=auto", "--dist=worksteal", *(f"tests/{it}" for it in folders)]
     pytest, environment = [sys.executable, "-m", "pytest", "--quiet"], os.environ | {"PYTHONPATH": str(copy)}
-    # The smoke tier stops the daemon's real processes.
-    runs = (subprocess.run([*pytest, *it], cwd=copy, env=environment) for it in (quick, ["--tier=smoke"]))
+    smoke = ["--tier=smoke", "tests/campaigns"]  # which stops the daemon's real processes
+    runs = (subprocess.run([*pytest, *it], cwd=copy, env=environment) for it in (quick, smoke))
     return not any(run.returncode for run in runs)
 
 
