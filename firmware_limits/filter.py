@@ -13,7 +13,7 @@ from firmware_limits.gate import Command, Gate
 from firmware_limits.latch import Latch
 from firmware_limits.memory import Known
 from firmware_limits.motor import Wheelbase
-from firmware_limits.profile import WHEEL_MODE, acceleration_register
+from firmware_limits.profile import POSITION_GAIN, WHEEL_MODE, acceleration_register
 from firmware_limits.registers import ACCELERATION, EFFORT, GOAL, GOAL_SPEED, LOCK, TORQUE, Feedback
 from firmware_limits.steps import COASTING_TICKS
 
@@ -36,6 +36,7 @@ class Part(NamedTuple):
     role: str
     travel: tuple[int, int] = (0, 4095)
     allowed: tuple[int, int] = (0, 4095)
+    gain: int = POSITION_GAIN
 
 
 class Writes(NamedTuple):

@@ -11,8 +11,8 @@ JAW_LEVER_M = 0.079  # hinge to pad centre, from the SO-101 drawings
 ARMING_SLACK_TICKS = 57  # a joint may take torque this far past its travel: 5 degrees (guess)
 STRIKES = 3  # readings in a row before heat or supply is believed
 
-# A streamed goal never runs further than this ahead of the shaft. Guess: at the profile's gain,
-# full duty needs 11 degrees, so a longer lead adds no force and only stores up a lunge.
+# A streamed goal never runs further than this ahead of the shaft. At the default gain these 15 degrees
+# give 69% duty, about the effort floor, so a longer lead adds no force and only stores up a lunge.
 MAX_LEAD_TICKS = 170
 # Nor does a wheel's speed stay further ahead of what it really does. Guess: 4 cm/s is enough to tell
 # that it is held back, and is all that it can lurch by when it comes free.

@@ -8,6 +8,7 @@ from firmware_limits.gate import Axis
 from firmware_limits.motor import variant_of
 from firmware_limits.profile import (
     MODEL,
+    POSITION_GAIN,
     POSITION_MODE,
     WHEEL_MODE,
     Setting,
@@ -29,6 +30,7 @@ class Known(Axis):
     bus: str
     id: int
     role: str
+    gain: int = POSITION_GAIN
     seen: Feedback | None = None
     silent_for: int = NEVER
     settings: bytes | None = None  # registers 0 to 39, unless it has restarted since they were read
@@ -47,7 +49,8 @@ class Known(Axis):
 
     def profile(self, floors: Floors) -> list[Setting]:
         assert self.settings is not None
-        return profile(floors, None if self.role == "wheel" else self.travel, self.settings[registers.PHASE])
+        travel = None if self.role == "wheel" else self.travel
+        return profile(floors, travel, self.settings[registers.PHASE], self.gain)
 
     def take_settings(self, floors: Floors, settings: bytes) -> None:
         if settings == self.settings and self.profiled:

@@ -10,8 +10,9 @@ from firmware_limits.registers import Feedback
 
 MODEL = 777
 POSITION_MODE, WHEEL_MODE = 0, 1
-# With this gain a position error of one tick gives about 0.8% duty. Factory default.
-POSITION_GAIN = 32
+# The default, and the range of the config's `position_gain`. LeRobot and XLeRobot use 16, since arms
+# tremble at the factory's 32. Under 12, the longest lead cannot carry an outstretched arm.
+POSITION_GAIN, POSITION_GAINS = 16, (12, 32)
 # Bit 2 keeps the speed unit, bit 3 the meaning of speed 0, and bit 4 (multi-turn) must be clear.
 _PHASE_SET, _PHASE_CLEAR = 0b01100, 0b10000
 
@@ -26,7 +27,9 @@ class Setting(NamedTuple):
         return int.from_bytes(registers[self.address : self.address + self.size], "little")
 
 
-def profile(floors: Floors, travel: tuple[int, int] | None, phase: int) -> list[Setting]:
+def profile(
+    floors: Floors, travel: tuple[int, int] | None, phase: int, gain: int = POSITION_GAIN
+) -> list[Setting]:
     """The settings for a joint with this calibrated travel in ticks, or for a wheel (None).
 
     `phase` is the servo's own value: its other bits describe the motor's wiring and must stay.
@@ -47,7 +50,7 @@ def profile(floors: Floors, travel: tuple[int, int] | None, phase: int) -> list[
         *settings,
         Setting("min position", 9, 2, travel[0]),
         Setting("max position", 11, 2, travel[1]),
-        Setting("P gain", 21, 1, POSITION_GAIN),
+        Setting("P gain", 21, 1, gain),
         Setting("D gain", 22, 1, 32),
         Setting("I gain", 23, 1, 0),
     ]

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from firmware_limits.floors import tightened
+from firmware_limits.profile import POSITION_GAIN, POSITION_GAINS
 from robotd.body.calibration_file import calibration_warnings, load_calibration
 from robotd.body.description import Description
 from robotd.body.description_file import load_description
@@ -42,6 +43,7 @@ class _File(_Wiring):
     start_pose: tuple[_Place, _Place, _Place] | None = None
     rate_hz: Annotated[int, Meta(ge=50, le=100)] = 100
     watchdog_ms: Annotated[int, Meta(ge=50, le=500)] = 150
+    position_gain: Annotated[int, Meta(ge=POSITION_GAINS[0], le=POSITION_GAINS[1])] = POSITION_GAIN
     trail_cap_mib: Annotated[int, Meta(ge=1, le=1 << 20)] = TRAIL_CAP_MIB
     tls_certificate: str | None = None
     tls_key: str | None = None
@@ -121,6 +123,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         rate_hz=file.rate_hz,
         watchdog_ms=file.watchdog_ms,
         floors=floors,
+        position_gain=file.position_gain,
         allowed_hosts=tuple(_allowed_host(text, label) for text in file.allowed_hosts),
         warnings=tuple(warnings),
         gpio=_gpio(file.gpio, path, label),

@@ -27,7 +27,7 @@ class Gpio(Struct, frozen=True):
     heartbeat: _Line | None = None
 
 
-class Config(Settings, Struct, frozen=True):
+class Config(Settings, Struct, frozen=True, kw_only=True):
     """Paths are absolute. Hosts are lower-case, and an IPv6 address has no brackets."""
 
     state_dir: str

@@ -121,7 +121,8 @@ def _unmet(ctx: Context, servo: Servo) -> list[Setting]:
     """The settings of the profile that this servo does not have."""
     found = servo.settings
     assert found is not None
-    wanted = profile(ctx.robot.floors, None if servo.wheel else servo.travel, found[registers.PHASE])
+    travel, gain = None if servo.wheel else servo.travel, ctx.robot.config.position_gain
+    wanted = profile(ctx.robot.floors, travel, found[registers.PHASE], gain)
     return [setting for setting in wanted if setting.found_in(found) != setting.value]
 
 

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 
 from firmware_limits.floors import derating
-from firmware_limits.profile import POSITION_GAIN
 from robotd.body.kinematics import statics
 from robotd.body.vectors import damped_inverse
 from robotd.control.state import ArmState, JointModel, Servo
@@ -18,8 +17,6 @@ from robotd.envelope.speeds import LEAST_FORCE_N
 TICKS_PER_RAD = 4096 / math.tau
 FRICTION_NM = 0.06  # of one gearbox, from the SO-101's published model
 GRAVITY_RESERVE = 1.35  # printed parts, cables and cameras make arms differ by about this much (guess)
-# Published system identification: a quarter of the P gain, in 0.1% duty per tick of error.
-_DUTY_PER_RAD = POSITION_GAIN / 4 * TICKS_PER_RAD
 _INERTIA_NM = 0.3  # the most that a planned ramp asks of a joint
 _SHORTEST_LEVER_M = 0.03  # a force along the arm has no lever; do not read noise as one
 _SMOOTHING_S = 0.04
@@ -34,6 +31,7 @@ def refresh_model(robot: Robot, arm: ArmState, servos: Sequence[Servo], q: Seque
     arm.gravity_nm, arm.columns = statics(q)
     ((a, b, c), (_, d, e), (_, _, f)), det = damped_inverse(arm.columns[:4], _SHORTEST_LEVER_M)
     arm.models, arm.model_age = [], 0
+    duty_per_rad = robot.config.position_gain / 4 * TICKS_PER_RAD
     for servo, gravity_nm, (x, y, z), load_rad in zip(
         servos, arm.gravity_nm, arm.columns, arm.unloaded, strict=True
     ):
@@ -42,7 +40,7 @@ def refresh_model(robot: Robot, arm: ArmState, servos: Sequence[Servo], q: Seque
         duty_per_tick = servo.variant.duty_for_speed(1.0, servo.voltage_v)
         lever_m = max(_SHORTEST_LEVER_M, math.hypot(x, y, z))
         push_nm = arm.max_force_n * lever_m * derating(robot.floors, servo.temperature_c)
-        carried_nm = abs(gravity_nm + load_rad * _DUTY_PER_RAD / duty_per_nm)
+        carried_nm = abs(gravity_nm + load_rad * duty_per_rad / duty_per_nm)
         still_nm = max(GRAVITY_RESERVE * abs(gravity_nm) + push_nm, carried_nm) + 2 * FRICTION_NM
         k = sign / det
         arm.models.append(
@@ -51,7 +49,7 @@ def refresh_model(robot: Robot, arm: ArmState, servos: Sequence[Servo], q: Seque
                 1 / duty_per_nm,
                 duty_per_tick / duty_per_nm,
                 (k * (a * x + b * y + c * z), k * (b * x + d * y + e * z), k * (c * x + e * y + f * z)),
-                gravity_nm * duty_per_nm / _DUTY_PER_RAD,
+                gravity_nm * duty_per_nm / duty_per_rad,
                 still_nm * duty_per_nm,
                 (still_nm + _INERTIA_NM) * duty_per_nm,
                 duty_per_tick * TICKS_PER_RAD / robot.period_s,

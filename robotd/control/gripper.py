@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import astuple
 
-from firmware_limits.floors import JAW_LEVER_M
+from firmware_limits.floors import JAW_LEVER_M, MAX_LEAD_TICKS
 from firmware_limits.wishes import Move
 from robotd.body.load import Size, gripped
 from robotd.body.vectors import within
@@ -24,7 +24,7 @@ _SLIPPED_RAD = math.radians(6)
 _STILL_S = 0.25
 _RAMP_S = 0.15
 _GRASP_SPEED_SHARE = 0.7  # on the simulator, a faster jaw strikes a rigid object with over 25 N
-_LEAD_RAD = 0.2  # enough for any force that the floors allow
+_LEAD_RAD = MAX_LEAD_TICKS / TICKS_PER_RAD
 
 
 def adopt(ctx: Context, name: str) -> None:

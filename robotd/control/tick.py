@@ -31,7 +31,7 @@ class Tick:
         self.robot = robot
         self._envelopes = Envelopes(robot)
         parts = [
-            Part(name, motor.bus, motor.id, motor.role, *robot.ranges(name))
+            Part(name, motor.bus, motor.id, motor.role, *robot.ranges(name), robot.config.position_gain)
             for name, motor in robot.motors.items()
         ]
         self._filter = Filter(robot.floors, robot.config.rate_hz, parts, robot.wheels, robot.wheelbase)

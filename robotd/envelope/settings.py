@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from firmware_limits.floors import Floors
+from firmware_limits.profile import POSITION_GAIN
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description
 from robotd.envelope.grant import Grant
@@ -19,6 +20,7 @@ class Settings(Struct, frozen=True):
     rate_hz: int
     watchdog_ms: int
     floors: Floors
+    position_gain: int = POSITION_GAIN
 
 
 def settings_of(config: Settings) -> Settings:

@@ -129,9 +129,8 @@ class Jog:
         chain, axis, wheel = self.chains[motor.bus], self.axes[motor], motor.role == "wheel"
         table = chain.table(motor.id)
         values = {registers.LOCK: b"\1"}
-        for setting in profile(
-            self.config.floors, None if wheel else axis.travel, table.data[registers.PHASE]
-        ):
+        travel, gain = None if wheel else axis.travel, self.config.position_gain
+        for setting in profile(self.config.floors, travel, table.data[registers.PHASE], gain):
             if setting.found_in(table.data) != setting.value:
                 values[setting.address] = setting.value.to_bytes(setting.size, "little")
         chain.write(motor.id, values)

@@ -59,6 +59,7 @@ def test_every_option(folder, monkeypatch):
         start_pose="[1, 2, 0.5]",
         rate_hz=50,
         watchdog_ms=500,
+        position_gain=24,
         allowed_hosts='["Robot.Local", "10.0.0.2", "[FD00::1]", "fd00::2"]',
         body="{ track_m = 0.3 }",
         floors="{ max_grip_force_n = 10 }",
@@ -67,7 +68,7 @@ def test_every_option(folder, monkeypatch):
     assert (config.start_pose, config.rate_hz, config.watchdog_ms) == ((1, 2, 0.5), 50, 500)
     assert config.allowed_hosts == ("robot.local", "10.0.0.2", "fd00::1", "fd00::2")
     assert (config.description.base.track_m, config.floors.max_grip_force_n) == (0.3, 10)
-    assert config.local_grant == config.grant
+    assert (config.local_grant, config.position_gain) == (config.grant, 24)
 
 
 def test_one_calibration_per_part(folder):
@@ -86,6 +87,8 @@ def test_one_calibration_per_part(folder):
         ({"watchdog": 100}, "Did you mean `watchdog_ms`"),
         ({"watchdog_ms": 501}, "`watchdog_ms` is 501.*<= 500"),
         ({"watchdog_ms": 49}, ">= 50"),
+        ({"position_gain": 33}, "`position_gain` is 33.*<= 32"),
+        ({"position_gain": 11}, "`position_gain` is 11.*>= 12"),
         ({"rate_hz": 101}, "`rate_hz` is 101"),
         ({"rate_hz": 49}, "`rate_hz` is 49"),
         ({"start_pose": "[0, 0]"}, "`start_pose`.*length 3"),

@@ -44,9 +44,10 @@ def test_only_a_servo_that_tolerates_three_full_cells_is_the_twelve_volt_one():
 
 def test_a_joint_is_given_its_travel():
     joint = [("mode", 33, 1, 0), ("min position", 9, 2, 900), ("max position", 11, 2, 3200)]
-    gains = [("P gain", 21, 1, 32), ("D gain", 22, 1, 32), ("I gain", 23, 1, 0)]
+    gains = [("P gain", 21, 1, 16), ("D gain", 22, 1, 32), ("I gain", 23, 1, 0)]
     assert sorted(profile(Floors(), (900, 3200), 12)) == sorted(SHARED + joint + gains)
-    assert module.MODEL == 777
+    assert ("P gain", 21, 1, 24) in profile(Floors(), (900, 3200), 12, gain=24)
+    assert (module.MODEL, module.POSITION_GAINS) == (777, (12, 32))
 
 
 def test_a_wheel_is_put_in_wheel_mode():

@@ -25,7 +25,7 @@ BASE = Wheelbase(0.05, ((TICK_M / 2, 0, -TICK_M / 0.45), (TICK_M / 2, 0, TICK_M 
 def settings(wheel, changes=()):
     """Registers 0 to 39 as the profile leaves them."""
     words = {3: 777, 9: 900, 11: 3200, 16: 1000, 28: 310}
-    values = {13: 70, 14: 140, 15: 40, 18: 12, 19: 44, 21: 32, 22: 32, 30: 1, 36: 80, 37: 10, 39: 200}
+    values = {13: 70, 14: 140, 15: 40, 18: 12, 19: 44, 21: 16, 22: 32, 30: 1, 36: 80, 37: 10, 39: 200}
     table = bytearray(41)
     for address, value in (words | values | {MODE: int(wheel)} | dict(changes)).items():
         size = 2 if address in words else 1

@@ -83,6 +83,7 @@ class Setup(Struct):
     rate_hz: int
     watchdog_ms: int
     floors: Floors
+    position_gain: int = 32  # what it was before it could be set
 
 
 class Tape(Struct):

@@ -101,6 +101,7 @@ def test_control_is_given_only_its_own_settings_and_cannot_change_them(daemon):
         return msgspec.msgpack.decode(path.read_bytes())
 
     keys = {"path", "description", "calibration", "buses", "grant", "rate_hz", "watchdog_ms", "floors"}
+    keys |= {"position_gain"}
     pids = daemon.pids()
     assert given(pids["control"]).keys() <= keys
     assert "state_dir" in msgspec.msgpack.decode(configs_of(pids["gateway"])[0].read_bytes())
