@@ -12,7 +12,10 @@ from sim.faults import Parts, Undo, number
 from sim.servo import registers as reg
 from sim.servo.sts3215 import Servo
 
-QUIRKS = ("slow_writes", "ignores_limits", "fast_wheels", "stiff", "ignores_lock", "waits_for_turn")
+QUIRKS = (
+    "slow_writes", "ignores_limits", "fast_wheels", "stiff", "ignores_lock", "waits_for_turn",
+    "ignores_multiplier", "ignores_zero_speed", "ignores_turn_reset",
+)  # fmt: skip
 
 
 class Workshop:

@@ -11,12 +11,10 @@ from sim.servo.motor import (
     Motor,
     Shaft,
 )
+from sim.servo.speed_loop import SpeedLoop
 
 # Duty per tick of error and unit of P. At P = 32 that is 5.2 per radian, as published identification finds.
 DUTY_PER_TICK_PER_P = 0.00025
-# Guesses: duty per share of free speed, for each unit of registers 37 and 39. A 12 kg base settles in 0.25 s.
-WHEEL_DUTY_PER_P = 0.2
-WHEEL_DUTY_PER_S_PER_I = 0.15
 OVERLOAD_TRAVEL_TICKS = 50
 HEAT_HYSTERESIS_C = 6
 _COASTING = (0.0, 0.0, COASTING_NM_S_PER_RAD)
@@ -37,6 +35,7 @@ class Drive:
         self.volts = motor.rated_volts
         self.temperature_c = AMBIENT_C
         self._table = table
+        self._speed_loop = SpeedLoop(table)
         self._rise_c = RISE_AT_STALL_C * heating
         self.reset()
 
@@ -46,7 +45,9 @@ class Drive:
         self.goal = self.target = self.position
         self.goal_speed = 0
         self.duty = self.stall_share = 0.0
-        self._ramp_speed = self._integral = 0.0
+        self.zero_is_unlimited = bool(self._table[reg.PHASE] & reg.PHASE_ZERO_IS_UNLIMITED)
+        self._ramp_speed = 0.0
+        self._speed_loop.reset(self.position)
         self._overcurrent_s = self._overload_s = self._overload_from = 0.0
         self.configure()
 
@@ -68,6 +69,12 @@ class Drive:
         self.faults &= ~reg.FAULT_VOLTAGE
         if not table[reg.MIN_VOLTAGE] <= round(self.volts * 10) <= table[reg.MAX_VOLTAGE]:
             self.faults |= reg.FAULT_VOLTAGE
+
+    def let_go(self) -> None:
+        """Switch the torque off, and start the loops afresh from where the shaft is."""
+        self._table[reg.TORQUE] = reg.TORQUE_OFF
+        self.goal = self.target = self.position
+        self._open_bridge(braking=False)
 
     def advance(self, dt_s: float, forced_faults: int) -> None:
         table, shaft = self._table, self.shaft
@@ -91,7 +98,9 @@ class Drive:
 
     def _open_bridge(self, braking: bool) -> None:
         self.duty = self.stall_share = self.shaft.push_nm = 0.0
-        self._ramp_speed = self._integral = self._overcurrent_s = self._overload_s = 0.0
+        self._ramp_speed = self._overcurrent_s = self._overload_s = 0.0
+        if self._table[reg.MODE] == reg.WHEEL_MODE:
+            self._speed_loop.reset(self.position)
         self.shaft.stiffness_cap_damping = (0.0, 0.0, self._back_emf) if braking else _COASTING
 
     def _drive(self, dt_s: float, position: float, overloaded: bool) -> None:
@@ -107,7 +116,8 @@ class Drive:
         if mode in (reg.WHEEL_MODE, reg.PWM_MODE):
             self.goal = self.target = position
             if mode == reg.WHEEL_MODE:
-                demand = self._hold_speed(dt_s, acceleration, speed_share, cap)
+                self._ramp_speed = _approach(self._ramp_speed, self.goal_speed, acceleration * dt_s)
+                demand = self._speed_loop.demand(dt_s, position, self._ramp_speed, cap)
             else:
                 demand = reg.decode(reg.PWM, table[reg.PWM : reg.PWM + 2]) / 1000
             stiffness = 0.0
@@ -133,29 +143,21 @@ class Drive:
                 self.faults &= ~reg.FAULT_OVERLOAD
 
     def _ramp_target(self, dt_s: float, acceleration: float) -> None:
-        left = self.goal - self.target
-        wanted = math.sqrt(2 * acceleration * abs(left))
+        """A lower goal speed is taken at once, but 0 is ramped to. A goal too near to brake for is passed."""
+        left, step = self.goal - self.target, acceleration * dt_s
+        toward = math.copysign(1.0, left)
+        speed = self._ramp_speed * toward
         if self.goal_speed:
-            wanted = min(wanted, max(abs(self.goal_speed) // reg.SPEED_STEP, 1) * reg.SPEED_STEP)
-        elif not self._table[reg.PHASE] & reg.PHASE_ZERO_IS_UNLIMITED:
-            wanted = 0.0
-        speed = _approach(self._ramp_speed, wanted if left > 0 else -wanted, acceleration * dt_s)
-        travel = speed * dt_s
-        if travel * left >= 0 and abs(travel) >= abs(left):
-            self.target, self._ramp_speed = self.goal, left / dt_s
+            top: float = max(abs(self.goal_speed) // reg.SPEED_STEP, 1) * reg.SPEED_STEP
+            speed = min(speed, top)
         else:
-            self.target, self._ramp_speed = self.target + travel, speed
-
-    def _hold_speed(self, dt_s: float, acceleration: float, speed_share: float, cap: float) -> float:
-        wanted = int(self.goal_speed / reg.SPEED_STEP) * reg.SPEED_STEP
-        self._ramp_speed = _approach(self._ramp_speed, wanted, acceleration * dt_s)
-        error = self._ramp_speed / (self._free_rad_s * abs(self.ticks_per_rad)) - speed_share
-        integral = self._integral + self._table[reg.WHEEL_I] * WHEEL_DUTY_PER_S_PER_I * error * dt_s
-        proportional = self._table[reg.WHEEL_P] * WHEEL_DUTY_PER_P * error
-        # Anti-windup: the integral holds no more than it takes to reach the cap.
-        most, least = max(cap - max(proportional, 0.0), 0.0), min(-cap - min(proportional, 0.0), 0.0)
-        self._integral = min(max(integral, least), most)
-        return proportional + self._integral
+            top = math.inf if self.zero_is_unlimited else 0.0
+        can_brake_from = math.sqrt(step * step / 4 + 2 * acceleration * abs(left)) - step / 2
+        speed = _approach(speed, min(top, max(can_brake_from, reg.SPEED_STEP)), step)
+        if top and abs(left) <= speed * dt_s and speed <= step + reg.SPEED_STEP:
+            self.target, self._ramp_speed = self.goal, 0.0
+        else:
+            self.target, self._ramp_speed = self.target + toward * speed * dt_s, toward * speed
 
     def _count_overcurrent(self, dt_s: float) -> None:
         self._overcurrent_s += dt_s

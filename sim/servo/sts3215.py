@@ -122,6 +122,9 @@ class Servo:
             if "fast_wheels" in self.quirks and table[reg.MODE] == reg.WHEEL_MODE:
                 unit *= 2
             drive.goal_speed = self._stored(reg.GOAL_SPEED) * unit
+            drive.zero_is_unlimited = (
+                bool(table[reg.PHASE] & reg.PHASE_ZERO_IS_UNLIMITED) or "ignores_zero_speed" in self.quirks
+            )
         if goal or table[reg.MODE] == reg.WHEEL_MODE:
             drive.faults &= ~reg.FAULT_CURRENT
             if self._variation.goal_turns_torque_on:
@@ -150,6 +153,12 @@ class Servo:
         self._misreading = (by_ticks, value, once) if by_ticks or value is not None else None
 
     def reset_turns(self) -> None:
+        """Instruction 0A, which also drops the torque."""
+        if "ignores_turn_reset" not in self.quirks:
+            self._forget_turns()
+            self.drive.let_go()
+
+    def _forget_turns(self) -> None:
         self.drive.zero_ticks -= round(self.drive.position) // reg.TICKS_PER_TURN * reg.TICKS_PER_TURN
 
     def rezero(self, reads_ticks: int) -> None:
@@ -191,7 +200,7 @@ class Servo:
 
     def _apply_offset(self) -> None:
         self.drive.zero_ticks = self._encoder_at_zero - self._stored(reg.OFFSET)
-        self.reset_turns()
+        self._forget_turns()
 
     def _write_settings(self, address: int, data: bytes) -> None:
         table = self.table
@@ -207,13 +216,16 @@ class Servo:
         if self._stored(reg.OFFSET) != offset:
             self._apply_offset()
         if table[reg.MODE] != mode:
-            table[reg.TORQUE] = table[reg.ACCELERATION] = self.drive.goal_speed = 0
+            table[reg.ACCELERATION] = self.drive.goal_speed = 0
             self._store(reg.GOAL_SPEED, 0)
+            self.drive.zero_is_unlimited = bool(table[reg.PHASE] & reg.PHASE_ZERO_IS_UNLIMITED)
+            self._forget_turns()
+            self.drive.let_go()
         self.drive.configure()
 
     def _take_goal(self) -> None:
         table = self.table
-        goal = self._stored(reg.GOAL)
+        goal = self._stored(reg.GOAL) * self._multiplier()
         if table[reg.MODE] == reg.STEP_MODE:
             self.drive.goal += goal
             return
@@ -222,15 +234,23 @@ class Servo:
         unlimited = low == high or "ignores_limits" in self.quirks
         self.drive.goal = goal if unlimited else min(max(goal, low), high)
 
+    def _multiplier(self) -> int:
+        return 1 if "ignores_multiplier" in self.quirks else self.table[reg.GOAL_MULTIPLIER] or 1
+
+    def _as_read(self, ticks: float) -> int:
+        """A position as its register holds it: within one turn, unless the phase asks for the turns too."""
+        if self.table[reg.PHASE] & reg.PHASE_MULTI_TURN:
+            return reg.sign_magnitude(int(round(ticks) / self._multiplier()), 15)
+        return round(ticks) % reg.TICKS_PER_TURN
+
     def _publish(self, age_s: float) -> None:
         drive, phase, signed = self.drive, self.table[reg.PHASE], reg.sign_magnitude
         ticks_per_s = self.shaft.speed_rad_s * drive.ticks_per_rad
-        position = round(drive.position + ticks_per_s * age_s)
         steps = round(ticks_per_s / reg.SPEED_STEP)
         _FEEDBACK.pack_into(
             self.table,
             reg.POSITION,
-            signed(position, 15) if phase & reg.PHASE_MULTI_TURN else position % reg.TICKS_PER_TURN,
+            self._as_read(drive.position + ticks_per_s * age_s),
             signed(steps * reg.SPEED_STEP if phase & reg.PHASE_FINE_SPEED else steps, 15),
             signed(round(drive.duty * 1000), 10),
             round(drive.volts * 10),
@@ -238,7 +258,7 @@ class Servo:
             self.staged is not None,
             drive.faults | self.forced_faults,
             steps != 0 or drive.target != drive.goal,
-            signed(round(drive.target), 15),
+            self._as_read(drive.target),
             signed(round(drive.stall_share * drive.motor.stall_amps / reg.AMPS_PER_COUNT), 15),
         )
 

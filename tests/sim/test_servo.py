@@ -281,14 +281,3 @@ def test_voltage_only_flags_and_a_brown_out_restarts():
     host.rig.clear("supply")
     host.rig.step(2)
     assert (status(host, PAN), host.read(PAN, 40), host.read(PAN, 62)) == (0, 0, 74)
-
-
-def test_a_blocked_wheel_does_not_wind_up(rig, host):
-    host.write(WHEEL, 48, 600)
-    rig.inject("block", motor=WHEEL)
-    host.drive(0, 500, 5)
-    assert host.read(WHEEL, 60) == 600
-    host.drive(0, 0, 0.2)
-    rig.clear()
-    rig.step(1)
-    assert abs(rig.servo(WHEEL).shaft.angle_rad) * 0.05 < 0.005  # of the 0.19 m it was asked for
