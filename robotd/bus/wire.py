@@ -2,6 +2,9 @@
 
 A reply does not say which request it answers, but it has that request's length. So while a request
 may yet be answered, the next ones ask for a few registers more, and its late replies are refused.
+
+A round trip through USB can take 4 ms, so a tick has room for only one. Settings are therefore asked
+for at the end of a tick, and their reply is collected with the next tick's feedback.
 """
 
 import functools
@@ -9,16 +12,28 @@ import os
 import select
 import termios
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from firmware_limits.registers import FEEDBACK_LENGTH, TORQUE, Feedback, decode_feedback, decode_replies
+from firmware_limits.registers import (
+    FEEDBACK_LENGTH,
+    SETTINGS_LENGTH,
+    TORQUE,
+    Feedback,
+    decode_feedback,
+    decode_replies,
+)
 from robotd.bus import packets
 
 # A second write within about 1 ms can cancel a goal or a speed (reported); this leaves twice that.
 WRITE_GAP_S = 0.002
-# The least time allowed for USB on top of the wire's own. Reported round trips add 1 to 3 ms.
-USB_ALLOWANCE_S = 0.003
+# The least time allowed for USB on top of the wire's own. Owners report round trips of 0.3 to 4 ms.
+USB_ALLOWANCE_S = 0.005
+# The time allowed once a reply has come later than that. An FTDI adapter's own timer is 16 ms.
+PATIENCE_S = 0.025
+_TURNAROUND_S = 0.0005  # guess: how unevenly USB delays two requests, which must not meet on the wire
+_LATENCY_READS = 20
 _READ_WIDTHS = 8
 _MOST_BYTES = 4096  # a terminal's input buffer; more than this in answer to one request is noise
 
@@ -54,6 +69,11 @@ class Bus:
         self.noise = packets.Noise()
         self.reads = 0
         self.missed_replies = 0
+        self.latencies_s: deque[float] = deque(maxlen=_LATENCY_READS)  # what USB added to the last reads
+        self.settings: dict[int, bytes] = {}  # what `ask_settings` brought, after the next read
+        self._awaited: _Request | None = None  # that request, until then
+        self._early = b""  # what had arrived of its reply when the next request went out
+        self._slow = False
         self._idle_at_s = 0.0  # when the last write will have left the wire
         self._answered_at_s = 0.0  # the soonest that every reply can have arrived
         self._asked = self._feedback = _request(self.ids, TORQUE, FEEDBACK_LENGTH)
@@ -62,12 +82,21 @@ class Bus:
 
     def write(self, packet: bytes) -> None:
         """Send a write, first sleeping out the gap after the last one."""
-        now_s = time.monotonic()
-        if (early_s := self._idle_at_s + WRITE_GAP_S - now_s) > 0:
-            time.sleep(early_s)
+        self._wait_for_wire(self._idle_at_s + WRITE_GAP_S)
         self._send(packet)
         # Timed after the call, as the process may have been held up just before it.
         self._idle_at_s = time.monotonic() + len(packet) * packets.BYTE_S
+
+    def ask_settings(self, servo_id: int) -> None:
+        """Without waiting for the reply. `read_feedback` must be the next read."""
+        self._ask(_request((servo_id,), 0, self._free_length(SETTINGS_LENGTH)))
+        self._awaited = self._asked
+
+    def _wait_for_wire(self, until_s: float) -> None:
+        if self._awaited:
+            until_s = max(until_s, self._answered_at_s + _TURNAROUND_S)
+        if (early_s := until_s - time.monotonic()) > 0:
+            time.sleep(early_s)
 
     def _send(self, packet: bytes) -> None:
         if self.lost:
@@ -98,8 +127,12 @@ class Bus:
         return max(widths, key=self._unanswered.index)
 
     def _ask(self, request: _Request) -> None:
-        if late := self._read():
+        if self._awaited:
+            self._wait_for_wire(0.0)
+            self._early = self._read()
+        elif late := self._read():
             packets.take_replies(late, self._asked.length, {}, self.noise)
+            self._notice_late(late)
         self._asked = request
         self._send(request.packet)
         now_s = time.monotonic()
@@ -108,13 +141,14 @@ class Bus:
     def _listen(self, deadline_s: float, waited: bool) -> bytes:
         """What arrives until the last servo has had its turn. After a wait, it has most likely come."""
         last, size = self._asked.headers[-1], self._asked.reply_size
+        deadline_s = max(deadline_s, self._answered_at_s + (PATIENCE_S if self._slow else USB_ALLOWANCE_S))
         data = self._read() if waited else b""
         while not (0 <= data.rfind(last) <= len(data) - size or self.lost or len(data) >= _MOST_BYTES):
             now_s = time.monotonic()
             if data and now_s < self._answered_at_s:
                 # USB hands replies over piecemeal. Sleep through the rest instead of waking for each.
                 time.sleep(self._answered_at_s - now_s)
-            left_s = max(deadline_s, self._answered_at_s + USB_ALLOWANCE_S) - time.monotonic()
+            left_s = deadline_s - time.monotonic()
             if not select.select((self.fd,), (), (), max(left_s, 0))[0]:
                 break
             if not (more := self._read()):
@@ -124,11 +158,34 @@ class Bus:
             data += more
             if left_s <= 0:
                 break
-        return data
+        if last in data and self._asked.length not in self._unanswered:
+            self.latencies_s.append(time.monotonic() - self._answered_at_s)
+            self._slow = self.latencies_s[-1] > USB_ALLOWANCE_S
+        else:
+            self._slow = False  # a mute servo must not make every read a long one
+            self._notice_late(self._early + data)
+        return self._take_settings(self._awaited, data) if self._awaited else data
 
-    def _sift(self, data: bytes) -> dict[int, bytes]:
-        """The status byte and data of each sound reply that can only be to the last request."""
-        request, unanswered = self._asked, self._unanswered
+    def _notice_late(self, data: bytes) -> None:
+        """A reply to a request that was given up shows that the adapter is slow, and no servo mute."""
+        ids = self._asked.ids
+        if any(packets.reply_header(i, n) in data for n in self._unanswered for i in (ids[0], ids[-1])):
+            self._slow = True
+            self.latencies_s.append(PATIENCE_S)
+
+    def _take_settings(self, request: _Request, data: bytes) -> bytes:
+        """Returns what came after both their reply and the last request."""
+        early, data = len(self._early), self._early + data
+        start = data.find(request.headers[0])
+        end = early if start < 0 else max(early, start + request.reply_size)
+        replies = self._sift(data[:end], request)
+        self.settings = {i: reply[1 : 1 + SETTINGS_LENGTH] for i, reply in replies.items()}
+        self._awaited, self._early = None, b""
+        return data[end:]
+
+    def _sift(self, data: bytes, request: _Request) -> dict[int, bytes]:
+        """The status byte and data of each sound reply that can only be to this request."""
+        unanswered = self._unanswered
         found: dict[int, bytes] = {}
         packets.take_replies(data, request.length, found, self.noise)
         replies = {i: found[i] for i in request.ids if i in found}
@@ -160,7 +217,7 @@ def read_registers(
         bus._ask(_request(tuple(ids), address, bus._free_length(length)))
     found: list[dict[int, bytes]] = []
     for bus in reversed(list(asked)):
-        replies = bus._sift(bus._listen(deadline_s, waited=bool(found)))
+        replies = bus._sift(bus._listen(deadline_s, waited=bool(found)), bus._asked)
         found.append({i: reply[1 : 1 + length] for i, reply in replies.items()})
     return found[::-1]
 
@@ -180,7 +237,7 @@ def read_feedback(buses: Sequence[Bus], deadline_s: float = 0.0) -> list[dict[in
         if not bus._unanswered and packets.all_sound(data, request.headers, request.reply_size):
             readings = decode_replies(data)
         else:
-            readings = {i: decode_feedback(reply) for i, reply in bus._sift(data).items()}
+            readings = {i: decode_feedback(reply) for i, reply in bus._sift(data, request).items()}
             bus.missed_replies += len(bus.ids) - len(readings)
         bus.reads += 1
         found.append(readings)

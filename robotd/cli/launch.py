@@ -4,11 +4,13 @@ import dataclasses
 import json
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 
+from robotd.bus import rate
 from robotd.common.errors import SetupError
 from robotd.common.processes import IMPORT_ROOT
 from robotd.common.schema import printable
@@ -46,6 +48,20 @@ def _state_dir(config: Config) -> Path:
     except OSError as error:
         raise SetupError(f"state_dir {state_dir} cannot be made: {error.strerror}. Choose another.") from None
     return state_dir
+
+
+def allow_for(latency_s: float, config: Config) -> Config:
+    """The config, with a lower rate if the adapters are too slow for its own."""
+    servos = max(Counter(motor.bus for motor in config.description.motors).values())
+    rate_hz = rate.rate_for(rate.tick_s(servos, latency_s))
+    if rate_hz >= config.rate_hz:
+        return config
+    print(
+        f"USB latency is {latency_s * 1000:.1f} ms, so the loop runs at {rate_hz} Hz instead of "
+        f"{config.rate_hz}. {rate.ADVICE}",
+        file=sys.stderr,
+    )
+    return msgspec.structs.replace(config, rate_hz=rate_hz, slowed_from_hz=config.rate_hz)
 
 
 def run(config: Config, wheels_were_turning: bool) -> NoReturn:

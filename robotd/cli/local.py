@@ -38,7 +38,8 @@ def run(path: Path) -> int:
     from robotd.cli import launch
 
     try:
-        launch.run(load_ready(launch.existing(path), running=True), halted.wheels_were_turning)
+        config = load_ready(launch.existing(path), running=True)
+        launch.run(launch.allow_for(halted.latency_s, config), halted.wheels_were_turning)
     except SetupError as error:
         said = "\n".join(filter(None, (halted.news, str(error))))
         Notifier().tell(STATUS=said)

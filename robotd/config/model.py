@@ -38,6 +38,7 @@ class Config(Settings, Struct, frozen=True, kw_only=True):
     start_pose: tuple[float, float, float] | None
     allowed_hosts: tuple[str, ...]
     warnings: tuple[str, ...]
+    slowed_from_hz: int | None = None  # the file's `rate_hz`, if USB's latency has forced a lower one
     gpio: Gpio = Gpio()
     trail_cap_mib: int = TRAIL_CAP_MIB
     tls: tuple[str, str] | None = None  # the certificate, then the key

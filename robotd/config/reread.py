@@ -39,6 +39,7 @@ def reread(old_fd: int, config_fd: int, settings_fd: int) -> dict[str, Any]:
         return {"error": f"{error} The old grants stay."}
     merged = replace(old, **{name: getattr(new, name) for name in _RELOADED})
     write_config(merged, config_fd, settings_fd)
+    merged = replace(merged, rate_hz=old.slowed_from_hz or old.rate_hz, slowed_from_hz=None)
     before, after = (asdict(replace(it, tables={}, secrets=())) | it.tables for it in (merged, new))
     others = [name for name in before | after if before.get(name) != after.get(name)]
     return {

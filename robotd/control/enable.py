@@ -21,7 +21,7 @@ _LURCH_TICKS = 35  # 3 degrees
 
 def problem(ctx: Context) -> Cause | None:
     """Why the robot could not be enabled just now."""
-    return health.lost_bus(ctx) or _swapped(ctx) or health.trouble(ctx) or _stranger(ctx)
+    return health.lost_bus(ctx) or ctx.state.slow or _swapped(ctx) or health.trouble(ctx) or _stranger(ctx)
 
 
 def _offsets_match(ctx: Context, bus: str, calibrated_as: str) -> bool:

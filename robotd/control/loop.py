@@ -9,13 +9,13 @@ from collections import deque
 
 import msgspec
 
-from firmware_limits import registers
 from firmware_limits.latch import Cause
-from robotd.bus.wire import Bus, read_feedback, read_registers
+from robotd.bus import rate
+from robotd.bus.wire import PATIENCE_S, Bus, read_feedback
 from robotd.common.processes import HELD_STOPS, SHUTDOWN, ControlWiring, edition, read_all
 from robotd.control import hold, ring_writer, view
 from robotd.control.state import Inputs, Outputs, State, Stop
-from robotd.control.tick import Tick
+from robotd.control.tick import LONGEST_TICK, Tick
 from robotd.envelope import messages as m
 from robotd.envelope.grant import Grant
 from robotd.envelope.settings import Settings
@@ -53,6 +53,7 @@ class Loop:
         self._local_stops: list[Stop] = []
         self._stops_closed = self._told_driving = False
         self._held: Cause | None = None
+        self._slow: Cause | None = None
         self._offered: Grant | None = None
         self._edition = edition(wiring.config_fd)
         self._closing_at_s: float | None = None
@@ -79,24 +80,20 @@ class Loop:
         self._publish()
 
     def _full_tick(self, read_by_s: float) -> None:
-        buses, settings = self._buses, {}
-        if self._audit:
-            asked = {buses[name]: (servo_id,) for name, servo_id in self._audit.items()}
-            # A slower rate is how an owner allows for a slow adapter, so this read gets its share of it.
-            found = read_registers(asked, 0, registers.SETTINGS_LENGTH, read_by_s - self._period_s / 2)
-            settings = dict(zip(self._audit, found, strict=True))
+        buses = self._buses
         feedback = dict(zip(buses, read_feedback(list(buses.values()), read_by_s), strict=True))
+        settings = {name: buses[name].settings for name in self._audit}
         ready = {fd for fd, _ in self._waiting.poll(0)}
         heard = self._guardian.fileno() in ready and self._hear_guardian()
         stops = self._take_stops(self._stops.fileno() in ready)
         intents = self._take_intents() if self._link.fileno() in ready else []
         ceiling, self._offered = self._offered, None
-        outputs = self._step(
+        lost, held = self._lost(), self._held
+        self._audit = self._step(
             Inputs(
-                time.monotonic(), feedback, settings, stops, intents, heard, self._lost(), self._held, ceiling
+                time.monotonic(), feedback, settings, stops, intents, heard, lost, held, ceiling, self._slow
             )
-        )
-        self._audit = outputs.audit
+        ).audit
 
     def _sleep_until(self, due_s: float) -> None:
         """A stop does not wait for the next tick."""
@@ -115,6 +112,8 @@ class Loop:
             raise
         for name, packet in outputs.packets.items():
             self._buses[name].write(packet)
+        for name, servo_id in outputs.audit.items():
+            self._buses[name].ask_settings(servo_id)
         set_off = not self._told_driving and any(state.base.wheels)
         if (
             inputs.now_s >= self._beat_due_s
@@ -138,6 +137,24 @@ class Loop:
 
     def _lost(self) -> tuple[str, ...]:
         return tuple([name for name, bus in self._buses.items() if bus.lost])
+
+    def _too_slow(self) -> Cause | None:
+        """By the quickest of the last reads, since a busy computer can delay any one of them."""
+        for name, bus in self._buses.items():
+            if len(bus.latencies_s) == bus.latencies_s.maxlen:
+                latency_s = min(bus.latencies_s)
+                if (needed_s := rate.tick_s(len(bus.ids), latency_s)) > LONGEST_TICK * self._period_s:
+                    size = "over " * (latency_s >= PATIENCE_S) + f"{latency_s * 1000:.0f} ms"
+                    lower = rate.rate_for(needed_s)
+                    otherwise = f" Or set `rate_hz = {lower}`, and restart robotd."
+                    return Cause(
+                        "bus.slow",
+                        f"The {name} bus's adapter has a USB latency of {size}, which is too much for "
+                        f"{1 / self._period_s:.0f} Hz. {rate.ADVICE}"
+                        + otherwise
+                        * (needed_s <= LONGEST_TICK / lower),
+                    )
+        return None
 
     def _hear_guardian(self) -> bool:
         for _ in range(64):
@@ -210,7 +227,7 @@ class Loop:
 
     def _publish(self) -> None:
         state = self._state
-        self._published = (state.now_s, state.latch.epoch)
+        self._published, self._slow = (state.now_s, state.latch.epoch), self._too_slow()
         loop = m.LoopView(
             self._tick.robot.config.rate_hz,
             state.ticks,
@@ -228,6 +245,7 @@ class Loop:
                 bus.noise.corrupt_replies,
                 bus.noise.stray_bytes,
                 bus.noise.echoes,
+                min(bus.latencies_s, default=None),
             )
             for name, bus in self._buses.items()
         }

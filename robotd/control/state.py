@@ -202,6 +202,7 @@ class State(Struct):
     enabling: Enabling | None = None
     releasing: list[int] = []  # ids of the requests that wait for it
     held: Cause | None = None
+    slow: Cause | None = None
     ceiling: Grant | None = None  # None stands for the config's
     next_ceiling: Grant | None = None  # takes over once every motion has ended
     filter_memory: Memory = {}  # kept here between ticks, so that a recording has it
@@ -237,6 +238,7 @@ class Inputs(Struct, frozen=True):
     lost_buses: tuple[str, ...] = ()
     held: Cause | None = None  # a hardware stop that is still in force
     ceiling: Grant | None = None  # a new one, from the guardian
+    slow: Cause | None = None  # an adapter's latency leaves no room for a tick
 
 
 class Outputs(Struct, frozen=True):

@@ -22,6 +22,7 @@ from robotd.envelope.robot import Robot
 
 _AUDIT_EVERY = 5  # ticks; every servo's settings are then re-read about twice a second
 _AUDIT_RETRIES = 2  # each can take half a tick
+LONGEST_TICK = 1.25  # periods, on average
 _LATE_DEBT_S = 0.4  # a second at half the rate, or longer at a little under it
 _LONGEST_BLIND_S = 0.5  # the longest watchdog deadline
 
@@ -63,7 +64,7 @@ class Tick:
         ctx = self.context(state, min(gap_s, 2 * self.robot.period_s) if full else 0.0)
         fault = None
         if full:
-            state.held = inputs.held
+            state.held, state.slow = inputs.held, inputs.slow
             fault = _judge(ctx, inputs, gap_s) or state.held
             state.ticks, state.read_at_s = state.ticks + 1, inputs.now_s
         for stop in inputs.stops:
@@ -115,7 +116,9 @@ def _judge(ctx: Context, inputs: Inputs, gap_s: float) -> Cause | None:
                 return health.condition(ctx, servo)
         return None
 
-    state.late_debt_s = max(0.0, state.late_debt_s + min(gap_s, 4 * robot.period_s) - 1.25 * robot.period_s)
+    state.late_debt_s = max(
+        0.0, state.late_debt_s + min(gap_s, 4 * robot.period_s) - LONGEST_TICK * robot.period_s
+    )
     if state.late_debt_s > _LATE_DEBT_S:
         detail = (
             f"The loop cannot keep {robot.config.rate_hz} Hz. Lighten the computer's load or lower rate_hz."
@@ -126,7 +129,7 @@ def _judge(ctx: Context, inputs: Inputs, gap_s: float) -> Cause | None:
             f"The computer paused for {gap_s:.1f} s while the base drove on. Check where it is, then reset."
         )
         fault = fault or Cause("loop.paused", detail)
-    return health.lost_bus(ctx) or fault
+    return health.lost_bus(ctx) or state.slow or fault
 
 
 def _obey_stop(ctx: Context, code: str, detail: str) -> None:
@@ -288,7 +291,7 @@ def _reset(ctx: Context, request: m.Reset) -> None:
         return
     if not state.surveyed:
         raise Refusal("state.busy", "The servos are still being read. Try again in a moment.")
-    if cause := state.held or health.trouble(ctx):
+    if cause := state.held or state.slow or health.trouble(ctx):
         raise Refusal(cause.code, f"The robot cannot be reset yet. {cause.detail}")
     if state.guardian_quiet_s > 0.1:
         raise Refusal("guardian.frozen", "The guardian process is not answering. Restart robotd.")

@@ -274,6 +274,7 @@ class BusView(Struct, frozen=True):
     corrupt_replies: int
     stray_bytes: int
     echoes: int
+    latency_s: float | None = None  # what USB adds to a read; None until one has been answered
 
 
 class LoopView(Struct, frozen=True):

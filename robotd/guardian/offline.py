@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from robotd.bus.port import PortBusyError, open_port
+from robotd.bus.wire import Bus, read_feedback
 from robotd.common.errors import SetupError, not_at_rest
 from robotd.guardian import halt as halting
 from robotd.guardian import last_run
@@ -24,10 +25,13 @@ LoadWiring = Callable[
     [Path], tuple["Description", dict[str, str]]
 ]  # a config's robot, and its buses' devices
 
+_HARMLESS_LATENCY_S = 0.004  # at 100 Hz
+
 
 class Halted(NamedTuple):
     wheels_were_turning: bool
     news: str | None  # for the owner, should the start then fail
+    latency_s: float  # USB's, on the slowest bus that answered
 
 
 @dataclass
@@ -37,6 +41,7 @@ class _Attempt:
     errors: list[SetupError] = field(default_factory=list)
     unconfirmed: list[str] = field(default_factory=list)
     wheels_were_turning: bool = False
+    latency_s: float = 0.0
 
 
 def halt(config_path: Path, load_wiring: LoadWiring) -> tuple[bool, list[str]]:
@@ -60,11 +65,13 @@ def halt_before_start(config_path: Path, load_wiring: LoadWiring) -> Halted:
         # With no sign of a dead daemon, a program that has a port open is using its own robot.
         attempt = _halt_configured(load_wiring(config_path), recorded, share=False)
     turning = any(it.wheels_were_turning for it in (recorded, attempt) if it)
+    latency_s = attempt.latency_s if attempt else 0.0
     if recorded and attempt and (unconfirmed := _unconfirmed(recorded, attempt)):
         in_other_hands = any(isinstance(error, PortBusyError) for error in recorded.errors)
         if recorded.unconfirmed and not in_other_hands:
-            return Halted(turning, not_at_rest(unconfirmed))
-    return Halted(turning, "The wheels were turning, and have been told to stop." if turning else None)
+            return Halted(turning, not_at_rest(unconfirmed), latency_s)
+    news = "The wheels were turning, and have been told to stop." if turning else None
+    return Halted(turning, news, latency_s)
 
 
 def _unconfirmed(recorded: _Attempt | None, attempt: _Attempt) -> list[str]:
@@ -111,5 +118,14 @@ def _halt(attempt: _Attempt, share: bool, before_closing: Callable[[_Attempt], N
         buses = halting.open_buses(ports, attempt.servos)
         attempt.unconfirmed = halting.halt(buses, attempt.servos, each_round=rounds.append)
         attempt.wheels_were_turning = any(seen.turning for seen in rounds)
+        attempt.latency_s = max(map(_latency_s, buses.values()))
         before_closing(attempt)
     return attempt
+
+
+def _latency_s(bus: Bus) -> float:
+    """The least of several reads, since a computer that is starting up can delay any one of them."""
+    for _ in range(20):
+        if min(bus.latencies_s, default=0.0) > _HARMLESS_LATENCY_S:
+            read_feedback([bus])
+    return min(bus.latencies_s, default=0.0)

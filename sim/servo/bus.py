@@ -13,6 +13,7 @@ from sim.servo.wire_log import BAD_PACKET, WireLog, Write
 TURNAROUND_BYTES = 3  # a sync-read's slot is this much longer than the reply in it
 REPLY_DELAY_UNIT_S = 2e-6
 MAX_READ_BYTES = 253  # the most that a reply's length byte can describe
+USB_LATENCY_S = 0.002  # owners measure round trips of 0.34 ms on one bench, and 2 to 4 ms on others
 
 Reply = tuple[float, bytes]  # when its last byte arrives, and the bytes
 
@@ -45,7 +46,7 @@ class Bus:
         self.connected = list(servos)
         self.line = Line()
         self.baud = reg.BAUD_RATES[0]  # the host's. It decides who hears; bytes take as long at any rate
-        self.latency_s = 0.0
+        self.latency_s = USB_LATENCY_S
         self.log = log or WireLog()
         self.clock = clock
         self.random = random.Random(f"{seed}/{name}")

@@ -253,3 +253,38 @@ def test_the_emulators_registers_are_read_and_written_through_echo_and_noise(tmp
         assert (readings[7].goal, readings[7].goal_speed, readings[7].effort) == (2100, 1000, 400)
         assert readings[8].position == sim.register("head_motor_2", 56)
         assert (bus.noise.echoes, bus.noise.stray_bytes) == (2, 5)
+
+
+@pytest.mark.parametrize("early_bytes", [0, 3, 20, 46])
+def test_settings_arrive_with_the_next_feedback_however_usb_splits_them(end, early_bytes):
+    end.script = lambda request: request.replies()[:early_bytes]
+    end.bus.ask_settings(2)
+    wait_for("the request", lambda: len(end.requests) == 2, every_s=0.001)
+    assert not early_bytes or select.select([end.bus.fd], (), (), 20)[0]
+    end.script = lambda request: end.requests[1].replies()[early_bytes:] + request.replies()
+    assert end.read() == end.fresh()
+    assert (end.bus.settings, end.bus.noise) == ({2: bytes(40)}, packets.Noise())
+
+
+def test_settings_that_were_given_up_do_not_pass_for_the_next(end):
+    end.script = lambda request: b""
+    end.bus.ask_settings(2)
+    assert (end.read(0), end.bus.settings) == ({}, {})
+    end.bus.ask_settings(2)
+    wait_for("the requests", lambda: len(end.requests) == 4, every_s=0.001)
+    end.script = lambda request: end.requests[1].replies() + request.replies()
+    assert (end.read(), end.bus.settings) == (end.fresh(), {})
+
+
+def test_a_late_reply_earns_one_patient_read_and_a_mute_servo_earns_none(end, monkeypatch):
+    monkeypatch.setattr(wire, "PATIENCE_S", 20)
+    (held,) = unheard(end, 1)
+    end.send(held.replies())
+    assert select.select([end.bus.fd], (), (), 20)[0]
+    end.script = lambda request: time.sleep(2 * wire.USB_ALLOWANCE_S) or request.replies()
+    assert end.read(0) == end.fresh()
+    assert end.bus.latencies_s[-1] > wire.USB_ALLOWANCE_S
+    monkeypatch.setattr(wire, "PATIENCE_S", 0)
+    unheard(end, 1)
+    monkeypatch.setattr(wire, "PATIENCE_S", 600)
+    unheard(end, 2)
