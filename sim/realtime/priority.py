@@ -22,8 +22,8 @@ class Priority:
             Path("/proc/self/timerslack_ns").write_text("1")
         if self._wanted:
             # Should the loop ever spin without reaching `review`, the kernel raises this signal.
-            signal.signal(signal.SIGXCPU, lambda *_: self._hold(False))
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(ValueError):  # only the main thread can take a signal
+                signal.signal(signal.SIGXCPU, lambda *_: self._hold(False))
                 resource.setrlimit(resource.RLIMIT_RTTIME, (LONGEST_RUN_US, resource.RLIM_INFINITY))
             self._hold(True)
 

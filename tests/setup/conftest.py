@@ -3,7 +3,9 @@ import contextlib
 import pytest
 
 from robotd.setup import behaviours, chain, directions, home, jog, stops, survey, timing, wiring
+from sim.harness.bench import Bench
 from sim.process import SimProcess
+from sim.rig import Rig
 
 
 @pytest.fixture(autouse=True)
@@ -15,8 +17,10 @@ def nothing_of_this_machine(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    """The emulator's EEPROM and power-up take no time, and its owner is quick to see."""
+def no_waiting(request, monkeypatch):
+    """In real time: the emulator's EEPROM and power-up take none, and its owner is quick to see."""
+    if "bench" in request.fixturenames:
+        return
     monkeypatch.setattr(chain, "_SAVE_S", 0)
     monkeypatch.setattr(wiring, "_BOOT_S", 0)
     monkeypatch.setattr(jog, "_STILL_S", 0.06)
@@ -60,4 +64,13 @@ def start(tmp_path):
     with contextlib.ExitStack() as stack:
         yield lambda robot="xlerobot", **world: stack.enter_context(
             SimProcess(tmp_path / "servos", robot, physics=False, **world)
+        )
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """The same in this process, on a clock that does not wait."""
+    with contextlib.ExitStack() as stack:
+        yield lambda robot="xlerobot", physics=False, **world: stack.enter_context(
+            Bench(tmp_path / "servos", Rig(robot, physics, **world))
         )

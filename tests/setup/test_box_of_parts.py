@@ -10,13 +10,14 @@ import urllib.request
 
 import pytest
 
+from campaigns.harness.person import Person
 from robotd.common.processes import IMPORT_ROOT
 from robotd.config.load import load_config
 from robotd.setup import config_file
 from robotd.setup.commission import commission
 from robotd.setup.home import Home
 from sim.harness.daemon import Daemon, free_port, wait_for
-from tests.setup.person import Person, eeprom, set_up
+from tests.setup.running import eeprom, set_up
 
 pytestmark = pytest.mark.realtime
 

@@ -8,6 +8,7 @@ from itertools import groupby
 
 import pytest
 
+from campaigns.harness.person import Person
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
 from robotd.guardian.gpio import Pin
@@ -20,7 +21,7 @@ from robotd.setup.report import Report
 from sim.harness.daemon import wait_for
 from sim.harness.files import write_config
 from tests.guardian.service.rigs import MOCK, Chip, keeping
-from tests.setup.person import Person, set_up
+from tests.setup.running import set_up
 
 pytestmark = pytest.mark.realtime
 

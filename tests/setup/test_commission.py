@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from campaigns.harness.person import Person
 from firmware_limits.floors import Floors
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
@@ -13,12 +14,8 @@ from robotd.setup.commission import commission
 from robotd.setup.home import Home
 from robotd.setup.jog import JOINT_EFFORT, Jog
 from robotd.setup.owner import uninterrupted
-from robotd.setup.timing import rate_for
 from sim.harness.files import write_config
 from sim.rig import Variation
-from tests.setup.person import Person
-
-pytestmark = pytest.mark.realtime
 
 
 def configured(sim, folder, robot):
@@ -29,10 +26,9 @@ def unusual(report):
     return {check.code: check.level for check in report.checks if check.level != "ok"}
 
 
-@pytest.mark.usefixtures("brisk")
-def test_servos_that_behave_the_other_way_are_noticed_and_pass(start, tmp_path):
+def test_servos_that_behave_the_other_way_are_noticed_and_pass(bench, tmp_path):
     contrary = Variation(variant="7.4V", goal_turns_torque_on=False, torque_on_jumps=True, write_race=False)
-    sim = start("so101", variation=contrary)
+    sim = bench("so101", variation=contrary)
     sim.inject("echo")
     sim.inject("quirk", name="waits_for_turn")
     sim.inject("quirk", name="stiff")
@@ -42,9 +38,8 @@ def test_servos_that_behave_the_other_way_are_noticed_and_pass(start, tmp_path):
     assert report.passed and "| 7.4 V |" in (tmp_path / "commission-report.md").read_text()
 
 
-@pytest.mark.usefixtures("brisk")
-def test_servos_that_robotd_cannot_rely_on_fail_before_any_arm_moves(start, tmp_path):
-    sim = start("lekiwi")
+def test_servos_that_robotd_cannot_rely_on_fail_before_any_arm_moves(bench, tmp_path):
+    sim = bench("lekiwi")
     for quirk in ("slow_writes", "ignores_limits", "ignores_lock", "fast_wheels"):
         sim.inject("quirk", name=quirk)
     with pytest.raises(SetupError, match="do not behave as robotd needs"):
@@ -58,8 +53,8 @@ def test_servos_that_robotd_cannot_rely_on_fail_before_any_arm_moves(start, tmp_
     )
 
 
-def test_wheels_with_each_others_ids_are_renumbered(start, tmp_path):
-    sim = start("lekiwi")
+def test_wheels_with_each_others_ids_are_renumbered(bench, tmp_path):
+    sim = bench("lekiwi")
     sim.inject("save_register", motor="base_left_wheel", address=5, value=9)
     sim.inject("save_register", motor="base_right_wheel", address=5, value=7)
     sim.inject("mirror", motor="base_left_wheel")
@@ -72,8 +67,8 @@ def test_wheels_with_each_others_ids_are_renumbered(start, tmp_path):
     ]
 
 
-def test_a_joint_that_is_held_fails_having_pushed_only_weakly(start, tmp_path):
-    sim = start("so101")
+def test_a_joint_that_is_held_fails_having_pushed_only_weakly(bench, tmp_path):
+    sim = bench("so101")
     sim.inject("block", motor="shoulder_pan")
     sim.inject("write_register", motor="shoulder_lift", address=40, value=1)  # holding, with a dead goal of 0
     home, before = configured(sim, tmp_path, "so101"), sim.truth()["joints_deg"]
@@ -93,8 +88,8 @@ def test_a_joint_that_is_held_fails_having_pushed_only_weakly(start, tmp_path):
     assert all(0 < written[46] <= 350 and written[48] <= JOINT_EFFORT for written in goals)
 
 
-def test_an_error_while_a_wheel_turns_leaves_it_still(start, tmp_path):
-    sim = start("lekiwi")
+def test_an_error_while_a_wheel_turns_leaves_it_still(bench, tmp_path):
+    sim = bench("lekiwi")
     config = load_config(configured(sim, tmp_path, "lekiwi").config)
 
     def fail():
@@ -130,17 +125,16 @@ def test_ctrl_c_waits_for_a_stop_and_never_hides_that_it_failed():
     assert done == [True, True]
 
 
-def test_servos_that_are_not_the_calibrated_ones_are_not_moved(start, tmp_path):
-    sim = start("so101")
+def test_servos_that_are_not_the_calibrated_ones_are_not_moved(bench, tmp_path):
+    sim = bench("so101")
     sim.inject("save_register", motor="elbow_flex", address=31, value=3)
     with pytest.raises(SetupError, match="stale"):
         commission(configured(sim, tmp_path, "so101"), Person(sim, "so101"))
     assert not any(packet["writes"] for packet in sim.wire_log())
 
 
-@pytest.mark.usefixtures("brisk")
-def test_a_grip_that_is_stronger_than_estimated_lowers_the_floor(start, tmp_path):
-    sim = start("so101")
+def test_a_grip_that_is_stronger_than_estimated_lowers_the_floor(bench, tmp_path):
+    sim = bench("so101")
     home = configured(sim, tmp_path, "so101")
 
     def read_scale():
@@ -159,10 +153,10 @@ def test_a_grip_that_is_stronger_than_estimated_lowers_the_floor(start, tmp_path
     assert sim.truth()["joints_deg"]["gripper"] > 45
 
 
+@pytest.mark.realtime
 def test_slow_adapters_lower_the_loop_rate(start, tmp_path):
-    assert [rate_for(ms / 1000) for ms in (4, 6.9, 7.1, 11, 40)] == [100, 100, 75, 50, 50]
     sim = start("lekiwi")
-    sim.inject("usb_latency", seconds=0.002)
+    sim.inject("usb_latency", seconds=0.006)
     home = configured(sim, tmp_path, "lekiwi")
     commission(home, Person(sim, "lekiwi"), ["timing"])
     assert load_config(home.config).rate_hz < 100

@@ -6,6 +6,7 @@ import pwd
 
 import pytest
 
+from campaigns.harness.person import Person
 from robotd.body.description import BUILT_IN
 from robotd.body.description_file import load_description
 from robotd.common.errors import SetupError
@@ -17,17 +18,15 @@ from robotd.setup.home import Home
 from robotd.setup.owner import Unattended
 from robotd.setup.restore import restore
 from sim.harness.files import write_config
-from tests.setup.person import Person, eeprom, set_up
-
-pytestmark = pytest.mark.realtime
+from tests.setup.running import eeprom, set_up
 
 
 def nobody(sim):
     return Unattended(Person(sim))
 
 
-def test_a_robot_that_lerobot_calibrated_needs_no_answers(start, tmp_path):
-    sim = start(robot := "xlerobot-omni")
+def test_a_robot_that_lerobot_calibrated_needs_no_answers(bench, tmp_path):
+    sim = bench(robot := "xlerobot-omni")
     sim.inject("swap_cables")
     config = set_up(tmp_path, sim, nobody(sim))
     assert (config.description.name, config.warnings) == (robot, ())
@@ -48,8 +47,8 @@ def test_each_grant_fits_each_robot(tmp_path, robot, grant):
     assert body.head or not written.head
 
 
-def test_two_like_arms_are_told_apart_by_hand_by_file_or_by_flag(start, tmp_path):
-    sim = start("so101-dual")
+def test_two_like_arms_are_told_apart_by_hand_by_file_or_by_flag(bench, tmp_path):
+    sim = bench("so101-dual")
     sim.inject("swap_cables")
     crossed = {"left": str(sim.ports["right"]), "right": str(sim.ports["left"])}
     with pytest.raises(SetupError, match="--port left=PATH"):
@@ -60,9 +59,9 @@ def test_two_like_arms_are_told_apart_by_hand_by_file_or_by_flag(start, tmp_path
 
 
 def test_cancelling_a_calibration_changes_neither_servos_nor_files_and_keeps_the_finished_arm(
-    start, tmp_path
+    bench, tmp_path
 ):
-    sim = start("so101-dual")
+    sim = bench("so101-dual")
     write_config(tmp_path, sim.ports, sim.calibration_path, robot="so101-dual")
     files = [tmp_path / "robotd.toml", sim.calibration_path]
     before = eeprom(sim), [path.read_bytes() for path in files]
@@ -87,8 +86,8 @@ def test_cancelling_a_calibration_changes_neither_servos_nor_files_and_keeps_the
             )
 
 
-def test_numbering_resumes_and_catches_an_owners_slips(start, tmp_path):
-    sim = start("so101")
+def test_numbering_resumes_and_catches_an_owners_slips(bench, tmp_path):
+    sim = bench("so101")
     sim.inject("factory_reset")
     sim.inject("connect", bus="main", motors=[])
 
@@ -111,8 +110,8 @@ def test_numbering_resumes_and_catches_an_owners_slips(start, tmp_path):
     assert {registers[5] for registers in json.loads(saved.read_text())["servos"].values()} == {1}
 
 
-def test_a_file_that_does_not_fit_is_refused_and_nothing_is_written(start, tmp_path):
-    sim = start("so101")
+def test_a_file_that_does_not_fit_is_refused_and_nothing_is_written(bench, tmp_path):
+    sim = bench("so101")
     good = json.loads(sim.calibration_path.read_text())
     elbow, pan = good["elbow_flex"], good["shoulder_pan"]
     for words, content in (
@@ -131,15 +130,15 @@ def test_a_file_that_does_not_fit_is_refused_and_nothing_is_written(start, tmp_p
     assert not (tmp_path / "robotd.toml").exists()
 
 
-def test_half_of_a_robot_is_not_taken_for_a_smaller_one(start, tmp_path):
-    sim = start("so101-dual")
+def test_half_of_a_robot_is_not_taken_for_a_smaller_one(bench, tmp_path):
+    sim = bench("so101-dual")
     sim.inject("unplug", bus="right")
     with pytest.raises(SetupError, match="An adapter cannot be opened"):
         set_up(tmp_path, sim, nobody(sim))
 
 
-def test_a_held_arm_is_not_dropped_unasked(start, tmp_path):
-    sim = start("so101")
+def test_a_held_arm_is_not_dropped_unasked(bench, tmp_path):
+    sim = bench("so101")
     sim.inject("write_register", motor="shoulder_lift", address=40, value=1)
     with pytest.raises(SetupError, match="--release"):
         set_up(tmp_path, sim, nobody(sim))
@@ -148,9 +147,9 @@ def test_a_held_arm_is_not_dropped_unasked(start, tmp_path):
     assert not sim.truth()["servos"]["shoulder_lift"]["torque_on"]
 
 
-def test_a_failed_save_is_rolled_back_and_a_backup_restores(start, tmp_path):
-    sim = start("so101")
-    sim.inject("save_register", address=21, value=16)
+def test_a_failed_save_is_rolled_back_and_a_backup_restores(bench, tmp_path):
+    sim = bench("so101")
+    sim.inject("save_register", address=21, value=32)
     before = eeprom(sim)
     (tmp_path / "calibration.json").mkdir()
     with pytest.raises(SetupError, match="put back as they were"):
@@ -160,7 +159,7 @@ def test_a_failed_save_is_rolled_back_and_a_backup_restores(start, tmp_path):
     (tmp_path / "calibration.json").rmdir()
     set_up(tmp_path, sim, Person(sim, "so101"))
     after, calibration = eeprom(sim), load_config(tmp_path / "robotd.toml").calibration
-    assert all(after[motor][21] == 32 for motor in before) and after["gripper"][31] != before["gripper"][31]
+    assert all(after[motor][21] == 16 for motor in before) and after["gripper"][31] != before["gripper"][31]
     (first,) = (tmp_path / "servo-backups").iterdir()
     restore(Home(tmp_path / "robotd.toml"), nobody(sim), first, release=False)
     assert eeprom(sim) == before
@@ -168,8 +167,8 @@ def test_a_failed_save_is_rolled_back_and_a_backup_restores(start, tmp_path):
     assert (eeprom(sim), load_config(tmp_path / "robotd.toml").calibration) == (after, calibration)
 
 
-def test_an_installed_robot_gets_files_that_its_service_can_read(start, tmp_path, monkeypatch, systemd):
-    sim, data, calls = start("so101"), tmp_path / "data", systemd / "calls"
+def test_an_installed_robot_gets_files_that_its_service_can_read(bench, tmp_path, monkeypatch, systemd):
+    sim, data, calls = bench("so101"), tmp_path / "data", systemd / "calls"
     data.mkdir()
     (tmp_path / "etc").mkdir()
     (folder := home.INSTALLED_CONFIG.parent).symlink_to(data)
@@ -207,16 +206,16 @@ def test_an_installed_robot_gets_files_that_its_service_can_read(start, tmp_path
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can make files in another user's name")
-def test_what_sudo_makes_in_a_users_own_folder_is_theirs(start, tmp_path):
-    sim = start("so101")
+def test_what_sudo_makes_in_a_users_own_folder_is_theirs(bench, tmp_path):
+    sim = bench("so101")
     os.chown(tmp_path, 65534, 65534)
     set_up(tmp_path / "robot", sim, nobody(sim), network="tls")
     roots = [path.name for path in (tmp_path / "robot").rglob("*") if path.stat().st_uid != 65534]
     assert roots == []
 
 
-def test_adapters_get_names_that_survive_a_reboot(start, tmp_path):
-    one, two = (port.resolve() for port in start().ports.values())
+def test_adapters_get_names_that_survive_a_reboot(bench, tmp_path):
+    one, two = (port.resolve() for port in bench().ports.values())
     links = {
         "by-id/usb-1a86_USB_Single_Serial_58FA083324-if00": one,
         "by-id/usb-1a86_USB_Serial-if00-port0": two,

@@ -11,6 +11,7 @@ import time
 
 import pytest
 
+from campaigns.harness.person import Person
 from robotd.cli.app import invoke
 from robotd.common.errors import SetupError
 from robotd.common.processes import IMPORT_ROOT
@@ -18,7 +19,6 @@ from robotd.config.load import load_config
 from robotd.setup.chain import Chain
 from sim.harness.daemon import wait_for
 from sim.harness.files import write_config
-from tests.setup.person import Person
 
 pytestmark = pytest.mark.realtime
 
