@@ -2,24 +2,23 @@
 
 import contextlib
 import json
-import math
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from firmware_limits.floors import Floors
+from robotd.bus.rate import RATES_HZ
 from robotd.client import RobotError
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
 from robotd.config.model import Config
-from robotd.setup import behaviours, config_file, directions, relay, stops, timing
+from robotd.setup import behaviours, config_file, directions, grip, relay, stops, timing
 from robotd.setup.chain import Chain
 from robotd.setup.deadman import halt_if_killed
 from robotd.setup.directions import Corrections
 from robotd.setup.home import Home
 from robotd.setup.jog import Jog
-from robotd.setup.owner import Owner, confirm, uninterrupted
+from robotd.setup.owner import Owner, uninterrupted
 from robotd.setup.report import NAME, Report
 from robotd.setup.trial import Trial
 
@@ -112,7 +111,7 @@ def _without_daemon(
                 _exchange_ids(jog, report, fixes)
                 _correct(home, report, fixes)
         if "grip" in parts and jaws:
-            _grip(home, jog, owner, report)
+            grip.check(home, jog, owner, report)
         if "timing" in parts:
             owner.step("Timing")
             for motor in motors:
@@ -145,34 +144,9 @@ def _exchange_ids(jog: Jog, report: Report, fixes: Corrections) -> None:
         report.changes.append(f"id of {turned.name} from {asked.id} to {turned.id}, in the servo")
 
 
-def _grip(home: Home, jog: Jog, owner: Owner, report: Report) -> None:
-    owner.step("Grip force")
-    if not confirm(
-        owner, "scale", "Grip force is only estimated. Measure it with a flat kitchen scale?", False
-    ):
-        return
-    config, ratios = load_config(home.config), []
-    for jaw in (motor for motor in jog.axes if motor.role == "gripper"):
-        jog.energise(jaw)
-        mirrored = bool(config.calibration[jaw.name].drive_mode)
-        ratios.append(directions.weigh_grip(jog, owner, report, jaw, mirrored) or 0.0)
-    loosest_n = Floors().max_grip_force_n
-    floor_n = max(loosest_n / 20, math.floor(10 * loosest_n / max(*ratios, 1.0)) / 10)
-    if max(ratios) > 1.1 and floor_n < config.floors.max_grip_force_n:
-        config_file.change(home, {("floors", "max_grip_force_n"): floor_n})
-        report.changes.append(f"floors.max_grip_force_n to {floor_n:g}")
-        owner.say(
-            f"The grip floor is now {floor_n:g} N, so that the true force stays under {loosest_n:g} N. "
-            f"A grant's or a caller's newtons press {max(ratios):.1f} times as hard as they say.",
-            "note",
-        )
-
-
 def _with_a_daemon(home: Home, owner: Owner, report: Report, parts: Collection[str], fastest_hz: int) -> None:
     config = load_config(home.config)
-    rates = (
-        [rate for rate in timing.RATES_HZ if rate <= fastest_hz] if "timing" in parts else [config.rate_hz]
-    )
+    rates = [rate for rate in RATES_HZ if rate <= fastest_hz] if "timing" in parts else [config.rate_hz]
     for rate_hz in rates:
         with Trial(config, rate_hz) as trial:
             if "timing" in parts:

@@ -1,18 +1,24 @@
-"""Which way each motor turns, as the owner sees it, and how hard a gripper really grips."""
+"""Which way each motor turns, as the owner sees it.
 
-from collections.abc import Callable, Mapping
+One wrong key must change nothing. So an answer that differs from the config counts only when the next one,
+about a move the other way, agrees with it.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from firmware_limits.floors import JAW_LEVER_M, TICKS_PER_DEGREE
+from firmware_limits.floors import TICKS_PER_DEGREE
 from robotd.body.description import Description, Motor
-from robotd.control.force import FRICTION_NM
 from robotd.setup.jog import JOINT_EFFORT, PROBE_EFFORT, Jog
 from robotd.setup.owner import Owner
 from robotd.setup.report import Report
 
+T = TypeVar("T")
+
 _NUDGE_TICKS = 160  # 14 degrees
 _WHEEL_SPEED, _WHEEL_S = 700, 1.5
-_GRIP_N, _N_PER_GRAM = 10.0, 0.00981
+_SHOWINGS = 4
 # The question, then what the model's positive and negative directions look like.
 _ARM = (
     ("Did the whole arm turn to its own right, or left?", "right", "left"),
@@ -62,107 +68,105 @@ def _ask(owner: Owner, robot: Description, motor: Motor) -> str:
     return {positive: "+", negative: "-"}.get(answer, answer)
 
 
-def _judge(report: Report, motor: Motor, found: int, configured: int, correct: Callable[[], None]) -> None:
-    if found == configured:
-        report.add(f"direction.{motor.name}", "ok", f"{motor.name} turns the right way.")
+def _confirmed(owner: Owner, configured: T, show: Callable[[bool], T | None]) -> T | None:
+    """What two showings in a row say, the config counting as the first. `show` is told to go backward."""
+    last = configured
+    for showing in range(_SHOWINGS):
+        if showing:
+            owner.say("That differs from what was expected. Watch again: this time it goes the other way.")
+        if (seen := show(showing % 2 == 1)) is None or seen == last:
+            return seen
+        last = seen
+    owner.say("Those answers do not agree with each other.", "warn")
+    return None
+
+
+def _tell(report: Report, motor: Motor, mirrored: bool) -> None:
+    if mirrored:
+        report.add(f"direction.{motor.name}", "note", f"{motor.name} is mirrored, as two moves have shown.")
     else:
-        correct()
-        report.add(f"direction.{motor.name}", "note", f"{motor.name} is mirrored, and is now corrected.")
+        report.add(f"direction.{motor.name}", "ok", f"{motor.name} turns the right way.")
 
 
-def check_joint(jog: Jog, owner: Owner, report: Report, motor: Motor, fixes: Corrections) -> None:
-    effort = PROBE_EFFORT if motor.role == "gripper" else JOINT_EFFORT
-    answer = "again"
-    while answer == "again":
-        owner.say(f"\nWatch {motor.name}.")
-        owner.pause()
-        start = jog.look(motor).position
-        went = jog.move(motor, jog.inward(motor, _NUDGE_TICKS), effort)
-        if abs(went) >= _NUDGE_TICKS / 4:
-            answer = _ask(owner, jog.config.description, motor)
-        else:
-            options = {"again": "try again: I have freed it", "other": "give up on this joint"}
-            question = f"{motor.name} moved only {abs(went) / TICKS_PER_DEGREE:.0f} degrees. Is it blocked?"
-            answer = owner.choose(f"blocked.{motor.name}", question, options)
-        jog.move(motor, start, effort)
-    if answer == "other":
+def check_joint(jog: Jog, owner: Owner, report: Report, motor: Motor, fixes: Corrections) -> bool:
+    """Returns whether its direction is now known."""
+    gripper = motor.role == "gripper"
+    effort = PROBE_EFFORT if gripper else JOINT_EFFORT
+    start, away = jog.look(motor).position, jog.inward(motor, _NUDGE_TICKS)
+
+    def show(backward: bool) -> int | None:
+        here, there = (away, start) if backward else (start, away)
+        while True:
+            owner.say(f"\nWatch {motor.name}.")
+            owner.pause()
+            went = jog.move(motor, there, effort)
+            if abs(went) >= _NUDGE_TICKS / 4:
+                answer = _ask(owner, jog.config.description, motor)
+            else:
+                options = {"again": "try again: I have freed it", "other": "give up on this joint"}
+                moved = f"{motor.name} moved only {abs(went) / TICKS_PER_DEGREE:.0f} degrees."
+                answer = owner.choose(f"blocked.{motor.name}", f"{moved} Is it blocked?", options)
+            if answer != "again":
+                return None if answer == "other" else 1 if (answer == "+") == (went > 0) else -1
+            jog.move(motor, here, effort)
+
+    configured = (-1 if jog.config.calibration[motor.name].drive_mode else 1) if gripper else motor.sign
+    sign = _confirmed(owner, configured, show)
+    jog.move(motor, start, effort)
+    if sign is None:
         detail = f"{motor.name} did not move as asked. Check its horn, and that it has id {motor.id}."
         report.add(f"direction.{motor.name}", "fail", detail)
-        return
-    sign = 1 if (answer == "+") == (went > 0) else -1
-    if motor.role == "gripper":
-        configured = -1 if jog.config.calibration[motor.name].drive_mode else 1
-        _judge(report, motor, sign, configured, lambda: fixes.drive_modes.update({motor.name: int(sign < 0)}))
-    else:
-        _judge(report, motor, sign, motor.sign, lambda: fixes.signs.update({motor.name: sign}))
+        return False
+    _tell(report, motor, sign != configured)
+    if sign != configured and gripper:
+        fixes.drive_modes[motor.name] = int(sign < 0)
+    elif sign != configured:
+        fixes.signs[motor.name] = sign
+    return True
+
+
+def _show_wheel(jog: Jog, owner: Owner, report: Report, wheel: Motor, speed: int) -> tuple[Motor, int] | None:
+    """The wheel that this id turns, and its sign."""
+    places = {each.name.removeprefix("base_").removesuffix("_wheel"): each for each in jog.wheels}
+    answer = "again"
+    while answer == "again":
+        owner.say("\nWatch the wheels.")
+        owner.pause()
+        went = jog.spin(wheel, speed, _WHEEL_S)
+        question = "Which wheel turned? Left and right are as you see them from behind the robot."
+        answer = owner.choose(f"wheel.{wheel.id}", question, dict.fromkeys(places, "") | _OTHER)
+        if turned := places.get(answer):
+            answer = _ask(owner, jog.config.description, turned)
+    if turned and answer != "other" and went * speed > 0:
+        return turned, 1 if (answer == "+") == (went > 0) else -1
+    detail = f"The wheel with id {wheel.id} did not turn as asked. Check that it is free."
+    report.add(f"direction.{wheel.name}", "fail", detail)
+    return None
 
 
 def check_wheels(jog: Jog, owner: Owner, report: Report, fixes: Corrections) -> None:
-    robot = jog.config.description
-    places = {wheel.name.removeprefix("base_").removesuffix("_wheel"): wheel for wheel in jog.wheels}
-    seen: dict[Motor, tuple[Motor, int]] = {}
+    """All of them are corrected, or none."""
     for wheel in jog.wheels:
         jog.energise(wheel)
-        answer = "again"
-        while answer == "again":
-            owner.say("\nWatch the wheels.")
-            owner.pause()
-            went = jog.spin(wheel, _WHEEL_SPEED, _WHEEL_S)
-            question = "Which wheel turned? Left and right are the robot's own."
-            answer = owner.choose(f"wheel.{wheel.id}", question, dict.fromkeys(places, "") | _OTHER)
-            if turned := places.get(answer):
-                answer = _ask(owner, robot, turned)
-        if turned and answer != "other" and went > 0:
-            seen[wheel] = (turned, 1 if answer == "+" else -1)
-        else:
-            detail = f"The wheel with id {wheel.id} did not turn as asked. Check that it is free."
-            report.add(f"direction.{wheel.name}", "fail", detail)
-    _judge_wheels(report, seen, len(jog.wheels), fixes)
 
+    def show(backward: bool) -> dict[Motor, tuple[Motor, int]] | None:
+        seen = {}
+        for wheel in jog.wheels[:: -1 if backward else 1]:
+            if not (found := _show_wheel(jog, owner, report, wheel, _WHEEL_SPEED * (-1 if backward else 1))):
+                return None
+            seen[wheel] = found
+        return seen
 
-def _judge_wheels(
-    report: Report, seen: Mapping[Motor, tuple[Motor, int]], count: int, fixes: Corrections
-) -> None:
-    if len({turned for turned, _ in seen.values()}) < count:
-        if len(seen) == count:
-            report.add(
-                "wheel_ids", "fail", "The same wheel was named twice, so no wheel was corrected. Try again."
-            )
+    seen = _confirmed(owner, {wheel: (wheel, wheel.sign) for wheel in jog.wheels}, show)
+    if not seen or len({turned for turned, _ in seen.values()}) < len(jog.wheels):
+        report.add(
+            "wheel_ids", "fail", "The wheels were not all told apart, so none was corrected. Try again."
+        )
         return
     fixes.wheel_ids = {asked: turned for asked, (turned, _) in seen.items() if asked != turned}
     if fixes.wheel_ids:
         report.add("wheel_ids", "note", "The wheels had each other's ids, and are given their own.")
     for turned, sign in seen.values():
-        _judge(report, turned, sign, turned.sign, lambda: fixes.signs.update({turned.name: sign}))  # noqa: B023
-
-
-def weigh_grip(jog: Jog, owner: Owner, report: Report, jaw: Motor, mirrored: bool) -> float | None:
-    """How many times harder than estimated the gripper presses. None if that was not shown."""
-    axis, code = jog.axes[jaw], f"grip_force.{jaw.name}"
-    shut, wide = axis.allowed[::-1] if mirrored else axis.allowed
-    force_n = min(_GRIP_N, jog.config.floors.max_grip_force_n)
-    jog.move(jaw, round(shut + 0.6 * (wide - shut)), PROBE_EFFORT)
-    owner.wait(
-        f"scale.place.{jaw.name}",
-        f"Zero the scale, and hold its edge between the fingertips of {jaw.name}, one on the pan and one "
-        "underneath. Keep your own fingers clear: it will close.",
-    )
-    # The effort that the daemon gives a grasp of this force.
-    effort = axis.variant.duty_for_torque(force_n * JAW_LEVER_M - FRICTION_NM / 2, axis.voltage_v)
-    try:
-        jog.move(jaw, shut, min(effort, PROBE_EFFORT))
-        if abs(axis.position - shut) < 60:
-            report.add(code, "warn", f"{jaw.name} closed on nothing, so its force was not measured.")
-            return None
-        jog.move(jaw, shut, effort)
-        grams = owner.number(
-            f"scale.grams.{jaw.name}", "How many grams does the scale show?", 50, 10000, None
-        )
-    except BaseException:
-        jog.send(jaw, jog.gate.hold(axis, 0))  # a stop leaves a grip alone, and this one is only a trial
-        raise
-    jog.move(jaw, round(shut + 0.6 * (wide - shut)), PROBE_EFFORT)
-    ratio = grams * _N_PER_GRAM / force_n
-    detail = f"Asked for {force_n:g} N, {jaw.name} pressed with {grams * _N_PER_GRAM:.1f} N."
-    report.add(code, "ok" if 0.8 <= ratio <= 1.1 else "note", detail)
-    return ratio
+        _tell(report, turned, sign != turned.sign)
+        if sign != turned.sign:
+            fixes.signs[turned.name] = sign

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 
 from robotd.bus import rate
-from robotd.bus.rate import RATES_HZ as RATES_HZ
 from robotd.bus.wire import Bus, read_feedback
 from robotd.setup.jog import Jog
 from robotd.setup.report import Report
