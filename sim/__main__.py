@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sim.errors import SimError
+from sim.found import Found
 from sim.layouts import LAYOUTS
 from sim.plant import Box
 from sim.realtime.server import Server
@@ -41,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--start-joints", type=json.loads, default={}, metavar="'{\"MOTOR\": DEGREES}'")
     add("--box", type=json.loads, action="append", default=[], metavar="JSON", help="{name, box_m, solid}")
     add("--scene", type=json.loads, metavar="JSON", help="the fields of sim.scene.Scene")
+    add("--found", type=json.loads, metavar="JSON", help="the fields of sim.found.Found")
     add("--reply-per-servo", action="store_true", help="deliver each reply of a sync-read in its own slot")
     add("--no-realtime", action="store_true", help="do not ask for SCHED_FIFO")
     add("--parent", type=int, default=os.getppid(), help=argparse.SUPPRESS)
@@ -78,6 +80,7 @@ def _rig(args: argparse.Namespace) -> Rig:
         boxes,
         args.floor_friction,
         None if args.scene is None else Scene.from_json(args.scene),
+        None if args.found is None else Found.from_json(args.found),
     )
 
 

@@ -10,7 +10,6 @@ from sim.layouts import Layout
 from sim.servo.motor import GEAR_FRICTION_NM, ROTOR_INERTIA_KG_M2, Shaft
 from sim.servo.sts3215 import Variation
 
-_OMNI_ROLLING_DEG = (150, -90, 30)  # left, back, right
 _NO_STOPS = (-math.inf, math.inf)
 
 
@@ -60,13 +59,14 @@ class BarePlant:
 
     def _roll(self, dt_s: float) -> None:
         rims = [
-            0.0 if wheel.lifted else wheel.shaft.speed_rad_s * forward * geometry.WHEEL_RADIUS_M
+            0.0 if wheel.lifted else wheel.shaft.speed_rad_s * forward * self._layout.wheel_radius_m
             for wheel, forward in self._wheels
         ]
         if len(rims) == 2:
-            vx, vy, omega = (rims[0] + rims[1]) / 2, 0.0, (rims[1] - rims[0]) / geometry.TRACK_M
+            vx, omega = (rims[0] + rims[1]) / 2, (rims[1] - rims[0]) / self._layout.track_m
+            vy = -omega * self._layout.axle_x_m or 0.0
         else:
-            along = [(rim, math.radians(deg)) for rim, deg in zip(rims, _OMNI_ROLLING_DEG, strict=True)]
+            along = list(zip(rims, map(math.radians, geometry.OMNI_ROLLING_DEG), strict=True))
             vx = sum(rim * math.cos(angle) for rim, angle in along) * 2 / 3
             vy = sum(rim * math.sin(angle) for rim, angle in along) * 2 / 3
             omega = sum(rims) / (3 * geometry.OMNI_RADIUS_M)
@@ -80,7 +80,7 @@ class BarePlant:
         for arm in self._layout.arms:
             angles = [self._joints[arm.prefix + link.joint].shaft.angle_rad for link in geometry.ARM[:5]]
             x, y, z = geometry.to_arm_frame(angles)
-            on_robot = (x + arm.mount_m[0], y + arm.mount_m[1], z + arm.mount_m[2])
+            on_robot = geometry.to_robot_frame(arm.mount_m, arm.yaw_rad, (x, y, z))
             arms[arm.name] = {
                 "gripper_m": [x, y, z],
                 "gripper_floor_m": list(geometry.to_floor_frame(self._pose, on_robot)),

@@ -1,6 +1,7 @@
 """`robotd sim` and `robotd demo`. Their work is imported when they run."""
 
 import importlib.util
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -19,15 +20,27 @@ def sim(
     view: Annotated[bool, typer.Option("--view", help="Open MuJoCo's viewer.")] = False,
     robot: Annotated[str, typer.Option(help="Which built-in robot.")] = "xlerobot",
     physics: Annotated[bool, typer.Option(help="Without it: servos alone, and no room.")] = True,
+    seed: Annotated[int, typer.Option(help="Decides its stops, its calibration and its pose at rest.")] = 0,
+    found: Annotated[
+        str, typer.Option(metavar="JSON", help="What else it is found with: the fields of sim.found.Found.")
+    ] = "{}",
 ) -> None:
     """Run the daemon, enabled, on a simulated robot."""
 
     def work() -> int:
         _need_simulator(physics or view)
         from sim.demos.launch import serve
+        from sim.errors import SimError
+        from sim.found import Found
 
         folder = state_dir or simulator_state_dir()
-        return serve(port=port, state_dir=folder, view=view, robot=robot, physics=physics)
+        try:
+            as_found = Found.from_json({"seed": seed, **json.loads(found)})
+        except (ValueError, TypeError):
+            raise SetupError("""--found must be a JSON object, such as '{"zeros_off_deg": 15}'.""") from None
+        except SimError as error:
+            raise SetupError(f"--found: {error}.") from None
+        return serve(port=port, state_dir=folder, view=view, robot=robot, physics=physics, found=as_found)
 
     raise typer.Exit(guarded(work))
 

@@ -57,12 +57,21 @@ ARM = (
     ),
 )
 GRIPPER_FRAME_M: Vector = (-0.0079, -0.000218, -0.0981274)  # on the wrist_roll link
+# The lowest parts of a hand that hangs down: how many joints carry each, its centre, and its radius.
+FINGERTIPS: tuple[tuple[int, Vector, float], ...] = (
+    (5, (-0.0114, 0, -0.0995), 0.0075),
+    (6, (-0.0088, -0.078, 0.019), 0.0065),
+)
 
 LEFT_MOUNT_M: Vector = (0.065, 0.133, 0.760)
-RIGHT_MOUNT_M: Vector = (0.065, -0.133, 0.760)
-WHEEL_RADIUS_M = 0.05
-TRACK_M = 0.45
 OMNI_RADIUS_M = 0.125
+OMNI_ROLLING_DEG = (150, -90, 30)  # where the left, back and right wheels roll towards
+# What the arms stand on, as ranges of x, y and z in the robot frame. LeKiwi's is a guess.
+DECKS_M = {
+    "cart": ((-0.1575, 0.1575), (-0.2025, 0.2025), (0.10, 0.76)),
+    "plates": ((-0.12, 0.12), (-0.12, 0.12), (0.03, 0.11)),
+    "table": ((-0.45, 0.62), (-0.72, 0.69), (0.72, 0.76)),
+}
 
 
 class Camera(NamedTuple):
@@ -91,6 +100,12 @@ def to_arm_frame(angles_rad: Sequence[float], point_m: Vector = GRIPPER_FRAME_M)
         x, y = _turn(x, y, link.rpy_rad[2])
         x, y, z = x + link.xyz_m[0], y + link.xyz_m[1], z + link.xyz_m[2]
     return x, y, z
+
+
+def to_robot_frame(mount_m: Vector, yaw_rad: float, point_m: Vector) -> Vector:
+    """From the base frame of an arm that is mounted so."""
+    x, y = _turn(point_m[0], point_m[1], yaw_rad)
+    return mount_m[0] + x, mount_m[1] + y, mount_m[2] + point_m[2]
 
 
 def to_floor_frame(pose: Pose, point_m: Vector) -> Vector:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sim.errors import SimError
+from sim.found import Found, or_default
 from sim.plant import Box, Ranges
 from sim.realtime import channel
 from sim.scene import Scene
@@ -121,9 +122,11 @@ class SimProcess(SimClient):
         reply_per_servo: bool = False,
         realtime: bool = True,
         scene: Scene | None = None,
+        found: Found | None = None,
     ) -> None:
         super().__init__(directory)
-        variation = variation or Variation()
+        variation, found = variation or Variation(), or_default(found)
+        self.layout = found.layout(robot)
         values = {
             "dir": self.directory,
             "robot": robot,
@@ -133,6 +136,7 @@ class SimProcess(SimClient):
             "friction": variation.friction,
             "heating": variation.heating,
             "floor-friction": floor_friction,
+            "found": json.dumps(dataclasses.asdict(found)),
             "start-pose": json.dumps(list(start_pose)),
             "start-joints": json.dumps(dict(start_joints_deg or {})),
         }

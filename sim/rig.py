@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sim.bare import BarePlant
 from sim.errors import SimError
 from sim.faults import Faults, Injector, number, vector
-from sim.geometry import WHEEL_RADIUS_M
-from sim.layouts import LAYOUTS, Joint
+from sim.found import Found, or_default
+from sim.layouts import Joint
 from sim.plant import Box, Plant, Ranges
 from sim.scene import Scene
 from sim.servo import registers as reg
@@ -23,7 +23,7 @@ from sim.workshop import Workshop
 if TYPE_CHECKING:
     from sim.world.physics import World
 
-__all__ = ["Box", "Rig", "SimError", "Variation"]
+__all__ = ["Box", "Found", "Rig", "SimError", "Variation"]
 
 LEROBOT_REPLY_DELAY = 250
 _T = TypeVar("_T")
@@ -41,9 +41,10 @@ class Rig:
         boxes: Sequence[Box] = (),
         floor_friction: float = 1.0,
         scene: Scene | None = None,
+        found: Found | None = None,
     ) -> None:
-        """`seed` decides the random faults; the calibration and the physics are the same on every run."""
-        self.layout = layout = _choose("robot", robot, LAYOUTS)
+        """`seed` decides the random faults, and `found` the stops, the calibration and the pose at rest."""
+        self.layout = layout = or_default(found).layout(robot)
         variation = variation or Variation()
         _choose("variant", variation.variant, MOTORS)
         for scale in ("mass", "friction", "heating"):
@@ -66,8 +67,6 @@ class Rig:
         self.plant: Plant
         self._world: World | None = None
         if physics:
-            if len(layout.wheels) == 3:
-                raise SimError(f"the world has no omniwheels; run {robot} without physics")
             for box in boxes:
                 _check_ranges(box.name, box.box_m)
             grip = number("floor_friction", floor_friction, 0.001, 5) * variation.friction
@@ -103,7 +102,7 @@ class Rig:
 
     def calibration(self) -> dict[str, dict[str, int]]:
         """What LeRobot's calibration file for this robot holds."""
-        return {joint.name: joint.calibration() for joint in self.layout.joints}
+        return self.layout.calibration()
 
     def step(self, dt_s: float) -> None:
         """Let time pass with the buses silent."""
@@ -136,7 +135,9 @@ class Rig:
             "time_s": self.time_s,
             **self.plant.truth(),
             "wheels_mps": {
-                j.name: s.speed_rad_s * j.forward * WHEEL_RADIUS_M for j, s in shafts if j.is_wheel
+                j.name: s.speed_rad_s * j.forward * self.layout.wheel_radius_m
+                for j, s in shafts
+                if j.is_wheel
             },
             "joints_deg": {j.name: math.degrees(s.angle_rad) for j, s in shafts if not j.is_wheel},
             "joints_dps": {j.name: math.degrees(s.speed_rad_s) for j, s in shafts if not j.is_wheel},
@@ -197,6 +198,7 @@ def _servo_truth(servo: Servo) -> dict[str, Any]:
         "torque_on": table[reg.TORQUE] == reg.TORQUE_ON,
         "mode": table[reg.MODE],
         "position": round(drive.position),
+        "zero_tick": drive.zero_ticks % reg.TICKS_PER_TURN,
         "goal": round(drive.goal),
         "goal_speed": drive.goal_speed,
         "torque_limit": table[reg.TORQUE_LIMIT] | table[reg.TORQUE_LIMIT + 1] << 8,

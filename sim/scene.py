@@ -10,6 +10,7 @@ from sim.geometry import Pose, Vector
 
 COUNTER_M = ((2.425, 2.925), (0.6, 1.45), (0.0, 0.85))
 TABLE_TOP_M = ((1.5, 2.4), (2.395, 2.995), (0.76, 0.80))
+AT_TABLE: Pose = (1.95, 2.09, math.pi / 2)  # XLeRobot facing it, with its resting grippers just clear
 FRIDGE_M = ((-0.5, -0.1), (1.7, 2.4), (0.0, 1.5))
 CUP_START_M = (2.483, 1.2, 0.90)
 CUP_RADIUS_M, CUP_HEIGHT_M, CUP_MASS_KG = 0.03, 0.10, 0.2

@@ -4,9 +4,14 @@ import signal
 
 import pytest
 
+from sim import found
 from sim.errors import SimError
 
 pytest_plugins = ["tests.fixtures.browser", "tests.fixtures.daemon", "tests.fixtures.network", "tests.tiers"]
+
+# Most tests compare the degrees that they command with the truth, from a known pose. Those about robots as
+# they are found ask for one, with `found=Found(...)`.
+found.DEFAULT = found.AS_DRAWN
 
 # A shell's background job ignores Ctrl-C, and the programs that the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

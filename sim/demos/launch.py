@@ -16,6 +16,7 @@ from robotd.features.lookups.shipped import CATALOGUE
 from robotd.gateway.catalog import built_in
 from sim.cameras.process import SimCameras
 from sim.errors import SimError
+from sim.found import Found
 from sim.harness.daemon import Daemon
 from sim.harness.files import ROOM_TABLES, START_POSE, capsule
 from sim.harness.vision import serving
@@ -25,12 +26,10 @@ from sim.process import SimProcess
 _DEFAULT_PORT = 8900
 
 
-def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool) -> int:
+def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool, found: Found) -> int:
     """The exit status. The config and grants in `state_dir` are written afresh each time."""
     if robot not in LAYOUTS:
         raise SetupError(f'The simulator has no robot "{printable(robot)}". {suggest(robot, LAYOUTS)}')
-    if physics and len(LAYOUTS[robot].wheels) == 3:
-        raise SetupError(f"The simulator's room has no omniwheels. Add --no-physics to run {robot}.")
     _require_free(port)
     state_dir = state_dir.expanduser().absolute()
     folder = state_dir / "simulator"
@@ -39,7 +38,10 @@ def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool) 
         signal.signal(number, _leave)
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with SimProcess(folder, robot, physics, view=view) as sim, _cameras(sim, physics) as cameras:
+        with (
+            SimProcess(folder, robot, physics, view=view, found=found) as sim,
+            _cameras(sim, physics) as cameras,
+        ):
             daemon = Daemon(
                 folder,
                 sim,

@@ -89,6 +89,7 @@ class Daemon:
             ceiling=ceiling,
             local=local,
             extra=extra,
+            layout=sim.layout,
         )
         self.process: subprocess.Popen[bytes] | None = None
         self.client = Client(self.url)

@@ -1,10 +1,13 @@
 """The config and grants that put robotd in the simulator's room."""
 
 import json
+import re
+import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sim.layouts import LAYOUTS, Layout
 from sim.scene import COUNTER_M, TABLE_TOP_M
 
 Capsule = dict[str, Any]
@@ -66,6 +69,24 @@ def _fit(grant: Capsule, robot: str) -> Capsule:
     return grant | {"actuation": actuation}
 
 
+def _with_body(extra: str, layout: Layout) -> str:
+    """State the wheels and the way that the arms face, wherever `extra` does not."""
+    body = {"wheel_radius_m": layout.wheel_radius_m} if layout.wheels else {}
+    if len(layout.wheels) == 2:
+        body["track_m"] = layout.track_m
+    for arm, yaw_deg in layout.turned_deg.items():
+        body[f"arms.{'left' if arm == 'arm' else arm}.mount_yaw_deg"] = yaw_deg
+    try:
+        stated = tomllib.loads(extra).get("body", {})
+    except tomllib.TOMLDecodeError:
+        return extra  # for the daemon to refuse
+    lines = [f"{key} = {value}\n" for key, value in body.items() if key not in stated]
+    if re.search(r"^body\.", extra, re.MULTILINE):
+        return "".join(f"body.{line}" for line in lines) + extra
+    before, _, after = extra.partition("[body]\n")
+    return f"{before}\n[body]\n{''.join(lines)}{after}" if lines else extra
+
+
 def write_config(
     folder: Path,
     ports: Mapping[str, Path | str],
@@ -78,8 +99,14 @@ def write_config(
     ceiling: Capsule | None = None,
     local: Capsule | None = None,
     extra: str = "",
+    layout: Layout | None = None,
 ) -> Path:
-    """Write robotd.toml and its grants. `extra` is more TOML: top-level keys, then tables."""
+    """Write robotd.toml and its grants. `extra` is more TOML: top-level keys, then tables.
+
+    `layout` is the simulated robot's, if it is not as drawn.
+    """
+    if layout := layout or LAYOUTS.get(robot):
+        extra = _with_body(extra, layout)
     folder.mkdir(parents=True, exist_ok=True)
     settings: dict[str, object] = {
         "robot": robot,

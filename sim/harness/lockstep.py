@@ -58,6 +58,7 @@ class Lockstep:
                 start_pose=start_pose,
                 ceiling=ceiling,
                 extra=extra,
+                layout=self.rig.layout,
             )
             self.config = load_config(path)
         self.robot, self.planner = Robot(self.config), Planner(self.config)

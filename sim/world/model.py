@@ -11,7 +11,7 @@ from sim.servo.sts3215 import Variation
 from sim.world.depot import add_inlet, add_plug
 from sim.world.mjcf import add, collides
 from sim.world.robot import RobotBuilder
-from sim.world.room import add_room
+from sim.world.room import add_bench, add_room
 
 TIMESTEP_S = 0.005
 SURFACE_FRICTION = 0.5  # guess: plastic or glaze on wood
@@ -48,10 +48,12 @@ def build_mjcf(
     )  # fmt: skip
 
     world = add(root, "worldbody")
-    RobotBuilder(layout, variation, floor_friction, scene.wheels).add_to(world, pose)
+    RobotBuilder(layout, variation, floor_friction, scene.wheels).add_to(world, add(root, "contact"), pose)
     add_room(world, boxes, variation, scene)
+    bodies = {body.get("name"): body for body in world.iter("body")}
+    if layout.stands_on == "table":
+        add_bench(bodies["room"], pose)
     if scene.inlet_m:
-        bodies = {body.get("name"): body for body in world.iter("body")}
         add_plug(bodies[f"{layout.arms[0].prefix}wrist_roll"])
         add_inlet(bodies["room"], scene.inlet_m)
 

@@ -16,6 +16,7 @@ from sim.servo.motor import Shaft
 from sim.servo.sts3215 import Variation
 from sim.world.depot import PILOT_M
 from sim.world.model import TIMESTEP_S, build_mjcf
+from sim.world.robot import ROLLER_FRICTION
 from sim.world.turning import TURNING_RAD_S, step_turning
 
 BLOCKING_NM = 100.0  # far beyond any servo
@@ -111,13 +112,13 @@ class World:
         turn = data.xmat[self._cart].reshape(3, 3)
         arms = {}
         for arm in self._layout.arms:
-            tip = data.body(f"{arm.name}:tip").xpos
+            tip, base = data.body(f"{arm.name}:tip").xpos, data.body(f"{arm.name}:base")
             fixed_n, jaw_n = (
                 on_cup.get(self.model.body(arm.prefix + link).id, 0.0) for link in ("wrist_roll", "gripper")
             )
             holds = min(fixed_n, jaw_n) > TOUCH_N
             arms[arm.name] = {
-                "gripper_m": ((tip - data.body(f"{arm.name}:base").xpos) @ turn).tolist(),
+                "gripper_m": ((tip - base.xpos) @ base.xmat.reshape(3, 3)).tolist(),
                 "gripper_floor_m": tip.tolist(),
                 "grip_force_n": (fixed_n + jaw_n) / 2 if holds else 0.0,
                 "holds_cup": holds,
@@ -219,7 +220,10 @@ class World:
         self._floor_friction = friction
         for wheel in self._layout.wheels:
             grip = NO_GRIP if wheel.name in self._lifted else max(friction, NO_GRIP)
-            self.model.geom(wheel.name).friction[0] = grip
+            if len(self._layout.wheels) == 3:
+                self.model.pair(wheel.name).friction[:2] = min(grip, ROLLER_FRICTION), grip
+            else:
+                self.model.geom(wheel.name).friction[0] = grip
 
     def push(self, arm: str, force_n: Sequence[float]) -> None:
         self.data.body(f"{arm}:tip").xfrc_applied[:3] = force_n

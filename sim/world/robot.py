@@ -6,12 +6,17 @@ from xml.etree.ElementTree import Element
 
 from sim import geometry
 from sim.geometry import Pose
-from sim.layouts import Arm, Joint, Layout
+from sim.layouts import Arm, Head, Joint, Layout
 from sim.servo.motor import GEAR_FRICTION_NM, ROTOR_INERTIA_KG_M2
 from sim.servo.sts3215 import Variation
 from sim.world.mjcf import Solid, add, add_box, collides
 
-CHASSIS_KG = 10.0  # with wheels, head and arms the robot comes to 12 kg
+# Mass, its centre, and inertia. With all their parts, XLeRobot comes to 12 kg and LeKiwi to a guessed 3.5.
+_CHASSIS = {
+    "cart": (10.0, (-0.005, 0, 0.30), (0.7, 0.62, 0.28)),
+    "plates": (2.4, (-0.005, 0, 0.06), (0.012, 0.012, 0.022)),
+}
+ROLLER_FRICTION = 0.01  # guess: an omniwheel's, along its axle
 WHEEL_FRICTION_NM = 0.07  # guess: gears and tyre together, 2.8 N of rolling resistance for the robot
 PAD_FRICTION = (1.0, 0.005)  # guess: a rubber pad on glaze; sliding, and twisting in metres
 STOP_MARGIN_RAD = 0.001  # stops begin this early, so that a joint resting on one reads inside its range
@@ -63,17 +68,25 @@ class RobotBuilder:
         self._floor_friction = floor_friction
         self._joints = {joint.name: joint for joint in layout.joints}
 
-    def add_to(self, world: Element, pose: Pose) -> None:
+    def add_to(self, world: Element, pairs: Element, pose: Pose) -> None:
+        layout = self._layout
         cart = add(world, "body", name="cart", pos=(pose[0], pose[1], 0), euler=(0, 0, pose[2]))
         solid = collides(Solid.CART, Solid.ROOM | Solid.CUP)
-        add_box(cart, ((-0.1575, 0.1575), (-0.2025, 0.2025), (0.10, 0.76)), rgba=_BLUE, **solid)
-        add_box(cart, ((-0.1955, 0.1955), (-0.2295, 0.2295), (0.03, 0.10)), rgba=_BLUE, **solid)
-        if self._layout.wheels:
+        if layout.wheels:
             add(cart, "freejoint", name="cart")
-            self._add_mass(cart, CHASSIS_KG, (-0.005, 0, 0.30), (0.7, 0.62, 0.28))
+            add_box(cart, geometry.DECKS_M[layout.stands_on], rgba=_BLUE, **solid)
+            self._add_mass(cart, *_CHASSIS[layout.stands_on])
+        if layout.stands_on == "cart":
+            add_box(cart, ((-0.1955, 0.1955), (-0.2295, 0.2295), (0.03, 0.10)), rgba=_BLUE, **solid)
+        if len(layout.wheels) == 2:
             self._add_wheels(cart)
-            self._add_head(cart, solid)
-        for arm, side in zip(self._layout.arms, (Solid.FIRST_ARM, Solid.SECOND_ARM), strict=False):
+        elif layout.wheels:
+            self._add_omniwheels(cart, pairs)
+        if layout.stands_on == "cart":
+            self._add_casters(cart)
+        if layout.head:
+            self._add_head(cart, layout.head, solid)
+        for arm, side in zip(layout.arms, (Solid.FIRST_ARM, Solid.SECOND_ARM), strict=False):
             self._add_arm(cart, arm, side)
 
     def _add_mass(self, body: Element, kg: float, at_m: geometry.Vector, inertia: geometry.Vector) -> None:
@@ -88,33 +101,84 @@ class RobotBuilder:
             limited=str(not joint.is_wheel).lower(), margin=STOP_MARGIN_RAD,
         )  # fmt: skip
 
+    def _add_wheel(
+        self, cart: Element, wheel: Joint, at_m: geometry.Vector, rolls_rad: float = 0.0
+    ) -> Element:
+        body = add(cart, "body", name=wheel.name, pos=at_m, euler=(0, 0, rolls_rad))
+        self._add_mass(body, 0.15, (0, 0, 0), (1e-4, 2e-4, 1e-4))
+        self._add_joint(body, wheel, (0, wheel.forward, 0))
+        add(body, "geom", type="cylinder", size=(at_m[2], 0.012), euler=(math.pi / 2, 0, 0), rgba=_DARK)
+        return body
+
     def _add_wheels(self, cart: Element) -> None:
         for wheel, side, scale in zip(self._layout.wheels, (1, -1), self._tyres, strict=True):
-            radius = geometry.WHEEL_RADIUS_M * scale
-            body = add(cart, "body", name=wheel.name, pos=(0, side * geometry.TRACK_M / 2, radius))
-            self._add_mass(body, 0.15, (0, 0, 0), (1e-4, 2e-4, 1e-4))
-            self._add_joint(body, wheel, (0, wheel.forward, 0))
+            radius = self._layout.wheel_radius_m * scale
+            body = self._add_wheel(
+                cart, wheel, (self._layout.axle_x_m, side * self._layout.track_m / 2, radius)
+            )
             # A ball touches the floor at one point, so the track is exact and a turn scrubs nothing.
             add(
                 body, "geom", name=wheel.name, type="sphere", size=radius, group=3, priority=1,
                 friction=self._floor_friction, solref=(0.02, 1), **collides(meets=Solid.FLOOR),
             )  # fmt: skip
-            add(body, "geom", type="cylinder", size=(radius, 0.012), euler=(math.pi / 2, 0, 0), rgba=_DARK)
-        # Casters slide freely and are softer than the tyres, which leaves most of the weight on the wheels.
-        for x in (-0.175, 0.175):
+
+    def _add_omniwheels(self, cart: Element, pairs: Element) -> None:
+        """MuJoCo lays a contact's first tangent along a capsule, so there the friction is the rollers'."""
+        left, right = self._tyres
+        scales = left, (left + right) / 2, right
+        for wheel, degrees, scale in zip(self._layout.wheels, geometry.OMNI_ROLLING_DEG, scales, strict=True):
+            rolls, radius, out = (
+                math.radians(degrees),
+                self._layout.wheel_radius_m * scale,
+                geometry.OMNI_RADIUS_M,
+            )
+            body = self._add_wheel(
+                cart, wheel, (out * math.sin(rolls), -out * math.cos(rolls), radius), rolls
+            )
             add(
-                cart, "geom", type="sphere", size=0.02, pos=(x, 0, 0.02), condim=1, priority=1,
+                body,
+                "geom",
+                name=wheel.name,
+                type="capsule",
+                fromto=(0, -5e-4, 0, 0, 5e-4, 0),
+                size=radius,
+                group=3,
+            )
+            add(
+                pairs, "pair", name=wheel.name, geom1="floor", geom2=wheel.name, solref=(0.02, 1),
+                friction=(ROLLER_FRICTION, self._floor_friction, 0, 0, 0), solimp=(0.9, 0.9, 0.001),
+            )  # fmt: skip
+
+    def _add_casters(self, cart: Element) -> None:
+        """They slide freely and are softer than the tyres, which leaves most of the weight on the wheels."""
+        if len(self._layout.wheels) == 3:
+            places = [(x, y) for x in (-0.15, 0.15) for y in (-0.2, 0.2)]
+        elif self._layout.axle_x_m:
+            places = [(-self._layout.axle_x_m, y) for y in (-0.2, 0.2)]
+        else:
+            places = [(-0.175, 0), (0.175, 0)]
+        for x, y in places:
+            add(
+                cart, "geom", type="sphere", size=0.02, pos=(x, y, 0.02), condim=1, priority=1,
                 solref=(0.02, 1), solimp=(0.65, 0.65, 0.001), rgba=_DARK, **collides(meets=Solid.FLOOR),
             )  # fmt: skip
 
-    def _add_head(self, cart: Element, solid: dict[str, Any]) -> None:
-        mast = (0.022, 0, 0.73, 0.022, 0, 1.12)
+    def _add_head(self, cart: Element, place: Head, solid: dict[str, Any]) -> None:
+        (x, y, _), (forward, _, up) = place.pan_m, place.tilt_m
+        mast = (x, y, 0.73, x, y, place.pan_m[2] + up - 0.048)
         add(cart, "geom", name="mast", type="capsule", fromto=mast, size=0.03, rgba=_DARK, **solid)
-        neck = add(cart, "body", name="neck", pos=(0.022, 0, 0.73))
-        self._add_mass(neck, 0.2, (0.01, 0, 0.42), (2e-4, 2e-4, 1e-4))
+        neck = add(cart, "body", name="neck", pos=place.pan_m)
+        self._add_mass(neck, 0.2, (0.01, 0, up - 0.018), (2e-4, 2e-4, 1e-4))
         self._add_joint(neck, self._joints["head_motor_1"], (0, 0, 1))
-        add(neck, "geom", type="cylinder", fromto=(0, 0, 0.39, 0.02, 0, 0.44), size=0.015, rgba=_DARK)
-        head = add(neck, "body", name="head", pos=(0.031, 0, 0.438))
+        add(
+            neck,
+            "geom",
+            type="cylinder",
+            fromto=(0, 0, up - 0.048, forward * 0.65, 0, up),
+            size=0.015,
+            rgba=_DARK,
+        )
+        head = add(neck, "body", name="head", pos=place.tilt_m)
         self._add_mass(head, 0.12, (0.015, 0, 0.015), (1e-4, 1e-4, 1e-4))
         self._add_joint(head, self._joints["head_motor_2"], (0, 1, 0))
         add_box(head, ((-0.02, 0.05), (-0.045, 0.045), (-0.01, 0.04)), rgba=_WHITE, **solid)
@@ -129,7 +193,7 @@ class RobotBuilder:
         )
 
     def _add_arm(self, cart: Element, arm: Arm, side: Solid) -> None:
-        body = add(cart, "body", name=f"{arm.name}:base", pos=arm.mount_m)
+        body = add(cart, "body", name=f"{arm.name}:base", pos=arm.mount_m, euler=(0, 0, arm.yaw_rad))
         self._add_mass(body, 0.147, (0.014, 0, 0.03), (1.2e-4, 1.4e-4, 1.3e-4))
         others = _AROUND_AN_ARM & ~side
         _add_capsule(body, _BASE, collides(side | Solid.ARM_BASE, others))

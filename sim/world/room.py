@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
+from sim.geometry import DECKS_M, Pose
 from sim.plant import Box
 from sim.scene import (
     COLOURS,
@@ -69,6 +70,12 @@ def add_room(world: Element, boxes: Sequence[Box], variation: Variation, scene: 
         **collides(Solid.CUP, Solid.FLOOR | Solid.ROOM),
     )  # fmt: skip
     _draw_cup(cup, (0, 0, -CUP_HEIGHT_M / 2), scene.cup_colour)
+
+
+def add_bench(room: Element, pose: Pose) -> None:
+    """The table of a robot that has no wheels, and stands at this pose."""
+    bench = add(room, "frame", pos=(pose[0], pose[1], 0), euler=(0, 0, pose[2]))
+    add_box(bench, DECKS_M["table"], name="bench", rgba=_WOOD, **collides(Solid.ROOM))
 
 
 def _draw_cup(body: Element, at_m: Sequence[float], colour: str) -> None:
