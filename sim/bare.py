@@ -1,4 +1,4 @@
-"""A plant without MuJoCo: every servo turns a flywheel with friction, and the base rolls without slip."""
+"""A plant without MuJoCo: every servo turns a weightless lever, and the base rolls without slip."""
 
 import math
 from dataclasses import dataclass
@@ -7,14 +7,14 @@ from typing import Any
 from sim import geometry
 from sim.geometry import Pose
 from sim.layouts import Layout
-from sim.servo.motor import GEAR_FRICTION_NM, ROTOR_INERTIA_KG_M2, Shaft
+from sim.servo.gears import HALF_PLAY_RAD, STIFFNESS_NM_PER_RAD, Shaft
 from sim.servo.sts3215 import Variation
 
 _NO_STOPS = (-math.inf, math.inf)
 
 
 @dataclass(slots=True)
-class _Flywheel:
+class _Lever:
     shaft: Shaft
     stops_rad: tuple[float, float]
     torque_nm: float = 0.0
@@ -27,31 +27,26 @@ class BarePlant:
 
     def __init__(self, layout: Layout, shafts: dict[str, Shaft], variation: Variation, pose: Pose) -> None:
         self._layout = layout
-        self._joints = {j.name: _Flywheel(shafts[j.name], j.stops_rad or _NO_STOPS) for j in layout.joints}
+        self._joints = {j.name: _Lever(shafts[j.name], j.stops_rad or _NO_STOPS) for j in layout.joints}
         self._wheels = [(self._joints[wheel.name], wheel.forward) for wheel in layout.wheels]
-        self._inertia = ROTOR_INERTIA_KG_M2 * variation.mass
-        self._friction_nm = GEAR_FRICTION_NM * variation.friction
+        for shaft in shafts.values():
+            shaft.inertia_kg_m2 *= variation.mass
         self._pose = pose
         self._velocity = (0.0, 0.0, 0.0)
 
     def step(self, dt_s: float) -> None:
-        gain = dt_s / self._inertia
-        sticks_below = self._friction_nm * gain
         for joint in self._joints.values():
             shaft = joint.shaft
-            stiffness, cap, damping = shaft.stiffness_cap_damping
-            drive = shaft.push_nm - stiffness * shaft.angle_rad
-            drive = cap if drive > cap else -cap if drive < -cap else drive
-            speed = shaft.speed_rad_s + (drive + joint.torque_nm) * gain
-            if joint.blocked or -sticks_below <= speed <= sticks_below:
+            twist = shaft.rotor_rad - shaft.angle_rad
+            if joint.blocked or not (joint.torque_nm or abs(twist) > HALF_PLAY_RAD):
                 shaft.speed_rad_s = 0.0
                 continue
-            speed = (speed - math.copysign(sticks_below, speed)) / (1 + damping * gain)
-            angle = shaft.angle_rad + speed * dt_s
+            flank = math.copysign(HALF_PLAY_RAD, joint.torque_nm or -twist)
+            angle, speed = shaft.rotor_rad + flank + joint.torque_nm / STIFFNESS_NM_PER_RAD, shaft.rotor_rad_s
             low, high = joint.stops_rad
-            if speed > 0 and angle > high:
+            if angle > high and angle > shaft.angle_rad:
                 angle, speed = max(high, shaft.angle_rad), 0.0
-            elif speed < 0 and angle < low:
+            elif angle < low and angle < shaft.angle_rad:
                 angle, speed = min(low, shaft.angle_rad), 0.0
             shaft.angle_rad, shaft.speed_rad_s = angle, speed
         if self._wheels:
@@ -107,7 +102,7 @@ class BarePlant:
         self._joints[motor].torque_nm = torque_nm
 
     def set_angle(self, motor: str, angle_rad: float) -> None:
-        self._joints[motor].shaft.angle_rad = angle_rad
+        self._joints[motor].shaft.place(angle_rad)
 
     def lift_wheel(self, motor: str, lifted: bool) -> None:
         self._joints[motor].lifted = lifted

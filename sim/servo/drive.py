@@ -3,21 +3,17 @@
 import math
 
 from sim.servo import registers as reg
-from sim.servo.motor import (
-    AMBIENT_C,
-    COASTING_NM_S_PER_RAD,
-    RISE_AT_STALL_C,
-    THERMAL_TIME_S,
-    Motor,
-    Shaft,
-)
+from sim.servo.gears import COASTING_NM_S_PER_RAD, Shaft
+from sim.servo.motor import AMBIENT_C, IDLE_RISE_C, RISE_C_PER_W, THERMAL_TIME_S, Motor
 from sim.servo.speed_loop import SpeedLoop
 
-# Duty per tick of error and unit of P. At P = 32 that is 5.2 per radian, as published identification finds.
-DUTY_PER_TICK_PER_P = 0.00025
+# The D term counts what the error has changed by in this time, from this many ticks up.
+CHANGE_TIME_S, LEAST_CHANGE_TICKS = 0.02, 2
+# With register 41 at 0, logs of real joints show no ramp: duty is near 50% only 25 ms after a step.
+NO_RAMP_TICKS_S2 = 1e7
 OVERLOAD_TRAVEL_TICKS = 50
 HEAT_HYSTERESIS_C = 6
-_COASTING = (0.0, 0.0, COASTING_NM_S_PER_RAD)
+_IDLE_C = AMBIENT_C + IDLE_RISE_C
 
 
 class Drive:
@@ -36,7 +32,7 @@ class Drive:
         self.temperature_c = AMBIENT_C
         self._table = table
         self._speed_loop = SpeedLoop(table)
-        self._rise_c = RISE_AT_STALL_C * heating
+        self._rise_c = RISE_C_PER_W * motor.rated_volts * motor.stall_amps * heating
         self.reset()
 
     def reset(self) -> None:
@@ -46,7 +42,7 @@ class Drive:
         self.goal_speed = 0
         self.duty = self.stall_share = 0.0
         self.zero_is_unlimited = bool(self._table[reg.PHASE] & reg.PHASE_ZERO_IS_UNLIMITED)
-        self._ramp_speed = 0.0
+        self._ramp_speed = self._earlier_error = 0.0
         self._speed_loop.reset(self.position)
         self._overcurrent_s = self._overload_s = self._overload_from = 0.0
         self.configure()
@@ -55,14 +51,18 @@ class Drive:
     def position(self) -> float:
         return self.zero_ticks + self.shaft.angle_rad * self.ticks_per_rad
 
+    @property
+    def amps(self) -> float:
+        """What the supply gives, which is the motor's current only while the bridge conducts."""
+        return abs(self.duty * self.stall_share) * self.motor.stall_amps
+
     def configure(self) -> None:
         """Work out what follows from the registers and the supply, so that `advance` need not."""
         table, motor = self._table, self.motor
-        self._supply = supply = self.volts / motor.rated_volts
-        self._stall_nm = motor.stall_nm * supply
-        self._free_rad_s = max(motor.free_rad_s * supply, 1e-6)
-        self._back_emf = motor.stall_nm / motor.free_rad_s
-        self._duty_per_tick = table[reg.P_GAIN] * DUTY_PER_TICK_PER_P * self.gain_scale
+        self._supply = self.volts / motor.rated_volts
+        self._full_nm = self.shaft.full_nm * self._supply
+        self._emf_per_rad_s = self.shaft.back_emf_nm_s_per_rad / self.shaft.full_nm
+        self._p, self._d = table[reg.P_GAIN] / 4 * self.gain_scale, table[reg.D_GAIN] / 8
         self._overload_duty = table[reg.OVERLOAD_THRESHOLD] / 100
         trip_amps = (table[reg.TRIP_CURRENT] | table[reg.TRIP_CURRENT + 1] << 8) * reg.AMPS_PER_COUNT
         self._trip_share = trip_amps / motor.stall_amps
@@ -74,7 +74,7 @@ class Drive:
         """Switch the torque off, and start the loops afresh from where the shaft is."""
         self._table[reg.TORQUE] = reg.TORQUE_OFF
         self.goal = self.target = self.position
-        self._open_bridge(braking=False)
+        self._rest_loops()
 
     def advance(self, dt_s: float, forced_faults: int) -> None:
         table, shaft = self._table, self.shaft
@@ -83,55 +83,56 @@ class Drive:
         if table[reg.TORQUE] != reg.TORQUE_ON:
             self.goal = self.target = position
             self.faults &= ~reg.FAULT_OVERLOAD
-            self._open_bridge(braking=table[reg.TORQUE] == reg.TORQUE_DAMP)
+            self._rest_loops()
+            braking = table[reg.TORQUE] == reg.TORQUE_DAMP
+            shaft.turn(dt_s, 0.0, shaft.back_emf_nm_s_per_rad if braking else COASTING_NM_S_PER_RAD)
         elif unloading & ~reg.FAULT_OVERLOAD:
-            self._open_bridge(braking=False)
+            self._rest_loops()
+            shaft.turn(dt_s, 0.0, COASTING_NM_S_PER_RAD)
         else:
-            self._drive(dt_s, position, overloaded=bool(unloading))
+            self._drive(dt_s, position, unloading)
+        self.warm(dt_s)
 
-        rise_c = self._rise_c * self.stall_share * self.stall_share
-        self.temperature_c += (AMBIENT_C + rise_c - self.temperature_c) * dt_s / THERMAL_TIME_S
+    def warm(self, dt_s: float) -> None:
+        """Let the heat of the present current build up."""
+        table, share = self._table, self.stall_share
+        settles_c = _IDLE_C + self._rise_c * share * share
+        self.temperature_c += (settles_c - self.temperature_c) * dt_s / THERMAL_TIME_S
         if self.temperature_c >= table[reg.MAX_TEMPERATURE] + 1:
             self.faults |= reg.FAULT_HEAT
         elif self.faults and self.temperature_c < table[reg.MAX_TEMPERATURE] - HEAT_HYSTERESIS_C + 1:
             self.faults &= ~reg.FAULT_HEAT
 
-    def _open_bridge(self, braking: bool) -> None:
-        self.duty = self.stall_share = self.shaft.push_nm = 0.0
+    def _rest_loops(self) -> None:
+        self.duty = self.stall_share = self._earlier_error = 0.0
         self._ramp_speed = self._overcurrent_s = self._overload_s = 0.0
         if self._table[reg.MODE] == reg.WHEEL_MODE:
             self._speed_loop.reset(self.position)
-        self.shaft.stiffness_cap_damping = (0.0, 0.0, self._back_emf) if braking else _COASTING
 
-    def _drive(self, dt_s: float, position: float, overloaded: bool) -> None:
+    def _drive(self, dt_s: float, position: float, overloaded: int) -> None:
         table, shaft = self._table, self.shaft
         limit = (table[reg.TORQUE_LIMIT] | table[reg.TORQUE_LIMIT + 1] << 8) / 1000
         if limit > 1.0:
             limit = 1.0
         cap = min(limit, table[reg.OVERLOAD_OUTPUT] / 100) if overloaded else limit
-        asked, most = table[reg.ACCELERATION], table[reg.ACCELERATION_CAP] or 254
-        acceleration = 100.0 * (asked if 0 < asked < most else most)
-        speed_share = self.direction * shaft.speed_rad_s / self._free_rad_s
         mode = table[reg.MODE]
         if mode in (reg.WHEEL_MODE, reg.PWM_MODE):
             self.goal = self.target = position
             if mode == reg.WHEEL_MODE:
-                self._ramp_speed = _approach(self._ramp_speed, self.goal_speed, acceleration * dt_s)
+                self._ramp_speed = _approach(self._ramp_speed, self.goal_speed, self._acceleration() * dt_s)
                 demand = self._speed_loop.demand(dt_s, position, self._ramp_speed, cap)
             else:
                 demand = reg.decode(reg.PWM, table[reg.PWM : reg.PWM + 2]) / 1000
-            stiffness = 0.0
         else:
             if self.target != self.goal or self._ramp_speed:
-                self._ramp_target(dt_s, acceleration)
-            demand = self._duty_per_tick * (self.target - position)
-            stiffness = self._duty_per_tick * abs(self.ticks_per_rad) * self._stall_nm
-        shaft.push_nm = self.direction * demand * self._stall_nm + stiffness * shaft.angle_rad
-        shaft.stiffness_cap_damping = (stiffness, cap * self._stall_nm, self._back_emf)
+                self._ramp_target(dt_s, self._acceleration() if table[reg.ACCELERATION] else NO_RAMP_TICKS_S2)
+            demand = self._hold_position(dt_s, round(self.target - position))
         self.duty = duty = cap if demand > cap else -cap if demand < -cap else demand
-        self.stall_share = share = (duty - speed_share) * self._supply
+        shaft.turn(dt_s, self.direction * duty * self._full_nm, shaft.back_emf_nm_s_per_rad)
+        emf = self.direction * shaft.rotor_rad_s * self._emf_per_rad_s
+        self.stall_share = share = duty * self._supply - emf
 
-        if abs(share) > self._trip_share:
+        if abs(duty * share) > self._trip_share:
             self._count_overcurrent(dt_s)
         else:
             self._overcurrent_s = 0.0
@@ -142,6 +143,26 @@ class Drive:
             if self.faults and abs(demand) < table[reg.OVERLOAD_OUTPUT] / 100:
                 self.faults &= ~reg.FAULT_OVERLOAD
 
+    def _hold_position(self, dt_s: float, error: int) -> float:
+        """The duty for an error in ticks, as github.com/0o8o0-blip/sts3215-firmware has it."""
+        table = self._table
+        if error > 0:
+            error = error - table[reg.DEAD_BAND_BELOW] if error > table[reg.DEAD_BAND_BELOW] else 0
+        else:
+            error = error + table[reg.DEAD_BAND_ABOVE] if -error > table[reg.DEAD_BAND_ABOVE] else 0
+        output = self._p * error
+        change = error - self._earlier_error
+        self._earlier_error += change * dt_s / CHANGE_TIME_S
+        if not -LEAST_CHANGE_TICKS < change < LEAST_CHANGE_TICKS:
+            output += self._d * change
+        if not output:
+            return 0.0
+        return (output + table[reg.START_FORCE] if output > 0 else output - table[reg.START_FORCE]) / 1000
+
+    def _acceleration(self) -> float:
+        asked, most = self._table[reg.ACCELERATION], self._table[reg.ACCELERATION_CAP] or 254
+        return 100.0 * (asked if 0 < asked < most else most)
+
     def _ramp_target(self, dt_s: float, acceleration: float) -> None:
         """A lower goal speed is taken at once, but 0 is ramped to. A goal too near to brake for is passed."""
         left, step = self.goal - self.target, acceleration * dt_s
@@ -151,7 +172,7 @@ class Drive:
             top: float = max(abs(self.goal_speed) // reg.SPEED_STEP, 1) * reg.SPEED_STEP
             speed = min(speed, top)
         else:
-            top = math.inf if self.zero_is_unlimited else 0.0
+            top = self.motor.free_rad_s * abs(self.ticks_per_rad) if self.zero_is_unlimited else 0.0
         can_brake_from = math.sqrt(step * step / 4 + 2 * acceleration * abs(left)) - step / 2
         speed = _approach(speed, min(top, max(can_brake_from, reg.SPEED_STEP)), step)
         if top and abs(left) <= speed * dt_s and speed <= step + reg.SPEED_STEP:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from sim.servo import registers as reg
 from sim.servo.drive import Drive
-from sim.servo.motor import MOTORS, Shaft
+from sim.servo.gears import Shaft
+from sim.servo.motor import MOTORS
 
 BOOT_TIME_S = 1.8  # documented for the restart instruction
 BROWN_OUT_VOLTS = 3.0  # guess: the logic's supply
@@ -39,7 +40,6 @@ class Servo:
     ) -> None:
         """`saved` overrides the factory EEPROM; with it, the shaft's zero angle reads `ticks_at_zero`."""
         self.name = name
-        self.shaft = Shaft(angle_rad)
         self.eeprom_writes = 0
         self.restarts = 0
         self.booting_s = 0.0
@@ -52,6 +52,7 @@ class Servo:
         self._backup = reg.factory_table({reg.MAX_VOLTAGE: motor.max_voltage_register})
         self._saved = reg.factory_table({reg.MAX_VOLTAGE: motor.max_voltage_register} | (saved or {}))
         self.table = bytearray(self._saved)
+        self.shaft = Shaft(motor, self._variation.friction, angle_rad)
         self.drive = Drive(self.table, self.shaft, motor, ticks_per_rad, self._variation.heating)
         self._encoder_at_zero = ticks_at_zero + self._stored(reg.OFFSET)
         self._misreading: tuple[int, int | None, bool] | None = None
@@ -252,14 +253,14 @@ class Servo:
             reg.POSITION,
             self._as_read(drive.position + ticks_per_s * age_s),
             signed(steps * reg.SPEED_STEP if phase & reg.PHASE_FINE_SPEED else steps, 15),
-            signed(round(drive.duty * 1000), 10),
+            signed(-round(drive.duty * 1000), 10),  # the sign bit is set toward a higher position
             round(drive.volts * 10),
             int(drive.temperature_c) if drive.temperature_c < 255 else 255,
             self.staged is not None,
             drive.faults | self.forced_faults,
             steps != 0 or drive.target != drive.goal,
             self._as_read(drive.target),
-            signed(round(drive.stall_share * drive.motor.stall_amps / reg.AMPS_PER_COUNT), 15),
+            round(drive.amps / reg.AMPS_PER_COUNT),
         )
 
     def _stored(self, address: int) -> int:

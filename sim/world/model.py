@@ -29,8 +29,7 @@ def build_mjcf(
     add(root, "compiler", angle="radian", eulerseq="XYZ", inertiagrouprange=(0, 0))
     # MuJoCo's friction is soft and lets a held cup creep; elliptic cones and a high impratio prevent it.
     option = add(root, "option", timestep=TIMESTEP_S, cone="elliptic", impratio=1000, tolerance=1e-6)
-    # Implicit damping is applied after contacts are solved, which makes a pinch chatter. Back-EMF needs
-    # none: its time constant is nine steps.
+    # Implicit damping is applied after contacts are solved, which makes a pinch chatter.
     add(option, "flag", eulerdamp="disable")
     add(root, "statistic", center=(2, 1.4, 0.6), extent=3)
     visual = add(root, "visual")
@@ -59,9 +58,7 @@ def build_mjcf(
 
     actuators = add(root, "actuator")
     for joint in layout.joints:
-        add(
-            actuators, "general", joint=joint.name, biastype="affine", forcelimited="true", forcerange=(-1, 1)
-        )
+        add(actuators, "motor", joint=joint.name)
     sensors = add(root, "sensor")
     for arm in layout.arms:
         add(sensors, "contact", subtree1=f"{arm.name}:base", subtree2="room", data="force", reduce="netforce")

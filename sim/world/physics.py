@@ -12,7 +12,7 @@ from sim.geometry import Pose
 from sim.layouts import Layout
 from sim.plant import Box, Ranges
 from sim.scene import Scene
-from sim.servo.motor import Shaft
+from sim.servo.gears import Shaft
 from sim.servo.sts3215 import Variation
 from sim.world.depot import PILOT_M
 from sim.world.model import TIMESTEP_S, build_mjcf
@@ -46,7 +46,6 @@ class World:
         self._qpos_at = np.array([model.joint(joint.name).qposadr[0] for joint in layout.joints])
         self._dof_at = np.array([model.joint(joint.name).dofadr[0] for joint in layout.joints])
         self._index = {joint.name: i for i, joint in enumerate(layout.joints)}
-        self._gains: list[tuple[float, float, float] | None] = [None] * len(self._shafts)
         self._friction_nm = model.dof_frictionloss.copy()
         self._floor_friction = self.nominal_floor_friction = floor_friction
         self._lifted: set[str] = set()
@@ -79,13 +78,7 @@ class World:
         model, shafts = self.model, self._shafts
         if dt_s != self._dt_s:
             model.opt.timestep = self._dt_s = dt_s
-        for i, shaft in enumerate(shafts):
-            if shaft.stiffness_cap_damping != self._gains[i]:
-                stiffness, cap, damping = self._gains[i] = shaft.stiffness_cap_damping
-                model.actuator_biasprm[i, 1] = -stiffness
-                model.actuator_forcerange[i] = (-cap, cap)
-                model.dof_damping[self._dof_at[i]] = damping
-        self._ctrl[:] = [shaft.push_nm for shaft in shafts]
+        self._ctrl[:] = [shaft.torque_nm for shaft in shafts]
         if self._layout.wheels and abs(self._qvel[_YAW_RATE]) > TURNING_RAD_S:
             step_turning(model, self.data, self._cart, self._cup, self._qvel[_YAW_RATE])
         else:
@@ -210,7 +203,8 @@ class World:
 
     def set_angle(self, motor: str, angle_rad: float) -> None:
         i = self._index[motor]
-        self._qpos[self._qpos_at[i]] = self._shafts[i].angle_rad = angle_rad
+        self._qpos[self._qpos_at[i]] = angle_rad
+        self._shafts[i].place(angle_rad)
 
     def lift_wheel(self, motor: str, lifted: bool) -> None:
         self._lifted = self._lifted | {motor} if lifted else self._lifted - {motor}

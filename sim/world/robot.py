@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 from sim import geometry
 from sim.geometry import Pose
 from sim.layouts import Arm, Head, Joint, Layout
-from sim.servo.motor import GEAR_FRICTION_NM, ROTOR_INERTIA_KG_M2
+from sim.servo.gears import OUTPUT_INERTIA_KG_M2
 from sim.servo.sts3215 import Variation
 from sim.world.mjcf import Solid, add, add_box, collides
 
@@ -17,7 +17,9 @@ _CHASSIS = {
     "plates": (2.4, (-0.005, 0, 0.06), (0.012, 0.012, 0.022)),
 }
 ROLLER_FRICTION = 0.01  # guess: an omniwheel's, along its axle
-WHEEL_FRICTION_NM = 0.07  # guess: gears and tyre together, 2.8 N of rolling resistance for the robot
+# Outside the gears. Fitted to the logs of one real arm, whose elbow rubs.
+JOINT_FRICTION_NM, ELBOW_FRICTION_NM = 0.02, 0.14
+WHEEL_FRICTION_NM = 0.07  # guess: the tyre's, 2.8 N of rolling resistance for the robot
 PAD_FRICTION = (1.0, 0.005)  # guess: a rubber pad on glaze; sliding, and twisting in metres
 STOP_MARGIN_RAD = 0.001  # stops begin this early, so that a joint resting on one reads inside its range
 
@@ -94,10 +96,12 @@ class RobotBuilder:
         add(body, "inertial", pos=at_m, mass=kg * scale, diaginertia=[value * scale for value in inertia])
 
     def _add_joint(self, body: Element, joint: Joint, axis: geometry.Vector) -> None:
-        friction_nm = WHEEL_FRICTION_NM if joint.is_wheel else GEAR_FRICTION_NM
+        friction_nm = ELBOW_FRICTION_NM if joint.name.endswith("elbow_flex") else JOINT_FRICTION_NM
+        if joint.is_wheel:
+            friction_nm = WHEEL_FRICTION_NM * self._variation.friction
         add(
-            body, "joint", name=joint.name, axis=axis, armature=ROTOR_INERTIA_KG_M2,
-            frictionloss=friction_nm * self._variation.friction, range=joint.stops_rad or (-math.pi, math.pi),
+            body, "joint", name=joint.name, axis=axis, armature=OUTPUT_INERTIA_KG_M2,
+            frictionloss=friction_nm, range=joint.stops_rad or (-math.pi, math.pi),
             limited=str(not joint.is_wheel).lower(), margin=STOP_MARGIN_RAD,
         )  # fmt: skip
 
