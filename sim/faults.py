@@ -186,6 +186,11 @@ class Faults:
         world.set_floor_friction(number("friction", friction, 0, 5))
         return [partial(world.set_floor_friction, world.nominal_floor_friction)]
 
+    def carpet(self, rolling_n: float = 8.0) -> list[Undo]:
+        """The floor takes this much more force to roll on. 8 N is a guess for a cart on a short pile."""
+        self._rig.world.set_carpet(number("rolling_n", rolling_n, 0, 100))
+        return [partial(self._rig.world.set_carpet, 0.0)]
+
     def push(self, arm: str, force_n: Sequence[float]) -> list[Undo]:
         """A steady force on the gripper frame, along the floor frame's axes."""
         arms = [each.name for each in self._rig.layout.arms]

@@ -1,7 +1,7 @@
 """Feetech packets: `FF FF id length op params checksum`, with little-endian words.
 
-The loop uses only sync-read and sync-write. Both go to the broadcast id, which no servo replies
-from, so an adapter's echo of them can never pass for a reply.
+The loop uses sync-read and sync-write. Both go to the broadcast id, which no servo replies from, so
+an adapter's echo of them can never pass for a reply. Its one other packet, a reset of turns, is too short to.
 """
 
 from collections.abc import Iterable, Sequence
@@ -82,6 +82,8 @@ def take_replies(data: bytes, length: int, replies: dict[int, bytes], noise: Noi
             at = end
         elif sound and servo_id == BROADCAST and data[start + 4] in (SYNC_READ, SYNC_WRITE):
             noise.echoes += 1
+            at = end
+        elif sound and declared == 2:  # a wheel acknowledges the reset of its turns
             at = end
         else:
             noise.corrupt_replies += expected

@@ -48,6 +48,7 @@ class World:
         self._index = {joint.name: i for i, joint in enumerate(layout.joints)}
         self._friction_nm = model.dof_frictionloss.copy()
         self._floor_friction = self.nominal_floor_friction = floor_friction
+        self._carpet_n = 0.0
         self._lifted: set[str] = set()
         self._parts = [arm.name for arm in layout.arms] + ["base"]
         self._peak_n = [0.0] * len(self._parts)
@@ -218,6 +219,15 @@ class World:
                 self.model.pair(wheel.name).friction[:2] = min(grip, ROLLER_FRICTION), grip
             else:
                 self.model.geom(wheel.name).friction[0] = grip
+
+    def set_carpet(self, rolling_n: float) -> None:
+        wheels = self._layout.wheels
+        for wheel in wheels:
+            dof = self._dof_at[self._index[wheel.name]]
+            more_nm = (rolling_n - self._carpet_n) / len(wheels) * self._layout.wheel_radius_m
+            self._friction_nm[dof] += more_nm
+            self.model.dof_frictionloss[dof] += more_nm
+        self._carpet_n = rolling_n
 
     def push(self, arm: str, force_n: Sequence[float]) -> None:
         self.data.body(f"{arm}:tip").xfrc_applied[:3] = force_n
