@@ -5,6 +5,7 @@ and `memory`. To confirm that no floor can be broken, read these in order:
 
 floors       the numbers, and where each came from
 motor        what a servo's duty means in torque and speed
+jaws         what a gripper's torque means at its pads
 registers    the servo's addresses, and its readings
 profile      the settings that make each servo enforce the floors by itself
 latch        disabled, enabled, stopped

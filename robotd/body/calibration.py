@@ -1,9 +1,11 @@
 """A servo's calibration, and the map between its ticks and a joint's angle."""
 
 import math
+from collections.abc import Iterable
 
 import msgspec
 
+from firmware_limits.jaws import gearing
 from robotd.body.description import Motor
 
 MAX_TICK = 4095
@@ -24,12 +26,16 @@ class MotorCalibration(msgspec.Struct, frozen=True):
 
 
 class Scale(msgspec.Struct, frozen=True):
-    """rad = (tick - zero_tick) * rad_per_tick. For a gripper that is the jaw's angle."""
+    """rad = (tick - zero_tick) * rad_per_tick. That is a joint's true angle, or a gripper's jaw's.
+
+    The true angle is `offset_rad` more than LeRobot's, which callers see.
+    """
 
     zero_tick: float
     rad_per_tick: float
     min_tick: int
     max_tick: int
+    offset_rad: float = 0.0
 
     def to_rad(self, tick: float) -> float:
         return (tick - self.zero_tick) * self.rad_per_tick
@@ -48,9 +54,27 @@ class Scale(msgspec.Struct, frozen=True):
         return self.to_rad(self.min_tick + travel if self.rad_per_tick > 0 else self.max_tick - travel)
 
 
-def scale_for(motor: Motor, calibration: MotorCalibration) -> Scale:
+def scale_for(motor: Motor, calibration: MotorCalibration, zero_tick: float | None = None) -> Scale:
+    """Without the tick of a joint's true zero, it is LeRobot's scale."""
     low, high = calibration.range_min, calibration.range_max
     if motor.role != "gripper":
-        return Scale((low + high) / 2, motor.sign * RAD_PER_TICK, low, high)
-    shut_tick, rad_per_tick = (high, -RAD_PER_TICK) if calibration.drive_mode else (low, RAD_PER_TICK)
+        middle, rad_per_tick = (low + high) / 2, motor.sign * RAD_PER_TICK
+        zero_tick = middle if zero_tick is None else zero_tick
+        return Scale(zero_tick, rad_per_tick, low, high, (middle - zero_tick) * rad_per_tick)
+    shut_tick, sign = (high, -1) if calibration.drive_mode else (low, 1)
+    rad_per_tick = sign * RAD_PER_TICK / gearing((low, high))
     return Scale(shut_tick - JAW_SHUT_RAD / rad_per_tick, rad_per_tick, low, high)
+
+
+def span_deg(calibration: MotorCalibration) -> float:
+    return math.degrees((calibration.range_max - calibration.range_min) * RAD_PER_TICK)
+
+
+def to_degrees(angles_rad: Iterable[float], offsets_rad: Iterable[float]) -> list[float]:
+    """From true angles to LeRobot's degrees, for as many joints as have an offset."""
+    return [math.degrees(angle - offset) for angle, offset in zip(angles_rad, offsets_rad, strict=False)]
+
+
+def from_degrees(degrees: float, offset_rad: float) -> float:
+    """From LeRobot's degrees to a true angle."""
+    return math.radians(degrees) + offset_rad

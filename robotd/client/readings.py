@@ -20,7 +20,9 @@ def readings(observed: Mapping[str, Any]) -> dict[str, float]:
             values |= {f"{arm}_arm_tip.{axis}": pose[axis] for axis in "xyz"}
             values[f"{arm}_arm_gripper.held"] = float(pose["grip"] == "held")
     if "pan" in (head := observed["head"] or {}):
-        values |= zip(HEAD_KEYS, (head["pan"], head["tilt"]), strict=True)
+        values |= zip(
+            HEAD_KEYS, head.get("positions", (head["pan"], head["tilt"])), strict=True
+        )  # an older robot has none
     if "vx" in (base := observed["base"] or {}):
         values |= {"x.vel": base["vx"], "y.vel": base["vy"], "theta.vel": math.degrees(base["omega"])}
         values |= {f"base.{name}": base[name] for name in ("x", "y", "heading") if name in base}

@@ -45,6 +45,7 @@ class Result(_Reply):
     dry_run: bool = False
     expected_s: float | None = None
     needs_approval: bool = False
+    doubt_mm: int | None = None
 
     @classmethod
     def from_json(cls, reply: Json) -> Self:
@@ -106,6 +107,8 @@ class ArmPose(_Reply):
     grip: Grip
     estimated_force_n: float
     estimated_grip_force_n: float
+    doubt_mm: int | None = None
+    roll_known: bool | None = None
 
 
 @dataclass(frozen=True)

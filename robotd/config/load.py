@@ -13,6 +13,7 @@ from firmware_limits.profile import POSITION_GAIN, POSITION_GAINS
 from robotd.body.calibration_file import calibration_warnings, load_calibration
 from robotd.body.description import Description
 from robotd.body.description_file import load_description
+from robotd.body.zeros_file import ZEROS, load_zeros
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.network import Network, made_pair, needs_tls
@@ -35,6 +36,7 @@ class _File(_Wiring):
     grant: str
     calibration: str | dict[str, str]
     version: Literal[1] = 1
+    zeros: str = ZEROS
     state_dir: str = "state"
     listen: str = "127.0.0.1:8900"
     network: Network = "tls"
@@ -86,6 +88,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
             calibration = load_calibration(parts, robot)
         except SetupError as error:
             raise SetupError(f"{label}: {error}") from None
+    zeros_path = locate("zeros", file.zeros)
+    zeros, stale = load_zeros(zeros_path, robot, calibration)
     grant_path = locate("grant", file.grant)
     grant = load_grant(grant_path)
     local_grant = None if file.local_grant is None else load_grant(locate("local_grant", file.local_grant))
@@ -103,7 +107,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 
     if file.start_pose:
         tables.check_heading("start_pose", file.start_pose[2], label)
-    warnings = calibration_warnings(calibration, robot)
+    warnings = calibration_warnings(calibration, robot) + stale
     for given in filter(None, (grant, local_grant)):
         warnings += _grant_warnings(given, robot)
     if file.start_pose and not robot.base:
@@ -112,6 +116,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         path=str(path),
         description=robot,
         calibration=calibration,
+        zeros=zeros,
+        zeros_path=str(zeros_path),
         buses=buses,
         state_dir=str(state_dir),
         host=host,

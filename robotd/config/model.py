@@ -41,6 +41,7 @@ class Config(Settings, Struct, frozen=True, kw_only=True):
     slowed_from_hz: int | None = None  # the file's `rate_hz`, if USB's latency has forced a lower one
     gpio: Gpio = Gpio()
     trail_cap_mib: int = TRAIL_CAP_MIB
+    zeros_path: str = ""
     tls: tuple[str, str] | None = None  # the certificate, then the key
     secrets: tuple[str, ...] = ()  # the files and folders that no worker may read
     features: tuple[str, ...] = ()  # those to load, in order

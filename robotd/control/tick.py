@@ -215,6 +215,8 @@ def _start(ctx: Context, start: m.Start) -> None:
         raise Refusal("motion.malformed", "The command came without a readable grant.") from None
     if isinstance(motion, m.ArmPath | m.GripperMove) and motion.arm not in state.arms:
         raise Refusal("limb.unknown", "This robot has no such arm.")
+    if not isinstance(motion, m.Limp):
+        ctx.robot.require_trusted(m.limb_of(motion))
     if isinstance(motion, m.ArmPath):
         arm.begin(ctx, job, motion)
     elif isinstance(motion, m.GripperMove):

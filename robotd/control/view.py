@@ -3,7 +3,6 @@
 from firmware_limits import registers
 from robotd.control import base, enable, gripper, health, hold
 from robotd.control.context import Context
-from robotd.control.force import TICKS_PER_RAD
 from robotd.control.state import Servo
 from robotd.envelope.grant import Range
 from robotd.envelope.messages import ArmView, BaseView, Commands, HeadView, ServoView, Snapshot
@@ -15,7 +14,8 @@ def snapshot(ctx: Context) -> Snapshot:
     unconfirmed, settling = ((), ()) if enabled else hold.not_at_rest(state)
     head = None
     if body.head:
-        head = HeadView(_fresh(ctx.servos(body.head.motors)), *map(ctx.angle, body.head.motors))
+        pan, tilt = map(ctx.angle, body.head.motors)
+        head = HeadView(_fresh(ctx.servos(body.head.motors)), pan, tilt, ctx.robot.offsets_rad["head"])
     return Snapshot(
         time_s=state.now_s,
         state=state.latch.state,
@@ -33,6 +33,7 @@ def snapshot(ctx: Context) -> Snapshot:
         pose=state.pose,
         commands=_commands(ctx) if enabled else None,
         settling=settling,
+        denied=ctx.robot.denied,
     )
 
 
@@ -93,11 +94,14 @@ def _arm(ctx: Context, name: str, enabled: bool) -> ArmView:
         speeds_radps=speeds,
         reference_rad=(*arm.reference, ctx.jaw(name)) if enabled else joints,
         gripper_percent=jaw.to_percent(joints[5]),
-        gripper_percent_per_s=100 * speeds[5] * TICKS_PER_RAD / (jaw.max_tick - jaw.min_tick),
+        gripper_percent_per_s=100 * speeds[5] / abs(jaw.rad_per_tick) / (jaw.max_tick - jaw.min_tick),
         grip=ctx.state.grippers[name].grip,
         estimated_force_n=arm.force_n if enabled else 0.0,
         estimated_grip_force_n=gripper.estimated_force_n(servos[5]),
         load=ctx.state.grippers[name].load,
+        offsets_rad=ctx.robot.offsets_rad[f"{name}_arm"],
+        doubt_m=ctx.robot.doubts[name].tip_m(joints),
+        roll_known=ctx.robot.doubts[name].roll_known,
     )
 
 

@@ -54,6 +54,7 @@ class Report(Struct, frozen=True, omit_defaults=True):
     step: FailedStep | None = None
     applied: dict[str, float] | None = None  # a streamed action as it was bounded
     limits: dict[str, str] | None = None  # by limb, the code of what bounded it
+    doubt_mm: int | None = None  # how much further off an arm that has reached may be, by its calibration
     dry_run: bool = False
     expected_s: float | None = None
     needs_approval: bool = False

@@ -20,6 +20,10 @@ def report_of(result: Result, plan: Plan) -> Report:
         for name, clamp in clamps.items()
     ]
     clamped = {name: Clamped(clamp.requested, clamp.applied, clamp.limit) for name, clamp in clamps.items()}
+    doubt_mm = round(1000 * (plan.doubt_m or 0)) if result.outcome == "reached" else 0
+    if doubt_mm:
+        notes.append(f"By its calibration it may be {doubt_mm} mm further off.")
+    detail = " ".join([result.detail, *notes])
     return Report(
-        result.outcome, " ".join([result.detail, *notes]), result.code, clamped or None, result.grip
+        result.outcome, detail, result.code, clamped or None, result.grip, doubt_mm=doubt_mm or None
     )

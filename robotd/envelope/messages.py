@@ -1,6 +1,6 @@
 """What the gateway and control say to each other: one msgpack datagram per message.
 
-Angles are radians, and times are seconds on the system's monotonic clock. A stop travels on a
+Angles are true ones in radians, and times are seconds on the system's monotonic clock. A stop travels on a
 socket of its own (`robotd.common.processes.stop_message`), so that no queue of intents can delay it.
 """
 
@@ -241,12 +241,16 @@ class ArmView(Struct, frozen=True):
     estimated_force_n: float
     estimated_grip_force_n: float
     load: Load | None = None  # what the envelope takes it to hold
+    offsets_rad: tuple[float, ...] = (0.0,) * 5  # each joint's true angle, less LeRobot's
+    doubt_m: float = 0.0  # how far the doubt in its zeros may put the gripper from where it is thought to be
+    roll_known: bool = True
 
 
 class HeadView(Struct, frozen=True):
     fresh: bool
     pan_rad: float
     tilt_rad: float
+    offsets_rad: tuple[float, ...] = (0.0, 0.0)  # each true angle, less LeRobot's
 
 
 class BaseView(Struct, frozen=True):
@@ -314,6 +318,7 @@ class Snapshot(Message, frozen=True):
     buses: dict[str, BusView] = {}
     commands: Commands | None = None  # only while enabled
     settling: tuple[str, ...] = ()  # servos that are heard braking, or have not been read since the stop
+    denied: dict[str, Cause] = {}  # the limbs whose calibration does not let them move
 
 
 Event = Result | Snapshot

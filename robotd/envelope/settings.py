@@ -6,6 +6,7 @@ from firmware_limits.floors import Floors
 from firmware_limits.profile import POSITION_GAIN
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description
+from robotd.body.zeros import Zero
 from robotd.envelope.grant import Grant
 
 
@@ -21,6 +22,7 @@ class Settings(Struct, frozen=True):
     watchdog_ms: int
     floors: Floors
     position_gain: int = POSITION_GAIN
+    zeros: dict[str, Zero] = {}  # those that were measured
 
 
 def settings_of(config: Settings) -> Settings:

@@ -1,7 +1,7 @@
 """Between an action with LeRobot's keys and control's messages. Every kind of stream goes through here.
 
-Joints are in degrees, grippers from 0 to 100, `ee.x`, `ee.y` and `ee.z` in metres in the arm's frame,
-`ee.pitch` in degrees, `x.vel` and `y.vel` in m/s, and `theta.vel` in degrees a second, as in LeRobot.
+Joints are in LeRobot's degrees, grippers from 0 to 100, `ee.x`, `ee.y` and `ee.z` in metres in the arm's
+frame, `ee.pitch` in degrees, `x.vel` and `y.vel` in m/s, and `theta.vel` in degrees a second, as in LeRobot.
 """
 
 import math
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from robotd.authority.leases import limbs_of
 from robotd.body import inverse, kinematics
+from robotd.body.calibration import from_degrees, to_degrees
 from robotd.common.errors import Refusal
 from robotd.common.schema import printable, suggest
 from robotd.envelope import messages as m
@@ -124,7 +125,9 @@ class Actions:
             return {
                 self._joints[limb][0]: self._robot.scales[self._motors[limb][0]].to_percent(angles_rad[0])
             }
-        return dict(zip(self._joints[limb], map(math.degrees, angles_rad), strict=True))
+        return dict(
+            zip(self._joints[limb], to_degrees(angles_rad, self._robot.offsets_rad[limb]), strict=True)
+        )
 
     def limp(self, grant: Grant, now: m.Snapshot, limb: str, seconds: float) -> Plan:
         """Let a limb go for this long, after the warning. Raises Refusal."""
@@ -144,7 +147,8 @@ class Actions:
             world = world._replace(loads={})
         jaw = self._robot.scales[self._motors[f"{arm}_gripper"][0]]
         for number, (*joints, percent) in enumerate(poses):
-            q = (*map(math.radians, joints), jaw.from_percent(percent) if with_jaw else world.arms[arm][5])
+            angles = map(from_degrees, joints, self._robot.offsets_rad[f"{arm}_arm"])
+            q = (*angles, jaw.from_percent(percent) if with_jaw else world.arms[arm][5])
             for key in envelope.arm_breaches(arm, q, world, "plan"):
                 if key.startswith(("workspace", "keep_out")):
                     advice = "Teach it again inside the grant, or ask for a wider one."
@@ -164,6 +168,7 @@ class Actions:
 
     def _follow(self, grant: Grant, now: m.Snapshot, limb: str) -> Plan:
         self._require(grant, limb)
+        self._robot.require_trusted(limb)
         name, _, part = limb.rpartition("_")
         if name and not now.pose.known:
             require_pose(Envelope(self._robot, grant), now.pose)
@@ -187,7 +192,8 @@ class Actions:
     def _to_angles(self, limb: str, action: Mapping[str, float]) -> tuple[float | None, ...]:
         if limb.endswith("_gripper"):
             return (self._robot.scales[self._motors[limb][0]].from_percent(action[self._joints[limb][0]]),)
-        return tuple([math.radians(action[key]) if key in action else None for key in self._joints[limb]])
+        joints = zip(self._joints[limb], self._robot.offsets_rad[limb], strict=True)
+        return tuple([from_degrees(action[key], offset) if key in action else None for key, offset in joints])
 
     def _to_point(
         self, grant: Grant, now: m.Snapshot, limb: str, action: Mapping[str, float]
@@ -209,8 +215,8 @@ class Actions:
         limit = "grant.workspace" if point != asked else SLOWED if share < 1 else None
         ranges = [self._robot.limits_rad(motor) for motor in self._motors[limb]]
         ranges = [(min(low, q), max(high, q)) for (low, high), q in zip(ranges, seed, strict=True)]
-        roll = math.radians(action[joints[4]]) if joints[4] in action else seed[4]
-        roll = max(ranges[4][0], min(ranges[4][1], roll))
+        roll = self._to_angles(limb, action)[4]
+        roll = max(ranges[4][0], min(ranges[4][1], seed[4] if roll is None else roll))
         x, y, z = (a + (b - a) * share for a, b in zip(start, point, strict=True))
         if pitch_key in action:
             was = kinematics.pitch(seed)

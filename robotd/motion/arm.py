@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 from robotd.body import inverse, kinematics, so101
+from robotd.body.calibration import from_degrees, to_degrees
 from robotd.body.geometry import box_depth
 from robotd.body.vectors import Joints, furthest
 from robotd.common.errors import Refusal
@@ -28,6 +29,7 @@ class ArmPlanner:
     def __init__(self, robot: Robot, envelope: Envelope, snapshot: Snapshot, arm: str) -> None:
         if arm not in envelope.grant.arms:
             raise ungranted(f"{arm} arm", envelope.grant)
+        robot.require_trusted(f"{arm}_arm")
         require_pose(envelope, snapshot.pose)
         self._robot, self._envelope, self._arm = robot, envelope, arm
         self._grant: Grant = envelope.grant
@@ -113,25 +115,27 @@ class ArmPlanner:
                 return path
         return None
 
-    def to_joints(self, angles_rad: dict[str, float], speed: float | None) -> Plan:
-        target = list(self._start)
-        for name, angle in angles_rad.items():
+    def to_joints(self, angles_deg: dict[str, float], speed: float | None) -> Plan:
+        """The degrees are LeRobot's."""
+        target, offsets = list(self._start), self._robot.offsets_rad[f"{self._arm}_arm"]
+        for name, degrees in angles_deg.items():
             if name not in so101.JOINTS[:5]:
                 raise Refusal("joint.unknown", f"An arm's joints are {', '.join(so101.JOINTS[:5])}.")
             joint = so101.JOINTS.index(name)
-            low, high = self._limits[joint]
+            angle, (low, high) = from_degrees(degrees, offsets[joint]), self._limits[joint]
             if not low - 1e-3 <= angle <= high + 1e-3:
+                least, most = to_degrees((low, high), [offsets[joint]] * 2)
                 raise Refusal(
                     "floor.joint_range",
-                    f"{name} at {math.degrees(angle):.4g} degrees is outside its range of "
-                    f"{math.degrees(low):.1f} to {math.degrees(high):.1f}. Nothing moved. "
+                    f"{name} at {degrees:.4g} degrees is outside its range of "
+                    f"{least:.1f} to {most:.1f}. Nothing moved. "
                     "Choose an angle in it.",
                 )
             target[joint] = min(high, max(low, angle))
         path = _joint_line(self._start, tuple(target))
         if not (key := self._obstacle(path)):
             return self._timed(path, speed)
-        may_unbend = key.startswith("self") and "wrist_flex" in angles_rad
+        may_unbend = key.startswith("self") and "wrist_flex" in angles_deg
         if may_unbend and (detour := self._wrist_out_of_the_way([tuple(target)])):
             return self._timed(detour, speed)
         raise self._refusal(key)
@@ -221,7 +225,10 @@ class ArmPlanner:
         if self._outside or robot.is_past_range(self._arm, self._start):
             slowest_s /= min(RECOVERY_RATE, RECOVERY_SPEED_MPS / top_mps)
         waypoints = tuple((q[0], q[1], q[2], q[3], q[4]) for q in path)
-        return Plan(ArmPath(self._arm, waypoints, times), clamped, expected_s, 2 * slowest_s + 4)
+        doubt_m = robot.doubts[self._arm].tip_m(path[-1])
+        return Plan(
+            ArmPath(self._arm, waypoints, times), clamped, expected_s, 2 * slowest_s + 4, None, doubt_m
+        )
 
 
 def _steps(start: Joints, target: Joints) -> int:

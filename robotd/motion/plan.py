@@ -20,6 +20,7 @@ class Plan(Struct, frozen=True):
     expected_s: float
     timeout_s: float
     force_n: float | None = None  # an arm's, where the caller asks for less than its grant
+    doubt_m: float | None = None  # how far from its target the doubt in an arm's zeros may leave the gripper
 
 
 def by_grant(grant: Grant) -> str:

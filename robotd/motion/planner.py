@@ -47,6 +47,8 @@ class Planner:
         force_n: float | None = None,
     ) -> Plan:
         planner = ArmPlanner(self._robot, self._envelope(grant, arm), snap, arm)
+        if roll_deg is not None:
+            self._robot.require_roll(arm, "a `roll`")
         plan = planner.to_point((x, y, z), _radians(pitch_deg), _radians(roll_deg), speed_mps)
         if force_n is None:
             return plan
@@ -62,7 +64,7 @@ class Planner:
         speed_mps: float | None = None,
     ) -> Plan:
         planner = ArmPlanner(self._robot, self._envelope(grant, arm), snap, arm)
-        return planner.to_joints({name: math.radians(angle) for name, angle in joints_deg.items()}, speed_mps)
+        return planner.to_joints(joints_deg, speed_mps)
 
     def head_to(
         self, grant: Grant, snap: Snapshot, pan_deg: float, tilt_deg: float, speed_dps: float | None = None
@@ -72,6 +74,7 @@ class Planner:
             raise Refusal("limb.unknown", f"{robot.body.name} has no head.")
         if grant.head is None:
             raise ungranted("head", grant)
+        robot.require_trusted("head")
         axes = (("pan", pan_deg, grant.head.pan_deg), ("tilt", tilt_deg, grant.head.tilt_deg))
         for (name, angle, granted), motor in zip(axes, robot.body.head.motors, strict=True):
             own = [math.degrees(end) for end in robot.limits_rad(motor)]
@@ -148,6 +151,7 @@ class Planner:
         robot, envelope, world = self._robot, self._envelope(grant, arm), world_of(snap)
         if arm not in grant.grippers:
             raise ungranted(f"{arm} gripper", grant)
+        robot.require_trusted(f"{arm}_gripper")
         require_pose(envelope, snap.pose)
         clamped: dict[str, Clamp] = {}
         limits = {by_grant(grant): grant.grippers[arm], "the floors": robot.floors.max_grip_force_n}

@@ -1,12 +1,13 @@
 """A snapshot in public units. Each reader raises Refusal rather than give a stale or unknown value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import degrees
 from typing import Literal, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType
 
 from robotd.body import kinematics, so101
+from robotd.body.calibration import to_degrees
 from robotd.common.errors import Refusal
 from robotd.dispatch.replies import NoReading, no_reading
 from robotd.envelope.messages import ArmView, Grip, Snapshot
@@ -17,7 +18,7 @@ T = TypeVar("T")
 
 
 class Joints(Struct, frozen=True):
-    """Degrees and degrees a second; the gripper, last, runs from 0 (closed) to 100."""
+    """LeRobot's degrees, and degrees a second; the gripper, last, runs from 0 (closed) to 100."""
 
     names: list[str]
     positions: list[float]
@@ -25,7 +26,11 @@ class Joints(Struct, frozen=True):
 
 
 class ArmPose(Struct, frozen=True):
-    """The gripper frame, in metres in the arm's own base frame. Forces are estimates, not measurements."""
+    """The gripper frame, in metres in the arm's own base frame. Forces are estimates, not measurements.
+
+    The doubt in the joints' zeros may put it `doubt_mm` from there. Unless `roll_known`, the roll counts from
+    wherever the wrist was held in calibration.
+    """
 
     ok: bool
     x: float
@@ -37,6 +42,8 @@ class ArmPose(Struct, frozen=True):
     grip: Grip
     estimated_force_n: float
     estimated_grip_force_n: float
+    doubt_mm: int
+    roll_known: bool
 
 
 class MarkerSighting(Struct, frozen=True):
@@ -82,10 +89,11 @@ class LostBase(Struct, frozen=True):
 
 
 class HeadPose(Struct, frozen=True):
-    """Degrees."""
+    """Degrees from straight and level. `positions` has the same two in LeRobot's degrees."""
 
     pan: float
     tilt: float
+    positions: list[float]
 
 
 def attempt(read: Callable[[], T]) -> T | NoReading:
@@ -99,7 +107,7 @@ def joints(snapshot: Snapshot, arm: str) -> Joints:
     view = _arm(snapshot, arm)
     return Joints(
         [f"{arm}_{joint}" for joint in _JOINT_NAMES],
-        [*(_angle(q) for q in view.joints_rad[:5]), _tidy(view.gripper_percent, 2)],
+        [*positions(view.joints_rad, view.offsets_rad), _tidy(view.gripper_percent, 2)],
         [*(_angle(q) for q in view.speeds_radps[:5]), _tidy(view.gripper_percent_per_s, 2)],
     )
 
@@ -118,6 +126,8 @@ def arm_pose(snapshot: Snapshot, arm: str) -> ArmPose:
         grip=view.grip,
         estimated_force_n=_tidy(view.estimated_force_n, 1),
         estimated_grip_force_n=_tidy(view.estimated_grip_force_n, 1),
+        doubt_mm=round(view.doubt_m * 1000),
+        roll_known=view.roll_known,
     )
 
 
@@ -146,7 +156,15 @@ def head(snapshot: Snapshot) -> HeadPose:
         raise _absent("head")
     if not snapshot.head.fresh:
         raise _stale("head")
-    return HeadPose(_angle(snapshot.head.pan_rad), _angle(snapshot.head.tilt_rad))
+    return head_pose((snapshot.head.pan_rad, snapshot.head.tilt_rad), snapshot.head.offsets_rad)
+
+
+def head_pose(angles_rad: Sequence[float], offsets_rad: Sequence[float]) -> HeadPose:
+    return HeadPose(_angle(angles_rad[0]), _angle(angles_rad[1]), positions(angles_rad, offsets_rad))
+
+
+def positions(angles_rad: Sequence[float], offsets_rad: Sequence[float]) -> list[float]:
+    return [_tidy(angle, 2) for angle in to_degrees(angles_rad, offsets_rad)]
 
 
 def every_arm(snapshot: Snapshot, read: Callable[[Snapshot, str], T]) -> dict[str, T | NoReading]:

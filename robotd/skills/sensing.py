@@ -35,7 +35,10 @@ class GrantReading(Struct, frozen=True):
 
 
 class Observation(Struct, frozen=True):
-    """Every limb at one instant. `base` and `head` are null on a robot without them."""
+    """Every limb at one instant. `base` and `head` are null on a robot without them.
+
+    `denied` has the limbs that may not move until they are calibrated, each with the step that does it.
+    """
 
     ok: bool
     state: State
@@ -45,6 +48,7 @@ class Observation(Struct, frozen=True):
     base: BasePose | LostBase | NoReading | None
     head: HeadPose | NoReading | None
     busy: dict[str, str]
+    denied: dict[str, Cause]
 
 
 @dataclass
@@ -64,6 +68,7 @@ def observation(snapshot: Snapshot) -> Observation:
         base=readings.attempt(lambda: readings.base(snapshot)) if snapshot.base else None,
         head=readings.attempt(lambda: readings.head(snapshot)) if snapshot.head else None,
         busy=snapshot.busy,
+        denied=snapshot.denied,
     )
 
 

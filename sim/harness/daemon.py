@@ -70,6 +70,7 @@ class Daemon:
         ceiling: Capsule | None = None,
         local: Capsule | None = None,
         extra: str = "",
+        zeros: bool = True,
         quiet: bool = True,
         ends_with_parent: bool = False,
         env: Mapping[str, str] | None = None,
@@ -90,6 +91,7 @@ class Daemon:
             local=local,
             extra=extra,
             layout=sim.layout,
+            zeros=zeros,
         )
         self.process: subprocess.Popen[bytes] | None = None
         self.client = Client(self.url)

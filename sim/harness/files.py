@@ -7,6 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from robotd.body.calibration import MotorCalibration
+from robotd.body.zeros import Zero
+from robotd.body.zeros_file import ZEROS, save_zeros
 from sim.layouts import LAYOUTS, Layout
 from sim.scene import COUNTER_M, TABLE_TOP_M
 
@@ -87,6 +90,14 @@ def _with_body(extra: str, layout: Layout) -> str:
     return f"{before}\n[body]\n{''.join(lines)}{after}" if lines else extra
 
 
+def _write_zeros(path: Path, layout: Layout) -> None:
+    """As calibration would leave them: a little off, and saying so."""
+    calibration = {joint.name: MotorCalibration(**joint.calibration()) for joint in layout.joints}
+    ticks = {name: tick for name, tick in layout.measured_zeros().items() if not name.endswith("gripper")}
+    zeros = {name: Zero(tick, layout.residual_deg, "simulated") for name, tick in ticks.items()}
+    save_zeros(path, zeros, calibration, Path.write_text)
+
+
 def write_config(
     folder: Path,
     ports: Mapping[str, Path | str],
@@ -100,14 +111,17 @@ def write_config(
     local: Capsule | None = None,
     extra: str = "",
     layout: Layout | None = None,
+    zeros: bool = True,
 ) -> Path:
     """Write robotd.toml and its grants. `extra` is more TOML: top-level keys, then tables.
 
-    `layout` is the simulated robot's, if it is not as drawn.
+    `layout` is the simulated robot's, if it is not as drawn. With `zeros`, its zeros have been measured.
     """
+    folder.mkdir(parents=True, exist_ok=True)
     if layout := layout or LAYOUTS.get(robot):
         extra = _with_body(extra, layout)
-    folder.mkdir(parents=True, exist_ok=True)
+        if zeros:
+            _write_zeros(folder / ZEROS, layout)
     settings: dict[str, object] = {
         "robot": robot,
         "listen": f"127.0.0.1:{port}",

@@ -41,6 +41,7 @@ class Lockstep:
         extra: str = "",
         start_pose: Sequence[float] = START_POSE,
         edit_calibration: Callable[[dict[str, dict[str, int]]], object] | None = None,
+        zeros: bool = True,
         **world: Any,
     ) -> None:
         self.rig = Rig(robot, start_pose=start_pose, **world)
@@ -59,6 +60,7 @@ class Lockstep:
                 ceiling=ceiling,
                 extra=extra,
                 layout=self.rig.layout,
+                zeros=zeros,
             )
             self.config = load_config(path)
         self.robot, self.planner = Robot(self.config), Planner(self.config)

@@ -30,6 +30,7 @@ class Stance(Struct, frozen=True):
     head: tuple[float, ...] | None  # pan, tilt
     base: Pose
     moving: frozenset[str]  # of `head`, `base` and the arms' names
+    offsets: dict[str, tuple[float, ...]] = {}  # by the same names: each true angle, less LeRobot's
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> Stance:
@@ -41,6 +42,8 @@ class Stance(Struct, frozen=True):
             (head.pan_rad, head.tilt_rad) if head and head.fresh else None,
             replace(snapshot.pose, known=False) if base and not base.fresh else snapshot.pose,
             frozenset(moving | {"base"} if base and base.moving else moving),
+            {name: arm.offsets_rad for name, arm in snapshot.arms.items()}
+            | ({HEAD: head.offsets_rad} if head else {}),
         )
 
     def toward(self, later: Stance, share: float) -> Stance:
@@ -65,7 +68,7 @@ class Stance(Struct, frozen=True):
             base = replace(base, known=old.known and new.known)
             if max(abs(dx), abs(dy)) > _STILL_M or abs(turn) > _STILL_RAD:
                 moving.add("base")
-        return Stance(arms, head, base, frozenset(moving))
+        return Stance(arms, head, base, frozenset(moving), self.offsets)
 
 
 @dataclass(frozen=True, eq=False)

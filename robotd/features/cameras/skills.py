@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import time
-from math import degrees
 from typing import Annotated
 
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -15,8 +14,9 @@ from robotd.dispatch.registry import Arguments, sense
 from robotd.features.cameras import opencv
 from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.lens import Intrinsics, Rotation
+from robotd.features.cameras.settings import HEAD
 from robotd.features.cameras.vision import Vision
-from robotd.skills.readings import HeadPose
+from robotd.skills.readings import HeadPose, head_pose, positions
 
 NEWEST_S = 0.5  # `read_camera` waits rather than give a frame older than this
 
@@ -117,8 +117,8 @@ def capture(frame: Frame) -> Capture:
     return Capture(
         *_picture(frame),
         frame.still,
-        {arm: [round(degrees(angle), 2) for angle in q[:5]] for arm, q in stance.arms.items()},
-        HeadPose(*(round(degrees(angle), 2) for angle in stance.head)) if stance.head else None,
+        {arm: positions(q, stance.offsets[arm]) for arm, q in stance.arms.items()},
+        head_pose(stance.head, stance.offsets[HEAD]) if stance.head else None,
         BasePlace(round(base.x, 4), round(base.y, 4), round(base.heading, 4))
         if base.known and frame.robot.base
         else None,

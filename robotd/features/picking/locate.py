@@ -19,6 +19,7 @@ from robotd.dispatch.replies import Point, point
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Pose, Snapshot
 from robotd.envelope.refusals import unknown_pose
+from robotd.envelope.robot import Robot
 from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.lens import View
 from robotd.features.cameras.settings import HEAD
@@ -193,7 +194,7 @@ async def transform_to_arm(senses: Senses, args: Transform, scene: Scene) -> Tra
 @sense
 async def detect_grasps(senses: Senses, args: DetectGrasps, scene: Scene) -> Grasps | NotFound:
     """Ranked grasps of an object in view, which a free gripper can reach from here inside your grant."""
-    arms = free_arms(senses.caller.grant, senses.snapshot(), args.arm)
+    arms = free_arms(scene.room.robot, senses.caller.grant, senses.snapshot(), args.arm)
     seen = await locate_object.handler(senses, args, scene)
     if not isinstance(seen, Located):
         assert isinstance(seen, NotFound)
@@ -224,8 +225,8 @@ async def plan_grasps(
     return sorted(found, key=lambda grasp: -grasp.score), reach.hindrance
 
 
-def free_arms(grant: Grant, now: Snapshot, wanted: str | None) -> list[str]:
-    """Those granted with their grippers, and holding nothing. Raises Refusal if there is none."""
+def free_arms(robot: Robot, grant: Grant, now: Snapshot, wanted: str | None) -> list[str]:
+    """Those granted with their grippers, calibrated, and holding nothing. Raises Refusal if there is none."""
     if wanted is not None and wanted not in now.arms:
         raise Refusal("limb.unknown", f"This robot has no such arm. It has: {', '.join(now.arms)}.")
     arms = [arm for arm in now.arms if wanted in (None, arm) and arm in grant.arms and arm in grant.grippers]
@@ -234,9 +235,22 @@ def free_arms(grant: Grant, now: Snapshot, wanted: str | None) -> list[str]:
         raise Refusal(
             "grant.limb", f'Grant "{grant.name}" lacks {which} arm with its gripper. Ask the operator.'
         )
-    if free := [arm for arm in arms if now.arms[arm].grip != "held"]:
-        return free
-    raise Refusal("task.hands_full", f"The {arms[0]} gripper holds something. Place or release it first.")
+    free, refusals = [], []
+    for arm in arms:
+        try:
+            robot.require_trusted(f"{arm}_arm")
+            robot.require_trusted(f"{arm}_gripper")
+            robot.require_roll(arm, "a grasp")
+            if now.arms[arm].grip == "held":
+                raise Refusal(
+                    "task.hands_full", f"The {arm} gripper holds something. Place or release it first."
+                )
+            free.append(arm)
+        except Refusal as refusal:
+            refusals.append(refusal)
+    if not free:
+        raise refusals[0]
+    return free
 
 
 async def _still_frame(vision: Vision) -> Frame:

@@ -59,7 +59,7 @@ async def pick(hands: Hands, args: Pick, scene: Scene, markers: MarkerLocator) -
     task, now = ArmTask(hands, scene, markers, args.speed), hands.snapshot()
     task.require(*STEPS)
     task.require_sight()
-    arms = free_arms(task.grant, now, args.arm)
+    arms = free_arms(task.room.robot, task.grant, now, args.arm)
     if args.surface is not None:
         named("surface", args.surface, task.room.surfaces)
     if not task.room.surfaces:
@@ -165,7 +165,7 @@ class _Picking:
         assert surface is not None
         while self._attempts < ATTEMPTS:
             # An arm is not kept until it is needed, so another caller may have filled its gripper.
-            self._arms = free_arms(task.grant, task.hands.snapshot(), self._args.arm)
+            self._arms = free_arms(task.room.robot, task.grant, task.hands.snapshot(), self._args.arm)
             parked = await self._approach(seen, surface)
             await task.face(seen.thing.centre)
             close = await task.look_closely(self._name, surface, seen.thing.centre)
@@ -222,7 +222,7 @@ class _Picking:
         """Raises _Miss with the arm drawn back and the gripper open."""
         task, hold, name = self._task, grasp.hold, self._name
         arm, (x, y, z) = hold.arm, seen.thing.centre
-        free_arms(task.grant, task.hands.snapshot(), arm)
+        free_arms(task.room.robot, task.grant, task.hands.snapshot(), arm)
         task.take_arm(arm)
 
         async def retreat(detail: str, *by_way_of: Vec3) -> _Miss:

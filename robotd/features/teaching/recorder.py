@@ -1,7 +1,6 @@
 """The one recording of a limp arm that may be under way."""
 
 import asyncio
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from robotd.authority.identity import Caller
+from robotd.body.calibration import to_degrees
 from robotd.common.errors import Refusal
 from robotd.dispatch.follower import Loose
 from robotd.dispatch.rates import AtOnce
@@ -57,7 +57,7 @@ class MotionRecorder:
         arm = now.arms[recording.draft.arm]
         latest_s = recording.times_s[-1] if recording.times_s else recording.loose.began_s + LIMP_WARNING_S
         if arm.fresh and now.time_s - latest_s >= 0.5 / storage.MAX_FPS:
-            a, b, c, d, e = map(math.degrees, arm.joints_rad[:5])
+            a, b, c, d, e = to_degrees(arm.joints_rad, arm.offsets_rad)
             recording.times_s.append(now.time_s)
             recording.poses.append((a, b, c, d, e, arm.gripper_percent))
 

@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
+from robotd.body.calibration import to_degrees
 from robotd.common.errors import Refusal
 from robotd.dispatch.handles import Hands, Senses, Signs
 from robotd.dispatch.registry import Arguments, Moving, Side, Waitable, actuate, inform, sense
@@ -211,7 +212,7 @@ async def _play(
         await recorder.next_snapshot()
         now, sent, code = hands.snapshot(), sent + 1, limits.get(limbs[0])
         seen = now.arms[arm]
-        here = (*map(math.degrees, seen.joints_rad[:5]), seen.gripper_percent)
+        here = (*to_degrees(seen.joints_rad, seen.offsets_rad), seen.gripper_percent)
         *offs_deg, jaw_off = (abs(a - b) for a, b in zip(here, pose, strict=True))
         off_deg, over = max(offs_deg), at_s >= motion.duration_s
         most_deg = _ARRIVED_DEG if over else _BEHIND_DEG if at_s else _STARTED_DEG

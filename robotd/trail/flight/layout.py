@@ -13,6 +13,7 @@ from msgspec import Meta, Raw, Struct
 from firmware_limits.floors import Floors
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description
+from robotd.body.zeros import Zero
 from robotd.envelope.grant import Grant
 
 FORMAT = 1
@@ -84,6 +85,7 @@ class Setup(Struct):
     watchdog_ms: int
     floors: Floors
     position_gain: int = 32  # what it was before it could be set
+    zeros: dict[str, Zero] = {}
 
 
 class Tape(Struct):

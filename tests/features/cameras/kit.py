@@ -56,6 +56,6 @@ class Puppet:
 
 
 def frame_of(pixels, camera="head", head=(0.0, 0.0), arms=None, base=None):
-    stance = Stance(arms or {}, head, base or Pose(), frozenset())
+    stance = Stance(arms or {}, head, base or Pose(), frozenset(), dict.fromkeys(LENSES, (0.0,) * 5))
     jpeg = cv2.imencode(".jpg", pixels)[1].tobytes()
     return Frame(camera, jpeg, pixels.shape[1], pixels.shape[0], 0.0, 0.0, stance, LENSES[camera], ROBOT)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from math import degrees
 from typing import NamedTuple
 
+from robotd.body.calibration import to_degrees
 from robotd.client.readings import HEAD_KEYS, JOINTS
 from robotd.common.errors import Refusal
 from robotd.envelope.messages import Snapshot
@@ -86,9 +87,9 @@ def _measured(snapshot: Snapshot) -> dict[str, float]:
     values: dict[str, float] = {}
     for name, arm in snapshot.arms.items():
         if arm.fresh:
-            values |= _arm(name, arm.joints_rad, arm.gripper_percent)
+            values |= _arm(name, to_degrees(arm.joints_rad, arm.offsets_rad), arm.gripper_percent)
     if (head := snapshot.head) and head.fresh:
-        values |= zip(HEAD_KEYS, (degrees(head.pan_rad), degrees(head.tilt_rad)), strict=True)
+        values |= zip(HEAD_KEYS, to_degrees((head.pan_rad, head.tilt_rad), head.offsets_rad), strict=True)
     if (base := snapshot.base) and base.fresh:
         values |= _base(base.vx, base.vy, base.omega)
     return values
@@ -97,14 +98,15 @@ def _measured(snapshot: Snapshot) -> dict[str, float]:
 def _commanded(snapshot: Snapshot) -> dict[str, float]:
     if (commands := snapshot.commands) is None:
         return {}
-    values = dict(zip(HEAD_KEYS, map(degrees, commands.head_rad), strict=False))
+    head_deg = to_degrees(commands.head_rad, snapshot.head.offsets_rad) if snapshot.head else []
+    values = dict(zip(HEAD_KEYS, head_deg, strict=False))
     for name, arm in snapshot.arms.items():
-        values |= _arm(name, arm.reference_rad, commands.grippers_percent[name])
+        values |= _arm(name, to_degrees(arm.reference_rad, arm.offsets_rad), commands.grippers_percent[name])
     return values | _base(*commands.twist) if commands.twist else values
 
 
-def _arm(name: str, angles_rad: Sequence[float], gripper: float) -> dict[str, float]:
-    values = (*map(degrees, angles_rad[:5]), gripper)
+def _arm(name: str, angles_deg: Sequence[float], gripper: float) -> dict[str, float]:
+    values = (*angles_deg, gripper)
     return {f"{name}_arm_{joint}.pos": value for joint, value in zip(JOINTS, values, strict=True)}
 
 
