@@ -173,6 +173,8 @@ class Found:
         _, lift, elbow, wrist, *_ = joints
         assert lift.stops_rad is not None and elbow.stops_rad is not None and wrist.swept_rad is not None
         rest = [joint.rest_deg for joint in joints]
+        # One whose base faces another way is turned to the front, where its elbow has room.
+        rest[0] += max(-90.0, min(90.0, math.degrees(math.remainder(arm.yaw_rad, math.tau))))
         rest[1] = math.degrees(lift.stops_rad[0]) + _OFF_THE_STOP_DEG
         rest[2] = math.degrees(elbow.stops_rad[1]) - _OFF_THE_STOP_DEG
         rest[3] = self._dice(wrist.name, "rest").uniform(*RESTING_WRIST_DEG)

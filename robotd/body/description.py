@@ -10,8 +10,9 @@ import msgspec
 Vec3 = tuple[float, float, float]
 Role = Literal["joint", "gripper", "head", "wheel"]
 
-BUILT_IN = ("xlerobot", "xlerobot-omni", "lekiwi", "so101", "so101-dual")
+BUILT_IN = ("xlerobot", "xlerobot-0.4", "xlerobot-omni", "lekiwi", "so101", "so101-dual")
 HEAD_MOUNT_M = (0.022, 0.0, 0.73)
+TILT_AXIS_M = (0.031, 0.0, 0.438)
 
 
 class Motor(msgspec.Struct, frozen=True):
@@ -34,19 +35,24 @@ class Arm(msgspec.Struct, frozen=True):
 
 
 class Head(msgspec.Struct, frozen=True):
-    """`motors` is (pan, tilt). `mount_m` is on the pan axis, where XLeRobot's URDF puts that joint."""
+    """`motors` is (pan, tilt). `mount_m` is on the pan axis, where XLeRobot's URDF puts that joint.
+
+    `tilt_axis_m` is from there, and turns with the pan.
+    """
 
     motors: tuple[str, str]
     pan_limits_rad: tuple[float, float]
     tilt_limits_rad: tuple[float, float]
     mount_m: Vec3 = HEAD_MOUNT_M
+    tilt_axis_m: Vec3 = TILT_AXIS_M
 
 
 class Base(msgspec.Struct, frozen=True):
     """The wheels: (left, right) if differential, or three that roll towards `omni_angles_rad`.
 
     `axle_x_m` is how far the axle, or the omniwheels' centre, lies ahead of the robot's centre.
-    The other kind's figures are zero or empty.
+    The other kind's figures are zero or empty. `unstated` names those that differ between kits, and that the
+    config has not given.
     """
 
     kind: Literal["differential", "omni"]
@@ -57,14 +63,21 @@ class Base(msgspec.Struct, frozen=True):
     omni_radius_m: float
     omni_angles_rad: tuple[float, ...]
     mass_kg: float
+    unstated: tuple[str, ...] = ()
+
+    @property
+    def how_to_state(self) -> str:
+        keys = " and ".join(f"`{key}`" for key in self.unstated)
+        return f"add {keys} under [body] in the config, or run `robotd setup`"
 
 
 class Solid(msgspec.Struct, frozen=True):
-    """A box that no link may enter."""
+    """A box that no link may enter. If it is `touchable`, as a table is, calibrated fingers may touch it."""
 
     name: str
     low_m: Vec3
     high_m: Vec3
+    touchable: bool = False
 
 
 class Post(msgspec.Struct, frozen=True):

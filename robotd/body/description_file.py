@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 from robotd.body.description import (
     BUILT_IN,
     HEAD_MOUNT_M,
+    TILT_AXIS_M,
     Arm,
     Base,
     Description,
@@ -37,6 +38,8 @@ Sign = Literal[-1, 1]
 ServoId = Annotated[int, Meta(ge=0, le=253)]  # From the protocol: 254 is the broadcast id.
 Label = Annotated[str, Meta(min_length=1, max_length=64)]
 _FEW = Meta(max_length=16)  # A choice: each solid is checked against every link on every tick.
+# Kits that go by this name have had 4-inch and 5-inch wheels, from 0.25 to 0.45 m apart.
+_VARYING = {"xlerobot": ("wheel_radius_m", "track_m")}
 _NAME = r"[a-z][a-z0-9_]{0,47}"
 
 
@@ -61,6 +64,7 @@ class _Head(Struct):
     pan_limits_deg: tuple[Degrees, Degrees]
     tilt_limits_deg: tuple[Degrees, Degrees]
     mount_m: Point = HEAD_MOUNT_M
+    tilt_axis_m: Point = TILT_AXIS_M
 
 
 class _Base(Struct):
@@ -79,6 +83,7 @@ class _Box(Struct):
     name: Label
     low_m: Point
     high_m: Point
+    touchable: bool = False
 
 
 class _Post(Struct):
@@ -140,6 +145,9 @@ def load_description(
     file = _with_wheels(file, body, source)
     description = _resolve(file, label)
     _check(description, label)
+    if description.base and (varying := _VARYING.get(os.fspath(robot))):
+        unstated = tuple(key for key in varying if getattr(body, key) is None)
+        description = replace(description, base=replace(description.base, unstated=unstated))
     return _with_signs(description, body.signs, source)
 
 
@@ -219,7 +227,7 @@ def _resolve(file: _File, label: str) -> Description:
         arms=arms,
         head=None if file.head is None else _head(file.head, label),
         base=None if file.base is None else _base(file.base, label),
-        boxes=tuple(Solid(box.name, box.low_m, box.high_m) for box in file.boxes),
+        boxes=tuple(Solid(box.name, box.low_m, box.high_m, box.touchable) for box in file.boxes),
         posts=tuple(Post(post.name, post.a_m, post.b_m, post.radius_m) for post in file.posts),
     )
 
@@ -230,7 +238,9 @@ def _head(head: _Head, label: str) -> Head:
         if low >= high:
             raise SetupError(f"{label}: `head.{axis}_limits_deg` is [{low:g}, {high:g}]. Give [low, high].")
         limits.append((math.radians(low), math.radians(high)))
-    return Head((head.motors[0].name, head.motors[1].name), limits[0], limits[1], head.mount_m)
+    return Head(
+        (head.motors[0].name, head.motors[1].name), limits[0], limits[1], head.mount_m, head.tilt_axis_m
+    )
 
 
 def _base(base: _Base, label: str) -> Base:

@@ -50,11 +50,14 @@ def _top_ticks(wheels: Sequence[Servo]) -> float:
 
 
 def top_speeds(ctx: Context, budget_n: float | None = None) -> tuple[float, float]:
-    """In m/s and rad/s: the floors, less what a weak supply or an extended arm takes away."""
+    """In m/s and rad/s: the floors, less what a weak supply, an extended arm or unstated wheels take away."""
     floors = ctx.robot.floors
     share = carrying_share(_arm_budget_n(ctx) if budget_n is None else budget_n)
     rim_mps = _top_ticks(ctx.servos(ctx.robot.wheels)) * _metres_per_tick(ctx)
-    return min(floors.max_base_speed_mps * share, rim_mps), floors.max_base_turn_radps * share
+    top_mps, top_radps = min(floors.max_base_speed_mps * share, rim_mps), floors.max_base_turn_radps * share
+    if (base := ctx.robot.body.base) and base.unstated:
+        return min(top_mps, route.CREEP_MPS), min(top_radps, route.CREEP_RADPS)
+    return top_mps, top_radps
 
 
 def begin(ctx: Context, job: Job, motion: DriveTo | DriveVelocity) -> None:

@@ -47,6 +47,11 @@ class BasePlanner:
             by_grant(envelope.grant): granted / route.TURNING_RADIUS_M,
             own: min(snapshot.base.top_turn_radps, share * floors.max_base_turn_radps),
         }
+        if self._body.unstated:
+            # First, so that it is the one named where control's own top speed is the same.
+            unstated = f"wheels of unstated size: {self._body.how_to_state}"
+            self._top_mps = {unstated: route.CREEP_MPS} | self._top_mps
+            self._top_radps = {unstated: route.CREEP_RADPS} | self._top_radps
 
     def to_place(self, x: float, y: float, heading: float | None, speed: float, reverse: bool) -> Plan:
         pose, area = self._world.pose, self._area

@@ -22,6 +22,7 @@ ARMS = arm("left_arm_", "left") + arm("right_arm_", "right")
 HEAD = [("head_motor_1", "left", 7), ("head_motor_2", "left", 8)]
 LAYOUTS = {
     "xlerobot": [*ARMS, *HEAD, ("base_left_wheel", "right", 9), ("base_right_wheel", "right", 10)],
+    "xlerobot-0.4": [*ARMS, *HEAD, ("base_left_wheel", "right", 9), ("base_right_wheel", "right", 10)],
     "xlerobot-omni": ARMS + HEAD + omni("right"),
     "lekiwi": arm("arm_", "main") + omni("main"),
     "so101": arm("", "main"),

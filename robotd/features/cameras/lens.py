@@ -16,7 +16,6 @@ from robotd.body.description import Arm, Head, Vec3
 
 Rotation = tuple[Vec3, Vec3, Vec3]  # rows
 
-TILT_AXIS_M = (0.031, 0.0, 0.438)  # from the head's mount; XLeRobot's URDF
 _UNDISTORT_STEPS = 20
 
 
@@ -150,7 +149,7 @@ class Lens(Struct, frozen=True):
 
 def head_link(head: Head, pan_rad: float, tilt_rad: float) -> Transform:
     """The tilt link, in the robot's frame."""
-    return Transform.of(head.mount_m, yaw=pan_rad) @ Transform.of(TILT_AXIS_M, pitch=tilt_rad)
+    return Transform.of(head.mount_m, yaw=pan_rad) @ Transform.of(head.tilt_axis_m, pitch=tilt_rad)
 
 
 def on_head(head: Head, mount: Mount, pan_rad: float, tilt_rad: float) -> Transform:

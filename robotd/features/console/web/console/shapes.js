@@ -2,7 +2,6 @@
 
 import * as THREE from "../three/three.min.js";
 
-const TILT_AXIS_M = [0.031, 0, 0.438]; // from the head's mount, as in robotd/vision/lens.py
 const UP = new THREE.Vector3(0, 1, 0);
 const point = (xyz) => new THREE.Vector3(...xyz);
 
@@ -54,14 +53,14 @@ function wheels(base, paint) {
   });
 }
 
-function buildHead({ mount_m }, paint) {
+function buildHead({ mount_m, tilt_axis_m }, paint) {
   const tilt = new THREE.Group().add(
     block([-0.025, -0.06, -0.022], [0.05, 0.06, 0.034], paint.arm),
     ...[-0.028, 0.028].map((y) => stretch(rod(0.014, paint.motor), point([0.045, y, 0.006]), point([0.056, y, 0.006]))),
   );
-  tilt.position.set(...TILT_AXIS_M);
+  tilt.position.set(...tilt_axis_m);
   const pan = new THREE.Group().add(
-    stretch(rod(0.018, paint.frame), point([0, 0, 0]), point([0, 0, TILT_AXIS_M[2]])),
+    stretch(rod(0.018, paint.frame), point([0, 0, 0]), point([0, 0, tilt_axis_m[2]])),
     tilt,
   );
   pan.position.set(...mount_m);
