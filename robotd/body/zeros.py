@@ -25,9 +25,9 @@ HELD_BY_HAND, HELD_DOUBT_DEG = "held by hand", 5.0  # A guess at how well a pers
 # From stop to stop: the median of those sweeps, in 49 published calibrations, that reach about as far as
 # the drawings do.
 FULL_SPAN_DEG = dict(zip(so101.JOINTS, (239.0, 209.0, 195.0, 206.0, 337.0, 130.0), strict=True))
-# Printed stops are not quite even. A well swept arm has measured its gripper 22 mm under its own table,
-# which is 1.5 degrees on each pitching joint.
-_UNEVEN_DEG = 2.0
+# Printed stops are not quite even. A guess: a well swept arm has measured its gripper 22 mm under its own
+# table, which is about this on the lift alone.
+_UNEVEN_DEG = 2.5
 # A guess. No published sweep is over its full span by more than 17 degrees.
 _IMPOSSIBLY_OVER_DEG = 45.0
 # A range that ends this near the seam was cut off by it, or jumped across it between two readings.

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from robotd.body import kinematics
 from robotd.body.geometry import Capsule, rect_box_distance, segment_box_distance
 from robotd.body.load import Load
 from robotd.common.errors import Refusal
@@ -100,9 +99,10 @@ class Floor:
         for name, arm in body.arms.items():
             view = snapshot.arms[name]
             held = [seen.get(name, view.load).capsule, view.load.at_most] if view.load else []
-            parts = kinematics.capsules(view.reference_rad, arm.mount_m, arm.mount_yaw_rad, held)
-            known += parts[:7]
-            at_most += parts[:6] + parts[7:]
+            doubt, place = robot.doubts[name], (view.reference_rad, arm.mount_m, arm.mount_yaw_rad)
+            links, loads = doubt.cover(*place), doubt.capsules(*place, held)[6:]
+            known += links + loads[:1]
+            at_most += links + loads[1:]
         # It turns about its axle, which swings its centre.
         self._swing_m = 2 * abs(body.base.axle_x_m)
 
