@@ -113,11 +113,11 @@ deb: $(BIN)/uv
 	PATH="$(abspath $(BIN)):$$PATH" image-build/deb.sh
 
 image: deb
-	image-build/need.sh arch-test debian-archive-keyring dosfstools e2fsprogs genimage mmdebstrap mtools qemu-user-static zstd
+	image-build/need.sh arch-test debian-archive-keyring device-tree-compiler dosfstools e2fsprogs genimage mmdebstrap mtools qemu-user-static zstd
 	image-build/image.sh
 
 test-image: $(READY).dev
-	image-build/need.sh e2fsprogs mtools openssh-client qemu-system-arm zstd
+	image-build/need.sh device-tree-compiler e2fsprogs mtools openssh-client qemu-system-arm zstd
 	$(BIN)/pytest tests/image/test_*.py --timeout=3600 --exitfirst --verbose $(ARGS)
 
 # The simulator's cameras need it. Without root this only says so, and all else still runs.

@@ -18,6 +18,7 @@ rm -f /etc/.resolv.conf.systemd-resolved.bak
 # Left unset, these would be guessed from the builder's hardware. A Pi 4 does not boot with the default CMA.
 printf '%s\n' ROOTPART=LABEL=robotd-root CONSOLES=tty0 CMA=0 >>/etc/default/raspi-firmware
 DEB_MAINT_PARAMS=configure /etc/kernel/postinst.d/z50-raspi-firmware
+/etc/kernel/postinst.d/z60-robotd-pi5
 test -s /boot/firmware/config.txt
 
 dpkg --install /tmp/robotd.deb

@@ -47,6 +47,8 @@ systemd/robotd-kiosk.service usr/lib/systemd/system/robotd-kiosk.service
 systemd/robotd-mcp.service usr/lib/systemd/system/robotd-mcp.service
 systemd/robotd-a2a.service usr/lib/systemd/system/robotd-a2a.service
 systemd/backoff.conf opt/robotd/share/backoff.conf
+systemd/no-landlock.conf opt/robotd/share/no-landlock.conf
+systemd/wifi.conf usr/lib/NetworkManager/conf.d/robotd.conf
 systemd/robotd-chat.service usr/lib/systemd/system/robotd-chat.service
 systemd/robotd-fleet.service usr/lib/systemd/system/robotd-fleet.service
 systemd/robotd-workspace.service usr/lib/systemd/system/robotd-workspace.service

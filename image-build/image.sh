@@ -31,7 +31,8 @@ cp -a --reflink=auto "$base" "$root"
 tar -C "$HERE/rootfs" --owner=0 --group=0 --mode=u=rwX,go=rX -c . | tar -C "$root" --no-overwrite-dir -x
 install -D -m 644 "$REPO/systemd/journald.conf" "$root/etc/systemd/journald.conf.d/robotd.conf"
 install -D -m 644 "$REPO/systemd/watchdog.conf" "$root/etc/systemd/system.conf.d/robotd.conf"
-mkdir -p "$root"/media/{root,data}
+mkdir -p "$root"/media/{root,data} "$root/boot/firmware/overlays"
+dtc -q -@ -o "$root/boot/firmware/overlays/bcm2712d0.dtbo" "$HERE/bcm2712d0.dts"
 
 kernel=$(ls "$root/usr/lib/modules")
 initrd=$CACHE/initrd-$(digest rootfs/etc/initramfs-tools)

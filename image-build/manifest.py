@@ -12,7 +12,7 @@ from pathlib import Path
 
 _DEVICES = {
     "pi4-64bit": ("Raspberry Pi 4", "Raspberry Pi 4 Model B and 400"),
-    "pi5-64bit": ("Raspberry Pi 5", "Experimental: the robotd package on Raspberry Pi OS Lite is safer"),
+    "pi5-64bit": ("Raspberry Pi 5", "Raspberry Pi 5"),
 }
 _ICON = (
     b'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 40 40"><circle cx="20" cy="20" r="18" '

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from robotd.common import namespaces
+
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 # Landlock's calls have these numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -68,25 +70,26 @@ def confine(
     closed_port: int | None = None,
     shm: bool = True,
 ) -> bool:
-    """Close `private`, but for `readable`, and all devices but `devices`. False without Landlock.
+    """Close `private`, but for `readable`, and all devices but `devices`. False if that cannot be done.
 
     Only `scratch` and, with `shm`, /dev/shm stay writable.
-    Without `tcp`, only `port` can be connected to; with it, all but `closed_port`.
-    It binds the calling thread, and those that are started later.
+    Without `tcp`, only `port` can be connected to; with it, all but `closed_port`. That needs Landlock 4.
+    Call it before any thread is started.
     """
+    closed = {Path("/dev"), *(path.resolve() for path in private)}
+    writable = [scratch, *(Path("/dev", name) for name in (*_DEVICES, *devices, *["shm"] * shm))]
     version = landlock_version()
     if version < 1:
-        return False
+        return namespaces.enter(closed, [*readable], writable)
     every = _VERSION_1 | (_REFER if version >= 2 else 0) | (_TRUNCATE if version >= 3 else 0)
     network = 0 if version < 4 else _TCP if not tcp else _CONNECT_TCP if closed_port else 0
     handled = struct.pack("QQQ", every, network, _SCOPE_SIGNAL if version >= 6 else 0)
     ruleset = _libc.syscall(_CREATE_RULESET, handled, ctypes.c_size_t(len(handled)), 0)
     if ruleset < 0:
         return False
-    closed = {Path("/dev"), *(path.resolve() for path in private)}
     for path in (*_all_but(Path("/"), closed), *readable):
         _allow(ruleset, path, _READ)
-    for path in (scratch, *(Path("/dev", name) for name in (*_DEVICES, *devices, *["shm"] * shm))):
+    for path in writable:
         _allow(ruleset, path, every)
     for each in () if not network else range(1, 1 << 16) if tcp else [port]:
         if each and each != closed_port:

@@ -23,6 +23,7 @@ GATEWAY_DEADLINE_S = 0.4
 # Below the kernel's interrupt threads (50), which carry USB. A spinning loop cannot starve its guardian.
 CONTROL_PRIORITY, GUARDIAN_PRIORITY = 40, 45
 CHILD_NICENESS = -10
+HEADER_CHIP = "header"  # as `gpio.chip`: the chip of a Pi's pin header, whichever number it has
 _MCL_CURRENT, _MCL_ONFAULT = 1, 4
 
 # The guardian answers each heartbeat with one of these. While a stop is held, it cannot be reset.

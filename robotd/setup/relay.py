@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from robotd.common import files
 from robotd.common.errors import SetupError
+from robotd.common.processes import HEADER_CHIP
 from robotd.config.model import Config, Gpio
 from robotd.guardian import heartbeat
 from robotd.guardian.gpio import LineBusyError, Pin
@@ -85,7 +86,9 @@ def _take(home: Home, owner: Owner, gpio: Gpio, state_dir: str) -> tuple[Pin | N
     """The line, and whether the standby was beating on it."""
     if gpio.heartbeat is None:
         return None, False
-    chip = str(files.resolve(gpio.chip, home.folder, "`gpio.chip`"))
+    chip = (
+        gpio.chip if gpio.chip == HEADER_CHIP else str(files.resolve(gpio.chip, home.folder, "`gpio.chip`"))
+    )
     try:
         try:
             Pin(chip, gpio.heartbeat).release()

@@ -55,6 +55,21 @@ def test_the_boot_partition_has_what_a_pi_loads(card, name):
     assert read_boot_file(card, name)
 
 
+def test_a_pi_5_with_the_d0_chip_gets_its_own_tree_whichever_way_its_firmware_asks(card, tmp_path):
+    own = read_boot_file(card, "bcm2712-d-rpi-5-b.dtb")
+    assert read_boot_file(card, "bcm2712d0-rpi-5-b.dtb") == own
+    (tmp_path / "own").write_bytes(own)
+    (tmp_path / "first").write_bytes(read_boot_file(card, "bcm2712-rpi-5-b.dtb"))
+    (tmp_path / "overlay").write_bytes(read_boot_file(card, "overlays/bcm2712d0.dtbo"))
+    subprocess.run(["fdtoverlay", "-i", "first", "-o", "patched", "overlay"], cwd=tmp_path, check=True)
+
+    def devices(name):
+        text = subprocess.check_output(["dtc", "-qs", "-Idtb", "-Odts", tmp_path / name], text=True)
+        return [line for line in text.splitlines() if line.startswith("\t\t") and "line-names" not in line]
+
+    assert devices("patched") == devices("own") != devices("first")
+
+
 def test_no_password_key_token_or_id(root, card, tmp_path):
     accounts = [line.split(":") for line in (root / "etc/shadow").read_text().splitlines()]
     assert [name for name, secret, *_ in accounts if not re.fullmatch(r"[!*]+", secret)] == []

@@ -18,14 +18,16 @@ manage_etc_hosts: true
 packages:
 - avahi-daemon
 timezone: Europe/Lisbon
-users:
-- name: owner
-  groups: users,adm,dialout,audio,netdev,video,plugdev,cdrom,games,input,gpio,spi,i2c,render,sudo
+user:
+  name: owner
   shell: /bin/bash
   lock_passwd: true
   ssh_authorized_keys:
-  - {key}
+    - "{key}"
   sudo: ALL=(ALL) NOPASSWD:ALL
+ssh_pwauth: false
+runcmd:
+  - [ systemctl, enable, --now, ssh ]
 """
 NETWORK_CONFIG = """network:
   version: 2
@@ -108,6 +110,7 @@ def test_first_boot_applies_imagers_settings(guest):
     assert guest.run("readlink /etc/localtime").endswith("Europe/Lisbon")
     wifi = guest.run("cat /run/netplan/wpa-wlan0.conf")
     assert all(text in wifi for text in ("Home network", "a test's passphrase", "country=PT"))
+    assert {"sudo", "dialout", "gpio", "video"} <= set(guest.run("id -nG owner").split())
     assert len(guest.run("cat /etc/machine-id")) == 32
     assert "passwordauthentication no" in guest.run("sshd -T")
 

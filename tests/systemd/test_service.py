@@ -13,7 +13,7 @@ from robotd.client import RobotError
 from sim.harness.daemon import free_port, wait_for
 from sim.harness.drivers import UNRULY, granting
 from sim.harness.files import capsule
-from tests.systemd.container import SERVOS, Container
+from tests.systemd.container import REPO, SERVOS, Container
 
 pytestmark = pytest.mark.realtime
 
@@ -119,6 +119,32 @@ def test_a_driver_runs_as_its_own_user_and_stops_its_device_when_the_service_is_
     stops = box.root / "var/lib/private/robotd-drivers/unruly/stops"
     wait_for("the stop", lambda: "shutdown" in stops.read_text())
     box.run("systemctl", "stop", "robotd-driver@unruly.socket", "robotd-driver@unruly.service")
+
+
+def test_without_landlock_a_driver_is_refused_until_the_packages_drop_in_lets_it_be_confined(box):
+    shutil.copytree(UNRULY, box.root / "opt/plain")
+    box.run("chmod", "-R", "a+rX", "/opt/plain")
+    box.configure('[drivers.unruly]\nsource = "/opt/plain"', granting({"unruly": {}}))
+    drop_ins = "etc/systemd/system/robotd.service.d"
+
+    def driver_after(name, text, ready):
+        box.write(f"{drop_ins}/{name}", text)
+        box.run("systemctl", "daemon-reload")
+        box.systemctl("restart")
+        with box.operator() as robot:
+            wait_for("the driver", lambda: ready(robot.state()["drivers"]["unruly"]))
+            return robot.call("read_unruly", paths=paths)
+
+    paths = ["/opt/plain/driver.py", "/var/lib/robotd/operator.token", f"{SERVOS}/left"]
+    try:
+        hidden = "[Service]\nSystemCallFilter=~landlock_create_ruleset\n"
+        assert "opened" not in driver_after("a.conf", hidden, lambda it: "confine" in str(it["problem"]))
+        shipped = (REPO / "systemd/no-landlock.conf").read_text()
+        assert driver_after("b.conf", shipped, lambda it: it["state"] == "ready")["opened"] == paths[:1]
+    finally:
+        for name in ("a.conf", "b.conf"):
+            (box.root / drop_ins / name).unlink(missing_ok=True)
+        box.run("systemctl", "daemon-reload")
 
 
 def test_the_arbiter_runs_as_its_own_user_and_keeps_its_claims_when_it_is_killed(container):

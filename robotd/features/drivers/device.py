@@ -89,6 +89,8 @@ class Device:
             "devices": [] if settings.mock else settings.paths("device"),
             "mock": settings.mock,
             "sandboxed": settings.sandboxed,
+            "own_unit": settings.socket is not None,
+            "allow_unconfined": settings.allow_unconfined,
             "python": settings.python,
             "skills": msgspec.to_builtins(self.manifest.skills),
             "silence_s": silence_s,
@@ -302,7 +304,7 @@ class Device:
                 DriverChanged("ready", self.name, detail=f"{self.manifest.name} {self.manifest.version}")
             )
             if self._opened and not self._opened.confined:
-                _log.warning("This kernel has no Landlock, so the driver %s is not confined.", self.name)
+                _log.warning("The driver %s is not confined, as its config allows.", self.name)
 
     def _due(self, seconds: float, broken: DriverFailure) -> asyncio.TimerHandle:
         """After a pause of this process, the answer may be waiting unread, so it gets one more moment."""

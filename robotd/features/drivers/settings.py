@@ -26,11 +26,12 @@ def read(keys: Keys, source: Source) -> dict[str, object]:
 def _checked(written: dict[str, Any], source: Source) -> object:
     from robotd.features.drivers import tables
     from robotd.gateway.catalog import Catalog
+    from robotd.guardian.gpio import possible_chips
 
     config, gpio = source.config, source.config.gpio
     drivers = tables.load_drivers(written, source.locate, source.label)
     tables.check_grants(drivers, source.grants)
-    chips = [gpio.chip] if (gpio.stop_button, gpio.heartbeat) != (None, None) else []
+    chips = possible_chips(gpio.chip) if (gpio.stop_button, gpio.heartbeat) != (None, None) else []
     tables.check_devices(drivers, (*config.buses.values(), *chips), source.label)
     tables.charge_points(drivers, source.label)
     source.secrets += [secret for driver in drivers for secret in driver.paths("secret")]

@@ -32,6 +32,7 @@ class _Table(Struct):
     prefix: Annotated[str, Meta(pattern=r"^([a-z][a-z0-9_]{0,19})?$(?!\n)")] = ""
     python: str | None = None
     socket: str | None = None
+    allow_unconfined: bool = False
     manifest: str | None = None
     config: dict[str, Any] = {}
 
@@ -48,6 +49,7 @@ class DriverSettings(Struct, frozen=True):
     socket: str | None = None
     config: dict[str, Any] = {}
     sandboxed: bool = False  # for the trial of a model's draft
+    allow_unconfined: bool = False
 
     def paths(self, kind: str) -> list[str]:
         """Each value in `config` of this type."""
@@ -170,7 +172,8 @@ def _load(name: str, table: _Table, locate: Locate, label: str) -> DriverSetting
     config = given(files.convert(table.config, struct_of(schema, "Config"), label, f"{key}.config"))
     socket = table.socket and str(locate(f"{key}.socket", table.socket))
     settings = DriverSettings(name, str(folder), manifest, table.mock, table.prefix, python, socket, config)
-    return replace(settings, config=settings.with_paths(lambda _, at, text: str(locate(at, text))))
+    located = settings.with_paths(lambda _, at, text: str(locate(at, text)))
+    return replace(settings, config=located, allow_unconfined=table.allow_unconfined)
 
 
 def _merged(source: Manifest, own: Manifest) -> Manifest:

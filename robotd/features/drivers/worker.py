@@ -63,9 +63,16 @@ def _confine(setup: Json, folder: Path) -> bool:
     private, own = [Path(path).resolve() for path in setup["private"]], Path(setup["code"]).parent.resolve()
     # Its folder may lie in a closed one. If it holds a secret instead, only its code is opened.
     readable = [Path(setup["code"]) if any(path.is_relative_to(own) for path in private) else own]
-    return confinement.confine(
+    confined = confinement.confine(
         private, readable, folder, setup["network"], devices=setup["devices"], closed_port=setup["own_port"]
     )
+    if not (confined or setup["own_unit"] or setup["allow_unconfined"]):
+        raise Refused(
+            "driver.invalid",
+            "It was not run, since neither Landlock nor user namespaces can confine it here. Run it as "
+            f"another user, by `socket`, or accept that with `drivers.{setup['name']}.allow_unconfined`.",
+        )
+    return confined or bool(setup["own_unit"])
 
 
 def _load(setup: Json, folder: Path) -> Driver:

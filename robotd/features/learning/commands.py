@@ -99,7 +99,7 @@ def run(
     seconds: Annotated[float | None, typer.Option(min=0.1, max=600, help="Else the policy's own.")] = None,
     device: Annotated[str, typer.Option(help="Such as cuda.")] = "cpu",
     python: Annotated[Path | None, typer.Option(help="That of LeRobot's environment.")] = None,
-    unconfined: Annotated[bool, typer.Option("--unconfined", help="Go without Landlock.")] = False,
+    unconfined: Annotated[bool, typer.Option("--unconfined", help="Do not confine the policy.")] = False,
     as_json: AsJson = False,
 ) -> int:
     """Run a policy on this computer, with a narrowed token. Exits 0 only if the robot shows its success."""

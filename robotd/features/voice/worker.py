@@ -114,7 +114,7 @@ def _confine(load: Load, readable: list[Path], tcp: bool) -> None:
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
     private = map(Path, (load.state_dir, *load.secrets))
     if not confinement.confine(private, readable, scratch, tcp, devices=["snd"]):
-        print("Landlock is unavailable, so the voice's worker can open what robotd can.", file=sys.stderr)
+        print("The voice's worker cannot be confined, so it can open what robotd can.", file=sys.stderr)
 
 
 if __name__ == "__main__":

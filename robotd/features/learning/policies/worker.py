@@ -102,10 +102,11 @@ def _confine(load: Load) -> None:
     if confinement.confine(private, readable, Path(load.scratch), False, devices=gpus, port=port):
         return
     fact = (
-        "This kernel lacks Landlock, so a policy could open the serial ports and read the operator's token."
+        "Neither Landlock nor user namespaces can be used here, so a policy could open the serial ports "
+        "and read the operator's token."
     )
     if load.confinement == "required":
-        step = "Turn Landlock on, or accept that with `learning.allow_unconfined` or --unconfined."
+        step = "Turn either on, or accept that with `learning.allow_unconfined` or --unconfined."
         raise Refusal("policy.unconfined", f"{fact} {step}")
     print(fact, file=sys.stderr)
 
