@@ -7,6 +7,7 @@ floors       the numbers, and where each came from
 motor        what a servo's duty means in torque and speed
 jaws         what a gripper's torque means at its pads
 registers    the servo's addresses, and its readings
+noise        which readings of heat, supply and status are believed
 profile      the settings that make each servo enforce the floors by itself
 latch        disabled, enabled, stopped
 wishes       all that control can ask for

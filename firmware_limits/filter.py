@@ -13,7 +13,8 @@ from firmware_limits.gate import Command, Gate
 from firmware_limits.latch import Latch
 from firmware_limits.memory import Known
 from firmware_limits.motor import Wheelbase
-from firmware_limits.profile import POSITION_GAIN, WHEEL_MODE, acceleration_register
+from firmware_limits.noise import Steady
+from firmware_limits.profile import ACCELERATION_CAP, POSITION_GAIN, WHEEL_MODE, acceleration_register
 from firmware_limits.registers import ACCELERATION, EFFORT, GOAL, GOAL_SPEED, LOCK, TORQUE, Feedback
 from firmware_limits.steps import COASTING_TICKS
 
@@ -37,6 +38,7 @@ class Part(NamedTuple):
     travel: tuple[int, int] = (0, 4095)
     allowed: tuple[int, int] = (0, 4095)
     gain: int = POSITION_GAIN
+    stated_variant: str | None = None
 
 
 class Writes(NamedTuple):
@@ -100,8 +102,8 @@ class Filter:
         memory: Memory,
         feedback: Mapping[str, Mapping[int, Feedback]],
         settings: Mapping[str, Mapping[int, bytes]],
-    ) -> None:
-        """Take one read of the buses, as it came: by bus, then by id."""
+    ) -> dict[str, Steady]:
+        """Take one read of the buses, as it came: by bus, then by id. Returns what to believe, by servo."""
         if not memory:
             memory |= {part.name: Known(**part._asdict()) for part in self._parts}
         floors = self._floors
@@ -109,6 +111,7 @@ class Filter:
             if settings and (found := settings.get(servo.bus, {}).get(servo.id)):
                 servo.take_settings(floors, found)
             servo.take_reading(floors, feedback[servo.bus].get(servo.id))
+        return {name: servo.noise.steady for name, servo in memory.items()}
 
     def write(self, memory: Memory, latch: Latch, wished: Mapping[str, wishes.Wish]) -> Writes:
         """What is left out of this tick's packets must be wished again."""
@@ -223,11 +226,14 @@ class Filter:
         values[ACCELERATION] = bytes([acceleration_register(self._floors, servo.role == "wheel")])
         if servo.locked:
             values |= {
-                one.address: one.value.to_bytes(one.size, "little") for one in servo.profile(self._floors)
+                one.address: one.value.to_bytes(one.size, "little")
+                for one in (*servo.profile(self._floors), ACCELERATION_CAP)
             }
-        if address == ACCELERATION and servo.ours:  # it is this ramp that brakes the servo, in any state
+        if address not in values:
+            return
+        if address in (ACCELERATION, ACCELERATION_CAP.address) and servo.ours:  # these brake it, in any state
             out.add(servo, _SET_UP, address, values[address])
-        elif address in values and latch.state == "disabled":
+        elif latch.state == "disabled":
             servo.ours = servo.profiled = servo.ready = servo.live = servo.armed = False
             out.add(servo, _SET_UP, address, values[address])
 
@@ -247,7 +253,7 @@ class Filter:
             # Another program made a wheel of this joint, and its speed limit has become a speed.
             out.add(servo, _STANDSTILL, GOAL_SPEED, writes.word(0))
         over = False
-        if servo.capped or (servo.role == "gripper" and servo.settings):
+        if servo.capped or (servo.role == "gripper" and servo.settings and servo.noise.steady.known):
             floor = self._effort_floor(servo)
             if over := seen.effort > floor:
                 self._gate.ease(servo, floor)

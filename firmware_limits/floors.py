@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
-from firmware_limits.motor import variant_of
+from firmware_limits.motor import Variant
 from firmware_limits.registers import MAX_VOLTAGE, MIN_VOLTAGE
 
 TICKS_PER_DEGREE = 4096 / 360
 JAW_LEVER_M = 0.079  # hinge to pad centre, from the SO-101 drawings
 ARMING_SLACK_TICKS = 57  # a joint may take torque this far past its travel: 5 degrees (guess)
-STRIKES = 3  # readings in a row before heat or supply is believed
+STRIKES = 3  # readings in a row before a wheel is believed to be held back
 
 # A streamed goal never runs further than this ahead of the shaft. At the default gain these 15 degrees
 # give 69% duty, about the effort floor, so a longer lead adds no force and only stores up a lunge.
@@ -31,6 +31,7 @@ class Floors:
     # Guess. Also written to each servo, which would otherwise accelerate without limit.
     max_joint_accel_dps2: float = 1080.0
     # Stall current at this duty stays under the 2 A at which the servo drops its torque (datasheet).
+    # It is an STS3215's duty; a stronger servo gets its `duty_share` of it.
     max_effort_pct: float = 72.0
     # Estimated at the pads. A project rule, far below the force that injures a hand.
     max_grip_force_n: float = 25.0
@@ -44,7 +45,7 @@ class Floors:
     max_base_force_n: float = 40.0
     # The servo cuts its own output at 70 C (datasheet), which would drop the arm without warning.
     max_temperature_c: float = 65.0
-    # The widest supply of either servo variant; `motor.Variant` narrows it for each servo.
+    # The widest supply of any servo variant; `motor.Variant` narrows it for each servo.
     min_voltage_v: float = 4.5
     max_voltage_v: float = 13.0
     # Taken off both ends of each joint's calibrated range.
@@ -76,9 +77,8 @@ def tightened(values: Mapping[str, float]) -> Floors:
     return Floors(**values)
 
 
-def supply_range_v(floors: Floors, settings: bytes) -> tuple[float, float]:
+def supply_range_v(floors: Floors, variant: Variant, settings: bytes) -> tuple[float, float]:
     """Where the floors, the variant and the servo's own limits agree."""
-    variant = variant_of(settings[MAX_VOLTAGE])
     return (
         max(floors.min_voltage_v, variant.min_voltage_v, settings[MIN_VOLTAGE] / 10),
         min(floors.max_voltage_v, variant.max_voltage_v, settings[MAX_VOLTAGE] / 10),

@@ -115,7 +115,7 @@ class Gate:
         goal = axis.position + _clamp(sag_ticks, -MAX_LEAD_TICKS, MAX_LEAD_TICKS)
         reached = (*axis.allowed, axis.position, axis.goal)  # the lead takes it no further out than these
         goal = _clamp(_clamp(goal, min(reached), max(reached)), low, high)
-        command = self._send(axis, int(goal), self._joint_speed, min(axis.effort, self._max_effort))
+        command = self._send(axis, int(goal), self._joint_speed, min(axis.effort, self._most(axis)))
         axis.step = 0
         return command
 
@@ -130,7 +130,7 @@ class Gate:
         if not low - ARMING_SLACK_TICKS <= axis.position <= high + ARMING_SLACK_TICKS:
             return None
         axis.goal = int(_clamp(axis.position, low, high))
-        effort = min(_ARMING_EFFORT, self.grip_effort_limit(axis))
+        effort = min(_ARMING_EFFORT * axis.variant.duty_share, self.grip_effort_limit(axis))
         return self._send(axis, axis.goal, min(_ARMING_SPEED, self._joint_speed), effort)
 
     def wheels(
@@ -172,7 +172,7 @@ class Gate:
         assert self._wheelbase is not None
         force_n = _clamp(force_n, 0, self._floors.max_base_force_n)
         torque_nm = force_n / wheel_count * self._wheelbase.radius_m
-        effort = min(axis.variant.duty_for_torque(torque_nm, axis.voltage_v), self._max_effort)
+        effort = min(axis.variant.duty_for_torque(torque_nm, axis.voltage_v), self._most(axis))
         return min(
             effort * derating(self._floors, axis.temperature_c) + _running_duty(axis, speed), FULL_DUTY
         )
@@ -182,12 +182,15 @@ class Gate:
 
     def joint_effort_limit(self, axis: Axis) -> float:
         """Derates by less than a gripper does, since a joint that is cut too far drops the arm."""
-        return self._max_effort * (1 + derating(self._floors, axis.temperature_c)) / 2
+        return self._most(axis) * (1 + derating(self._floors, axis.temperature_c)) / 2
 
     def grip_effort_limit(self, axis: Axis) -> float:
         force_n = self._floors.max_grip_force_n * derating(self._floors, axis.temperature_c)
         effort = axis.variant.duty_for_torque(force_n * JAW_LEVER_M, axis.voltage_v)
-        return min(self._max_effort, effort + _running_duty(axis, axis.goal - axis.position))
+        return min(self._most(axis), effort + _running_duty(axis, axis.goal - axis.position))
+
+    def _most(self, axis: Axis) -> float:
+        return self._max_effort * axis.variant.duty_share
 
     def _speed_share(self, speeds: Sequence[float]) -> float:
         assert self._wheelbase is not None

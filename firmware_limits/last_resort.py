@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from firmware_limits import registers, writes
 from firmware_limits.floors import MAX_LEAD_TICKS, Floors
-from firmware_limits.motor import FULL_DUTY
+from firmware_limits.motor import FULL_DUTY, variant_of
 from firmware_limits.profile import WHEEL_MODE
 from firmware_limits.registers import Feedback
 
@@ -48,8 +48,8 @@ def stop(readings: Mapping[Servo, Reading]) -> dict[str, bytes]:
 def ease(resting: Mapping[Servo, Reading]) -> dict[str, bytes]:
     """Lower the effort of joints that control left in mid-motion. A gripper's effort is its grip."""
     rows = {}
-    for servo, (now, _) in resting.items():
-        effort = min(now.load + _SPARE_EFFORT, _MOST_EFFORT)
+    for servo, (now, settings) in resting.items():
+        effort = min(now.load + _duty(_SPARE_EFFORT, settings), _duty(_MOST_EFFORT, settings))
         if servo.role != "gripper" and now.torque and effort < now.effort:
             rows[servo] = writes.word(effort)
     return _packets(registers.EFFORT, rows)
@@ -78,7 +78,7 @@ def _command(servo: Servo, reading: Reading) -> bytes | None:
     now, settings = reading
     if not now.torque or settings is None:
         return None
-    mode, effort = settings[registers.MODE], min(now.effort, _MOST_EFFORT)
+    mode, effort = settings[registers.MODE], min(now.effort, _duty(_MOST_EFFORT, settings))
     if mode == WHEEL_MODE:
         turning = now.goal_speed or is_moving(now)
         return writes.encode_command(now.position % 4096, 0, effort) if turning else None
@@ -87,6 +87,11 @@ def _command(servo: Servo, reading: Reading) -> bytes | None:
     if not mode and servo.role != "gripper" and heading_far and low <= now.position <= high:
         return writes.encode_command(now.position, _RETURN_SPEED, effort)
     return None
+
+
+def _duty(effort: int, settings: bytes | None) -> int:
+    """What gives this servo the torque that `effort` gives an STS3215."""
+    return effort if settings is None else round(effort * variant_of(settings).duty_share)
 
 
 def _packets(address: int, rows: Mapping[Servo, bytes]) -> dict[str, bytes]:

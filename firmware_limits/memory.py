@@ -1,18 +1,19 @@
 """What the filter knows of each servo. It comes from the wire and its own writes, never from control."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from firmware_limits import registers
-from firmware_limits.floors import MAX_WHEEL_LEAD_TICKS_PER_S, STRIKES, Floors, supply_range_v
+from firmware_limits.floors import MAX_WHEEL_LEAD_TICKS_PER_S, Floors, supply_range_v
 from firmware_limits.gate import Axis
-from firmware_limits.motor import variant_of
+from firmware_limits.motor import MODELS, variant_of
+from firmware_limits.noise import NoiseFilter
 from firmware_limits.profile import (
-    MODEL,
     POSITION_GAIN,
     POSITION_MODE,
     WHEEL_MODE,
     Setting,
     acceleration_register,
+    brakes_as_planned,
     has_restarted,
     profile,
 )
@@ -31,16 +32,17 @@ class Known(Axis):
     id: int
     role: str
     gain: int = POSITION_GAIN
-    seen: Feedback | None = None
+    stated_variant: str | None = None
+    seen: Feedback | None = None  # its heat, supply and status count only once they have been through `noise`
+    noise: NoiseFilter = field(default_factory=NoiseFilter)
     silent_for: int = NEVER
     settings: bytes | None = None  # registers 0 to 39, unless it has restarted since they were read
     mode: int | None = None
     supply_v: tuple[float, float] = (4.0, 14.0)  # the widest, until its settings have been read
-    hot_for: int = 0
     locked: bool = False  # its EEPROM, by us
     profiled: bool = False  # its settings were read back as the profile has them
     ready: bool = False  # profiled, and last read with the floor's ramp and within the heat and supply floors
-    unfit_for: int = 0  # not both ready and live
+    unfit_for: int = 0  # not both ready and live, or a wheel that could not brake as planned
     ours: bool = False  # its goal and effort are the filter's own, and no longer taken from its registers
     capped: bool = False  # it has been commanded since it last restarted, so its effort is our charge
     unmoved_for: int = 0
@@ -50,16 +52,16 @@ class Known(Axis):
     def profile(self, floors: Floors) -> list[Setting]:
         assert self.settings is not None
         travel = None if self.role == "wheel" else self.travel
-        return profile(floors, travel, self.settings[registers.PHASE], self.gain)
+        return profile(floors, travel, self.settings[registers.PHASE], self.variant.position_gain(self.gain))
 
     def take_settings(self, floors: Floors, settings: bytes) -> None:
         if settings == self.settings and self.profiled:
             return
         self.settings, self.mode = settings, settings[registers.MODE]
         self.power_up_effort = registers.word_at(settings, registers.POWER_UP_EFFORT)
-        self.variant = variant_of(settings[registers.MAX_VOLTAGE])
-        self.supply_v = supply_range_v(floors, settings)
-        self.profiled = registers.word_at(settings, registers.MODEL) == MODEL and all(
+        self.variant = variant_of(settings, self.stated_variant)
+        self.supply_v = supply_range_v(floors, self.variant, settings)
+        self.profiled = registers.word_at(settings, registers.MODEL) in MODELS and all(
             setting.found_in(settings) == setting.value for setting in self.profile(floors)
         )
 
@@ -77,9 +79,8 @@ class Known(Axis):
             self.goal, self.goal_speed, self.effort = seen.goal, seen.goal_speed, seen.effort
             self.step, self.rounded_off = 0, 0.0
         self.seen, self.silent_for, self.gained = seen, 0, seen.speed - self.speed
-        self.position, self.speed, self.temperature_c = seen.position % 4096, seen.speed, seen.temperature_c
-        self.hot_for = self.hot_for + 1 if seen.temperature_c >= floors.max_temperature_c else 0
-        volts, wheel = seen.voltage_dv / 10, self.role == "wheel"
+        self.position, self.speed, wheel = seen.position % 4096, seen.speed, self.role == "wheel"
+        _, volts, self.temperature_c, _ = self.noise.take(seen)
         if wheel:
             told = self.goal_speed
             behind = told and (told - seen.speed) * told >= MAX_WHEEL_LEAD_TICKS_PER_S * abs(told)
@@ -98,8 +99,8 @@ class Known(Axis):
         self.ready = (
             supplied
             and self.profiled
-            and self.hot_for < STRIKES
+            and self.temperature_c < floors.max_temperature_c
             and 0 < seen.acceleration <= acceleration_register(floors, wheel)
         )
-        if self.live and self.ready:
+        if self.live and self.ready and (not wheel or brakes_as_planned(floors, seen)):
             self.unfit_for = 0

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from firmware_limits.floors import TICKS_PER_DEGREE, Floors
 from firmware_limits.registers import Feedback
 
-MODEL = 777
 POSITION_MODE, WHEEL_MODE = 0, 1
 # The default, and the range of the config's `position_gain`. LeRobot and XLeRobot use 16, since arms
 # tremble at the factory's 32. Under 12, the longest lead cannot carry an outstretched arm.
@@ -25,6 +24,11 @@ class Setting(NamedTuple):
 
     def found_in(self, registers: bytes) -> int:
         return int.from_bytes(registers[self.address : self.address + self.size], "little")
+
+
+# This caps register 41, and batches leave the factory with as little as 50. It lies beyond the settings
+# that are audited, but 41 reads back capped, and so shows it on every tick.
+ACCELERATION_CAP = Setting("acceleration cap", 85, 1, 254)
 
 
 def profile(
@@ -59,6 +63,11 @@ def profile(
 def has_restarted(seen: Feedback, power_up_effort: int) -> bool:
     """Of a servo that was set up and commanded. A restart is silent, and loses the profile."""
     return not seen.acceleration or (not seen.torque and seen.effort == power_up_effort)
+
+
+def brakes_as_planned(floors: Floors, seen: Feedback) -> bool:
+    """Of a wheel that was set up. Every stopping distance and deadline counts on its whole ramp."""
+    return seen.acceleration >= acceleration_register(floors, wheel=True)
 
 
 def acceleration_register(floors: Floors, wheel: bool) -> int:

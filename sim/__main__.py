@@ -30,8 +30,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--robot", choices=LAYOUTS, default="xlerobot")
     add("--no-physics", action="store_true", help="bare motors instead of the MuJoCo room")
     add("--view", action="store_true", help="open MuJoCo's viewer, if there is a screen")
-    add("--seed", type=int, default=0, help="decides the random faults")
+    add("--seed", type=int, default=0, help="decides the noise, the servos' batches and the random faults")
     add("--variant", choices=MOTORS, default="12V")
+    add("--variants", type=json.loads, default={}, metavar='\'{"MOTOR": "STS3250"}\'')
+    add("--acceleration-cap", type=int, metavar="N", help="register 85 of every servo")
     for scale in ("mass", "friction", "heating"):
         add(f"--{scale}", type=float, default=1.0, metavar="SCALE")
     add("--goal-leaves-torque-off", action="store_true", help="a goal write does not turn torque on")
@@ -67,6 +69,8 @@ def _rig(args: argparse.Namespace) -> Rig:
         goal_turns_torque_on=not args.goal_leaves_torque_off,
         torque_on_jumps=args.torque_on_jumps,
         write_race=not args.no_write_race,
+        variants=args.variants,
+        acceleration_cap=args.acceleration_cap,
     )
     boxes = [_box(fields) for fields in args.box]
     physics = not args.no_physics

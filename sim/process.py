@@ -132,6 +132,7 @@ class SimProcess(SimClient):
             "robot": robot,
             "seed": seed,
             "variant": variation.variant,
+            "variants": json.dumps(dict(variation.variants)),
             "mass": variation.mass,
             "friction": variation.friction,
             "heating": variation.heating,
@@ -140,6 +141,8 @@ class SimProcess(SimClient):
             "start-pose": json.dumps(list(start_pose)),
             "start-joints": json.dumps(dict(start_joints_deg or {})),
         }
+        if variation.acceleration_cap is not None:
+            values["acceleration-cap"] = variation.acceleration_cap
         if scene:
             values["scene"] = json.dumps(dataclasses.asdict(scene))
         flags = {

@@ -43,7 +43,7 @@ class Rig:
         scene: Scene | None = None,
         found: Found | None = None,
     ) -> None:
-        """`seed` decides the random faults, and `found` the stops, the calibration and the pose at rest."""
+        """`seed` decides noise, batches and faults; `found` the stops, calibration and pose at rest."""
         self.layout = layout = or_default(found).layout(robot)
         variation = variation or Variation()
         _choose("variant", variation.variant, MOTORS)
@@ -55,7 +55,16 @@ class Rig:
         angles_deg = {joint.name: joint.rest_deg for joint in layout.joints}
         for motor, angle in (start_joints_deg or {}).items():
             angles_deg[self.joint(motor).name] = number(motor, angle, -360, 360)
-        self.servos = {j.name: _calibrated_servo(j, variation, angles_deg[j.name]) for j in layout.joints}
+        if not isinstance(variation.variants, Mapping):
+            raise SimError(f"variants is {variation.variants!r}; give a variant for each motor's name")
+        for motor, variant in variation.variants.items():
+            self.joint(motor)
+            _choose("variant", variant, MOTORS)
+        if variation.acceleration_cap is not None:
+            number("acceleration_cap", variation.acceleration_cap, 1, 254)
+        self.servos = {
+            j.name: _calibrated_servo(j, variation, angles_deg[j.name], seed) for j in layout.joints
+        }
         self.log = WireLog()
         self.buses = {
             bus: Bus(
@@ -180,7 +189,7 @@ def _world_class() -> type[World]:
     return World
 
 
-def _calibrated_servo(joint: Joint, variation: Variation, angle_deg: float) -> Servo:
+def _calibrated_servo(joint: Joint, variation: Variation, angle_deg: float, seed: int) -> Servo:
     calibration = joint.calibration()
     saved = {
         reg.ID: joint.id,
@@ -189,7 +198,10 @@ def _calibrated_servo(joint: Joint, variation: Variation, angle_deg: float) -> S
         reg.MIN_POSITION: calibration["range_min"],
         reg.MAX_POSITION: calibration["range_max"],
     }
-    return Servo(joint.name, saved, variation, joint.ticks(0.0), joint.ticks_per_rad, math.radians(angle_deg))
+    if joint.bus == "right" and variation.acceleration_cap is None:
+        saved[reg.ACCELERATION_CAP] = reg.LEROBOT_CAP  # XLeRobot's driver raises it on its second bus alone
+    angle_rad = math.radians(angle_deg)
+    return Servo(joint.name, saved, variation, joint.ticks(0.0), joint.ticks_per_rad, angle_rad, seed)
 
 
 def _servo_truth(servo: Servo) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from sim.servo.sts3215 import Servo
 
 QUIRKS = (
     "slow_writes", "ignores_limits", "fast_wheels", "stiff", "ignores_lock", "waits_for_turn",
-    "ignores_multiplier", "ignores_zero_speed", "ignores_turn_reset",
+    "ignores_multiplier", "ignores_zero_speed", "ignores_turn_reset", "fixed_acceleration_cap",
 )  # fmt: skip
 
 

@@ -20,6 +20,7 @@ from robotd.common.network import Network, made_pair, needs_tls
 from robotd.common.schema import printable, suggest
 from robotd.config import tables
 from robotd.config.model import TRAIL_CAP_MIB, Config, Gpio
+from robotd.config.variants import stated_variants
 from robotd.envelope.capsule import load_grant
 from robotd.envelope.grant import Grant
 
@@ -46,6 +47,7 @@ class _File(_Wiring):
     rate_hz: Annotated[int, Meta(ge=50, le=100)] = 100
     watchdog_ms: Annotated[int, Meta(ge=50, le=500)] = 150
     position_gain: Annotated[int, Meta(ge=POSITION_GAINS[0], le=POSITION_GAINS[1])] = POSITION_GAIN
+    servo_variant: str | dict[str, str] | None = None
     trail_cap_mib: Annotated[int, Meta(ge=1, le=1 << 20)] = TRAIL_CAP_MIB
     tls_certificate: str | None = None
     tls_key: str | None = None
@@ -130,6 +132,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         watchdog_ms=file.watchdog_ms,
         floors=floors,
         position_gain=file.position_gain,
+        variants=stated_variants(file.servo_variant, robot, label),
         allowed_hosts=tuple(_allowed_host(text, label) for text in file.allowed_hosts),
         warnings=tuple(warnings),
         gpio=_gpio(file.gpio, path, label),

@@ -17,6 +17,7 @@ from robotd.envelope.settings import settings_of
 _RELOADED = ("grant", "grant_path", "local_grant", "warnings")
 _KEYS = {
     "description": "robot or [body]",
+    "variants": "servo_variant",
     "host": "listen",
     "port": "listen",
     "tls": "tls_certificate or tls_key",

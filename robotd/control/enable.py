@@ -6,8 +6,10 @@ Nothing is written until the servos have proved to be the ones that the calibrat
 from firmware_limits import registers
 from firmware_limits.floors import ARMING_SLACK_TICKS, MAX_LEAD_TICKS, TICKS_PER_DEGREE
 from firmware_limits.latch import Cause
-from firmware_limits.profile import MODEL, Setting, acceleration_register, profile
+from firmware_limits.motor import MODELS
+from firmware_limits.profile import ACCELERATION_CAP, Setting, acceleration_register, profile
 from firmware_limits.wishes import Brake, Energise, Hold, Release, SetUp, TorqueOn
+from robotd.body.servo_advice import KNOWN_MODELS
 from robotd.common.errors import not_at_rest
 from robotd.control import arm, gripper, health, hold
 from robotd.control.context import Context
@@ -67,9 +69,9 @@ def _stranger(ctx: Context) -> Cause | None:
     for servo in ctx.state.servos.values():
         if servo.settings is None or servo.feedback is None:
             continue
-        if (model := registers.word_at(servo.settings, registers.MODEL)) != MODEL:
+        if (model := registers.word_at(servo.settings, registers.MODEL)) not in MODELS:
             return Cause(
-                "servo.model", f"{label(servo)} is model {model}. robotd drives only the STS3215 ({MODEL})."
+                "servo.model", f"{label(servo)} is model {model}. robotd drives only {KNOWN_MODELS}."
             )
         if servo.wheel:
             continue
@@ -122,12 +124,12 @@ def _unmet(ctx: Context, servo: Servo) -> list[Setting]:
     found = servo.settings
     assert found is not None
     travel, gain = None if servo.wheel else servo.travel, ctx.robot.config.position_gain
-    wanted = profile(ctx.robot.floors, travel, found[registers.PHASE], gain)
+    wanted = profile(ctx.robot.floors, travel, found[registers.PHASE], servo.variant.position_gain(gain))
     return [setting for setting in wanted if setting.found_in(found) != setting.value]
 
 
 def _surveyed(ctx: Context, enabling: Enabling) -> bool:
-    return not enabling.unaudited and all(s.settings and s.fresh for s in ctx.state.servos.values())
+    return not enabling.unaudited and all(s.surveyed and s.fresh for s in ctx.state.servos.values())
 
 
 def _turning(ctx: Context) -> list[str]:
@@ -150,7 +152,11 @@ def _survey(ctx: Context, enabling: Enabling) -> Cause | None:
             servo.profiled = None
             for setting in _unmet(ctx, servo):
                 rows.setdefault(setting.address, []).append(servo.name)
-        enabling.writes[bus] = [*rows.items(), (registers.ACCELERATION, names)]
+        enabling.writes[bus] = [
+            *rows.items(),
+            (ACCELERATION_CAP.address, names),
+            (registers.ACCELERATION, names),
+        ]
     enabling.step = "write"
     return None
 
@@ -170,7 +176,7 @@ def _verify(ctx: Context, enabling: Enabling) -> Cause | None:
         return None
     for servo in ctx.state.servos.values():
         assert servo.feedback is not None
-        # A servo may cap the acceleration that it is given, which is only gentler.
+        # A cap that could not be raised makes a joint gentler, and denies driving to a wheel.
         ramped = 0 < servo.feedback.acceleration <= acceleration_register(ctx.robot.floors, servo.wheel)
         wrong = [] if ramped else ["acceleration (register 41)"]
         wrong += [f"{one.name} (register {one.address})" for one in _unmet(ctx, servo)]

@@ -3,17 +3,19 @@
 from msgspec.structs import replace
 
 from firmware_limits import registers
-from firmware_limits.floors import STRIKES, supply_range_v
+from firmware_limits.floors import supply_range_v
 from firmware_limits.latch import Cause
 from firmware_limits.motor import variant_of
-from firmware_limits.profile import Setting, has_restarted, profile
+from firmware_limits.profile import Setting, brakes_as_planned, has_restarted, profile
 from firmware_limits.registers import Feedback
+from robotd.body.servo_advice import variant_advice, weak_brake
+from robotd.common.errors import Refusal
 from robotd.control.context import Context
 from robotd.control.state import Inputs, Servo
 
 MUTE_S = 0.1
 _COOL_BY_C = 5  # below the heat floor, before a reset
-_FASTEST_TICKS_PER_S = 4000  # above any STS3215's free speed (datasheet)
+_FASTEST_TICKS_PER_S = 4000  # above an STS3215's free speed (datasheet), and thrice the floor
 _JITTER_TICKS = 30
 _REBASE_S = 0.5  # once halted, a position that stays jumped for this long is taken as the truth
 # Left as they are found, and watched like the profile.
@@ -100,15 +102,13 @@ def _still_jumped(servo: Servo, seen: Feedback, reach: float, dt_s: float) -> bo
 
 
 def _accept(ctx: Context, servo: Servo, seen: Feedback) -> Cause | None:
-    floors, volts = ctx.robot.floors, seen.voltage_dv / 10
     servo.feedback, servo.fresh, servo.silent_s, servo.read_at_s = seen, True, 0.0, ctx.state.now_s
-    servo.position, servo.speed, servo.temperature_c = seen.position, seen.speed, seen.temperature_c
+    servo.position, servo.speed = seen.position, seen.speed
+    _, volts, servo.temperature_c, faults = servo.steady
+    servo.hot = servo.temperature_c >= ctx.robot.floors.max_temperature_c
     low, high = servo.supply_v
-    if low <= volts <= high:
-        servo.voltage_v, servo.bad_supply_readings = volts, 0
-    else:
-        servo.bad_supply_readings += 1
-    servo.hot_readings = servo.hot_readings + 1 if seen.temperature_c >= floors.max_temperature_c else 0
+    if supplied := low <= volts <= high:
+        servo.voltage_v = volts
     written, servo.recent_efforts = servo.recent_efforts, (seen.effort,)
 
     if servo.profiled is None:
@@ -117,11 +117,12 @@ def _accept(ctx: Context, servo: Servo, seen: Feedback) -> Cause | None:
         return condition(ctx, servo)
     if has_restarted(seen, servo.power_up_effort):
         return _restarted(servo, seen)
-    servo.live = seen.torque == 1 and not servo.bad_supply_readings
-    ailing = seen.status or servo.hot_readings or servo.bad_supply_readings
-    if ailing and (cause := condition(ctx, servo)):
-        return cause
-    if seen.torque != 1 and not (servo.loose or ailing):  # one that ails may have unloaded itself
+    servo.live = seen.torque == 1 and supplied
+    if faults or servo.hot or not supplied:
+        return condition(ctx, servo)
+    if seen.torque != 1 and not (
+        servo.loose or seen.status
+    ):  # with a status bit, it may have unloaded itself
         return _drift(servo, "torque", registers.TORQUE, 1, seen.torque)
     if seen.acceleration != servo.acceleration:
         return _drift(servo, "acceleration", registers.ACCELERATION, servo.acceleration, seen.acceleration)
@@ -156,8 +157,8 @@ def _take_settings(ctx: Context, servo: Servo, settings: bytes) -> Cause | None:
             servo.position, servo.refused_position = (servo.position + shift) % 4096, None
     servo.settings, servo.audit_retries = settings, 0
     servo.power_up_effort = registers.word_at(settings, registers.POWER_UP_EFFORT)
-    servo.variant = variant_of(settings[registers.MAX_VOLTAGE])
-    servo.supply_v = supply_range_v(floors, settings)
+    servo.variant = variant_of(settings, ctx.robot.config.variants.get(servo.name))
+    servo.supply_v = supply_range_v(floors, servo.variant, settings)
     if ctx.state.enabling and servo.name in ctx.state.enabling.unaudited:
         ctx.state.enabling.unaudited.remove(servo.name)
     expected = servo.profiled
@@ -182,31 +183,36 @@ def _drift(servo: Servo, what: str, address: int, expected: int, found: int) -> 
 
 def condition(ctx: Context, servo: Servo, cool_by_c: float = 0) -> Cause | None:
     """What is wrong with a servo that answers."""
-    seen, floors = servo.feedback, ctx.robot.floors
-    assert seen is not None
-    if servo.bad_supply_readings >= STRIKES or (servo.bad_supply_readings and seen.status & 1):
-        low, high = servo.supply_v
+    (known, volts, temperature_c, faults), floors = servo.steady, ctx.robot.floors
+    low, high = servo.supply_v
+    if known and not low <= volts <= high:
         return Cause(
             "servo.voltage",
-            f"{label(servo)} has a supply of {seen.voltage_dv / 10:.1f} V; this {servo.variant.name} servo "
-            f"is limited to {low:.1f} to {high:.1f} V. Charge the battery or use the right supply.",
+            f"{label(servo)} has a supply of {volts:.1f} V; this {servo.variant.name} servo "
+            f"is limited to {low:.1f} to {high:.1f} V. Charge the battery or use the right supply."
+            + variant_advice(servo.settings, ctx.robot.config.variants.get(servo.name), volts),
         )
-    if servo.hot_readings >= STRIKES or (
-        cool_by_c and seen.temperature_c > floors.max_temperature_c - cool_by_c
-    ):
+    if temperature_c >= floors.max_temperature_c or temperature_c > floors.max_temperature_c - cool_by_c:
         return Cause(
             "servo.hot",
-            f"{label(servo)} is at {seen.temperature_c} C, and the limit is {floors.max_temperature_c:g} C, "
+            f"{label(servo)} is at {temperature_c} C, and the limit is {floors.max_temperature_c:g} C, "
             "at which it is eased down and released. "
             f"Let it cool to {floors.max_temperature_c - _COOL_BY_C:g} C.",
         )
-    if seen.status:
+    if faults:
         return Cause(
             "servo.faulted",
-            f"{label(servo)} answers, but reports a fault: {', '.join(registers.fault_names(seen.status))}. "
+            f"{label(servo)} answers, but reports a fault: {', '.join(registers.fault_names(faults))}. "
             "Remove the cause; if the fault stays, switch the servos off and on.",
         )
     return None
+
+
+def require_brakes(ctx: Context) -> None:
+    """The filter would not turn such a wheel either. This says why."""
+    for wheel in ctx.servos(ctx.robot.wheels):
+        if wheel.feedback and not brakes_as_planned(ctx.robot.floors, wheel.feedback):
+            raise Refusal("wheel.weak_brake", weak_brake(label(wheel), wheel.feedback.acceleration))
 
 
 def _silence(ctx: Context) -> Cause:

@@ -5,8 +5,8 @@ get nothing but a lower effort. The filter zeroes the wheels unasked, until that
 """
 
 from firmware_limits import registers
-from firmware_limits.floors import MAX_LEAD_TICKS, STRIKES
-from firmware_limits.profile import WHEEL_MODE
+from firmware_limits.floors import MAX_LEAD_TICKS
+from firmware_limits.profile import ACCELERATION_CAP, WHEEL_MODE
 from firmware_limits.registers import Feedback
 from firmware_limits.wishes import Brake, Ease, Hold, Release, SetUp, Wish
 from robotd.control import force, gripper, lead
@@ -83,7 +83,7 @@ def advance(ctx: Context) -> None:
         if not seen.torque:
             servo.release_s = servo.hold_sag = servo.hold_effort = None
             continue
-        if servo.hot_readings >= STRIKES and servo.release_s is None:
+        if servo.hot and servo.release_s is None:
             servo.release_s = RELEASE_S
         if wish := _wish(ctx, servo, seen):
             ctx.wishes[servo.name] = wish
@@ -97,14 +97,15 @@ def _wish(ctx: Context, servo: Servo, seen: Feedback) -> Wish | None:
     if servo.profiled and seen.acceleration != servo.acceleration and ticks % 2 and ctx.dt_s:
         # It is this ramp that brakes the servo, so another program's gentler one cannot stand.
         # Every other tick is left for a hold or a release, should this never read back.
-        return SetUp(registers.ACCELERATION)
+        # Now and then the cap is rewritten instead, in case that is what was lowered.
+        return SetUp(registers.ACCELERATION if ticks % 8 < 7 else ACCELERATION_CAP.address)
     if servo.release_s is not None:
         return _let_go(ctx, servo, seen)
     if servo.wheel:
         return _park(robot, servo) if is_driven_wheel(servo) and not seen.speed else None
     if arm := robot.gripper_arms.get(servo.name):
         # A jaw that was closing still has the effort for its speed, and the ceiling may have come down.
-        return Ease(gripper.resting_effort(ctx, arm, servo)) if servo.settings else None
+        return Ease(gripper.resting_effort(ctx, arm, servo)) if servo.surveyed else None
     return _hold_still(ctx, servo, seen)
 
 

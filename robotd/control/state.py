@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from firmware_limits.filter import Memory
 from firmware_limits.latch import Cause, Latch
 from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant
+from firmware_limits.noise import Steady
 from firmware_limits.registers import Feedback
 from robotd.body.load import Load
 from robotd.body.vectors import Joints
@@ -30,8 +31,10 @@ class Servo:
     live: bool = False  # read on this tick, holding torque, and not restarted since it was set up
     position: int = 0
     speed: int = 0
-    voltage_v: float = 12.0
+    steady: Steady = Steady()  # noqa: RUF009 (it is immutable)
+    voltage_v: float = 12.0  # the last steady one that was in range
     temperature_c: int = 0
+    hot: bool = False  # at the heat floor
     # As the filter last told it:
     goal: int = 0
     step: int = 0
@@ -49,13 +52,16 @@ class Servo:
     audit_retries: int = 0  # how many more times its settings are asked for, should the reply be lost
     recent_efforts: tuple[int, ...] = ()  # what register 48 may hold if nobody else has written it
     supply_v: tuple[float, float] = (4.0, 14.0)  # the widest, until its settings have been read
-    hot_readings: int = 0  # in a row; one could be a glitch
-    bad_supply_readings: int = 0
     hold_sag: int | None = None  # a hold is still to be written, with this lead
     hold_sent: bool = False
     hold_effort: float | None = None  # the effort is still to be eased, to no less than this
     release_s: float | None = None  # time left in which to let go
     loose: bool = False  # has no torque while the robot is enabled, so that a hand can move it
+
+    @property
+    def surveyed(self) -> bool:
+        """Whether its settings, heat and supply are all known."""
+        return self.settings is not None and self.steady.known
 
 
 class Track(Struct):
@@ -210,7 +216,7 @@ class State(Struct):
     @property
     def surveyed(self) -> bool:
         """Whether every servo has had its chance to answer."""
-        return all(servo.settings or servo.silent_s >= 0.1 for servo in self.servos.values())
+        return all(servo.surveyed or servo.silent_s >= 0.1 for servo in self.servos.values())
 
     def limbs(self) -> list[ArmState | GripperState | HeadState | BaseState]:
         return [*self.arms.values(), *self.grippers.values(), self.head, self.base]

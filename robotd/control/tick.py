@@ -9,7 +9,6 @@ import math
 import msgspec
 
 from firmware_limits.filter import Filter, Part
-from firmware_limits.floors import STRIKES
 from firmware_limits.latch import Cause
 from robotd.common.errors import Refusal
 from robotd.common.processes import GATEWAY_DEADLINE_S, SHUTDOWN
@@ -31,8 +30,9 @@ class Tick:
     def __init__(self, robot: Robot) -> None:
         self.robot = robot
         self._envelopes = Envelopes(robot)
+        gain, variants = robot.config.position_gain, robot.config.variants
         parts = [
-            Part(name, motor.bus, motor.id, motor.role, *robot.ranges(name), robot.config.position_gain)
+            Part(name, motor.bus, motor.id, motor.role, *robot.ranges(name), gain, variants.get(name))
             for name, motor in robot.motors.items()
         ]
         self._filter = Filter(robot.floors, robot.config.rate_hz, parts, robot.wheels, robot.wheelbase)
@@ -45,7 +45,8 @@ class Tick:
         memory, state.filter_memory = state.filter_memory, {}
         try:
             if inputs.feedback is not None:
-                self._filter.observe(memory, inputs.feedback, inputs.settings)
+                for name, steady in self._filter.observe(memory, inputs.feedback, inputs.settings).items():
+                    state.servos[name].steady = steady
             ctx = self._decide(state, inputs)
             packets, told = self._filter.write(memory, state.latch, ctx.wishes)
         finally:
@@ -112,7 +113,7 @@ def _judge(ctx: Context, inputs: Inputs, gap_s: float) -> Cause | None:
         return Cause("gateway.frozen", detail)
     if state.latch.state != "enabled":
         for servo in state.servos.values():
-            if servo.hot_readings >= STRIKES and servo.feedback and servo.feedback.torque:
+            if servo.hot and servo.feedback and servo.feedback.torque:
                 return health.condition(ctx, servo)
         return None
 
@@ -226,6 +227,7 @@ def _start(ctx: Context, start: m.Start) -> None:
     elif isinstance(motion, m.Follow | m.Limp):
         streams.begin(ctx, job, motion)
     else:
+        health.require_brakes(ctx)
         base.begin(ctx, job, motion)
 
 

@@ -57,8 +57,8 @@ def _fresh(servos: list[Servo]) -> bool:
 
 
 def _servo(servo: Servo, now_s: float) -> ServoView:
-    seen, settings = servo.feedback, servo.settings
-    if seen is None:
+    seen, settings, steady = servo.feedback, servo.settings, servo.steady
+    if seen is None or not steady.known:
         return ServoView(servo.bus, servo.id, None, 0, 0, 0.0, 0.0, 0, 0.0, False, 0.0, ())
     return ServoView(
         servo.bus,
@@ -67,19 +67,20 @@ def _servo(servo: Servo, now_s: float) -> ServoView:
         seen.position,
         seen.speed,
         seen.load / 10,
-        seen.voltage_dv / 10,
-        seen.temperature_c,
+        steady.voltage_v,
+        steady.temperature_c,
         seen.current * registers.AMPS_PER_UNIT,
         seen.torque == 1,
         seen.effort / 10,
-        registers.fault_names(seen.status) if seen.status else (),
-        *(_from_settings(settings, servo.supply_v) if settings else (None, None, None, None)),
+        registers.fault_names(steady.faults) if steady.faults else (),
+        *(_from_settings(servo, settings) if settings else (None, None, None, None, None)),
     )
 
 
-def _from_settings(settings: bytes, supply_v: Range) -> tuple[str, bool, int, Range]:
+def _from_settings(servo: Servo, settings: bytes) -> tuple[str, bool, int, Range, str]:
     multi_turn = bool(settings[registers.PHASE] & registers.MULTI_TURN)
-    return f"{settings[0]}.{settings[1]}", multi_turn, registers.homing_offset(settings), supply_v
+    firmware, offset = f"{settings[0]}.{settings[1]}", registers.homing_offset(settings)
+    return firmware, multi_turn, offset, servo.supply_v, servo.variant.name
 
 
 def _arm(ctx: Context, name: str, enabled: bool) -> ArmView:

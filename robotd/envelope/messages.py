@@ -207,7 +207,10 @@ class Result(Message, frozen=True):
 
 
 class ServoView(Struct, frozen=True):
-    """The last accepted reading. With `age_s` None the servo has never answered, and the rest is 0."""
+    """The last accepted reading. With `age_s` None too little has been heard of it, and the rest is 0.
+
+    Its voltage, temperature and faults are filtered.
+    """
 
     bus: str
     id: int
@@ -226,6 +229,7 @@ class ServoView(Struct, frozen=True):
     multi_turn: bool | None = None
     homing_offset: int | None = None
     supply_range_v: tuple[float, float] | None = None
+    variant: str | None = None
 
 
 class ArmView(Struct, frozen=True):

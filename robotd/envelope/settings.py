@@ -23,6 +23,7 @@ class Settings(Struct, frozen=True):
     floors: Floors
     position_gain: int = POSITION_GAIN
     zeros: dict[str, Zero] = {}  # those that were measured
+    variants: dict[str, str] = {}  # by motor, where the owner has stated which STS3215 it is
 
 
 def settings_of(config: Settings) -> Settings:

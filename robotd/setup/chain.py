@@ -6,19 +6,20 @@ reply, so it is given `_Line` instead.
 
 import contextlib
 import fcntl
+import math
 import os
 import select
 import struct
 import termios
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import scservo_sdk as sdk
 
 from firmware_limits import registers
-from firmware_limits.motor import Variant, variant_of
+from firmware_limits.noise import NoiseFilter, Steady
 from robotd.bus import packets
 from robotd.bus.port import BAUD, open_port
 from robotd.bus.wire import WRITE_GAP_S, Bus
@@ -31,6 +32,8 @@ _TABLE_LENGTH = registers.TORQUE + registers.FEEDBACK_LENGTH
 _REPLY_S = 0.025  # on top of the wire's time; some adapters hold bytes back for 16 ms
 _TRIES = 3
 _SAVE_S = 0.01  # Guess: nobody has published how long the EEPROM takes.
+_SAMPLE_S = 0.011  # A servo may hold one sample of its heat for this long, so faster reads are no more proof.
+_STALE_S = 5.0  # Guess: after such a gap, what was believed of a servo is found out anew.
 _TCGETS2, _TCSETS2, _BOTHER = 0x802C542A, 0x402C542B, 0o010000
 _TERMIOS2 = struct.Struct("=8sI24sII")
 
@@ -41,10 +44,14 @@ def apart(position: int, start: int) -> int:
 
 @dataclass(frozen=True)
 class Table:
-    """Registers 0 to 70 of one servo, and the status byte that came with them."""
+    """Registers 0 to 70 of one servo, and the status byte that came with them.
+
+    Judge its heat, supply and faults only by `steady`, which `Chain.examine` and `Chain.watch` fill in.
+    """
 
     data: bytes
     flags: int = 0
+    steady: Steady = Steady()  # noqa: RUF009 (it is immutable)
 
     @property
     def settings(self) -> bytes:
@@ -70,10 +77,6 @@ class Table:
     @property
     def firmware(self) -> str:
         return f"{self.data[0]}.{self.data[1]}"
-
-    @property
-    def variant(self) -> Variant:
-        return variant_of(self.data[registers.MAX_VOLTAGE])
 
 
 class _Line:
@@ -128,6 +131,7 @@ class Chain:
         self.garbled_replies = 0
         self._line = _Line(self.fd)
         self._sdk = sdk.PacketHandler(0)
+        self._noise: dict[int, tuple[NoiseFilter, float]] = {}  # by id, with when it last took a reading
 
     def __enter__(self) -> Self:
         return self
@@ -179,7 +183,38 @@ class Chain:
     def table(self, servo_id: int) -> Table:
         if table := self.read(servo_id, 2 * _TRIES):
             return table
-        raise SetupError(f"Id {servo_id} on {self.path} stopped answering. Check its cable and its power.")
+        raise self._silent(servo_id)
+
+    def _silent(self, servo_id: int) -> SetupError:
+        return SetupError(f"Id {servo_id} on {self.path} stopped answering. Check its cable and its power.")
+
+    def examine(self, ids: Iterable[int]) -> dict[int, Table]:
+        """Read these afresh until their heat, supply and faults are known. Silent ones are left out."""
+        waiting, tables = list(ids), {}
+        self._noise |= {servo_id: (NoiseFilter(), -math.inf) for servo_id in waiting}
+        while waiting:
+            read = {i: self._filtered(i, table) for i in waiting if (table := self.read(i, 2 * _TRIES))}
+            tables |= {i: table for i, table in read.items() if table.steady.known}
+            if waiting := [i for i in read if i not in tables]:
+                time.sleep(_SAMPLE_S)
+        return tables
+
+    def watch(self, servo_id: int) -> Table:
+        """One more reading of a servo that is followed, or else all that it takes to know it."""
+        if servo_id in self._noise and time.monotonic() - self._noise[servo_id][1] < _STALE_S:
+            table = self._filtered(servo_id, self.table(servo_id))
+            if table.steady.known:
+                return table
+        if servo_id not in (tables := self.examine([servo_id])):
+            raise self._silent(servo_id)
+        return tables[servo_id]
+
+    def _filtered(self, servo_id: int, table: Table) -> Table:
+        (noise, taken_s), now_s = self._noise[servo_id], time.monotonic()
+        if now_s - taken_s >= _SAMPLE_S:
+            noise.take(table.feedback)
+            self._noise[servo_id] = noise, now_s
+        return replace(table, steady=noise.steady)
 
     def is_crowded(self, servo_id: int) -> bool:
         """Servos that share an id talk over each other, so whatever differs between them never arrives whole.

@@ -73,12 +73,12 @@ def _without_daemon(
             ) from None
         power.at_rest = lambda: relay.wheels_rest(config)
         for motor in motors:
-            table = chains[motor.bus].table(motor.id)
+            table = chains[motor.bus].watch(motor.id)
             state = (
                 table.firmware,
-                table.variant.name,
-                table.feedback.voltage_dv / 10,
-                table.feedback.temperature_c,
+                jog.axes[motor].variant.name,
+                table.steady.voltage_v,
+                table.steady.temperature_c,
             )
             report.servos.append((motor.name, motor.bus, motor.id, *state, table.settings.hex()))
         if "servos" in parts:

@@ -7,10 +7,11 @@ from typing import Literal
 from msgspec import Struct
 
 from firmware_limits import registers
-from firmware_limits.floors import Floors
-from firmware_limits.profile import MODEL
+from firmware_limits.floors import Floors, supply_range_v
+from firmware_limits.motor import MODELS, SEVEN_VOLT, TWELVE_VOLT, variant_of
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
+from robotd.body.servo_advice import KNOWN_MODELS, variant_advice
 from robotd.common.errors import SetupError
 from robotd.setup.chain import MULTI_TURN, Table
 from robotd.setup.survey import Survey, bus_ids, name_ids
@@ -38,24 +39,26 @@ class Vitals(Struct, frozen=True):
     firmware: str | None
     multi_turn: bool | None
     homing_offset: int | None
-    model: int = MODEL
+    variant: str | None = None
+    model: int | None = None
+    advice: str = ""  # on its variant, should the supply be out of range
 
 
-def vitals(table: Table, floors: Floors) -> Vitals:
-    seen, data, variant = table.feedback, table.data, table.variant
-    supply_v = (
-        max(floors.min_voltage_v, variant.min_voltage_v, data[registers.MIN_VOLTAGE] / 10),
-        min(floors.max_voltage_v, variant.max_voltage_v, data[registers.MAX_VOLTAGE] / 10),
-    )
+def vitals(table: Table, floors: Floors, stated: str | None = None) -> Vitals:
+    """Of a servo that has been examined. `stated` is its variant, if the config has one."""
+    steady, variant = table.steady, variant_of(table.settings, stated)
+    assert steady.known
     return Vitals(
-        registers.fault_names(seen.status),
-        seen.voltage_dv / 10,
-        supply_v,
-        seen.temperature_c,
+        registers.fault_names(steady.faults),
+        steady.voltage_v,
+        supply_range_v(floors, variant, table.settings),
+        steady.temperature_c,
         table.firmware,
-        bool(data[registers.PHASE] & MULTI_TURN),
+        bool(table.data[registers.PHASE] & MULTI_TURN),
         table.offset,
-        registers.word_at(data, registers.MODEL),
+        variant.name,
+        registers.word_at(table.data, registers.MODEL),
+        variant_advice(table.settings, stated, steady.voltage_v),
     )
 
 
@@ -144,9 +147,9 @@ def servo_findings(servos: Mapping[Motor, Vitals], floors: Floors) -> list[Findi
             faults = tuple(fault for fault in faults if fault != "voltage")
         if seen.firmware:
             versions[seen.firmware].append(motor)
-        if seen.model != MODEL:
-            cause = f"{label(motor)} is model {seen.model}, and robotd drives only the STS3215 ({MODEL})."
-            findings.append(Finding("fail", "servo.model", cause, "Replace it with an STS3215."))
+        if seen.model is not None and seen.model not in MODELS:
+            cause = f"{label(motor)} is model {seen.model}, and robotd drives only {KNOWN_MODELS}."
+            findings.append(Finding("fail", "servo.model", cause, "Replace it with one of those."))
         if seen.temperature_c >= floors.max_temperature_c:
             cause = f"{label(motor)} is at {seen.temperature_c} C."
             findings.append(Finding("fail", "servo.hot", cause, "Take the load off it, and let it cool."))
@@ -165,7 +168,7 @@ def servo_findings(servos: Mapping[Motor, Vitals], floors: Floors) -> list[Findi
             if too_high
             else "Charge the battery, or use the supply made for these servos."
         )
-        findings.append(Finding("fail", "servo.voltage", cause, fix))
+        findings.append(Finding("fail", "servo.voltage", cause, fix + servos[motors[0]].advice))
     if len(versions) > 1:
         usual = max(versions, key=lambda version: len(versions[version]))
         odd = "; ".join(
@@ -179,6 +182,25 @@ def servo_findings(servos: Mapping[Motor, Vitals], floors: Floors) -> list[Findi
         fix = "Run `robotd setup`, which clears it for good. Enabling clears it only until power-off."
         findings.append(Finding("warn", "servo.multi_turn", cause, fix))
     return findings
+
+
+def variant_findings(servos: Mapping[Motor, Vitals], stated: Collection[str]) -> list[Finding]:
+    """No register proves a variant, and a wrong guess does harm only on a supply over a 7.4 V servo's."""
+    guessed = [
+        motor
+        for motor, seen in servos.items()
+        if motor.name not in stated
+        and seen.variant == TWELVE_VOLT.name
+        and seen.voltage_v > SEVEN_VOLT.max_voltage_v
+    ]
+    if not guessed:
+        return []
+    cause = (
+        f"That the servos of {_names(guessed)} are made for 12 V is guessed from a setting that any program "
+        "can change. This supply would ruin a 7.4 V one."
+    )
+    fix = 'Read their labels, and put `servo_variant = "12V"` or `"7.4V"` in the config.'
+    return [Finding("note", "servo.variant", cause, fix)]
 
 
 def stale_calibration(

@@ -24,7 +24,15 @@ from robotd.setup import host
 from robotd.setup.calibrate import seam_crossings
 from robotd.setup.chain import Chain
 from robotd.setup.config_file import calibration_files
-from robotd.setup.diagnosis import Finding, Vitals, servo_findings, stale_calibration, vitals, wiring_findings
+from robotd.setup.diagnosis import (
+    Finding,
+    Vitals,
+    servo_findings,
+    stale_calibration,
+    variant_findings,
+    vitals,
+    wiring_findings,
+)
 from robotd.setup.home import Home
 from robotd.setup.survey import Survey, bus_ids, survey, widen
 
@@ -38,6 +46,7 @@ class _Seen:
     surveys: dict[str, Survey] = field(default_factory=dict)
     servos: dict[str, dict[int, Vitals]] = field(default_factory=dict)  # by bus and id
     state: State | None = None
+    variants: Mapping[str, str] = field(default_factory=dict)  # as the config states them, by motor
 
 
 def examine(
@@ -53,7 +62,7 @@ def examine(
         findings, calibration = _calibration_findings(home, robot)
         try:
             config = load_config(home.config)
-            state_dir, floors = Path(config.state_dir), config.floors
+            state_dir, floors, seen.variants = Path(config.state_dir), config.floors, config.variants
             relay = config.gpio.heartbeat is not None
             if config.tls and os.access(config.tls[1], os.R_OK) == os.path.lexists(config.tls[1]):
                 tls.prepare(config, make=False)  # unless the key is the service's alone
@@ -176,7 +185,9 @@ def _look(
         try:
             with Chain(path, bus) as chain:
                 seen.surveys[bus] = found = survey(chain, bus_ids(robot, bus))
-            seen.servos[bus] = {servo_id: vitals(table, floors) for servo_id, table in found.tables.items()}
+                tables = chain.examine(found.tables)
+            stated = {motor.id: seen.variants.get(motor.name) for motor in robot.motors if motor.bus == bus}
+            seen.servos[bus] = {i: vitals(table, floors, stated.get(i)) for i, table in tables.items()}
         except SetupError as error:
             closed.append(port_finding(path, error))
             if isinstance(error, PortBusyError) and error.holder:
@@ -265,6 +276,7 @@ def _bus_findings(
     warmest = max(each.temperature_c for each in servos.values())
     summary = f"No servo reports a fault. Supply {volts[0]:.1f} V or more; the warmest is at {warmest} C."
     findings += servo_findings(servos, floors) or [Finding("ok", "servo.faulted", summary)]
+    findings += variant_findings(servos, seen.variants)
     if calibration is not None:
         matches = Finding("ok", "calibration.stale", "The calibration matches the servos that answer.")
         offsets = {motor: each.homing_offset for motor, each in servos.items()}

@@ -8,7 +8,8 @@ import msgspec
 
 from firmware_limits import registers, writes
 from firmware_limits.floors import JAW_LEVER_M, Floors
-from firmware_limits.profile import profile
+from firmware_limits.motor import variant_of
+from firmware_limits.profile import POSITION_GAIN, profile
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
 from robotd.bus import packets
@@ -42,6 +43,13 @@ def read_all(robot: Description, chains: Mapping[str, Chain]) -> dict[Motor, Tab
     return {motor: chains[motor.bus].table(motor.id) for motor in robot.motors}
 
 
+def examine_all(robot: Description, chains: Mapping[str, Chain]) -> dict[Motor, Table]:
+    """As `read_all`, and with each servo's heat, supply and faults known."""
+    for bus, chain in chains.items():
+        chain.examine(motor.id for motor in robot.motors if motor.bus == bus)
+    return {motor: chains[motor.bus].watch(motor.id) for motor in robot.motors}
+
+
 def write_calibration(home: Home, calibration: Mapping[str, MotorCalibration]) -> None:
     path, text = home.folder / CALIBRATION, json.dumps(msgspec.to_builtins(calibration), indent=4) + "\n"
     with contextlib.suppress(OSError):
@@ -50,17 +58,18 @@ def write_calibration(home: Home, calibration: Mapping[str, MotorCalibration]) -
     home.write(path, text)
 
 
-def _values(motor: Motor, table: Table, entry: MotorCalibration | None, floors: Floors) -> dict[int, bytes]:
-    values, travel = {}, None
+def _values(
+    motor: Motor, table: Table, entry: MotorCalibration | None, floors: Floors, stated: str | None
+) -> dict[int, bytes]:
+    values, travel, variant = {}, None, variant_of(table.settings, stated)
     if entry and motor.role != "wheel":
         travel = (entry.range_min, entry.range_max)
         values[registers.OFFSET] = writes.word(writes.from_signed(entry.homing_offset, 11))
-    for setting in profile(floors, travel, table.data[registers.PHASE]):
+    for setting in profile(floors, travel, table.data[registers.PHASE], variant.position_gain(POSITION_GAIN)):
         values[setting.address] = setting.value.to_bytes(setting.size, "little")
     # What a servo that restarts, or is driven by another program, starts out with.
-    effort = floors.max_effort_pct * 10
+    effort = floors.max_effort_pct * 10 * variant.duty_share
     if motor.role == "gripper":
-        variant = table.variant
         effort = min(
             effort, variant.duty_for_torque(floors.max_grip_force_n * JAW_LEVER_M, variant.max_voltage_v)
         )
@@ -73,6 +82,7 @@ def save_all(
     tables: Mapping[Motor, Table],
     calibration: Mapping[str, MotorCalibration],
     floors: Floors,
+    variants: Mapping[str, str],
     write_file: Callable[[], None],
 ) -> None:
     """The servos must be limp. If one of them or the file fails, the rest go back to `tables`."""
@@ -81,7 +91,8 @@ def save_all(
         try:
             for motor, table in tables.items():
                 touched.append(motor)
-                chains[motor.bus].save(motor.id, _values(motor, table, calibration.get(motor.name), floors))
+                values = _values(motor, table, calibration.get(motor.name), floors, variants.get(motor.name))
+                chains[motor.bus].save(motor.id, values)
                 # A joint swept across the old seam has counted a turn, and would set off to undo it.
                 chains[motor.bus].tell(motor.id, packets.RESET_TURNS)
             write_file()

@@ -12,12 +12,13 @@ from robotd.common import files, tls
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
 from robotd.config.model import Config
+from robotd.config.variants import stated_variants
 from robotd.setup import backup, calibrate, relay, sources, wiring
 from robotd.setup.chain import Chain, Table
 from robotd.setup.configure import configure
 from robotd.setup.diagnosis import require_sound, servo_findings, vitals
 from robotd.setup.doctor import port_finding
-from robotd.setup.eeprom import go_limp, read_all, save_all, write_calibration
+from robotd.setup.eeprom import examine_all, go_limp, read_all, save_all, write_calibration
 from robotd.setup.home import Home
 from robotd.setup.owner import Owner
 from robotd.setup.session import CALIBRATION, Session, SetupOptions
@@ -105,11 +106,16 @@ class Setup:
         except ValueError as error:
             raise SetupError(f"{self._session.home.config}: {error}") from None
 
+    def _variants(self, robot: Description) -> dict[str, str]:
+        label = files.describe("config", self._session.home.config)
+        return stated_variants(self._session.before.get("servo_variant"), robot, label)
+
     def _calibrate(self, robot: Description, chains: Mapping[str, Chain]) -> None:
         session = self._session
         owner, floors = session.owner, self._floors()
-        tables = read_all(robot, chains)
-        findings = servo_findings({motor: vitals(table, floors) for motor, table in tables.items()}, floors)
+        variants, tables = self._variants(robot), examine_all(robot, chains)
+        found = {motor: vitals(table, floors, variants.get(motor.name)) for motor, table in tables.items()}
+        findings = servo_findings(found, floors)
         require_sound(findings)
         for each in findings:
             if each.code != "servo.multi_turn":
@@ -124,7 +130,14 @@ class Setup:
         go_limp(owner, chains, read_all(robot, chains), session.given.release)
 
         owner.step("3 of 5: Limits")
-        save_all(chains, tables, calibration, floors, lambda: write_calibration(session.home, calibration))
+        save_all(
+            chains,
+            tables,
+            calibration,
+            floors,
+            variants,
+            lambda: write_calibration(session.home, calibration),
+        )
         session.progress.recorded, session.progress.recorded_over = {}, {}
         session.remember()
         owner.say("Each servo now keeps its own range, torque and heat limits, even without robotd.", "ok")

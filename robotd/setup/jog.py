@@ -12,9 +12,11 @@ from firmware_limits import registers, writes
 from firmware_limits.floors import MAX_LEAD_TICKS, Floors
 from firmware_limits.gate import Axis, Command, Gate
 from firmware_limits.latch import Latch
-from firmware_limits.profile import acceleration_register, profile
+from firmware_limits.motor import variant_of
+from firmware_limits.profile import ACCELERATION_CAP, acceleration_register, brakes_as_planned, profile
 from firmware_limits.registers import Feedback
 from robotd.body.description import Motor
+from robotd.body.servo_advice import weak_brake
 from robotd.bus import packets
 from robotd.common.errors import SetupError, not_at_rest
 from robotd.config.model import Config
@@ -23,6 +25,7 @@ from robotd.guardian import halt
 from robotd.guardian.gpio import Button
 from robotd.setup.chain import Chain, Table, apart
 from robotd.setup.diagnosis import label, require_sound, servo_findings, stale_calibration, vitals
+from robotd.setup.eeprom import examine_all
 from robotd.setup.owner import uninterrupted
 
 RATE_HZ = 50
@@ -30,6 +33,7 @@ RATE_HZ = 50
 JOINT_EFFORT, PROBE_EFFORT, WHEEL_FORCE_N = 350, 150, 15.0
 _GENTLE = {"max_joint_speed_dps": 30.0, "max_base_speed_mps": 0.06, "max_base_force_n": WHEEL_FORCE_N}
 PRESSED = "The stop button was pressed, or its wire is cut. Release it, and run this again."
+_RAMP_TRIES = 3  # a write can be lost
 _STILL_S = 0.15
 _GIVE_UP_S = 1.0  # for a joint to settle, or a wheel to stop
 
@@ -71,12 +75,13 @@ class Jog:
 
     def _take_stock(self) -> None:
         config = self.config
-        tables = {motor: self.chains[motor.bus].table(motor.id) for motor in config.description.motors}
+        tables = examine_all(config.description, self.chains)
         findings = stale_calibration(
             {motor: table.offset for motor, table in tables.items()}, config.calibration
         )
         findings += servo_findings(
-            {m: vitals(table, config.floors) for m, table in tables.items()}, config.floors
+            {m: vitals(table, config.floors, config.variants.get(m.name)) for m, table in tables.items()},
+            config.floors,
         )
         require_sound(findings)
         for motor, table in tables.items():
@@ -84,7 +89,7 @@ class Jog:
             self.axes[motor] = Axis(
                 travel=travel,
                 allowed=allowed,
-                variant=table.variant,
+                variant=variant_of(table.settings, config.variants.get(motor.name)),
                 power_up_effort=registers.word_at(table.data, registers.POWER_UP_EFFORT),
                 goal=table.feedback.goal,
                 effort=table.feedback.effort,
@@ -103,17 +108,19 @@ class Jog:
     def look(self, motor: Motor) -> Feedback:
         """Every move starts with this, and repeats it as it goes."""
         self._heed_button()
-        table = self.chains[motor.bus].table(motor.id)
+        table = self.chains[motor.bus].watch(motor.id)
         seen, axis, floors = table.feedback, self.axes[motor], self.config.floors
-        for finding in servo_findings({motor: vitals(table, floors)}, floors):
+        stated = self.config.variants.get(motor.name)
+        for finding in servo_findings({motor: vitals(table, floors, stated)}, floors):
             if finding.level == "fail":
                 raise SetupError(f"{finding.cause} {finding.fix}")
         if axis.live and not seen.acceleration:
             raise SetupError(
                 f"{label(motor)} restarted, most likely from a dip in its supply. Check the power."
             )
-        axis.position, axis.speed, axis.temperature_c = table.position, seen.speed, seen.temperature_c
-        axis.voltage_v, axis.live = seen.voltage_dv / 10, seen.torque == 1 and bool(seen.acceleration)
+        axis.position, axis.speed = table.position, seen.speed
+        axis.voltage_v, axis.temperature_c = table.steady.voltage_v, table.steady.temperature_c
+        axis.live = seen.torque == 1 and bool(seen.acceleration)
         return seen
 
     def packet(self, motor: Motor, command: Command | None) -> bytes:
@@ -129,15 +136,20 @@ class Jog:
         chain, axis, wheel = self.chains[motor.bus], self.axes[motor], motor.role == "wheel"
         table = chain.table(motor.id)
         values = {registers.LOCK: b"\1"}
-        travel, gain = None if wheel else axis.travel, self.config.position_gain
+        travel, gain = None if wheel else axis.travel, axis.variant.position_gain(self.config.position_gain)
         for setting in profile(self.config.floors, travel, table.data[registers.PHASE], gain):
             if setting.found_in(table.data) != setting.value:
                 values[setting.address] = setting.value.to_bytes(setting.size, "little")
         chain.write(motor.id, values)
-        # Not read back exactly, as a servo may cap it.
-        acceleration = acceleration_register(self.config.floors, wheel)
-        chain.tell(motor.id, packets.WRITE, bytes((registers.ACCELERATION, acceleration)))
-        return table
+        ramp = {ACCELERATION_CAP.address: ACCELERATION_CAP.value}
+        ramp[registers.ACCELERATION] = acceleration_register(self.config.floors, wheel)
+        # A cap that cannot be raised only makes a joint gentler, so these need not read back exactly.
+        for _ in range(_RAMP_TRIES):
+            for address, value in ramp.items():
+                chain.tell(motor.id, packets.WRITE, bytes((address, value)))
+            if not wheel or brakes_as_planned(self.config.floors, seen := chain.table(motor.id).feedback):
+                return table
+        raise SetupError(weak_brake(label(motor), seen.acceleration))
 
     def release(self, motor: Motor) -> None:
         self.chains[motor.bus].release(motor.id)
@@ -171,6 +183,7 @@ class Jog:
 
     def command(self, motor: Motor, wanted: int, effort: float) -> Command | None:
         through = self.gate.gripper if motor.role == "gripper" else self.gate.joint
+        effort *= 1 if motor.role == "gripper" else self.axes[motor].variant.duty_share
         return through(self.latch, self.axes[motor], wanted, effort)
 
     def leap(self, motor: Motor, wanted: int, effort: float) -> Command | None:

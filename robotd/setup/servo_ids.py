@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from firmware_limits import registers
+from firmware_limits import registers, writes
 from robotd.body.description import Motor
 from robotd.bus.port import BAUD
 from robotd.setup.chain import Chain, Table
@@ -10,6 +10,7 @@ from robotd.setup.owner import Owner, confirm, uninterrupted
 from robotd.setup.survey import Survey, survey, widen
 
 # Left in a register that unplugging clears, it tells the servo just numbered from a new one with its id.
+# That register is the effort limit, which nothing caps and which gives no torque.
 _MARK = 173
 
 
@@ -24,7 +25,7 @@ def number(
             owner.say(found, "warn")
             continue
         chain, old_id, baud, table = found
-        if table.feedback.acceleration == _MARK:
+        if table.feedback.effort == _MARK:
             owner.say("That is still the last servo. Unplug it, and plug in the next.", "warn")
             continue
         question = f"This servo is not new: it has id {old_id}. Make it {motor.name}, id {motor.id}?"
@@ -33,7 +34,7 @@ def number(
     back_up(table)
     with uninterrupted():
         chain.renumber(old_id, motor.id, baud)
-        chain.write(motor.id, {registers.ACCELERATION: bytes([_MARK])})
+        chain.write(motor.id, {registers.EFFORT: writes.word(_MARK)})
     owner.say(f"{motor.name} is id {motor.id}{'' if baud == BAUD else ', now at 1 Mbaud'}. Label it.", "ok")
 
 
@@ -48,7 +49,7 @@ def _lone_servo(chains: Sequence[Chain]) -> tuple[Chain, int, int, Table] | str:
         surveys = {chain: found if found.ids else widen(chain) for chain, found in surveys.items()}
     lone = [chain for chain, found in surveys.items() if _alone(found)]
     if len(lone) > 1:
-        lone = [c for c in lone if all(t.feedback.acceleration != _MARK for t in surveys[c].tables.values())]
+        lone = [c for c in lone if all(t.feedback.effort != _MARK for t in surveys[c].tables.values())]
         if len(lone) != 1:
             return "More than one adapter has a single servo. Unplug all but the one asked for."
     if not lone:

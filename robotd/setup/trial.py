@@ -28,7 +28,7 @@ from robotd.setup.owner import uninterrupted
 T = TypeVar("T")
 
 BUTTON = "stop.button"
-_CARRIED = ("body", "watchdog_ms", "position_gain")
+_CARRIED = ("body", "watchdog_ms", "position_gain", "servo_variant")
 _START_S = 60.0
 _PR_SET_PDEATHSIG = 1
 

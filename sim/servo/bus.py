@@ -190,7 +190,8 @@ class Bus:
         heard, delay_s = b"", 0.0
         for servo in servos:
             if not servo.mute:
-                reply = frame(servo.table[reg.ID], servo.status, servo.read(address, length, age_s))
+                data = servo.read(address, length, age_s)
+                reply = frame(servo.table[reg.ID], servo.status | servo.passing_faults, data)
                 # Servos that answer together fight over the line, and a low bit wins.
                 heard = bytes(a & b for a, b in zip(heard, reply, strict=True)) if heard else reply
                 delay_s = servo.table[reg.REPLY_DELAY] * REPLY_DELAY_UNIT_S

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+MODEL: Final = 3
 ID: Final = 5
 BAUD: Final = 6
 REPLY_DELAY: Final = 7
@@ -37,6 +38,10 @@ GOAL_SPEED: Final = 46
 TORQUE_LIMIT: Final = 48
 LOCK: Final = 55
 POSITION: Final = 56
+SPEED: Final = 58
+VOLTAGE: Final = 62
+TEMPERATURE: Final = 63
+STATUS: Final = 65
 TARGET: Final = 67
 FEEDBACK_END: Final = 71
 ACCELERATION_CAP: Final = 85
@@ -56,11 +61,15 @@ WRITABLE: Final = frozenset((*range(ID, POSITION), ACCELERATION_CAP))
 WORDS: Final = frozenset((3, 9, 11, 16, 28, 31, 42, 44, 46, 48, 56, 58, 60, 67, 69))
 SIGN_BIT: Final = {31: 11, 42: 15, 44: 10, 46: 15, 56: 15, 58: 15, 60: 10, 67: 15, 69: 15}
 
-# As dumped from new 12 V units. The value of 85 is a guess: no cap beyond the register's own range.
+# What register 85 holds in the batches that owners have had, and what LeRobot writes there.
+BATCH_CAPS: Final = (50, 100, 250)
+LEROBOT_CAP: Final = 254
+
+# As dumped from new 12 V units.
 _FACTORY: Final = {
     0: 3, 1: 10, 3: 777, 5: 1, 8: 1, 11: 4095, 13: 70, 14: 140, 15: 40, 16: 1000, 18: 12, 19: 44, 20: 47,
     21: 32, 22: 32, 24: 16, 26: 1, 27: 1, 28: 310, 30: 1, 31: 85, 34: 20, 35: 200, 36: 80, 37: 10,
-    38: 200, 39: 200, 55: 1, 85: 254,
+    38: 200, 39: 200, 55: 1,
 }  # fmt: skip
 
 

@@ -1,13 +1,16 @@
-"""One STS3215 as the bus sees it: registers, EEPROM, power, and what a write sets off."""
+"""One STS3215 or STS3250 as the bus sees it: registers, EEPROM, power, and what a write sets off."""
 
 import math
+import random
 import struct
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from sim.servo import registers as reg
 from sim.servo.drive import Drive
 from sim.servo.gears import Shaft
 from sim.servo.motor import MOTORS
+from sim.servo.sensors import Sensors, supply_reading
 
 BOOT_TIME_S = 1.8  # documented for the restart instruction
 BROWN_OUT_VOLTS = 3.0  # guess: the logic's supply
@@ -26,6 +29,9 @@ class Variation:
     goal_turns_torque_on: bool = True
     torque_on_jumps: bool = False
     write_race: bool = True
+    variants: Mapping[str, str] = field(default_factory=dict, hash=False)  # by motor, in place of `variant`
+    # Register 85 of every servo. With None each has its batch's, unless XLeRobot's driver has raised it.
+    acceleration_cap: int | None = None
 
 
 class Servo:
@@ -37,6 +43,7 @@ class Servo:
         ticks_at_zero: float = 2048.0,
         ticks_per_rad: float = reg.TICKS_PER_TURN / math.tau,
         angle_rad: float = 0.0,
+        seed: int = 0,
     ) -> None:
         """`saved` overrides the factory EEPROM; with it, the shaft's zero angle reads `ticks_at_zero`."""
         self.name = name
@@ -45,12 +52,20 @@ class Servo:
         self.booting_s = 0.0
         self.mute = self.deaf = False
         self.forced_faults = 0
+        self.passing_faults = 0  # of the latest read
         self.quirks: set[str] = set()
         self.staged: tuple[int, bytes] | None = None
         self._variation = variation or Variation()
-        motor = MOTORS[self._variation.variant]
-        self._backup = reg.factory_table({reg.MAX_VOLTAGE: motor.max_voltage_register})
-        self._saved = reg.factory_table({reg.MAX_VOLTAGE: motor.max_voltage_register} | (saved or {}))
+        motor = MOTORS[self._variation.variants.get(name, self._variation.variant)]
+        self._sensors = Sensors(f"{seed}/{name}/sensors")
+        cap = self._variation.acceleration_cap
+        self._factory = {
+            reg.MODEL: motor.model,
+            reg.MAX_VOLTAGE: motor.max_voltage_register,
+            reg.ACCELERATION_CAP: cap or random.Random(f"{seed}/{name}/batch").choice(reg.BATCH_CAPS),
+        }
+        self._backup = reg.factory_table(self._factory)
+        self._saved = reg.factory_table(self._factory | (saved or {}))
         self.table = bytearray(self._saved)
         self.shaft = Shaft(motor, self._variation.friction, angle_rad)
         self.drive = Drive(self.table, self.shaft, motor, ticks_per_rad, self._variation.heating)
@@ -78,8 +93,11 @@ class Servo:
 
     def read(self, address: int, length: int, age_s: float = 0.0) -> bytearray:
         """`age_s` is how long ago the plant last moved the shaft; the position is carried forward by it."""
+        self.passing_faults = 0
         if address + length > reg.POSITION:
             self._publish(age_s)
+            if (table := self.table)[reg.TORQUE] == reg.TORQUE_ON:
+                self.passing_faults = self._sensors.spoil(table, moving=any(table[reg.SPEED : reg.SPEED + 2]))
             if self._misreading and address <= reg.POSITION:
                 by_ticks, value, once = self._misreading
                 if value is None:
@@ -102,6 +120,8 @@ class Servo:
             table[address:end] = data
         else:
             self._write_settings(address, data)
+        if table[reg.ACCELERATION] > table[reg.ACCELERATION_CAP] > 0:
+            table[reg.ACCELERATION] = table[reg.ACCELERATION_CAP]
 
         if address <= reg.TORQUE < end:
             if table[reg.TORQUE] == reg.TORQUE_REZERO:
@@ -178,7 +198,7 @@ class Servo:
         self._power_up()
 
     def factory_reset(self) -> None:
-        self._saved = reg.factory_table({reg.MAX_VOLTAGE: self.drive.motor.max_voltage_register})
+        self._saved = reg.factory_table(self._factory)
         self._power_up()
 
     def save(self, address: int, value: int) -> None:
@@ -209,6 +229,8 @@ class Servo:
         unlocked |= "ignores_lock" in self.quirks
         saved = False
         for at, byte in enumerate(data, address):
+            if at == reg.ACCELERATION_CAP and "fixed_acceleration_cap" in self.quirks:
+                continue
             if at in reg.WRITABLE:
                 table[at] = byte
                 if unlocked and at in reg.EEPROM:
@@ -254,7 +276,7 @@ class Servo:
             self._as_read(drive.position + ticks_per_s * age_s),
             signed(steps * reg.SPEED_STEP if phase & reg.PHASE_FINE_SPEED else steps, 15),
             signed(-round(drive.duty * 1000), 10),  # the sign bit is set toward a higher position
-            round(drive.volts * 10),
+            supply_reading(drive.volts),
             int(drive.temperature_c) if drive.temperature_c < 255 else 255,
             self.staged is not None,
             drive.faults | self.forced_faults,

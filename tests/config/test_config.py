@@ -60,6 +60,7 @@ def test_every_option(folder, monkeypatch):
         rate_hz=50,
         watchdog_ms=500,
         position_gain=24,
+        servo_variant='{ head_motor_1 = "7.4V" }',
         allowed_hosts='["Robot.Local", "10.0.0.2", "[FD00::1]", "fd00::2"]',
         body="{ track_m = 0.3 }",
         floors="{ max_grip_force_n = 10 }",
@@ -69,6 +70,7 @@ def test_every_option(folder, monkeypatch):
     assert config.allowed_hosts == ("robot.local", "10.0.0.2", "fd00::1", "fd00::2")
     assert (config.description.base.track_m, config.floors.max_grip_force_n) == (0.3, 10)
     assert (config.local_grant, config.position_gain) == (config.grant, 24)
+    assert config.variants == {"head_motor_1": "7.4V"}
 
 
 def test_one_calibration_per_part(folder):
@@ -87,6 +89,8 @@ def test_one_calibration_per_part(folder):
         ({"watchdog": 100}, "Did you mean `watchdog_ms`"),
         ({"watchdog_ms": 501}, "`watchdog_ms` is 501.*<= 500"),
         ({"watchdog_ms": 49}, ">= 50"),
+        ({"servo_variant": '"12"'}, 'Give "12V" or "7.4V"'),
+        ({"servo_variant": '{ head_moter_1 = "12V" }'}, "Did you mean `head_motor_1`"),
         ({"position_gain": 33}, "`position_gain` is 33.*<= 32"),
         ({"position_gain": 11}, "`position_gain` is 11.*>= 12"),
         ({"rate_hz": 101}, "`rate_hz` is 101"),

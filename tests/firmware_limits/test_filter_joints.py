@@ -78,7 +78,7 @@ def test_only_an_enabled_robot_moves(state):
     ("change", "moves"),
     [({"torque": 0}, False), ({"torque": 2}, False)]
     + [({"acceleration": ramp}, 0 < ramp <= 122) for ramp in (0, 1, 122, 123)]
-    + [({"voltage_dv": volts}, 90 <= volts <= 130) for volts in (89, 90, 130, 131)],
+    + [({"voltage_dv": volts - 3}, 90 <= volts <= 130) for volts in (89, 90, 130, 131)],
 )
 def test_a_move_needs_torque_the_floors_ramp_and_a_sound_supply(change, moves):
     assert bool(Wire(elbow=change).tick(elbow=UP)) == moves
@@ -105,19 +105,45 @@ def test_the_supply_is_judged_by_the_servos_own_variant_and_limits():
         ({14: 80}, 45, True),
         ({14: 80}, 80, True),
     ):
-        wire = Wire(jaw={"voltage_dv": volts})
+        wire = Wire(jaw={"voltage_dv": volts - 3})
         wire.audit("jaw", change)
         assert bool(wire.tick(jaw=UP)) == moves, (change, volts)
-    wire = Wire(jaw={"voltage_dv": 80, "temperature_c": 57})
+    wire = Wire(jaw={"voltage_dv": 77, "temperature_c": 57})
     wire.audit("jaw", {14: 80})
     assert wire.tick(jaw=Move(2000, 999))["jaw"][2] == int(1000 * 25 * 8 / 15 * 0.079 / (1.91 / 7.4 * 8))
 
 
-def test_three_hot_readings_in_a_row_end_all_motion():
+@pytest.mark.parametrize(("heat", "moves"), [(64, True), (65, False)])
+def test_the_heat_floor_ends_all_motion(heat, moves):
+    assert bool(Wire(elbow={"temperature_c": heat}).tick(elbow=UP)) == moves
+
+
+def test_a_servo_is_neither_moved_nor_eased_until_its_heat_and_supply_are_known():
+    wire = Wire(raw=True, jaw={"voltage_dv": 71, "effort": 700, "temperature_c": 90})
+    wire.audit("jaw", {14: 80})
+    assert wire.tick(elbow=UP) == {}
+    wire.set("jaw", temperature_c=25)
+    assert [list(wire.tick(elbow=UP)) for _ in range(7)] == [[]] * 6 + [["elbow"]]
+
+
+@pytest.mark.parametrize(
+    ("stated", "limit", "moves"), [("7.4V", 140, False), ("12V", 125, True), (None, 125, False)]
+)
+def test_a_stated_variant_counts_for_more_than_the_servos_voltage_limit(stated, limit, moves):
+    wire = Wire(parts=[PARTS[0]._replace(stated_variant=stated)])
+    wire.audit("elbow", {14: limit})
+    assert bool(wire.tick(elbow=UP)) == moves
+
+
+def test_an_sts3250_gets_the_gain_and_the_efforts_that_give_it_an_sts3215s_torque():
     wire = Wire()
-    for heat, moves in ((65, True), (65, True), (64, True), (65, True), (65, True), (65, False)):
-        wire.set("elbow", temperature_c=heat)
-        assert bool(wire.tick(elbow=UP)) == moves
+    wire.audit("elbow", {3: 2825})
+    assert wire.tick(elbow=UP) == {}
+    wire.audit("elbow", {3: 2825, 21: 10})
+    assert wire.tick(elbow=Move(2000, 999))["elbow"][2] == 432
+    wire = Wire("disabled", elbow=LIMP)
+    wire.audit("elbow", {3: 2825, 21: 10})
+    assert wire.tick(elbow=Energise())["elbow"][2] == 90
 
 
 def test_a_servo_that_was_not_just_read_is_sent_nothing():

@@ -14,6 +14,7 @@ import pytest
 
 import firmware_limits
 from firmware_limits.floors import Floors, derating, supply_range_v, tightened
+from firmware_limits.motor import TWELVE_VOLT
 from robotd.body.description_file import load_description
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
@@ -169,5 +170,5 @@ def test_the_environment_cannot_loosen_a_floor_even_by_turning_assertions_off(tm
 
 def test_a_tighter_config_narrows_the_supply_that_a_servo_may_have():
     settings = bytes(14) + bytes((140, 40))
-    assert supply_range_v(Floors(), settings) == (9.0, 13.0)
-    assert supply_range_v(Floors(min_voltage_v=11, max_voltage_v=12.5), settings) == (11, 12.5)
+    assert supply_range_v(Floors(), TWELVE_VOLT, settings) == (9.0, 13.0)
+    assert supply_range_v(Floors(min_voltage_v=11, max_voltage_v=12.5), TWELVE_VOLT, settings) == (11, 12.5)

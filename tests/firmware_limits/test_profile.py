@@ -6,8 +6,9 @@ from pytest import approx
 
 from firmware_limits import profile as module
 from firmware_limits.floors import Floors
-from firmware_limits.motor import SEVEN_VOLT, TWELVE_VOLT, variant_of
+from firmware_limits.motor import SEVEN_VOLT, STS3250, TWELVE_VOLT, variant_of
 from firmware_limits.profile import Setting, acceleration_register, profile
+from tests.firmware_limits.wire import settings
 
 KG_CM, RPM = 0.0980665, 4096 / 60
 SHARED = [
@@ -28,6 +29,9 @@ def values(floors, phase=12):
 def test_stall_torque_and_free_speed_each_take_full_duty():
     assert TWELVE_VOLT.duty_for_torque(30 * KG_CM, 12) == approx(1000, abs=2)
     assert TWELVE_VOLT.duty_for_speed(45 * RPM, 12) == approx(1000, abs=2)
+    assert STS3250.duty_for_torque(50 * KG_CM, 12) == approx(1000, abs=2)
+    assert STS3250.duty_for_speed(75 * RPM, 12) == approx(1000, abs=3)
+    assert STS3250.duty_for_torque(1, 12) == approx(STS3250.duty_share * TWELVE_VOLT.duty_for_torque(1, 12))
     assert SEVEN_VOLT.duty_for_torque(19.5 * KG_CM, 7.4) == approx(1000, abs=2)
     assert SEVEN_VOLT.duty_for_speed(42 * RPM, 6) == approx(1000, abs=2)
 
@@ -38,7 +42,10 @@ def test_a_lower_supply_needs_more_duty():
 
 
 def test_only_a_servo_that_tolerates_three_full_cells_is_the_twelve_volt_one():
-    assert [variant_of(limit).name for limit in (0, 80, 125, 126, 140)] == ["7.4 V"] * 3 + ["12 V"] * 2
+    assert variant_of(settings(False, {3: 2825}), "7.4V") == STS3250
+    assert [variant_of(settings(False, {14: limit})).name for limit in (0, 80, 125, 126, 140)] == [
+        "7.4 V"
+    ] * 3 + ["12 V"] * 2
     assert [(v.min_voltage_v, v.max_voltage_v) for v in (SEVEN_VOLT, TWELVE_VOLT)] == [(4.5, 8.4), (9, 13)]
 
 
@@ -47,7 +54,7 @@ def test_a_joint_is_given_its_travel():
     gains = [("P gain", 21, 1, 16), ("D gain", 22, 1, 32), ("I gain", 23, 1, 0)]
     assert sorted(profile(Floors(), (900, 3200), 12)) == sorted(SHARED + joint + gains)
     assert ("P gain", 21, 1, 24) in profile(Floors(), (900, 3200), 12, gain=24)
-    assert (module.MODEL, module.POSITION_GAINS) == (777, (12, 32))
+    assert module.POSITION_GAINS == (12, 32)
 
 
 def test_a_wheel_is_put_in_wheel_mode():

@@ -6,7 +6,9 @@ import struct
 from firmware_limits.filter import Filter, Part
 from firmware_limits.floors import Floors
 from firmware_limits.latch import Latch
+from firmware_limits.memory import Known
 from firmware_limits.motor import Wheelbase
+from firmware_limits.noise import PROOF_READINGS, NoiseFilter
 from firmware_limits.registers import Feedback
 
 TORQUE, RAMP, GOAL, SPEED, EFFORT, LOCK, MODE = 40, 41, 42, 46, 48, 55, 33
@@ -33,18 +35,29 @@ def settings(wheel, changes=()):
     return bytes(table[:40])
 
 
-class Wire:
-    """Each servo starts set up, holding at 2000. Its registers take whatever is written, unless `deaf`."""
+def lasting(seen):
+    """The noise filter of a servo that has read like this for a while. It reads 12.0 V as 117."""
+    noise = NoiseFilter()
+    for _ in range(PROOF_READINGS):
+        noise.take(seen)
+    return noise
 
-    def __init__(self, state="enabled", rate_hz=100, parts=PARTS, audited=True, **changes):
+
+class Wire:
+    """Each servo starts set up, holding at 2000. Its registers take whatever is written, unless `deaf`.
+
+    Heat and supply are taken to have lasted, unless the wire is `raw`.
+    """
+
+    def __init__(self, state="enabled", rate_hz=100, parts=PARTS, audited=True, raw=False, **changes):
         wheels = [part.name for part in parts if part.role == "wheel"]
         self.filter, self.memory = Filter(Floors(), rate_hz, parts, wheels, BASE), {}
         self.latch, self.parts, self.mute, self.deaf = Latch(0, state), parts, set(), set()
-        self.seen, self.audits = {}, {}
+        self.seen, self.audits, self.raw = {}, {}, raw
         for part in parts:
             wheel = part.name in wheels
             ramp, speed = (250, 0) if wheel else (122, 1350)
-            self.seen[part.name] = Feedback(1, ramp, 2000, speed, 300, 2000, 0, 0, 120, 25, 0, 2000, 0)
+            self.seen[part.name] = Feedback(1, ramp, 2000, speed, 300, 2000, 0, 0, 117, 25, 0, 2000, 0)
             self.set(part.name, **changes.get(part.name, {}))
             if audited:
                 self.audit(part.name)
@@ -61,6 +74,10 @@ class Wire:
         for part in self.parts:
             if part.name not in self.mute:
                 feedback[part.bus][part.id] = self.seen[part.name]
+            if not self.raw:
+                self.memory.setdefault(part.name, Known(**part._asdict())).noise = lasting(
+                    self.seen[part.name]
+                )
         self.filter.observe(self.memory, feedback, self.audits)
         self.audits = {}
         return self.between(**wished)

@@ -92,8 +92,8 @@ WIRE_FAULTS = [
     ),
     (
         "servo.model",
-        "is model 2825",
-        [("save_register", {"motor": "head_motor_2", "address": 3, "value": 2825})],
+        "is model 1280",
+        [("save_register", {"motor": "head_motor_2", "address": 3, "value": 1280})],
     ),
     ("port.missing", "/left is not there", [("unplug", {"bus": "left"})]),
 ]

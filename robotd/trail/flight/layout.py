@@ -86,6 +86,7 @@ class Setup(Struct):
     floors: Floors
     position_gain: int = 32  # what it was before it could be set
     zeros: dict[str, Zero] = {}
+    variants: dict[str, str] = {}
 
 
 class Tape(Struct):

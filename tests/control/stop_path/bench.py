@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from firmware_limits import registers
 from firmware_limits.floors import Floors
-from firmware_limits.profile import MODEL, Setting, acceleration_register, profile
+from firmware_limits.profile import Setting, acceleration_register, profile
 from firmware_limits.registers import Feedback, to_signed
+from robotd.body.zeros import Zero
 from robotd.control.state import Inputs, Job, Stop, initial_state
 from robotd.control.tick import Tick
 from robotd.envelope import messages as m
@@ -19,6 +20,7 @@ from robotd.envelope.robot import Robot
 from robotd.envelope.settings import settings_of
 from sim.harness.files import capsule
 from tests.envelope.oracle import ROBOTS
+from tests.firmware_limits.wire import lasting
 
 DT = 1 / 64  # exact in binary, so that a test can land on a deadline to the last bit
 AT = 2050  # where every servo stands
@@ -29,16 +31,19 @@ ESTOP = Stop("estop", "Stopped by a test.")
 
 
 @functools.cache
-def _tick(name, watchdog_ms=150):
+def _tick(name, watchdog_ms=150, variants=()):
     settings = settings_of(ROBOTS[name].config)
     buses = {bus: f"/dev/{bus}" for bus in settings.buses}
+    head = settings.description.head
+    level = dict.fromkeys(head.motors if head else (), Zero(AT, 1.0, "held by hand"))
+    settings = replace(settings, variants=dict(variants), zeros=level | settings.zeros)
     return Tick(Robot(replace(settings, grant=GRANT, rate_hz=64, watchdog_ms=watchdog_ms, buses=buses)))
 
 
 def _settings(servo):
     found = bytearray(registers.SETTINGS_LENGTH)
     for setting in (
-        Setting("model", registers.MODEL, 2, MODEL),
+        Setting("model", registers.MODEL, 2, 777),
         Setting("max voltage", registers.MAX_VOLTAGE, 1, 140),
         Setting("min voltage", registers.MIN_VOLTAGE, 1, 40),
         Setting("power-up torque limit", registers.POWER_UP_EFFORT, 2, 1000),
@@ -53,14 +58,14 @@ def _settings(servo):
 class Bench:
     """A control process that has just started. A servo in `mute` neither answers nor hears."""
 
-    def __init__(self, name="xlerobot"):
-        self.tick = _tick(name)
+    def __init__(self, name="xlerobot", variants=None):
+        self.tick = _tick(name, 150, tuple((variants or {}).items()))
         self.state = initial_state(self.robot, 100.0, None, m.Pose(2.0, 1.5, known=True), 1800)
         self.mute = set()
         self.settings = {name: _settings(servo) for name, servo in self.state.servos.items()}
         self.seen = {
             name: Feedback(
-                1, acceleration_register(Floors(), s.wheel), AT, 0, 200, AT, 0, 0, 120, 25, 0, AT, 0
+                1, acceleration_register(Floors(), s.wheel), AT, 0, 200, AT, 0, 0, 117, 25, 0, AT, 0
             )
             for name, s in self.state.servos.items()
         }
@@ -78,6 +83,14 @@ class Bench:
 
     def reads(self, name, **fields):
         self.seen[name] = self.seen[name]._replace(**fields)
+
+    def has_long_read(self, name, **fields):
+        """For heat, supply and status, which are believed only once they last."""
+        self.reads(name, **fields)
+        noise = lasting(self.seen[name])
+        self[name].steady = noise.steady
+        if name in self.state.filter_memory:
+            self.state.filter_memory[name].noise = noise
 
     def overwrite(self, name, address, *values):
         """As another program on the bus would."""
@@ -147,6 +160,8 @@ class Bench:
 def _enable(name):
     bench = Bench(name)
     bench.step(audited=bench.seen)
+    for servo in bench.seen:
+        bench.has_long_read(servo)
     results = bench.ask(m.Enable(1, bench.epoch)) + bench.run(39, audited=bench.seen)
     assert results == [m.Result(1, "reached", "Enabled.")]
     bench.run(5, audited=bench.seen)

@@ -10,7 +10,20 @@ from firmware_limits.latch import Cause
 from firmware_limits.motor import SEVEN_VOLT
 from robotd.control import health
 from robotd.control.state import Enabling
-from tests.control.stop_path.bench import AT, DT, HEAD, JAW, LIFT, PAN, WHEEL, Bench, disabled, enabled
+from robotd.envelope import messages as m
+from tests.control.stop_path.bench import (
+    AT,
+    DT,
+    HEAD,
+    JAW,
+    LIFT,
+    PAN,
+    WHEEL,
+    Bench,
+    disabled,
+    enabled,
+    stopped,
+)
 
 PAN_LABEL = "left_arm_shoulder_pan (id 1 on the left bus)"
 REACH = 155  # 30 ticks of jitter, and 4000 tick/s for the two periods in which both readings were taken
@@ -43,12 +56,12 @@ def drift(what, register, found, expected, label=PAN_LABEL):
 def test_a_sound_reading_is_taken_and_ends_a_silence():
     bench = enabled()
     bench[PAN].silent_s = 0.04
-    bench.reads(PAN, position=AT + 7, speed=-50, temperature_c=31, voltage_dv=115)
+    bench.has_long_read(PAN, position=AT + 7, speed=-50, temperature_c=31, voltage_dv=112)
     assert read(bench) is None
     servo = bench[PAN]
     assert (servo.position, servo.speed, servo.temperature_c, servo.voltage_v) == (AT + 7, -50, 31, 11.5)
     assert (servo.feedback, servo.read_at_s, servo.silent_s) == (bench.seen[PAN], bench.state.now_s, 0)
-    assert (servo.fresh, servo.live, servo.hot_readings, servo.bad_supply_readings) == (True, True, 0, 0)
+    assert (servo.fresh, servo.live, servo.hot) == (True, True, False)
     assert (servo.refused_position, bench.state.doubted, bench.state.rejected_readings) == (None, None, 0)
 
 
@@ -62,7 +75,7 @@ def test_a_servo_that_is_not_set_up_is_taken_as_found_and_is_not_live():
         1000,
         False,
     )
-    bench.reads(PAN, status=2)
+    bench.has_long_read(PAN, status=2)
     assert read(bench).code == "servo.faulted"
 
 
@@ -109,7 +122,7 @@ def test_a_bus_on_which_nothing_answers_is_blamed_on_its_power():
 
 def test_the_first_fault_of_a_tick_is_reported_and_every_servo_is_still_read():
     bench = enabled()
-    bench.reads(PAN, status=8)
+    bench.has_long_read(PAN, status=8)
     bench.mute, bench[LIFT].silent_s = {LIFT}, 0.1
     bench.reads(JAW, acceleration=0)
     bench.overwrite(HEAD, 21, 16)
@@ -280,8 +293,8 @@ def test_a_joint_that_is_not_set_up_is_believed_wherever_it_is():
 @pytest.mark.parametrize(("dv", "sound"), [(89, False), (90, True), (130, True), (131, False)])
 def test_a_supply_out_of_range_is_not_used_and_the_servo_gets_no_goal(dv, sound):
     bench = enabled()
-    bench.reads(PAN, voltage_dv=dv)
-    assert read(bench) is None
+    bench.has_long_read(PAN, voltage_dv=dv - 3)
+    assert (read(bench) is None) == sound
     assert (bench[PAN].live, bench[PAN].voltage_v) == (sound, dv / 10 if sound else 12.0)
 
 
@@ -300,41 +313,95 @@ def hot(temperature_c):
     )
 
 
-@pytest.mark.parametrize(
-    ("field", "good", "bad", "cause"),
-    [("voltage_dv", 90, 89, LOW_SUPPLY), ("temperature_c", 64, 65, hot(65))],
-)
-def test_heat_and_supply_are_believed_at_the_third_reading_in_a_row(field, good, bad, cause):
-    bench, faults = enabled(), []
-    for value in (bad, bad, good, bad, bad, bad):
-        bench.reads(PAN, **{field: value})
-        faults.append(read(bench))
-    assert faults == [None] * 5 + [cause]
-
-
-def test_a_bad_supply_that_the_servo_flags_too_is_believed_at_once():
-    bench = enabled()
-    bench.reads(PAN, voltage_dv=89, status=1)
-    assert read(bench) == LOW_SUPPLY
-
-
-@pytest.mark.parametrize(("status", "dv", "names"), [(1, 120, "voltage"), (34, 89, "encoder, overload")])
-def test_a_fault_bit_is_named(status, dv, names):
-    bench = enabled()
-    bench.reads(PAN, status=status, voltage_dv=dv, torque=0)
-    assert read(bench) == Cause(
+def faulted(names):
+    return Cause(
         "servo.faulted",
         f"{PAN_LABEL} answers, but reports a fault: {names}. "
         "Remove the cause; if the fault stays, switch the servos off and on.",
     )
 
 
-@pytest.mark.parametrize("ailment", [{"voltage_dv": 89}, {"temperature_c": 65}])
-def test_a_servo_that_unloads_from_heat_or_supply_is_not_blamed_on_another_program(ailment):
+@pytest.mark.parametrize(
+    ("ailment", "readings", "cause"),
+    [
+        ({"voltage_dv": 86}, 8, LOW_SUPPLY),
+        ({"voltage_dv": 86, "status": 1, "torque": 0}, 8, LOW_SUPPLY),
+        ({"voltage_dv": 128}, 16, Cause("servo.voltage", LOW_SUPPLY.detail.replace("8.9", "13.1"))),
+        ({"temperature_c": 65}, 8, hot(65)),
+        ({"temperature_c": 71, "status": 4, "torque": 0}, 8, hot(71)),
+        ({"status": 3}, 8, faulted("voltage, encoder")),
+        ({"status": 8, "torque": 0}, 1, faulted("current")),
+        ({"status": 32}, 1, faulted("overload")),
+    ],
+)
+def test_what_lasts_stops_the_robot_at_a_stated_reading_and_is_named(ailment, readings, cause):
     bench = enabled()
-    bench.reads(PAN, torque=0, **ailment)
-    assert [read(bench), read(bench)] == [None, None]
-    assert read(bench) in (LOW_SUPPLY, hot(65))
+    bench.reads(PAN, **ailment)
+    bench.run(readings - 1)
+    assert bench.state.latch.state == "enabled"
+    bench.step()
+    assert bench.state.latch.cause == cause
+
+
+@pytest.mark.parametrize(
+    "false", [{"temperature_c": 150}, {"voltage_dv": 178}, {"voltage_dv": 60, "status": 1}, {"status": 6}]
+)
+@pytest.mark.parametrize("begin", [enabled, stopped, Bench])
+def test_false_readings_change_nothing_that_is_written_or_answered(begin, false):
+    def story(noisy):
+        bench, told = begin(), []
+        for tick in range(50):
+            for name in bench.seen:
+                bench.reads(name, temperature_c=25, voltage_dv=117, status=0)
+                if noisy and tick % 8 < 3:
+                    bench.reads(name, **false)
+            told.append(bench.step(*[m.Enable(1, bench.epoch)] * (tick == 1), audited=bench.seen))
+        return told, bench.state.latch.state
+
+    quiet = story(noisy=False)
+    assert story(noisy=True) == quiet
+    assert quiet[1] == ("stopped" if begin is stopped else "enabled")
+
+
+@pytest.mark.parametrize(
+    ("stated", "limit", "volts", "advice"),
+    [
+        (
+            None,
+            140,
+            7.4,
+            ' That variant is only a guess. If its label says 7.4 V, put `servo_variant = "7.4V"`',
+        ),
+        (
+            None,
+            80,
+            12.0,
+            ' That variant is only a guess. If its label says 12 V, put `servo_variant = "12V"`',
+        ),
+        ("12V", 80, 12.0, " Its own voltage limit (register 14) is set to 8.0 V."),
+        ("7.4V", 140, 12.0, ""),
+        (None, 140, 15.0, ""),
+    ],
+)
+def test_a_supply_that_does_not_suit_the_variant_is_refused_with_what_may_be_mistaken(
+    stated, limit, volts, advice
+):
+    bench = Bench(variants={PAN: stated} if stated else {})
+    bench.overwrite(PAN, registers.MAX_VOLTAGE, limit)
+    bench.reads(PAN, voltage_dv=round(volts * 10) - 3)
+    [result] = bench.ask(m.Enable(1, bench.epoch)) + bench.run(9, audited=bench.seen)
+    assert (result.outcome, result.code) == ("denied", "servo.voltage")
+    assert result.detail.removesuffix(" in the config.").endswith(f"the right supply.{advice}")
+
+
+def test_a_wheel_whose_ramp_is_capped_denies_driving_and_names_the_cap():
+    bench = enabled()
+    bench.reads(WHEEL, acceleration=249)
+    bench[WHEEL].acceleration = 249
+    [result] = bench.ask(bench.start(m.DriveVelocity(0.1, 0.0, 0.0)))
+    assert (result.outcome, result.code, bench.state.latch.state) == ("denied", "wheel.weak_brake", "enabled")
+    assert result.detail.startswith("base_left_wheel (id 9 on the right bus) cannot brake as planned")
+    assert "(register 85) at 249" in result.detail
 
 
 @pytest.mark.parametrize("glitch", [{"voltage_dv": 89}, {"temperature_c": 65}])
@@ -463,7 +530,7 @@ def test_no_other_setting_explains_a_jump():
 @pytest.mark.parametrize(("temperature_c", "cause"), [(60, None), (61, hot(61))])
 def test_a_servo_must_cool_by_five_degrees_before_a_reset(temperature_c, cause):
     bench = enabled()
-    bench.reads(PAN, temperature_c=temperature_c)
+    bench.has_long_read(PAN, temperature_c=temperature_c)
     assert read(bench) is None
     assert health.trouble(bench.context()) == cause
 

@@ -239,10 +239,10 @@ def test_a_wheel_is_zeroed_before_it_is_released_or_it_would_coast_and_later_res
     assert wish(bench, WHEEL) == wished
 
 
-@pytest.mark.parametrize(("readings", "left_s"), [(2, None), (3, 2.5 - 2 * DT)])
-def test_a_joint_that_stays_hot_is_let_go(readings, left_s):
+@pytest.mark.parametrize(("hot", "left_s"), [(False, None), (True, 2.5 - 2 * DT)])
+def test_a_joint_that_stays_hot_is_let_go(hot, left_s):
     bench = halted()
-    bench[PAN].hot_readings = readings
+    bench[PAN].hot = hot
     wishes(bench)
     wishes(bench)
     assert (bench[PAN].release_s, bench[LIFT].release_s) == (left_s, None)

@@ -153,14 +153,15 @@ def test_a_limb_cannot_reach_the_filters_memory_nor_lose_it_by_crashing(monkeypa
 @pytest.mark.parametrize("name", ["xlerobot", "so101", "lekiwi", "bare"])
 def test_each_kind_of_robot_can_be_enabled_from_cold_and_then_runs(name):
     bench = Bench(name)
-    results = bench.ask(m.Enable(1, bench.epoch)) + bench.run(25, audited=bench.seen)
-    assert (results, bench.state.latch.state, bench.state.ticks) == ([reached("Enabled.")], "enabled", 26)
+    results = bench.ask(m.Enable(1, bench.epoch)) + bench.run(32, audited=bench.seen)
+    assert (results, bench.state.latch.state, bench.state.ticks) == ([reached("Enabled.")], "enabled", 33)
 
 
 def test_a_new_control_keeps_to_the_calibrated_travel_and_drives_within_the_bases_floors():
     bench = enabled()
     bench.tick = type(bench.tick)(bench.robot)
     bench.state.filter_memory = {}
+    bench.run(7)
     bench.step(bench.start(DRIVE), audited=bench.seen)
     bench.run(2)
     assert bench.seen[WHEEL].goal_speed
@@ -299,10 +300,10 @@ def test_a_robot_that_is_not_enabled_may_be_unpowered_unplugged_or_late():
 def test_heat_latches_while_disabled_only_if_the_joint_holds(torque):
     bench, codes = disabled(), []
     bench.reads(LIFT, temperature_c=65, torque=torque)
-    for _ in range(3):
+    for _ in range(8):
         bench.step()
         codes.append(bench.state.latch.cause and bench.state.latch.cause.code)
-    assert codes == [None, None, "servo.hot" if torque else None]
+    assert codes == [None] * 7 + ["servo.hot" if torque else None]
 
 
 def test_a_hardware_stop_latches_once_and_cannot_be_reset_until_it_is_let_up():
@@ -510,7 +511,7 @@ def test_a_restart_cannot_be_used_to_reset_before_the_servos_have_been_read():
 
 def test_a_reset_is_refused_while_a_servo_is_in_trouble():
     bench = stopped()
-    bench.reads(PAN, temperature_c=61)
+    bench.has_long_read(PAN, temperature_c=61)
     assert [result.code for result in bench.ask(m.Reset(1, bench.epoch))] == ["servo.hot"]
 
 
