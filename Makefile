@@ -9,8 +9,8 @@ MAKEFLAGS += --no-print-directory
 # The tests start hundreds of processes, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-CAMPAIGNS := authority-bench bench env-bench faults fleet-bench footprint force fuzz keep-out kills lines \
-	llm-smoke mcp-bench mutate package removal scenes schema-fuzz soak stream-bench trail-bench \
+CAMPAIGNS := arm-zeros authority-bench bench env-bench faults fleet-bench footprint force fuzz keep-out \
+	kills lines llm-smoke mcp-bench mutate package removal scenes schema-fuzz soak stream-bench trail-bench \
 	trail-rates vision-bench voice-bench
 
 .PHONY: help demo sim test test-all test-slow lint coverage quick $(CAMPAIGNS) train docs three
@@ -73,7 +73,7 @@ quick: $(READY).test
 $(CAMPAIGNS): %: $(READY).test
 	$(BIN)/python -m campaigns.$(subst -,_,$*) $(ARGS)
 
-bench env-bench llm-smoke scenes vision-bench: $(READY).dev gl
+arm-zeros bench env-bench llm-smoke scenes vision-bench: $(READY).dev gl
 fuzz mutate schema-fuzz llm-smoke: %: $(READY).%
 voice-bench: speech
 bench: browser peers

@@ -18,6 +18,7 @@ _CORE = {
         "setup": ".setup:setup",
         "commission": ".setup:commission",
         **_SLOT,
+        "calibrate": ".calibrate:app",  # which takes in a feature's group of the same name
         "tls": ".credentials:tls",
     },
     "Run the daemon": {

@@ -17,13 +17,15 @@ _ERROR_DEG = 0.2
 class Poster:
     """A PNG file, hung in the floor frame. At zero angles it is upright and faces along +x.
 
-    Pitch -90 lays it flat, face up. Cameras see it, and nothing touches it.
+    Pitch -90 lays it flat, face up. Cameras see it, and nothing touches it. One that is `on` a
+    body, such as `left_arm_wrist_roll`, is in that body's frame and moves with it.
     """
 
     image: str
     centre_m: Vector
     size_m: tuple[float, float]
     rpy_deg: Vector = (0.0, 0.0, 0.0)
+    on: str | None = None
 
 
 def calibration(name: str, size: tuple[int, int] = SIZE) -> dict[str, object]:

@@ -105,10 +105,14 @@ def _free(gl: Any, context: Any) -> None:
 
 
 def _hang(root: Element, name: str, poster: Poster) -> None:
-    assets, world = add(root, "asset"), add(root, "worldbody")
+    assets = add(root, "asset")
+    world = root.find(f".//body[@name='{poster.on}']") if poster.on else add(root, "worldbody")
+    if world is None:
+        raise SimError(f"there is no body {poster.on!r} to hang a poster on")
     add(assets, "texture", name=name, type="2d", file=poster.image)
     add(assets, "material", name=name, texture=name, specular=0, emission=0.3)
     angles = [math.radians(angle) for angle in poster.rpy_deg]
     body = add(world, "body", pos=poster.centre_m, euler=angles)
-    size = (poster.size_m[0] / 2, poster.size_m[1] / 2, 1)
-    add(body, "geom", type="plane", size=size, xyaxes=(0, 1, 0, 0, 0, 1), material=name)
+    kind, depth = ("box", 1e-4) if poster.on else ("plane", 1)  # MuJoCo lets no plane move
+    size = (poster.size_m[0] / 2, poster.size_m[1] / 2, depth)
+    add(body, "geom", type=kind, size=size, xyaxes=(0, 1, 0, 0, 0, 1), material=name)

@@ -10,7 +10,7 @@ from cv2.typing import MatLike
 
 from robotd.body.description import Head
 from robotd.common.errors import SetupError
-from robotd.features.cameras.fitting import Array, least_squares
+from robotd.common.fitting import Array, least_squares
 from robotd.features.cameras.lens import HEAD_MOUNT, Intrinsics, Mount, Transform, on_head
 from robotd.features.cameras.sheets import board
 

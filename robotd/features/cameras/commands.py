@@ -1,4 +1,4 @@
-"""`robotd calibrate`. OpenCV is imported only once a command runs."""
+"""The cameras' commands under `robotd calibrate`. OpenCV is imported only once a command runs."""
 
 import os
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from robotd.common.errors import SetupError
 from robotd.terminal.options import asks, command
 from robotd.terminal.output import UsageError, complain, say
 
-app = typer.Typer(help="Calibrate a camera, and print its board and markers.", no_args_is_help=True)
+app = typer.Typer()
 
 _Page = Annotated[Path, typer.Argument(help="The PDF to write.")]
 
@@ -57,6 +57,15 @@ def marker(id: Annotated[int, typer.Argument(min=0, max=99, help="From 0 to 99."
     from robotd.features.cameras.sheets import marker_page
 
     _print(file, lambda: marker_page(id), "Then add it to the config's [[markers]].")
+
+
+@app.command()
+@command
+def card(file: _Page = Path("card.pdf")) -> None:
+    """Write the card that an arm shows to the head camera."""
+    from robotd.features.cameras.sheets import card_page
+
+    _print(file, card_page, "Cut it out, and then run `robotd calibrate arm`.")
 
 
 @app.command()

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from cv2.typing import MatLike
 
-from robotd.features.cameras.fitting import Array, Fit, least_squares
+from robotd.common.fitting import Array, Fit, least_squares
 from robotd.features.cameras.lens import Transform, View
 from robotd.features.cameras.sheets import DICTIONARY
 from robotd.features.navigation.settings import Marker

@@ -18,6 +18,7 @@ class Fit(NamedTuple):
     values: Array
     cost: float  # the sum of squares
     covariance: Array
+    slopes: Array  # of each residual, by each unknown
 
 
 def least_squares(residuals: Callable[[Array], Array], start: Sequence[float]) -> Fit:
@@ -36,4 +37,4 @@ def least_squares(residuals: Callable[[Array], Array], start: Sequence[float]) -
             damping *= 10
         if cost - errors @ errors <= 1e-6 * cost:
             break
-    return Fit(values, float(errors @ errors), np.asarray(np.linalg.inv(normal), dtype=float))
+    return Fit(values, float(errors @ errors), np.asarray(np.linalg.inv(normal), dtype=float), slopes)
