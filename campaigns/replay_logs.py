@@ -28,6 +28,8 @@ MOST_RMS_DEG, MOST_LAG_GAP_MS, MOST_HEAT_GAP_C = 0.8, 15.0, 4.0
 REAL_HEAT = ((0, 30, 37), (100, 30, 43), (190, 30, 60), (220, 28, 65))
 
 JOINTS = [link.joint for link in ARM]
+# The logger neither sets nor records register 41. It is 0 after power-up, and 254 once LeRobot has connected.
+ACCELERATIONS = (0, 254)
 # The logs give the gripper as a share of its sweep, and their smallest step shows that to be 1523 ticks.
 _GRIPPER_SWEEP_DEG, _GRIPPER_SHUT_DEG = 133.9, -10.0
 _READ_AFTER_S = 0.005  # the logger writes six goals and then reads three registers of each servo
@@ -66,7 +68,7 @@ def read_run(folder: Path) -> Run:
     return Run(times_s, goals, readings)
 
 
-def replay(run: Run) -> Series:
+def replay(run: Run, acceleration: int) -> Series:
     """What an emulated arm on a table reads, when it is sent the run's goals over its bus."""
     rig = Rig("so101", found=EXACT, start_joints_deg=dict(zip(JOINTS, run.readings_deg[0], strict=True)))
     rig.world.model.body("arm:base").pos[2] += _RAISED_M
@@ -94,6 +96,8 @@ def replay(run: Run) -> Series:
     goals = np.rint(zeros + run.goals_deg * ticks_per_deg).astype(int).tolist()
     write(reg.P_GAIN, [16] * len(joints))
     write(reg.TORQUE_LIMIT, [1000] * (len(joints) - 1) + [500])
+    write(reg.ACCELERATION_CAP, [254] * len(joints))
+    write(reg.ACCELERATION, [acceleration] * len(joints))
     write(reg.GOAL, goals[0])
     rig.step(_SETTLE_S)
     read = []
@@ -138,15 +142,28 @@ def heat_c(duty: int, minutes: int) -> float:
     return servo.drive.temperature_c
 
 
+def _rms(errors: Series) -> Series:
+    rms: Series = np.sqrt(np.mean(errors**2, axis=0))
+    return rms
+
+
 def report_run(name: str, run: Run) -> list[str]:
-    """Print a row for each joint, and return the targets missed. A run that was fitted on has none."""
-    emulated, period_s = replay(run), float(np.median(np.diff(run.times_s)))
+    """Print the run under the register 41 that suits it, and return the targets missed, if not fitted on."""
+    replays = {acceleration: replay(run, acceleration) for acceleration in ACCELERATIONS}
+    worst_deg = {key: _rms(each - run.readings_deg).max() for key, each in replays.items()}
+    best, other = sorted(worst_deg, key=worst_deg.__getitem__)
+    emulated, period_s = replays[best], float(np.median(np.diff(run.times_s)))
+    print(
+        f"\n{name}, {'fitted on' if name in FITTED_ON else 'not fitted on'}, with register 41 at {best}. "
+        f"At {other}, the worst joint is {worst_deg[other]:.2f}° off.\n\n"
+        "| Joint | Error, rms | Real lag | Emulated lag |\n|---|---|---|---|"
+    )
     misses = []
     for joint, goals, real, ours in zip(JOINTS, run.goals_deg.T, run.readings_deg.T, emulated.T, strict=True):
-        rms_deg = math.sqrt(np.mean((ours - real) ** 2))
+        rms_deg = float(_rms(ours - real))
         real_ms, our_ms = (lag_ms(goals, readings, period_s) for readings in (real, ours))
         lags = " | ".join("" if lag is None else f"{lag:.0f} ms" for lag in (real_ms, our_ms))
-        print(f"| {name} | {'yes' if name in FITTED_ON else 'no'} | {joint} | {rms_deg:.2f}° | {lags} |")
+        print(f"| {joint} | {rms_deg:.2f}° | {lags} |")
         if rms_deg > MOST_RMS_DEG:
             misses.append(f"{name}: {joint} is {rms_deg:.2f}° rms from the real one.")
         if real_ms is not None and our_ms is not None and abs(our_ms - real_ms) > MOST_LAG_GAP_MS:
@@ -181,7 +198,6 @@ def main(argv: list[str] | None = None) -> int:
             runs[name] = read_run(arguments.folder / name)
         except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
             parser.error(f"cannot read the run {name}: {error}")
-    print("| Run | Fitted on | Joint | Error, rms | Real lag | Emulated lag |\n|---|---|---|---|---|---|")
     misses = [miss for name, run in runs.items() for miss in report_run(name, run)] + report_heat()
     print(*misses, sep="\n", file=sys.stderr)
     return 1 if misses else 0
