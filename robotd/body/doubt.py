@@ -70,10 +70,10 @@ class ArmDoubt:
 
     def tip_m(self, q: Sequence[float]) -> float:
         """How far the gripper frame may be from where `kinematics.tip` puts it."""
-        columns = kinematics.statics(q)[1]
-        pan, lift, elbow, flex, roll = (k * hypot(*it) for k, it in zip(self._chords, columns, strict=True))
+        pan_m, *levers_m = (hypot(*column) for column in kinematics.statics(q)[1])
+        lift, elbow, flex, roll = (k * lever_m for k, lever_m in zip(self._chords[1:], levers_m, strict=True))
         pitching = min(lift + elbow + flex, self._by_links(_UPPER_ARM_M, _FOREARM_M, _HAND_M))
-        return hypot(pan + self._chords[0] * pitching, pitching) + roll
+        return self._with_pan(pitching, pan_m, levers_m[3]) + roll
 
     def capsules(
         self, q: Sequence[float], mount_m: Vec3, mount_yaw_rad: float, on_hand: Sequence[Capsule] = ()
@@ -82,10 +82,10 @@ class ArmDoubt:
         if not any(self._chords) and not self._other_hand:
             return kinematics.capsules(q, mount_m, mount_yaw_rad, on_hand)
         *links, axis = kinematics.capsules(q, mount_m, mount_yaw_rad, (*on_hand, _ROLL_AXIS))
-        k_pan, k_lift, k_elbow, k_flex, k_roll = self._chords
+        _, k_lift, k_elbow, k_flex, k_roll = self._chords
         x, y = mount_m[0] + so101.PAN_X * cos(mount_yaw_rad), mount_m[1] + so101.PAN_X * sin(mount_yaw_rad)
-        facing, wrist = mount_yaw_rad - q[0], axis[:3]
-        shoulder = x + so101.LIFT_U * cos(facing), y + so101.LIFT_U * sin(facing), mount_m[2] + so101.LIFT_Z
+        c, s, wrist = cos(mount_yaw_rad - q[0]), sin(mount_yaw_rad - q[0]), axis[:3]
+        shoulder = x + so101.LIFT_U * c, y + so101.LIFT_U * s, mount_m[2] + so101.LIFT_Z
         widened = []
         for index, link in enumerate(links):
             a, b, radius = link[:3], link[3:6], link[6]
@@ -105,9 +105,15 @@ class ArmDoubt:
             lift_m = max(dist(a, shoulder), dist(b, shoulder)) if index else 0.0
             by_links = self._by_links(_UPPER_ARM_M, elbow_m - flex_m, flex_m)
             pitching = min(k_lift * lift_m + k_elbow * elbow_m + k_flex * flex_m, by_links)
-            pan_m = max(hypot(a[0] - x, a[1] - y), hypot(b[0] - x, b[1] - y)) + pitching
-            widened.append((*a, *b, radius + hypot(k_pan * pan_m, pitching)))
+            pan_m = max(hypot(a[0] - x, a[1] - y), hypot(b[0] - x, b[1] - y))
+            beside_m = max(abs((a[1] - y) * c - (a[0] - x) * s), abs((b[1] - y) * c - (b[0] - x) * s))
+            widened.append((*a, *b, radius + self._with_pan(pitching, pan_m, beside_m)))
         return widened
+
+    def _with_pan(self, pitching_m: float, out_m: float, beside_m: float) -> float:
+        """For a point this far from the pan axis, and from the arm's plane, into which its arc leans."""
+        k = self._chords[0]
+        return hypot(k * out_m, pitching_m + k * (beside_m + k * out_m / 2))
 
     def _by_links(self, upper_arm_m: float, forearm_m: float, hand_m: float) -> float:
         a, b, c = self._link_chords

@@ -40,6 +40,7 @@ class Calibrator:
         self._robot, self._camera, self._square_m, self._say = robot, camera, square_m, say
         self._size = (0, 0)
         self._guess: Intrinsics | None = None
+        self._offsets_deg = (0.0, 0.0)
 
     def by_hand(self) -> Calibrated:
         """Intrinsics alone, from a board that a person moves."""
@@ -82,7 +83,9 @@ class Calibrator:
         intrinsics, error_px = fit_intrinsics(shots, *self._size)
         mount, head_deg = fit_head_mount(shots, intrinsics)
         error_deg = math.hypot(head_deg, _LEAST_DEG, _MEASURED_PAN_DEG if drive else _UNMEASURED_PAN_DEG)
-        return Calibrated(Lens(intrinsics, mount, error_deg, True), len(shots), error_px, head_deg)
+        return Calibrated(
+            Lens(intrinsics, mount, error_deg, True, self._offsets_deg), len(shots), error_px, head_deg
+        )
 
     def _place(self) -> tuple[float, float, float]:
         base = self._robot.read_base()
@@ -140,6 +143,8 @@ class Calibrator:
         shot = find_board(grey, self._square_m) if grey is not None and reply["still"] else None
         if shot and (head := reply["head"]):
             shot = shot._replace(head=(math.radians(head["pan"]), math.radians(head["tilt"])))
+            pan_deg, tilt_deg = head["positions"]
+            self._offsets_deg = round(head["pan"] - pan_deg, 2), round(head["tilt"] - tilt_deg, 2)
         return shot
 
 

@@ -118,6 +118,8 @@ class Frame:
         if self.camera == HEAD and head is None:
             detail = f"{self.robot.name} has no head, so robotd does not know where this camera points."
             raise Refusal("camera.unmounted", detail)
+        if denied := self.lens.denied:
+            raise Refusal(denied.code, denied.detail)
         if stance and self.camera == HEAD and head and stance.head:
             place = on_head(head, mount, *stance.head)
         elif stance and self.camera in stance.arms:

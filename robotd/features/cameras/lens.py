@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from firmware_limits.latch import Cause
 from robotd.body import so101
 from robotd.body.description import Arm, Head, Vec3
 
@@ -132,6 +133,11 @@ class Mount(Struct, frozen=True):
         roll, pitch, yaw = map(degrees, place.angles())
         return cls(place.origin, (roll, pitch, yaw), pan_zero_deg)
 
+    def rezeroed(self, pan_deg: float, tilt_deg: float) -> Self:
+        """The same camera on a head whose angles now read this much more. An unmeasured pan stays so."""
+        place = Transform.of(pitch=-radians(tilt_deg)) @ self.transform()
+        return self.at(place, self.pan_zero_deg and self.pan_zero_deg - pan_deg)
+
 
 # From XLeRobot's URDF. The hand's forward offset and pitch are guesses.
 HEAD_MOUNT = Mount((0.055, 0.02, 0.0225))
@@ -139,12 +145,18 @@ HAND_MOUNT = Mount((0.02, 0.0, 0.05), (0.0, 25.0, 0.0))
 
 
 class Lens(Struct, frozen=True):
-    """`error_deg` is how far a ray may be off, as one standard deviation in the robot's frame."""
+    """`error_deg` is how far a ray may be off, as one standard deviation in the robot's frame.
+
+    A head's mount that was fitted has taken up any error in the head's zeros. `head_offsets_deg` then has
+    those zeros: the true pan and tilt, less LeRobot's. `denied` is why it is not known where the lens points.
+    """
 
     intrinsics: Intrinsics
     mount: Mount
     error_deg: float
     calibrated: bool = False
+    head_offsets_deg: tuple[float, float] | None = None
+    denied: Cause | None = None
 
 
 def head_link(head: Head, pan_rad: float, tilt_rad: float) -> Transform:

@@ -35,6 +35,7 @@ class _File(Struct):
     mount_rpy_deg: tuple[_Angle, _Angle, _Angle]
     error_deg: Annotated[float, Meta(ge=0.01, le=20)]
     pan_zero_deg: _Angle = 0.0
+    head_offsets_deg: tuple[float, float] | None = None
 
 
 def load_lens(path: str | os.PathLike[str], camera: str) -> Lens:
@@ -47,7 +48,12 @@ def load_lens(path: str | os.PathLike[str], camera: str) -> Lens:
         )
     _require_centred(it, files.describe("camera calibration", path))
     intrinsics = Intrinsics(it.width, it.height, it.fx, it.fy, it.cx, it.cy, it.distortion)
-    return Lens(intrinsics, Mount(it.mount_m, it.mount_rpy_deg, it.pan_zero_deg), it.error_deg, True)
+    # A file that is silent about them was made with LeRobot's zeros. Only a fit gives a mount roll and yaw.
+    fitted = camera == "head" and it.mount_rpy_deg[0] and it.mount_rpy_deg[2]
+    offsets_deg = it.head_offsets_deg or ((0.0, 0.0) if fitted else None)
+    return Lens(
+        intrinsics, Mount(it.mount_m, it.mount_rpy_deg, it.pan_zero_deg), it.error_deg, True, offsets_deg
+    )
 
 
 def encode_lens(lens: Lens, camera: str) -> bytes:
@@ -61,6 +67,8 @@ def encode_lens(lens: Lens, camera: str) -> bytes:
         "pan_zero_deg": lens.mount.pan_zero_deg,
         "error_deg": lens.error_deg,
     }
+    if lens.head_offsets_deg:
+        document["head_offsets_deg"] = lens.head_offsets_deg
     label = "The calibration is not credible"
     _require_centred(files.convert(document, _File, label), label)
     return msgspec.json.format(msgspec.json.encode(document)) + b"\n"

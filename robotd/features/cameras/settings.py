@@ -15,6 +15,8 @@ from robotd.common.remote_service import RemoteService, checked
 from robotd.common.schema import printable, suggest
 from robotd.config.model import Config
 from robotd.config.tables import Source
+from robotd.envelope.robot import Robot
+from robotd.features.cameras.aiming import carried
 from robotd.features.cameras.lens import HAND_MOUNT, HEAD_MOUNT, Intrinsics, Lens
 from robotd.features.cameras.lens_file import Pixels, load_lens
 
@@ -68,6 +70,8 @@ class Keys(Struct):
 def read(keys: Keys, source: Source) -> dict[str, object]:
     """No camera is opened."""
     cameras = load_cameras(keys.cameras, source.config.description, source.locate, source.label)
+    robot = Robot(source.config)
+    cameras = {name: replace(it, lens=carried(it.lens, robot, name)) for name, it in cameras.items()}
     source.warnings += camera_warnings(cameras)
     if vision := keys.vision and checked(keys.vision, source.folder, source.label):
         source.warnings += filter(
