@@ -44,7 +44,7 @@ class Found:
     zero errs by. With `exact`, LeRobot's degrees are the true angles. With `drawn` they are too, the stops
     are the drawings', and the arms are tucked in with their fingers up.
 
-    The last three describe a kit that differs from its layout.
+    The last four describe a kit that differs from its layout. With `raised_m` its arms stand on blocks.
     """
 
     seed: int = 0
@@ -59,10 +59,12 @@ class Found:
     wheel_radius_m: float | None = None
     track_m: float | None = None
     mount_yaw_deg: Mapping[str, float] = field(default_factory=dict)
+    raised_m: float = 0.0
 
     def __post_init__(self) -> None:
         _within("zeros_off_deg", self.zeros_off_deg, 0, MOST_OFF_DEG)
         _within("residual_deg", self.residual_deg, 0, 10)
+        _within("raised_m", self.raised_m, 0, 0.5)
         if self.wheel_radius_m is not None:
             _within("wheel_radius_m", self.wheel_radius_m, 0.04, 0.1)
         if self.track_m is not None:
@@ -90,11 +92,10 @@ class Found:
         _among("joint", [*self.swept_deg, *self.seam], limbs)
         _among("gripper", self.long_grippers, [name for name in limbs if name.endswith("gripper")])
         _among("arm", list(self.mount_yaw_deg), [arm.name for arm in layout.arms])
-        yaws = self.mount_yaw_deg
         layout = replace(
             layout,
-            arms=tuple(replace(arm, yaw_rad=math.radians(yaws.get(arm.name, 0))) for arm in layout.arms),
-            turned_deg=yaws,
+            arms=tuple(map(self._mounted, layout.arms)),
+            turned_deg=self.mount_yaw_deg,
             wheel_radius_m=self.wheel_radius_m or layout.wheel_radius_m,
             track_m=self.track_m or layout.track_m,
         )
@@ -105,6 +106,10 @@ class Found:
             joints |= self._at_rest(layout, arm, [joints[arm.prefix + link.joint] for link in geometry.ARM])
         residual_deg = 0.0 if self.exact else self.residual_deg
         return replace(layout, joints=tuple(joints.values()), residual_deg=residual_deg)
+
+    def _mounted(self, arm: Arm) -> Arm:
+        (x, y, z), yaw_deg = arm.mount_m, self.mount_yaw_deg.get(arm.name, 0)
+        return replace(arm, mount_m=(x, y, z + self.raised_m), yaw_rad=math.radians(yaw_deg))
 
     def _dice(self, motor: str, what: str) -> random.Random:
         """Its own for each draw, so that asking for one fault changes nothing else."""
@@ -208,7 +213,7 @@ def _among(what: str, names: Sequence[str], choices: Sequence[str]) -> None:
 
 
 EXACT, AS_DRAWN = Found(exact=True), Found(drawn=True)
-DEFAULT = AS_DRAWN
+DEFAULT = Found()  # for whoever does not ask
 
 
 def or_default(found: Found | None) -> Found:

@@ -52,6 +52,7 @@ class ArmDoubt:
         self.roll_known = doubts_rad[4] <= _MOST_RAD
         self.lost = max(doubts_rad[:4]) > _MOST_RAD
         self._any_side = other_hand or not self.roll_known
+        self.hand_known = not self._any_side
         # How many times faster than a link's axis its widened capsule can close a gap.
         self.pace = (sqrt(2) if self._any_side else 1.0) + sum(self._chords[:4])
         self.most_m = self.tip_m(_STRAIGHT_OUT)

@@ -80,8 +80,8 @@ def meetings(q: Sequence[float], on_hand: Sequence[Capsule] | None = None) -> li
         (c * ua - s * za - u, va, s * ua + c * za - z, c * ub - s * zb - u, vb, s * ub + c * zb - z, radius)
         for ua, va, za, ub, vb, zb, radius in hand
     ]
-    risen_rad, opened_rad = max(0.0, q[1] - _FOLDED_LIFT_RAD), max(0.0, _FOLDED_ELBOW_RAD - q[2])
-    overlap_m = 0.0 if on_hand else max(0.0, _FOLDED_OVERLAP_M - _HAND_M_PER_RAD * (risen_rad + opened_rad))
+    risen_rad = max(0.0, q[1] - _FOLDED_LIFT_RAD)
+    overlap_m = 0.0 if on_hand else max(0.0, _FOLDED_OVERLAP_M - _HAND_M_PER_RAD * unfolded_rad(q))
     found = [
         Meeting("base", _BASE, over_base, overlap_m / 4),
         Meeting("shoulder", _SHOULDER, hand, overlap_m),
@@ -93,6 +93,17 @@ def meetings(q: Sequence[float], on_hand: Sequence[Capsule] | None = None) -> li
             Meeting("shoulder", _SHOULDER, [(*links[2][:6], _FOREARM_RADIUS_M), links[6]], overlap_m)
         )
     return found
+
+
+def unfolded_rad(q: Sequence[float]) -> float:
+    """How far the lift and the elbow together are from where an arm rests."""
+    return max(0.0, q[1] - _FOLDED_LIFT_RAD) + max(0.0, _FOLDED_ELBOW_RAD - q[2])
+
+
+def palm_and_fingers(jaw_rad: float) -> tuple[list[Capsule], list[Capsule]]:
+    """In the hand's coordinates."""
+    _, left, right, root, tip, fork, finger = _hand(jaw_rad)
+    return [left, right, fork], [root, tip, finger]
 
 
 def _hand(jaw_rad: float) -> list[Capsule]:

@@ -1,12 +1,15 @@
 """`robotd park`: fold each arm with ordinary moves, so that a loss of power has nothing to drop."""
 
+import math
+
 from robotd.client import Client
 from robotd.client.results import Json, Result
 from robotd.terminal.output import say
 
 # Gravity leans the shoulder and the elbow on their stops, and the hand stands balanced over the wrist.
-_FOLDED_DEG = {"shoulder_lift": -99.5, "elbow_flex": 96.3, "wrist_flex": -85.0}
-_SHORT_BY_DEG = (0, 1, 2, 4, 7, 11, 16, 25)  # for a joint whose calibration or margin ends sooner
+# Each goes as near to its angle here as its travel allows.
+_FOLDED_DEG = {"shoulder_lift": -125.0, "elbow_flex": 125.0, "wrist_flex": -85.0}
+_OFF_THE_STOP_DEG = 0.3
 
 
 def park(robot: Client) -> Json:
@@ -45,11 +48,20 @@ def _fold(robot: Client, arm: str) -> Result:
 
 
 def _nearest(robot: Client, arm: str, joint: str, angle_deg: float) -> float:
-    for short_deg in _SHORT_BY_DEG:
-        tried = angle_deg - short_deg if angle_deg > 0 else angle_deg + short_deg
-        if robot.dry_run("move_arm_joints", arm=arm, joints={joint: tried}).code != "floor.joint_range":
-            break
-    return tried
+    def in_range(tried_deg: float) -> bool:
+        return (
+            robot.dry_run("move_arm_joints", arm=arm, joints={joint: tried_deg}).code != "floor.joint_range"
+        )
+
+    if in_range(angle_deg):
+        return angle_deg
+    inside_deg, outside_deg = 0.0, angle_deg  # 0 is the middle of every range
+    while abs(outside_deg - inside_deg) > _OFF_THE_STOP_DEG:
+        middle_deg = (inside_deg + outside_deg) / 2
+        inside_deg, outside_deg = (
+            (middle_deg, outside_deg) if in_range(middle_deg) else (inside_deg, middle_deg)
+        )
+    return inside_deg - math.copysign(_OFF_THE_STOP_DEG, angle_deg)
 
 
 def show(reply: Json) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from robotd.body import kinematics, own_parts
+from robotd.body import kinematics, own_parts, touching
 from robotd.body.geometry import (
     Capsule,
     rect_box_distance,
@@ -40,6 +40,7 @@ _ROUGH_M = 0.04  # with this much between bounding boxes, the exact distance is 
 # How far any part of an arm can move per radian of each joint, and each link's share of that.
 _REACH = tuple(max(link[joint] for link in kinematics.REACH_M) for joint in range(6))
 _SHARE = tuple(max(a / b for a, b in zip(link, _REACH, strict=True)) for link in kinematics.REACH_M)
+_ON_TABLE_SHARE = _SHARE[:4] + (1.0,) * 6  # there the hand may be in six parts
 _TIP_SHARE = max(a / b for a, b in zip(kinematics.TIP_REACH_M, _REACH, strict=True))
 _ARM_SPAN_M = 0.55  # no capsule gets further than this from its arm's mount, along the floor or upward
 
@@ -197,6 +198,10 @@ class Envelope:
                 if zone.frame == "robot" and _gap(span, zone.box_m) < 0
             ]
         self._solids = [(f"body:{box.name}", (*box.low_m, *box.high_m)) for box in robot.body.boxes]
+        solids = list(zip(self._solids, robot.body.boxes, strict=True))
+        self._tables = [solid for solid, box in solids if box.touchable]
+        self._cases = [solid for solid, box in solids if not box.touchable]
+        self._doubts, self._touches = robot.doubts, robot.touches
         self._posts = [(f"body:{p.name}", (*p.a_m, *p.b_m, p.radius_m)) for p in robot.body.posts]
         self._plinths = {n: kinematics.base_capsule(a.mount_m, a.mount_yaw_rad) for n, a in arms.items()}
         self.radius_m = max(
@@ -339,7 +344,7 @@ class Envelope:
         # The shoulder link only turns on the spot, and its capsule always overlaps what it stands on.
         fixed_m = min(
             shape.room_from_boxes(self._zones[arm], margin_m, found),
-            shape.room_from_boxes(self._solids, 0.0, found, first=1),
+            self._room_from_solids(arm, q, capsules, shape, found),
             *(shape.room_from_capsule(key, post, 0.0, found, True, first=1) for key, post in self._posts),
         )
         arms_m = floor_m = _HORIZON_M
@@ -356,6 +361,20 @@ class Envelope:
             gaps_m, faster = self._measure_held(arm, q, world, margin_m, found), pace(world)
             fixed_m, arms_m, floor_m = map(min, (fixed_m, arms_m, floor_m), [gap / faster for gap in gaps_m])
         return _Room(q, world, fixed_m, arms_m, floor_m, workspace_m)
+
+    def _room_from_solids(
+        self, arm: str, q: Sequence[float], capsules: list[Capsule], shape: _Shape, found: Breaches
+    ) -> float:
+        room_m = _HORIZON_M
+        if self._cases:
+            capsules, faster = touching.at_rest(q, capsules)
+            shape = _Shape(capsules, _SHARE) if faster > 1 else shape
+            room_m = shape.room_from_boxes(self._cases, 0.0, found, first=1) / faster
+        if self._tables:
+            capsules, faster = touching.on_table(q, self._arms[arm], self._doubts[arm], arm in self._touches)
+            shape = _Shape(capsules, _ON_TABLE_SHARE)
+            room_m = min(room_m, shape.room_from_boxes(self._tables, 0.0, found, first=1) / faster)
+        return room_m
 
     def _measure_held(
         self, arm: str, q: Sequence[float], world: World, margin_m: float, found: Breaches
@@ -375,7 +394,10 @@ class Envelope:
             known, most = _Shape(self._held(arm, q, load.capsule), [1.0]), self._held(arm, q, load.at_most)
             fixed_m = min(
                 _Shape(most, [1.0]).room_from_boxes(self._held_zones, margin_m, found),
-                known.room_from_boxes(_for_held(self._solids), 0.0, found),
+                known.room_from_boxes(_for_held(self._cases), 0.0, found),
+                known.room_from_boxes(
+                    _for_held(self._tables), -touching.SINK_M * (arm in self._touches), found
+                ),
                 *(
                     known.room_from_capsule(key, post, 0.0, found, False)
                     for key, post in _for_held(self._posts)

@@ -8,10 +8,11 @@ from firmware_limits.jaws import gearing
 from firmware_limits.latch import Cause
 from firmware_limits.motor import Wheelbase
 from firmware_limits.steps import Steps
-from robotd.body.calibration import Scale, scale_for
+from robotd.body.calibration import MAX_TICK, Scale, scale_for
 from robotd.body.description import Motor
 from robotd.body.doubt import ArmDoubt
 from robotd.body.kinematics import JOINT_LIMITS_RAD
+from robotd.body.touching import may_touch
 from robotd.body.wheels import Drive
 from robotd.body.zeros import MOST_DOUBT_DEG, arm_step, faults, zeros_of
 from robotd.common.errors import Refusal
@@ -50,6 +51,11 @@ class Robot:
             )
             for name, arm in body.arms.items()
         }
+        self.touches = {  # the arms whose fingers may touch a table
+            name
+            for name, arm in body.arms.items()
+            if may_touch(self.doubts[name], config.zeros.keys() >= set(arm.motors[1:5]))
+        }
         self.denied: dict[str, Cause] = {}  # by limb
         for fault in faults(body, config.calibration, config.zeros):
             self.denied.setdefault(fault.limb, Cause(fault.code, fault.detail))
@@ -57,7 +63,8 @@ class Robot:
         self.allowed_ticks = {name: (scale.min_tick, scale.max_tick) for name, scale in self.scales.items()}
         for arm in body.arms.values():
             for name, limits in zip(arm.motors[:5], JOINT_LIMITS_RAD, strict=False):
-                self._narrow(name, limits)
+                # Real stops lie beyond the drawings', which count only for a joint that was not swept.
+                self._narrow(name, limits if self._travel(name) == (0, MAX_TICK) else (-math.tau, math.tau))
         if body.head:
             self._narrow(body.head.motors[0], body.head.pan_limits_rad)
             self._narrow(body.head.motors[1], body.head.tilt_limits_rad)
@@ -112,7 +119,7 @@ class Robot:
         return self.scales[motor].min_tick, self.scales[motor].max_tick
 
     def _narrow(self, name: str, limits_rad: tuple[float, float]) -> None:
-        """A joint may go where its calibration and its drawings agree, less the owner's margin."""
+        """A joint may go where it was swept, within these limits, less the owner's margin."""
         scale = self.scales[name]
         low, high = sorted(map(scale.to_tick, limits_rad))
         if self.zeros[name].doubt_deg > MOST_DOUBT_DEG and self.motors[name].role == "head":

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 
 from robotd.body import inverse, kinematics, so101
 from robotd.body.calibration import from_degrees, to_degrees
@@ -21,7 +21,8 @@ from robotd.motion.plan import Clamp, Plan, by_grant, clamp, positive, refused, 
 _CHECK_EVERY_M = 0.004  # of any link's travel; a fifth of the margin kept around keep-outs
 _WAYPOINT_EVERY_M = 0.01
 _MOST_WAYPOINTS = 160
-_UNBENT_RAD = math.radians(45)  # of the wrist: the hand then clears the shoulder, however the arm folds
+# Of the wrist. At the first the hand clears the shoulder, however the arm folds, and at the second the table.
+_UNBENT_RAD = (math.radians(45), 0.0)
 _SMOOTH_RAD = math.radians(8)  # a straight line that needs a bigger step has met a singularity
 
 
@@ -56,7 +57,7 @@ class ArmPlanner:
         path, key = self._find(self._start, targets)
         if path is None and key.startswith("workspace") and self._outside:
             path = self._by_way_of_the_box(box, targets)
-        if path is None and key.startswith(("self", "workspace")):
+        if path is None and key.startswith(("self", "workspace", "body")):
             path = self._in_halves(self._start, targets) or self._wrist_out_of_the_way(targets)
         if path is None:
             raise self._refusal(key)
@@ -103,13 +104,10 @@ class ArmPlanner:
         return None
 
     def _wrist_out_of_the_way(self, targets: Sequence[Joints]) -> list[Joints] | None:
-        """To leave a fold, the wrist lifts the hand off the shoulder first. To enter one, it bends last."""
-
-        def unbent(q: Joints) -> Joints:
-            return (*q[:3], min(q[3], _UNBENT_RAD), q[4])
-
-        for target in targets:
-            stops = dict.fromkeys((self._start, unbent(self._start), unbent(target), target))
+        """To leave a fold, the wrist lifts the hand clear first. To enter one, it bends last."""
+        for most_rad, target in product(_UNBENT_RAD, targets):
+            unbent = [(*q[:3], min(q[3], most_rad), q[4]) for q in (self._start, target)]
+            stops = dict.fromkeys((self._start, *unbent, target))
             path = [self._start, *(q for a, b in pairwise(stops) for q in _joint_line(a, b)[1:])]
             if len(stops) > 2 and self._obstacle(path) is None:
                 return path
@@ -135,7 +133,7 @@ class ArmPlanner:
         path = _joint_line(self._start, tuple(target))
         if not (key := self._obstacle(path)):
             return self._timed(path, speed)
-        may_unbend = key.startswith("self") and "wrist_flex" in angles_deg
+        may_unbend = key.startswith(("self", "body", "workspace")) and "wrist_flex" in angles_deg
         if may_unbend and (detour := self._wrist_out_of_the_way([tuple(target)])):
             return self._timed(detour, speed)
         raise self._refusal(key)

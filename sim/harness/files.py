@@ -42,7 +42,7 @@ def capsule(
     grip_n: float = 15,
     arm_mps: float = 0.25,
     base_mps: float = 0.5,
-    workspace_m: Sequence[Sequence[float]] = ((0.05, 0.47), (-0.35, 0.35), (0, 0.5)),
+    workspace_m: Sequence[Sequence[float]] = ((0.05, 0.47), (-0.35, 0.35), (-0.04, 0.5)),
     keep_out: Sequence[Mapping[str, Any]] = (),
 ) -> Capsule:
     """A grant for every limb, over the room's whole floor."""

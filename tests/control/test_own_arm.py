@@ -10,6 +10,7 @@ from robotd.body import kinematics, so101
 from robotd.envelope import messages as m
 from robotd.envelope.bounds import Envelope, World
 from robotd.envelope.ready import ready_grant
+from sim.found import Found
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.streaming import stream
@@ -23,7 +24,8 @@ IN_SHOULDER_DEG = (0, -10, 90, 80, 0)
 
 
 def enabled(robot="so101", extra=ON_A_BLOCK, **options):
-    lockstep = Lockstep(robot, ceiling=ANYWHERE, extra=extra, **options)
+    found = Found(drawn=True, raised_m=0.05 if extra else 0)
+    lockstep = Lockstep(robot, ceiling=ANYWHERE, extra=extra, found=found, **options)
     assert lockstep.enable().outcome == "reached"
     return lockstep
 

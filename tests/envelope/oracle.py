@@ -6,9 +6,12 @@ import math
 import tempfile
 from pathlib import Path
 
-from robotd.body import kinematics, own_parts
+from msgspec.structs import replace
+
+from robotd.body import kinematics, own_parts, touching
 from robotd.body.description_file import load_description
 from robotd.body.geometry import rect_box_distance, segment_box_distance, segment_segment_distance
+from robotd.body.zeros import Zero
 from robotd.config.load import load_config
 from robotd.envelope.robot import Robot
 
@@ -54,6 +57,8 @@ def _build(name, text=None):
 
 
 ROBOTS = {name: _build(name) for name in ("xlerobot", "lekiwi", "so101", "so101-dual", *_CUSTOM)}
+_MEASURED = {motor: Zero(2050, 1.0, "touches") for motor in ROBOTS["so101"].body.arms["left"].motors[:5]}
+ROBOTS["calibrated"] = Robot(replace(ROBOTS["so101"].config, zeros=_MEASURED))
 ON_A_POST = _build("post", _WHEELS + _ARM + _POST.format([0.1, 0, 0], [0.1, 0, 0.26]))
 BY_A_SHELF = _build(
     "shelf", _WHEELS + _ARM + _BOX.format([0.13, 0, 0.47], [0.2, 0.03, 0.48]).replace("tray", "shelf: top")
@@ -114,7 +119,8 @@ def _into_itself(kind, meetings, margin_m):
     return {key: depth for depth, key in sorted(depths)}
 
 
-def arm_breaches(body, grant, arm, q, world, margin_m=0.02):
+def arm_breaches(robot, grant, arm, q, world, margin_m=0.02):
+    body, touches = robot.body, arm in robot.touches
     world = world if margin_m else world._replace(loads={})
     own, depths, pose = links(body, arm, q), {}, world.pose
     if arm in grant.arms:
@@ -129,9 +135,14 @@ def arm_breaches(body, grant, arm, q, world, margin_m=0.02):
             if zone.frame == "floor":
                 gap_m = _from_box(carried, zone.box_m) - _doubt_m(body, world)
             depths[f"keep_out{held}:{index}"] = margin_m - gap_m
+    for solid in body.boxes:
+        box, sink_m = solid.low_m + solid.high_m, 0.015 * (solid.touchable and touches)
+        shape, _ = touching.at_rest(q, own)
+        if solid.touchable:
+            shape, _ = touching.on_table(q, body.arms[arm], robot.doubts[arm], touches)
+        depths[f"body:{solid.name}"] = -_from_box(shape[1:], box)
+        depths[f"body+held:{solid.name}"] = -_from_box(known, box) - sink_m
     for held, capsules in (("", own[1:]), ("+held", known)):
-        for solid in body.boxes:
-            depths[f"body{held}:{solid.name}"] = -_from_box(capsules, solid.low_m + solid.high_m)
         for post in body.posts:
             depths[f"body{held}:{post.name}"] = -_from_capsules(
                 capsules, [(*post.a_m, *post.b_m, post.radius_m)]

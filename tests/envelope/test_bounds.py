@@ -105,7 +105,9 @@ class Question(NamedTuple):
     def truth(self, scene):
         body, world = self.robot.body, world_of(self.robot.body, scene, self.loads)
         if self.arm:
-            return oracle.arm_breaches(body, self.grant, self.arm, world.arms[self.arm], world, self.margin_m)
+            return oracle.arm_breaches(
+                self.robot, self.grant, self.arm, world.arms[self.arm], world, self.margin_m
+            )
         return oracle.base_breaches(body, self.grant, tuple(scene[12:15]), world)
 
 
@@ -116,7 +118,9 @@ def same(found, expected):
 @functools.cache
 def scattered():
     rng, cases = random.Random(1), []
-    for robot in list(ROBOTS.values()) * 15:
+    for robot in [it for name, it in ROBOTS.items() if name != "calibrated"] * 15 + [
+        ROBOTS["calibrated"]
+    ] * 15:
         scene = random_scene(rng)
         grant = random_grant(rng, robot.body, scene, ["robot", "floor"], rng.choice([0, 8, 8]))
         grant.arms["left"] = ArmGrant((0.05, -0.2, 0, 0.4, 0.3, 0.35), 1, 1)
@@ -197,12 +201,14 @@ def approaches(names, arm, frames, places, kind):
 APPROACHES = {
     "keep-outs": (("so101", "lekiwi", "boom"), "left", ("robot",), range(6), "keep_out"),
     "own body": (("xlerobot", "boom", "stay"), "left", (), range(4), "body"),
+    "table": (("so101", "calibrated"), "left", (), range(1, 6), "body"),
     "itself": (("so101",), "left", (), range(1, 4), "self"),
     "other arm": (("so101-dual", "xlerobot"), "left", (), (0, 1, 6, 7, 8), "arm"),
     "arm carried": (("lekiwi",), "left", ("floor",), (0, 1, 2, *POSE, *DOUBT), "keep_out"),
     "base": (("lekiwi", "cart", "tail", "boom"), None, ("floor",), (0, 1, 2, *POSE, *DOUBT), "keep_out"),
     "held, keep-outs": (("so101",), "left", ("robot",), range(5), "keep_out+held"),
     "held, own body": (("xlerobot", "boom"), "left", (), range(5), "body+held"),
+    "held, table": (("calibrated",), "left", (), range(1, 5), "body+held"),
     "held, itself": (("so101",), "left", (), range(2, 5), "self+held"),
     "held, other arm": (("so101-dual",), "left", (), (0, 4, 6), "arm+held"),
     "held by the other arm": (("so101-dual",), "left", (), (0, 6, 9, 10), "other+held"),
@@ -242,7 +248,7 @@ def test_an_outstretched_arm_swung_at_the_other_is_caught_however_far_it_comes_f
     robot, stretched = ROBOTS["so101-dual"], (1.3, -1.5, 0.0, 0.0, 0.0)
     world = World(dict.fromkeys(("left", "right"), (0.0, *stretched)), Pose())
     poses = [(step / 200, *stretched) for step in range(70, 140)]
-    over = next(q for q in poses if oracle.arm_breaches(robot.body, Grant("g"), "left", q, world))
+    over = next(q for q in poses if oracle.arm_breaches(robot, Grant("g"), "left", q, world))
     envelope = Envelope(robot, Grant("g"))
     for q in poses[: poses.index(over)]:
         assert envelope.arm_breaches("left", q, world, "probe") == {}
