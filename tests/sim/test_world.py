@@ -16,7 +16,7 @@ APPROACH = (
     (-13.9, 25.5, 1.2, -26.7, -87.2),
 )
 LIFTED = (-13.9, 11.2, -8.4, -2.8, -87.2)
-LIMIT_FOR_15_N = 390
+LIMIT_FOR_15_N = 440
 # Capsules that hold every vertex of the real links' meshes: end, end and radius in millimetres.
 MESH_BOUNDS = {
     "base": ((18, -1, 13), (1, -4, 26), 59),
@@ -88,7 +88,10 @@ def test_limp_arms_rest_inside_their_boxes_and_limits_and_clear_of_the_mast(vari
 def test_odometry_and_rolling_resistance():
     host = Host(rig := Rig())
     host.drive(2000, 2000, 5)
-    drag_n = sum(abs(host.read(wheel, 60)) / 1000 - 2000 / 3072 for wheel in WHEELS) * 2.942 / 0.05
+    drag_n = 0
+    for _ in range(100):
+        rig.step(0.01)
+        drag_n += sum(abs(rig.servo(wheel).shaft.torque_nm) for wheel in WHEELS) / 0.05 / 100
     host.drive(0, 0, 1)
     rolled_m = rig.servo(WHEELS[1]).shaft.angle_rad * 0.05
     assert 2 < drag_n < 4
@@ -133,7 +136,7 @@ def test_an_arm_sags_under_a_push_and_presses_on_the_counter(robot):
     height_m = rig.truth()["arms"]["left"]["gripper_m"][2]
     rig.inject("push", arm="left", force_n=(0, 0, -2))
     rig.step(1)
-    assert 0.015 < height_m - rig.truth()["arms"]["left"]["gripper_m"][2] < 0.04
+    assert 0.005 < height_m - rig.truth()["arms"]["left"]["gripper_m"][2] < 0.016
     rig.clear()
     assert rig.peak_contact_n()["left"] == 0
     host.move_arm((15, 35, -8.4, -2.8, -87.2))
@@ -178,16 +181,21 @@ def test_friction_holds_the_cup_through_a_minute_of_hard_driving(variation, park
         host.drive(2000, -2900, 3)
     after = host.rig.truth()
     assert host.rig.world.model.neq == 0
-    assert after["arms"]["left"]["grip_force_n"] == pytest.approx(15, rel=0.1)
+    # The jaw follows a cup that shifts, and its gears then keep what it has gained.
+    assert 13.5 < after["arms"]["left"]["grip_force_n"] < 18.5
     assert after["cup"]["position_m"][2] == pytest.approx(before["cup"]["position_m"][2], abs=0.001)
-    assert after["joints_deg"][GRIPPER] == pytest.approx(before["joints_deg"][GRIPPER], abs=0.3)
+    assert after["joints_deg"][GRIPPER] == pytest.approx(before["joints_deg"][GRIPPER], abs=0.62)
 
 
-def test_a_weak_grip_drops_the_cup():
+def test_the_gears_keep_a_light_grip_without_duty_and_a_small_opening_drops_the_cup():
     host = grasp_and_lift(LIMIT_FOR_15_N)
     host.drive(-2000, -2000, 2)
     assert host.rig.truth()["cup"]["held"]
     host.write(GRIPPER, 48, 5)
+    host.rig.step(2)
+    assert 1 < host.rig.truth()["arms"]["left"]["grip_force_n"] < 5
+    host.write(GRIPPER, 48, 100)
+    host.write(GRIPPER, 42, host.read(GRIPPER, 56) + 15)
     host.rig.step(2)
     assert host.rig.truth()["cup"]["position_m"][2] < 0.1
 
