@@ -69,6 +69,10 @@ class ArmDoubt:
         """For a level surface that the arm stands on, which no error in the pan brings any nearer."""
         return ArmDoubt((0.0, *self._doubts_rad[1:]), self._other_hand, self._links_rad)
 
+    def furthest_out(self, q: Sequence[float]) -> Sequence[float]:
+        """The pose to drive by. A lost arm may stick straight out, however folded it seems."""
+        return _STRAIGHT_OUT if self.lost else q
+
     def tip_m(self, q: Sequence[float]) -> float:
         """How far the gripper frame may be from where `kinematics.tip` puts it."""
         pan_m, *levers_m = (hypot(*column) for column in kinematics.statics(q)[1])

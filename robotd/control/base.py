@@ -42,7 +42,12 @@ def _metres_per_tick(ctx: Context) -> float:
 def _arm_budget_n(ctx: Context) -> float:
     """The push that the arms allow. Whoever drives answers for them too, if their grant names them."""
     arms = ctx.state.arms
-    return carried_push_n([(arm.ahead, _arm_force_n(ctx, name)) for name, arm in arms.items()])
+    return carried_push_n(
+        [
+            (ctx.robot.doubts[name].furthest_out(arm.ahead), _arm_force_n(ctx, name))
+            for name, arm in arms.items()
+        ]
+    )
 
 
 def _top_ticks(wheels: Sequence[Servo]) -> float:

@@ -37,7 +37,12 @@ class BasePlanner:
         self._body, self._area = robot.body.base, envelope.grant.base.floor_area_m
         granted, own = envelope.grant.base.max_speed_mps, "the robot's floors, supply and arms' reach"
         forces = {name: limits.max_force_n for name, limits in envelope.grant.arms.items()}
-        push_n = carried_push_n([(q, forces.get(name, math.inf)) for name, q in self._world.arms.items()])
+        push_n = carried_push_n(
+            [
+                (self._robot.doubts[name].furthest_out(q), forces.get(name, math.inf))
+                for name, q in self._world.arms.items()
+            ]
+        )
         share, floors = carrying_share(push_n), robot.floors
         self._top_mps = {
             by_grant(envelope.grant): granted,

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from firmware_limits import registers, writes
-from firmware_limits.floors import JAW_LEVER_M, Floors
+from firmware_limits.floors import Floors
+from firmware_limits.jaws import lever_m
 from firmware_limits.motor import variant_of
 from firmware_limits.profile import POSITION_GAIN, profile
 from robotd.body.calibration import MotorCalibration
@@ -71,7 +72,10 @@ def _values(
     effort = floors.max_effort_pct * 10 * variant.duty_share
     if motor.role == "gripper":
         effort = min(
-            effort, variant.duty_for_torque(floors.max_grip_force_n * JAW_LEVER_M, variant.max_voltage_v)
+            effort,
+            variant.duty_for_torque(
+                floors.max_grip_force_n * lever_m(travel or (0, 0)), variant.max_voltage_v
+            ),
         )
     effort = min(int(effort), registers.word_at(table.data, registers.POWER_UP_EFFORT) or int(effort))
     return values | {registers.POWER_UP_EFFORT: writes.word(effort)}

@@ -2,7 +2,8 @@
 
 import math
 
-from firmware_limits.floors import JAW_LEVER_M, Floors
+from firmware_limits.floors import Floors
+from firmware_limits.jaws import lever_m
 from robotd.body.description import Motor
 from robotd.config.load import load_config
 from robotd.control.force import FRICTION_NM
@@ -50,7 +51,7 @@ def _weigh(jog: Jog, owner: Owner, report: Report, jaw: Motor, mirrored: bool) -
         "underneath. Keep your own fingers clear: it will close.",
     )
     # The effort that the daemon gives a grasp of this force.
-    effort = axis.variant.duty_for_torque(force_n * JAW_LEVER_M - FRICTION_NM / 2, axis.voltage_v)
+    effort = axis.variant.duty_for_torque(force_n * lever_m(axis.travel) - FRICTION_NM / 2, axis.voltage_v)
     try:
         jog.move(jaw, shut, min(effort, PROBE_EFFORT))
         if abs(axis.position - shut) < 60:
