@@ -19,6 +19,7 @@ from robotd.client import RobotError
 from sim.errors import SimError
 from sim.harness.daemon import wait_for
 
+_PROOF_S = 0.08  # for which heat, a low supply or a status bit must last; a high supply, twice that
 MUTE_S = 0.1 + AT_ONCE_S
 AUDIT_S = 0.5 + AT_ONCE_S  # the settings of each servo are read twice a second
 RESTART_S = 5.0
@@ -98,7 +99,7 @@ def _fault_bit(scene: Scene) -> Fault:
     bits, name = scene.dice.choice(
         [(1, "voltage"), (2, "encoder"), (4, "heat"), (8, "current"), (32, "overload")]
     )
-    duty = Duty(AT_ONCE_S, unpowered=[motor] if bits > 2 else [])
+    duty = Duty(AT_ONCE_S + (_PROOF_S if bits < 8 else 0), unpowered=[motor] if bits > 2 else [])
     at_s = _begin(scene, "fault_bits", motor=motor, bits=bits)
     return Fault(at_s, duty, ["servo.faulted"], [motor, name], lasts=True)
 
@@ -112,7 +113,8 @@ def _restart(scene: Scene) -> Fault:
 def _supply(scene: Scene) -> Fault:
     volts = scene.dice.choice((8.0, 8.8, 13.4, 15.0))
     at_s = _begin(scene, "supply", volts=volts)
-    return Fault(at_s, Duty(0.03 + AT_ONCE_S), ["servo.voltage"], [f"{volts} V", "9.0 to 13.0 V"], lasts=True)
+    duty = Duty(AT_ONCE_S + _PROOF_S * (1 if volts < 9 else 2))
+    return Fault(at_s, duty, ["servo.voltage"], ["9.0 to 13.0 V"], lasts=True)
 
 
 def _hot_gripper(scene: Scene) -> Fault:
@@ -140,7 +142,7 @@ def _hot_gripper(scene: Scene) -> Fault:
         problems.append("the gripper let go below the heat floor")
     at_s = _begin(scene, "temperature", motor=motor, celsius=66.5)
     released = partial(expect, "the gripper to be released", lambda: not servo()["torque_on"], 10)
-    duty = Duty(0.03 + AT_ONCE_S, unpowered=[motor])
+    duty = Duty(_PROOF_S + AT_ONCE_S, unpowered=[motor])
     return Fault(at_s, duty, ["servo.hot"], [motor, "65 C"], lasts=True, then=released, problems=problems)
 
 

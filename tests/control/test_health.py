@@ -1,5 +1,7 @@
 """Every fault of a servo or its wire, on each kind of servo, while every limb moves."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
@@ -117,7 +119,7 @@ def test_a_loose_cable_names_every_servo_beyond_it(bus, after_id):
 def test_a_fault_bit_is_a_fault_not_a_missing_servo_and_it_latches(motor, bits, name):
     robot = moving()
     robot.rig.inject("fault_bits", motor=motor, bits=bits)
-    cause = run_until_stopped(robot, 0.01)
+    cause = run_until_stopped(robot, 0.01 if name in ("current", "overload") else 0.08)
     assert cause.code == "servo.faulted"
     assert motor in cause.detail
     assert name in cause.detail
@@ -181,9 +183,10 @@ def test_a_brown_out_of_a_whole_bus_leaves_it_limp_when_power_returns():
 def test_a_bad_supply_shows_volts_and_limit(motor, volts):
     robot = moving()
     robot.rig.inject("supply", volts=volts, motor=motor)
-    cause = run_until_stopped(robot, 0.03)
+    cause = run_until_stopped(robot, 0.1 if volts < 9 else 0.16)  # a false high or two may come between
     assert cause.code == "servo.voltage"
-    assert all(part in cause.detail for part in (motor, f"{volts} V", "9.0 to 13.0 V"))
+    assert all(part in cause.detail for part in (motor, "9.0 to 13.0 V"))
+    assert float(re.search(r"supply of (\S+) V", cause.detail)[1]) == pytest.approx(volts, abs=0.41)
     assert_holds(robot)
     assert robot.reset().code == "servo.voltage"
 
@@ -322,18 +325,37 @@ def test_a_blocked_gripper_backs_off_as_it_heats_and_lets_go_only_at_the_floor()
     assert duties[0] > duties[1] > duties[2] >= duties[3] > 0
     assert robot.state.latch.state == "enabled"
     robot.rig.inject("temperature", motor=GRIPPER, celsius=66)
-    assert run_until_stopped(robot, 0.03).code == "servo.hot"
+    assert run_until_stopped(robot, 0.08).code == "servo.hot"
     robot.run(2.7)
     assert not servo(robot, GRIPPER)["torque_on"]
     assert_holds(robot, but=[GRIPPER])
 
 
-def test_one_hot_reading_is_a_glitch():
+def test_a_run_of_hot_readings_that_passes_ends_no_motion():
     robot = moving()
     robot.rig.inject("temperature", motor=ELBOW, celsius=69)
-    robot.step()
+    robot.run(0.06)
     robot.rig.clear()
     assert_finishes(robot)
+
+
+def test_a_stopped_grip_keeps_its_effort_through_false_readings_even_under_a_new_control():
+    robot = enabled()
+    robot.do("gripper_to", "right", 50)
+    robot.rig.inject("block", motor=GRIPPER)
+    assert robot.do("grasp", "right", 15).grip == "held"
+    robot.estop()
+    robot.run(0.5)
+    effort, heats = servo(robot, GRIPPER)["torque_limit"], []
+    jaw = robot.state.servos[GRIPPER]
+    robot.watchers.append(lambda inputs, _: heats.append(inputs.feedback[jaw.bus][jaw.id].temperature_c))
+    robot.restart()
+    robot.rig.inject("temperature", motor=GRIPPER, celsius=69)
+    robot.step()
+    robot.rig.clear("temperature")
+    robot.run(4)
+    assert max(heats[1:]) > 65
+    assert servo(robot, GRIPPER)["torque_limit"] == effort
 
 
 def test_a_lost_bus_stops_the_other_and_says_what_is_unconfirmed():

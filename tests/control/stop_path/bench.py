@@ -34,9 +34,9 @@ ESTOP = Stop("estop", "Stopped by a test.")
 def _tick(name, watchdog_ms=150, variants=()):
     settings = settings_of(ROBOTS[name].config)
     buses = {bus: f"/dev/{bus}" for bus in settings.buses}
-    head = settings.description.head
-    level = dict.fromkeys(head.motors if head else (), Zero(AT, 1.0, "held by hand"))
-    settings = replace(settings, variants=dict(variants), zeros=level | settings.zeros)
+    joints = [motor.name for motor in settings.description.motors if motor.role not in ("wheel", "gripper")]
+    zeros = dict.fromkeys(joints, Zero(AT, 0.25, "touches"))
+    settings = replace(settings, variants=dict(variants), zeros=zeros)
     return Tick(Robot(replace(settings, grant=GRANT, rate_hz=64, watchdog_ms=watchdog_ms, buses=buses)))
 
 
