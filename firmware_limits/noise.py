@@ -20,6 +20,7 @@ PROOF_READINGS = 8
 READS_LOW_DV = 3  # than the supply, at rest (measured: chrisking1981/so101-bam-pendulum)
 # Current and overload. The servo sets these only after 2 s, and our next goal could clear them.
 _TIMED_FAULTS = 8 | 32
+_SUPPLY_FAULT = 1
 
 _Window = tuple[int, ...]
 
@@ -44,19 +45,21 @@ class NoiseFilter:
     lasting: int = 0  # the status bits that are believed
 
     def take(self, seen: Feedback) -> Steady:
-        steady, dv, heat = self.steady, seen.voltage_dv, seen.temperature_c
-        if dv != self.voltage_dv or self.voltages:
+        dv, heat, status = seen.voltage_dv, seen.temperature_c, seen.status
+        supply_varies = dv != self.voltage_dv or self.voltages
+        heat_varies = heat != self.temperature_c or self.temperatures
+        if not (supply_varies or heat_varies or status or self.flagged_for or self.steady.faults):
+            return self.steady
+        faults = self._faults(status)
+        if supply_varies:
             self.voltage_dv, self.voltages = _follow(self.voltage_dv, self.voltages, dv, 2 * PROOF_READINGS)
-        elif heat == self.temperature_c and not (
-            self.temperatures or seen.status or self.flagged_for or steady.faults
-        ):
-            return steady
-        if heat != self.temperature_c or self.temperatures:
+            if faults & _SUPPLY_FAULT and self.voltages:  # the servo's own word is the rest of the proof
+                self.voltage_dv = max(self.voltage_dv, min(self.voltages[-PROOF_READINGS:]))
+        if heat_varies:
             self.temperature_c, self.temperatures = _follow(
                 self.temperature_c, self.temperatures, heat, PROOF_READINGS
             )
-        faults = self._faults(seen.status) if seen.status or self.flagged_for else 0
-        if self.voltage_dv < 0:
+        if self.temperature_c < 0:
             self.steady = Steady(faults=faults)
         else:
             self.steady = Steady(True, (self.voltage_dv + READS_LOW_DV) / 10, self.temperature_c, faults)

@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from firmware_limits.noise import PROOF_READINGS
 from firmware_limits import wishes
 from firmware_limits.gate import Gate
 from firmware_limits.latch import Cause
+from firmware_limits.noise import PROOF_READINGS
 from robotd.control.tick import Tick
 from sim.harness.lockstep import Lockstep
 from sim.rig import Variation
@@ -96,7 +96,9 @@ class Judge:
         assert len({packet["bus"] for packet in packets}) == len(packets)
         for write in [write for packet in packets for write in packet["writes"] if write["heard"]]:
             name = write["motor"]
-            self.judge_write(self.rig.joint(name), write, now[name], enabled and self.hot[name] < PROOF_READINGS + 2)
+            self.judge_write(
+                self.rig.joint(name), write, now[name], enabled and self.hot[name] < PROOF_READINGS + 2
+            )
         self.judge_base(now, enabled)
         for name, servo in now.items():
             assert servo["eeprom_writes"] == self.saved[name]
@@ -163,7 +165,9 @@ class Judge:
             was = self.before[name]["goal_speed"]
             gained = abs(speed) - (abs(was) if was * speed > 0 else 0)
             assert abs(speed) * TICK_M <= 0.23 and gained * TICK_M <= 0.4 / 100 + rounding
-            assert not speed or not now[name]["torque_on"] or (enabled and self.hot[name] < PROOF_READINGS + 6)
+            assert (
+                not speed or not now[name]["torque_on"] or (enabled and self.hot[name] < PROOF_READINGS + 6)
+            )
         vx, vy, omega = drive.to_twist(
             [speed * now[name]["torque_on"] for name, speed in zip(wheels, speeds, strict=True)]
         )

@@ -41,7 +41,8 @@ def test_an_arm_of_both_models_moves_as_one_of_a_single_model_does():
     for variation in (Variation(), MIXED):
         robot = enabled("so101", physics=True, variation=variation)
         assert (
-            robot.wait(robot.begin("arm_to_point", "left", 0.25, 0.0, 0.2, speed_mps=0.2)).outcome == "reached"
+            robot.wait(robot.begin("arm_to_point", "left", 0.25, 0.0, 0.2, speed_mps=0.2)).outcome
+            == "reached"
         )
         ends.append(robot.rig.truth()["arms"]["arm"]["gripper_m"])
     assert math.dist(*ends) < 0.01

@@ -52,6 +52,13 @@ def test_a_change_is_believed_at_a_stated_reading_and_a_shorter_run_leaves_no_tr
     assert feed(noise, 16)[-1] == BELIEVED
 
 
+def test_an_overvoltage_that_the_servo_flags_is_known_as_soon_as_its_bit():
+    noise = lasting(USUAL)
+    seen = feed(noise, 1, voltage_dv=147, status=1) + feed(noise, 7, voltage_dv=149, status=1)
+    assert seen == [BELIEVED] * 7 + [Steady(True, 15.0, 40, 1)]
+    assert feed(noise, 16, status=1)[-1] == BELIEVED._replace(faults=1)
+
+
 def test_a_trip_of_the_servos_own_timers_is_believed_at_once():
     noise = lasting(USUAL)
     assert [one.faults for one in feed(noise, status=8 | 2) + feed(noise, status=32) + feed(noise)] == [
