@@ -50,6 +50,15 @@ def _summary(status: Json) -> list[tuple[str, str, str]]:
         rows.append(("Cause", _WHY.format_map(cause), "red"))
     if problem:
         rows.append(("Problem", "it is still there" if problem == cause else _WHY.format_map(problem), "red"))
+    if battery := status.get("battery"):
+        charge = "" if battery["percent"] is None else f", about {battery['percent']}%"
+        rows.append(
+            (
+                "Supply",
+                battery["warning"] or f"{battery['voltage_v']} V{charge}",
+                "red" * bool(battery["warning"]),
+            )
+        )
     if status.get("saving_failure"):
         rows.append(("Disk", f"the state cannot be saved: {status['saving_failure']}", "red"))
     for key, what in (("trail_failure", "the trail"), ("authority_failure", "tokens and budgets")):

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from firmware_limits.floors import tightened
 from firmware_limits.profile import POSITION_GAIN, POSITION_GAINS
+from robotd.body.battery import PACKS, Choice
 from robotd.body.calibration_file import calibration_warnings, load_calibration
 from robotd.body.description import Description
 from robotd.body.description_file import load_description
@@ -17,6 +18,7 @@ from robotd.body.zeros_file import ZEROS, load_zeros
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.network import Network, made_pair, needs_tls
+from robotd.common.processes import HEADER_CHIP
 from robotd.common.schema import printable, suggest
 from robotd.config import tables
 from robotd.config.model import TRAIL_CAP_MIB, Config, Gpio
@@ -48,6 +50,7 @@ class _File(_Wiring):
     watchdog_ms: Annotated[int, Meta(ge=50, le=500)] = 150
     position_gain: Annotated[int, Meta(ge=POSITION_GAINS[0], le=POSITION_GAINS[1])] = POSITION_GAIN
     servo_variant: str | dict[str, str] | None = None
+    battery: Choice | None = None
     trail_cap_mib: Annotated[int, Meta(ge=1, le=1 << 20)] = TRAIL_CAP_MIB
     tls_certificate: str | None = None
     tls_key: str | None = None
@@ -79,6 +82,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         raise SetupError(f"{label}: {files.describe('`state_dir`', state_dir)} is a file. Name a folder.")
     try:
         floors = tightened(file.floors)
+        if file.battery and PACKS[file.battery].least_v > floors.min_voltage_v:
+            floors = tightened(file.floors | {"min_voltage_v": PACKS[file.battery].least_v})
     except ValueError as error:
         raise SetupError(f"{label}: [floors]: {printable(str(error), 1000)}") from None
 
@@ -135,6 +140,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         variants=stated_variants(file.servo_variant, robot, label),
         allowed_hosts=tuple(_allowed_host(text, label) for text in file.allowed_hosts),
         warnings=tuple(warnings),
+        battery=file.battery,
         gpio=_gpio(file.gpio, path, label),
         trail_cap_mib=file.trail_cap_mib,
         tls=tls,
@@ -194,6 +200,8 @@ def _gpio(gpio: Gpio | None, path: Path, label: str) -> Gpio:
     if gpio.stop_button == gpio.heartbeat:
         fault = "names no line" if gpio.heartbeat is None else f"uses line {gpio.heartbeat} twice"
         raise SetupError(f"{label}: [gpio] {fault}. Give `stop_button`, `heartbeat` or both a line each.")
+    if gpio.chip == HEADER_CHIP:
+        return gpio
     chip = files.resolve(gpio.chip, path.parent, f"{label}: `gpio.chip`")
     return Gpio(str(chip), gpio.stop_button, gpio.heartbeat)
 

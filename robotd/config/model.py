@@ -6,8 +6,10 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from robotd.body.battery import Choice
 from robotd.common.features import FEATURES
 from robotd.common.network import made_pair, url_of
+from robotd.common.processes import HEADER_CHIP
 from robotd.envelope.grant import Grant
 from robotd.envelope.settings import Settings
 
@@ -22,7 +24,7 @@ _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 class Gpio(Struct, frozen=True):
     """The hardware stop's lines, by their offsets on the chip."""
 
-    chip: str = "/dev/gpiochip0"
+    chip: str = HEADER_CHIP
     stop_button: _Line | None = None
     heartbeat: _Line | None = None
 
@@ -39,6 +41,7 @@ class Config(Settings, Struct, frozen=True, kw_only=True):
     allowed_hosts: tuple[str, ...]
     warnings: tuple[str, ...]
     slowed_from_hz: int | None = None  # the file's `rate_hz`, if USB's latency has forced a lower one
+    battery: Choice | None = None
     gpio: Gpio = Gpio()
     trail_cap_mib: int = TRAIL_CAP_MIB
     zeros_path: str = ""

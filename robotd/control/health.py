@@ -186,10 +186,11 @@ def condition(ctx: Context, servo: Servo, cool_by_c: float = 0) -> Cause | None:
     (known, volts, temperature_c, faults), floors = servo.steady, ctx.robot.floors
     low, high = servo.supply_v
     if known and not low <= volts <= high:
+        step = "Switch it off now, as this can destroy it, and" if volts > high else "Charge the battery or"
         return Cause(
             "servo.voltage",
             f"{label(servo)} has a supply of {volts:.1f} V; this {servo.variant.name} servo "
-            f"is limited to {low:.1f} to {high:.1f} V. Charge the battery or use the right supply."
+            f"is limited to {low:.1f} to {high:.1f} V. {step} use the right supply."
             + variant_advice(servo.settings, ctx.robot.config.variants.get(servo.name), volts),
         )
     if temperature_c >= floors.max_temperature_c or temperature_c > floors.max_temperature_c - cool_by_c:

@@ -145,13 +145,16 @@ class Hands(Senses):
         """Make limbs limp, once control's time for a warning is over. None for a dry run. Raises Refusal."""
         return await self._follower.let_go(self._activity, limbs, seconds)
 
-    def begin(self, limbs: Iterable[str], *, keeping: bool = False, spends: bool = True) -> bool:
+    def begin(
+        self, limbs: Iterable[str], *, keeping: bool = False, spends: bool = True, moves: bool = True
+    ) -> bool:
         """Begin a task that keeps these limbs between its steps. True for a dry run. Raises Refusal.
 
-        One that is `keeping` also keeps each limb that a step has moved. One that `spends` needs budget.
+        One that is `keeping` also keeps each limb that a step has moved. One that `spends` needs budget, and
+        one that `moves` the robot needs battery.
         """
         self._activity.keeping = keeping
-        return self._mover.begin_task(self._activity, limbs, spends)
+        return self._mover.begin_task(self._activity, limbs, spends, moves)
 
     def afford(self, cost: Cost, limbs: Iterable[str] = ()) -> None:
         """Raises Refusal as `begin` and `paying` would. Takes nothing."""

@@ -25,6 +25,7 @@ from robotd.common.listeners import isolated
 from robotd.common.recent import Recent
 from robotd.dispatch import arrival, rest
 from robotd.dispatch.activity import Activity
+from robotd.dispatch.battery import Gauge
 from robotd.dispatch.clearance import Clearance, DriveGuard
 from robotd.dispatch.ledger import Call, Ledger, Session, stream_s
 from robotd.dispatch.ports import CANCELLED, HUNG_UP, NO_CONTROL, ControlLink, Ended, OtherBodies, Rejected
@@ -70,12 +71,14 @@ class Mover:
         planner: Planner,
         authority: Authority,
         ledger: Ledger,
+        battery: Gauge,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._link = link
         self.planner = planner
         self._authority = authority
         self.ledger = ledger
+        self._battery = battery
         self.clock = clock
         self.others: list[OtherBodies] = []
         self.guard: DriveGuard | None = None
@@ -154,10 +157,12 @@ class Mover:
             if step.task is activity:
                 self.end(step, cause)
 
-    def begin_task(self, activity: Activity, limbs: Iterable[str], spends: bool = True) -> bool:
+    def begin_task(self, activity: Activity, limbs: Iterable[str], spends: bool, moves: bool) -> bool:
         """True for a dry run. Raises Refusal."""
         call, limbs = activity.call, list(limbs)
         self.admitted(activity)
+        if moves and activity.task is None:  # one that is under way may finish
+            self._battery.check_task()
         for limb in limbs:
             self._authority.leases.check(call.caller, limb)
         if spends:
@@ -420,6 +425,8 @@ class Mover:
         snapshot = self._enabled()
         if snapshot.epoch != activity.epoch:
             raise Refusal("state.changed", "The robot was stopped or disabled after this command was given.")
+        if activity.task or activity.occupied or not activity.call.caller.operator:
+            self._battery.check_motion()
         return snapshot
 
     def _enabled(self) -> Snapshot:

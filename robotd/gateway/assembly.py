@@ -14,6 +14,7 @@ from robotd.authority.clock import Clocks
 from robotd.authority.identity import Caller
 from robotd.common.errors import Refusal
 from robotd.common.listeners import isolated
+from robotd.dispatch.battery import Gauge
 from robotd.dispatch.ledger import Ledger
 from robotd.dispatch.mover import Mover
 from robotd.dispatch.ports import ControlLink
@@ -41,14 +42,16 @@ class Gateway:
         self.authority, self.trail = authority, trail = self.log.authority, self.log.trail
         link.watch(self.log.observe)
         ledger, clock = Ledger(authority, self.log.recorder), clocks.monotonic if clocks else time.monotonic
-        self.mover = mover = Mover(link, Planner(config), authority, ledger, clock)
+        self.battery = Gauge(config.battery)
+        link.watch(self.battery.observe)
+        self.mover = mover = Mover(link, Planner(config), authority, ledger, self.battery, clock)
         self.dispatch = dispatch = Dispatch(catalog.fixed, mover, link.fresh, authority, ledger)
 
         landmarks = Landmarks()
         core = Core(
             authority, trail, link, mover, dispatch, landmarks, self._warn, catalog.feature, not clocks
         )
-        skills = {it.name: _supplied(it, [landmarks]) for it in CORE_SKILLS}
+        skills = {it.name: _supplied(it, [landmarks, self.battery]) for it in CORE_SKILLS}
         routes = {(route.method, route.path): route for route in built_in_routes(config.features)}
         for feature in self.features:
             services = feature.start(core)

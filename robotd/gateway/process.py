@@ -84,6 +84,7 @@ async def _serve(wiring: GatewayWiring, config: Config) -> None:
         gateway.trail,
         gateway.dispatch,
         switches,
+        gateway.battery,
         wiring.guardian_pid,
         gateway.routes,
         gateway.state,

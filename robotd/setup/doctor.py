@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from firmware_limits.floors import Floors
+from robotd.body.battery import PACKS, Choice, assumed_pack, warning
 from robotd.body.calibration import MotorCalibration
 from robotd.body.calibration_file import load_calibration
 from robotd.body.description import Description, Motor
@@ -47,6 +48,7 @@ class _Seen:
     servos: dict[str, dict[int, Vitals]] = field(default_factory=dict)  # by bus and id
     state: State | None = None
     variants: Mapping[str, str] = field(default_factory=dict)  # as the config states them, by motor
+    battery: Choice | None = None
 
 
 def examine(
@@ -63,7 +65,7 @@ def examine(
         try:
             config = load_config(home.config)
             state_dir, floors, seen.variants = Path(config.state_dir), config.floors, config.variants
-            relay = config.gpio.heartbeat is not None
+            relay, seen.battery = config.gpio.heartbeat is not None, config.battery
             if config.tls and os.access(config.tls[1], os.R_OK) == os.path.lexists(config.tls[1]):
                 tls.prepare(config, make=False)  # unless the key is the service's alone
             findings.append(Finding("ok", "config.invalid", f"{home.config} is good: {robot.name}."))
@@ -79,12 +81,12 @@ def examine(
         if relay and not seen.state and any(each.code == "bus.unpowered" for each in findings):
             cause = "The heartbeat relay is open, and so cuts the servos' power, until robotd has started."
             findings.append(Finding("note", "bus.unpowered", cause, "Start robotd, and run this again."))
-    findings += host.power_findings(sysfs)
+    findings += [*host.power_findings(sysfs), *host.wifi_findings(sysfs), host.confinement_finding()]
     if seen.state and seen.state["ok"]:
         findings.append(host.priority_finding(seen.state["loop"]["realtime"], running=True))
     elif not home.installed:  # the service has its own allowance, which this user's says nothing about
         findings.append(host.priority_finding(host.may_take_priority(), running=False))
-    return [*findings, host.disk_finding(state_dir)]
+    return [*findings, host.sync_finding(state_dir), host.disk_finding(state_dir)]
 
 
 def _no_config(home: Home, error: SetupError) -> Finding:
@@ -277,6 +279,11 @@ def _bus_findings(
     summary = f"No servo reports a fault. Supply {volts[0]:.1f} V or more; the warmest is at {warmest} C."
     findings += servo_findings(servos, floors) or [Finding("ok", "servo.faulted", summary)]
     findings += variant_findings(servos, seen.variants)
+    usual_v = volts[len(volts) // 2]
+    level = PACKS[seen.battery or assumed_pack(volts[-1])].level(usual_v)
+    low = warning(level, usual_v, not seen.battery)
+    if low and all(each.code != "servo.voltage" for each in findings):
+        findings.append(Finding("warn" if level == "low" else "fail", "battery.low", low))
     if calibration is not None:
         matches = Finding("ok", "calibration.stale", "The calibration matches the servos that answer.")
         offsets = {motor: each.homing_offset for motor, each in servos.items()}

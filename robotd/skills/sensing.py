@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from firmware_limits.latch import Cause, State
+from robotd.dispatch.battery import Battery, Gauge
 from robotd.dispatch.handles import Senses
 from robotd.dispatch.registry import Arguments, Side, sense
 from robotd.dispatch.replies import NoReading
@@ -48,6 +49,7 @@ class Observation(Struct, frozen=True):
     base: BasePose | LostBase | NoReading | None
     head: HeadPose | NoReading | None
     busy: dict[str, str]
+    battery: Battery | None
     denied: dict[str, Cause]
 
 
@@ -58,7 +60,7 @@ class Landmarks:
     last: Callable[[], MarkerSighting | None] = lambda: None
 
 
-def observation(snapshot: Snapshot) -> Observation:
+def observation(snapshot: Snapshot, battery: Battery | None = None) -> Observation:
     return Observation(
         ok=True,
         state=snapshot.state,
@@ -68,6 +70,7 @@ def observation(snapshot: Snapshot) -> Observation:
         base=readings.attempt(lambda: readings.base(snapshot)) if snapshot.base else None,
         head=readings.attempt(lambda: readings.head(snapshot)) if snapshot.head else None,
         busy=snapshot.busy,
+        battery=battery,
         denied=snapshot.denied,
     )
 
@@ -109,9 +112,9 @@ async def read_grant(senses: Senses, args: Arguments) -> GrantReading:
 
 
 @sense
-async def observe(senses: Senses, args: Arguments) -> Observation:
-    """The robot's state and every limb, at one instant."""
-    return observation(senses.snapshot())
+async def observe(senses: Senses, args: Arguments, battery: Gauge) -> Observation:
+    """The robot's state, its battery and every limb, at one instant."""
+    return observation(senses.snapshot(), battery.reading)
 
 
 SKILLS = (read_joints, read_arm_pose, read_base, read_grant, observe)

@@ -1,11 +1,12 @@
 """The loop on adapters with a real USB latency."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
 from robotd.bus import rate
-from robotd.cli import main
 from robotd.client import RobotError
 from sim.harness.daemon import Daemon, wait_for
 from sim.process import SimProcess
@@ -24,7 +25,7 @@ def sim(tmp_path):
 
 @pytest.mark.realtime
 @pytest.mark.parametrize(("latency_ms", "rate_hz"), [(3.5, 100), (10, 50)])
-def test_the_daemon_chooses_a_rate_that_fits_and_moves(sim, tmp_path, latency_ms, rate_hz, capsys):
+def test_the_daemon_chooses_a_rate_that_fits_and_moves(sim, tmp_path, latency_ms, rate_hz):
     sim.inject("usb_latency", seconds=latency_ms / 1000)
     with Daemon(tmp_path, sim) as daemon:
         daemon.enable()
@@ -33,8 +34,8 @@ def test_the_daemon_chooses_a_rate_that_fits_and_moves(sim, tmp_path, latency_ms
         assert state["loop"]["rate_hz"] == rate_hz
         assert state["buses"]["left"]["latency_s"] >= latency_ms / 1000
         assert ("USB latency is" in daemon.log()) == (rate_hz < 100)
-        assert main(["reload", "--config", str(daemon.config_path), "--json"]) == 0
-        assert json.loads(capsys.readouterr().out)["needs_restart"] == []
+        reload = [sys.executable, "-m", "robotd", "reload", "--config", daemon.config_path, "--json"]
+        assert json.loads(subprocess.check_output(reload))["needs_restart"] == []
 
 
 @pytest.mark.realtime

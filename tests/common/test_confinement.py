@@ -19,7 +19,8 @@ state = home / "state"
 if way == "namespaces":
     confinement.landlock_version = lambda: -1
 os.chdir(state)
-if not confinement.confine([state, home / "key"], [state / "model"], state / "scratch", False, devices=[lent]):
+private = [state, home / "key"]
+if not confinement.confine(private, [state / "model"], state / "scratch", False, devices=[lent]):
     sys.exit(77)
 libc = ctypes.CDLL(None)
 libc.umount2(bytes(state), 2)
@@ -39,9 +40,13 @@ def writes(path):
         return False
 
 print({
-    "allowed": [reads(state / "model/file"), reads(home / "other"), writes(state / "scratch/new"), writes(lent)],
+    "allowed": [
+        *map(reads, (state / "model/file", home / "other")),
+        *map(writes, (state / "scratch/new", lent)),
+    ],
     "closed": [
-        *map(reads, (state / "token", "token", home / "link/token", home / "key", f"/proc/{os.getppid()}/root/{home}/key")),
+        *map(reads, (state / "token", "token", home / "link/token", home / "key")),
+        reads(f"/proc/{os.getppid()}/root/{home}/key"),
         *map(writes, (state / "new", state / "model/file", home / "other", home / "new", bus)),
     ],
 })

@@ -260,7 +260,7 @@ async def _act(
     free()
     hands.afford(cost := Cost(commands=1, cents=quote.cents, timed=True), [limb])
     price = {"cents": quote.cents} if quote.cents else {}
-    if hands.begin([limb], keeping=True):
+    if hands.begin([limb], keeping=True, moves=False):
         detail = f"A dry run: it is allowed. Nothing was done. {quote.detail}".strip()
         return run.report(Report("accepted", detail), quote.fields | price)
     device.acting = hands.caller.id

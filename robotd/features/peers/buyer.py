@@ -65,7 +65,7 @@ class Buyer:
         listed = card.offers.get(args.item)
         expected = min(args.max_cents, listed.price_cents) if listed else args.max_cents
         hands.afford(Cost(commands=1, cents=expected))
-        if hands.begin(()):
+        if hands.begin((), moves=False):
             detail = f"A dry run: {expected} cents are within the budget. The seller was not asked."
             return _report("accepted", detail, None, 0)
         quote, cents = await _watched(hands, self._quote(card, args))
@@ -95,7 +95,7 @@ class Buyer:
         if (deal.seller, deal.quote.item) != (args.peer, args.item):
             detail = f"Your order {args.order} was for something else. Give this purchase a new `order`."
             raise Refusal("peer.order", detail)
-        if hands.begin((), spends=False):
+        if hands.begin((), spends=False, moves=False):
             return _report("accepted", "A dry run: that order has been placed already.", None, purchase.cents)
         if purchase.receipt:
             report = _told(deal, purchase.receipt, purchase.cents)

@@ -15,6 +15,7 @@ from robotd.authority.identity import Caller
 from robotd.authority.service import Authority
 from robotd.authority.tokens import token_id
 from robotd.config.model import Config
+from robotd.dispatch.battery import Gauge
 from robotd.dispatch.ports import Rejected
 from robotd.dispatch.rates import DELEGATIONS, FRAMES, LEASINGS, Allowances
 from robotd.dispatch.replies import Reply, as_reply, encode
@@ -37,6 +38,7 @@ class Services:
     trail: Trail
     dispatch: Dispatch
     switches: Switches
+    battery: Gauge
     guardian_pid: int
     routes: tuple["Route", ...]
     more_state: Callable[[], dict[str, object]]  # what the features add to `/state`

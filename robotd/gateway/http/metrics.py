@@ -11,6 +11,8 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from firmware_limits.latch import State
+from robotd.body.battery import Level
+from robotd.dispatch.battery import Battery
 from robotd.envelope.messages import LATENESS_BUCKETS_S, LoopView, ServoView, Snapshot
 from robotd.gateway.http.exchange import Exchange, Services, raw_response
 
@@ -48,6 +50,8 @@ class _Figures(Collector):
         yield from _gateway(self._services)
         if snapshot is not None:
             yield from _hardware(snapshot)
+            if battery := self._services.battery.reading:
+                yield from _battery(battery)
             if snapshot.loop is not None:
                 yield from _loop(snapshot.loop)
 
@@ -68,6 +72,16 @@ def _gateway(services: Services) -> Iterator[Metric]:
         yield GaugeMetricFamily(f"robotd_{name}_failed", "1 while it cannot be written.", bool(failure))
 
 
+def _battery(battery: Battery) -> Iterator[Metric]:
+    yield GaugeMetricFamily("robotd_battery_volts", "The supply of the weaker bus.", battery.voltage_v)
+    if battery.percent is not None:
+        yield GaugeMetricFamily("robotd_battery_charge_ratio", "Estimated charge.", battery.percent / 100)
+    level = GaugeMetricFamily("robotd_battery_level", "1 for the present level.", labels=["level"])
+    for name in get_args(Level):
+        level.add_metric([name], name == battery.level)
+    yield level
+
+
 def _loop(loop: LoopView) -> Iterator[Metric]:
     yield GaugeMetricFamily("robotd_loop_rate_hertz", "The configured tick rate.", loop.rate_hz)
     yield GaugeMetricFamily("robotd_loop_realtime", "1 with real-time priority.", loop.realtime)
@@ -86,6 +100,11 @@ def _hardware(snapshot: Snapshot) -> Iterator[Metric]:
     for name, bus in snapshot.buses.items():
         connected.add_metric([name], bus.connected)
     yield connected
+    latency = GaugeMetricFamily("robotd_bus_latency_seconds", "What USB adds to a read.", labels=["bus"])
+    for name, bus in snapshot.buses.items():
+        if bus.latency_s is not None:
+            latency.add_metric([name], bus.latency_s)
+    yield latency
     for field, meaning in _BUS_COUNTERS.items():
         counter = CounterMetricFamily(f"robotd_bus_{field}", meaning, labels=["bus"])
         for name, bus in snapshot.buses.items():

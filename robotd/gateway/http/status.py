@@ -10,6 +10,7 @@ from msgspec import UNSET, Struct, UnsetType
 from firmware_limits.latch import Cause, State
 from robotd import __version__
 from robotd.authority.identity import Caller
+from robotd.dispatch.battery import Battery
 from robotd.dispatch.ports import NO_CONTROL
 from robotd.dispatch.replies import Reply, as_reply
 from robotd.envelope.messages import LATENESS_BUCKETS_S, BusView, LoopView, Pose, ServoView, Snapshot
@@ -89,6 +90,7 @@ class FullState(Struct, frozen=True, kw_only=True):
     problem: Cause | None = None
     unconfirmed: tuple[str, ...] = ()
     busy: dict[str, str] = {}
+    battery: Battery | None = None
     pose: FloorPose | None = None
     joints: dict[str, Reply] = {}
     arms: dict[str, Reply] = {}
@@ -171,6 +173,7 @@ def _core_state(services: Services) -> FullState:
         problem=snapshot.problem,
         unconfirmed=snapshot.unconfirmed,
         busy=snapshot.busy,
+        battery=services.battery.reading,
         pose=floor_pose(snapshot.pose) if snapshot.base else None,
         joints=seen["joints"],
         arms=seen["arms"],

@@ -89,7 +89,15 @@ function driverTrouble([name, unconfirmed, problem]) {
   return h("p", {}, words, " ", problem && h("small", {}, problem));
 }
 
+function batteryLine({ voltage_v: volts, percent, level }) {
+  const figure =
+    percent === null ? t("Motor supply {volts} V", { volts }) : t("Battery {percent}%, {volts} V", { percent, volts });
+  if (level === "ok") return h("p", { class: "muted small" }, figure);
+  return h("p", { class: level === "low" ? "warn" : "bad" }, figure, ". ", explain(`battery.${level}`).join(" "));
+}
+
 export function statusCard() {
+  const supply = h("div", { id: "battery" });
   const [words, warnings, devices] = [h("div"), h("div", { class: "bad" }), h("div", { class: "bad" })];
   const reset = action(t("Reset"), { class: "primary" }, () => request("POST", "/reset"));
   const enable = action(t("Enable"), { class: "primary" }, () => request("POST", "/enable"));
@@ -98,7 +106,7 @@ export function statusCard() {
   const node = h(
     "section",
     { id: "status", class: "card fresh" },
-    h("div", { class: "grow" }, words, warnings, devices),
+    h("div", { class: "grow" }, words, supply, warnings, devices),
     buttons,
   );
   let changedMs = 0;
@@ -108,9 +116,10 @@ export function statusCard() {
     const holders = [...new Set(live.leases.map((lease) => lease.holder))].map((holder) => [holder, underWay(holder)]);
     if (node.dataset.state !== state) [node.dataset.state, changedMs] = [state, performance.now()];
     render(words, { state, cause, problem, holders }, { stopped, disabled, enabled }[state]);
-    const { saving_failure: saving, records, drivers = {} } = live.history.at(-1)?.state ?? {};
+    const { saving_failure: saving, records, drivers = {}, battery } = live.history.at(-1)?.state ?? {};
     const failure = saving ?? records?.trail_failure ?? records?.authority_failure;
     render(warnings, failure, () => failure && h("p", {}, explain("trail.").join(" "), " ", h("small", {}, failure)));
+    render(supply, battery, () => battery && batteryLine(battery));
     const troubled = Object.entries(drivers)
       .map(([name, it]) => [name, it.unconfirmed, it.problem?.detail])
       .filter(([, unconfirmed, problem]) => unconfirmed || problem);
