@@ -13,7 +13,11 @@ latch        disabled, enabled, stopped
 wishes       all that control can ask for
 memory       what the filter knows of each servo, from the wire alone
 steps, gate  how far a goal may move, and how much speed and effort a command may have
-filter       which wishes are heard, and the one packet for each bus
+wheel_gate   the same for the wheels
+lead         the goal that keeps a wheel turning, and runs out if it is not renewed
+wheels       when the wheels are driven, braked or reset
+filter       which wishes are heard
+outbox       the one write for each bus
 last_resort  what the guardian writes when control cannot
 writes       the bytes
 

@@ -14,16 +14,17 @@ from firmware_limits.latch import Latch
 from firmware_limits.memory import Known
 from firmware_limits.motor import Wheelbase
 from firmware_limits.noise import Steady
-from firmware_limits.profile import ACCELERATION_CAP, POSITION_GAIN, WHEEL_MODE, acceleration_register
-from firmware_limits.registers import ACCELERATION, EFFORT, GOAL, GOAL_SPEED, LOCK, TORQUE, Feedback
+from firmware_limits.outbox import EFFORTS, OVER_FLOOR, RELEASES, SET_UP, STANDSTILL, TORQUE_ON, Outbox
+from firmware_limits.profile import (
+    ACCELERATION_CAP,
+    POSITION_GAIN,
+    WHEEL_MODE,
+    acceleration_register,
+    stops_at_zero,
+)
+from firmware_limits.registers import ACCELERATION, EFFORT, GOAL_SPEED, LOCK, TORQUE, Feedback
 from firmware_limits.steps import COASTING_TICKS
-
-# A mute wheel may still hear a brake. Later it may have restarted in position mode, where speed 0 is
-# unlimited. A restart by instruction takes 1.8 s (datasheet), and one from a dip may be quicker.
-_BLIND_S = 0.4
-_UNFIT_READS = 3  # one or two lost replies are no reason to brake
-# A second write can cancel the first, and torque-off must go alone. So a bus gets only its most urgent.
-_COMMANDS, _STANDSTILL, _OVER_FLOOR, _RELEASES, _SET_UP, _TORQUE_ON, _EFFORTS = range(7)
+from firmware_limits.wheels import Wheels
 
 Memory = dict[str, Known]  # empty at first; only a `Filter` looks inside
 
@@ -39,47 +40,14 @@ class Part(NamedTuple):
     allowed: tuple[int, int] = (0, 4095)
     gain: int = POSITION_GAIN
     stated_variant: str | None = None
+    led: bool = False  # a wheel that is driven by `lead`
 
 
 class Writes(NamedTuple):
     packets: dict[str, bytes]  # by bus
     told: dict[str, tuple[int, int, int, int]]  # by servo: its goal, that goal's step, its speed and effort
-
-
-class _Outbox:
-    def __init__(self) -> None:
-        self.rows: dict[str, dict[tuple[int, int], dict[int, bytes]]] = {}
-        self.told: dict[str, tuple[int, int, int, int]] = {}
-
-    def add(self, servo: Known, urgency: int, address: int, data: bytes) -> None:
-        self.rows.setdefault(servo.bus, {}).setdefault((urgency, address), {})[servo.id] = data
-
-    def note(self, servo: Known) -> None:
-        self.told[servo.name] = (servo.goal, servo.step, servo.goal_speed, servo.effort)
-
-    def command(self, servo: Known, command: Command | None, unless_held: bool = False) -> None:
-        """With `unless_held`, nothing is written if the servo's registers already hold the command."""
-        seen = servo.seen
-        assert command is not None
-        assert seen is not None
-        self.note(servo)
-        servo.capped = True
-        goal, speed, effort = command
-        same = speed == seen.goal_speed and effort == seen.effort
-        if not (unless_held and same and (goal == seen.goal or servo.role == "wheel")):
-            self.add(servo, _COMMANDS, GOAL, writes.encode_command(goal, speed, effort))
-
-    def has_commands(self, bus: str) -> bool:
-        return (_COMMANDS, GOAL) in self.rows.get(bus, ())
-
-    def packets(self, memory: Memory) -> dict[str, bytes]:
-        packets = {}
-        for bus, kinds in self.rows.items():
-            _, address = kind = min(kinds)
-            packets[bus] = writes.sync_write(address, kinds[kind])
-            for servo in memory.values() if address == LOCK else ():
-                servo.locked |= servo.bus == bus and servo.id in kinds[kind]
-        return packets
+    resetting: tuple[str, ...]  # wheels that are forgetting their turns, for which they go limp a moment
+    astray: tuple[str, ...]  # wheels that have not followed their lead
 
 
 class Filter:
@@ -94,8 +62,8 @@ class Filter:
         base: Wheelbase | None,
     ) -> None:
         self._floors, self._parts, self._wheels = floors, tuple(parts), tuple(wheels)
-        self._gate = Gate(floors, rate_hz, base)
-        self._blind_reads = _BLIND_S * rate_hz
+        self._gate = Gate(floors, rate_hz)
+        self._base = Wheels(floors, rate_hz, base) if base and wheels else None
 
     def observe(
         self,
@@ -111,13 +79,16 @@ class Filter:
             if settings and (found := settings.get(servo.bus, {}).get(servo.id)):
                 servo.take_settings(floors, found)
             servo.take_reading(floors, feedback[servo.bus].get(servo.id))
+        if self._base:
+            self._base.observe([memory[name] for name in self._wheels])
         return {name: servo.noise.steady for name, servo in memory.items()}
 
     def write(self, memory: Memory, latch: Latch, wished: Mapping[str, wishes.Wish]) -> Writes:
         """What is left out of this tick's packets must be wished again."""
-        out = _Outbox()
-        if memory and self._wheels:
-            self._turn_wheels(out, [memory[name] for name in self._wheels], latch, wished)
+        out = Outbox()
+        wheels = [memory[name] for name in self._wheels] if memory else []
+        if self._base and wheels:
+            self._base.write(out, wheels, latch, wished)
         for name, wish in wished.items():
             if (servo := memory.get(name)) and not servo.silent_for and name not in out.told:
                 if type(wish) is wishes.Move:
@@ -127,9 +98,11 @@ class Filter:
         for name, servo in memory.items():
             if name not in out.told and not servo.silent_for:
                 self._keep_to_floors(out, servo)
-        return Writes(out.packets(memory), out.told)
+        resetting = tuple([wheel.name for wheel in wheels if wheel.lead and wheel.lead.resetting_for])
+        astray = tuple([wheel.name for wheel in wheels if wheel.lead and wheel.lead.astray])
+        return Writes(out.packets(memory), out.told, resetting, astray)
 
-    def _move(self, out: _Outbox, servo: Known, latch: Latch, wish: wishes.Move) -> None:
+    def _move(self, out: Outbox, servo: Known, latch: Latch, wish: wishes.Move) -> None:
         """One step for each reading, from a goal that is inside the joint's travel."""
         if latch.state != "enabled" or servo.unfit_for or not servo.unmoved_for or servo.role == "wheel":
             return
@@ -153,37 +126,7 @@ class Filter:
         servo.ours = True
         return True
 
-    def _turn_wheels(
-        self, out: _Outbox, wheels: list[Known], latch: Latch, wished: Mapping[str, wishes.Wish]
-    ) -> None:
-        """The base's floors bound its wheels together, so they are driven and braked together."""
-        asked = [wished.get(wheel.name) for wheel in wheels]
-        unfit_for = max([wheel.unfit_for for wheel in wheels])
-        if latch.state != "enabled" or unfit_for > _UNFIT_READS or wishes.Brake in map(type, asked):
-            for wheel, wish in zip(wheels, asked, strict=True):
-                self._brake(out, wheel, latch, type(wish) is wishes.Brake)
-            return
-        drives = [wish for wish in asked if type(wish) is wishes.Drive]
-        if len(drives) == len(wheels) and not unfit_for and wheels[0].unmoved_for:
-            speeds, force_n = [wish.speed for wish in drives], min([wish.force_n for wish in drives])
-            for wheel, command in zip(wheels, self._gate.wheels(latch, wheels, speeds, force_n), strict=True):
-                wheel.ours, wheel.unmoved_for, wheel.armed = True, 0, False
-                out.command(wheel, command, unless_held=True)
-
-    def _brake(self, out: _Outbox, wheel: Known, latch: Latch, asked: bool) -> None:
-        """To any servo but one in wheel mode, speed 0 is no stop. To a limp one it gives torque."""
-        seen = wheel.seen
-        if seen is None or wheel.mode != WHEEL_MODE or wheel.silent_for > self._blind_reads:
-            return
-        if seen.torque:
-            needed = asked or wheel.goal_speed or seen.goal_speed or (wheel.silent_for and seen.speed)
-        else:
-            needed = asked and wheel.ready and latch.state == "disabled"
-        if needed:
-            wheel.ours, wheel.armed = wheel.ours or wheel.ready, True
-            out.command(wheel, self._gate.brake(wheel, len(self._wheels)))
-
-    def _attend(self, out: _Outbox, servo: Known, latch: Latch, wish: wishes.Wish) -> None:
+    def _attend(self, out: Outbox, servo: Known, latch: Latch, wish: wishes.Wish) -> None:
         """The wishes that take a servo nowhere."""
         seen, joint = servo.seen, servo.role != "wheel"
         assert seen is not None
@@ -202,15 +145,15 @@ class Filter:
                 heard = (seen.goal_speed, seen.effort) == (servo.goal_speed, servo.effort)
                 near = seen.goal == servo.goal and abs(seen.goal - servo.position) <= MAX_LEAD_TICKS
                 if heard and (near or not joint):
-                    out.add(servo, _TORQUE_ON, TORQUE, b"\x01")
+                    out.add(servo, TORQUE_ON, TORQUE, b"\x01")
             case wishes.Release():
                 # A wheel that has restarted cannot be braked, so this is its stop.
-                runaway = not joint and seen.torque and servo.mode != WHEEL_MODE
-                out.add(servo, _STANDSTILL if runaway else _RELEASES, TORQUE, b"\x00")
+                runaway = not joint and seen.torque and not stops_at_zero(servo.settings)
+                out.add(servo, STANDSTILL if runaway else RELEASES, TORQUE, b"\x00")
             case wishes.SetUp(address) if servo.settings:
                 self._set_up(out, servo, latch, address)
 
-    def _hold(self, out: _Outbox, servo: Known, lead: int, effort: float) -> None:
+    def _hold(self, out: Outbox, servo: Known, lead: int, effort: float) -> None:
         """Holds follow a joint that is pushed. Wished again and again, they lead it no further than one."""
         self._gate.ease(servo, min(self._effort_floor(servo), effort))  # in this order, NaN gives the floor
         first = servo.position if servo.first_held_at is None else servo.first_held_at
@@ -220,7 +163,7 @@ class Filter:
             servo.ours, servo.first_held_at, servo.armed = True, first, False
             out.command(servo, command)
 
-    def _set_up(self, out: _Outbox, servo: Known, latch: Latch, address: int) -> None:
+    def _set_up(self, out: Outbox, servo: Known, latch: Latch, address: int) -> None:
         """Only the profile's own values are written, and the servo must then be read back."""
         values = {LOCK: b"\x01"}
         values[ACCELERATION] = bytes([acceleration_register(self._floors, servo.role == "wheel")])
@@ -232,26 +175,26 @@ class Filter:
         if address not in values:
             return
         if address in (ACCELERATION, ACCELERATION_CAP.address) and servo.ours:  # these brake it, in any state
-            out.add(servo, _SET_UP, address, values[address])
+            out.add(servo, SET_UP, address, values[address])
         elif latch.state == "disabled":
             servo.ours = servo.profiled = servo.ready = servo.live = servo.armed = False
-            out.add(servo, _SET_UP, address, values[address])
+            out.add(servo, SET_UP, address, values[address])
 
     def _effort_floor(self, servo: Known) -> float:
-        if servo.role == "wheel":
-            return self._gate.wheel_effort_limit(servo, len(self._wheels))
+        if self._base and servo.role == "wheel":
+            return self._base.gate.effort_limit(servo)
         return (self._gate.grip_effort_limit if servo.role == "gripper" else self._gate.joint_effort_limit)(
             servo
         )
 
-    def _keep_to_floors(self, out: _Outbox, servo: Known) -> None:
+    def _keep_to_floors(self, out: Outbox, servo: Known) -> None:
         """A servo that has no command on this tick may have warmed, or been blocked, since its last."""
         seen = servo.seen
         if seen is None or not seen.torque:
             return
         if servo.role != "wheel" and servo.mode == WHEEL_MODE and seen.goal_speed:
             # Another program made a wheel of this joint, and its speed limit has become a speed.
-            out.add(servo, _STANDSTILL, GOAL_SPEED, writes.word(0))
+            out.add(servo, STANDSTILL, GOAL_SPEED, writes.word(0))
         over = False
         if servo.capped or (servo.role == "gripper" and servo.settings and servo.noise.steady.known):
             floor = self._effort_floor(servo)
@@ -261,4 +204,4 @@ class Filter:
             out.command(servo, Command(servo.goal, servo.goal_speed, servo.effort))
         elif servo.effort != seen.effort:
             out.note(servo)
-            out.add(servo, _OVER_FLOOR if over else _EFFORTS, EFFORT, writes.word(servo.effort))
+            out.add(servo, OVER_FLOOR if over else EFFORTS, EFFORT, writes.word(servo.effort))

@@ -17,6 +17,11 @@ MAX_LEAD_TICKS = 170
 # Nor does a wheel's speed stay further ahead of what it really does. Guess: 4 cm/s is enough to tell
 # that it is held back, and is all that it can lurch by when it comes free.
 MAX_WHEEL_LEAD_TICKS_PER_S = 500
+# A led wheel's goal is never further ahead of it than this. With omniwheels the base goes 15% further.
+MAX_RUN_ON_M = 0.05
+# After a stop, a wheel must be down to half its speed by the first, and at rest by the second. In wheel
+# mode the firmware's loop brings a cart to rest from top speed in about 0.5 s.
+SLOWED_S, AT_REST_S = 0.3, 0.8
 # Effort starts to fall this far below the heat floor, down to this share of what was asked. Guess.
 DERATE_SPAN_C = 15.0
 DERATE_LEAST = 0.25

@@ -1,11 +1,10 @@
-"""Every goal, speed and effort that the filter writes is worked out here.
+"""Every goal, speed and effort that the filter writes to a joint is worked out here.
 
 It is told what is wanted, and gives what the floors allow, or None for "send nothing".
 Slowing down is never refused. All values are in the servo's own units.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,14 +12,12 @@ from firmware_limits.floors import (
     ARMING_SLACK_TICKS,
     JAW_LEVER_M,
     MAX_LEAD_TICKS,
-    MAX_WHEEL_LEAD_TICKS_PER_S,
-    STRIKES,
     TICKS_PER_DEGREE,
     Floors,
     derating,
 )
 from firmware_limits.latch import Latch
-from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant, Wheelbase
+from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant
 from firmware_limits.steps import Steps
 
 SPEED_STEP = 50  # the servo's speed register counts in these, tick/s
@@ -59,26 +56,39 @@ class Axis:
     behind_for: int = 0  # readings in a row in which a wheel trailed its speed by more than the lead floor
 
 
-def _clamp(value: float, low: float, high: float) -> float:
+def clamp(value: float, low: float, high: float) -> float:
     """NaN fails every comparison, and so gives `low`."""
     return high if value > high else value if value > low else low
 
 
 def _effort(axis: Axis, wanted: float, limit: float) -> float:
     """NaN keeps the present effort, since none at all would drop the arm."""
-    return _clamp(axis.effort if math.isnan(wanted) else wanted, 0, limit)
+    return clamp(axis.effort if math.isnan(wanted) else wanted, 0, limit)
 
 
-def _running_duty(axis: Axis, direction: float) -> float:
+def running_duty(axis: Axis, direction: float) -> float:
     """The duty that turning uses up. A servo that is forced backwards gets none: it would push harder."""
     return axis.variant.duty_for_speed(abs(axis.speed), axis.voltage_v) if direction * axis.speed >= 0 else 0
 
 
+def send(axis: Axis, goal: int, speed: int, effort: float) -> Command:
+    axis.step = goal - axis.goal
+    axis.goal = goal
+    axis.goal_speed = speed
+    axis.effort = _unlike_power_up(axis, effort)
+    return Command(goal, speed, axis.effort)
+
+
+def _unlike_power_up(axis: Axis, effort: float) -> int:
+    """A restart reloads the power-up effort, so ours must differ for a restart to show."""
+    whole = int(effort)
+    return whole - 1 if whole == axis.power_up_effort and whole > 0 else whole
+
+
 class Gate:
-    def __init__(self, floors: Floors, rate_hz: int, wheelbase: Wheelbase | None) -> None:
+    def __init__(self, floors: Floors, rate_hz: int) -> None:
         self._floors = floors
         self._rate_hz = rate_hz
-        self._wheelbase = wheelbase
         ticks_per_s = floors.max_joint_speed_dps * TICKS_PER_DEGREE
         self._joint_speed = int(ticks_per_s / SPEED_STEP) * SPEED_STEP  # never 0, which is unlimited
         self._max_effort = floors.max_effort_pct * 10
@@ -89,13 +99,13 @@ class Gate:
         if latch.state != "enabled" or not axis.live:
             return None
         effort = _effort(axis, effort, min(self.joint_effort_limit(axis), self._catching_up(axis)))
-        return self._send(axis, self.next_goal(axis, wanted), self._joint_speed, effort)
+        return send(axis, self.next_goal(axis, wanted), self._joint_speed, effort)
 
     def gripper(self, latch: Latch, axis: Axis, wanted: int, effort: float) -> Command | None:
         if latch.state != "enabled" or not axis.live:
             return None
         effort = _effort(axis, effort, min(self.grip_effort_limit(axis), self._catching_up(axis)))
-        return self._send(axis, self.next_goal(axis, wanted), self._joint_speed, effort)
+        return send(axis, self.next_goal(axis, wanted), self._joint_speed, effort)
 
     def _catching_up(self, axis: Axis) -> float:
         """The most effort for a joint that has fallen behind. Its own ramp has gone on without it, so
@@ -104,7 +114,7 @@ class Gate:
             return FULL_DUTY
         coming = axis.speed + axis.gained * self._rate_hz * _MOTOR_LAG_S
         spare = self._joint_speed - (coming if axis.goal > axis.position else -coming)
-        gain = _clamp(spare * _CLOSING_SHARE, -self._speed_gain, self._speed_gain)
+        gain = clamp(spare * _CLOSING_SHARE, -self._speed_gain, self._speed_gain)
         return max(0, axis.effort + axis.variant.duty_for_speed(gain, axis.voltage_v))
 
     def hold(self, axis: Axis, sag_ticks: int) -> Command | None:
@@ -112,16 +122,16 @@ class Gate:
         low, high = axis.travel
         if not axis.live or not low - ARMING_SLACK_TICKS <= axis.position <= high + ARMING_SLACK_TICKS:
             return None  # further out, any goal would drive it to a limit
-        goal = axis.position + _clamp(sag_ticks, -MAX_LEAD_TICKS, MAX_LEAD_TICKS)
+        goal = axis.position + clamp(sag_ticks, -MAX_LEAD_TICKS, MAX_LEAD_TICKS)
         reached = (*axis.allowed, axis.position, axis.goal)  # the lead takes it no further out than these
-        goal = _clamp(_clamp(goal, min(reached), max(reached)), low, high)
-        command = self._send(axis, int(goal), self._joint_speed, min(axis.effort, self._most(axis)))
+        goal = clamp(clamp(goal, min(reached), max(reached)), low, high)
+        command = send(axis, int(goal), self._joint_speed, min(axis.effort, self._most(axis)))
         axis.step = 0
         return command
 
     def ease(self, axis: Axis, effort: float) -> int:
         """An effort to write by itself, which gives no torque to a limp servo. It can only fall."""
-        axis.effort = self._unlike_power_up(axis, _effort(axis, effort, axis.effort))
+        axis.effort = _unlike_power_up(axis, _effort(axis, effort, axis.effort))
         return axis.effort
 
     def energise(self, axis: Axis) -> Command | None:
@@ -129,56 +139,9 @@ class Gate:
         low, high = axis.travel
         if not low - ARMING_SLACK_TICKS <= axis.position <= high + ARMING_SLACK_TICKS:
             return None
-        axis.goal = int(_clamp(axis.position, low, high))
+        axis.goal = int(clamp(axis.position, low, high))
         effort = min(_ARMING_EFFORT * axis.variant.duty_share, self.grip_effort_limit(axis))
-        return self._send(axis, axis.goal, min(_ARMING_SPEED, self._joint_speed), effort)
-
-    def wheels(
-        self, latch: Latch, axes: Sequence[Axis], speeds: Sequence[float], force_n: float
-    ) -> list[Command | None]:
-        """Wheel speeds, scaled down together so that the base keeps its course.
-
-        Each is then rounded toward zero, so the base's speed and turn are right to one `SPEED_STEP`.
-        """
-        if latch.state != "enabled" or not all(map(math.isfinite, speeds)) or not all(a.live for a in axes):
-            return [self._wheel(axis, 0, force_n, len(axes)) if axis.live else None for axis in axes]
-        wheels = list(zip(axes, speeds, strict=True))
-        share = self._speed_share(speeds)
-        rise = self._rim_ticks(self._floors.max_base_accel_mps2) / self._rate_hz
-        for axis, speed in wheels:
-            if speed:
-                way = math.copysign(1, speed)
-                carried = max(0, (axis.goal_speed + axis.rounded_off) * way)
-                if axis.behind_for >= STRIKES:
-                    carried = min(carried, max(0, axis.speed * way) + MAX_WHEEL_LEAD_TICKS_PER_S)
-                share = min(share, (carried + rise) / abs(speed))
-        return [self._wheel(axis, speed * share, force_n, len(axes)) for axis, speed in wheels]
-
-    def brake(self, axis: Axis, wheel_count: int) -> Command:
-        """Zero for a servo known to be in wheel mode. Allowed in any state, even unread."""
-        return self._wheel(axis, 0, self._floors.max_base_force_n, wheel_count)
-
-    def _wheel(self, axis: Axis, speed: float, force_n: float, wheel_count: int) -> Command:
-        """Effort follows the measured speed, so a wheel that is held back loses its push at once.
-
-        The goal is ignored in wheel mode; should the servo have just restarted in position mode,
-        it keeps the wheel where it is.
-        """
-        stepped = int(speed / SPEED_STEP) * SPEED_STEP
-        axis.rounded_off = speed - stepped
-        return self._send(axis, axis.position, stepped, self._wheel_effort(axis, speed, force_n, wheel_count))
-
-    def _wheel_effort(self, axis: Axis, speed: float, force_n: float, wheel_count: int) -> float:
-        assert self._wheelbase is not None
-        force_n = _clamp(force_n, 0, self._floors.max_base_force_n)
-        torque_nm = force_n / wheel_count * self._wheelbase.radius_m
-        effort = min(axis.variant.duty_for_torque(torque_nm, axis.voltage_v), self._most(axis))
-        return min(
-            effort * derating(self._floors, axis.temperature_c) + _running_duty(axis, speed), FULL_DUTY
-        )
-
-    def wheel_effort_limit(self, axis: Axis, wheel_count: int) -> float:
-        return self._wheel_effort(axis, axis.goal_speed, self._floors.max_base_force_n, wheel_count)
+        return send(axis, axis.goal, min(_ARMING_SPEED, self._joint_speed), effort)
 
     def joint_effort_limit(self, axis: Axis) -> float:
         """Derates by less than a gripper does, since a joint that is cut too far drops the arm."""
@@ -187,37 +150,7 @@ class Gate:
     def grip_effort_limit(self, axis: Axis) -> float:
         force_n = self._floors.max_grip_force_n * derating(self._floors, axis.temperature_c)
         effort = axis.variant.duty_for_torque(force_n * JAW_LEVER_M, axis.voltage_v)
-        return min(self._most(axis), effort + _running_duty(axis, axis.goal - axis.position))
+        return min(self._most(axis), effort + running_duty(axis, axis.goal - axis.position))
 
     def _most(self, axis: Axis) -> float:
         return self._max_effort * axis.variant.duty_share
-
-    def _speed_share(self, speeds: Sequence[float]) -> float:
-        assert self._wheelbase is not None
-        vx = vy = omega = 0.0
-        for speed, (forward, sideways, turning) in zip(speeds, self._wheelbase.twist_per_wheel, strict=True):
-            vx, vy, omega = vx + speed * forward, vy + speed * sideways, omega + speed * turning
-        top_mps = self._floors.max_base_speed_mps
-        return 1 / max(
-            1,
-            math.hypot(vx, vy) / top_mps,
-            abs(omega) / self._floors.max_base_turn_radps,
-            max(map(abs, speeds)) / self._rim_ticks(top_mps),
-        )
-
-    def _rim_ticks(self, metres: float) -> float:
-        assert self._wheelbase is not None
-        return metres / self._wheelbase.radius_m * 4096 / math.tau
-
-    def _send(self, axis: Axis, goal: int, speed: int, effort: float) -> Command:
-        axis.step = goal - axis.goal
-        axis.goal = goal
-        axis.goal_speed = speed
-        axis.effort = self._unlike_power_up(axis, effort)
-        return Command(goal, speed, axis.effort)
-
-    @staticmethod
-    def _unlike_power_up(axis: Axis, effort: float) -> int:
-        """A restart reloads the power-up effort, so ours must differ for a restart to show."""
-        whole = int(effort)
-        return whole - 1 if whole == axis.power_up_effort and whole > 0 else whole

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from firmware_limits import registers, writes
 from firmware_limits.floors import MAX_LEAD_TICKS, Floors
 from firmware_limits.motor import FULL_DUTY, variant_of
-from firmware_limits.profile import WHEEL_MODE
+from firmware_limits.profile import WHEEL_MODE, is_led, stops_at_zero
 from firmware_limits.registers import Feedback
 
 _MOST_EFFORT = round(Floors().max_effort_pct * FULL_DUTY / 100)
@@ -46,10 +46,15 @@ def stop(readings: Mapping[Servo, Reading]) -> dict[str, bytes]:
 
 
 def ease(resting: Mapping[Servo, Reading]) -> dict[str, bytes]:
-    """Lower the effort of joints that control left in mid-motion. A gripper's effort is its grip."""
+    """Lower the effort of joints that control left in mid-motion. A gripper's effort is its grip.
+
+    A led wheel is left none, and holds by its gears. If it were pushed, it would drive all the way back.
+    """
     rows = {}
     for servo, (now, settings) in resting.items():
         effort = min(now.load + _duty(_SPARE_EFFORT, settings), _duty(_MOST_EFFORT, settings))
+        if servo.role == "wheel" and is_led(settings):
+            effort = 0
         if servo.role != "gripper" and now.torque and effort < now.effort:
             rows[servo] = writes.word(effort)
     return _packets(registers.EFFORT, rows)
@@ -66,11 +71,14 @@ def is_moving(now: Feedback) -> bool:
 
 
 def may_be_driven(reading: Reading) -> bool:
-    """It has torque and a speed to keep, and is not known to have left wheel mode."""
+    """It has torque and a speed to keep, and is not known to take speed 0 for unlimited."""
     now, settings = reading
-    return bool(now.torque and now.goal_speed) and (
-        settings is None or settings[registers.MODE] == WHEEL_MODE
-    )
+    return bool(now.torque and now.goal_speed) and (settings is None or _stops_at_zero(now, settings))
+
+
+def _stops_at_zero(now: Feedback, settings: bytes) -> bool:
+    """A restart since the settings were read has cleared the acceleration."""
+    return stops_at_zero(settings) and not (is_led(settings) and not now.acceleration)
 
 
 def _command(servo: Servo, reading: Reading) -> bytes | None:
@@ -79,9 +87,12 @@ def _command(servo: Servo, reading: Reading) -> bytes | None:
     if not now.torque or settings is None:
         return None
     mode, effort = settings[registers.MODE], min(now.effort, _duty(_MOST_EFFORT, settings))
-    if mode == WHEEL_MODE:
-        turning = now.goal_speed or is_moving(now)
-        return writes.encode_command(now.position % 4096, 0, effort) if turning else None
+    if mode == WHEEL_MODE or (servo.role == "wheel" and _stops_at_zero(now, settings)):
+        goal = now.position % 4096 if mode == WHEEL_MODE else now.goal
+        return writes.encode_command(goal, 0, effort) if now.goal_speed or is_moving(now) else None
+    if servo.role == "wheel":  # it has restarted, and may be a turn from where it reads
+        chasing = not mode and effort and (is_moving(now) or now.load > _SPARE_EFFORT)
+        return writes.encode_command(now.goal, _RETURN_SPEED, 0) if chasing else None
     low, high = (registers.word_at(settings, address) for address in registers.TRAVEL)
     heading_far = abs(now.goal - now.position) > _FAR_TICKS and (now.speed or now.load > _SPARE_EFFORT)
     if not mode and servo.role != "gripper" and heading_far and low <= now.position <= high:

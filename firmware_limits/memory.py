@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from firmware_limits import registers
 from firmware_limits.floors import MAX_WHEEL_LEAD_TICKS_PER_S, Floors, supply_range_v
 from firmware_limits.gate import Axis
+from firmware_limits.lead import Lead
 from firmware_limits.motor import MODELS, variant_of
 from firmware_limits.noise import NoiseFilter
 from firmware_limits.profile import (
@@ -33,6 +34,8 @@ class Known(Axis):
     role: str
     gain: int = POSITION_GAIN
     stated_variant: str | None = None
+    led: bool = False
+    lead: Lead | None = None  # of a led wheel, while it is ours
     seen: Feedback | None = None  # its heat, supply and status count only once they have been through `noise`
     noise: NoiseFilter = field(default_factory=NoiseFilter)
     silent_for: int = NEVER
@@ -52,7 +55,8 @@ class Known(Axis):
     def profile(self, floors: Floors) -> list[Setting]:
         assert self.settings is not None
         travel = None if self.role == "wheel" else self.travel
-        return profile(floors, travel, self.settings[registers.PHASE], self.variant.position_gain(self.gain))
+        gain = self.variant.position_gain(self.gain)
+        return profile(floors, travel, self.settings[registers.PHASE], gain, self.led)
 
     def take_settings(self, floors: Floors, settings: bytes) -> None:
         if settings == self.settings and self.profiled:
@@ -94,7 +98,7 @@ class Known(Axis):
             and seen.torque == 1
             and (self.ours or self.profiled)
             and seen.acceleration > 0
-            and self.mode == (WHEEL_MODE if wheel else POSITION_MODE)
+            and self.mode == (WHEEL_MODE if wheel and not self.led else POSITION_MODE)
         )
         self.ready = (
             supplied

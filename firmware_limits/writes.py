@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from firmware_limits.registers import BROADCAST, SYNC_WRITE
 
+_RESET_TURNS = 0x0A
 _COMMAND = struct.Struct("<HHHH")
 
 
@@ -25,12 +26,17 @@ def sync_write(address: int, rows: Mapping[int, bytes]) -> bytes:
     return bytes(out)
 
 
+def reset_turns(servo_id: int) -> bytes:
+    """It drops the servo's torque too, so it is never broadcast."""
+    return bytes((0xFF, 0xFF, servo_id, 2, _RESET_TURNS, ~(servo_id + 2 + _RESET_TURNS) & 0xFF))
+
+
 def encode_command(goal: int, speed: int, effort: int) -> bytes:
     """Registers 42 to 49 in one write: a second one could cancel it, and no goal lacks its effort.
 
     Register 41 is left out on purpose. It is set once, so finding it cleared reveals a restart.
     """
-    return _COMMAND.pack(goal, 0, from_signed(speed, 15), effort)
+    return _COMMAND.pack(from_signed(goal, 15), 0, from_signed(speed, 15), effort)
 
 
 def word(value: int) -> bytes:

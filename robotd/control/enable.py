@@ -4,7 +4,7 @@ Nothing is written until the servos have proved to be the ones that the calibrat
 """
 
 from firmware_limits import registers
-from firmware_limits.floors import ARMING_SLACK_TICKS, MAX_LEAD_TICKS, TICKS_PER_DEGREE
+from firmware_limits.floors import ARMING_SLACK_TICKS, AT_REST_S, MAX_LEAD_TICKS, TICKS_PER_DEGREE
 from firmware_limits.latch import Cause
 from firmware_limits.motor import MODELS
 from firmware_limits.profile import ACCELERATION_CAP, Setting, acceleration_register, profile
@@ -124,7 +124,8 @@ def _unmet(ctx: Context, servo: Servo) -> list[Setting]:
     found = servo.settings
     assert found is not None
     travel, gain = None if servo.wheel else servo.travel, ctx.robot.config.position_gain
-    wanted = profile(ctx.robot.floors, travel, found[registers.PHASE], servo.variant.position_gain(gain))
+    gain, led = servo.variant.position_gain(gain), ctx.robot.is_led(servo.name)
+    wanted = profile(ctx.robot.floors, travel, found[registers.PHASE], gain, led)
     return [setting for setting in wanted if setting.found_in(found) != setting.value]
 
 
@@ -139,7 +140,7 @@ def _turning(ctx: Context) -> list[str]:
 def _survey(ctx: Context, enabling: Enabling) -> Cause | None:
     """The hold goes on meanwhile, so a wheel that is braking is waited for."""
     if turning := _turning(ctx):
-        if ctx.state.halted_s < hold.BRAKING_S or enabling.elapsed_s < _WATCH_S:
+        if ctx.state.halted_s < AT_REST_S or enabling.elapsed_s < _WATCH_S:
             return None
         return Cause("wheel.unconfirmed", f"{not_at_rest(turning)} Then enable again.")
     if not _surveyed(ctx, enabling):
@@ -218,7 +219,7 @@ def _torque(ctx: Context, enabling: Enabling) -> Cause | None:
     ctx.wishes |= dict.fromkeys(limp, TorqueOn())
     if not limp:
         enabling.step = "watch"
-    return _lurch(ctx, enabling, settled=False)
+    return _lurch(ctx, enabling, settled=False) or hold.astray(ctx)
 
 
 def _lurch(ctx: Context, enabling: Enabling, settled: bool) -> Cause | None:
@@ -242,10 +243,10 @@ def _lurch(ctx: Context, enabling: Enabling, settled: bool) -> Cause | None:
 
 def _watch(ctx: Context, enabling: Enabling) -> Cause | None:
     state = ctx.state
-    if cause := _lurch(ctx, enabling, settled=True):
+    if cause := _lurch(ctx, enabling, settled=True) or hold.astray(ctx):
         return cause
     servos = state.servos.values()
-    if not all(servo.live for servo in servos) or enabling.elapsed_s < _WATCH_S:
+    if not all(servo.live for servo in servos) or state.resetting or enabling.elapsed_s < _WATCH_S:
         return None
     if any(abs(state.servos[name].speed) > 50 for name in enabling.energised_at):
         return None  # still creeping back into its range

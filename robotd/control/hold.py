@@ -5,13 +5,14 @@ get nothing but a lower effort. The filter zeroes the wheels unasked, until that
 """
 
 from firmware_limits import registers
-from firmware_limits.floors import MAX_LEAD_TICKS
-from firmware_limits.profile import ACCELERATION_CAP, WHEEL_MODE
+from firmware_limits.floors import AT_REST_S, MAX_LEAD_TICKS
+from firmware_limits.latch import Cause
+from firmware_limits.profile import ACCELERATION_CAP, WHEEL_MODE, stops_at_zero
 from firmware_limits.registers import Feedback
 from firmware_limits.wishes import Brake, Ease, Hold, Release, SetUp, Wish
 from robotd.control import force, gripper, lead
 from robotd.control.context import Context
-from robotd.control.health import MUTE_S
+from robotd.control.health import MUTE_S, label
 from robotd.control.state import Servo, State
 from robotd.envelope.robot import Robot
 
@@ -20,7 +21,6 @@ _LAG_S = 0.025  # from a reading to the servo's loop acting on the goal; measure
 _SPARE_NM = 0.18  # held above the load: about half a newton at the gripper for each joint
 _PARKED_N = 10.0  # holds the robot on a 5 degree slope, and yields to a hand
 RELEASE_S = 2.5
-BRAKING_S = 0.8  # owners' wheels come to rest in about 0.5 s; a stop's reply waits for 1 s
 _STILL_TICKS_PER_S = 50  # one step of the speed register
 
 
@@ -29,8 +29,8 @@ def _in_wheel_mode(servo: Servo) -> bool:
 
 
 def is_driven_wheel(servo: Servo) -> bool:
-    """Known to be in wheel mode and to have torque. To any other servo, speed 0 is no stop."""
-    return bool(servo.wheel and _in_wheel_mode(servo) and servo.feedback and servo.feedback.torque)
+    """Known to be set up as a wheel and to have torque. To any other servo, speed 0 is no stop."""
+    return bool(servo.wheel and stops_at_zero(servo.settings) and servo.feedback and servo.feedback.torque)
 
 
 def begin(ctx: Context, code: str, detail: str) -> None:
@@ -144,6 +144,16 @@ def _let_go(ctx: Context, servo: Servo, seen: Feedback) -> Wish | None:
     return None if is_driven_wheel(servo) and seen.goal_speed else Release()
 
 
+def astray(ctx: Context) -> Cause | None:
+    for wheel in ctx.servos(ctx.state.astray):
+        return Cause(
+            "wheel.astray",
+            f"{label(wheel)} did not follow the goal that leads it, and was released. Prove its firmware "
+            f'with `robotd commission`, or set wheel_control = "speed" in {ctx.robot.config.path}.',
+        )
+    return None
+
+
 def wheel_report(robot: Robot, state: State) -> tuple[list[str], list[str]]:
     """The wheels that are told to turn, and those just read at rest. Of the others nothing is new."""
     driven, resting = [], []
@@ -163,7 +173,7 @@ def _is_moving(servo: Servo, braking: bool) -> bool:
     if seen is None or not seen.torque:
         return False
     turning = abs(seen.speed) > _STILL_TICKS_PER_S
-    if _in_wheel_mode(servo):
+    if _in_wheel_mode(servo) or is_driven_wheel(servo):
         return turning or bool(seen.goal_speed)
     if servo.wheel or not turning:
         return turning
@@ -177,7 +187,7 @@ def not_at_rest(state: State) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The servos whose rest cannot be confirmed, and those of which it is too early to say."""
     unconfirmed: list[str] = []
     settling: list[str] = []
-    braking = state.halted_s < BRAKING_S
+    braking = state.halted_s < AT_REST_S
     for servo in state.servos.values():
         if servo.silent_s >= MUTE_S / 2 or servo.bus in state.lost_buses:
             unconfirmed.append(servo.name)

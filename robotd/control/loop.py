@@ -212,14 +212,16 @@ class Loop:
         self._beat_due_s = 0.0 if busy else state.now_s + self._beat_period_s
         self._told_driving = any(state.base.wheels)
         driven, resting = hold.wheel_report(self._tick.robot, state)
+        wheels = [state.servos[name] for name in self._tick.robot.wheels]
         beat = {
             "edition": None if state.next_ceiling else self._edition,
             "driven": driven,
             "resting": resting,
+            "speeds": {wheel.name: wheel.speed for wheel in wheels if wheel.fresh},
             "state": state.latch.state,
             "cause": state.latch.cause,
             "pose": state.pose,
-            "wheels": [name for name in self._tick.robot.wheels if hold.is_driven_wheel(state.servos[name])],
+            "wheels": [wheel.name for wheel in wheels if hold.is_driven_wheel(wheel)],
             "lost": state.lost_buses,
             "gateway": (state.gateway_pid, state.gateway_quiet_s),
         }

@@ -205,6 +205,8 @@ class State(Struct):
     lost_buses: tuple[str, ...] = ()
     rejected_readings: int = 0
     doubted: str | None = None  # its position jumped on this tick, so its offset is read next
+    resetting: tuple[str, ...] = ()  # as the filter last said: wheels that are limp to forget their turns
+    astray: tuple[str, ...] = ()  # and those that have not followed their lead
     enabling: Enabling | None = None
     releasing: list[int] = []  # ids of the requests that wait for it
     held: Cause | None = None

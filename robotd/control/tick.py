@@ -32,7 +32,16 @@ class Tick:
         self._envelopes = Envelopes(robot)
         gain, variants = robot.config.position_gain, robot.config.variants
         parts = [
-            Part(name, motor.bus, motor.id, motor.role, *robot.ranges(name), gain, variants.get(name))
+            Part(
+                name,
+                motor.bus,
+                motor.id,
+                motor.role,
+                *robot.ranges(name),
+                gain,
+                variants.get(name),
+                robot.is_led(name),
+            )
             for name, motor in robot.motors.items()
         ]
         self._filter = Filter(robot.floors, robot.config.rate_hz, parts, robot.wheels, robot.wheelbase)
@@ -48,14 +57,15 @@ class Tick:
                 for name, steady in self._filter.observe(memory, inputs.feedback, inputs.settings).items():
                     state.servos[name].steady = steady
             ctx = self._decide(state, inputs)
-            packets, told = self._filter.write(memory, state.latch, ctx.wishes)
+            packets, told, state.resetting, state.astray = self._filter.write(memory, state.latch, ctx.wishes)
         finally:
             state.filter_memory = memory
         for name, command in told.items():
             servo = state.servos[name]
             servo.goal, servo.step, servo.goal_speed, servo.effort = command
             servo.recent_efforts += (servo.effort,)
-        return Outputs(packets, {} if inputs.feedback is None else _audit(ctx), ctx.results)
+        audits = inputs.feedback is not None and not state.resetting  # or it would cross that wheel's reply
+        return Outputs(packets, _audit(ctx) if audits else {}, ctx.results)
 
     def _decide(self, state: State, inputs: Inputs) -> Context:
         state.now_s, state.lost_buses = inputs.now_s, inputs.lost_buses
@@ -130,7 +140,7 @@ def _judge(ctx: Context, inputs: Inputs, gap_s: float) -> Cause | None:
             f"The computer paused for {gap_s:.1f} s while the base drove on. Check where it is, then reset."
         )
         fault = fault or Cause("loop.paused", detail)
-    return health.lost_bus(ctx) or state.slow or fault
+    return health.lost_bus(ctx) or hold.astray(ctx) or state.slow or fault
 
 
 def _obey_stop(ctx: Context, code: str, detail: str) -> None:

@@ -99,6 +99,9 @@ class Robot:
                 f"and {needed_for} needs the true one. Nothing moved. {arm_step(self.body, arm)}",
             )
 
+    def is_led(self, motor: str) -> bool:
+        return motor in self.wheels and self.config.wheel_control == "lead"
+
     def ranges(self, motor: str) -> tuple[tuple[int, int], tuple[int, int]]:
         """In ticks: its calibrated travel, and what is allowed of that. A wheel has the whole turn."""
         scale = self.scales.get(motor)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from firmware_limits.floors import Floors
-from firmware_limits.profile import POSITION_GAIN
+from firmware_limits.profile import POSITION_GAIN, WheelControl
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description
 from robotd.body.zeros import Zero
@@ -24,6 +24,7 @@ class Settings(Struct, frozen=True):
     position_gain: int = POSITION_GAIN
     zeros: dict[str, Zero] = {}  # those that were measured
     variants: dict[str, str] = {}  # by motor, where the owner has stated which STS3215 it is
+    wheel_control: WheelControl = "speed"
 
 
 def settings_of(config: Settings) -> Settings:

@@ -13,7 +13,7 @@ from robotd.bus.wire import Bus, read_feedback, read_registers
 from robotd.guardian.clock import MONOTONIC, Clock
 
 _ROUND_S = 0.01
-_PATIENCE_S = 1.0  # a wheel at full speed is at rest within 0.2 s
+_PATIENCE_S = 1.0  # longer than a wheel may take to come to rest
 _MUTE_ROUNDS = 10
 _STILL_ROUNDS = 3
 
@@ -23,6 +23,7 @@ class Round(NamedTuple):
 
     resting: list[str]
     turning: list[str]  # wheels only
+    speeds: dict[str, int]  # likewise
 
 
 def halt(
@@ -34,7 +35,7 @@ def halt(
 ) -> list[str]:
     """Returns the servos that could not be confirmed at rest.
 
-    `known_wheels` are those last known to be in wheel mode with torque. They are zeroed at once.
+    `known_wheels` are those last known to be set up as wheels, with torque. They are zeroed at once.
     """
     wheels = [servo for servo in servos if servo.name in known_wheels]
     _write(buses, last_resort.zero(wheels))
@@ -59,7 +60,8 @@ def halt(
         _write(buses, last_resort.stop(seen))
         for servo, reading in seen.items():
             still[servo] = still[servo] + 1 if last_resort.is_at_rest(servo, reading) else 0
-        each_round(Round([servo.name for servo in seen if still[servo]], _turning(seen)))
+        speeds = {servo.name: it.now.speed for servo, it in seen.items() if servo.role == "wheel"}
+        each_round(Round([servo.name for servo in seen if still[servo]], _turning(seen), speeds))
         pending = [servo for servo in servos if still[servo] < _STILL_ROUNDS]
         # A whole bus that is silent may only be slow, and wheels that are not known have had no stop yet.
         silent = {name for name, bus in buses.items() if not bus.lost} - {servo.bus for servo in heard}

@@ -153,6 +153,7 @@ class Supervisor:
         now_s = self._clock.now_s()
         for beat in beats:
             self._hardware.note_wheels(now_s, beat["state"] != "enabled", beat["driven"], beat["resting"])
+            self._hardware.note_speeds(beat["speeds"])
         if beats:
             self._beat, self._left_s = beats[-1], self._plan.watchdog_s
             control.using = self._beat["edition"]
@@ -216,6 +217,7 @@ class Supervisor:
         now_s = self._clock.now_s()
         self._handover.note_round(seen.resting, seen.turning, now_s)
         self._hardware.note_wheels(now_s, True, (), seen.resting)
+        self._hardware.note_speeds(seen.speeds)
         self._attend()
 
     def _reap(self, child: _Child) -> str:

@@ -15,6 +15,7 @@ from firmware_limits.latch import Latch
 from firmware_limits.motor import variant_of
 from firmware_limits.profile import ACCELERATION_CAP, acceleration_register, brakes_as_planned, profile
 from firmware_limits.registers import Feedback
+from firmware_limits.wheel_gate import WheelGate
 from robotd.body.description import Motor
 from robotd.body.servo_advice import weak_brake
 from robotd.bus import packets
@@ -49,11 +50,16 @@ class Jog:
     def __init__(self, config: Config, chains: Mapping[str, Chain]) -> None:
         self.config, self.chains = config, chains
         self.robot = Robot(msgspec.structs.replace(config, floors=gentle(config.floors), rate_hz=RATE_HZ))
-        self.gate = Gate(self.robot.floors, RATE_HZ, self.robot.wheelbase)
+        self.gate = Gate(self.robot.floors, RATE_HZ)
         self.latch = Latch(0, "enabled")
         self.axes: dict[Motor, Axis] = {}
         self.wheels = [self.robot.motors[name] for name in self.robot.wheels]
         self._button: Button | None = None
+
+    @property
+    def wheel_gate(self) -> WheelGate:
+        assert self.robot.wheelbase is not None
+        return WheelGate(self.robot.floors, RATE_HZ, self.robot.wheelbase)
 
     def __enter__(self) -> Self:
         """Raises SetupError, having written nothing, unless these are the calibrated servos, and sound."""
@@ -131,13 +137,13 @@ class Jog:
     def send(self, motor: Motor, command: Command | None) -> None:
         self.chains[motor.bus].send(self.packet(motor, command))
 
-    def prepare(self, motor: Motor) -> Table:
+    def prepare(self, motor: Motor, led: bool = False) -> Table:
         """The daemon's own register profile, until power-off."""
         chain, axis, wheel = self.chains[motor.bus], self.axes[motor], motor.role == "wheel"
         table = chain.table(motor.id)
         values = {registers.LOCK: b"\1"}
         travel, gain = None if wheel else axis.travel, axis.variant.position_gain(self.config.position_gain)
-        for setting in profile(self.config.floors, travel, table.data[registers.PHASE], gain):
+        for setting in profile(self.config.floors, travel, table.data[registers.PHASE], gain, led):
             if setting.found_in(table.data) != setting.value:
                 values[setting.address] = setting.value.to_bytes(setting.size, "little")
         chain.write(motor.id, values)
@@ -167,7 +173,7 @@ class Jog:
                 self.send(motor, self.gate.hold(axis, 0))
             return True
         chain.tell(motor.id, packets.RESET_TURNS)
-        first = self.gate.brake(axis, len(self.wheels)) if motor.role == "wheel" else self.gate.energise(axis)
+        first = self.wheel_gate.brake(axis) if motor.role == "wheel" else self.gate.energise(axis)
         if first is None:
             raise SetupError(
                 f"{label(motor)} is outside its calibrated range. Move it back, or calibrate again."
@@ -239,7 +245,8 @@ class Jog:
             while time.monotonic() < end_s:
                 before = axis.position
                 self.send(
-                    wheel, self.gate.wheels(self.latch, axes, speeds, WHEEL_FORCE_N)[self.wheels.index(wheel)]
+                    wheel,
+                    self.wheel_gate.drive(self.latch, axes, speeds, WHEEL_FORCE_N)[self.wheels.index(wheel)],
                 )
                 time.sleep(1 / RATE_HZ)
                 self.look(wheel)
@@ -248,7 +255,7 @@ class Jog:
                 meanwhile()
         finally:
             with uninterrupted():
-                self.send(wheel, self.gate.brake(axis, len(self.wheels)))
+                self.send(wheel, self.wheel_gate.brake(axis))
         if abs(self.settle(wheel).speed) > 50:
             raise SetupError(
                 f"{label(wheel)} kept turning after a speed of zero, and was released. Do not drive."

@@ -14,7 +14,7 @@ ENABLED = Latch(0, "enabled")
 
 
 def gate(rate_hz=100, **floors):
-    return Gate(Floors(**floors), rate_hz, None)
+    return Gate(Floors(**floors), rate_hz)
 
 
 def joint(position=2000, **changes):
@@ -170,7 +170,7 @@ def test_random_commands_never_leave_random_floors():
         names = ("max_joint_speed_dps", "max_joint_accel_dps2", "max_effort_pct", "max_grip_force_n")
         floors = Floors(**{name: getattr(Floors(), name) * rng.uniform(0.05, 1) for name in names})
         rate_hz, variant = rng.randint(50, 100), rng.choice([SEVEN_VOLT, TWELVE_VOLT])
-        limits, grips = Gate(floors, rate_hz, None), rng.random() < 0.5
+        limits, grips = Gate(floors, rate_hz), rng.random() < 0.5
         axis, wanted = joint(rng.choice([900, 1050, 2000, 2950, 3200]), variant=variant), 2000
         for _ in range(100):
             if rng.random() < 0.05:

@@ -7,9 +7,10 @@ import pytest
 from pytest import approx
 
 from firmware_limits.floors import Floors
-from firmware_limits.gate import Axis, Gate
+from firmware_limits.gate import Axis
 from firmware_limits.latch import Latch
 from firmware_limits.motor import SEVEN_VOLT, Wheelbase
+from firmware_limits.wheel_gate import WheelGate
 
 ENABLED = Latch(0, "enabled")
 TICK_M = math.tau * 0.05 / 4096
@@ -24,7 +25,7 @@ OMNI = Wheelbase(
 
 
 def gate(wheelbase=TWO_WHEELS, rate_hz=100, **floors):
-    return Gate(Floors(**floors), rate_hz, wheelbase)
+    return WheelGate(Floors(**floors), rate_hz, wheelbase)
 
 
 def rolling(*speeds, **changes):
@@ -32,7 +33,7 @@ def rolling(*speeds, **changes):
 
 
 def speeds_for(limits, axes, wanted):
-    return [command.speed for command in limits.wheels(ENABLED, axes, wanted, 40)]
+    return [command.speed for command in limits.drive(ENABLED, axes, wanted, 40)]
 
 
 def settled(limits, wanted):
@@ -49,26 +50,26 @@ def twist(wheelbase, speeds):
 
 def test_a_modest_command_passes_with_the_wheels_own_position_as_its_goal():
     # 40 N on two 50 mm wheels is 1 N m each, of 2.94.
-    assert gate().wheels(ENABLED, rolling(1000, -500), [1049, -549], 99) == [(77, 1000, 340), (77, -500, 340)]
+    assert gate().drive(ENABLED, rolling(1000, -500), [1049, -549], 99) == [(77, 1000, 340), (77, -500, 340)]
 
 
 def test_wheels_get_zero_unless_enabled_with_finite_speeds():
     for state, speed in (("disabled", 1), ("stopped", 1), ("enabled", math.nan), ("enabled", -math.inf)):
         axes = rolling(900, 900)
-        assert gate().wheels(Latch(0, state), axes, [900, speed], 20) == [(77, 0, 170)] * 2
+        assert gate().drive(Latch(0, state), axes, [900, speed], 20) == [(77, 0, 170)] * 2
         assert [axis.rounded_off for axis in axes] == [0, 0]
 
 
 def test_with_one_wheel_unread_the_other_cannot_spin_the_base_round_it():
     axes = rolling(2000, live=False) + rolling(-2000)
-    assert gate().wheels(ENABLED, axes, [100, -2000], 40) == [None, (77, 0, 340)]
+    assert gate().drive(ENABLED, axes, [100, -2000], 40) == [None, (77, 0, 340)]
 
 
 def test_a_brake_goes_even_to_an_unread_wheel_and_forgets_its_speed():
     (axis,) = rolling(2000, live=False, rounded_off=49.0)
-    assert gate().brake(axis, 2) == (77, 0, 340)
+    assert gate().brake(axis) == (77, 0, 340)
     assert (axis.goal_speed, axis.rounded_off) == (0, 0)
-    assert gate(max_base_force_n=30).brake(axis, 3).effort == 170
+    assert gate(OMNI, max_base_force_n=30).brake(axis).effort == 170
 
 
 def test_too_fast_a_command_is_scaled_as_a_whole():
@@ -99,7 +100,7 @@ def test_a_wheel_that_is_held_or_forced_back_pushes_no_harder_than_the_floor():
     def effort(wanted, force_n=40, limits=None, **changes):
         return (
             (limits or gate())
-            .wheels(ENABLED, rolling(wanted, wanted, **changes), [wanted] * 2, force_n)[0]
+            .drive(ENABLED, rolling(wanted, wanted, **changes), [wanted] * 2, force_n)[0]
             .effort
         )
 
@@ -115,7 +116,7 @@ def test_a_wheel_that_is_held_or_forced_back_pushes_no_harder_than_the_floor():
 def test_a_miscounted_command_is_an_error():
     for axes, speeds in ((rolling(0, 0, 0), [1, 1]), (rolling(0), [1])):
         with pytest.raises(ValueError, match="zip"):
-            gate().wheels(ENABLED, axes, speeds, 40)
+            gate().drive(ENABLED, axes, speeds, 40)
 
 
 def test_random_commands_never_leave_random_floors():
@@ -124,12 +125,12 @@ def test_random_commands_never_leave_random_floors():
         names = ("max_base_speed_mps", "max_base_turn_radps", "max_base_accel_mps2", "max_base_force_n")
         floors = Floors(**{name: getattr(Floors(), name) * rng.uniform(0.05, 1) for name in names})
         wheelbase, rate_hz = rng.choice([TWO_WHEELS, OMNI]), rng.randint(50, 100)
-        limits, count = Gate(floors, rate_hz, wheelbase), len(wheelbase.twist_per_wheel)
+        limits, count = WheelGate(floors, rate_hz, wheelbase), len(wheelbase.twist_per_wheel)
         axes, history = rolling(*[0] * count), [[0] * count] * 20
         for tick in range(100):
             if not tick or rng.random() < 0.02:
                 wanted = [rng.uniform(-1, 1) * rng.choice([3000, 3000, 1e9]) for _ in axes]
-            commands = limits.wheels(ENABLED, axes, wanted, rng.choice([math.inf, rng.uniform(0, 99)]))
+            commands = limits.drive(ENABLED, axes, wanted, rng.choice([math.inf, rng.uniform(0, 99)]))
             sent = [command.speed for command in commands]
             exact = [speed + axis.rounded_off for speed, axis in zip(sent, axes, strict=True)]
             share = exact[0] / wanted[0]

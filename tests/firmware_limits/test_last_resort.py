@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from firmware_limits import last_resort
 from firmware_limits.last_resort import Reading, Servo
-from firmware_limits.registers import Feedback
+from firmware_limits.registers import Feedback, to_signed
 
 WHEEL, JOINT = Servo("wheel", "base", 9, "wheel"), Servo("elbow", "arms", 3, "joint")
 GRIPPER = Servo("gripper", "arms", 6, "gripper")
@@ -16,9 +16,9 @@ GOAL, SPEED, EFFORT = 42, 46, 48
 PARKED = Feedback(1, 50, 2000, 0, 500, 2000, 0, 0, 120, 30, 0, 2000, 0)
 
 
-def reading(mode=0, travel=(1000, 3000), **now):
+def reading(mode=0, travel=(1000, 3000), phase=12, **now):
     table = bytearray(40)
-    table[9:13], table[33] = struct.pack("<HH", *travel), mode or 0
+    table[9:13], table[18], table[33] = struct.pack("<HH", *travel), phase, mode or 0
     return Reading(PARKED._replace(**now), None if mode is None else bytes(table))
 
 
@@ -117,11 +117,31 @@ def test_a_wheel_may_be_driven_until_it_is_read_otherwise():
     assert not last_resort.may_be_driven(reading(1))
 
 
+def test_a_led_wheel_is_braked_with_its_goal_left_alone_and_at_rest_has_no_effort_to_go_back_with():
+    led = {"phase": 4, "goal": -9000}
+    assert command(WHEEL, **led, goal_speed=900) == command(WHEEL, **led, speed=51) == (41768, 0, 0, 500)
+    assert command(WHEEL, **led, load=400) is None
+    assert last_resort.may_be_driven(reading(**led, goal_speed=1))
+    assert decoded(last_resort.ease({WHEEL: reading(**led)})) == {("base", 9, EFFORT): (0,)}
+    assert decoded(last_resort.ease({JOINT: reading(**led)})) == {("arms", 3, EFFORT): (120,)}
+
+
+@pytest.mark.parametrize("restarted", [{}, {"phase": 4, "acceleration": 0}])
+def test_a_restarted_wheel_that_chases_a_goal_loses_its_effort_and_is_never_sent_speed_zero(restarted):
+    assert command(WHEEL, **restarted, goal_speed=900, speed=51) == (2000, 0, 200, 0)
+    assert command(WHEEL, **restarted, load=121) == (2000, 0, 200, 0)
+    assert command(WHEEL, **restarted, load=120) is None
+    assert command(WHEEL, **restarted, speed=900, effort=0) is None
+    assert not last_resort.may_be_driven(reading(**restarted, goal_speed=900))
+
+
 SIGNED = st.integers(-32767, 32767)
 READINGS = st.builds(
     reading,
     st.sampled_from([None, 0, 1, 2, 3]),
     st.tuples(st.integers(0, 4095), st.integers(0, 4095)),
+    st.sampled_from([4, 12]),
+    acceleration=st.sampled_from([0, 250]),
     torque=st.integers(0, 2),
     goal=SIGNED,
     goal_speed=SIGNED,
@@ -139,6 +159,9 @@ def test_no_reading_makes_it_give_torque_speed_travel_or_more_effort(servo, seen
     assert seen.now.torque or not rows
     for (_, _, address), words in rows.items():
         assert words[-1] <= min(seen.now.effort, 720)
-        if address != EFFORT:
+        if address != EFFORT and servo is WHEEL and seen.settings[33] != 1:
+            assert (address, to_signed(words[0], 15)) == (GOAL, seen.now.goal)
+            assert words[3] == 0 or (words[2], seen.settings[18]) == (0, 4)
+        elif address != EFFORT:
             held = (seen.now.position % 4096, 0, 0) if seen.settings[33] == 1 else (seen.now.position, 0, 200)
             assert (address, words[:3]) == (GOAL, held)

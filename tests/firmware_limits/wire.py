@@ -9,7 +9,7 @@ from firmware_limits.latch import Latch
 from firmware_limits.memory import Known
 from firmware_limits.motor import Wheelbase
 from firmware_limits.noise import PROOF_READINGS, NoiseFilter
-from firmware_limits.registers import Feedback
+from firmware_limits.registers import Feedback, to_signed
 
 TORQUE, RAMP, GOAL, SPEED, EFFORT, LOCK, MODE = 40, 41, 42, 46, 48, 55, 33
 TICK_M = math.tau * 0.05 / 4096
@@ -20,7 +20,9 @@ PARTS = (
     Part("left", "b", 1, "wheel"),
     Part("right", "b", 2, "wheel"),
 )
-NAMES = {(part.bus, part.id): part.name for part in PARTS}
+LED_PARTS = tuple(part._replace(led=part.role == "wheel") for part in PARTS)
+LED = {9: 0, 11: 0, 18: 4, 21: 32, 30: 16, MODE: 0}
+NAMES = {(part.bus, part.id): part.name for part in PARTS} | {("b", 3): "elbow"}
 BASE = Wheelbase(0.05, ((TICK_M / 2, 0, -TICK_M / 0.45), (TICK_M / 2, 0, TICK_M / 0.45)))
 
 
@@ -41,6 +43,13 @@ def lasting(seen):
     for _ in range(PROOF_READINGS):
         noise.take(seen)
     return noise
+
+
+def split(data):
+    while data:
+        assert sum(data[2 : data[3] + 4]) & 0xFF == 0xFF
+        yield data[: data[3] + 4]
+        data = data[data[3] + 4 :]
 
 
 class Wire:
@@ -67,7 +76,9 @@ class Wire:
 
     def audit(self, name, changes=()):
         part = next(part for part in self.parts if part.name == name)
-        self.audits.setdefault(part.bus, {})[part.id] = settings(part.role == "wheel", changes)
+        self.audits.setdefault(part.bus, {})[part.id] = settings(
+            part.role == "wheel", (LED if part.led else {}) | dict(changes)
+        )
 
     def tick(self, **wished):
         feedback = {"a": {}, "b": {}}
@@ -84,15 +95,20 @@ class Wire:
 
     def between(self, **wished):
         """By servo: a command as (goal, speed, effort), and any other write as {address: value}."""
-        packets, self.told = self.filter.write(self.memory, self.latch, wished)
+        packets, self.told, self.resetting, self.astray = self.filter.write(self.memory, self.latch, wished)
         written = {}
-        for bus, packet in packets.items():
+        for bus, packet in [(bus, one) for bus, data in packets.items() for one in split(data)]:
+            if packet[4] == 0x0A:
+                written[name := NAMES[bus, packet[2]]] = "reset"
+                if name not in self.deaf:
+                    self.set(name, torque=0, target=self.seen[name].position)
+                continue
             address, size = packet[5:7]
             for at in range(7, len(packet) - 1, size + 1):
                 name, data = NAMES[bus, packet[at]], packet[at + 1 : at + 1 + size]
                 if address == GOAL:
                     goal, _, speed, effort = struct.unpack("<4H", data)
-                    written[name] = (goal, 0x8000 - speed if speed >> 15 else speed, effort)
+                    written[name] = (to_signed(goal, 15), to_signed(speed, 15), effort)
                     changes = dict(zip(("goal", "goal_speed", "effort"), written[name], strict=True))
                 else:
                     written[name] = {address: (value := int.from_bytes(data, "little"))}

@@ -11,6 +11,7 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct
 
 from firmware_limits.floors import Floors
+from firmware_limits.profile import WheelControl
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description
 from robotd.body.zeros import Zero
@@ -87,6 +88,7 @@ class Setup(Struct):
     position_gain: int = 32  # what it was before it could be set
     zeros: dict[str, Zero] = {}
     variants: dict[str, str] = {}
+    wheel_control: WheelControl = "speed"
 
 
 class Tape(Struct):

@@ -23,11 +23,12 @@ class Bench:
             raise OSError(19, "No such device")
         self.toggles.append(self.now_s)
 
-    def run(self, seconds, stopping=True, driven=(), resting=()):
+    def run(self, seconds, stopping=True, driven=(), resting=(), speeds=()):
         """The number of toggles."""
         before = len(self.toggles)
         for _ in range(round(seconds * 100)):
             self.hardware.note_wheels(self.now_s, stopping, driven, resting)
+            self.hardware.note_speeds(dict(zip(WHEELS, speeds, strict=False)))
             self.hardware.attend(self.now_s)
             self.now_s += 0.01
         return len(self.toggles) - before
@@ -36,7 +37,7 @@ class Bench:
 @pytest.fixture
 def bench():
     bench = Bench()
-    assert bench.run(1, stopping=False, driven=WHEELS) >= 16
+    assert bench.run(1, stopping=False, driven=WHEELS, speeds=(-2400, 2400)) >= 16
     return bench
 
 
@@ -53,6 +54,22 @@ def test_one_unconfirmed_wheel_cuts_the_power_at_300_ms_and_the_cut_ends_by_itse
     assert 0.24 <= bench.toggles[-1] - stopped_s <= 0.3
     assert not bench.hardware.at_rest
     assert bench.run(1) >= 10
+
+
+@pytest.mark.parametrize(
+    ("speeds", "cut_s"), [((-1200, 1200), 0.8), ((0, 1250), 0.3), ((-2400, 2400), 0.3), ((100,), 0.3)]
+)
+def test_only_wheels_that_are_all_heard_to_slow_have_longer_to_come_to_rest(bench, speeds, cut_s):
+    stopped_s = bench.now_s
+    bench.run(2, speeds=speeds)
+    assert cut_s - 0.06 <= bench.toggles[-1] - stopped_s <= cut_s
+
+
+def test_one_stops_braking_does_not_count_for_the_next(bench):
+    bench.run(0.5, speeds=(0, 0))
+    bench.run(0.1, stopping=False, driven=WHEELS, speeds=(500, 500))
+    bench.run(0.31, speeds=(500, 500))
+    assert bench.hardware.withheld
 
 
 def test_a_wheel_that_is_heard_to_run_on_keeps_the_power_off(bench):

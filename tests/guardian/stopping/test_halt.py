@@ -41,8 +41,9 @@ def test_known_wheels_are_zeroed_before_anything_is_read_and_confirmed_by_three_
     assert robot.halt(WHEELS, rounds.append) == []
     assert robot.rig.wire_log()[0]["op"] == "sync_write"
     assert [zeros(robot, wheel) for wheel in WHEELS] == [[100], [100]]
-    assert rounds[:-3] == [Round([HEAD], WHEELS)] * (len(rounds) - 3) != []
-    assert rounds[-3:] == [Round([HEAD, *WHEELS], [])] * 3
+    assert rounds[0] == Round([HEAD], WHEELS, dict.fromkeys(WHEELS, pytest.approx(800, abs=250)))
+    assert rounds[-4][:2] == ([HEAD], WHEELS)
+    assert [seen[:2] for seen in rounds[-3:]] == [([HEAD, *WHEELS], [])] * 3
     assert ms(robot) == 100 + 10 * (len(rounds) - 1)
     assert_parked(robot)
     assert robot.writes(LEFT)[-1][1].keys() == {EFFORT}

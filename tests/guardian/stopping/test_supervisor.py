@@ -466,7 +466,7 @@ def test_a_wheel_that_may_be_turning_is_zeroed_by_every_halt_until_it_is_read_at
 def test_a_wheel_that_only_the_halt_saw_turning_is_remembered(world):
     def lose_it(known_wheels, each_round):
         world.adapters.halt = halt
-        each_round(Round([], WHEELS[:1]))
+        each_round(Round([], WHEELS[:1], {}))
         return WHEELS[:1]
 
     halt, world.adapters.halt = world.adapters.halt, lose_it

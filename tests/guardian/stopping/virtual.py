@@ -137,6 +137,7 @@ class Control(Child):
             "wheels": [],
             "driven": [],
             "resting": WHEELS,
+            "speeds": {},
             "lost": [],
             "gateway": [0, 0.0],
         }
@@ -183,10 +184,10 @@ class Ports:
         unheard = [name for name, bus, _, _ in SERVOS if name in self.unheard or bus not in self.ports]
         heard = [wheel for wheel in WHEELS if wheel not in unheard]
         for _ in range(self.braking_rounds):
-            each_round(Round([], heard))
+            each_round(Round([], heard, {}))
             self.clock.wait((), 0.01)
         self.braking_rounds = 0
-        each_round(Round(heard, []))
+        each_round(Round(heard, [], {}))
         return unheard
 
     def reopen(self):
