@@ -1,6 +1,7 @@
 """An owner who guides a limp arm for `robotd calibrate arm`. The simulator's truth is their eyes."""
 
 import contextlib
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ _TABLE_M = {"cart": 0.80, "plates": 0.10, "table": 0.76}  # above the floor
 _AIM_M = 0.0015  # how well a spot is hit, as a deviation
 _HEAD = ("head_motor_1", "head_motor_2")
 _SWING_DEG = {"left": -50, "ahead": 0, "right": 50}
+_ASIDE_DEG = (0, 18, -18)  # of the card, where the head is turned to look
 _MOST_POSES = 40  # on one side, before they give up
 
 
@@ -158,33 +160,41 @@ class Guide:
 
     def watch(self, key: str, request: str, sample: Callable[[], Rows]) -> None:
         self.asked.append(key)
-        for _ in self.poses(key):
-            if sample()[1][1] == "enough":
-                return
+        self.follow(key, lambda: sample()[1][1])
 
-    def poses(self, key: str) -> Iterator[None]:
-        """Turns the head to that side, and then shows it the card in one pose after another."""
-        _, _, arm, side = key.split(".")
+    def follow(self, key: str, screen: Callable[[], str]) -> None:
+        """Shows the card, and does as the screen says until it says that that is enough."""
+        swing_deg = _SWING_DEG[key.split(".")[3]] + self._dice.uniform(-10, 10)
+        asides = itertools.cycle(_ASIDE_DEG)
+        poses = self._poses(key, math.radians(swing_deg), next(asides))
+        for _ in range(_MOST_POSES):
+            next(poses, None)
+            if (news := screen()) == "enough":
+                return
+            if news.startswith("turn the head"):
+                poses = self._poses(key, math.radians(swing_deg), next(asides))
+
+    def _poses(self, key: str, swing: float, aside_deg: float) -> Iterator[None]:
+        """Turns the head to look near the card, and then shows it the card in one pose after another."""
+        arm = key.split(".")[2]
         dice, place, head = self._dice, self._place(arm), self.layout.head
         assert head is not None
-        swing = math.radians(_SWING_DEG[side] + dice.uniform(-10, 10))
         eye = np.add(head.pan_m, (0, 0, head.tilt_m[2]))
 
         def on_card(angles: Sequence[float], out_m: float = 0.0) -> Array:
-            point = geometry.to_arm_frame(angles, (out_m, 0, -0.15))
+            point = geometry.to_arm_frame(angles, (out_m, 0, -0.16))
             return np.array(geometry.to_robot_frame(place.mount_m, place.yaw_rad, point))
 
         x, y, z = on_card([swing, -0.5, 0.6, 0.1, 0]) - eye
         aim = [math.degrees(math.atan2(y, x)), math.degrees(math.atan2(-z, math.hypot(x, y)))]
         pan, tilt = (angle + dice.uniform(-5, 5) for angle in aim)
-        pan = min(max(pan, -85), 85)
+        pan = min(max(pan + aside_deg, -85), 85)
         self._hold(key, [self._joints[name] for name in _HEAD], [pan, tilt])
         self._head_play = [self._play() for _ in _HEAD]
         pan, tilt = math.radians(pan), math.radians(tilt)
         gaze = np.array([math.cos(pan) * math.cos(tilt), math.sin(pan) * math.cos(tilt), -math.sin(tilt)])
         eye = eye + 0.07 * gaze
-        shown = 0
-        for _ in range(1000 * _MOST_POSES):
+        for _ in range(5000):
             spans = ((-20, 20), (-80, 40), (-40, 80), (-70, 60), (-60, 60))
             angles = [math.radians(dice.uniform(*span)) for span in spans]
             angles[0] += swing
@@ -195,8 +205,6 @@ class Guide:
             if facing and in_view and centre[2] > place.mount_m[2] + 0.08:
                 self._hold(key, self._arm(arm), list(map(math.degrees, angles)))
                 yield
-                if (shown := shown + 1) == _MOST_POSES:
-                    return
 
     @contextlib.contextmanager
     def filming(self, rig: Rig, alter: Callable[[Any], object] = lambda camera: None) -> Iterator[Self]:

@@ -99,12 +99,9 @@ def solve(
     def at(values: Array, nudge: Array | float = 0.0) -> Array:
         return errors(readings + values[:5] + nudge, values[5:])
 
-    def weights(values: Array, noise: float) -> Array:
-        """Play moves all of a pose's entries together, so they count for less than their number."""
+    def play(values: Array) -> Array:
         moves = np.stack([at(values, _STEP * axis) - at(values) for axis in np.eye(5)], axis=2)
-        moves *= PLAY_RAD / _STEP
-        variance = moves @ moves.transpose(0, 2, 1) + noise**2 * np.eye(moves.shape[1])
-        return np.asarray(np.linalg.inv(np.linalg.cholesky(variance)), float)
+        return moves * PLAY_RAD / _STEP
 
     def weighed(values: Array) -> Array:
         return np.asarray(np.einsum("nij,nj->ni", weight, at(values)), float)
@@ -114,17 +111,30 @@ def solve(
 
     values = start
     for coarseness in (10, 1):  # how play moves the hand is not known until the zeros roughly are
-        weight = weights(values, noise * coarseness)
+        moves = play(values)
+        # Play moves all of a pose's entries together, so they count for less than their number.
+        variance = moves @ moves.transpose(0, 2, 1) + (noise * coarseness) ** 2 * np.eye(moves.shape[1])
+        weight = np.linalg.inv(np.linalg.cholesky(variance))
         fit = least_squares(residuals, values.tolist())
         values = fit.values
-    left, entries = weighed(values), np.count_nonzero(at(values), axis=1)
+    left = weighed(values)
     slopes = fit.slopes[: left.size].reshape(*left.shape, -1)
-    leverage = slopes @ fit.covariance @ slopes.transpose(0, 2, 1)
-    alone = np.linalg.solve(np.eye(left.shape[1]) - leverage, left[:, :, None])[:, :, 0]
-    misfit = float(np.sqrt(fit.cost / max(entries.sum() - np.einsum("nii->", leverage), 1)))
-    surprise = np.sqrt(np.abs(np.sum(left * alone, axis=1)) / np.maximum(entries, 1))
+    misfit, surprise = _judge(left, slopes, fit.covariance, np.count_nonzero(at(values), axis=1).clip(1))
+    # What looks like too much play is judged alone too, or a picture's many corners would drown it.
+    along = np.linalg.qr(weight @ moves)[0].transpose(0, 2, 1)
+    strains = np.einsum("nij,nj->ni", along, left)
+    strain, strained = _judge(strains, along @ slopes, fit.covariance, np.full(len(left), along.shape[1]))
+    misfit, surprise = max(misfit, strain), np.maximum(surprise, strained)
     # A fit that is worse than expected widens the doubt. One that is better may only be lucky.
     return Solution(values, fit.covariance * max(1.0, misfit) ** 2, misfit, surprise)
+
+
+def _judge(left: Array, slopes: Array, covariance: Array, entries: Array) -> tuple[float, Array]:
+    """The size of what is left, in all and for each pose, allowing for how far the fit could bend to it."""
+    leverage = slopes @ covariance @ slopes.transpose(0, 2, 1)
+    alone = np.linalg.solve(np.eye(left.shape[1]) - leverage, left[:, :, None])[:, :, 0]
+    freedom = max(entries.sum() - np.einsum("nii->", leverage), 1)
+    return float(np.sqrt(np.sum(left**2) / freedom)), np.sqrt(np.abs(np.sum(left * alone, axis=1)) / entries)
 
 
 def measured(shift_rad: Sequence[float], covariance: Array) -> Measured:

@@ -23,12 +23,17 @@ from robotd.features.cameras.card_fit import Sighting, fit_card
 from robotd.features.cameras.lens import Intrinsics, Lens
 from robotd.features.cameras.opencv import decode
 from robotd.features.cameras.settings import HEAD, CameraSettings, cameras_of
-from robotd.features.cameras.sheets import CARD_IDS, small_markers
+from robotd.features.cameras.sheets import CARD_IDS, card_corners, small_markers
+
+TURN_THE_HEAD = "turn the head left or right, as far as the card stays in its view"
 
 _STILL_RAD = radians(0.4)
 _STILL_S = 0.25  # before a picture too, since a network's delay cannot be seen
 _NEW_RAD = radians(8)  # in some joint, from every pose that was kept
-_FEWEST_MARKERS = 3
+_FEWEST_MARKERS, _FEWEST_CORNERS = 3, 11
+# A corner that is this far from where the others put it is half hidden: pixels, and a share of the pattern.
+_ASTRAY_PX, _ASTRAY_SHARE = 1.2, 0.01
+_MOST_IN_A_STANCE = 4  # pictures, after which the head must turn: the pan's zero rests on its turns
 
 
 def can_watch(config: Config) -> bool:
@@ -69,6 +74,7 @@ class CardWatcher:
         self._sightings: list[Sighting] = []
         options = cv2.aruco.DetectorParameters()
         options.cornerRefinementMethod = cv2.aruco.CORNER_REFINE_SUBPIX
+        options.relativeCornerRefinmentWinSize = 0.6
         self._detector = cv2.aruco.ArucoDetector(small_markers(), options)
 
     def count(self) -> int:
@@ -76,7 +82,10 @@ class CardWatcher:
 
     def look(self, read: Callable[[], Joints]) -> str:
         first = read()
-        if any(furthest(first[:5], kept.arm) < _NEW_RAD for kept in self._sightings):
+        recent = self._sightings[-_MOST_IN_A_STANCE:]
+        if sum(abs(first[5] - kept.head[0]) < _NEW_RAD for kept in recent) == _MOST_IN_A_STANCE:
+            return TURN_THE_HEAD
+        if any(furthest(first, kept.arm + kept.head) < _NEW_RAD for kept in self._sightings):
             return "move on to a new pose"
         time.sleep(_STILL_S)
         before, jpeg, after = read(), self._shoot(), read()
@@ -109,4 +118,16 @@ class CardWatcher:
         for name in single:
             rays = np.array([lens.direction(u, v) for u, v in outlines[names.index(name)][0].tolist()])
             corners[CARD_IDS.index(name)] = rays[:, 1:] / rays[:, :1]
-        return corners.reshape(-1, 2)
+        return _unhidden(corners.reshape(-1, 2), lens.fy)
+
+
+def _unhidden(corners: Array, focal_px: float) -> Array | None:
+    """A marker is still found with a finger over one of its corners, but that corner is then misplaced."""
+    seen = np.flatnonzero(np.isfinite(corners[:, 0]))
+    pixels = corners[seen] * focal_px
+    astray_px = max(_ASTRAY_PX, _ASTRAY_SHARE * float(np.ptp(pixels, axis=0).max()))
+    _, agreeing = cv2.findHomography(card_corners().reshape(-1, 2)[seen], pixels, cv2.RANSAC, astray_px)
+    if np.count_nonzero(agreeing) < _FEWEST_CORNERS:
+        return None
+    corners[seen[np.ravel(agreeing) == 0]] = np.nan
+    return corners

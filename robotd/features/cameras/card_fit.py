@@ -36,7 +36,7 @@ _SPREADS = {
     "lens": (0.5, 0.04, 0.04, 0.2, 0.2),  # the focal length's logarithm, the centre, k1 and k2
 }
 _ENDS = np.cumsum([len(spread) for spread in _SPREADS.values()])
-_CARD_AHEAD_M = 0.055  # of the gripper frame, when the fingers hold its margin
+_CARD_AHEAD_M = 0.065  # of the gripper frame, when the fingers hold its margin
 _CORNER_PX = 0.4  # in a picture of 480 rows; a guess, and more than rendered pictures show
 _SAME_STANCE_RAD = radians(0.5)
 _STARTS = 3
