@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from firmware_limits.floors import tightened
-from firmware_limits.profile import POSITION_GAIN, POSITION_GAINS
+from firmware_limits.profile import POSITION_GAIN, POSITION_GAINS, WheelControl
 from robotd.body.battery import PACKS, Choice
 from robotd.body.calibration_file import calibration_warnings, load_calibration
 from robotd.body.description import Description
@@ -51,6 +51,7 @@ class _File(_Wiring):
     position_gain: Annotated[int, Meta(ge=POSITION_GAINS[0], le=POSITION_GAINS[1])] = POSITION_GAIN
     servo_variant: str | dict[str, str] | None = None
     battery: Choice | None = None
+    wheel_control: WheelControl = "speed"
     trail_cap_mib: Annotated[int, Meta(ge=1, le=1 << 20)] = TRAIL_CAP_MIB
     tls_certificate: str | None = None
     tls_key: str | None = None
@@ -137,6 +138,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         watchdog_ms=file.watchdog_ms,
         floors=floors,
         position_gain=file.position_gain,
+        wheel_control=file.wheel_control,
         variants=stated_variants(file.servo_variant, robot, label),
         allowed_hosts=tuple(_allowed_host(text, label) for text in file.allowed_hosts),
         warnings=tuple(warnings),

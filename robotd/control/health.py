@@ -120,6 +120,8 @@ def _accept(ctx: Context, servo: Servo, seen: Feedback) -> Cause | None:
     servo.live = seen.torque == 1 and supplied
     if faults or servo.hot or not supplied:
         return condition(ctx, servo)
+    if seen.torque != 1 and servo.name in ctx.state.resetting:
+        return None
     if seen.torque != 1 and not (
         servo.loose or seen.status
     ):  # with a status bit, it may have unloaded itself
@@ -165,7 +167,8 @@ def _take_settings(ctx: Context, servo: Servo, settings: bytes) -> Cause | None:
     if expected is None or settings == expected:
         return None
     address = next(at for at in range(len(settings)) if settings[at] != expected[at])
-    for setting in (*profile(floors, None if servo.wheel else servo.travel, 0), *_OWNERS_SETTINGS):
+    named = profile(floors, None if servo.wheel else servo.travel, 0, led=ctx.robot.is_led(servo.name))
+    for setting in (*named, *_OWNERS_SETTINGS):
         if setting.address <= address < setting.address + setting.size:
             return _drift(
                 servo, setting.name, setting.address, setting.found_in(expected), setting.found_in(settings)

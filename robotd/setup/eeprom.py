@@ -10,7 +10,7 @@ from firmware_limits import registers, writes
 from firmware_limits.floors import Floors
 from firmware_limits.jaws import lever_m
 from firmware_limits.motor import variant_of
-from firmware_limits.profile import POSITION_GAIN, profile
+from firmware_limits.profile import POSITION_GAIN, POSITION_MODE, profile
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
 from robotd.bus import packets
@@ -68,6 +68,8 @@ def _values(
         values[registers.OFFSET] = writes.word(writes.from_signed(entry.homing_offset, 11))
     for setting in profile(floors, travel, table.data[registers.PHASE], variant.position_gain(POSITION_GAIN)):
         values[setting.address] = setting.value.to_bytes(setting.size, "little")
+    # A wheel that restarts, and then hears a command meant for before, goes at most one turn in this mode.
+    values[registers.MODE] = bytes([POSITION_MODE])
     # What a servo that restarts, or is driven by another program, starts out with.
     effort = floors.max_effort_pct * 10 * variant.duty_share
     if motor.role == "gripper":

@@ -83,6 +83,8 @@ def _with_body(extra: str, layout: Layout) -> str:
         stated = tomllib.loads(extra).get("body", {})
     except tomllib.TOMLDecodeError:
         return extra  # for the daemon to refuse
+    if "wheel_control" not in extra and not robot.startswith("so101"):
+        settings["wheel_control"] = "lead"
     lines = [f"{key} = {value}\n" for key, value in body.items() if key not in stated]
     if re.search(r"^body\.", extra, re.MULTILINE):
         return "".join(f"body.{line}" for line in lines) + extra
