@@ -46,13 +46,12 @@ class ArmDoubt:
     def __init__(
         self, doubts_rad: Sequence[float], other_hand: bool = False, links_rad: Sequence[float] = (pi,) * 3
     ) -> None:
-        self._doubts_rad, self._other_hand, self._links_rad = tuple(doubts_rad), other_hand, links_rad
+        self._doubts_rad, self.other_hand, self._links_rad = tuple(doubts_rad), other_hand, links_rad
         self._link_chords = tuple(map(_chord, links_rad))
         self._chords = tuple(map(_chord, doubts_rad))
         self.roll_known = doubts_rad[4] <= _MOST_RAD
         self.lost = max(doubts_rad[:4]) > _MOST_RAD
         self._any_side = other_hand or not self.roll_known
-        self.hand_known = not self._any_side
         # How many times faster than a link's axis its widened capsule can close a gap.
         self.pace = (sqrt(2) if self._any_side else 1.0) + sum(self._chords[:4])
         self.most_m = self.tip_m(_STRAIGHT_OUT)
@@ -67,7 +66,12 @@ class ArmDoubt:
     @cached_property
     def in_height(self) -> "ArmDoubt":
         """For a level surface that the arm stands on, which no error in the pan brings any nearer."""
-        return ArmDoubt((0.0, *self._doubts_rad[1:]), self._other_hand, self._links_rad)
+        return ArmDoubt((0.0, *self._doubts_rad[1:]), self.other_hand, self._links_rad)
+
+    @cached_property
+    def in_pitch(self) -> "ArmDoubt":
+        """The same without the roll's share, for a caller that has turned the hand the worst way itself."""
+        return ArmDoubt((0.0, *self._doubts_rad[1:4], 0.0), self.other_hand, self._links_rad)
 
     def furthest_out(self, q: Sequence[float]) -> Sequence[float]:
         """The pose to drive by. A lost arm may stick straight out, however folded it seems."""
@@ -84,7 +88,7 @@ class ArmDoubt:
         self, q: Sequence[float], mount_m: Vec3, mount_yaw_rad: float, on_hand: Sequence[Capsule] = ()
     ) -> list[Capsule]:
         """Those of `kinematics.capsules`, each widened to hold its link wherever that may be."""
-        if not any(self._chords) and not self._other_hand:
+        if not any(self._chords) and not self.other_hand:
             return kinematics.capsules(q, mount_m, mount_yaw_rad, on_hand)
         *links, axis = kinematics.capsules(q, mount_m, mount_yaw_rad, (*on_hand, _ROLL_AXIS))
         _, k_lift, k_elbow, k_flex, k_roll = self._chords
@@ -105,7 +109,7 @@ class ArmDoubt:
                     a, b, radius = on_a, on_b, radius + aside_m
                 else:
                     radius += k_roll * aside_m
-                if self._other_hand and index == 4:
+                if self.other_hand and index == 4:
                     radius = max(radius, _OTHER_HAND_M)
             lift_m = max(dist(a, shoulder), dist(b, shoulder)) if index else 0.0
             by_links = self._by_links(_UPPER_ARM_M, elbow_m - flex_m, flex_m)
@@ -134,7 +138,7 @@ class ArmDoubt:
         errors = list(map(_samples, self._doubts_rad[:4]))
         left = [doubt / len(each) for doubt, each in zip(self._doubts_rad, errors, strict=False)]
         if 6 * prod(map(len, errors)) <= _MOST_CAPSULES:
-            near = ArmDoubt((*left, self._doubts_rad[4]), self._other_hand)
+            near = ArmDoubt((*left, self._doubts_rad[4]), self.other_hand)
             poses = [[a + b for a, b in zip(q, (*error, 0, 0), strict=True)] for error in product(*errors)]
             return [capsule for pose in poses for capsule in near.capsules(pose, mount_m, mount_yaw_rad)]
         x, y = mount_m[0] + so101.PAN_X * cos(mount_yaw_rad), mount_m[1] + so101.PAN_X * sin(mount_yaw_rad)

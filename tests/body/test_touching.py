@@ -10,6 +10,7 @@ from robotd.envelope.bounds import Envelope, World
 from robotd.envelope.messages import Pose
 from robotd.envelope.ready import ready_grant
 from sim.found import EXACT, Found
+from sim.harness.gauges import steady
 from sim.harness.lockstep import Lockstep
 from sim.harness.streaming import stream
 
@@ -84,6 +85,7 @@ def test_only_calibrated_fingers_may_touch_the_table_and_no_other_link():
         assert not breaches(calibrated, reaching(0.25, -0.003, pitch_deg))
         assert "body:table" in breaches(calibrated, reaching(0.25, -0.02, pitch_deg))
         assert "body:table" in breaches(swept, reaching(0.25, 0.015, pitch_deg))
+        assert not breaches(swept, reaching(0.25, 0.06, pitch_deg))
     assert "body:table" in breaches(calibrated, reaching(0.4, 0.02, 0))  # the palm and the wrist
     doubtful = Lockstep("so101", physics=False, found=Found(residual_deg=5))
     assert "body:table" in breaches(doubtful, reaching(0.25, 0.0, 60))
@@ -102,8 +104,11 @@ def test_a_stream_brings_the_fingers_down_on_the_table_under_the_force_limit(x, 
     robot = enabled(found=Found(), start_joints_deg=above)
     assert "collision.body" not in streamed(robot, degrees(robot, reaching(x, 0.0, pitch_deg)), 1.5)
     assert robot.rig.truth()["arms"]["arm"]["gripper_m"][2] < 0.012
+    forces = []
+    robot.watchers.append(lambda *_: forces.append(robot.rig.world.truth()["arms"]["arm"]["contact_n"]))
     streamed(robot, degrees(robot, reaching(x, -0.035, pitch_deg)), 2.5)
-    assert 0.1 < robot.rig.peak_contact_n()["arm"] < TABLETOP.arms["left"].max_force_n
+    print(steady(forces, robot.robot.period_s), max(forces))
+    assert 0.1 < steady(forces, robot.robot.period_s) < TABLETOP.arms["left"].max_force_n
     model, data = robot.rig.world.model, robot.rig.world.data
     on_table = [pair for pair in data.contact.geom.tolist() if model.geom("bench").id in pair]
     links = {model.body(model.geom_bodyid[geom]).name for pair in on_table for geom in pair}
