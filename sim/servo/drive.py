@@ -14,6 +14,7 @@ NO_RAMP_TICKS_S2 = 1e7
 OVERLOAD_TRAVEL_TICKS = 50
 HEAT_HYSTERESIS_C = 6
 _IDLE_C = AMBIENT_C + IDLE_RISE_C
+_STILL_TICKS, _STILL_RAD_S = 1e-3, 1e-4
 
 
 class Drive:
@@ -32,6 +33,7 @@ class Drive:
         self.temperature_c = AMBIENT_C
         self._table = table
         self._speed_loop = SpeedLoop(table)
+        self._still_goal, self._still_faults, self._still_table = 0.0, 0, b""
         self._rise_c = RISE_C_PER_W * motor.rated_volts * motor.stall_amps * heating
         self.reset()
 
@@ -42,7 +44,7 @@ class Drive:
         self.goal_speed = 0
         self.duty = self.stall_share = 0.0
         self.zero_is_unlimited = bool(self._table[reg.PHASE] & reg.PHASE_ZERO_IS_UNLIMITED)
-        self._ramp_speed = self._earlier_error = 0.0
+        self._ramp_speed = self._earlier_error = self._change = 0.0
         self._speed_loop.reset(self.position)
         self._overcurrent_s = self._overload_s = self._overload_from = 0.0
         self.configure()
@@ -59,6 +61,7 @@ class Drive:
     def configure(self) -> None:
         """Work out what follows from the registers and the supply, so that `advance` need not."""
         table, motor = self._table, self.motor
+        self._still_at = math.inf
         self._supply = self.volts / motor.rated_volts
         self._full_nm = self.shaft.full_nm * self._supply
         self._emf_per_rad_s = self.shaft.back_emf_nm_s_per_rad / self.shaft.full_nm
@@ -77,9 +80,24 @@ class Drive:
         self._rest_loops()
 
     def advance(self, dt_s: float, forced_faults: int) -> None:
+        """Most servos stand still most of the time, and then only their heat needs working out."""
+        position, faults = (
+            self.zero_ticks + self.shaft.angle_rad * self.ticks_per_rad,
+            self.faults | forced_faults,
+        )
+        if not (
+            -_STILL_TICKS < position - self._still_at < _STILL_TICKS
+            and self.goal == self._still_goal
+            and faults == self._still_faults
+            and self._table.startswith(self._still_table)
+        ):
+            self._move(dt_s, position, faults)
+        self.warm(dt_s)
+
+    def _move(self, dt_s: float, position: float, faults: int) -> None:
         table, shaft = self._table, self.shaft
-        position = self.zero_ticks + shaft.angle_rad * self.ticks_per_rad
-        unloading = (self.faults | forced_faults) & table[reg.UNLOADING_FAULTS]
+        was_still = not shaft.rotor_rad_s and -_STILL_RAD_S < shaft.speed_rad_s < _STILL_RAD_S
+        unloading = faults & table[reg.UNLOADING_FAULTS]
         if table[reg.TORQUE] != reg.TORQUE_ON:
             self.goal = self.target = position
             self.faults &= ~reg.FAULT_OVERLOAD
@@ -91,7 +109,22 @@ class Drive:
             shaft.turn(dt_s, 0.0, COASTING_NM_S_PER_RAD)
         else:
             self._drive(dt_s, position, unloading)
-        self.warm(dt_s)
+        self._still_at = math.inf
+        if was_still and self._is_settled():
+            self._still_at, self._still_goal, self._still_faults = position, self.goal, faults
+            self._still_table = bytes(table[: reg.POSITION])
+
+    def _is_settled(self) -> bool:
+        """Whether another step would change nothing."""
+        return not (
+            self.shaft.rotor_rad_s
+            or self._ramp_speed
+            or self.target != self.goal
+            or abs(self._change) > _STILL_TICKS
+            or self._overcurrent_s
+            or self._overload_s
+            or (self._table[reg.MODE] == reg.WHEEL_MODE and self._table[reg.TORQUE] == reg.TORQUE_ON)
+        )
 
     def warm(self, dt_s: float) -> None:
         """Let the heat of the present current build up."""
@@ -104,7 +137,7 @@ class Drive:
             self.faults &= ~reg.FAULT_HEAT
 
     def _rest_loops(self) -> None:
-        self.duty = self.stall_share = self._earlier_error = 0.0
+        self.duty = self.stall_share = self._earlier_error = self._change = 0.0
         self._ramp_speed = self._overcurrent_s = self._overload_s = 0.0
         if self._table[reg.MODE] == reg.WHEEL_MODE:
             self._speed_loop.reset(self.position)
@@ -151,7 +184,7 @@ class Drive:
         else:
             error = error + table[reg.DEAD_BAND_ABOVE] if -error > table[reg.DEAD_BAND_ABOVE] else 0
         output = self._p * error
-        change = error - self._earlier_error
+        self._change = change = error - self._earlier_error
         self._earlier_error += change * dt_s / CHANGE_TIME_S
         if not -LEAST_CHANGE_TICKS < change < LEAST_CHANGE_TICKS:
             output += self._d * change

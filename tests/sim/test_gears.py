@@ -1,12 +1,14 @@
 """The emulated joint against what owners have measured on real ones."""
 
 import math
+import random
 
 import pytest
 
 from campaigns.replay_logs import REAL_HEAT, heat_c
 from sim.found import EXACT
 from sim.rig import Rig, Variation
+from sim.servo.drive import Drive
 from tests.sim.host import ARM_JOINTS, Host
 
 PAN = "shoulder_pan"
@@ -137,3 +139,29 @@ def test_full_duty_gives_the_datasheets_speed(variant, rpm):
 @pytest.mark.parametrize(("duty", "minutes", "real_c"), REAL_HEAT)
 def test_heat_is_within_4_c_of_real_servos(duty, minutes, real_c):
     assert heat_c(duty, minutes) == pytest.approx(real_c, abs=4)
+
+
+def test_skipping_the_steps_of_a_still_servo_changes_nothing(monkeypatch):
+    def history():
+        host, dice, seen = holding(), random.Random(0), []
+        rig = host.rig
+        events = (
+            lambda: host.write(PAN, 42, dice.randint(1700, 2300)),
+            lambda: host.write(PAN, 40, dice.randint(0, 2)),
+            lambda: host.write(PAN, 48, dice.choice((30, 1000))),
+            lambda: host.write(PAN, 21, dice.choice((8, 32))),
+            lambda: rig.plant.set_torque(PAN, dice.uniform(-0.25, 0.25)),
+            lambda: rig.plant.set_angle(PAN, dice.uniform(-0.5, 0.5)),
+            lambda: rig.plant.block(PAN, dice.random() < 0.3),
+            lambda: rig.servo(PAN).supply(dice.choice((6, 12))),
+            lambda: setattr(rig.servo(PAN), "forced_faults", dice.choice((0, 0, 4, 32))),
+        )
+        for _ in range(120):
+            dice.choice(events)()
+            rig.step(dice.choice((0.1, 0.8, 2.2)))
+            seen.append([rig.servo(PAN).register(address) for address in (40, 56, 60, 65, 69)])
+        return seen
+
+    skipping = history()
+    monkeypatch.setattr(Drive, "_is_settled", lambda _: False)
+    assert skipping == history()
