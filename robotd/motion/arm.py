@@ -9,6 +9,7 @@ from robotd.body import inverse, kinematics, so101
 from robotd.body.calibration import from_degrees, to_degrees
 from robotd.body.geometry import box_depth
 from robotd.body.vectors import Joints, furthest
+from robotd.body.zeros import arm_step
 from robotd.common.errors import Refusal
 from robotd.envelope.bounds import Breaches, Envelope, allowance_for, no_way_back, travel_m, worsened
 from robotd.envelope.grant import Box, Grant
@@ -142,6 +143,13 @@ class ArmPlanner:
         advice = "Choose another target, or go there by way of other points."
         if key.startswith("workspace"):
             advice = f"The box is {_ranges(self._grant.arms[self._arm].workspace_m)}. {advice}"
+        body = self._robot.body
+        if self._arm not in self._robot.touches and key in [
+            f"body:{it.name}" for it in body.boxes if it.touchable
+        ]:
+            advice += (
+                f" Its fingers may touch it only once its zeros are measured. {arm_step(body, self._arm)}"
+            )
         if key in self._outside:
             advice = f"It is past that bound already, and may only move back from it. {advice}"
         return refused(self._envelope, key, f"On its way there, the {self._arm} arm would", advice)

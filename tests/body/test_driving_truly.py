@@ -1,5 +1,6 @@
 """Each base goes where it is sent, in the physics, and one whose wheels are not stated only creeps."""
 
+import json
 import math
 
 import pytest
@@ -7,11 +8,13 @@ from msgspec.structs import replace
 
 from robotd.body.description import BUILT_IN
 from robotd.body.description_file import load_description
+from robotd.config.load import load_config
 from robotd.envelope import messages as m
 from robotd.envelope.robot import Robot
 from robotd.envelope.route import CREEP_MPS, CREEP_RADPS
 from robotd.motion.planner import Planner
 from sim.found import Found
+from sim.harness.files import write_config
 from sim.harness.lockstep import Lockstep
 from sim.layouts import LAYOUTS
 
@@ -105,3 +108,12 @@ def test_wheels_that_were_never_stated_only_creep_and_say_what_to_add():
         robot.run(0.1)
     assert robot.rig.truth()["base"]["speed_mps"] == pytest.approx(CREEP_MPS, abs=0.01)
     assert math.isclose(robot.snapshot().base.top_speed_mps, CREEP_MPS)
+
+
+def test_the_config_warns_until_both_figures_are_stated(tmp_path):
+    (tmp_path / "servos.json").write_text(json.dumps(LAYOUTS["xlerobot"].calibration()))
+    path = write_config(tmp_path, {"left": "l", "right": "r"}, tmp_path / "servos.json")
+    assert not load_config(path).warnings
+    path.write_text(path.read_text().replace("track_m = 0.45", ""))
+    (warning,) = load_config(path).warnings
+    assert "only creeps" in warning and "add `track_m` under [body]" in warning

@@ -87,6 +87,8 @@ def test_only_calibrated_fingers_may_touch_the_table_and_no_other_link():
         assert "body:table" in breaches(swept, reaching(0.25, 0.015, pitch_deg))
         assert not breaches(swept, reaching(0.25, 0.06, pitch_deg))
     assert "body:table" in breaches(calibrated, reaching(0.4, 0.02, 0))  # the palm and the wrist
+    assert swept.enable().outcome == "reached"
+    assert "robotd calibrate arm" in swept.do("arm_to_point", "left", 0.25, 0, 0.01).detail
     doubtful = Lockstep("so101", physics=False, found=Found(residual_deg=5))
     assert "body:table" in breaches(doubtful, reaching(0.25, 0.0, 60))
 

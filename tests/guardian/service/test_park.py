@@ -2,11 +2,14 @@
 
 import json
 import math
+from types import SimpleNamespace
 
 import pytest
 
 from robotd.body import kinematics
 from robotd.cli import park
+from robotd.common.errors import Refusal
+from sim.found import Found
 from sim.harness.daemon import running
 from sim.harness.files import capsule
 from tests.guardian.service.rigs import robotd
@@ -15,11 +18,21 @@ from tests.guardian.stopping.rigs import TORQUE, enabled
 pytestmark = pytest.mark.realtime
 
 
+def refusal(robot, arm, joints):
+    try:
+        robot.plan("arm_to_joints", arm, joints)
+    except Refusal as refused:
+        return refused
+    return SimpleNamespace(code=None)
+
+
 def fall_m(pose_deg):
-    robot = enabled("so101", physics=True)
+    robot = enabled("so101", physics=True, found=Found())
     assert robot.do("arm_to_point", "left", 0.25, 0.0, 0.25).outcome == "reached"
     if pose_deg:
-        assert robot.do("arm_to_joints", "left", pose_deg).outcome == "reached"
+        client = SimpleNamespace(dry_run=lambda _, arm, joints: refusal(robot, arm, joints))
+        pose = {joint: park._nearest(client, "left", joint, angle) for joint, angle in pose_deg.items()}
+        assert robot.do("arm_to_joints", "left", pose).outcome == "reached"
     motors = robot.robot.body.arms["left"].motors
 
     def tip():
