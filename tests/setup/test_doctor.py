@@ -35,7 +35,11 @@ def problems(config, ask=no_daemon, sysfs=None, adapters=()):
     findings = examine(Home(config), adapters, ask, sysfs or config.parent / "sys")
     wrong = [each for each in findings if each.level in ("warn", "fail")]
     assert all(each.fix or each.code in ("bus.swapped", "joint.out_of_range") for each in wrong)
-    return {each.code: str(each) for each in wrong if each.code not in ("host.realtime", "host.disk", "host.fsync")}
+    return {
+        each.code: str(each)
+        for each in wrong
+        if each.code not in ("host.realtime", "host.disk", "host.fsync")
+    }
 
 
 def configured(sim, folder, robot="xlerobot"):
