@@ -120,8 +120,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         warnings += _grant_warnings(given, robot)
     if robot.base and robot.base.unstated:
         warnings.append(
-            "The base only creeps: kits differ in their wheels, and on 5-inch ones every distance would be 27% "
-            f'over. Version 0.4 is `robot = "xlerobot-0.4"`. For another, {robot.base.how_to_state}.'
+            "The base only creeps: kits differ in their wheels, and on 5-inch ones every distance would be "
+            f'27% over. Version 0.4 is `robot = "xlerobot-0.4"`. For another, {robot.base.how_to_state}.'
         )
     if file.start_pose and not robot.base:
         warnings.append(f"`start_pose` has no effect: {robot.name} has no wheels.")

@@ -83,8 +83,6 @@ def _with_body(extra: str, layout: Layout) -> str:
         stated = tomllib.loads(extra).get("body", {})
     except tomllib.TOMLDecodeError:
         return extra  # for the daemon to refuse
-    if "wheel_control" not in extra and not robot.startswith("so101"):
-        settings["wheel_control"] = "lead"
     lines = [f"{key} = {value}\n" for key, value in body.items() if key not in stated]
     if re.search(r"^body\.", extra, re.MULTILINE):
         return "".join(f"body.{line}" for line in lines) + extra
@@ -134,6 +132,8 @@ def write_config(
         if grant is not None:
             (folder / f"{name}.json").write_text(json.dumps(_fit(grant, robot), indent=1) + "\n")
             settings[key] = f"{name}.json"
+    if "wheel_control" not in extra and not robot.startswith("so101"):
+        settings["wheel_control"] = "lead"
     if start_pose and not robot.startswith("so101"):
         settings["start_pose"] = list(start_pose)
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
