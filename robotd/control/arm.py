@@ -9,7 +9,7 @@ from robotd.body.kinematics import TIP_REACH_M, tip
 from robotd.body.so101 import JOINTS
 from robotd.body.vectors import Joints, furthest, moved, scaled
 from robotd.common.errors import Refusal
-from robotd.control import force, lead, limp, slide, tracks
+from robotd.control import force, friction, lead, limp, slide, tracks
 from robotd.control.context import Context, end, next_rate
 from robotd.control.lead import TICK_RAD
 from robotd.control.state import ArmState, Job, Servo, Touch, Track
@@ -20,35 +20,68 @@ from robotd.envelope.speeds import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHAR
 
 _TRIES_WITH_SLACK = 3
 UNGRANTED_FORCE_N = 10.0  # for an arm or a grip that the ceiling does not name, which can only hold still
-_LAG_S = 0.06  # how far a healthy joint trails its reference; chosen on the simulator
+_DELAY_S = 0.02  # from a goal to the servo's loop acting on it; chosen on the simulator
 _MODEL_TICKS = 6  # between refreshes of gravity and geometry
 # The path slows as the gripper or a joint falls behind by the first figure, and waits at the second.
 _STRAY_M, _STRAY_RAD = (0.012, 0.024), (math.radians(3), math.radians(6))
 _KEEPING_UP_RAD = _STRAY_M[0] / sum(TIP_REACH_M[:5])
-_STALL_S = 0.6
+_CATCHING_UP_PER_S = 4.0  # an arm that has stuck makes up its stray about this fast; fitted on the simulator
+_STALL_S = 0.8
 _YIELD_S = 0.4
 _FIRM_S, _SLACK_RAD = 0.15, 2 * TICK_RAD  # the end of a yield is left for the arm to settle in
 _SETTLE_S = 1.5
+_RELAXING_S = 0.2  # for the lead against friction to go, once the arm is at rest
 _UNCANCELLED = 0.35  # fitted on the simulator with `make stream-bench`
 _STEER_TICKS = 3  # between searches for a way along a bound, which cost several checks each
 _ARRIVED_M, _ARRIVED_RAD = 0.003, math.radians(0.7)
 _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
+_END_OF_RANGE_RAD = math.radians(5)  # real joints stop up to 4.5 degrees short of a goal that has no lead
 
 
 def adopt(ctx: Context, name: str) -> None:
     """Take the arm as it is found, so that nothing moves."""
     limits = ctx.ceiling.arms.get(name)
-    arm = ctx.state.arms[name] = ArmState(max_force_n=limits.max_force_n if limits else UNGRANTED_FORCE_N)
+    force_n = limits.max_force_n if limits else UNGRANTED_FORCE_N
+    arm = ctx.state.arms[name] = ArmState(max_force_n=force_n, friction=ctx.state.arms[name].friction)
+    arm.lost = f"{name}_arm" in ctx.robot.denied
     _rebase(ctx, name, ctx.joints(name))
-    arm.unloaded, arm.model_age = list(arm.learned), _MODEL_TICKS
+    lead.adopt(arm)
+    arm.model_age = _MODEL_TICKS
 
 
 def _rebase(ctx: Context, name: str, servos: list[Servo]) -> None:
     arm = ctx.state.arms[name]
     arm.reference = arm.ahead = tuple(ctx.angle(servo.name) for servo in servos)
-    arm.recent = [arm.reference] * round(_LAG_S / ctx.robot.period_s)
+    # A healthy joint trails its goal by the error that gives it the duty for its speed.
+    lift = servos[1]
+    turning = friction.TURNING_SHARE * lift.variant.duty_for_speed(1, lift.voltage_v)
+    lag_s = turning / friction.gain(lift, ctx.robot.config.position_gain)
+    arm.recent = [arm.reference] * round((_DELAY_S + lag_s) / ctx.robot.period_s)
     force.refresh_model(ctx.robot, arm, servos, arm.reference)
-    lead.adopt(ctx, name, servos)
+    lead.take_from_goals(ctx, name, servos)
+    _rest(arm, servos)
+
+
+def _rest(arm: ArmState, servos: list[Servo]) -> None:
+    """Leave the arm to its gears' friction. To go on correcting it would make it hunt, and heat it."""
+    arm.resting_s, arm.assist = 0.0, [0.0] * len(servos)
+    for servo in servos:
+        servo.rested_at = servo.position
+
+
+def _rest_or_wake(arm: ArmState, servos: list[Servo], errors: list[float], worst: float, dt_s: float) -> None:
+    """For a still reference. A path is corrected until it ends, and a stream until the arm is there."""
+    arm.still_s += dt_s
+    if arm.resting_s is None:
+        may_rest = (arm.job is None or arm.job.track or arm.job.limp) and arm.recent[0] == arm.reference
+        if may_rest and (arm.still_s > _SETTLE_S or _has_arrived(arm, servos, errors, worst)):
+            _rest(arm, servos)
+        return
+    arm.resting_s += dt_s
+    if arm.grant is None or arm.model_age or (arm.job and arm.job.limp):
+        return
+    if any([abs(servo.position - (servo.rested_at or 0)) > friction.DISTURBED_TICKS for servo in servos]):
+        arm.resting_s, arm.still_s = None, 0.0
 
 
 def _require_free(ctx: Context, job: Job, name: str) -> None:
@@ -111,6 +144,9 @@ def _take(ctx: Context, job: Job, name: str, breaches: Breaches) -> None:
         arm.allowance, arm.goal_allowance = allowance_for(arm.allowance), allowance_for(arm.goal_allowance)
     _allow_held(arm, breaches)
     arm.grant, arm.max_force_n, arm.job = job.start.grant, limits.max_force_n, job
+    arm.pushed_nm = [0.0] * len(arm.pushed_nm)
+    if isinstance(job.start.motion, ArmPath):
+        arm.resting_s, arm.still_s = None, 0.0
     arm.model_age = _MODEL_TICKS  # its efforts were for the last motion's force
 
 
@@ -154,10 +190,10 @@ def advance(ctx: Context, name: str) -> None:
     arm.model_age += 1
     if arm.model_age >= _MODEL_TICKS:
         force.refresh_model(robot, arm, servos, measured)
-    force.estimate(arm, servos, robot.period_s)
+    force.estimate(arm, servos, errors, robot.period_s)
 
     before = arm.reference
-    if arm.yielding_s:
+    if yielded := bool(arm.yielding_s):
         _yield(ctx, name, servos, measured)
     elif job:
         if job.track:
@@ -166,18 +202,35 @@ def advance(ctx: Context, name: str) -> None:
             job.progress_s += 0.0 if job.ending else robot.period_s
         else:
             _follow(ctx, name, job, measured, errors, worst)
-    if arm.grant is not None and not arm.yielding_s:
-        lead.learn(arm, servos, errors, worst, robot.period_s)
+    if yielded or arm.yielding_s:
+        before = arm.reference  # being pushed earns no effort
+    goals = _goals(ctx, name, servos, errors, worst, before)
     arm.recent.append(arm.reference)
     oldest = arm.recent.pop(0)
-    goals = lead.goals(ctx, name, servos, moved=arm.reference != before)
-    if arm.yielding_s:
-        before = oldest = arm.reference  # being pushed earns no effort
-    _command(ctx, arm, servos, goals, before, oldest)
+    _command(ctx, arm, servos, goals, before, arm.reference if arm.yielding_s else oldest)
 
     if job and job.ending and not job.rate and not arm.yielding_s and arm.recent[0] == arm.reference:
         ctx.answer(job.start.id, *job.ending)
         arm.job, arm.ahead = None, arm.reference
+
+
+def _goals(
+    ctx: Context, name: str, servos: list[Servo], errors: list[float], worst: float, before: Joints
+) -> list[int]:
+    arm, dt_s = ctx.state.arms[name], ctx.robot.period_s
+    if arm.yielding_s:
+        return lead.goals(ctx, name, servos, moved=False)
+    if moving := arm.reference != before:
+        arm.resting_s, arm.still_s = None, 0.0
+        if not arm.model_age:
+            lead.measure_friction(ctx, name, servos, before, _MODEL_TICKS)
+    else:
+        _rest_or_wake(arm, servos, errors, worst, dt_s)
+    if arm.resting_s is None:
+        lead.learn(arm, servos, errors, worst, before, dt_s)
+    elif arm.resting_s > _RELAXING_S or arm.grant is None:
+        return lead.resting_goals(ctx, name, servos)
+    return lead.goals(ctx, name, servos, moving)
 
 
 def _hang(ctx: Context, name: str, job: Job, servos: list[Servo]) -> None:
@@ -211,7 +264,10 @@ def _command(
         servo, model = servos[joint], arm.models[joint]
         step, lately = abs(now - before[joint]), abs(now - oldest[joint]) / ticks
         step = step if step > lately else lately
-        effort = model.moving_effort + step * model.effort_per_rad if step else model.still_effort
+        if step:
+            effort = model.moving_effort + step * model.effort_per_rad
+        else:
+            effort = model.still_effort if arm.resting_s is None else model.resting_effort
         wishes[servo.name] = Move(goals[joint], effort)
 
 
@@ -220,7 +276,7 @@ def give_way(ctx: Context, name: str, code: str, detail: str) -> None:
     arm = ctx.state.arms[name]
     arm.reference = arm.ahead = tuple(map(ctx.angle, ctx.robot.body.arms[name].motors[:5]))
     arm.recent = [arm.reference] * len(arm.recent)
-    arm.learned = list(arm.unloaded)
+    lead.back_off(ctx, name, ctx.joints(name))
     arm.yielding_s = _YIELD_S
     if arm.job and arm.job.track:
         # The wall faces the target. Friction tilts the estimated force, and a slide would scrub to and fro.
@@ -267,12 +323,35 @@ def _pace(arm: ArmState, errors: list[float], worst: float) -> float:
     """1 while the arm keeps up with its path, falling to 0 as it strays."""
     if worst < _KEEPING_UP_RAD:
         return 1.0
+    by_gripper = (_STRAY_M[1] - _stray_m(arm, errors)) / (_STRAY_M[1] - _STRAY_M[0])
+    by_joint = (_STRAY_RAD[1] - worst) / (_STRAY_RAD[1] - _STRAY_RAD[0])
+    return max(0.0, min(1.0, by_gripper, by_joint))
+
+
+def _stray_m(arm: ArmState, errors: list[float]) -> float:
     x = y = z = 0.0
     for error, column in zip(errors, arm.columns, strict=True):
         x, y, z = x + error * column[0], y + error * column[1], z + error * column[2]
-    by_gripper = (_STRAY_M[1] - math.hypot(x, y, z)) / (_STRAY_M[1] - _STRAY_M[0])
-    by_joint = (_STRAY_RAD[1] - worst) / (_STRAY_RAD[1] - _STRAY_RAD[0])
-    return max(0.0, min(1.0, by_gripper, by_joint))
+    return math.hypot(x, y, z)
+
+
+def _spared_mps(arm: ArmState, errors: list[float], top_mps: float) -> float:
+    """The reference's top speed, less what the gripper will add to it as it catches up."""
+    return max(top_mps / 2, top_mps - _CATCHING_UP_PER_S * _stray_m(arm, errors))
+
+
+def _has_arrived(arm: ArmState, servos: list[Servo], errors: list[float], worst: float) -> bool:
+    if worst > _ARRIVED_RAD or any([abs(servo.speed) > 50 for servo in servos]):
+        return False
+    return _stray_m(arm, errors) <= _ARRIVED_M
+
+
+def _mendable(servos: list[Servo], errors: list[float]) -> list[float]:
+    """Without what friction leaves of the way to the end of a joint's range, where no goal can lead it."""
+    return [
+        0.0 if abs(error) <= _END_OF_RANGE_RAD and lead.is_at_its_end(servo) else error
+        for servo, error in zip(servos, errors, strict=True)
+    ]
 
 
 def _feel(ctx: Context, name: str, job: Job, errors: list[float], worst: float) -> float | None:
@@ -285,6 +364,9 @@ def _feel(ctx: Context, name: str, job: Job, errors: list[float], worst: float) 
         )
         give_way(ctx, name, "arm.contact", detail)
         return None
+    if worst >= _KEEPING_UP_RAD:
+        errors = _mendable(ctx.joints(name), errors)
+        worst = max(map(abs, errors))
     pace = _pace(arm, errors, worst)
     job.lagging_s = job.lagging_s + ctx.robot.period_s if pace < 0.3 else 0.0
     if job.lagging_s > _STALL_S:
@@ -325,7 +407,8 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float]
         if track.age > _STEER_TICKS and track.limit:
             steer(ctx, name, job, track)
         top_radps, top_mps = _top(ctx, name, envelope)
-        wanted = _no_faster(arm, tracks.wanted(robot, track, top_radps * pace), top_mps * pace, dt_s)
+        top_mps = min(top_mps * pace, _spared_mps(arm, errors, top_mps))
+        wanted = _no_faster(arm, tracks.wanted(robot, track, top_radps * pace), top_mps, dt_s)
         faster = tracks.accelerated(robot, track.velocity, wanted)
         # The gripper gathers speed as gently as on a path, or the springy arm would overshoot.
         most_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
@@ -378,6 +461,7 @@ def _follow(
         top_mps, pace = min(top_mps, RECOVERY_SPEED_MPS), min(pace, RECOVERY_RATE, gathered)
     if envelope.needs_pose and not ctx.state.pose.known:
         end(job, "killed", "pose.unknown", "The robot lost its pose, so its keep-outs cannot be placed.")
+    top_mps = _spared_mps(arm, errors, top_mps)
     rate = planned = next_rate(job, length_s, robot.ramp_s, dt_s, pace)
     wanted = _at(path, job.progress_s + rate * dt_s)
     if not job.rate:
@@ -417,11 +501,11 @@ def _settle(ctx: Context, name: str, job: Job, measured: list[float], errors: li
     job.settling_s += ctx.robot.period_s
     if job.ending or arm.recent[0] != arm.reference:
         return
-    off_m, off_rad = math.dist(tip(measured), tip(arm.reference)), max(map(abs, errors))
-    still = all(abs(servo.speed) <= 50 for servo in ctx.joints(name))
-    out_of_time = job.settling_s > _SETTLE_S
-    if (still and off_m <= _ARRIVED_M and off_rad <= _ARRIVED_RAD) or (
-        out_of_time and off_m <= _CLOSE_ENOUGH_M and off_rad <= _CLOSE_ENOUGH_RAD
+    servos, off_m = ctx.joints(name), math.dist(tip(measured), tip(arm.reference))
+    errors = _mendable(servos, errors)
+    off_rad, out_of_time = max(map(abs, errors)), job.settling_s > _SETTLE_S
+    if _has_arrived(arm, servos, errors, off_rad) or (
+        out_of_time and _stray_m(arm, errors) <= _CLOSE_ENOUGH_M and off_rad <= _CLOSE_ENOUGH_RAD
     ):
         if not of_links(arm.allowance):  # or a tiny way back would buy more slack than it gave up
             arm.unfinished_ways_back = 0

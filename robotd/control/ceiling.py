@@ -2,7 +2,7 @@
 
 from robotd.common.errors import Refusal
 from robotd.common.processes import RELOADED
-from robotd.control import arm
+from robotd.control import arm, gripper
 from robotd.control.context import Context, end
 from robotd.envelope.grant import Grant
 
@@ -24,7 +24,9 @@ def settle(ctx: Context) -> None:
         return
     state.ceiling, state.next_ceiling = state.next_ceiling, None
     for name, jaw in state.grippers.items():
+        most_n = ctx.ceiling.grippers.get(name, arm.UNGRANTED_FORCE_N)
+        gripper.loosen_to(ctx, name, most_n)
         if jaw.force_n is not None:  # a ceiling that is raised again tightens no grip
-            jaw.force_n = min(jaw.force_n, ctx.ceiling.grippers.get(name, arm.UNGRANTED_FORCE_N))
+            jaw.force_n = min(jaw.force_n, most_n)
     for name in state.arms if enabled else ():
         arm.adopt(ctx, name)  # a resting arm is still bound by its last motion's grant

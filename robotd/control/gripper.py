@@ -5,38 +5,45 @@ from collections.abc import Sequence
 
 from msgspec.structs import astuple
 
-from firmware_limits.floors import JAW_LEVER_M, MAX_LEAD_TICKS
+from firmware_limits import jaws
+from firmware_limits.floors import MAX_LEAD_TICKS
+from firmware_limits.motor import Variant
 from firmware_limits.wishes import Move
 from robotd.body.load import Size, gripped
 from robotd.body.vectors import within
 from robotd.common.errors import Refusal
-from robotd.control import limp, tracks
+from robotd.control import friction, limp, tracks
 from robotd.control.arm import UNGRANTED_FORCE_N, allow_new_load
 from robotd.control.context import Context, end
-from robotd.control.force import FRICTION_NM, TICKS_PER_RAD
+from robotd.control.force import TICKS_PER_RAD
 from robotd.control.state import GripperState, Job, Servo, Track
 from robotd.envelope.bounds import Breaches, Envelope, World, of_links, worsened
 from robotd.envelope.messages import SLOWED, STREAM_LIFETIME_S, Follow, GripperMove, Limp
 from robotd.envelope.refusals import require_pose
+from robotd.envelope.speeds import LEAST_FORCE_N, jaw_share
 
 _ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner counts as a miss
+_SPARE_TICKS = 4  # on top of what friction leaves; chosen on the simulator
 _SLIPPED_RAD = math.radians(6)
+_LOOSENING_S, _LOOSENED_SHARE = 0.2, 1.1  # a smaller excess may only be a change in the supply
 _STILL_S = 0.25
 _RAMP_S = 0.15
-_GRASP_SPEED_SHARE = 0.7  # on the simulator, a faster jaw strikes a rigid object with over 25 N
-_LEAD_RAD = MAX_LEAD_TICKS / TICKS_PER_RAD
+_FRICTION_DOUBT = 0.8  # by how much of the published figure a jaw's friction may be misjudged (a choice)
+# A servo that holds with 14% duty settles at about 50 C, and with 19% at 60 C (xlerobot-pro-data).
+_LASTING_DUTY, _DUTY_PER_C, _SHORT_OF_HOT_C = 140, 60, 4
 
 
 def adopt(ctx: Context, name: str) -> None:
     motor = ctx.robot.body.arms[name].motors[5]
     servo, gripper = ctx.state.servos[motor], ctx.state.grippers[name]
     gripper.reference, gripper.force_n = ctx.robot.scales[motor].to_rad(servo.goal), None
-    squeezing = ctx.angle(motor) - gripper.reference > 2 * _ARRIVED_RAD
+    squeezing = ctx.angle(motor) - gripper.reference > _arrived_rad(ctx, name, servo) + _ARRIVED_RAD
     gripper.grip, gripper.held_at = ("held" if squeezing else "empty"), ctx.angle(motor)
     if not squeezing:
         gripper.load = None
     elif gripper.load is None:
         _take_load(ctx, name, None)
+    loosen_to(ctx, name, ctx.ceiling.grippers.get(name, UNGRANTED_FORCE_N))
 
 
 def _take_load(ctx: Context, name: str, seen: Size | None) -> None:
@@ -45,21 +52,21 @@ def _take_load(ctx: Context, name: str, seen: Size | None) -> None:
     allow_new_load(ctx)
 
 
-def _watch_load(ctx: Context, name: str, job: Job | None, jaw: float, before: float) -> None:
+def _watch_load(ctx: Context, name: str, job: Job | None, jaw: float, before: float, near: float) -> None:
     """Whatever blocks a closing jaw may be carried off, and counts until the jaw has moved freely.
 
     That outlasts the grip's name: a soft thing that gives way has `slipped`, and is still there.
     """
     gripper = ctx.state.grippers[name]
     settled = job and job.settling_s >= _STILL_S and gripper.reference >= before
-    blocked = settled and jaw - before > _ARRIVED_RAD
+    blocked = settled and jaw - before > near
     if blocked or gripper.grip == "held":
         move = job.start.motion if job and blocked else None
         seen = move.seen if isinstance(move, GripperMove) else None
         if seen or gripper.load is None:
             gripper.held_at = jaw
             _take_load(ctx, name, seen)
-    elif jaw - gripper.reference < _ARRIVED_RAD < abs(jaw - gripper.held_at):
+    elif jaw - gripper.reference < near < abs(jaw - gripper.held_at):
         gripper.load = None
 
 
@@ -83,6 +90,8 @@ def begin(ctx: Context, job: Job, name: str, motion: GripperMove | Follow | Limp
     require_pose(envelope, ctx.state.pose)
     _vacate(ctx, name)
     gripper.force_n, gripper.job = min(motion.force_n, envelope.grant.grippers[name]), job
+    if isinstance(motion, Follow) or motion.grasp:
+        loosen_to(ctx, name, gripper.force_n)
     if isinstance(motion, Follow):
         tracks.begin(ctx, job, (gripper.reference,))
         return
@@ -113,22 +122,64 @@ def estimated_force_n(servo: Servo) -> float:
     if servo.feedback is None or not servo.feedback.torque:
         return 0.0
     variant, volts = servo.variant, servo.voltage_v
-    duty = servo.feedback.load - variant.duty_for_speed(abs(servo.speed), volts)
-    return max(0.0, duty / variant.duty_for_torque(JAW_LEVER_M, volts))
+    duty = servo.feedback.load - friction.TURNING_SHARE * variant.duty_for_speed(abs(servo.speed), volts)
+    torque_nm = duty / variant.duty_for_torque(1.0, volts) - friction.published_nm(variant)
+    return max(0.0, torque_nm / jaws.lever_m(servo.travel))
 
 
-def _still_effort(servo: Servo, force_n: float) -> float:
-    """A closing jaw wedges itself in by its own momentum, and its gearbox's friction keeps it there."""
-    torque_nm = max(force_n * JAW_LEVER_M - FRICTION_NM / 2, 1.6 * FRICTION_NM)
-    return servo.variant.duty_for_torque(torque_nm, servo.voltage_v)
+def grip_torque_nm(variant: Variant, travel: tuple[int, int], force_n: float, scale: float = 1.0) -> float:
+    """What a grip of this force is given, and never too little to close. `scale` is the jaw's friction."""
+    published_nm, lever_m = friction.published_nm(variant), jaws.lever_m(travel)
+    spared_nm = min(_FRICTION_DOUBT * published_nm, LEAST_FORCE_N * lever_m)
+    return scale * published_nm + max(force_n * lever_m - spared_nm, spared_nm)
+
+
+def _still_effort(ctx: Context, name: str, servo: Servo, force_n: float) -> float:
+    """As the jaw warms, no more than it can keep up. Its gears keep most of the grip."""
+    variant, scale = servo.variant, ctx.state.grippers[name].friction.scale
+    effort = variant.duty_for_torque(grip_torque_nm(variant, servo.travel, force_n, scale), servo.voltage_v)
+    spare_c = max(0.0, ctx.robot.floors.max_temperature_c - _SHORT_OF_HOT_C - servo.temperature_c)
+    return min(effort, (_LASTING_DUTY + _DUTY_PER_C * spare_c) * variant.duty_share)
+
+
+def _dry_duty(servo: Servo, scale: float) -> float:
+    return servo.variant.duty_for_torque(scale * friction.published_nm(servo.variant), servo.voltage_v)
+
+
+def _arrived_rad(ctx: Context, name: str, servo: Servo) -> float:
+    """Friction stops a free jaw short of its goal, and stiff gears by more than usual."""
+    duty = _dry_duty(servo, friction.most_scale(ctx.state.grippers[name].friction))
+    ticks = duty / friction.gain(servo, ctx.robot.config.position_gain) + _SPARE_TICKS
+    return max(_ARRIVED_RAD, ticks * abs(ctx.robot.scales[servo.name].rad_per_tick))
+
+
+def _top_radps(ctx: Context, name: str, servo: Servo, closing: bool) -> float:
+    grip_n = ctx.state.grippers[name].force_n if closing else None
+    return ctx.robot.joint_speed_radps * jaw_share(servo.travel, grip_n)
+
+
+def _within_lead(ctx: Context, servo: Servo, wanted: float, before: float, jaw: float) -> float:
+    lead = MAX_LEAD_TICKS * abs(ctx.robot.scales[servo.name].rad_per_tick)
+    return max(min(before, jaw - lead), min(max(before, jaw + lead), wanted))
 
 
 def resting_effort(ctx: Context, name: str, servo: Servo) -> float:
     """For the last grip that was asked for, or else the one that was found, and never above the ceiling."""
-    most_n, force_n = ctx.ceiling.grippers.get(name, UNGRANTED_FORCE_N), ctx.state.grippers[name].force_n
-    if force_n is None:
-        return min(servo.effort, _still_effort(servo, most_n))
-    return _still_effort(servo, min(force_n, most_n))
+    gripper = ctx.state.grippers[name]
+    most_n, force_n = ctx.ceiling.grippers.get(name, UNGRANTED_FORCE_N), gripper.force_n
+    effort = _still_effort(ctx, name, servo, most_n if force_n is None else min(force_n, most_n))
+    if gripper.loosening_s:
+        dry = _dry_duty(servo, gripper.friction.scale)
+        effort = max(0.0, friction.BACK_SHARE * (effort - dry) - dry)
+    return min(servo.effort, effort) if force_n is None else effort
+
+
+def loosen_to(ctx: Context, name: str, force_n: float) -> None:
+    """Less effort does not undo a grip, since the gears keep it. Little enough to be pushed back does."""
+    gripper, servo = ctx.state.grippers[name], ctx.state.servos[ctx.robot.body.arms[name].motors[5]]
+    effort = _still_effort(ctx, name, servo, force_n)
+    if gripper.load and servo.feedback and servo.feedback.load > _LOOSENED_SHARE * effort:
+        gripper.loosening_s = _LOOSENING_S
 
 
 def advance(ctx: Context, name: str) -> None:
@@ -139,24 +190,32 @@ def advance(ctx: Context, name: str) -> None:
         ctx.check_time(job)
         if job.limp and _hang(ctx, name, job, servo):
             return
-    if not servo.live or not (job or ctx.is_turn_of_resting(servo)):
+    if not servo.live or not (job or gripper.loosening_s or ctx.is_turn_of_resting(servo)):
         return
-    jaw, before = ctx.angle(motor), gripper.reference
+    jaw, before, near = ctx.angle(motor), gripper.reference, _arrived_rad(ctx, name, servo)
     if job:
         if job.track:
-            _stream(ctx, name, job, job.track, jaw)
+            _stream(ctx, name, job, job.track, servo, jaw, near)
         elif not job.limp:
-            _follow(ctx, name, job, servo, jaw)
-    elif gripper.grip == "held" and (gripper.held_at - jaw > _SLIPPED_RAD or jaw - before < _ARRIVED_RAD):
+            _follow(ctx, name, job, servo, jaw, near)
+    elif gripper.grip == "held" and (gripper.held_at - jaw > _SLIPPED_RAD or jaw - before < near):
         gripper.grip = "slipped"
-    _watch_load(ctx, name, job, jaw, before)
+    _watch_load(ctx, name, job, jaw, before, near)
+    # Only while it opens: a closing jaw would take something soft for friction, and squeeze it harder.
+    opening = (gripper.reference - before) / robot.scales[motor].rad_per_tick / robot.period_s
+    if gripper.reference > before and servo.speed and abs(opening - servo.speed) < 0.15 * abs(opening):
+        friction.measure(gripper.friction, servo, 0.0, robot.period_s)
 
     effort = resting_effort(ctx, name, servo)
-    if job and gripper.force_n is not None:
+    if job and gripper.force_n is not None and not gripper.loosening_s:
         # Only as much as the jaw is really turning: at contact the allowance goes with the speed.
         speed = min(abs(servo.speed), robot.joint_speed_radps * TICKS_PER_RAD)
         effort += servo.variant.duty_for_speed(speed, servo.voltage_v)
+    if gripper.loosening_s:
+        gripper.loosening_s = max(0.0, gripper.loosening_s - robot.period_s)
     goal = robot.scales[motor].to_tick(gripper.reference)
+    if gripper.reference > before and goal != servo.goal:
+        effort = max(effort, _dry_duty(servo, friction.most_scale(gripper.friction) + _FRICTION_DOUBT))
     ctx.wishes[motor] = Move(goal, effort)
 
 
@@ -205,44 +264,43 @@ def steer(ctx: Context, name: str, job: Job, track: Track) -> None:
         track.aim, track.limit = track.position, code
 
 
-def _stream(ctx: Context, name: str, job: Job, track: Track, jaw: float) -> None:
+def _stream(ctx: Context, name: str, job: Job, track: Track, servo: Servo, jaw: float, near: float) -> None:
     """Any closing may be a grasp. A jaw is light enough to halt at once, and a lapse keeps its grip."""
     robot, gripper = ctx.robot, ctx.state.grippers[name]
     (before,), wanted, dt_s = track.position, None, robot.period_s
     if tracks.is_live(ctx, job, track):
         if track.limit:
             steer(ctx, name, job, track)
-        share = _GRASP_SPEED_SHARE if track.aim[0] < before else 1.0
-        wanted = tracks.wanted(robot, track, share * robot.joint_speed_radps)
+        wanted = tracks.wanted(robot, track, _top_radps(ctx, name, servo, closing=track.aim[0] < before))
     (speed,) = tracks.accelerated(robot, track.velocity, wanted)
-    to = max(min(before, jaw - _LEAD_RAD), min(max(before, jaw + _LEAD_RAD), before + speed * dt_s))
+    to = _within_lead(ctx, servo, before + speed * dt_s, before, jaw)
     if to != before and (code := _worsens(ctx, name, job, to)):
         to, track.limit = before, code
     gripper.reference, track.position, track.velocity = to, (to,), ((to - before) / dt_s,)
     if abs(jaw - job.progress_s) > 3 / TICKS_PER_RAD:
         job.progress_s, job.settling_s = jaw, 0.0
     job.settling_s += dt_s
-    if jaw - to < _ARRIVED_RAD:
+    if jaw - to < near:
         if gripper.grip == "held" and to <= gripper.held_at - _SLIPPED_RAD:
             gripper.grip = "slipped"
         elif gripper.grip != "slipped" or to > before:
             gripper.grip = "empty"
-    elif job.settling_s >= _STILL_S and jaw - to > 2 * _ARRIVED_RAD:
+    elif job.settling_s >= _STILL_S and jaw - to > near + _ARRIVED_RAD:
         gripper.grip, gripper.held_at = "held", jaw
     if job.ending and to == before:
         ctx.answer(job.start.id, *job.ending, grip=gripper.grip)
         gripper.job = None
 
 
-def _follow(ctx: Context, name: str, job: Job, servo: Servo, jaw: float) -> None:
+def _follow(ctx: Context, name: str, job: Job, servo: Servo, jaw: float, near: float) -> None:
     robot, gripper, move = ctx.robot, ctx.state.grippers[name], job.start.motion
     assert isinstance(move, GripperMove)
     dt_s, before = robot.period_s, gripper.reference
     if not job.ending:
         job.rate = min(1.0, job.rate + dt_s / _RAMP_S)
-        step = job.rate * robot.joint_speed_radps * dt_s * (_GRASP_SPEED_SHARE if move.grasp else 1.0)
+        step = job.rate * dt_s * _top_radps(ctx, name, servo, closing=move.grasp)
         wanted = before + max(-step, min(step, move.jaw_rad - before))
-        wanted = max(min(before, jaw - _LEAD_RAD), min(max(before, jaw + _LEAD_RAD), wanted))
+        wanted = _within_lead(ctx, servo, wanted, before, jaw)
         world, envelope = ctx.world(ahead=True), ctx.envelope(job)
         q = (*world.arms[name][:5], max(wanted, jaw))
         if key := worsened(_breaches(envelope, name, q, world), gripper.allowance):
@@ -254,7 +312,7 @@ def _follow(ctx: Context, name: str, job: Job, servo: Servo, jaw: float) -> None
     if gripper.reference != before or abs(jaw - job.progress_s) > 3 / TICKS_PER_RAD:
         job.progress_s, job.settling_s = jaw, 0.0
     job.settling_s += dt_s
-    arrived = abs(jaw - move.jaw_rad) <= _ARRIVED_RAD
+    arrived = abs(jaw - move.jaw_rad) <= near
     if job.settling_s >= (0.05 if arrived else _STILL_S):
         _judge(ctx, gripper, job, servo, jaw, arrived)
     if job.ending:

@@ -13,10 +13,12 @@ from robotd.envelope.grant import HeadGrant
 from robotd.envelope.messages import SLOWED, STREAM_LIFETIME_S, HeadMove
 from robotd.envelope.speeds import RECOVERY_SPEED_RADPS
 
-_TORQUE_NM = 0.45  # a camera on a bracket needs about a third of this (guess)
-_ARRIVED_RAD = math.radians(1.5)
-_BEHIND_RAD = math.radians(10)
-_SETTLE_S = 1.0
+_TORQUE_NM = 0.55  # for stiff gears; a camera on a bracket adds little (guess)
+_ARRIVED_RAD, _CLOSE_ENOUGH_RAD = math.radians(0.7), math.radians(1.5)
+_FRICTION_RAD = math.radians(4.5)  # the most by which a goal leads the head, or stiff gears leave it short
+_BEHIND_RAD = math.radians(14)  # at top speed, a head with stiff gears trails by 11 degrees
+_LEANING_RADPS = math.radians(6)
+_SETTLE_S = 1.5
 
 
 def _outside_rad(limits: HeadGrant, angles: tuple[float, ...]) -> list[float]:
@@ -43,7 +45,8 @@ def begin(ctx: Context, job: Job, move: HeadMove) -> None:
         raise Refusal("motion.malformed", "The head needs finite angles and a speed above zero.")
     if max(_outside_rad(limits, (move.pan_rad, move.tilt_rad))) > 1e-9:
         raise Refusal("grant.head", "That is outside the head's granted range.")
-    ctx.state.head.origin, ctx.state.head.job = origin, job
+    head = ctx.state.head
+    head.origin, head.lead, head.job = origin, (0.0, 0.0), job
 
 
 def begin_stream(ctx: Context, job: Job) -> None:
@@ -124,6 +127,28 @@ def _along_line(ctx: Context, job: Job) -> tuple[Joints, bool]:
     return tuple(wanted), job.progress_s >= length_s
 
 
+def _lean(ctx: Context, job: Job, target: Joints, measured: Joints) -> tuple[Joints, float]:
+    """Goals that creep past the target while friction keeps the head short of it, and how far it has to go.
+
+    No goal leaves the granted ranges, so at their very ends the head can come no nearer.
+    """
+    robot, head, limits = ctx.robot, ctx.state.head, ctx.envelope(job).grant.head
+    assert robot.body.head and limits
+    step = min(_LEANING_RADPS, math.radians(limits.max_speed_dps)) * robot.period_s
+    goals, leads, left = [], [], []
+    servos, ranges = ctx.servos(robot.body.head.motors), (limits.pan_deg, limits.tilt_deg)
+    for servo, granted_deg, wanted, at, lead in zip(servos, ranges, target, measured, head.lead, strict=True):
+        error, (low, high) = wanted - at, robot.limits_rad(servo.name)
+        low, high = max(low, math.radians(granted_deg[0])), min(high, math.radians(granted_deg[1]))
+        if abs(error) > _ARRIVED_RAD / 2 and abs(servo.speed) <= 50:
+            lead = max(-_FRICTION_RAD, min(_FRICTION_RAD, lead + math.copysign(step, error)))
+        goals.append(goal := max(min(low, wanted), min(max(high, wanted), wanted + lead)))
+        leads.append(goal - wanted)
+        left.append(0.0 if abs(error) <= _FRICTION_RAD and goal != wanted + lead else error)
+    head.lead = tuple(leads)
+    return tuple(goals), math.hypot(*left)
+
+
 def _follow(ctx: Context, job: Job) -> list[int]:
     robot, head = ctx.robot, ctx.state.head
     assert robot.body.head is not None
@@ -134,10 +159,12 @@ def _follow(ctx: Context, job: Job) -> list[int]:
 
     if played:
         job.settling_s += robot.period_s
-        if off_rad <= _ARRIVED_RAD and all(abs(servo.speed) <= 50 for servo in ctx.servos(motors)):
+        wanted, left_rad = _lean(ctx, job, wanted, measured)
+        near_rad = _CLOSE_ENOUGH_RAD if job.settling_s > _SETTLE_S else _ARRIVED_RAD
+        if left_rad <= near_rad and all(abs(servo.speed) <= 50 for servo in ctx.servos(motors)):
             pan, tilt = map(math.degrees, measured)
             end(job, "reached", None, f"The head is at pan {pan:.1f}, tilt {tilt:.1f} degrees.")
-    if off_rad > _BEHIND_RAD or job.settling_s > _SETTLE_S:
+    if off_rad > _BEHIND_RAD or (job.settling_s > _SETTLE_S and not job.ending):
         behind = f"The head stopped following, {math.degrees(off_rad):.0f} degrees behind. Free it."
         end(job, "stalled", "head.stalled", behind)
         ctx.wishes |= dict.fromkeys(motors, Hold(0))

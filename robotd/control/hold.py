@@ -10,7 +10,7 @@ from firmware_limits.latch import Cause
 from firmware_limits.profile import ACCELERATION_CAP, WHEEL_MODE, stops_at_zero
 from firmware_limits.registers import Feedback
 from firmware_limits.wishes import Brake, Ease, Hold, Release, SetUp, Wish
-from robotd.control import force, gripper, lead
+from robotd.control import force, friction, gripper, lead
 from robotd.control.context import Context
 from robotd.control.health import MUTE_S, label
 from robotd.control.state import Servo, State
@@ -18,7 +18,8 @@ from robotd.envelope.robot import Robot
 
 _SETTLE_S = 0.3
 _LAG_S = 0.025  # from a reading to the servo's loop acting on the goal; measured on the simulator
-_SPARE_NM = 0.18  # held above the load: about half a newton at the gripper for each joint
+_SPARE_NM = 0.08  # held above the load: a push at the gripper meets about half a newton for each joint
+_COOLING_AFTER_S, _COOLING_TICKS = 10.0, 6
 _PARKED_N = 10.0  # holds the robot on a 5 degree slope, and yields to a hand
 RELEASE_S = 2.5
 _STILL_TICKS_PER_S = 50  # one step of the speed register
@@ -45,14 +46,14 @@ def begin(ctx: Context, code: str, detail: str) -> None:
     for name, arm in state.arms.items():
         for joint, servo in enumerate(ctx.joints(name)):
             lead_rad = lead.resting(arm, joint)
-            weight_nm = force.GRAVITY_RESERVE * abs(arm.gravity_nm[joint])
+            weight_nm = friction.BACK_SHARE * force.GRAVITY_RESERVE * abs(arm.gravity_nm[joint])
             _hold(servo, round(lead_rad / ctx.robot.scales[servo.name].rad_per_tick), weight_nm)
     for servo in ctx.servos(ctx.robot.body.head.motors if ctx.robot.body.head else ()):
         _hold(servo, 0, 0.0)
 
 
 def _hold(servo: Servo, sag_ticks: int, weight_nm: float) -> None:
-    servo.hold_sag, servo.hold_sent = sag_ticks, False
+    servo.hold_sag, servo.hold_sent, servo.rested_at = sag_ticks, False, None
     servo.hold_effort = servo.variant.duty_for_torque(weight_nm, servo.voltage_v)
 
 
@@ -127,11 +128,23 @@ def _hold_still(ctx: Context, servo: Servo, seen: Feedback) -> Wish | None:
             return Hold(servo.hold_sag + _braking_ticks(servo)) if servo.live else None
         if ctx.dt_s:
             servo.hold_sag = None
-    if servo.hold_effort is None or ctx.state.halted_s < _SETTLE_S or seen.speed:
+    if servo.hold_effort is None:
+        return _keep_cool(ctx, servo)
+    if ctx.state.halted_s < _SETTLE_S or seen.speed:
         return None
     # Little more than the load needs, so that a trapped hand can push free.
     needed, servo.hold_effort = max(seen.load, servo.hold_effort), None
     return Ease(needed + servo.variant.duty_for_torque(_SPARE_NM, servo.voltage_v))
+
+
+def _keep_cool(ctx: Context, servo: Servo) -> Hold | None:
+    """A joint that is left holding for long would overheat, and then be let go."""
+    if ctx.state.halted_s < _COOLING_AFTER_S or ctx.state.ticks % _COOLING_TICKS or not servo.live:
+        return None
+    if servo.rested_at is None or abs(servo.position - servo.rested_at) > friction.DISTURBED_TICKS:
+        servo.rested_at = servo.position
+    goal = friction.cooler_goal(servo)
+    return Hold(goal - servo.position) if goal != servo.goal else None
 
 
 def _let_go(ctx: Context, servo: Servo, seen: Feedback) -> Wish | None:

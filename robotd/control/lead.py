@@ -1,78 +1,144 @@
 """From where an arm should be to the goals that put it there.
 
-A servo only pushes in proportion to its error, so the goal on the wire leads the reference by the
-sag that the load causes. The goal is checked against the grant too: the arm would go there if its
-load fell away. These loops run for every joint on every tick, hence comparisons in place of calls.
+A servo only pushes in proportion to its error, so the goal on the wire leads the reference: by the sag
+that the load causes, and by what it takes to overcome friction in the way that the joint is going.
+The goal is checked against the grant too: the arm would go there if its load fell away. These loops
+run for every joint on every tick, hence comparisons in place of calls.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from robotd.control import force
+from robotd.body.vectors import Joints
+from robotd.control import force, friction
 from robotd.control.context import Context
 from robotd.control.state import ArmState, Servo
 from robotd.envelope.bounds import allowance_for, worsened
 
 TICK_RAD = math.tau / 4096
 _LEARNING_PER_S = 3.0  # faster than about 6 rings with a loaded arm's own resonance
-_LEAD_SPEED_RADPS = 0.25
+_UNSTICKING_PER_S, _UNSTICKING_RAD = 7.0, 7 * TICK_RAD  # a joint that is stuck cannot ring
+_DEADBAND_RAD = 2.5 * TICK_RAD
+_TURNAROUND_RAD = 3 * TICK_RAD  # of the reference, in which the lead for friction builds up
+_LEAD_SPEED_RADPS = 0.8
 _MAX_LEARNED_RAD = 0.2
 _FREE_RAD = math.radians(1.5)
 _UNLOADED_S = 0.3
+_BACKING_SHARE = 0.8
+# How far each joint's duty is believed about friction. A payload disturbs those that carry it.
+_FRICTION_WEIGHTS = (1.0, 0.15, 0.15, 0.4, 1.0)
+_STEADY_TICKS_PER_S = 100
 
 
-def learn(arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], worst: float, dt_s: float) -> None:
+def learn(
+    arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], worst: float, before: Joints, dt_s: float
+) -> None:
     """Lean on each joint until its error is gone, but never wind up against an obstacle."""
     threshold_n = force.contact_threshold_n(arm.max_force_n, moving=False)
     idle = arm.job is None or arm.job.limp  # one that is about to go limp has a hand on it
     if idle and arm.force_n > 0.6 * threshold_n:
         return
-    deadband = (3.5 if idle else 1.5) * TICK_RAD
     # An arm that keeps up while it pulls straight upward is carrying something, however heavy.
     light = arm.force_n < 3.0 or arm.force_n < 0.35 * threshold_n
     free = worst < _FREE_RAD and (light or arm.force[2] > 0.8 * arm.force_n)
-    learned, unloaded, gain = arm.learned, arm.unloaded, _LEARNING_PER_S * dt_s
+    learned, unloaded = arm.learned, arm.unloaded
     for joint, error in enumerate(errors):
-        if not -deadband <= error <= deadband:
-            servo = servos[joint]
-            assert servo.feedback is not None
-            if servo.feedback.load < servo.effort - 5 or error * arm.lead[joint] < 0:
-                grown = learned[joint] + gain * error
-                if -_MAX_LEARNED_RAD < grown < _MAX_LEARNED_RAD or grown * error < 0:
-                    learned[joint] = grown
+        servo, stuck_rad = servos[joint], arm.models[joint].stuck_rad
+        assist = arm.assist[joint] + (arm.reference[joint] - before[joint]) * stuck_rad / _TURNAROUND_RAD
+        if not -_DEADBAND_RAD <= error <= _DEADBAND_RAD and _can_lean(servo, error * arm.lead[joint] < 0):
+            if servo.speed:
+                change = _LEARNING_PER_S * dt_s * error
+            else:
+                change = _UNSTICKING_PER_S * dt_s * math.copysign(max(abs(error), _UNSTICKING_RAD), error)
+            if not servo.speed and (assist < stuck_rad if error > 0 else assist > -stuck_rad):
+                assist += change
+            elif -_MAX_LEARNED_RAD < learned[joint] + change < _MAX_LEARNED_RAD or learned[joint] * error < 0:
+                learned[joint] += change
+        arm.assist[joint] = stuck_rad if assist > stuck_rad else -stuck_rad if assist < -stuck_rad else assist
         if free:
             unloaded[joint] += (learned[joint] - unloaded[joint]) * dt_s / _UNLOADED_S
+
+
+def _can_lean(servo: Servo, easing: bool) -> bool:
+    assert servo.feedback is not None
+    return (easing or servo.feedback.load < servo.effort - 5) and not is_at_its_end(servo)
+
+
+def is_at_its_end(servo: Servo) -> bool:
+    """Its goal can lead it no further, so friction may leave it short of the end of its range."""
+    low, high = servo.allowed
+    return servo.position < servo.goal >= high or servo.position > servo.goal <= low
+
+
+def measure_friction(ctx: Context, name: str, servos: Sequence[Servo], before: Joints, span: int) -> None:
+    """From each joint that keeps up with a reference whose speed is steady. It stands for `span` ticks."""
+    arm, dt_s = ctx.state.arms[name], ctx.robot.period_s
+    for joint, scale in enumerate(ctx.robot.arm_scales[name]):
+        servo, now = servos[joint], arm.reference[joint]
+        speed = (now - before[joint]) / scale.rad_per_tick / dt_s
+        lately = (now - arm.recent[0][joint]) / scale.rad_per_tick / dt_s / len(arm.recent)
+        if (
+            abs(servo.speed) >= _STEADY_TICKS_PER_S
+            and abs(speed - lately) < 0.1 * abs(speed)
+            and abs(speed - servo.speed) < 0.25 * abs(speed)
+        ):
+            weight_s = _FRICTION_WEIGHTS[joint] * span * dt_s
+            friction.measure(arm.friction, servo, arm.models[joint].weight_nm, weight_s)
 
 
 def goals(ctx: Context, name: str, servos: Sequence[Servo], moved: bool) -> list[int]:
     """Reference plus lead, in ticks, exactly as the filter will let it out and inside the grant."""
     robot, arm = ctx.robot, ctx.state.arms[name]
-    if arm.grant is None and not arm.yielding_s:
-        return [servo.goal for servo in servos]
-    step = math.inf if arm.yielding_s else _LEAD_SPEED_RADPS * robot.period_s
     scales, next_goal = robot.arm_scales[name], robot.steps.next_goal
-    for share in (1.0, 0.9, 0.6, 0.0) if moved else (1.0,):
-        ticks, leads, q, changed = [], [], [], False
+    for attempt, leads in enumerate(_leads(ctx, arm, moved)):
+        ticks, q, changed = [], [], False
         for joint, servo in enumerate(servos):
-            scale, lead = scales[joint], arm.lead[joint]
-            change = arm.models[joint].sag_rad + arm.learned[joint] - lead
-            lead = share * (lead + (step if change > step else -step if change < -step else change))
+            scale = scales[joint]
             goal = next_goal(
-                servo, round(scale.zero_tick + (arm.reference[joint] + lead) / scale.rad_per_tick)
+                servo, round(scale.zero_tick + (arm.reference[joint] + leads[joint]) / scale.rad_per_tick)
             )
             changed = changed or goal != servo.goal
             ticks.append(goal)
-            leads.append(lead)
             q.append((goal - scale.zero_tick) * scale.rad_per_tick)
         if changed and not arm.yielding_s and not _granted(ctx, name, q):
             continue
         arm.lead = leads
-        if share < 1:
-            forget_unused(arm)
+        if attempt:
+            _forget_unused(arm)
         return ticks
     # No new goal is inside the grant. The last one stands, and a path that outruns it will stall.
-    adopt(ctx, name, servos)
+    take_from_goals(ctx, name, servos)
+    _forget_unused(arm)
     return [servo.goal for servo in servos]
+
+
+def _leads(ctx: Context, arm: ArmState, moved: bool) -> Iterator[list[float]]:
+    """The leads that the arm needs, and then lesser ones for when the grant has no room for those."""
+    step = math.inf if arm.yielding_s else _LEAD_SPEED_RADPS * ctx.robot.period_s
+    wanted = []
+    for joint, lead in enumerate(arm.lead):
+        change = arm.models[joint].sag_rad + arm.learned[joint] + arm.assist[joint] - lead
+        wanted.append(lead + (step if change > step else -step if change < -step else change))
+    yield wanted
+    # One joint's lead may be all that is in the way, so each has a turn at changing alone.
+    turn, alone = ctx.state.ticks % len(wanted), list(arm.lead)
+    alone[turn] = wanted[turn]
+    yield alone
+    for share in (0.9, 0.6, 0.0) if moved else ():
+        yield [share * lead for lead in arm.lead]
+
+
+def resting_goals(ctx: Context, name: str, servos: Sequence[Servo]) -> list[int]:
+    """Friction holds an arm at rest, so its goals change only to keep it cool."""
+    arm, ticks = ctx.state.arms[name], [servo.goal for servo in servos]
+    if arm.model_age or (cooler := [friction.cooler_goal(servo) for servo in servos]) == ticks:
+        return ticks
+    q = [scale.to_rad(goal) for scale, goal in zip(ctx.robot.arm_scales[name], cooler, strict=False)]
+    leads = [goal - at for goal, at in zip(q, arm.reference, strict=True)]
+    if arm.grant is not None and not _granted(ctx, name, q):
+        return ticks
+    arm.lead = leads
+    return cooler
 
 
 def _granted(ctx: Context, name: str, q: list[float]) -> bool:
@@ -87,15 +153,41 @@ def _granted(ctx: Context, name: str, q: list[float]) -> bool:
     return True
 
 
-def adopt(ctx: Context, name: str, servos: Sequence[Servo]) -> None:
+def take_from_goals(ctx: Context, name: str, servos: Sequence[Servo]) -> None:
     """Take the lead to be whatever the goals now have, so that nothing moves."""
     arm, scales = ctx.state.arms[name], ctx.robot.arm_scales[name]
     arm.lead = [k.to_rad(servo.goal) - q for servo, k, q in zip(servos, scales, arm.reference, strict=True)]
-    forget_unused(arm)
 
 
-def forget_unused(arm: ArmState) -> None:
-    arm.learned = [lead - model.sag_rad for lead, model in zip(arm.lead, arm.models, strict=True)]
+def adopt(arm: ArmState) -> None:
+    """Of the lead that an arm is found with, only what is too much for its weight shows a payload."""
+    arm.learned = [
+        math.copysign(max(0.0, abs(lead) - abs(model.sag_rad)), lead) if lead * model.sag_rad > 0 else 0.0
+        for lead, model in zip(arm.lead, arm.models, strict=True)
+    ]
+    arm.unloaded = list(arm.learned)
+
+
+def _forget_unused(arm: ArmState) -> None:
+    """Where the grant cuts a lead short, no more is stored up than the joint has."""
+    for joint, model in enumerate(arm.models):
+        beyond = arm.lead[joint] - model.sag_rad
+        most = abs(beyond) + model.stuck_rad
+        arm.learned[joint] = max(-most, min(most, arm.learned[joint]))
+
+
+def back_off(ctx: Context, name: str, servos: Sequence[Servo]) -> None:
+    """Friction would keep a force locked in, so each joint leans away, almost enough to move in free air.
+
+    None leans the way that its load pulls, in case that is heavier than has been learned.
+    """
+    arm = ctx.state.arms[name]
+    take_from_goals(ctx, name, servos)
+    arm.learned = list(arm.unloaded)
+    for joint, model in enumerate(arm.models):
+        holding = model.sag_rad + arm.unloaded[joint]
+        away = math.copysign(_BACKING_SHARE * model.stuck_rad, holding - arm.lead[joint])
+        arm.assist[joint] = 0.0 if away * holding < 0 and abs(holding) > abs(away) else away
 
 
 def resting(arm: ArmState, joint: int) -> float:

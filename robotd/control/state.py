@@ -55,6 +55,7 @@ class Servo:
     hold_sag: int | None = None  # a hold is still to be written, with this lead
     hold_sent: bool = False
     hold_effort: float | None = None  # the effort is still to be eased, to no less than this
+    rested_at: int | None = None  # where a joint came to rest
     release_s: float | None = None  # time left in which to let go
     loose: bool = False  # has no torque while the robot is enabled, so that a hand can move it
 
@@ -103,6 +104,13 @@ class Job(Struct):
     limp: bool = False
 
 
+class Friction(Struct):
+    """A limb's dry friction, as a multiple of the published figure."""
+
+    scale: float = 1.0
+    measured_s: float = 0.0
+
+
 class JointModel(Struct, array_like=True):
     """What changes slowly about one joint. Torques are toward a greater tick, and duties in 0.1%."""
 
@@ -114,6 +122,10 @@ class JointModel(Struct, array_like=True):
     still_effort: float
     moving_effort: float
     effort_per_rad: float  # per radian moved in one tick
+    resting_effort: float = 0.0
+    dry_nm: float = 0.0
+    most_dry_nm: float = 0.0  # that it could have, for all that has been measured
+    stuck_rad: float = 0.0  # the joint stays put while its lead is this near to the one for its load
 
 
 class ArmState(Struct):
@@ -123,7 +135,13 @@ class ArmState(Struct):
     recent: list[Joints] = []  # the last few references, oldest first
     learned: list[float] = []  # lead that gravity's model does not explain: a payload, model error
     unloaded: list[float] = field(default_factory=lambda: [0.0] * 5)  # `learned` without any contact
+    assist: list[float] = field(default_factory=lambda: [0.0] * 5)  # lead against friction
     lead: list[float] = []  # goal minus reference
+    friction: Friction = field(default_factory=Friction)
+    turned_at: list[int] = field(default_factory=lambda: [0] * 4)  # where each joint was last seen to turn
+    pushed_nm: list[float] = field(default_factory=lambda: [0.0] * 4)  # what was then pushing it back
+    still_s: float = 0.0  # since the reference last moved, or the arm was disturbed
+    resting_s: float | None = None  # since it was left to its gears' friction
     gravity_nm: Joints = (0.0,) * 5
     columns: tuple[tuple[float, float, float], ...] = ()  # of the gripper's Jacobian
     models: list[JointModel] = []
@@ -139,6 +157,7 @@ class ArmState(Struct):
     yielding_s: float = 0.0
     touched: Touch | None = None
     skipped: int = 0
+    lost: bool = False  # its zeros are in such doubt that its pose is not known
     job: Job | None = None
 
 
@@ -148,12 +167,15 @@ class GripperState(Struct):
     grip: Grip = "empty"
     held_at: float = 0.0
     load: Load | None = None
+    loosening_s: float = 0.0  # time left in which a grip that is too firm may push the jaw back
+    friction: Friction = field(default_factory=Friction)
     allowance: dict[str, float] = {}
     job: Job | None = None
 
 
 class HeadState(Struct):
     origin: Joints = (0.0, 0.0)
+    lead: Joints = (0.0, 0.0)  # against friction, at the end of a move
     job: Job | None = None
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from firmware_limits import jaws
 from robotd.body.kinematics import tip
 
 SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching up
@@ -11,6 +12,14 @@ RECOVERY_RATE = 0.4
 RECOVERY_SPEED_RADPS = math.radians(20)  # of the head
 _STICKS_OUT_M = 0.16  # a gripper further than this from its mount may be beyond the cart's edge
 LEAST_FORCE_N = 2.5  # anything less is lost in the gearboxes' friction
+
+
+def jaw_share(travel: tuple[int, int], grip_n: float | None) -> float:
+    """The share of a joint's speed at which a jaw turns: freely, or closing to grip with this force.
+
+    The gears keep the force with which it strikes, so a gentle grasp is slow. Fitted with `make force`.
+    """
+    return (1.0 if grip_n is None else max(0.3, min(0.7, 0.07 * grip_n))) / jaws.gearing(travel)
 
 
 def carried_push_n(arms: Sequence[tuple[Sequence[float], float]]) -> float:

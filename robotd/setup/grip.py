@@ -3,10 +3,9 @@
 import math
 
 from firmware_limits.floors import Floors
-from firmware_limits.jaws import lever_m
 from robotd.body.description import Motor
 from robotd.config.load import load_config
-from robotd.control.force import FRICTION_NM
+from robotd.control.gripper import grip_torque_nm
 from robotd.setup import config_file
 from robotd.setup.home import Home
 from robotd.setup.jog import PROBE_EFFORT, Jog
@@ -51,7 +50,7 @@ def _weigh(jog: Jog, owner: Owner, report: Report, jaw: Motor, mirrored: bool) -
         "underneath. Keep your own fingers clear: it will close.",
     )
     # The effort that the daemon gives a grasp of this force.
-    effort = axis.variant.duty_for_torque(force_n * lever_m(axis.travel) - FRICTION_NM / 2, axis.voltage_v)
+    effort = axis.variant.duty_for_torque(grip_torque_nm(axis.variant, axis.travel, force_n), axis.voltage_v)
     try:
         jog.move(jaw, shut, min(effort, PROBE_EFFORT))
         if abs(axis.position - shut) < 60:

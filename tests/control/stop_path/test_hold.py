@@ -132,7 +132,7 @@ def test_a_limp_joint_gets_nothing_even_if_it_later_takes_torque():
 
 
 @pytest.mark.parametrize(
-    ("name", "load", "needed"), [(LIFT, 100, 1.35 * 0.5 * DUTY_PER_NM), (LIFT, 400, 400), (HEAD, 0, 0)]
+    ("name", "load", "needed"), [(LIFT, 50, 1.35 * 0.5 * 1000 / 7.2), (LIFT, 400, 400), (HEAD, 0, 0)]
 )
 def test_effort_falls_once_to_little_more_than_the_load_so_that_a_hand_can_push_free(name, load, needed):
     bench = enabled()
@@ -141,7 +141,7 @@ def test_effort_falls_once_to_little_more_than_the_load_so_that_a_hand_can_push_
     wishes(bench)
     sees(bench, name, load=load)
     bench.state.halted_s = 0.3 - 2 * DT
-    eased = Ease(approx(needed + 0.18 * DUTY_PER_NM))
+    eased = Ease(approx(needed + 0.08 * DUTY_PER_NM))
     assert [wish(bench, name) for _ in range(3)] == [None, eased, None]
 
 
@@ -153,9 +153,41 @@ def test_a_joint_that_is_still_braking_keeps_its_effort():
     assert wish(bench, HEAD) is None
 
 
+def long_held(ticks=6, halted_s=10 - DT):
+    """A warm lift that holds with a lead of 50 ticks."""
+    bench = halted(ticks=ticks)
+    bench.state.halted_s = halted_s
+    lift = sees(bench, LIFT, load=200)
+    lift.hold_sag = lift.hold_effort = None
+    lift.goal, lift.temperature_c = AT - 50, 45
+    return bench, lift
+
+
+@pytest.mark.parametrize(
+    ("ticks", "halted_s", "live", "wished"),
+    [(6, 10 - DT, True, Hold(-49)), (7, 10, True, None), (6, 10 - 2 * DT, True, None), (6, 10, False, None)],
+)
+def test_a_warm_joint_that_is_long_held_leaves_its_load_to_its_gears(ticks, halted_s, live, wished):
+    bench, lift = long_held(ticks, halted_s)
+    lift.live = live
+    assert wish(bench, LIFT) == wished
+
+
+def test_that_ends_once_the_joint_gives_and_begins_again_where_a_hand_puts_it():
+    bench, lift = long_held()
+    wished = []
+    for moved in (0, 1, 2, 16, 17):
+        lift.position = AT + moved
+        wished.append(wish(bench, LIFT))
+    assert wished == [Hold(-49), Hold(-50), None, None, Hold(-66)]
+    hold.begin(bench.context(), "estop", "Stopped.")
+    assert lift.rested_at is None
+
+
 def test_a_jaw_keeps_the_grip_that_was_asked_for_and_not_the_effort_for_its_speed():
     bench = halted()
     bench[JAW].effort, bench.state.grippers["left"].force_n = 700, 10.0
+    bench[JAW].travel = (1300, 2800)
     assert wish(bench, JAW) == Ease(approx(10 * 0.079 * DUTY_PER_NM, rel=0.05))
 
 
