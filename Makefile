@@ -9,9 +9,9 @@ MAKEFLAGS += --no-print-directory
 # The tests start hundreds of processes, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-CAMPAIGNS := arm-zeros authority-bench bench env-bench faults fleet-bench footprint force fuzz keep-out \
-	kills lines llm-smoke mcp-bench mutate package removal replay-logs scenes schema-fuzz soak stream-bench \
-	trail-bench trail-rates vision-bench voice-bench
+CAMPAIGNS := arm-ranges arm-zeros authority-bench bench env-bench faults fleet-bench footprint force \
+	fuzz keep-out kills lines llm-smoke mcp-bench mutate package removal replay-logs scenes schema-fuzz soak \
+	stream-bench trail-bench trail-rates vision-bench voice-bench
 
 .PHONY: help demo sim test test-all test-slow lint coverage quick $(CAMPAIGNS) train docs three
 .PHONY: test-lerobot test-home test-image deb image gl browser speech systemd peers clean

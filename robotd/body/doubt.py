@@ -19,10 +19,11 @@ _MOST_RAD = radians(MOST_DOUBT_DEG)
 _UPPER_ARM_M, _FOREARM_M = hypot(*so101.UPPER_ARM), hypot(*so101.FOREARM)
 _HAND_M = kinematics.TIP_REACH_M[3]
 _ROLL_AXIS = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0)  # on the hand: from the wrist, a metre along the fingers
-_STRAIGHT_OUT = (0.0, radians(76), radians(-73.8), radians(-2.2), 0.0, 0.0)
+_STRAIGHT_OUT = (0.0, radians(76), radians(-73.8), radians(-2.2), 0.0, radians(90))  # with the jaw wide open
 # A guess at a gripper that is not the SO-101's: half the width of a parallel gripper's frame.
 _OTHER_HAND_M = 0.065
 _ARM_M, _LINK_M = 0.42, 0.045  # from the lift axis to the fingertips, and the stoutest link's radius
+_LOST_WIDER_M = 0.3  # what the most doubt on every joint adds to a jaw that may be on any side
 _MOST_CAPSULES = 72  # A choice: the other arm is checked against each of them, on any tick.
 
 
@@ -53,14 +54,25 @@ class ArmDoubt:
         self.lost = max(doubts_rad[:4]) > _MOST_RAD
         self._any_side = other_hand or not self.roll_known
         # How many times faster than a link's axis its widened capsule can close a gap.
-        self.pace = (sqrt(2) if self._any_side else 1.0) + sum(self._chords[:4])
+        self.pace = (sqrt(2) if self._any_side else 1.0) + sum(min(k, _MOST_RAD) for k in self._chords[:4])
         self.most_m = self.tip_m(_STRAIGHT_OUT)
+        self._covered: tuple[object, list[Capsule]] = None, []  # a lost arm stays put, and costs much to draw
 
     @classmethod
     def of(cls, zeros: Sequence[Zero], other_hand: bool) -> Self:
         links = [radians(it.link_doubt_deg) for it in zeros[1:4] if it.link_doubt_deg is not None]
         return cls(
             [radians(it.doubt_deg) for it in zeros], other_hand, links if len(links) == 3 else (pi,) * 3
+        )
+
+    @cached_property
+    def wider_m(self) -> float:
+        """The most that the doubt adds to the arm's reach."""
+        if self.lost:
+            return _LOST_WIDER_M
+        place = _STRAIGHT_OUT, (0.0, 0.0, 0.0), 0.0
+        return max(
+            a[6] - b[6] for a, b in zip(self.capsules(*place), kinematics.capsules(*place), strict=True)
         )
 
     @cached_property
@@ -135,6 +147,12 @@ class ArmDoubt:
         """
         if not self.lost:
             return self.capsules(q, mount_m, mount_yaw_rad)
+        place, covered = (tuple(q), mount_m, mount_yaw_rad), self._covered
+        if covered[0] != place:
+            self._covered = covered = place, self._each_pose(*place)
+        return covered[1]
+
+    def _each_pose(self, q: Sequence[float], mount_m: Vec3, mount_yaw_rad: float) -> list[Capsule]:
         errors = list(map(_samples, self._doubts_rad[:4]))
         left = [doubt / len(each) for doubt, each in zip(self._doubts_rad, errors, strict=False)]
         if 6 * prod(map(len, errors)) <= _MOST_CAPSULES:

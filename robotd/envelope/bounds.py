@@ -3,6 +3,8 @@
 The planner asks along a whole path and control asks again on every tick. To keep that cheap, a
 full check also finds how much room there is, and is not repeated until the robot could have used
 that room up. The answers are the same with or without this memory.
+
+Every link and load is widened by the doubt in its arm's zeros.
 """
 
 import math
@@ -189,9 +191,12 @@ class Envelope:
         self._floor_zones = [(key, zone.box_m) for key, zone in zones if zone.frame == "floor"]
         self._held_floor_zones = _for_held(self._floor_zones)
         self._held_zones = _for_held([(key, zone.box_m) for key, zone in zones if zone.frame == "robot"])
+        self._doubts, self._touches = robot.doubts, robot.touches
+        self._pace = max([1.0, *(doubt.pace for doubt in robot.doubts.values())])
+        spans_m = {name: _ARM_SPAN_M + doubt.wider_m for name, doubt in robot.doubts.items()}
         self._zones = {}
         for name, arm in arms.items():
-            span = _bounds((*arm.mount_m, *arm.mount_m, _ARM_SPAN_M + KEEP_OUT_MARGIN_M))
+            span = _bounds((*arm.mount_m, *arm.mount_m, spans_m[name] + KEEP_OUT_MARGIN_M))
             self._zones[name] = [
                 (key, zone.box_m)
                 for key, zone in zones
@@ -201,11 +206,10 @@ class Envelope:
         solids = list(zip(self._solids, robot.body.boxes, strict=True))
         self._tables = [solid for solid, box in solids if box.touchable]
         self._cases = [solid for solid, box in solids if not box.touchable]
-        self._doubts, self._touches = robot.doubts, robot.touches
         self._posts = [(f"body:{p.name}", (*p.a_m, *p.b_m, p.radius_m)) for p in robot.body.posts]
         self._plinths = {n: kinematics.base_capsule(a.mount_m, a.mount_yaw_rad) for n, a in arms.items()}
         self.radius_m = max(
-            [math.hypot(*arm.mount_m[:2]) + _ARM_SPAN_M for arm in arms.values()]
+            [math.hypot(*arm.mount_m[:2]) + spans_m[name] for name, arm in arms.items()]
             + [math.hypot(max(-b[0], b[3]), max(-b[1], b[4])) for _, b in self._solids]
             + [math.hypot(*p[i : i + 2]) + p[6] for _, p in self._posts for i in (0, 3)],
             default=0.0,
@@ -225,8 +229,11 @@ class Envelope:
 
         `probe` names a series of nearby poses, each of which can reuse the room found for the last.
         With no margin the pose is a goal, where the arm would go if its load fell away, so nothing is held.
+        A lost arm breaks nothing: only its jaw may move, and that must be able to let go.
         """
         found: Breaches = {}
+        if self._doubts[arm].lost:
+            return found
         room = self._rooms.get((arm, probe, margin_m))
         moved_m = travel_m(q, room.q) if room else math.inf
         if room is None or not self._still_clear(arm, moved_m, world, room):
@@ -259,7 +266,7 @@ class Envelope:
         if zones:
             capsules = [capsule for _, capsule in self._posts] + list(self._plinths.values())
             for name, q in world.arms.items():
-                capsules += self._capsules(name, q)
+                capsules += self._cover(name, q)
             if capsules:
                 shape = _Shape(_on_floor(capsules, *at), [1.0] * len(capsules))
                 room_m = shape.room_from_boxes(zones, margin_m, found)
@@ -272,7 +279,7 @@ class Envelope:
         for name, load in world.loads.items():
             shape = _Shape(_on_floor(self._held(name, world.arms[name], load.at_most), *at), [pace(world)])
             room_m = min(room_m, shape.room_from_boxes(self._held_floor_zones, margin_m, found))
-        self._base_room = _Room((), world, 0.0, 0.0, room_m)
+        self._base_room = _Room((), world, 0.0, 0.0, room_m / self._pace)
         return found
 
     def refusal(self, key: str, subject: str) -> Refusal:
@@ -292,15 +299,21 @@ class Envelope:
         if kind == "other":
             return Refusal("collision.arm", f"{subject} hit what the {name} arm holds.")
         what = {"self": f"its own {name}", "arm": f"the {name} arm"}.get(kind, f"the {name}")
+        if kind == "arm" and self._doubts[name].lost:
+            what = f"the {name} arm, which could be in many places until it is calibrated"
         return Refusal(f"collision.{kind}", f"{subject} {hit} {what}.")
 
     def _capsules(self, name: str, q: Sequence[float]) -> list[Capsule]:
         arm = self._arms[name]
-        return kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad)
+        return self._doubts[name].capsules(q, arm.mount_m, arm.mount_yaw_rad)
+
+    def _cover(self, name: str, q: Sequence[float]) -> list[Capsule]:
+        arm = self._arms[name]
+        return self._doubts[name].cover(q, arm.mount_m, arm.mount_yaw_rad)
 
     def _held(self, name: str, q: Sequence[float], load: Capsule) -> list[Capsule]:
         arm = self._arms[name]
-        return kinematics.capsules(q, arm.mount_m, arm.mount_yaw_rad, [load])[6:]
+        return self._doubts[name].capsules(q, arm.mount_m, arm.mount_yaw_rad, [load])[6:]
 
     def _doubt_m(self, world: World) -> float:
         return world.pose.uncertainty_m + world.pose.uncertainty_rad * self.radius_m + world.sweep_m
@@ -351,7 +364,7 @@ class Envelope:
         gap_m = _BETWEEN_ARMS_M if margin_m else 0.0
         for name, other in world.arms.items():
             if name != arm:
-                for capsule in (self._plinths[name], *self._capsules(name, other)):
+                for capsule in (self._plinths[name], *self._cover(name, other)):
                     arms_m = min(arms_m, shape.room_from_capsule(f"arm:{name}", capsule, gap_m, found, False))
         if self._floor_zones:
             pose = world.pose
@@ -360,7 +373,7 @@ class Envelope:
         if world.loads and margin_m:
             gaps_m, faster = self._measure_held(arm, q, world, margin_m, found), pace(world)
             fixed_m, arms_m, floor_m = map(min, (fixed_m, arms_m, floor_m), [gap / faster for gap in gaps_m])
-        return _Room(q, world, fixed_m, arms_m, floor_m, workspace_m)
+        return _Room(q, world, fixed_m / self._pace, arms_m / self._pace, floor_m / self._pace, workspace_m)
 
     def _room_from_solids(
         self, arm: str, q: Sequence[float], capsules: list[Capsule], shape: _Shape, found: Breaches
@@ -391,13 +404,12 @@ class Envelope:
             links = _Shape(self._capsules(arm, q)[:3], _SHARE)
             arms_m = min(arms_m, links.room_from_capsule(f"other{_HELD}:{name}", theirs, 0.0, found, False))
         if load := world.loads.get(arm):
-            known, most = _Shape(self._held(arm, q, load.capsule), [1.0]), self._held(arm, q, load.at_most)
+            (widened,), most = self._held(arm, q, load.capsule), self._held(arm, q, load.at_most)
+            known, sink_m = _Shape([widened], [1.0]), touching.SINK_M + widened[6] - load.capsule[6]
             fixed_m = min(
                 _Shape(most, [1.0]).room_from_boxes(self._held_zones, margin_m, found),
                 known.room_from_boxes(_for_held(self._cases), 0.0, found),
-                known.room_from_boxes(
-                    _for_held(self._tables), -touching.SINK_M * (arm in self._touches), found
-                ),
+                known.room_from_boxes(_for_held(self._tables), -sink_m * (arm in self._touches), found),
                 *(
                     known.room_from_capsule(key, post, 0.0, found, False)
                     for key, post in _for_held(self._posts)
@@ -405,7 +417,8 @@ class Envelope:
                 _room_from_itself(own_parts.meetings(q, [load.capsule]), f"self{_HELD}", 0.0, found),
             )
             for name, other in others.items():
-                for link in (self._plinths[name], *self._capsules(name, other)[:3]):
+                count = None if self._doubts[name].lost else 3
+                for link in (self._plinths[name], *self._cover(name, other)[:count]):
                     arms_m = min(
                         arms_m, known.room_from_capsule(f"arm{_HELD}:{name}", link, 0.0, found, False)
                     )

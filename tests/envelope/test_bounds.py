@@ -68,8 +68,8 @@ def world_of(body, scene, loads):
     return World(arms, Pose(*scene[12:15], True, *scene[15:17]), scene[17], loads)
 
 
-def random_grant(rng, body, scene, frames, count):
-    zones, reach = [], oracle.radius_m(body) + 0.2
+def random_grant(rng, robot, scene, frames, count):
+    body, zones, reach = robot.body, [], oracle.radius_m(robot) + 0.2
     x, y, z = body.arms["left"].mount_m if body.arms else (0, 0, 0)
     for _ in range(count):
         frame = rng.choice(frames)
@@ -103,12 +103,12 @@ class Question(NamedTuple):
         return envelope.base_breaches(tuple(scene[12:15]), World(arms, elsewhere, sweep_m, loads))
 
     def truth(self, scene):
-        body, world = self.robot.body, world_of(self.robot.body, scene, self.loads)
+        world = world_of(self.robot.body, scene, self.loads)
         if self.arm:
             return oracle.arm_breaches(
                 self.robot, self.grant, self.arm, world.arms[self.arm], world, self.margin_m
             )
-        return oracle.base_breaches(body, self.grant, tuple(scene[12:15]), world)
+        return oracle.base_breaches(self.robot, self.grant, tuple(scene[12:15]), world)
 
 
 def same(found, expected):
@@ -122,7 +122,7 @@ def scattered():
         ROBOTS["calibrated"]
     ] * 15:
         scene = random_scene(rng)
-        grant = random_grant(rng, robot.body, scene, ["robot", "floor"], rng.choice([0, 8, 8]))
+        grant = random_grant(rng, robot, scene, ["robot", "floor"], rng.choice([0, 8, 8]))
         grant.arms["left"] = ArmGrant((0.05, -0.2, 0, 0.4, 0.3, 0.35), 1, 1)
         for arm in (None, *robot.body.arms):
             question = Question(robot, grant, arm, rng.choice([0.0, 0.02]), random_loads(rng, robot.body))
@@ -142,7 +142,7 @@ def test_a_fresh_envelope_finds_what_measuring_every_pair_finds():
 def walk(seed):
     rng, robot, cases = random.Random(seed), ROBOTS[("xlerobot", "lekiwi", "tail")[seed % 3]], []
     scene = random_scene(rng)
-    grant = random_grant(rng, robot.body, scene, ["robot", "floor"], 3)
+    grant = random_grant(rng, robot, scene, ["robot", "floor"], 3)
     for step in range(30):
         if not step % 10:
             speeds = [rng.choice([0, 0.01, 0.05]) * rng.uniform(-1, 1) for _ in range(15)]
@@ -176,7 +176,7 @@ def approaches(names, arm, frames, places, kind):
     rng, cases = random.Random(3), []
     while len(cases) < (8 if "held" in kind else 30):
         robot, scene = ROBOTS[rng.choice(names)], random_scene(rng)
-        grant = random_grant(rng, robot.body, scene, frames, 2 * len(frames))
+        grant = random_grant(rng, robot, scene, frames, 2 * len(frames))
         question = Question(robot, grant, arm, 0.02, random_loads(rng, robot.body) if "held" in kind else {})
         moves = {
             p: 0.3 if p in DOUBT else rng.choice([-1, 1]) for p in rng.sample(places, rng.choice([1, 1, 2]))
@@ -204,6 +204,7 @@ APPROACHES = {
     "table": (("so101", "calibrated"), "left", (), range(1, 6), "body"),
     "itself": (("so101",), "left", (), range(1, 4), "self"),
     "other arm": (("so101-dual", "xlerobot"), "left", (), (0, 1, 6, 7, 8), "arm"),
+    "in doubt": (("swept",), "left", ("robot",), range(6), "keep_out"),
     "arm carried": (("lekiwi",), "left", ("floor",), (0, 1, 2, *POSE, *DOUBT), "keep_out"),
     "base": (("lekiwi", "cart", "tail", "boom"), None, ("floor",), (0, 1, 2, *POSE, *DOUBT), "keep_out"),
     "held, keep-outs": (("so101",), "left", ("robot",), range(5), "keep_out+held"),
@@ -233,7 +234,7 @@ def test_a_link_is_found_from_every_side_and_at_full_stretch():
     )
     robot = ROBOTS["boom"]
     for q in (AHEAD, RAISED, (0.0, 1.3, -1.5, 0.0, 0.0, 0.0), (1.57, 1.3, -1.5, 0.0, 0.0, 0.0)):
-        capsules, world = oracle.links(robot.body, "left", q), World({"left": q}, Pose())
+        capsules, world = oracle.links(robot, "left", q), World({"left": q}, Pose())
         for axis in range(3):
             for sign in (-1, 1):
                 end = max(sign * c[axis + i] + c[6] for c in capsules for i in (0, 3))
@@ -306,14 +307,14 @@ def test_no_link_moves_further_than_its_travel_or_leaves_the_robots_radius():
     for trial in range(120):
         a = random_joints(rng)
         b = [angle + rng.uniform(-0.2, 0.2) * (joint == trial % 6) for joint, angle in enumerate(a)]
-        pairs = list(zip(oracle.links(body, "left", a), oracle.links(body, "left", b), strict=True))
+        pairs = list(zip(oracle.links(XLEROBOT, "left", a), oracle.links(XLEROBOT, "left", b), strict=True))
         moved_m = max(math.dist(p[i : i + 3], q[i : i + 3]) for p, q in pairs for i in (0, 3))
         assert moved_m <= travel_m(a, b) == travel_m(b, a) <= 0.5 * math.dist(a, b)
         mount = body.arms["left"].mount_m
         for end, radius_m in ((p[i : i + 3], p[6]) for p, _ in pairs for i in (0, 3)):
             assert max(math.dist(end[:2], mount[:2]), abs(end[2] - mount[2])) + radius_m < 0.55
     for robot in ROBOTS.values():
-        assert Envelope(robot, Grant("g")).radius_m == approx(oracle.radius_m(robot.body))
+        assert Envelope(robot, Grant("g")).radius_m == approx(oracle.radius_m(robot))
 
 
 def test_what_is_held_moves_no_further_than_its_pace_allows():
@@ -387,6 +388,20 @@ def test_each_refusal_names_its_bound():
         ("body:mast: top", "collision.body: It would hit the mast: top."),
     ):
         assert str(envelope.refusal(key, "It would")) == text
+    lost = Envelope(ROBOTS["lost"], Grant("g")).refusal("arm:right", "It would")
+    assert lost.detail == "It would hit the right arm, which could be in many places until it is calibrated."
+
+
+def test_doubt_widens_the_margin_of_a_keep_out_the_other_arm_and_driving():
+    beside = grant_with((0.3, 0.23, 0, 0.6, 0.5, 2))
+    on_the_right = grant_with((0.2, -0.6, 0, 0.6, -0.3, 2), frame="floor")
+    for name, expected in (("xlerobot", set()), ("swept", {"keep_out:0"})):
+        assert Envelope(ROBOTS[name], beside).arm_breaches("left", AHEAD, PARKED, "probe").keys() == expected
+    for name, expected in (("xlerobot", False), ("lost", True)):
+        assert (
+            bool(Envelope(ROBOTS[name], Grant("g")).arm_breaches("left", AHEAD, PARKED, "probe")) == expected
+        )
+        assert bool(Envelope(ROBOTS[name], on_the_right).base_breaches((0, 0, 0), PARKED)) == expected
 
 
 def test_a_callers_grant_is_always_cut_to_the_ceiling():
