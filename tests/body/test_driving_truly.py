@@ -53,8 +53,8 @@ def test_each_description_agrees_with_its_simulated_robot(name):
 def test_omniwheels_drive_slide_and_turn_truly(name, twist):
     went, off = drive(enabled(name), twist, 2)
     for asked, distance, error in zip(twist, went, off, strict=True):
-        assert distance == pytest.approx(2 * asked, rel=0.2, abs=0.015)
-        assert abs(error) < max(0.01, 0.02 * distance)
+        assert distance == pytest.approx(2 * asked, rel=0.2, abs=0.03)  # the wheels' servos lag unequally
+        assert abs(error) < 0.004
 
 
 @pytest.mark.heavy

@@ -28,7 +28,7 @@ def refusal(robot, arm, joints):
 
 def fall_m(pose_deg):
     robot = enabled("so101", physics=True, found=Found())
-    assert robot.do("arm_to_point", "left", 0.25, 0.0, 0.25).outcome == "reached"
+    assert robot.do("arm_to_point", "left", 0.38, 0.0, 0.22).outcome == "reached"
     if pose_deg:
         client = SimpleNamespace(dry_run=lambda _, arm, joints: refusal(robot, arm, joints))
         pose = {joint: park._nearest(client, "left", joint, angle) for joint, angle in pose_deg.items()}
