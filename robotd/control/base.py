@@ -9,9 +9,9 @@ from firmware_limits.wishes import Brake, Drive
 from robotd.body.vectors import dot, furthest
 from robotd.common.errors import Refusal
 from robotd.control import arm as arms
-from robotd.control import force
+from robotd.control import force, traction
 from robotd.control.context import Context, end
-from robotd.control.state import BaseState, Job, Servo
+from robotd.control.state import Job, Servo
 from robotd.envelope import route
 from robotd.envelope.bounds import World, pace, travel_m
 from robotd.envelope.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Result
@@ -22,13 +22,7 @@ from robotd.envelope.speeds import carried_push_n, carrying_share
 _USABLE_SPEED = 0.82
 # Of the force floor. A wheel that has just been blocked still has some of the effort that turning took.
 _USABLE_FORCE = 0.75
-# Rolling takes about 3 N on the simulator's hard floor, gearboxes included; the others are guesses.
-_HARD_FLOOR_N, _CARPET_N, _MOST_ROLLING_N = 3.0, 8.0, 14.0
-_GEARBOX_KG = 11.2  # one wheel's rotor as felt at its rim, from the SO-101's published model
-_SLIP_N, _SLIP_S = 6.0, 0.5  # pushing this much harder for this long, with wheels turning, is no rolling
 _STALL_DOUBT_M = 0.01  # wheels skid a little in any collision
-_BLOCKED_S, _FAR_BEHIND_TICKS = 0.25, 300
-_ROLLING_TICKS = 400  # tick/s: a wheel told this much is past its own friction
 _RELAX_S = 0.4
 _RETREAT_MPS = 0.05  # for most of that time: about a centimetre
 _LOCKOUT_S = 1.0  # a stream may not push the same way again until it has let go for this long
@@ -214,8 +208,8 @@ def _ramp(ctx: Context, wanted: Sequence[float], budget_n: float, ticks: int) ->
     That goes by the base's motion as well as by each wheel's: from straight ahead to a turn on the spot,
     one wheel ends as fast as it began, and would carry the base on if it kept its speed.
     """
-    now, body, drive = ctx.state.base.wheels, ctx.robot.body.base, ctx.robot.drive
-    assert body is not None and drive is not None
+    now, drive = ctx.state.base.wheels, ctx.robot.drive
+    assert drive is not None
     per_mps2 = ctx.robot.period_s / _metres_per_tick(ctx)
     kept = drive.to_wheels(*map(_within, drive.to_twist(now), drive.to_twist(wanted)))
     # Rounding must not pass for a change of course.
@@ -223,7 +217,7 @@ def _ramp(ctx: Context, wanted: Sequence[float], budget_n: float, ticks: int) ->
     lowest = tuple(map(_within, map(_within, now, wanted), kept))
     if (braked := _toward(now, lowest, route.BRAKING_MPS2 * ticks * per_mps2)) != lowest:
         return braked
-    affordable = 0.7 * budget_n / (body.mass_kg + _GEARBOX_KG * len(now))
+    affordable = 0.55 * budget_n / traction.moved_kg(ctx)
     gain_mps2 = min(affordable, 0.75 * ctx.robot.floors.max_base_accel_mps2)
     return _toward(lowest, wanted, gain_mps2 * per_mps2)
 
@@ -236,6 +230,8 @@ def advance(ctx: Context) -> None:
         ctx.check_time(job)
         if not state.pose.known and not (_is_stream(job) and job.start.operator):
             end(job, "killed", "pose.unknown", unknown_pose().detail)
+    if state.resetting:
+        return
     if not all([wheel.live for wheel in wheels]):
         base.skipped += 1
         if base.skipped > 3 and any(base.wheels):  # no odometry, so no idea how near a bound is
@@ -243,16 +239,17 @@ def advance(ctx: Context) -> None:
             ctx.wishes |= dict.fromkeys(robot.wheels, Brake())
         return
     ticks, base.skipped = 1 + base.skipped, 0  # those without a reading count toward braking
-    if base.relax_s:
-        base.blocked_s = base.slipping_s = base.push_n = 0.0
-    elif job or any(base.wheels):
-        _watch(ctx, wheels)
-    elif state.ticks % 10 and not any(map(_turning, wheels)):
+    busy = job or base.relax_s or base.doubt or any(base.wheels)
+    if not busy and state.ticks % 10 and not any(map(_turning, wheels)):
         return
     budget_n = _arm_budget_n(ctx)
+    if not base.relax_s and (base.doubt or any(base.wheels)):
+        _watch(ctx, wheels, budget_n)
     speeds = _ramp(ctx, rest, budget_n, ticks)
     if base.relax_s:
         speeds = base.retreat if base.relax_s > _RELAX_S / 4 else rest
+    elif base.doubt:
+        speeds = _backward(ctx, base.doubt.along)
     elif job and not job.ending:
         faster = _ramp(ctx, _wanted(ctx, job, budget_n), budget_n, ticks)
         if key := _forbidden(ctx, job, faster):
@@ -288,11 +285,13 @@ def _force_limit_n(ctx: Context, budget_n: float) -> float:
     base = ctx.state.base
     if base.relax_s and not any(base.wheels):
         return 0.0
-    if any(base.wheels):
-        # In a turn the casters scrub, and a gripper has about twice the wheels' lever.
-        budget_n += max(base.rolling_n or 0.0, _HARD_FLOOR_N)
-        budget_n *= 1 + _turning_share(ctx)
-    return min(_USABLE_FORCE * ctx.robot.floors.max_base_force_n, budget_n)
+    if base.doubt:
+        return base.doubt.trial_n
+    floor_n = ctx.robot.floors.max_base_force_n
+    if not any(base.wheels):
+        return min(_USABLE_FORCE * floor_n, budget_n)
+    budget_n *= 1 + _turning_share(ctx)  # a gripper has about twice the wheels' lever
+    return min(floor_n, min(_USABLE_FORCE * floor_n, budget_n) + traction.rolling_n(ctx))
 
 
 def _turning_share(ctx: Context) -> float:
@@ -309,84 +308,57 @@ def _arm_force_n(ctx: Context, name: str) -> float:
     return min(force_n, limits.max_force_n) if limits else force_n
 
 
-def _watch(ctx: Context, wheels: list[Servo]) -> None:
+def _watch(ctx: Context, wheels: list[Servo], budget_n: float) -> None:
     """Stall on an arm that is pressed into something, or a wheel that is blocked or spinning."""
-    state, base, dt_s = ctx.state, ctx.state.base, ctx.robot.period_s
-    assert ctx.robot.body.base is not None
-    if not any(base.wheels):
-        base.blocked_s = base.slipping_s = base.push_n = 0.0
-        return
+    state, base = ctx.state, ctx.state.base
     for name, arm in state.arms.items():
         if arm.force_n > force.contact_threshold_n(_arm_force_n(ctx, name), moving=True):
             detail = f"Driving pressed the {name} arm into something (about {arm.force_n:.0f} N, estimated)."
             arms.give_way(ctx, name, "arm.contact", detail)
-            _stall(ctx, base, "arm.contact", f"{detail} Drive away from it.")
+            along = base.doubt.along if base.doubt else base.wheels
+            _stall(ctx, along, "arm.contact", f"{detail} Drive away from it.")
             return
-    push_n, held = 0.0, None
-    for wheel in wheels:
-        assert wheel.feedback is not None
-        along = math.copysign(1, wheel.goal_speed) * wheel.speed
-        behind = abs(wheel.goal_speed) - along
-        if wheel.goal_speed and (
-            behind > 0.5 * abs(wheel.goal_speed) + 50
-            or (behind >= 100 and wheel.feedback.load >= wheel.effort - 5)
-        ):
-            held = wheel
-        duty = wheel.feedback.load - wheel.variant.duty_for_speed(abs(wheel.speed), wheel.voltage_v)
-        push_n += duty / wheel.variant.duty_for_torque(ctx.robot.body.base.wheel_radius_m, wheel.voltage_v)
-    base.push_n += (push_n - base.push_n) * dt_s / 0.1
-    if held is None:
-        # A wheel that is still far behind has not come free, whatever one reading of its load says.
-        if all([abs(wheel.goal_speed - wheel.speed) < _FAR_BEHIND_TICKS for wheel in wheels]):
-            base.blocked_s = 0.0
-    else:
-        # With an arm out, the cart's momentum may be going into it, so there is less time to be sure.
-        rolling = abs(held.goal_speed) >= _ROLLING_TICKS and _turning_share(ctx) < 0.5
-        base.blocked_s += dt_s * (3.5 if rolling and _arm_budget_n(ctx) < math.inf else 1)
-    steady = all([abs(wheel.goal_speed - wheel.speed) <= 100 for wheel in wheels]) and not held
-    _judge_rolling(base, steady, dt_s)
-    if held and base.blocked_s > _BLOCKED_S:
+    if doubt := base.doubt:
+        obstacle = traction.is_obstacle(ctx, wheels, doubt)
+    elif doubt := traction.watch(ctx, wheels, _force_limit_n(ctx, budget_n)):
+        # With the arms folded, the wheels have had more than any floor takes.
+        base.doubt, obstacle = doubt, True if doubt.held and budget_n == math.inf else None
+    if doubt is None or obstacle is None:
+        return
+    if not obstacle:
+        base.doubt, base.wheels = None, (0.0,) * len(wheels)
+    elif doubt.held:
         advice = "Clear the way or drive away from it. (An arm that sticks out limits the push to its force.)"
-        _stall(ctx, base, "base.blocked", f"{held.name} is held back. {advice}")
-    elif base.slipping_s > _SLIP_S:
-        state.pose, base.rolling_n = replace(state.pose, known=False), None
+        _stall(ctx, doubt.along, "base.blocked", f"{doubt.held} is held back. {advice}")
+    else:
+        state.pose = replace(state.pose, known=False)
         detail = (
             f"The wheels turn against about {base.push_n:.0f} N (estimated), so they slip or push something "
             "along, and the pose is lost. Clear the way; the operator must then set the pose."
         )
-        _stall(ctx, base, "base.slipping", detail)
+        _stall(ctx, doubt.along, "base.slipping", detail)
 
 
-def _judge_rolling(base: BaseState, steady: bool, dt_s: float) -> None:
-    """Learn what this floor costs, quickly when it is less and slowly when it is more. Time any excess."""
-    change = max(map(abs, base.wheels)) - max(map(abs, base.previous), default=0.0)
-    base.previous = base.wheels
-    rolling_n = base.rolling_n or _CARPET_N
-    if base.push_n > rolling_n + _SLIP_N and change < 10:
-        base.slipping_s += dt_s
-        return
-    base.slipping_s = max(0.0, base.slipping_s - dt_s)
-    if steady and abs(change) < 10:
-        rolling_n += (base.push_n - rolling_n) * dt_s / (0.25 if base.push_n < rolling_n else 5.0)
-        base.rolling_n = max(2.0, min(_MOST_ROLLING_N, rolling_n))
+def _backward(ctx: Context, along: Sequence[float]) -> tuple[float, ...]:
+    """Wheel speeds that undo these slowly, and no faster than they went or than half the grant allows."""
+    rim_mps, job = max(map(abs, along)) * _metres_per_tick(ctx), ctx.state.base.job
+    limits = ctx.envelope(job).grant.base if job else None
+    share = min(_RETREAT_MPS / rim_mps, max(1.0, limits.max_speed_mps / 2 / rim_mps if limits else 0))
+    return tuple([-speed * share for speed in along])
 
 
-def _stall(ctx: Context, base: BaseState, code: str, detail: str) -> None:
+def _stall(ctx: Context, along: tuple[float, ...], code: str, detail: str) -> None:
     """Drop the wheels' effort for a moment, so that whatever they have compressed can push them back.
 
     An arm cannot push that hard without harm, so with one out the base first backs off, if its grant lets it.
     """
-    rest, rim_mps = (0.0,) * len(base.wheels), max(map(abs, base.wheels)) * _metres_per_tick(ctx)
+    base, pose, rest = ctx.state.base, ctx.state.pose, (0.0,) * len(along)
     base.retreat = rest
-    if base.job and ctx.state.pose.known and _arm_budget_n(ctx) < math.inf:
-        limits = ctx.envelope(base.job).grant.base
-        assert limits is not None
-        share = min(_RETREAT_MPS / rim_mps, max(1.0, limits.max_speed_mps / 2 / rim_mps))
-        back = tuple([-speed * share for speed in base.wheels])
+    if base.job and pose.known and _arm_budget_n(ctx) < math.inf:
+        back = _backward(ctx, along)
         base.retreat = rest if _forbidden(ctx, base.job, back) else back
-    base.stalled_along, base.stalled_until_s = base.wheels, ctx.state.now_s + _LOCKOUT_S
-    base.wheels, base.relax_s = rest, _RELAX_S
-    pose = ctx.state.pose
+    base.stalled_along, base.stalled_until_s = along, ctx.state.now_s + _LOCKOUT_S
+    base.wheels, base.relax_s, base.doubt = rest, _RELAX_S, None
     ctx.state.pose = replace(pose, uncertainty_m=pose.uncertainty_m + _STALL_DOUBT_M)
     if base.job:
         end(base.job, "stalled", code, detail)

@@ -179,14 +179,27 @@ class HeadState(Struct):
     job: Job | None = None
 
 
+class Doubt(Struct):
+    """The wheels have met more than the floor should cost, and try the other way to see what it is."""
+
+    held: str | None  # the wheel that is held back; None if they all turn
+    along: tuple[float, ...]  # the wheel speeds that met it
+    trial_n: float  # the force that the other way gets
+    floor_n: float  # what the floor must cost if that is too little
+    furthest: list[int]  # each wheel's position, before it turned back
+    left_s: float
+
+
 class BaseState(Struct):
     wheels: tuple[float, ...] = ()  # commanded, tick/s
-    previous: tuple[float, ...] = ()
+    paces: list[float] = []  # measured and smoothed
+    watched_s: float = -1.0
     phase: int = 0
     push_n: float = 0.0
     rolling_n: float | None = None  # what the floor has lately cost
     blocked_s: float = 0.0
     slipping_s: float = 0.0
+    doubt: Doubt | None = None
     relax_s: float = 0.0
     retreat: tuple[float, ...] = ()  # the wheel speeds that back off from a stall
     stalled_along: tuple[float, ...] = ()  # the wheel speeds that last stalled

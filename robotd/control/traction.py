@@ -1,0 +1,105 @@
+"""What the floor costs the wheels, and whether something else is holding them back.
+
+Gears, tyres and a carpet can take from 4 to 30 N, which is more than an arm may be pushed with. So the
+cost is learned. Where the wheels meet more than that, they try a millimetre the other way: an obstacle
+is on one side only, and the floor is on both.
+"""
+
+import math
+from collections.abc import Sequence
+
+from robotd.control.context import Context
+from robotd.control.state import Doubt, Servo
+
+# For each wheel. The first is what the simulator's hard floor takes, gears included; the others are guesses.
+_HARD_FLOOR_N, _LEAST_N, _MOST_N = 3.0, 1.0, 15.0
+_ROTOR_KG_M2 = 0.0185  # as the duty feels it; fitted to a real arm's logs, like the next
+_BACK_EMF, _DRAG = 0.714, 0.25  # the duty that speed uses, for its share of the free speed and that squared
+_PACE_S = 0.15  # over which a wheel's speed is smoothed
+_ROLLING_TICKS = 150  # tick/s; the reading counts in fifties
+_BLOCKED_S, _STRUCK_S = 0.25, 0.07  # from rest, and at speed, when the gears lock in the cart's momentum
+_SLIP_N, _SLIP_S = 6.0, 0.5  # pushing this much harder for this long, with wheels turning, is no rolling
+_TRY_S, _ROLLED_TICKS = 0.55, 20  # how long the other way is tried, and how far is more than the gears' play
+_MARGIN_N, _STEP_N = 1.5, 4.0  # the other way gets this much less, and a dearer floor at least this much more
+
+
+def rolling_n(ctx: Context) -> float:
+    return ctx.state.base.rolling_n or _HARD_FLOOR_N * len(ctx.robot.wheels)
+
+
+def moved_kg(ctx: Context) -> float:
+    """The robot and its wheels' rotors, as felt at the rims."""
+    body = ctx.robot.body.base
+    assert body is not None
+    return body.mass_kg + len(body.motors) * _ROTOR_KG_M2 / body.wheel_radius_m**2
+
+
+def watch(ctx: Context, wheels: Sequence[Servo], limit_n: float) -> Doubt | None:
+    """Call it on each tick that the base drives, with the force that the wheels may use."""
+    base, dt_s, body = ctx.state.base, ctx.robot.period_s, ctx.robot.body.base
+    assert body is not None
+    if ctx.state.now_s - base.watched_s > 0.05:  # it sets off, or the computer paused and led wheels stopped
+        base.paces, base.push_n = [float(wheel.speed) for wheel in wheels], rolling_n(ctx)
+        base.blocked_s, base.slipping_s = -_PACE_S, 0.0
+    base.watched_s = ctx.state.now_s
+    pushes_n, held, struck, cruising = [], None, False, True
+    kg_per_tick = moved_kg(ctx) * body.wheel_radius_m * math.tau / 4096
+    for index, wheel in enumerate(wheels):
+        seen, way, told = wheel.feedback, math.copysign(1, wheel.goal_speed), abs(wheel.goal_speed)
+        assert seen is not None
+        along, pace = way * wheel.speed, way * base.paces[index]
+        base.paces[index] += (wheel.speed - base.paces[index]) * dt_s / _PACE_S
+        if told and seen.load >= seen.effort - 10 and along <= told / 2 and along <= pace + 20:
+            held, struck = wheel, struck or pace > 2 * max(along, _ROLLING_TICKS)
+        if told >= _ROLLING_TICKS:
+            cruising &= _ROLLING_TICKS <= along <= told + 100 and along > pace - 150
+            share = wheel.variant.duty_for_speed(along, wheel.voltage_v) / 1000
+            duty = seen.load - 1000 * share * (_BACK_EMF + _DRAG * share)
+            each_n = duty / wheel.variant.duty_for_torque(body.wheel_radius_m, wheel.voltage_v)
+            pushes_n.append(each_n * len(wheels) - kg_per_tick * (along - pace) / _PACE_S)
+    if held is None:
+        base.blocked_s = min(max(0.0, base.blocked_s - dt_s), base.blocked_s + dt_s)
+    else:
+        base.blocked_s = (
+            max(0.0, base.blocked_s) + dt_s * _BLOCKED_S / _STRUCK_S if struck else base.blocked_s + dt_s
+        )
+        if base.blocked_s > _BLOCKED_S:
+            more_n = max(_STEP_N, limit_n - rolling_n(ctx) - _MARGIN_N)
+            return _doubt(ctx, wheels, held.name, limit_n - _MARGIN_N, rolling_n(ctx) + more_n)
+    if not (pushes_n and cruising):
+        return None
+    base.push_n += (sum(pushes_n) / len(pushes_n) - base.push_n) * dt_s / 0.2
+    if (excess_n := base.push_n - rolling_n(ctx)) <= _SLIP_N:
+        # What the floor costs is learned quickly when it is less, and slowly when it is more.
+        learned_n = rolling_n(ctx) + excess_n * dt_s / (0.4 if excess_n < 0 else 3.0)
+        base.rolling_n = min(max(learned_n, _LEAST_N * len(wheels)), _MOST_N * len(wheels))
+        base.slipping_s = max(0.0, base.slipping_s - dt_s)
+    elif (slipping_s := base.slipping_s + dt_s) > _SLIP_S:
+        return _doubt(ctx, wheels, None, base.push_n - excess_n / 2, base.push_n)
+    else:
+        base.slipping_s = slipping_s
+    return None
+
+
+def _doubt(ctx: Context, wheels: Sequence[Servo], held: str | None, trial_n: float, floor_n: float) -> Doubt:
+    return Doubt(held, ctx.state.base.wheels, trial_n, floor_n, [wheel.position for wheel in wheels], _TRY_S)
+
+
+def is_obstacle(ctx: Context, wheels: Sequence[Servo], doubt: Doubt) -> bool | None:
+    """Call it on each tick that the other way is tried. None until it can tell."""
+    running_on = False
+    for index, (wheel, along) in enumerate(zip(wheels, doubt.along, strict=True)):
+        gone = math.copysign(1, along) * ((wheel.position - doubt.furthest[index] + 2048) % 4096 - 2048)
+        if along and gone <= -_ROLLED_TICKS:
+            return True
+        if gone > 0:
+            doubt.furthest[index] = wheel.position
+            running_on |= wheel.speed * along > 0
+    doubt.left_s -= ctx.robot.period_s * (0.25 if running_on else 1)
+    if doubt.left_s > 0:
+        return None
+    if doubt.held and doubt.trial_n + _MARGIN_N >= ctx.robot.floors.max_base_force_n:
+        ctx.state.base.rolling_n = None  # it is held both ways, with all the force that there is
+        return True
+    ctx.state.base.rolling_n = doubt.floor_n
+    return False
