@@ -16,6 +16,7 @@ from firmware_limits.floors import (
     Floors,
     derating,
 )
+from firmware_limits.jaws import lever_m
 from firmware_limits.latch import Latch
 from firmware_limits.motor import FULL_DUTY, TWELVE_VOLT, Variant
 from firmware_limits.steps import Steps
@@ -140,7 +141,7 @@ class Gate:
         if not low - ARMING_SLACK_TICKS <= axis.position <= high + ARMING_SLACK_TICKS:
             return None
         axis.goal = int(clamp(axis.position, low, high))
-        effort = min(_ARMING_EFFORT * axis.variant.duty_share, self.grip_effort_limit(axis))
+        effort = min(_ARMING_EFFORT * axis.variant.duty_share, self._pinching(axis, JAW_LEVER_M))
         return send(axis, axis.goal, min(_ARMING_SPEED, self._joint_speed), effort)
 
     def joint_effort_limit(self, axis: Axis) -> float:
@@ -148,8 +149,11 @@ class Gate:
         return self._most(axis) * (1 + derating(self._floors, axis.temperature_c)) / 2
 
     def grip_effort_limit(self, axis: Axis) -> float:
+        return self._pinching(axis, lever_m(axis.travel))
+
+    def _pinching(self, axis: Axis, nm_per_n: float) -> float:
         force_n = self._floors.max_grip_force_n * derating(self._floors, axis.temperature_c)
-        effort = axis.variant.duty_for_torque(force_n * JAW_LEVER_M, axis.voltage_v)
+        effort = axis.variant.duty_for_torque(force_n * nm_per_n, axis.voltage_v)
         return min(self._most(axis), effort + running_duty(axis, axis.goal - axis.position))
 
     def _most(self, axis: Axis) -> float:

@@ -22,7 +22,8 @@ def park(robot: Client) -> Json:
             f"The {holding[0]} gripper holds something, which folding would tip over and a power cut would "
             f"drop. Nothing moved. Put it down, call `release_arm arm={holding[0]}`, and park again.",
         )
-    for arm in seen["arms"]:
+    # One that may not move must not keep the other from folding.
+    for arm in sorted(seen["arms"], key=lambda arm: f"{arm}_arm" in seen.get("denied", {})):
         result = _fold(robot, arm)
         if result.outcome != "reached":
             advice = " Otherwise, support the arm when the power goes."

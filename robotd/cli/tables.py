@@ -59,6 +59,8 @@ def _summary(status: Json) -> list[tuple[str, str, str]]:
                 "red" * bool(battery["warning"]),
             )
         )
+    for limb, why in status.get("denied", {}).items():
+        rows.append(("Denied", f"the {limb.replace('_', ' ')}: {_WHY.format_map(why)}", "yellow"))
     if status.get("saving_failure"):
         rows.append(("Disk", f"the state cannot be saved: {status['saving_failure']}", "red"))
     for key, what in (("trail_failure", "the trail"), ("authority_failure", "tokens and budgets")):
@@ -81,7 +83,8 @@ def _summary(status: Json) -> list[tuple[str, str, str]]:
             stale = reading["code"] == "reading.stale"
             rows.append((label, "a servo is not answering" if stale else reading["error"], "yellow"))
         elif reading:
-            rows.append((label, form.format_map(reading), ""))
+            doubt = f", within {reading['doubt_mm']} mm" if reading.get("doubt_mm") else ""
+            rows.append((label, form.format_map(reading) + doubt, ""))
     for name, camera in status.get("cameras", {}).items():
         mode = " {width}x{height} {format}".format_map(camera) if camera["width"] else ""
         rate = f", {camera['measured_fps']:g} fps" if camera["measured_fps"] else ""

@@ -15,6 +15,8 @@ from robotd.body.battery import PACKS, Choice, assumed_pack, warning
 from robotd.body.calibration import MotorCalibration
 from robotd.body.calibration_file import load_calibration
 from robotd.body.description import Description, Motor
+from robotd.body.zeros import faults
+from robotd.body.zeros_file import ZEROS, load_zeros
 from robotd.bus.port import PortBusyError, PortError
 from robotd.client import NotAllowed, RobotError
 from robotd.common import files
@@ -22,9 +24,8 @@ from robotd.common.errors import SetupError
 from robotd.config import tls
 from robotd.config.load import load_config, load_wiring
 from robotd.setup import host
-from robotd.setup.calibrate import seam_crossings
 from robotd.setup.chain import Chain
-from robotd.setup.config_file import calibration_files
+from robotd.setup.config_file import calibration_files, read
 from robotd.setup.diagnosis import (
     Finding,
     Vitals,
@@ -172,10 +173,13 @@ def _calibration_findings(
                 cause = f"{path} is in LeRobot's old list format, whose offsets are not kept in the servos."
                 return [*findings, Finding("fail", "calibration.old_format", cause, again)], None
         calibration = load_calibration(paths.get("", paths), robot)
+        named = files.resolve(str(read(home.config).get("zeros", ZEROS)), home.folder, "`zeros`")
+        measured, _ = load_zeros(named, robot, calibration)
     except SetupError as error:
         return [*findings, Finding("fail", "calibration.invalid", str(error), again)], None
-    if crossing := seam_crossings(robot, calibration):
-        findings.append(Finding("fail", "calibration.seam", crossing, again))
+    for fault in faults(robot, calibration, measured):
+        cause, run, fix = fault.detail.partition(" Run ")
+        findings.append(Finding("fail", fault.code, cause, run.lstrip() + fix))
     return findings, calibration
 
 

@@ -125,6 +125,25 @@ def test_a_roll_saved_as_a_full_turn_denies_only_what_needs_it():
     assert not seen.roll_known and math.dist(true_tip(robot, "left"), (0.3, 0, 0.25)) < seen.doubt_m < 0.07
 
 
+def test_a_gripper_with_long_travel_opens_and_grips_within_its_force():
+    found = Found(long_grippers=("gripper",))
+    robot = Lockstep("so101", physics=False, found=found, start_joints_deg=RAISED)
+    robot.enable()
+    assert robot.do("gripper_to", "left", 90).outcome == "reached"
+    seen = robot.snapshot().arms["left"]
+    assert math.degrees(seen.joints_rad[5]) == pytest.approx(
+        robot.rig.truth()["joints_deg"]["gripper"], abs=5
+    )
+    assert seen.gripper_percent == pytest.approx(90, abs=2)
+    robot.rig.inject("hard_stop", motor="gripper", min_deg=60)
+    assert robot.do("grasp", "left", 15).grip == "held"
+    robot.run(0.3)
+    # With no friction to lose it in, through a pinion that parts the fingers by 75 mm in 290 degrees.
+    torque_nm = abs(robot.rig.truth()["servos"]["gripper"]["duty"]) * 2.94
+    assert 5 < torque_nm / (0.075 / math.radians(290)) < 25.5
+    assert robot.do("gripper_to", "left", 100, release=True).outcome == "reached"
+
+
 def checked(tmp_path, found, zeros):
     layout = found.layout("xlerobot")
     path = tmp_path / "calibration.json"

@@ -11,6 +11,7 @@ from firmware_limits.latch import Latch
 from firmware_limits.motor import SEVEN_VOLT, TWELVE_VOLT
 
 ENABLED = Latch(0, "enabled")
+JAW = (1300, 2800)
 
 
 def gate(rate_hz=100, **floors):
@@ -92,7 +93,7 @@ def test_a_joint_that_is_pushed_away_does_not_drag_its_goal_along():
 
 def test_effort_is_capped_and_falls_with_heat():
     def effort(send, wanted, **changes):
-        return send(ENABLED, joint(**changes), 2000, wanted).effort
+        return send(ENABLED, joint(travel=JAW, **changes), 2000, wanted).effort
 
     assert [effort(gate().joint, wanted) for wanted in (-5, 0, 1, 719, 721, math.inf)] == [
         *(0, 0, 1, 719, 720, 720)
@@ -106,8 +107,14 @@ def test_effort_is_capped_and_falls_with_heat():
 
 def test_an_effort_that_is_not_a_number_does_not_drop_the_arm():
     assert gate().joint(ENABLED, joint(), 2000, math.nan).effort == 300
-    assert gate().gripper(ENABLED, joint(effort=1000), 2000, math.nan).effort == 671
+    assert gate().gripper(ENABLED, joint(travel=JAW, effort=1000), 2000, math.nan).effort == 671
     assert gate().ease(joint(), math.nan) == 300
+
+
+def test_a_geared_gripper_gets_the_torque_for_its_force_at_a_short_stroke():
+    # 25 N over 75 mm in 290 degrees is 0.37 N m, of 2.94.
+    limits = [gate().grip_effort_limit(joint(travel=(400, 400 + ticks))) for ticks in (1706, 1707, 3300)]
+    assert limits == approx([671.8, 243.6, 126.0], abs=0.1)
 
 
 def test_a_closing_jaw_gets_duty_for_its_speed_but_one_prised_open_bites_no_harder():

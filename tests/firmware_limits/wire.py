@@ -14,9 +14,10 @@ from firmware_limits.registers import Feedback, to_signed
 TORQUE, RAMP, GOAL, SPEED, EFFORT, LOCK, MODE = 40, 41, 42, 46, 48, 55, 33
 TICK_M = math.tau * 0.05 / 4096
 RANGES = (900, 3200), (1000, 3000)
+JAW_RANGES = (1300, 2800), (1350, 2750)
 PARTS = (
     Part("elbow", "a", 1, "joint", *RANGES),
-    Part("jaw", "a", 2, "gripper", *RANGES),
+    Part("jaw", "a", 2, "gripper", *JAW_RANGES),
     Part("left", "b", 1, "wheel"),
     Part("right", "b", 2, "wheel"),
 )
@@ -76,8 +77,9 @@ class Wire:
 
     def audit(self, name, changes=()):
         part = next(part for part in self.parts if part.name == name)
+        travel = dict(zip((9, 11), part.travel, strict=True)) if part.role == "gripper" else {}
         self.audits.setdefault(part.bus, {})[part.id] = settings(
-            part.role == "wheel", (LED if part.led else {}) | dict(changes)
+            part.role == "wheel", travel | (LED if part.led else {}) | dict(changes)
         )
 
     def tick(self, **wished):

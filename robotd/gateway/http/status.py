@@ -90,6 +90,7 @@ class FullState(Struct, frozen=True, kw_only=True):
     problem: Cause | None = None
     unconfirmed: tuple[str, ...] = ()
     busy: dict[str, str] = {}
+    denied: dict[str, Cause] = {}
     battery: Battery | None = None
     pose: FloorPose | None = None
     joints: dict[str, Reply] = {}
@@ -173,6 +174,7 @@ def _core_state(services: Services) -> FullState:
         problem=snapshot.problem,
         unconfirmed=snapshot.unconfirmed,
         busy=snapshot.busy,
+        denied=snapshot.denied,
         battery=services.battery.reading,
         pose=floor_pose(snapshot.pose) if snapshot.base else None,
         joints=seen["joints"],
