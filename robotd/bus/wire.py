@@ -234,7 +234,8 @@ def read_feedback(buses: Sequence[Bus], deadline_s: float = 0.0) -> list[dict[in
     # The bus asked last answers last, so waiting for it first costs one wake-up for all.
     for bus in buses[::-1]:
         data, request = bus._listen(deadline_s, bool(found)), bus._asked
-        if not bus._unanswered and packets.all_sound(data, request.headers, request.reply_size):
+        usual = request.length == FEEDBACK_LENGTH and not bus._unanswered
+        if usual and packets.all_sound(data, request.headers, request.reply_size):
             readings = decode_replies(data)
         else:
             readings = {i: decode_feedback(reply) for i, reply in bus._sift(data, request).items()}

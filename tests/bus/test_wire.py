@@ -266,6 +266,13 @@ def test_settings_arrive_with_the_next_feedback_however_usb_splits_them(end, ear
     assert (end.bus.settings, end.bus.noise) == ({2: bytes(40)}, packets.Noise())
 
 
+def test_settings_may_be_the_first_answer_after_a_silence(end):
+    unheard(end, 1)
+    end.script = Request.replies
+    end.bus.ask_settings(2)
+    assert (end.read(), end.bus.settings) == (end.fresh(), {2: bytes(40)})
+
+
 def test_settings_that_were_given_up_do_not_pass_for_the_next(end):
     end.script = lambda request: b""
     end.bus.ask_settings(2)
