@@ -54,6 +54,8 @@ systemd/robotd-fleet.service usr/lib/systemd/system/robotd-fleet.service
 systemd/robotd-workspace.service usr/lib/systemd/system/robotd-workspace.service
 systemd/robotd-driver@.service usr/lib/systemd/system/robotd-driver@.service
 systemd/robotd-driver@.socket usr/lib/systemd/system/robotd-driver@.socket
+systemd/robotd-csi.socket usr/lib/systemd/system/robotd-csi.socket
+systemd/robotd-csi@.service usr/lib/systemd/system/robotd-csi@.service
 systemd/sysusers.conf usr/lib/sysusers.d/robotd.conf
 systemd/tmpfiles.conf usr/lib/tmpfiles.d/robotd.conf
 systemd/70-robotd.rules usr/lib/udev/rules.d/70-robotd.rules

@@ -25,6 +25,7 @@ each_unit = pytest.mark.parametrize(
         "robotd-chat.service",
         "robotd-driver@.service",
         "robotd-fleet.service",
+        "robotd-csi@.service",
     ],
 )
 
@@ -39,8 +40,8 @@ def analyze(systemd_analyze, tmp_path, name):
         )
         for needed in re.findall(r"BindsTo=(.*)", text):
             (tmp_path / needed).write_text("[Service]\nExecStart=/bin/true\n")
-        if "@" in name:
-            shutil.copy((REPO / "systemd" / name).with_suffix(".socket"), tmp_path)
+        for socket in (REPO / "systemd").glob(f"{name.partition('@')[0]}*.socket") if "@" in name else ():
+            shutil.copy(socket, tmp_path)
         command = ["systemd-analyze", *arguments, tmp_path / name]
         return subprocess.run(command, capture_output=True, text=True)
 

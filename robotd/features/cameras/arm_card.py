@@ -21,8 +21,9 @@ from robotd.config.model import Config
 from robotd.features.cameras.camera import Camera
 from robotd.features.cameras.card_fit import Sighting, fit_card
 from robotd.features.cameras.lens import Intrinsics, Lens
+from robotd.features.cameras.names import HEAD
 from robotd.features.cameras.opencv import decode
-from robotd.features.cameras.settings import HEAD, CameraSettings, cameras_of
+from robotd.features.cameras.settings import CameraSettings, cameras_of
 from robotd.features.cameras.sheets import CARD_IDS, card_corners, small_markers
 
 TURN_THE_HEAD = "turn the head left or right, as far as the card stays in its view"

@@ -14,8 +14,9 @@ from robotd.client import Client
 from robotd.common.errors import SetupError
 from robotd.features.cameras.charuco import Shot, find_board, fit_head_mount, fit_intrinsics
 from robotd.features.cameras.lens import HAND_MOUNT, HEAD_MOUNT, Intrinsics, Lens
+from robotd.features.cameras.names import HEAD
 from robotd.features.cameras.opencv import decode
-from robotd.features.cameras.settings import HEAD, UNCALIBRATED_ERROR_DEG
+from robotd.features.cameras.settings import UNCALIBRATED_ERROR_DEG
 
 BACK_M = 0.15
 HELD_VIEWS = 20
@@ -57,7 +58,7 @@ class Calibrator:
                 self._say(f"{len(shots)} of {HELD_VIEWS}")
             last = shot
         intrinsics, error_px = fit_intrinsics(shots, *self._size)
-        mount = HEAD_MOUNT if self._camera == HEAD else HAND_MOUNT
+        mount = HEAD_MOUNT if self._camera in (HEAD, "front") else HAND_MOUNT
         return Calibrated(Lens(intrinsics, mount, UNCALIBRATED_ERROR_DEG, True), len(shots), error_px, None)
 
     def by_head(self, drive: bool) -> Calibrated:

@@ -7,15 +7,18 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from robotd.common.errors import Refusal
+from robotd.features.cameras import opencv
 from robotd.features.cameras.settings import CameraSettings
 from robotd.features.cameras.sources import Mode, Source, SourceError, jpeg_size, open_source
 
 LINGER_S = 1.0  # a camera that is not kept open is closed this long after its last use
+_OPENING_S = 2.0  # that a device which is opened on demand may take, beyond its `timeout_s` (guess)
 _RETRY_S = 1.0
 _SOONEST_RETRY_S = 0.2
 
@@ -56,6 +59,7 @@ class Camera:
         self._waiters: set[asyncio.Future[None]] = set()
         self._closed = False
         self._used_s = -math.inf
+        self._turning: tuple[Picture, asyncio.Task[bytes | None]] | None = None
         # The thread writes these, and only ever replaces them whole.
         self._newest: Picture | None = None
         self._fault: SourceError | None = None
@@ -72,9 +76,24 @@ class Camera:
 
     async def picture(self, after_s: float) -> Picture:
         """The newest picture, once there is one exposed later than `after_s`. Raises Refusal."""
-        known_fault = self._fault
+        newest = await self._after(after_s)
+        if not self.settings.rotation:
+            return newest
+        # Turned only when it is asked for, and once for all who ask.
+        if self._turning is None or self._turning[0] is not newest:
+            work = opencv.work(partial(opencv.turned, clockwise_deg=self.settings.rotation), newest.jpeg)
+            self._turning = newest, asyncio.create_task(work)
+        if (jpeg := await asyncio.shield(self._turning[1])) is None:
+            raise Refusal(
+                "camera.corrupt", f"The {self.settings.name} camera sent a damaged picture. Try again."
+            )
+        return Picture(jpeg, *self.settings.turned(newest.width, newest.height), newest.time_s)
+
+    async def _after(self, after_s: float) -> Picture:
+        known_fault, settings = self._fault, self.settings
+        opening = not (settings.networked or settings.keep_open or self._newest)
         try:
-            async with asyncio.timeout(self.settings.timeout_s):
+            async with asyncio.timeout(settings.timeout_s + _OPENING_S * opening):
                 while True:
                     if self.covered:
                         detail = "The cameras are paused while a sign-in code is on the screen. Try later."
@@ -100,7 +119,7 @@ class Camera:
         newest, fault, mode = self._newest, self._fault, self._mode
         if newest and time.monotonic() - newest.time_s > self.settings.timeout_s + self.settings.latency_s:
             newest, fault = None, SourceError("has stopped sending pictures")
-        width, height = self._size or (None, None)
+        width, height = self.settings.turned(*self._size) if self._size else (None, None)
         return CameraStatus(
             "streaming" if newest else "failed" if fault else "opening" if self._wanted() else "idle",
             f"It {fault}." if fault else None,

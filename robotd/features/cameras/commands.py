@@ -72,7 +72,7 @@ def card(file: _Page = Path("card.pdf")) -> None:
 @asks(_show)
 def camera(
     robot: Client,
-    name: Annotated[str, typer.Argument(help="head, left or right.")] = "head",
+    name: Annotated[str, typer.Argument(help="Its name in the config.")] = "head",
     output: Annotated[
         Path | None, typer.Option(help="The file to write.", show_default="camera-NAME.json")
     ] = None,
@@ -98,13 +98,15 @@ def camera(
 
 
 def _calibrate(robot: Client, name: str, path: Path, square_m: float, held: bool, drive: bool) -> Json:
+    from msgspec.structs import replace
+
     from robotd.common.files import write_atomic
     from robotd.features.cameras.calibration import Calibrator
     from robotd.features.cameras.lens_file import encode_lens
 
     calibrator = Calibrator(robot, name, square_m, complain)
     found = calibrator.by_hand() if held else calibrator.by_head(drive)
-    data = encode_lens(found.lens, name)
+    data = encode_lens(replace(found.lens, rotation=robot.capture_image(name)["rotation"]), name)
     try:
         if path.exists():
             write_atomic(f"{path}.old", path.read_bytes(), 0o644)

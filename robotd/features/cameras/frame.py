@@ -13,8 +13,8 @@ from robotd.body.description import Description
 from robotd.common.errors import Refusal
 from robotd.envelope.messages import Pose, Snapshot
 from robotd.features.cameras.lens import Intrinsics, Lens, Transform, View, on_hand, on_head
+from robotd.features.cameras.names import HEAD, carriers
 from robotd.features.cameras.opencv import decode
-from robotd.features.cameras.settings import HEAD
 
 if TYPE_CHECKING:
     from cv2.typing import MatLike
@@ -89,9 +89,13 @@ class Frame:
     robot: Description
 
     @property
+    def carrier(self) -> str:
+        return carriers(self.robot)[self.camera]
+
+    @property
     def still(self) -> bool:
         """Whether the base, and the limb that carries the camera, were at rest."""
-        return self.stance is not None and not self.stance.moving & {self.camera, "base"}
+        return self.stance is not None and not self.stance.moving & {self.carrier, "base"}
 
     def pixels(self, grey: bool = False) -> MatLike:
         """Rows of blue, green and red, as OpenCV has them. It takes milliseconds, so use a thread."""
@@ -115,15 +119,16 @@ class Frame:
     def robot_view(self) -> View:
         """The camera in the robot's frame, as it was at the exposure. Raises Refusal."""
         stance, mount, head = self.stance, self.lens.mount, self.robot.head
-        if self.camera == HEAD and head is None:
+        carrier = self.carrier
+        if carrier == HEAD and head is None:
             detail = f"{self.robot.name} has no head, so robotd does not know where this camera points."
             raise Refusal("camera.unmounted", detail)
         if denied := self.lens.denied:
             raise Refusal(denied.code, denied.detail)
-        if stance and self.camera == HEAD and head and stance.head:
+        if stance and carrier == HEAD and head and stance.head:
             place = on_head(head, mount, *stance.head)
-        elif stance and self.camera in stance.arms:
-            place = on_hand(self.robot.arms[self.camera], mount, stance.arms[self.camera])
+        elif stance and carrier in stance.arms:
+            place = on_hand(self.robot.arms[carrier], mount, stance.arms[carrier])
         else:
             detail = f"The joints under the {self.camera} camera were not answering. See `robotd status`."
             raise Refusal("reading.stale", detail)

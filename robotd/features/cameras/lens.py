@@ -157,6 +157,7 @@ class Lens(Struct, frozen=True):
     calibrated: bool = False
     head_offsets_deg: tuple[float, float] | None = None
     denied: Cause | None = None
+    rotation: int = 0  # clockwise, of the pictures that it describes
 
 
 def head_link(head: Head, pan_rad: float, tilt_rad: float) -> Transform:

@@ -13,6 +13,7 @@ from robotd.features.cameras.lens import Intrinsics, Lens, Mount
 
 # These bounds are wide guesses. They catch millimetres given for metres, and another camera's file.
 Pixels = Annotated[int, Meta(ge=16, le=4096)]
+Quarter = Literal[0, 90, 180, 270]
 _Focal = Annotated[float, Meta(ge=10, le=20000)]
 _Centre = Annotated[float, Meta(ge=0, le=4096)]
 _Bend = Annotated[float, Meta(ge=-10, le=10)]
@@ -36,9 +37,10 @@ class _File(Struct):
     error_deg: Annotated[float, Meta(ge=0.01, le=20)]
     pan_zero_deg: _Angle = 0.0
     head_offsets_deg: tuple[float, float] | None = None
+    rotation: Quarter = 0
 
 
-def load_lens(path: str | os.PathLike[str], camera: str) -> Lens:
+def load_lens(path: str | os.PathLike[str], camera: str, rotation: int = 0) -> Lens:
     """Raises SetupError."""
     it = files.load(path, _File, "camera calibration")
     if it.camera != camera:
@@ -46,14 +48,18 @@ def load_lens(path: str | os.PathLike[str], camera: str) -> Lens:
             f'{files.describe("camera calibration", path)} is for the camera "{printable(it.camera)}", '
             f"not {camera}. Name that camera's own file, or run `robotd calibrate camera {camera}`."
         )
+    if it.rotation != rotation:
+        raise SetupError(
+            f"{files.describe('camera calibration', path)} was made with a `rotation` of {it.rotation}, not "
+            f"{rotation}. Take `calibration` out of the camera's table, and calibrate it again."
+        )
     _require_centred(it, files.describe("camera calibration", path))
     intrinsics = Intrinsics(it.width, it.height, it.fx, it.fy, it.cx, it.cy, it.distortion)
     # A file that is silent about them was made with LeRobot's zeros. Only a fit gives a mount roll and yaw.
     fitted = camera == "head" and it.mount_rpy_deg[0] and it.mount_rpy_deg[2]
     offsets_deg = it.head_offsets_deg or ((0.0, 0.0) if fitted else None)
-    return Lens(
-        intrinsics, Mount(it.mount_m, it.mount_rpy_deg, it.pan_zero_deg), it.error_deg, True, offsets_deg
-    )
+    mount = Mount(it.mount_m, it.mount_rpy_deg, it.pan_zero_deg)
+    return Lens(intrinsics, mount, it.error_deg, True, offsets_deg, rotation=rotation)
 
 
 def encode_lens(lens: Lens, camera: str) -> bytes:
@@ -69,6 +75,8 @@ def encode_lens(lens: Lens, camera: str) -> bytes:
     }
     if lens.head_offsets_deg:
         document["head_offsets_deg"] = lens.head_offsets_deg
+    if lens.rotation:
+        document["rotation"] = lens.rotation
     label = "The calibration is not credible"
     _require_centred(files.convert(document, _File, label), label)
     return msgspec.json.format(msgspec.json.encode(document)) + b"\n"

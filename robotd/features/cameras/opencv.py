@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 A = TypeVar("A")
 T = TypeVar("T")
 
+_QUALITY = 85
 _thread = ThreadPoolExecutor(1, "pixels")
 
 
@@ -45,6 +46,20 @@ def read_qr(grey: MatLike) -> str:
             if payload := detector.detectAndDecode(grey)[0]:
                 return payload
     return ""
+
+
+def turned(jpeg: bytes, clockwise_deg: int) -> bytes | None:
+    """None for a damaged picture."""
+    import cv2
+
+    pixels = decode(jpeg)
+    return None if pixels is None else encode(cv2.rotate(pixels, clockwise_deg // 90 - 1))
+
+
+def encode(pixels: MatLike) -> bytes:
+    import cv2
+
+    return cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, _QUALITY))[1].tobytes()
 
 
 def decode(jpeg: bytes, grey: bool = False) -> MatLike | None:

@@ -14,6 +14,7 @@ from robotd.envelope.messages import Snapshot
 from robotd.features.cameras import opencv
 from robotd.features.cameras.camera import Camera, CameraStatus
 from robotd.features.cameras.frame import Frame, Stance
+from robotd.features.cameras.names import carriers
 from robotd.features.cameras.settings import CameraSettings
 
 _REMEMBERED = 1024  # snapshots; more than the longest `timeout_s`
@@ -59,7 +60,7 @@ class Cameras:
     def __init__(self, settings: Mapping[str, CameraSettings], robot: Description) -> None:
         self.settings = settings
         self.viewers: Counter[str] = Counter()  # of streams, by family of tokens
-        self._robot = robot
+        self._robot, self._carriers = robot, carriers(robot)
         self._past = Past()
         if settings:
             opencv.load()
@@ -79,10 +80,11 @@ class Cameras:
         return Frame(name, jpeg, width, height, time_s, age_s, stance, camera.settings.lens, self._robot)
 
     def find(self, name: str) -> Camera:
-        """Raises Refusal."""
-        if name not in self._cameras:
-            raise no_such_camera(name, self.settings)
-        return self._cameras[name]
+        """By any name for its place. Raises Refusal."""
+        for own, camera in self._cameras.items():
+            if self._carriers[own] == self._carriers.get(name):
+                return camera
+        raise no_such_camera(name, self.settings)
 
     def status(self) -> dict[str, CameraStatus]:
         return {name: camera.status() for name, camera in self._cameras.items()}

@@ -18,9 +18,10 @@ from robotd.config.tables import Source
 from robotd.envelope.robot import Robot
 from robotd.features.cameras.aiming import carried
 from robotd.features.cameras.lens import HAND_MOUNT, HEAD_MOUNT, Intrinsics, Lens
-from robotd.features.cameras.lens_file import Pixels, load_lens
+from robotd.features.cameras.lens_file import Pixels, Quarter, load_lens
+from robotd.features.cameras.names import HEAD, carriers
 
-HEAD = "head"
+CSI = "csi:"  # then the number of a Raspberry Pi's ribbon camera
 # A guess, for a webcam whose field of view and bracket nobody has measured.
 UNCALIBRATED_ERROR_DEG = 5.0
 
@@ -31,7 +32,8 @@ class CameraTable(Struct, frozen=True):
     height: Pixels = 480
     fps: Annotated[float, Meta(ge=1, le=120)] = 30
     calibration: str | None = None
-    fov_deg: Annotated[float, Meta(ge=10, le=150)] = 70
+    fov_deg: Annotated[float, Meta(ge=10, le=150)] = 43  # of a C920, which XLeRobot's parts list names
+    rotation: Quarter = 0
     latency_ms: Annotated[float, Meta(ge=0, le=1000)] = 50
     timeout_s: Annotated[float, Meta(ge=0.2, le=30)] = 2
     keep_open: bool | None = None
@@ -39,7 +41,10 @@ class CameraTable(Struct, frozen=True):
 
 
 class CameraSettings(CameraTable, frozen=True, kw_only=True):
-    """A table once it is checked: `source` is an absolute path or a URL, and `keep_open` is decided."""
+    """A table once it is checked: `source` is no relative path, and `keep_open` is decided.
+
+    `width` and `height` are the sensor's, before the `rotation`.
+    """
 
     name: str
     lens: Lens
@@ -49,9 +54,12 @@ class CameraSettings(CameraTable, frozen=True, kw_only=True):
         """From exposure to the frame's time stamp."""
         return self.latency_ms / 1000
 
+    def turned(self, width: int, height: int) -> tuple[int, int]:
+        return (height, width) if self.rotation % 180 else (width, height)
+
     @property
     def networked(self) -> bool:
-        return not self.source.startswith("/")
+        return not self.source.startswith(("/", CSI))
 
     @property
     def exposure(self) -> str | None:
@@ -71,7 +79,10 @@ def read(keys: Keys, source: Source) -> dict[str, object]:
     """No camera is opened."""
     cameras = load_cameras(keys.cameras, source.config.description, source.locate, source.label)
     robot = Robot(source.config)
-    cameras = {name: replace(it, lens=carried(it.lens, robot, name)) for name, it in cameras.items()}
+    cameras = {
+        name: replace(it, lens=carried(it.lens, robot, carriers(robot.body)[name]))
+        for name, it in cameras.items()
+    }
     source.warnings += camera_warnings(cameras)
     if vision := keys.vision and checked(keys.vision, source.folder, source.label):
         source.warnings += filter(
@@ -89,35 +100,48 @@ def load_cameras(
     tables: dict[str, CameraTable], robot: Description, locate: Callable[[str, str], Path], label: str
 ) -> dict[str, CameraSettings]:
     cameras: dict[str, CameraSettings] = {}
+    names = carriers(robot)
     for name, table in tables.items():
         key = f"cameras.{printable(name)}"
-        if name not in (HEAD, *robot.arms):
-            hint = suggest(name, (HEAD, *robot.arms))
+        if name not in names:
+            hint = suggest(name, names)
             raise SetupError(f"{label}: `{key}` names neither the head nor an arm of {robot.name}. {hint}")
         networked = "://" in table.source
-        if networked or re.match(r"[\w.-]+:[0-9]+(/|$)", table.source):  # or an address with no scheme
+        ribbon = re.fullmatch(f"{CSI}[0-9]", table.source)
+        if networked or (
+            not ribbon and re.match(r"[\w.-]+:[0-9]+(/|$)", table.source)
+        ):  # or an address with no scheme
             _check_url(table.source, f"{label}: `{key}.source`")
         elif table.source.strip().isdecimal():
             raise SetupError(f"{label}: `{key}.source` is a number. Give a path from /dev/v4l/by-path/.")
-        source = table.source if networked else str(locate(f"{key}.source", table.source))
+        source = table.source if networked or ribbon else str(locate(f"{key}.source", table.source))
         for other in cameras.values():
+            both = f"{label}: `cameras.{other.name}` and `{key}`"
             if other.source == source:
-                raise SetupError(
-                    f"{label}: `cameras.{other.name}` and `{key}` have the same source. Give each its own."
-                )
+                raise SetupError(f"{both} have the same source. Give each its own.")
+            if names[other.name] == names[name]:
+                raise SetupError(f"{both} are two names for one camera. Keep one.")
         if table.latency_ms >= 1000 * table.timeout_s:
             raise SetupError(
                 f"{label}: `{key}.latency_ms` is so long that no new picture could come within `timeout_s`. "
                 "Raise that."
             )
+        # LeRobot gives a turned camera's size as it is afterwards. No sensor is taller than it is wide.
+        width, height = table.width, table.height
+        if table.rotation % 180:
+            width, height = max(width, height), min(width, height)
         if table.calibration is None:
-            intrinsics = Intrinsics.ideal(table.width, table.height, table.fov_deg)
-            lens = Lens(intrinsics, HEAD_MOUNT if name == HEAD else HAND_MOUNT, UNCALIBRATED_ERROR_DEG)
+            ideal = Intrinsics.ideal(width, height, table.fov_deg)
+            if table.rotation % 180:
+                ideal = Intrinsics(height, width, ideal.fy, ideal.fx, ideal.cy, ideal.cx)
+            mount = HEAD_MOUNT if names[name] == HEAD else HAND_MOUNT
+            lens = Lens(ideal, mount, UNCALIBRATED_ERROR_DEG, rotation=table.rotation)
         else:
-            lens = load_lens(locate(f"{key}.calibration", table.calibration), name)
-        # A USB camera takes a second to open and to find its exposure. A stream is already running.
-        keep_open = not networked if table.keep_open is None else table.keep_open
-        resolved = replace(table, source=source, keep_open=keep_open)
+            lens = load_lens(locate(f"{key}.calibration", table.calibration), name, table.rotation)
+        # A camera takes a second to open and to find its exposure, but an open one takes up USB's bandwidth,
+        # which seldom has room for three. A stream is already running.
+        keep_open = not networked and names[name] == HEAD if table.keep_open is None else table.keep_open
+        resolved = replace(table, source=source, keep_open=keep_open, width=width, height=height)
         cameras[name] = CameraSettings(**asdict(resolved), name=name, lens=lens)
     return cameras
 
@@ -133,7 +157,7 @@ def camera_warnings(cameras: dict[str, CameraSettings]) -> list[str]:
         if camera.exposure:
             warnings.append(camera.exposure)
         known = camera.lens.intrinsics
-        if not (camera.networked or known.resized(camera.width, camera.height)):
+        if not (camera.networked or known.resized(*camera.turned(camera.width, camera.height))):
             warnings.append(
                 f"`cameras.{name}` asks for {camera.width}x{camera.height}, and was calibrated at "
                 f"{known.width}x{known.height}. It can place nothing until they have the same shape."

@@ -14,7 +14,7 @@ from robotd.dispatch.registry import Arguments, sense
 from robotd.features.cameras import opencv
 from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.lens import Intrinsics, Rotation
-from robotd.features.cameras.settings import HEAD
+from robotd.features.cameras.names import HEAD
 from robotd.features.cameras.vision import Vision
 from robotd.skills.readings import HeadPose, head_pose, positions
 
@@ -65,13 +65,17 @@ class Optics(Struct, frozen=True):
 
 
 class Capture(Picture, frozen=True):
-    """The robot as it was at the exposure. What was not known then is null or left out."""
+    """The robot as it was at the exposure. What was not known then is null or left out.
+
+    `rotation` is how far clockwise the picture has been turned from the sensor's.
+    """
 
     still: bool
     joints: dict[str, list[float]]
     head: HeadPose | None
     base: BasePlace | None
     optics: Optics | None
+    rotation: int = 0
 
 
 class Scanned(Struct, frozen=True):
@@ -105,7 +109,7 @@ def _picture(frame: Frame) -> tuple[int, int, str, float]:
 def capture(frame: Frame) -> Capture:
     stance, lens = frame.stance, frame.lens
     if stance is None:
-        return Capture(*_picture(frame), False, {}, None, None, None)
+        return Capture(*_picture(frame), False, {}, None, None, None, lens.rotation)
     try:
         view = frame.robot_view()
         optics = Optics(
@@ -123,6 +127,7 @@ def capture(frame: Frame) -> Capture:
         if base.known and frame.robot.base
         else None,
         optics,
+        lens.rotation,
     )
 
 

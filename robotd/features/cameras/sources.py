@@ -1,22 +1,32 @@
-"""Where JPEGs come from: a V4L2 device, or an MJPEG stream. Every call here blocks."""
+"""Where JPEGs come from: a V4L2 device, a ribbon camera, or an MJPEG stream. Every call here blocks."""
 
+import errno
 import http.client
 import math
 import os
+import socket
 import stat
 import time
 from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from robotd.common.network import CHOICE
-from robotd.features.cameras import opencv
-from robotd.features.cameras.settings import CameraSettings
+from robotd.features.cameras import opencv, v4l2
+from robotd.features.cameras.settings import CSI, CameraSettings
 
 MAX_JPEG_BYTES = 8 << 20
 MAX_SIDE = 4096
 AGE_HEADER = "X-Frame-Age"  # seconds from a part's exposure to its sending
 
-_QUALITY = 85
+CSI_SOCKET = "/run/robotd-csi.sock"
+
+_SETTLING_S = 0.5  # a camera's first pictures are too dark or too bright (guess)
+_CSI_START_S = 5.0  # guess
+_START_ERRORS = {
+    errno.ENOSPC: "cannot start, since USB has no bandwidth left beside the other cameras. Lower their "
+    "`width`, `height` or `fps`, or plug it into a socket of another USB controller",
+    errno.EBUSY: "is in use by another program",
+}
 _MAX_LINE_BYTES = 1024
 _MAX_HEADER_LINES = 32
 _SIZE_MARKERS = (0xC0, 0xC1, 0xC2)
@@ -45,7 +55,18 @@ class Source(Protocol):
 
 
 def open_source(settings: CameraSettings) -> Source:
-    return Stream(settings) if settings.networked else Device(settings)
+    if settings.networked:
+        return Stream(settings)
+    source = Ribbon(settings) if settings.source.startswith(CSI) else Device(settings)
+    try:
+        source.read()
+        settled_s = time.monotonic() + _SETTLING_S
+        while time.monotonic() < settled_s:
+            source.read()
+    except SourceError:
+        source.close()
+        raise
+    return source
 
 
 def jpeg_size(jpeg: bytes) -> tuple[int, int] | None:
@@ -81,9 +102,14 @@ class Device:
         import cv2
 
         _check_device(settings.source)
+        if v4l2.formats(settings.source) & v4l2.DEPTH:
+            raise SourceError(
+                "gives depth or infrared, and no colour. `robotd setup` finds the colour device"
+            )
+        self._path = settings.source
         self._capture = capture = cv2.VideoCapture(settings.source, cv2.CAP_V4L2)
         if not capture.isOpened():
-            raise SourceError("cannot be opened: it is in use, or is not a video device")
+            raise self._failure("cannot be opened: it is in use, or is not a video device")
         # In this order: the sizes on offer depend on the format, and the rates on the size.
         capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
         capture.set(cv2.CAP_PROP_FRAME_WIDTH, settings.width)
@@ -100,17 +126,56 @@ class Device:
         try:
             good, image = self._capture.read()
             now_s, stamp_s = time.monotonic(), self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            if good and not self._compressed:
-                good, image = cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, _QUALITY))
+            if good:
+                jpeg = image.tobytes() if self._compressed else opencv.encode(image)
         except cv2.error:
             good = False
         if not good:
-            raise SourceError("has stopped sending pictures: it is unplugged, in use, or short of bandwidth")
+            raise self._failure("has stopped sending pictures, as when it is unplugged")
         # The driver's stamp also counts the wait in its queue, but some drivers use another clock.
-        return _trimmed(image.tobytes()), stamp_s if 0 <= now_s - stamp_s < 60 else now_s
+        return _trimmed(jpeg), stamp_s if 0 <= now_s - stamp_s < 60 else now_s
 
     def close(self) -> None:
         self._capture.release()
+
+    def _failure(self, otherwise: str) -> SourceError:
+        self.close()
+        return SourceError(_START_ERRORS.get(v4l2.start_error(self._path) or 0, otherwise))
+
+
+class Ribbon:
+    """A Pi's CSI camera needs libcamera. robotd-csi.socket runs `rpicam-vid` for each connection."""
+
+    def __init__(self, settings: CameraSettings) -> None:
+        self.mode, self._data, self._timeout_s = Mode("MJPG", settings.fps), b"", settings.timeout_s
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.settimeout(_CSI_START_S)
+        wanted = f"{settings.source.removeprefix(CSI)} {settings.width} {settings.height} {settings.fps:g}\n"
+        try:
+            self._socket.connect(CSI_SOCKET)
+            self._socket.sendall(wanted.encode())
+        except OSError:
+            self.close()
+            raise SourceError(
+                "needs `rpicam-vid`, and the package's robotd-csi.socket to be running"
+            ) from None
+
+    def read(self) -> tuple[bytes, float]:
+        """Its pictures have no thumbnail, so the first end marker is the picture's own."""
+        try:
+            while b"\xff\xd9" not in self._data:
+                more = self._socket.recv(1 << 18)
+                if not more or len(self._data) > MAX_JPEG_BYTES:
+                    raise SourceError("gives no pictures. `journalctl -u 'robotd-csi@*'` says why")
+                self._data += more
+        except OSError:
+            raise SourceError("has stopped sending pictures") from None
+        self._socket.settimeout(self._timeout_s)
+        jpeg, end, self._data = self._data.partition(b"\xff\xd9")
+        return jpeg + end, time.monotonic()
+
+    def close(self) -> None:
+        self._socket.close()
 
 
 def _check_device(path: str) -> None:

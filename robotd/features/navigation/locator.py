@@ -15,7 +15,7 @@ from robotd.dispatch.ports import ControlLink
 from robotd.envelope.messages import Pose, SetPose, Snapshot
 from robotd.features.cameras import opencv
 from robotd.features.cameras.frame import Frame
-from robotd.features.cameras.settings import HEAD
+from robotd.features.cameras.names import HEAD
 from robotd.features.cameras.vision import Vision
 from robotd.features.navigation.events import MarkerSeen
 from robotd.features.navigation.settings import Marker

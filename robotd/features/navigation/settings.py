@@ -11,7 +11,8 @@ from robotd.body.description import Vec3
 from robotd.common.errors import SetupError
 from robotd.config.tables import Source
 from robotd.features.cameras.lens import Transform
-from robotd.features.cameras.settings import HEAD, cameras_of
+from robotd.features.cameras.names import HEAD
+from robotd.features.cameras.settings import cameras_of
 from robotd.features.navigation import layout
 
 MARKER_IDS = 100

@@ -22,7 +22,7 @@ from robotd.envelope.refusals import unknown_pose
 from robotd.envelope.robot import Robot
 from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.lens import View
-from robotd.features.cameras.settings import HEAD
+from robotd.features.cameras.names import HEAD
 from robotd.features.cameras.vision import Vision
 from robotd.features.cameras.vision_client import Region
 from robotd.features.navigation.floor import carried

@@ -8,8 +8,8 @@ from robotd.dispatch.handles import Hands
 from robotd.dispatch.replies import NoReading
 from robotd.envelope.messages import ArmPath, Pose
 from robotd.features.cameras.lens import View, aim, on_head
+from robotd.features.cameras.names import HEAD
 from robotd.features.cameras.service import no_such_camera
-from robotd.features.cameras.settings import HEAD
 from robotd.features.navigation.floor import relative
 from robotd.features.navigation.locator import MarkerLocator
 from robotd.features.navigation.task import Task

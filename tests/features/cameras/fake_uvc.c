@@ -3,6 +3,7 @@
  * /dev/zero is a camera with MJPEG and YUYV, and /dev/null one with YUYV alone. Each grants only 320x240,
  * at up to 15 frames a second, and forgets its rate whenever its format is set. The MJPEG one sends the
  * file $FAKE_UVC_JPEG, padded, and is unplugged while the path $FAKE_UVC_PLUG is missing.
+ * /dev/full finds no bandwidth on USB, and /dev/random gives depth.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -18,7 +19,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { WIDTH = 320, HEIGHT = 240, BYTES = WIDTH * HEIGHT * 2, BUFFERS = 8, FDS = 1024, ZERO = 5 };
+enum { WIDTH = 320, HEIGHT = 240, BYTES = WIDTH * HEIGHT * 2, BUFFERS = 8, FDS = 1024, ZERO = 5, FULL = 7, RANDOM = 8 };
 
 static struct camera {
     unsigned has_mjpeg, format, fps, sent, mapping, queue[BUFFERS], queued, taken;
@@ -46,6 +47,7 @@ static int answer(int fd, unsigned request, void *argument) {
     struct v4l2_pix_format *pixels = &((struct v4l2_format *)argument)->fmt.pix;
     struct v4l2_captureparm *timing = &((struct v4l2_streamparm *)argument)->parm.capture;
     struct v4l2_buffer *buffer = argument;
+    struct v4l2_fmtdesc *offered = argument;
     struct timespec now;
     struct stat device;
     switch (request) {
@@ -53,7 +55,7 @@ static int answer(int fd, unsigned request, void *argument) {
         fstat(fd, &device);
         *it = (struct camera){minor(device.st_rdev) == ZERO, V4L2_PIX_FMT_YUYV, 5};
         *(struct v4l2_capability *)argument =
-            (struct v4l2_capability){.capabilities = V4L2_CAP_VIDEO_CAPTURE | V4L2_CAP_STREAMING};
+            (struct v4l2_capability){.card = "Webcam", .capabilities = V4L2_CAP_VIDEO_CAPTURE | V4L2_CAP_STREAMING};
         return 0;
     case VIDIOC_S_FMT:
         it->format = it->has_mjpeg && pixels->pixelformat == V4L2_PIX_FMT_MJPEG ? V4L2_PIX_FMT_MJPEG : V4L2_PIX_FMT_YUYV;
@@ -74,7 +76,12 @@ static int answer(int fd, unsigned request, void *argument) {
         it->queued = it->taken = 0;
         return 0;
     case VIDIOC_STREAMON:
-        return 0;
+        fstat(fd, &device);
+        return minor(device.st_rdev) == FULL ? fail(ENOSPC) : 0;
+    case VIDIOC_ENUM_FMT:
+        fstat(fd, &device);
+        offered->pixelformat = minor(device.st_rdev) == RANDOM ? V4L2_PIX_FMT_Z16 : V4L2_PIX_FMT_YUYV;
+        return offered->index ? fail(EINVAL) : 0;
     case VIDIOC_QUERYBUF:
         buffer->length = BYTES;
         buffer->m.offset = 0;

@@ -68,5 +68,18 @@ def test_webcams_give_what_they_can_and_come_back_when_plugged_in(tmp_path):
         wait_for("its return", lambda: robot.state()["cameras"]["head"]["state"] == "streaming")
         assert robot.capture_image()["width"] == 320
         assert daemon.log().count("right camera") == 1
+        wait_for("the wrist to close", lambda: robot.state()["cameras"]["left"]["state"] == "idle")
+        for device, words in (("/dev/full", "no bandwidth"), ("/dev/random", "depth")):
+            (tmp_path / "right").symlink_to(device)
+            wait_for(words, lambda words=words: words in robot.call("read_camera", name="right")["detail"])
+            (tmp_path / "right").unlink()
         for name, pid in daemon.pids().items():
             assert ("/cv2/" in Path(f"/proc/{pid}/maps").read_text()) == (name == "gateway")
+
+    for name, device in {"usb-1": "zero", "usbv2-1": "zero", "usb-2-0": "random", "usb-2-4": "null"}.items():
+        (tmp_path / name).symlink_to(f"/dev/{device}")
+    listing = "from robotd.features.cameras import discovery as d; d.BY_PATH = d.Path(); print(d.attached())"
+    said = subprocess.check_output(
+        [sys.executable, "-c", listing], cwd=tmp_path, env=os.environ | env, text=True
+    )
+    assert said.strip() == str({"usb-1": "Webcam", "usb-2-4": "Webcam"})
