@@ -122,9 +122,7 @@ def _accept(ctx: Context, servo: Servo, seen: Feedback) -> Cause | None:
         return condition(ctx, servo)
     if seen.torque != 1 and servo.name in ctx.state.resetting:
         return None
-    if seen.torque != 1 and not (
-        servo.loose or seen.status
-    ):  # with a status bit, it may have unloaded itself
+    if seen.torque != 1 and not (servo.loose or seen.status):  # with a fault, it may have unloaded itself
         return _drift(servo, "torque", registers.TORQUE, 1, seen.torque)
     if seen.acceleration != servo.acceleration:
         return _drift(servo, "acceleration", registers.ACCELERATION, servo.acceleration, seen.acceleration)

@@ -118,6 +118,9 @@ def _park(robot: Robot, wheel: Servo) -> Ease:
 
 def _braking_ticks(servo: Servo) -> int:
     """How far a moving joint runs on. Held short of that, it would swing back: motion caused by a stop."""
+    seen = servo.feedback
+    if seen and seen.target and abs(seen.target - servo.position) > 2 * MAX_LEAD_TICKS:
+        return 0  # its own ramp is far off, as after a new offset, so it swings back whatever the goal
     return round(servo.speed * (_LAG_S + abs(servo.speed) / (200 * servo.acceleration)))
 
 

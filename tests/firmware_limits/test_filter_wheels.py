@@ -26,6 +26,17 @@ def test_the_wheels_gather_speed_together_with_the_least_force_that_is_wished():
     assert wire.tick(**wished)["left"] == (2000, 100, 85)
 
 
+def test_a_wheels_cap_is_raised_only_once_it_is_locked_and_then_in_any_state():
+    wire = Wire("disabled")
+    assert wire.tick(left=SetUp(85)) == {}
+    wire.tick(left=SetUp(LOCK))
+    assert wire.tick(left=SetUp(85)) == {"left": {85: 254}}
+    wire.audit("left")
+    wire.tick(left=Brake())
+    wire.latch.state = "stopped"
+    assert wire.tick(left=SetUp(85)) == {"left": {85: 254}}
+
+
 def test_a_speed_that_the_registers_hold_is_not_written_again_wherever_the_wheel_has_got_to():
     wire, slow = Wire(), {"left": Drive(50, 40), "right": Drive(50, 40)}
     assert wire.tick(**slow)
@@ -77,13 +88,15 @@ def test_a_brake_for_one_wheel_is_for_all_that_turn_and_is_written_even_if_it_re
     assert wire.tick(left=Brake()) == {"left": BRAKE}
 
 
-@pytest.mark.parametrize("fault", ["mute", "supply", "mode"])
+@pytest.mark.parametrize("fault", ["mute", "supply", "mode", "ramp"])
 def test_a_wheel_that_stays_unfit_has_the_others_braked(fault):
     wire = rolling()
     if fault == "mute":
         wire.mute.add("right")
     elif fault == "supply":
         wire.set("right", voltage_dv=60)
+    elif fault == "ramp":
+        wire.set("right", acceleration=249)
     else:
         wire.audit("right", {MODE: 0})
     assert [wire.tick(**AHEAD) for _ in range(3)] == [{}] * 3

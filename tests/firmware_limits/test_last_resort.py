@@ -36,6 +36,16 @@ def command(servo, *args, **now):
     return decoded(last_resort.stop({servo: reading(*args, **now)})).get((servo.bus, servo.id, GOAL))
 
 
+def test_an_sts3250_is_left_with_the_torque_of_an_sts3215():
+    def sts3250(**now):
+        seen, table = reading(**now)
+        return {JOINT: Reading(seen, table[:3] + struct.pack("<H", 2825) + table[5:])}
+
+    assert decoded(last_resort.ease(sts3250(load=100))) == {("arms", 3, EFFORT): (172,)}
+    assert decoded(last_resort.ease(sts3250(load=400))) == {("arms", 3, EFFORT): (432,)}
+    assert decoded(last_resort.stop(sts3250(goal=2900, speed=500)))["arms", 3, GOAL][3] == 432
+
+
 def test_only_a_wheel_is_zeroed_unread_since_to_a_joint_speed_0_is_unlimited():
     other, far = WHEEL._replace(id=10), WHEEL._replace(bus="far")
     assert decoded(last_resort.zero([WHEEL, JOINT, GRIPPER, other, far])) == {

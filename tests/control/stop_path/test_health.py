@@ -303,6 +303,11 @@ LOW_SUPPLY = Cause(
     f"{PAN_LABEL} has a supply of 8.9 V; this 12 V servo is limited to 9.0 to 13.0 V. "
     "Charge the battery or use the right supply.",
 )
+HIGH_SUPPLY = Cause(
+    "servo.voltage",
+    f"{PAN_LABEL} has a supply of 13.1 V; this 12 V servo is limited to 9.0 to 13.0 V. "
+    "Switch it off now, as this can destroy it, and use the right supply.",
+)
 
 
 def hot(temperature_c):
@@ -326,7 +331,7 @@ def faulted(names):
     [
         ({"voltage_dv": 86}, 8, LOW_SUPPLY),
         ({"voltage_dv": 86, "status": 1, "torque": 0}, 8, LOW_SUPPLY),
-        ({"voltage_dv": 128}, 16, Cause("servo.voltage", LOW_SUPPLY.detail.replace("8.9", "13.1"))),
+        ({"voltage_dv": 128}, 16, HIGH_SUPPLY),
         ({"temperature_c": 65}, 8, hot(65)),
         ({"temperature_c": 71, "status": 4, "torque": 0}, 8, hot(71)),
         ({"status": 3}, 8, faulted("voltage, encoder")),

@@ -229,12 +229,28 @@ def test_only_a_wheel_that_is_known_to_be_in_wheel_mode_with_torque_may_be_zeroe
 
 @pytest.mark.parametrize(
     ("ticks", "dt_s", "wished"),
-    [(1, DT, SetUp(41)), (3, DT, SetUp(41)), (2, DT, Hold(0)), (1, 0.0, Hold(0))],
+    [
+        (1, DT, SetUp(41)),
+        (3, DT, SetUp(41)),
+        (7, DT, SetUp(85)),
+        (15, DT, SetUp(85)),
+        (2, DT, Hold(0)),
+        (1, 0.0, Hold(0)),
+    ],
 )
 def test_a_gentler_ramp_is_put_right_on_every_other_tick_but_never_ahead_of_the_stop(ticks, dt_s, wished):
     bench = halted(ticks=ticks)
     sees(bench, HEAD, acceleration=5)
     assert wish(bench, HEAD, dt_s) == wished
+
+
+@pytest.mark.parametrize(
+    ("target", "leads"), [(0, True), (AT + 340, True), (AT + 341, False), (AT - 341, False)]
+)
+def test_a_joint_whose_own_ramp_is_far_off_is_given_no_room_to_brake(target, leads):
+    bench = halted()
+    sees(bench, HEAD, speed=500, target=target)
+    assert (wish(bench, HEAD) != Hold(0)) == leads
 
 
 def test_a_ramp_that_is_right_or_was_never_ours_is_not_written():
