@@ -1,7 +1,7 @@
 """The motors inside the servos, and how they heat."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 NM_PER_KG_CM = 0.0980665
 RAD_S_PER_RPM = math.tau / 60
@@ -24,6 +24,15 @@ class Motor:
     max_voltage_register: int
     dry_nm: float  # the gears' friction without a load
     model: int = 777
+
+    def geared(self, turns: float) -> "Motor":
+        """As felt by a joint for each turn of which it turns this often."""
+        return replace(
+            self,
+            stall_nm=self.stall_nm * turns,
+            free_rad_s=self.free_rad_s / turns,
+            dry_nm=self.dry_nm * turns,
+        )
 
 
 MOTORS = {

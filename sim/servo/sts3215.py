@@ -67,7 +67,10 @@ class Servo:
         self._backup = reg.factory_table(self._factory)
         self._saved = reg.factory_table(self._factory | (saved or {}))
         self.table = bytearray(self._saved)
+        gearing = round(abs(ticks_per_rad) * math.tau / reg.TICKS_PER_TURN, 2)  # between it and its joint
+        motor = motor.geared(gearing)
         self.shaft = Shaft(motor, self._variation.friction, angle_rad)
+        self.shaft.inertia_kg_m2 *= gearing**2
         self.drive = Drive(self.table, self.shaft, motor, ticks_per_rad, self._variation.heating)
         self._encoder_at_zero = ticks_at_zero + self._stored(reg.OFFSET)
         self._misreading: tuple[int, int | None, bool] | None = None
