@@ -25,8 +25,8 @@ def find_cameras(owner: Owner, robot: Description, before: Mapping[str, Any]) ->
     free: dict[str, str] = discovery.attached()
     for table in known.values():
         free.pop(table.get("source"), None)
-    for source, name in free.items():
-        owner.say(f"Found the camera {printable(name)} at {source}", "ok")
+    for path, title in free.items():
+        owner.say(f"Found the camera {printable(title)} at {path}", "ok")
     changes: Changes = {}
     for name, (place, rotation) in discovery.places(robot, list(known)).items():
         if owner.attended and (source := _identify(owner, discovery, robot, list(free), name, place)):
