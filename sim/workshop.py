@@ -5,6 +5,7 @@ These are injected like faults, but `clear` does not undo them.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from sim.errors import SimError
@@ -16,6 +17,7 @@ QUIRKS = (
     "slow_writes", "ignores_limits", "fast_wheels", "stiff", "ignores_lock", "waits_for_turn",
     "ignores_multiplier", "ignores_zero_speed", "ignores_turn_reset", "fixed_acceleration_cap",
 )  # fmt: skip
+_TREMOR_TICKS, _TREMOR_HZ = 50, 6  # guesses
 
 
 class Workshop:
@@ -68,6 +70,24 @@ class Workshop:
         """Mount a servo so that it counts the other way, over the same calibrated range."""
         calibration = self._rig.joint(motor).calibration()
         self._rig.servo(motor).mirror((calibration["range_min"] + calibration["range_max"]) / 2)
+        return []
+
+    def tremble(self, motor: str, above_gain: int = 16) -> list[Undo]:
+        """A joint that shakes while it has torque and register 21 is above this. It stands in for a loop
+        that hunts, and is no model of one: the loop is simply shown a position that swings."""
+        servo, seconds = self._rig.servo(motor), 0.0
+        drive, advance, most = servo.drive, servo.drive.advance, number("above_gain", above_gain, 0, 255)
+
+        def shaken(dt_s: float, forced_faults: int) -> None:
+            nonlocal seconds
+            seconds += dt_s
+            shakes = servo.table[reg.TORQUE] == reg.TORQUE_ON and servo.table[reg.P_GAIN] > most
+            zero_ticks = drive.zero_ticks
+            drive.zero_ticks += shakes * _TREMOR_TICKS * math.sin(math.tau * _TREMOR_HZ * seconds)
+            advance(dt_s, forced_faults)
+            drive.zero_ticks = zero_ticks
+
+        vars(drive)["advance"] = shaken
         return []
 
     def usb_latency(self, seconds: float) -> list[Undo]:

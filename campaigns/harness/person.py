@@ -1,17 +1,22 @@
 """An owner with hands and eyes: the simulator's faults are the hands, and its ground truth the eyes."""
 
+import contextlib
 import math
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
+from robotd.config.model import Config
+from robotd.setup import commission
 from robotd.setup.owner import Rows
+from robotd.setup.trial import Trial
 from sim import geometry
 from sim.errors import SimError
 from sim.harness.bench import Bench
-from sim.layouts import LAYOUTS, Joint
-from sim.process import SimClient
+from sim.layouts import Joint
+from sim.process import SimProcess
 
 # What a person says when a joint's true angle has grown, and when it has shrunk.
 WORDS = {
@@ -38,8 +43,7 @@ class Person:
 
     def __init__(
         self,
-        sim: SimClient,
-        robot: str = "xlerobot",
+        sim: Bench | SimProcess,
         answers: Mapping[str, Any] | None = None,
         adapters: Mapping[str, str] | None = None,
         *,
@@ -49,7 +53,7 @@ class Person:
         short_deg: Mapping[str, float] | None = None,
     ) -> None:
         self.sim, self.answers = sim, dict(answers or {})
-        self.layout = sim.rig.layout if isinstance(sim, Bench) else LAYOUTS[robot]
+        self.layout = sim.layout
         self.adapters = adapters or {bus: bus for bus in self.layout.buses}  # where each chain is plugged in
         self.heard: list[str] = []
         self.asked: list[str] = []
@@ -173,6 +177,10 @@ class Person:
         if kind == "folded":
             lift, elbow = (self.sim.truth()["joints_deg"][joint.name] for joint in self._part(key)[1:3])
             return "yes" if lift < -60 and elbow > 60 else "no"
+        if key == "servo_variant":
+            return "12V" if self._supply_v() > 9 else "7.4V"
+        if key in ("battery", "mount"):
+            return "none" if key == "battery" else "forward" if self.layout.axle_x_m else "front"
         if key == "stops.seen":
             time.sleep(0.3)
             return "no" if any(abs(mps) > 0.001 for mps in self.sim.truth()["wheels_mps"].values()) else "yes"
@@ -184,27 +192,29 @@ class Person:
         then, now = self._before["base"], self.sim.truth()["base"]
         if what == "drive.way":
             way = math.atan2(now["y"] - then["y"], now["x"] - then["x"]) - then["heading"]
-            return "forward" if math.cos(way) > 0.9 else "backward" if math.cos(way) < -0.9 else "other"
+            if abs(math.cos(way)) < 0.9 or math.hypot(now["y"] - then["y"], now["x"] - then["x"]) < 0.2:
+                return "other"
+            return "forward" if math.cos(way) > 0 else "backward"
         left, *_, right = self._rolled().values()
         rim_rad = (right - left) / 2 if len(self.layout.wheels) == 2 else left
-        roughly = rim_rad * self._wheel_radius_m() / (self._track_m() / 2)
+        roughly = rim_rad * self.layout.wheel_radius_m / (self._track_m() / 2)
         turned = roughly + math.remainder(now["heading"] - then["heading"] - roughly, math.tau)
         if what == "turn.way":
             return "anticlockwise" if turned > 0 else "clockwise"
         over = abs(turned) - math.tau
         return "far" if abs(over) > math.tau / 4 else "past" if over > 0 else "short"
 
-    def _wheel_radius_m(self) -> float:
-        return geometry.WHEEL_RADIUS_M
+    def _supply_v(self) -> float:
+        return self.sim.register(self.layout.joints[0].name, 62) / 10
 
     def _track_m(self) -> float:
-        return geometry.TRACK_M if len(self.layout.wheels) == 2 else 2 * geometry.OMNI_RADIUS_M
+        return self.layout.track_m if len(self.layout.wheels) == 2 else 2 * geometry.OMNI_RADIUS_M
 
     def _length_m(self, key: str) -> float | None:
         if key in ("track", "floor.track"):
             return self._track_m()
         if key == "wheel_diameter":
-            return 2 * self._wheel_radius_m()
+            return 2 * self.layout.wheel_radius_m
         if key in ("floor.drive.cm", "floor.turn.cm"):
             return math.dist(*map(self._left_wheel, (self._before["base"], self.sim.truth()["base"])))
         return None
@@ -212,5 +222,16 @@ class Person:
     def _left_wheel(self, base: Mapping[str, float]) -> tuple[float, ...]:
         bearing = math.radians(90 if len(self.layout.wheels) == 2 else 60)
         out_m = self._track_m() / 2
-        at = (out_m * math.cos(bearing), out_m * math.sin(bearing), 0.0)
+        at = (self.layout.axle_x_m + out_m * math.cos(bearing), out_m * math.sin(bearing), 0.0)
         return geometry.to_floor_frame((base["x"], base["y"], base["heading"]), at)
+
+
+def daemons_in_real_time(sim: Bench) -> contextlib.AbstractContextManager[object]:
+    """For commissioning on a bench, which must keep real time while commissioning runs a daemon."""
+
+    @contextlib.contextmanager
+    def trial(config: Config, rate_hz: int) -> Iterator[Trial]:
+        with sim.real_time(), Trial(config, rate_hz) as running:
+            yield running
+
+    return mock.patch.object(commission, "Trial", trial)

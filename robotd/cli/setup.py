@@ -10,11 +10,12 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+from robotd.body.battery import PACKS
 from robotd.body.description import BUILT_IN
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable
 from robotd.setup import commission as proving
-from robotd.setup import config_file, configure, flow
+from robotd.setup import config_file, configure, flow, kit
 from robotd.setup.adapters import find_adapters, stable_name
 from robotd.setup.doctor import examine
 from robotd.setup.home import Home
@@ -100,6 +101,10 @@ def setup(
         str | None, typer.Option(help="cautious, observer, tabletop or household.", show_default="cautious")
     ] = None,
     track_m: Annotated[float | None, typer.Option(help="Metres between the two wheels.")] = None,
+    wheel_radius_m: Annotated[float | None, typer.Option(help="A wheel's radius, in metres.")] = None,
+    mount: Annotated[str | None, typer.Option(help="How an XLeRobot's arms are mounted.")] = None,
+    servo_variant: Annotated[str | None, typer.Option(help="12V or 7.4V.")] = None,
+    battery: Annotated[str | None, typer.Option(help="3s-lithium, 2s-lithium, lead-acid or none.")] = None,
     release: Annotated[bool, typer.Option("--release", help="Let held arms go limp unasked.")] = False,
     restore: Annotated[
         Path | None, typer.Option(readable=False, help="Only put this backup back into the servos.")
@@ -110,6 +115,10 @@ def setup(
     _one_of("--grant", grant, config_file.GRANTS)
     if track_m is not None and not 0.1 <= track_m <= 1:
         raise SetupError(f"--track-m is {track_m:g}. Give metres, from 0.1 to 1.")
+    if wheel_radius_m is not None and not 0.025 <= wheel_radius_m <= 0.125:
+        raise SetupError(f"--wheel-radius-m is {wheel_radius_m:g}. Give metres, from 0.025 to 0.125.")
+    _one_of("--servo-variant", servo_variant, kit.VARIANTS)
+    _one_of("--battery", battery, PACKS)
     if not (yes or sys.stdin.isatty()):
         raise SetupError("Set-up asks questions, and this is not a terminal. Add --yes to take the defaults.")
     owner: Owner = Unattended(Terminal()) if yes else Terminal()
@@ -126,7 +135,20 @@ def setup(
     own_file = robot and robot not in BUILT_IN and Path(robot).is_file()
     name = str(Path(robot).absolute()) if robot and own_file else robot
     adapters, buses = _adapters(port, ports_in)
-    given = SetupOptions(adapters, buses, name, source, network, grant, track_m, release)
+    given = SetupOptions(
+        adapters,
+        buses,
+        name,
+        source,
+        network,
+        grant,
+        track_m,
+        release,
+        wheel_radius_m,
+        mount,
+        servo_variant,
+        battery,
+    )
     flow.Setup(home, owner, given).run()
 
 
@@ -136,13 +158,16 @@ def commission(
     config: Config = None,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="PART", help="servos, joints, wheels, grip, timing or stops. Repeat for more."),
+        typer.Option(
+            metavar="PART",
+            help="servos, joints, tremor, wheels, braking, grip, timing, stops or floor. Repeat for more.",
+        ),
     ] = None,
     report: Annotated[
         Path | None, typer.Option(readable=False, help="Where the report goes.", show_default="by the config")
     ] = None,
 ) -> int:
-    """Prove each direction, stop and servo habit, with the wheels off the ground."""
+    """Prove each direction, stop and servo habit, and measure the wheels."""
     for part in only or ():
         _one_of("--only", part, proving.PARTS)
     if not sys.stdin.isatty():

@@ -6,7 +6,6 @@
 import time
 
 from firmware_limits import registers, writes
-from firmware_limits.profile import POSITION_GAIN
 from robotd.body.description import Motor
 from robotd.bus.wire import WRITE_GAP_S, Bus, read_registers
 from robotd.common.errors import SetupError
@@ -18,6 +17,7 @@ from robotd.setup.report import Report
 _STEP_TICKS = 60  # 5 degrees
 _WHEEL_SPEED = 600
 _RACES = 4
+_START_DUTY = 16  # register 24, which the servo adds to any error
 _RESTART, _RESTART_S = 0x08, 5.0
 _MAX_TEMPERATURE = 13
 
@@ -71,15 +71,14 @@ def _effort(jog: Jog, report: Report, jaw: Motor) -> None:
         end_s = time.monotonic() + 0.15
         while time.monotonic() < end_s:
             seen = jog.look(jaw)
-            if 2 <= (error := abs(seen.target - seen.position)) <= 30 and seen.load < seen.effort:
-                errors, duties = errors + error, duties + seen.load
+            if 3 <= (error := abs(seen.target - seen.position)) <= 30 and seen.load < seen.effort:
+                errors, duties = errors + error - 1, duties + seen.load - _START_DUTY
     if not errors:
         report.add("position_gain", "warn", "The position loop's gain could not be measured.")
         return
-    share = duties / errors / (POSITION_GAIN / 4)
-    detail = (
-        f"A tick of error gives {duties / errors / 10:.2f}% duty; robotd assumes {POSITION_GAIN / 40:g}%."
-    )
+    gain = jog.axes[jaw].variant.position_gain(jog.config.position_gain)
+    share = duties / errors / (gain / 4)
+    detail = f"A tick of error gives {duties / errors / 10:.2f}% duty; robotd assumes {gain / 40:g}%."
     if 0.6 <= share <= 1.6:
         report.add("position_gain", "ok", detail)
     else:
@@ -113,18 +112,15 @@ def _cancelled(jog: Jog, jaw: Motor, gap_s: float) -> int:
     """How many goals were lost to a harmless write that came this long after."""
     chain, lost = jog.chains[jaw.bus], 0
     second = writes.sync_write(registers.LOCK, {jaw.id: b"\1"})
-    middle = jog.settle(jaw).position
-    for trial in range(_RACES):
-        start = jog.look(jaw).position
-        goal = middle + (30 if start <= middle else -30)
-        first = jog.packet(jaw, command := jog.leap(jaw, goal, PROBE_EFFORT))
+    for _ in range(_RACES):
+        start = jog.settle(jaw).position
+        first = jog.packet(jaw, command := jog.leap(jaw, jog.inward(jaw, _STEP_TICKS), PROBE_EFFORT))
         chain.send(*((first, second) if gap_s else (first + second,)))
-        time.sleep(0.15)
-        if abs(jog.look(jaw).position - start) < 8:
+        time.sleep(0.3)
+        if abs(jog.look(jaw).position - start) < _STEP_TICKS / 4:
             lost += 1
             jog.send(jaw, command)
-            time.sleep(0.15)
-        time.sleep(0.1 * (trial + 1 < _RACES))
+        jog.move(jaw, start, PROBE_EFFORT)
     return lost
 
 

@@ -3,62 +3,62 @@
 Nothing here writes to a servo or a file, so cancelling changes neither.
 """
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from firmware_limits.floors import ARMING_SLACK_TICKS, TICKS_PER_DEGREE
+from robotd.body import so101, zeros
 from robotd.body.calibration import MAX_OFFSET, MAX_TICK, MotorCalibration
 from robotd.body.calibration_file import load_calibration
 from robotd.body.description import Description, Motor
-from robotd.body.kinematics import JOINT_LIMITS_RAD
+from robotd.body.zeros import Zero
 from robotd.common.errors import SetupError
 from robotd.setup.chain import Chain, Table, apart
 from robotd.setup.owner import Owner, Rows, confirm
 
 Calibration = dict[str, MotorCalibration]
 
+HEAD_POSE = "Hold the head straight and level: facing ahead, with its camera looking at the horizon."
+
 _MIDDLE = 2047
-_ROLL = 4
-# Shares of the drawings' travel. Guess: printed stops and cables differ by less than this.
-_SWEPT_SHARE, _IMPOSSIBLE_SHARE = 0.8, 1.35
 _LEAST_TICKS = 230  # 20 degrees
-_HEAD_TICKS = 850  # 75 degrees; cables often stop a head well short of its drawings
+_MOST_TICKS = 3900  # more is a whole turn, or comes too near the seam
+# A sweep that lacks more than this of an arm joint's span leaves its zero in more doubt than is allowed.
+_SHORT_DEG = 2 * zeros.MOST_DOUBT_DEG - 0.5
+_IMPOSSIBLY_OVER_DEG = 45.0  # no published sweep is over by more than 18
+_HEAD_DEG, _JAW_DEG = 75.0, 105.0  # cables often stop a head well short of its drawings
+_POSE_DOUBT_DEG = 10.0  # A guess at how well a person holds a limp arm in an L: twice as badly as a head.
 
 
 def joints(robot: Description) -> list[Motor]:
     return [motor for motor in robot.motors if motor.role != "wheel"]
 
 
-def _drawn_ticks(robot: Description, motor: Motor) -> int | None:
-    """The travel between an arm joint's stops. None for the head, and for a wrist roll, which has none."""
-    for arm in robot.arms.values():
-        if motor.name in arm.motors and (index := arm.motors.index(motor.name)) != _ROLL:
-            low, high = JOINT_LIMITS_RAD[index]
-            return round(math.degrees(high - low) * TICKS_PER_DEGREE)
-    return None
-
-
-def _is_roll(robot: Description, motor: Motor) -> bool:
-    return motor.role == "joint" and _drawn_ticks(robot, motor) is None
+def _joint(robot: Description, motor: Motor) -> str:
+    """Its name on an SO-101, or empty if it is the head's."""
+    names = (dict(zip(arm.motors, so101.JOINTS, strict=True)) for arm in robot.arms.values())
+    return next((each[motor.name] for each in names if motor.name in each), "")
 
 
 def seam_crossings(robot: Description, calibration: Calibration) -> str | None:
-    """A sweep across the seam reads both 0 and 4095, and so is recorded as nearly a whole turn."""
-    wide = []
-    for motor in joints(robot):
-        entry, drawn = calibration[motor.name], _drawn_ticks(robot, motor)
-        most = MAX_TICK if _is_roll(robot, motor) else drawn * _IMPOSSIBLE_SHARE if drawn else 3900
-        if entry.range_max - entry.range_min > most:
-            wide.append(f"{motor.name} ({entry.range_min} to {entry.range_max})")
-    if not wide:
+    crossing = [
+        f"{motor.name} ({calibration[motor.name].range_min} to {calibration[motor.name].range_max})"
+        for motor in joints(robot)
+        if zeros.crosses_seam(robot, motor, calibration[motor.name])
+    ]
+    if not crossing:
         return None
     return (
-        f"The range of {', '.join(wide)} is more than the joint can turn. It was swept across the encoder's "
-        "0/4095 seam, so its limits protect nothing and its zero is wrong."
+        f"The range of {', '.join(crossing)} was swept across the encoder's 0/4095 seam, so its limits "
+        "protect nothing and its zero is wrong."
     )
+
+
+def reading(table: Table, entry: MotorCalibration) -> int:
+    """The position that this servo would report with that entry's offset."""
+    return (table.position + table.offset - entry.homing_offset) % 4096
 
 
 def from_servos(robot: Description, tables: Mapping[Motor, Table]) -> Calibration | None:
@@ -87,8 +87,8 @@ def misplaced(robot: Description, calibration: Calibration, tables: Mapping[Moto
     """The joints that would be outside their range, where they now are, under this calibration."""
     outside = []
     for motor in joints(robot):
-        entry, table = calibration[motor.name], tables[motor]
-        position = (table.position + table.offset - entry.homing_offset) % 4096
+        entry = calibration[motor.name]
+        position = reading(tables[motor], entry)
         if not entry.range_min - ARMING_SLACK_TICKS <= position <= entry.range_max + ARMING_SLACK_TICKS:
             outside.append(motor.name)
     return outside
@@ -109,7 +109,8 @@ class Sweep:
     """Ticks from the middle pose, counted on through the seam."""
 
     start: int
-    needed: int
+    needed: float
+    most: float = _MOST_TICKS
     now: int = 0
     low: int = 0
     high: int = 0
@@ -122,24 +123,53 @@ class Sweep:
     def crossed_seam(self) -> bool:
         return self.start + self.low < 0 or self.start + self.high > MAX_TICK
 
-    def ends(self, motor: Motor) -> tuple[int, int]:
-        """A range's middle is its zero. A head's stops are lopsided, so it is cut to keep zero level."""
-        reach = min(-self.low, self.high)
-        return (-reach, reach) if motor.role == "head" else (self.low, self.high)
+    @property
+    def span(self) -> int:
+        return self.high - self.low
 
-    def span(self, motor: Motor) -> int:
-        low, high = self.ends(motor)
-        return high - low
+
+def _new_sweep(joint: str, start: int) -> Sweep:
+    if joint in ("", "gripper"):  # heads differ, and some grippers are geared
+        return Sweep(start, (_JAW_DEG if joint else _HEAD_DEG) * TICKS_PER_DEGREE)
+    full_deg = zeros.FULL_SPAN_DEG[joint]
+    return Sweep(
+        start,
+        (full_deg - _SHORT_DEG) * TICKS_PER_DEGREE,
+        (full_deg + _IMPOSSIBLY_OVER_DEG) * TICKS_PER_DEGREE,
+    )
 
 
 def _entry(motor: Motor, table: Table, sweep: Sweep | None) -> MotorCalibration:
-    """The offset puts the middle of the travel at 2047, as far from the seam as it can be."""
-    low, high = sweep.ends(motor) if sweep else (-_MIDDLE, MAX_TICK - _MIDDLE)
+    """The offset puts the middle of an arm joint's travel at 2047, as far from the seam as it can be.
+
+    A head has its level pose there instead: ranges that are both centred are taken to be level.
+    """
+    low, high = (sweep.low, sweep.high) if sweep else (-_MIDDLE, MAX_TICK - _MIDDLE)
     middle = (low + high) // 2
+    if motor.role == "head":
+        low, high, middle = max(low, -_MOST_TICKS // 2), min(high, _MOST_TICKS // 2), 0
     offset = apart(table.position + table.offset + middle, _MIDDLE)
     return MotorCalibration(
         motor.id, 0, max(offset, -MAX_OFFSET), _MIDDLE + low - middle, _MIDDLE + high - middle
     )
+
+
+def _held_zeros(
+    robot: Description, held: Mapping[Motor, Table], sweeps: Mapping[Motor, Sweep], found: Calibration
+) -> dict[str, Zero]:
+    """From the pose that was held, for each joint whose sweep says less."""
+    return {
+        motor.name: zeros.zero_at(
+            motor,
+            reading(table, found[motor.name]),
+            so101.ROLL_ZERO_RAD if _joint(robot, motor) == "wrist_roll" else 0.0,
+            zeros.HELD_DOUBT_DEG if motor.role == "head" else _POSE_DOUBT_DEG,
+            zeros.HELD_BY_HAND,
+        )
+        for motor, table in held.items()
+        if motor.role == "head"
+        or (motor.role == "joint" and (motor not in sweeps or sweeps[motor].span < sweeps[motor].needed))
+    }
 
 
 def wheel_entries(robot: Description, tables: Mapping[Motor, Table]) -> Calibration:
@@ -154,10 +184,12 @@ def parts(robot: Description) -> dict[str, list[Motor]]:
     return {part: [motor for motor in robot.motors if motor.name in names] for part, names in groups.items()}
 
 
-def record(owner: Owner, robot: Description, chains: Mapping[str, Chain], part: str) -> Calibration:
+def record(
+    owner: Owner, robot: Description, chains: Mapping[str, Chain], part: str
+) -> tuple[Calibration, dict[str, Zero]]:
     motors = parts(robot)[part]
     if part == "head":
-        name, pose = "the head", "Point the head straight ahead, and level."
+        name, pose = "the head", HEAD_POSE
     else:
         name = f"the {part} arm" if len(robot.arms) > 1 else "the arm"
         pose = (
@@ -166,11 +198,11 @@ def record(owner: Owner, robot: Description, chains: Mapping[str, Chain], part: 
         )
     owner.wait(f"calibrate.middle.{part}", pose)
     middle = {motor: chains[motor.bus].table(motor.id) for motor in motors}
-    sweeps = {}
-    for motor in motors:
-        if not _is_roll(robot, motor):
-            drawn = _drawn_ticks(robot, motor)
-            sweeps[motor] = Sweep(middle[motor].position, int(drawn * _SWEPT_SHARE) if drawn else _HEAD_TICKS)
+    sweeps = {
+        motor: _new_sweep(joint, middle[motor].position)
+        for motor in motors
+        if (joint := _joint(robot, motor)) != "wrist_roll"
+    }
 
     def sample() -> Rows:
         for motor, sweep in sweeps.items():
@@ -192,11 +224,11 @@ def record(owner: Owner, robot: Description, chains: Mapping[str, Chain], part: 
         owner.say(
             f"{', '.join(crossed)} crossed the encoder's 0/4095 seam. New offsets move it away.", "note"
         )
-    return found
+    return found, _held_zeros(robot, middle, sweeps, found)
 
 
 def _row(motor: Motor, sweep: Sweep) -> Sequence[str]:
-    share = min(1.0, sweep.span(motor) / sweep.needed)
+    share = min(1.0, sweep.span / sweep.needed)
     degrees = (f"{ticks / TICKS_PER_DEGREE:+4.0f}°" for ticks in (sweep.low, sweep.now, sweep.high))
     return (
         motor.name,
@@ -208,18 +240,17 @@ def _row(motor: Motor, sweep: Sweep) -> Sequence[str]:
 
 def _good_enough(owner: Owner, sweeps: Mapping[Motor, Sweep]) -> bool:
     for motor, sweep in sweeps.items():
-        most = sweep.needed / _SWEPT_SHARE * _IMPOSSIBLE_SHARE if motor.role != "head" else 3900
-        if sweep.high - sweep.low > most:
+        if sweep.span > sweep.most:
             raise SetupError(
-                f"{motor.name} turned {(sweep.high - sweep.low) / TICKS_PER_DEGREE:.0f} degrees, which "
+                f"{motor.name} turned {sweep.span / TICKS_PER_DEGREE:.0f} degrees, which "
                 "that joint cannot. Check that its horn is screwed on and that it has the right id."
             )
-    if still := [motor.name for motor, sweep in sweeps.items() if sweep.span(motor) < _LEAST_TICKS]:
-        owner.say(f"{', '.join(still)} hardly moved, or not to both sides. Carry on.", "warn")
+    if still := [motor.name for motor, sweep in sweeps.items() if sweep.span < _LEAST_TICKS]:
+        owner.say(f"{', '.join(still)} hardly moved. Carry on.", "warn")
         return False
-    if short := [motor.name for motor, sweep in sweeps.items() if sweep.span(motor) < sweep.needed]:
+    if short := [motor.name for motor, sweep in sweeps.items() if sweep.span < sweep.needed]:
         owner.say(
-            f"{', '.join(short)} moved less than expected. A short sweep puts a joint's zero off.", "warn"
+            f"{', '.join(short)} moved less than expected. It can go only as far as it was swept.", "warn"
         )
         return confirm(owner, "calibrate.short", "Did each really reach both of its ends?", False)
     return True

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from robotd.body.description import BUILT_IN, Description
+from robotd.body.description import Description
 from robotd.common import tls
 from robotd.common.network import is_loopback, made_pair
 from robotd.config.load import load_config
 from robotd.config.model import Config
-from robotd.setup import config_file
+from robotd.setup import config_file, kit
 from robotd.setup.config_file import Changes
 from robotd.setup.home import INSTALLED_STATE, give_to_folders_owner
 from robotd.setup.owner import uninterrupted
@@ -24,7 +24,9 @@ NETWORKS = {
 _PORT = 8900
 
 
-def configure(session: Session, name: str, robot: Description, buses: Mapping[str, str]) -> Config:
+def configure(
+    session: Session, name: str, robot: Description, buses: Mapping[str, str], power: Changes
+) -> Config:
     home, owner, before = session.home, session.owner, session.before
     owner.step("4 of 5: Config")
     changes: Changes = {("robot",): name, ("calibration",): CALIBRATION}
@@ -33,7 +35,7 @@ def configure(session: Session, name: str, robot: Description, buses: Mapping[st
     changes |= {("buses", bus): path for bus, path in buses.items()}
     if not before:
         changes["state_dir",] = str(INSTALLED_STATE) if home.installed else "state"
-    changes |= _body(session, name, robot) | _network(session) | _grant(session, robot)
+    changes |= power | kit.body(session, name, robot) | _network(session) | _grant(session, robot)
     with uninterrupted():
         config_file.change(home, changes)
     config = load_config(home.config)
@@ -44,25 +46,6 @@ def configure(session: Session, name: str, robot: Description, buses: Mapping[st
     for warning in config.warnings:
         owner.say(warning, "warn")
     return config
-
-
-def _body(session: Session, name: str, robot: Description) -> Changes:
-    changes: Changes = {}
-    new = session.before.get("robot") != name
-    if new and name in BUILT_IN and name.startswith("xlerobot"):
-        options = {"front": "6 cm ahead of the cart's centre", "rear": "13 cm behind it"}
-        changes["body", "mount"] = session.owner.choose(
-            "mount", "Where are the arms' bases?", options, "front"
-        )
-    if session.given.track_m:
-        changes["body", "track_m"] = session.given.track_m
-    elif new and robot.base and robot.base.kind == "differential":
-        question = (
-            "How many centimetres is it from the middle of one tyre to the other's? Turns depend on it."
-        )
-        track_cm = session.owner.number("track", question, 10, 100, round(robot.base.track_m * 100, 1))
-        changes["body", "track_m"] = round(track_cm / 100, 4)
-    return changes
 
 
 def _network(session: Session) -> Changes:

@@ -13,8 +13,9 @@ from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
 from robotd.config.model import Config
 from robotd.config.variants import stated_variants
-from robotd.setup import backup, calibrate, relay, sources, wiring
+from robotd.setup import backup, calibrate, held_zeros, kit, relay, sources, wiring
 from robotd.setup.chain import Chain, Table
+from robotd.setup.config_file import Changes
 from robotd.setup.configure import configure
 from robotd.setup.diagnosis import require_sound, servo_findings, vitals
 from robotd.setup.doctor import port_finding
@@ -55,8 +56,11 @@ class Setup:
         with relay.borrowed(session.home, session.owner):
             with contextlib.ExitStack() as stack:
                 name, robot, chains = self._find(stack)
-                self._calibrate(robot, chains)
-            config = configure(session, name, robot, {bus: chain.path for bus, chain in chains.items()})
+                power = kit.power(session)
+                self._calibrate(robot, chains, power)
+            config = configure(
+                session, name, robot, {bus: chain.path for bus, chain in chains.items()}, power
+            )
         session.forget()
         self._finish(config)
         return config
@@ -82,6 +86,10 @@ class Setup:
             raise SetupError(f"{min(unopened)} cannot be opened; the reason is above.")
         if given.track_m and not (robot.base and robot.base.kind == "differential"):
             raise SetupError(f"--track-m is for a robot on two wheels, which {robot.name} is not.")
+        if given.wheel_radius_m and not robot.base:
+            raise SetupError(f"--wheel-radius-m is for a robot on wheels, which {robot.name} is not.")
+        if given.mount:
+            load_description(name, {"mount": given.mount}, session.home.folder, source="--mount")
         progress.robot = name
         old = session.old_calibration(robot)
 
@@ -106,14 +114,11 @@ class Setup:
         except ValueError as error:
             raise SetupError(f"{self._session.home.config}: {error}") from None
 
-    def _variants(self, robot: Description) -> dict[str, str]:
-        label = files.describe("config", self._session.home.config)
-        return stated_variants(self._session.before.get("servo_variant"), robot, label)
-
-    def _calibrate(self, robot: Description, chains: Mapping[str, Chain]) -> None:
+    def _calibrate(self, robot: Description, chains: Mapping[str, Chain], power: Changes) -> None:
         session = self._session
-        owner, floors = session.owner, self._floors()
-        variants, tables = self._variants(robot), examine_all(robot, chains)
+        owner, floors, label = session.owner, self._floors(), files.describe("config", session.home.config)
+        stated = power.get(("servo_variant",), session.before.get("servo_variant"))
+        variants, tables = stated_variants(stated, robot, label), examine_all(robot, chains)
         found = {motor: vitals(table, floors, variants.get(motor.name)) for motor, table in tables.items()}
         findings = servo_findings(found, floors)
         require_sound(findings)
@@ -126,8 +131,9 @@ class Setup:
         owner.say(f"Their settings are backed up in {path}", "ok")
 
         owner.step("2 of 5: Calibration")
-        calibration = sources.obtain(session, robot, chains, tables)
+        calibration, held = sources.obtain(session, robot, chains, tables)
         go_limp(owner, chains, read_all(robot, chains), session.given.release)
+        held = held | held_zeros.of_head(session, robot, chains, calibration, held)
 
         owner.step("3 of 5: Limits")
         save_all(
@@ -138,7 +144,8 @@ class Setup:
             variants,
             lambda: write_calibration(session.home, calibration),
         )
-        session.progress.recorded, session.progress.recorded_over = {}, {}
+        held_zeros.save(session, held, calibration)
+        session.progress.recorded, session.progress.recorded_over, session.progress.zeros = {}, {}, {}
         session.remember()
         owner.say("Each servo now keeps its own range, torque and heat limits, even without robotd.", "ok")
         owner.say(f"The calibration is in {session.home.folder / CALIBRATION}", "ok")
@@ -169,9 +176,11 @@ class Setup:
         owner.say(f"{address}\nYour token will be in {Path(config.state_dir) / 'operator.token'}", "note")
         steps = [
             (home.command("commission"), "prove each direction and each stop; do not drive before this"),
-            *start,
         ]
-        steps.append((home.command("enable"), "give the servos torque"))
+        if config.description.arms:
+            why = "measure each joint's zero; until then a gripper can be centimetres off"
+            steps.append((home.command("calibrate arm"), why))
+        steps += [*start, (home.command("enable"), "give the servos torque")]
         if config.description.base:
             steps.append((home.command("pose 0 0 0"), "tell the robot where it stands"))
         steps.append((home.command("pair"), "sign a phone or laptop in to the console"))

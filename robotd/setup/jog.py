@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 import msgspec
 
 from firmware_limits import registers, writes
-from firmware_limits.floors import MAX_LEAD_TICKS, Floors
+from firmware_limits.floors import AT_REST_S, MAX_LEAD_TICKS, Floors
 from firmware_limits.gate import Axis, Command, Gate
 from firmware_limits.latch import Latch
 from firmware_limits.motor import variant_of
@@ -32,24 +32,34 @@ from robotd.setup.owner import uninterrupted
 RATE_HZ = 50
 # Enough for a shoulder to lift a folded arm, and easily held back by a hand. Guess.
 JOINT_EFFORT, PROBE_EFFORT, WHEEL_FORCE_N = 350, 150, 15.0
-_GENTLE = {"max_joint_speed_dps": 30.0, "max_base_speed_mps": 0.06, "max_base_force_n": WHEEL_FORCE_N}
+GENTLE = {"max_joint_speed_dps": 30.0, "max_base_speed_mps": 0.06, "max_base_force_n": WHEEL_FORCE_N}
 PRESSED = "The stop button was pressed, or its wire is cut. Release it, and run this again."
 _RAMP_TRIES = 3  # a write can be lost
 _STILL_S = 0.15
 _GIVE_UP_S = 1.0  # for a joint to settle, or a wheel to stop
 
 
-def gentle(floors: Floors) -> Floors:
-    tighter = {name: min(value, getattr(floors, name)) for name, value in _GENTLE.items()}
+def gentle(floors: Floors, limits: Mapping[str, float] = GENTLE) -> Floors:
+    tighter = {name: min(value, getattr(floors, name)) for name, value in limits.items()}
     return dataclasses.replace(floors, **tighter)
+
+
+def _encoded(motor: Motor, command: Command | None) -> bytes:
+    if command is None:
+        raise SetupError(f"{label(motor)} has lost its torque. Run `robotd doctor`.")
+    return writes.encode_command(*command)
 
 
 class Jog:
     """On the way out, whatever the reason, the wheels are stopped and the joints hold."""
 
-    def __init__(self, config: Config, chains: Mapping[str, Chain]) -> None:
+    def __init__(
+        self, config: Config, chains: Mapping[str, Chain], limits: Mapping[str, float] = GENTLE
+    ) -> None:
         self.config, self.chains = config, chains
-        self.robot = Robot(msgspec.structs.replace(config, floors=gentle(config.floors), rate_hz=RATE_HZ))
+        self.robot = Robot(
+            msgspec.structs.replace(config, floors=gentle(config.floors, limits), rate_hz=RATE_HZ)
+        )
         self.gate = Gate(self.robot.floors, RATE_HZ)
         self.latch = Latch(0, "enabled")
         self.axes: dict[Motor, Axis] = {}
@@ -130,9 +140,7 @@ class Jog:
         return seen
 
     def packet(self, motor: Motor, command: Command | None) -> bytes:
-        if command is None:
-            raise SetupError(f"{label(motor)} has lost its torque. Run `robotd doctor`.")
-        return writes.sync_write(registers.GOAL, {motor.id: writes.encode_command(*command)})
+        return writes.sync_write(registers.GOAL, {motor.id: _encoded(motor, command)})
 
     def send(self, motor: Motor, command: Command | None) -> None:
         self.chains[motor.bus].send(self.packet(motor, command))
@@ -244,10 +252,7 @@ class Jog:
         try:
             while time.monotonic() < end_s:
                 before = axis.position
-                self.send(
-                    wheel,
-                    self.wheel_gate.drive(self.latch, axes, speeds, WHEEL_FORCE_N)[self.wheels.index(wheel)],
-                )
+                self.send(wheel, self._drive(axes, speeds)[self.wheels.index(wheel)])
                 time.sleep(1 / RATE_HZ)
                 self.look(wheel)
                 travel += apart(axis.position, before)
@@ -256,8 +261,51 @@ class Jog:
         finally:
             with uninterrupted():
                 self.send(wheel, self.wheel_gate.brake(axis))
+        self._require_rest(wheel)
+        return travel
+
+    def roll(self, speeds: Sequence[float], for_s: float) -> list[int]:
+        """Turn all the wheels as far as these speeds go in this time. Returns the ticks that each went."""
+        axes, travel = [self.axes[wheel] for wheel in self.wheels], [0] * len(speeds)
+        fastest = max(map(abs, speeds))
+
+        def look() -> None:
+            for index, (wheel, axis) in enumerate(zip(self.wheels, axes, strict=True)):
+                before = axis.position
+                travel[index] += apart(self.look(wheel).position, before)
+
+        for wheel in self.wheels:
+            self.look(wheel)
+        then, then_s = list(travel), time.monotonic()
+        try:
+            while max(map(abs, travel)) < fastest * for_s:
+                self._send_wheels(self._drive(axes, speeds))
+                time.sleep(1 / RATE_HZ)
+                look()
+                if time.monotonic() > then_s + _GIVE_UP_S:
+                    for wheel, axis, now, before in zip(self.wheels, axes, travel, then, strict=True):
+                        if abs(now - before) < abs(axis.goal_speed) * _GIVE_UP_S / 4:
+                            raise SetupError(f"{label(wheel)} was held back. Clear the way, and try again.")
+                    then, then_s = list(travel), time.monotonic()
+        finally:
+            with uninterrupted():
+                self._send_wheels([self.wheel_gate.brake(axis) for axis in axes])
+                time.sleep(AT_REST_S)  # a wheel that was released sooner would coast
+        braked_at = [axis.position for axis in axes]
+        for wheel in self.wheels:
+            self._require_rest(wheel)
+        return [went + apart(a.position, at) for went, a, at in zip(travel, axes, braked_at, strict=True)]
+
+    def _drive(self, axes: Sequence[Axis], speeds: Sequence[float]) -> list[Command | None]:
+        return self.wheel_gate.drive(self.latch, axes, speeds, self.robot.floors.max_base_force_n)
+
+    def _send_wheels(self, commands: Sequence[Command | None]) -> None:
+        """In one packet, so that they start and stop together."""
+        data = {w.id: _encoded(w, command) for w, command in zip(self.wheels, commands, strict=True)}
+        self.chains[self.wheels[0].bus].send(writes.sync_write(registers.GOAL, data))
+
+    def _require_rest(self, wheel: Motor) -> None:
         if abs(self.settle(wheel).speed) > 50:
             raise SetupError(
                 f"{label(wheel)} kept turning after a speed of zero, and was released. Do not drive."
             )
-        return travel

@@ -35,8 +35,12 @@ class Report:
         self.owner.say(detail, level)
 
     @property
+    def failed(self) -> list[str]:
+        return [check.code for check in self.checks if check.level == "fail"]
+
+    @property
     def passed(self) -> bool:
-        return not self.unfinished and all(check.level != "fail" for check in self.checks)
+        return not self.unfinished and not self.failed
 
     def markdown(self, config: Config) -> str:
         try:

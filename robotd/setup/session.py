@@ -11,6 +11,8 @@ import msgspec
 
 from robotd.body.calibration_file import load_calibration
 from robotd.body.description import Description
+from robotd.body.zeros import Zero
+from robotd.body.zeros_file import ZEROS
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.setup import backup, config_file
@@ -33,6 +35,10 @@ class SetupOptions:
     grant: str | None = None
     track_m: float | None = None
     release: bool = False
+    wheel_radius_m: float | None = None
+    mount: str | None = None
+    servo_variant: str | None = None
+    battery: str | None = None
 
 
 class Progress(msgspec.Struct):
@@ -42,6 +48,7 @@ class Progress(msgspec.Struct):
     to_number: list[str] = []
     recorded: Calibration = {}  # finished parts, not yet in the servos
     recorded_over: dict[str, int] = {}  # the offset that each of those servos had
+    zeros: dict[str, Zero] = {}  # of the recorded parts, from the poses that were held
 
 
 class Session:
@@ -71,6 +78,10 @@ class Session:
 
     def remember(self) -> None:
         self.home.write(self.home.folder / PROGRESS, msgspec.json.encode(self.progress).decode() + "\n")
+
+    @property
+    def zeros_path(self) -> Path:
+        return files.resolve(str(self.before.get("zeros", ZEROS)), self.home.folder, "`zeros`")
 
     def old_calibration(self, robot: Description) -> Calibration | None:
         with contextlib.suppress(SetupError):

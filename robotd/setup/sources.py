@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from robotd.body.description import Description, Motor
+from robotd.body.zeros import Zero
 from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.setup import calibrate
@@ -16,7 +17,8 @@ from robotd.setup.session import Session
 
 def obtain(
     session: Session, robot: Description, chains: Mapping[str, Chain], tables: Mapping[Motor, Table]
-) -> Calibration:
+) -> tuple[Calibration, dict[str, Zero]]:
+    """The calibration, and the zeros that were found with it."""
     owner, chosen = session.owner, session.given.calibration
     held = calibrate.from_servos(robot, tables)
     old = session.old_calibration(robot)
@@ -40,13 +42,12 @@ def obtain(
         )
         if source == "servos" and held:
             owner.say("Keeping the calibration that the servos hold.", "ok")
-            return held
+            return held, {}
         if source == "record":
             return _record(session, robot, chains, tables)
         try:
-            return _import(
-                session, robot, tables, _ask_files(session, robot) if isinstance(source, str) else source
-            )
+            paths = _ask_files(session, robot) if isinstance(source, str) else source
+            return _import(session, robot, tables, paths), {}
         except SetupError as error:
             if chosen:
                 raise
@@ -95,7 +96,7 @@ def _import(
 
 def _record(
     session: Session, robot: Description, chains: Mapping[str, Chain], tables: Mapping[Motor, Table]
-) -> Calibration:
+) -> tuple[Calibration, dict[str, Zero]]:
     owner, progress = session.owner, session.progress
     if not owner.attended:
         raise SetupError("Recording a calibration needs a person. Run this in a terminal, without --yes.")
@@ -107,9 +108,11 @@ def _record(
             for motor in motors
         )
         if not kept:
-            progress.recorded |= calibrate.record(owner, robot, chains, part)
+            entries, zeros = calibrate.record(owner, robot, chains, part)
+            progress.recorded |= entries
+            progress.zeros = {name: it for name, it in progress.zeros.items() if name not in entries} | zeros
             progress.recorded_over |= {motor.name: tables[motor].offset for motor in motors}
             session.remember()
         owner.say(f"Recorded{' earlier' * kept}: {part if part == 'head' else f'{part} arm'}.", "ok")
     found = progress.recorded | calibrate.wheel_entries(robot, tables)
-    return {motor.name: found[motor.name] for motor in robot.motors}
+    return {motor.name: found[motor.name] for motor in robot.motors}, progress.zeros

@@ -85,7 +85,7 @@ class Terminal:
         while True:
             typed = self._line(f"{hint} (Enter for {default}): " if default else f"{hint}: ").lower()
             answer = numbered.get(typed, typed or default or "")
-            begun = [name for name in options if answer and name.startswith(answer)]
+            begun = [name for name in options if answer and name.lower().startswith(answer.lower())]
             if answer in options or len(begun) == 1:
                 return answer if answer in options else begun[0]
             self.say(f"Type one of: {', '.join(options)}.")

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from robotd.body.description import BUILT_IN
 from robotd.client import Client, RobotError
 from robotd.common.errors import SetupError
 from robotd.common.processes import IMPORT_ROOT
@@ -28,7 +29,7 @@ from robotd.setup.owner import uninterrupted
 T = TypeVar("T")
 
 BUTTON = "stop.button"
-_CARRIED = ("body", "watchdog_ms", "position_gain", "servo_variant")
+_CARRIED = ("body", "watchdog_ms", "position_gain", "servo_variant", "wheel_control", "battery")
 _START_S = 60.0
 _PR_SET_PDEATHSIG = 1
 
@@ -75,8 +76,9 @@ class Trial:
         paths = {part: str(path) for part, path in config_file.calibration_files(Path(config.path)).items()}
         own_file = Path(config.path).parent / Path(robot).expanduser()
         document = {key: self.document[key] for key in _CARRIED if key in self.document} | {
-            "robot": str(own_file) if "." in robot or "/" in robot else robot,
+            "robot": robot if robot in BUILT_IN else str(own_file),
             "calibration": paths.get("", paths),
+            "zeros": config.zeros_path,
             "buses": config.buses,
             "grant": "grant.json",
             "listen": f"127.0.0.1:{port}",

@@ -13,7 +13,8 @@ from robotd.setup.servo_ids import number
 from robotd.setup.survey import Survey, best_wirings, bus_ids, recognise, survey
 
 _KINDS = {
-    "xlerobot": "two arms and a head, on two wheels",
+    "xlerobot": "two arms and a head, on two wheels, up to version 0.3",
+    "xlerobot-0.4": "the same from version 0.4.0, with 5-inch wheels and its arms 22 cm apart",
     "xlerobot-omni": "two arms and a head, on three omniwheels",
     "lekiwi": "one arm on three omniwheels",
     "so101": "one arm on a table",
@@ -25,9 +26,11 @@ _BOOT_S = 2.0  # a servo that was just powered is mute for this long
 
 def which_robot(owner: Owner, surveys: Mapping[str, Survey], before: str | None) -> str:
     name = recognise({path: found.ids for path, found in surveys.items()})
-    if before is not None and (before not in BUILT_IN or name in (None, before)):
+    if before is not None and (before not in BUILT_IN or name in (None, before.removesuffix("-0.4"))):
         return before
-    if name and confirm(owner, "robot.confirm", f"This looks like {name}: {_KINDS[name]}. Is it?", True):
+    if name == "xlerobot" and owner.attended:  # version 0.4 has the same ids
+        owner.say("These are the ids of an XLeRobot on two wheels.")
+    elif name and confirm(owner, "robot.confirm", f"This looks like {name}: {_KINDS[name]}. Is it?", True):
         return name
     if not owner.attended:
         raise SetupError(
@@ -35,7 +38,7 @@ def which_robot(owner: Owner, surveys: Mapping[str, Survey], before: str | None)
         )
     if not name:
         owner.say("The ids match no robot yet, which is normal with new servos.")
-    return owner.choose("robot", "Which robot is this?", {kind: _KINDS[kind] for kind in BUILT_IN})
+    return owner.choose("robot", "Which robot is this?", _KINDS)
 
 
 class WiringSetup:

@@ -55,7 +55,7 @@ class Bench(SimClient):
 
     def __init__(self, directory: Path, rig: Rig) -> None:
         super().__init__(directory)
-        self.rig = rig
+        self.rig, self.layout = rig, rig.layout
         self.ports = {bus: self.directory / bus for bus in rig.buses}
         self._now_s = _monotonic()
         self._ahead_s: float | None = None  # of the machine's clock, while it keeps real time

@@ -40,7 +40,7 @@ def few_ids(request, monkeypatch):
 @pytest.fixture
 def brisk(monkeypatch):
     """Joints move faster and less far, in tests that are not about their gentleness."""
-    monkeypatch.setitem(jog._GENTLE, "max_joint_speed_dps", 120.0)
+    monkeypatch.setitem(jog.GENTLE, "max_joint_speed_dps", 120.0)
     monkeypatch.setattr(directions, "_NUDGE_TICKS", 50)
 
 

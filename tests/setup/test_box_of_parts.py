@@ -10,7 +10,7 @@ import urllib.request
 
 import pytest
 
-from campaigns.harness.person import Person
+from campaigns.harness.person import Person, daemons_in_real_time
 from robotd.common.processes import IMPORT_ROOT
 from robotd.config.load import load_config
 from robotd.setup import config_file
@@ -23,10 +23,8 @@ pytestmark = pytest.mark.realtime
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.timeout(400)
-@pytest.mark.usefixtures("brisk")
-def test_new_servos_a_mirrored_wheel_and_swapped_cables_end_in_a_robot_that_works(start, tmp_path):
-    sim, home = start(), Home(tmp_path / "robot" / "robotd.toml")
+def test_new_servos_a_mirrored_wheel_and_swapped_cables_end_in_a_robot_that_works(bench, tmp_path):
+    sim, home = bench(), Home(tmp_path / "robot" / "robotd.toml")
     mirrored = ("base_right_wheel", "left_arm_elbow_flex", "head_motor_2", "right_arm_gripper")
     for motor in mirrored:
         sim.inject("mirror", motor=motor)
@@ -42,11 +40,12 @@ def test_new_servos_a_mirrored_wheel_and_swapped_cables_end_in_a_robot_that_work
     saved = eeprom(sim)
     for motor in config.description.motors:
         entry, held = config.calibration[motor.name], saved[motor.name]
-        assert (held[5], held[6], held[18], held[33]) == (motor.id, 0, 12, motor.role == "wheel")
+        assert (held[5], held[6], held[18], held[33]) == (motor.id, 0, 12, 0)
         assert (held[31], held[9], held[11]) == (entry.homing_offset, entry.range_min, entry.range_max)
         assert held[16] <= 720
 
-    report = commission(home, owner)
+    with daemons_in_real_time(sim):
+        report = commission(home, owner)
 
     assert report.passed, owner.transcript
     levels = {check.code: check.level for check in report.checks}
@@ -63,11 +62,11 @@ def test_new_servos_a_mirrored_wheel_and_swapped_cables_end_in_a_robot_that_work
     assert "Result: passed" in text and str(tmp_path) not in text
     assert "# The ceiling" in home.config.read_text()
 
-    sim.clear("lift_wheel")
+    assert (load_config(home.config).wheel_control, levels["wheel_track"]) == ("lead", "ok")
     daemon = Daemon(tmp_path / "unused", sim, state_dir=home.folder / "state")
     config_file.change(home, {("listen",): f"127.0.0.1:{daemon.port}"})
     daemon.config_path = home.config
-    with daemon:
+    with sim.real_time(), daemon:
         daemon.recover()
         robot, before = daemon.client, sim.truth()["base"]
         robot.set_pose(0, 0, 0)
@@ -78,7 +77,8 @@ def test_new_servos_a_mirrored_wheel_and_swapped_cables_end_in_a_robot_that_work
         robot.move_arm(0.25, 0.1, 0.2).check()
         truth = sim.truth()
     after = truth["base"]
-    assert math.dist((after["x"], after["y"]), (before["x"] + 0.3, before["y"])) < 0.02
+    ahead = before["x"] + 0.3 * math.cos(before["heading"]), before["y"] + 0.3 * math.sin(before["heading"])
+    assert math.dist((after["x"], after["y"]), ahead) < 0.02
     assert abs(after["heading"] - before["heading"]) < 0.03
     assert math.dist(truth["arms"]["left"]["gripper_m"], (0.25, 0.1, 0.2)) < 0.01
     assert truth["joints_deg"]["head_motor_2"] == pytest.approx(25, abs=2)
@@ -87,7 +87,7 @@ def test_new_servos_a_mirrored_wheel_and_swapped_cables_end_in_a_robot_that_work
 
 def test_the_network_is_opened_with_tls_unless_the_owner_chooses_otherwise(start, tmp_path):
     sim, home = start("so101"), Home(tmp_path / "robot" / "robotd.toml")
-    owner = Person(sim, "so101")
+    owner = Person(sim)
     config = set_up(home.folder, sim, owner, network=None)
     assert config.host == "0.0.0.0"
     assert (home.folder / "tls.key").stat().st_mode & 0o777 == 0o600

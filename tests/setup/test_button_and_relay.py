@@ -107,7 +107,7 @@ def test_set_up_closes_the_relay_commissioning_proves_both_and_the_standby_carri
             open_already.setattr(relay, "_OPEN_S", 0)
             set_up(tmp_path, sim, Unattended(Person(sim)))
         wait_for("the standby", lambda: writers(chip) == [os.getpid(), standby.pid])
-        owner = Presser(sim, "lekiwi", {"button.release": release, "relay": "yes"})
+        owner = Presser(sim, {"button.release": release, "relay": "yes"})
         report = commission(home, owner, ["stops"])
         wait_for("the standby", lambda: writers(chip) == [os.getpid(), standby.pid] * 2)
     assert {check.code: check.level for check in report.checks} == dict.fromkeys(
@@ -121,7 +121,7 @@ def test_a_bridged_relay_fails_and_a_turning_wheel_is_not_handed_on(sim, chip, t
     monkeypatch.setattr(relay, "_BOOT_S", 0)
     handed = []
     monkeypatch.setattr(relay.heartbeat, "hand_over", lambda *_: handed.append(True))
-    home, owner = fitted(sim, chip, tmp_path), Person(sim, "lekiwi", {"relay": "yes"})
+    home, owner = fitted(sim, chip, tmp_path), Person(sim, {"relay": "yes"})
     with relay.borrowed(home, owner) as power:
         relay.prove(power, load_config(home.config), owner, report := Report(owner))
         power.at_rest = lambda: False
@@ -146,12 +146,12 @@ def test_a_press_ends_commissioning_for_good(sim, chip, tmp_path, part):
     home = fitted(sim, chip, tmp_path, "stop_button = 0")
     chip.press()
     with pytest.raises(SetupError, match="stop button was pressed"):
-        commission(home, Person(sim, "lekiwi"), [part])
+        commission(home, Person(sim), [part])
     assert not any(packet["writes"] for packet in sim.wire_log())
 
     chip.release()
     finger = when_turning(sim, chip.tap)
     with pytest.raises(SetupError, match="stop button was pressed"):
-        commission(home, Person(sim, "lekiwi"), [part])
+        commission(home, Person(sim), [part])
     finger.join()
     assert not turning(sim)

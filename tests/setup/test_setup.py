@@ -9,16 +9,23 @@ import pytest
 from campaigns.harness.person import Person
 from robotd.body.description import BUILT_IN
 from robotd.body.description_file import load_description
+from robotd.body.zeros import faults
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
 from robotd.envelope.capsule import load_grant
+from robotd.envelope.robot import Robot
 from robotd.setup import config_file, configure, home
 from robotd.setup.adapters import find_adapters, stable_name
+from robotd.setup.chain import apart
 from robotd.setup.home import Home
 from robotd.setup.owner import Unattended
 from robotd.setup.restore import restore
+from sim.found import Found
 from sim.harness.files import write_config
+from sim.rig import Variation
 from tests.setup.running import eeprom, set_up
+
+pytestmark = pytest.mark.heavy
 
 
 def nobody(sim):
@@ -53,7 +60,7 @@ def test_two_like_arms_are_told_apart_by_hand_by_file_or_by_flag(bench, tmp_path
     crossed = {"left": str(sim.ports["right"]), "right": str(sim.ports["left"])}
     with pytest.raises(SetupError, match="--port left=PATH"):
         set_up(tmp_path / "a", sim, nobody(sim))
-    assert set_up(tmp_path / "b", sim, Person(sim, "so101-dual")).buses == crossed
+    assert set_up(tmp_path / "b", sim, Person(sim)).buses == crossed
     assert set_up(tmp_path / "c", sim, nobody(sim), calibration=sim.calibration_path).buses == crossed
     assert set_up(tmp_path / "d", sim, nobody(sim), buses={"left": crossed["left"]}).buses == crossed
 
@@ -65,14 +72,14 @@ def test_cancelling_a_calibration_changes_neither_servos_nor_files_and_keeps_the
     write_config(tmp_path, sim.ports, sim.calibration_path, robot="so101-dual")
     files = [tmp_path / "robotd.toml", sim.calibration_path]
     before = eeprom(sim), [path.read_bytes() for path in files]
-    quitter = Person(sim, "so101-dual", {"calibrate.sweep.right": KeyboardInterrupt})
+    quitter = Person(sim, {"calibrate.sweep.right": KeyboardInterrupt})
     with pytest.raises(KeyboardInterrupt):
         set_up(tmp_path, sim, quitter, calibration="record")
     assert (eeprom(sim), [path.read_bytes() for path in files]) == before
     assert not any(packet["writes"] for packet in sim.wire_log())
     assert not (tmp_path / "calibration.json").exists()
 
-    owner = Person(sim, "so101-dual", {"calibrate.sweep.right": [0.05, 0.6, 1.0]})
+    owner = Person(sim, {"calibrate.sweep.right": [0.05, 0.6, 1.0]})
     config = set_up(tmp_path, sim, owner)
     assert "calibrate.middle.left" not in owner.asked
     assert "hardly moved" in owner.transcript and "less than expected" in owner.transcript
@@ -96,13 +103,13 @@ def test_numbering_resumes_and_catches_an_owners_slips(bench, tmp_path):
 
     slips = [lambda: True, plug(), plug("shoulder_lift", "gripper"), plug("shoulder_lift")]
     answers = {"robot": "so101", "wiring": "number", "number.shoulder_lift": slips}
-    first = Person(sim, "so101", answers | {"number.wrist_flex": KeyboardInterrupt})
+    first = Person(sim, answers | {"number.wrist_flex": KeyboardInterrupt})
     with pytest.raises(KeyboardInterrupt):
         set_up(tmp_path, sim, first)
     for words in ("still the last servo", "No servo answers", "several servos with id 1"):
         assert words in first.transcript
 
-    second = Person(sim, "so101", {"number.gripper": [plug("elbow_flex"), plug("gripper")]})
+    second = Person(sim, {"number.gripper": [plug("elbow_flex"), plug("gripper")]})
     set_up(tmp_path, sim, second)
     assert second.asked[:2] == ["resume", "number.wrist_flex"] and "number.used" in second.asked
     assert [held[5] for held in eeprom(sim).values()] == [1, 2, 3, 4, 5, 6]
@@ -153,11 +160,11 @@ def test_a_failed_save_is_rolled_back_and_a_backup_restores(bench, tmp_path):
     before = eeprom(sim)
     (tmp_path / "calibration.json").mkdir()
     with pytest.raises(SetupError, match="put back as they were"):
-        set_up(tmp_path, sim, Person(sim, "so101"), calibration="record")
+        set_up(tmp_path, sim, Person(sim), calibration="record")
     assert eeprom(sim) == before
 
     (tmp_path / "calibration.json").rmdir()
-    set_up(tmp_path, sim, Person(sim, "so101"))
+    set_up(tmp_path, sim, Person(sim))
     after, calibration = eeprom(sim), load_config(tmp_path / "robotd.toml").calibration
     assert all(after[motor][21] == 16 for motor in before) and after["gripper"][31] != before["gripper"][31]
     (first,) = (tmp_path / "servo-backups").iterdir()
@@ -247,3 +254,57 @@ def test_a_correction_keeps_what_the_owner_wrote(tmp_path, text):
     changed = config_file.read(path)
     assert (changed["rate_hz"], changed["body"]) == (75, {"signs": {"wrist_roll": -1, "elbow_flex": -1}})
     assert ("# mine" in path.read_text()) == ("# mine" in text)
+
+
+def zero_errors_deg(sim, config):
+    """By motor: how far robotd's zero is from the true one, and its stated doubt."""
+    servos = sim.truth()["servos"]
+    return {
+        name: (abs(apart(round(zero.tick), round(servos[name]["zero_tick"]))) * 360 / 4096, zero.doubt_deg)
+        for name, zero in Robot(config).zeros.items()
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sweeps_that_are_short_or_cross_the_seam_leave_each_zero_within_its_doubt(bench, tmp_path, seed):
+    sim = bench(found=Found(seed, long_grippers=["left_arm_gripper"]))
+    for index, joint in enumerate(sim.rig.layout.joints[:14]):
+        sim.inject(
+            "save_register", motor=joint.name, address=31, value=(seed * 900 + index * 700) % 4000 - 2000
+        )
+    short_deg = {"left_arm_shoulder_pan": 90, "right_arm_elbow_flex": -50, "right_arm_shoulder_lift": 15}
+    owner = Person(
+        sim,
+        answers={"robot": "xlerobot", "calibrate.short": "yes"},
+        seed=seed,
+        hand_deg=4.8,
+        short_deg=short_deg,
+    )
+    config = set_up(tmp_path, sim, owner, calibration="record")
+    assert "seam" in owner.transcript and "robotd calibrate arm" in owner.transcript
+    assert faults(config.description, config.calibration, config.zeros) == []
+    errors = zero_errors_deg(sim, config)
+    assert {name: pair for name, pair in errors.items() if pair[0] > pair[1]} == {}
+    tilt = config.calibration["head_motor_2"]
+    assert (tilt.range_max - tilt.range_min) * 360 / 4096 > 125
+
+
+def test_an_imported_head_is_held_level_once_and_the_kit_is_asked_for_once(bench, tmp_path):
+    sim = bench("xlerobot-0.4", found=Found(), variation=Variation(variant="7.4V"))
+    config = set_up(tmp_path, sim, nobody(sim), calibration=sim.calibration_path)
+    assert {fault.limb for fault in faults(config.description, config.calibration, config.zeros)} == {"head"}
+    assert (
+        config.description.base.unstated
+        and not {"servo_variant", "battery"} & config_file.read(tmp_path / "robotd.toml").keys()
+    )
+
+    owner = Person(sim, answers={"battery": "2s-lithium"})
+    config = set_up(tmp_path, sim, owner, robot="xlerobot-0.4")
+    assert zero_errors_deg(sim, config)["head_motor_2"][0] < 0.5
+    assert json.loads((tmp_path / "calibration.json").read_text()) == sim.rig.calibration()
+    base = config.description.base
+    assert (base.wheel_radius_m, base.track_m) == (0.0635, sim.rig.layout.track_m)
+    assert (config.battery, set(config.variants.values())) == ("2s-lithium", {"7.4V"})
+
+    assert set_up(tmp_path, sim, again := Person(sim)).zeros == config.zeros
+    assert again.asked == ["calibration"]

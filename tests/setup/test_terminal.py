@@ -60,11 +60,13 @@ def terminal(*arguments):
 
 def test_an_owner_records_a_calibration_with_live_ranges(start, tmp_path):
     sim = start("so101")
-    hands, config = Person(sim, "so101"), tmp_path / "robotd.toml"
+    hands, config = Person(sim), tmp_path / "robotd.toml"
     with terminal("setup", "--config", config, "--ports-in", sim.directory) as screen:
         screen.answer("yes/no (Enter for yes): ", "perhaps")
         screen.expect("Type one of")
         screen.answer(": ", "Y")
+        screen.answer("1-2: ", "12v")
+        screen.answer("1-4: ", "none")
         screen.answer("(Enter for servos): ", "rec")
         screen.expect("Press Enter when that is done. ")
         hands.wait("calibrate.middle.left", "")
