@@ -5,7 +5,7 @@ import json
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -13,6 +13,7 @@ from firmware_limits import registers
 from robotd.bus import packets
 from robotd.common.errors import Refusal
 from robotd.config.load import load_config
+from robotd.config.model import Config
 from robotd.control import view
 from robotd.control.state import Inputs, Outputs, State, Stop, initial_state
 from robotd.control.tick import Tick
@@ -62,7 +63,18 @@ class Lockstep:
                 layout=self.rig.layout,
                 zeros=zeros,
             )
-            self.config = load_config(path)
+            self._attach(load_config(path), start_pose)
+
+    @classmethod
+    def on(cls, rig: Rig, config: Config, start_pose: Sequence[float]) -> Self:
+        """For a robot that has a past, and a config of its own."""
+        self = cls.__new__(cls)
+        self.rig = rig
+        self._attach(config, start_pose)
+        return self
+
+    def _attach(self, config: Config, start_pose: Sequence[float]) -> None:
+        self.config = config
         self.robot, self.planner = Robot(self.config), Planner(self.config)
         self.grant = self.config.grant
         self.wires = dict(self.rig.buses)  # by the name that robotd knows each under
