@@ -60,14 +60,18 @@ def _wave(time_s: float) -> dict[str, float]:
 
 
 def peaks(seconds: float, loss: float, jitter_s: float) -> tuple[float, float, float, int]:
-    """By MuJoCo: the most of any joint's speed and acceleration and the gripper's speed; and frames used."""
+    """By MuJoCo: the most of any joint's speed and acceleration and the gripper's speed; and frames used.
+
+    Acceleration is the gears', since the output rattles in their play whatever it is told.
+    """
     chance, robot, deadlines = random.Random(0), Lockstep(), Deadlines()
     robot.enable()
-    began_s, speeds, tips, used = robot.now_s, [], [], 0
+    began_s, speeds, driven, tips, used = robot.now_s, [], [], [], 0
 
     def measure(*_: object) -> None:
         truth = robot.rig.truth()
         speeds.append([truth["joints_dps"][joint] for joint in _JOINTS])
+        driven.append([math.degrees(robot.rig.servo(joint).shaft.rotor_rad_s) for joint in _JOINTS])
         tips.append(truth["arms"]["left"]["gripper_m"])
 
     robot.watchers.append(measure)
@@ -83,7 +87,7 @@ def peaks(seconds: float, loss: float, jitter_s: float) -> tuple[float, float, f
     per_s = robot.config.rate_hz
     return (
         max(abs(speed) for row in speeds for speed in row),
-        max(abs(b - a) for was, now in pairwise(speeds) for a, b in zip(was, now, strict=True)) * per_s,
+        max(abs(b - a) for was, now in pairwise(driven) for a, b in zip(was, now, strict=True)) * per_s,
         max(math.dist(a, b) for a, b in pairwise(tips)) * per_s,
         used,
     )

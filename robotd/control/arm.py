@@ -31,7 +31,7 @@ _YIELD_S = 0.4
 _FIRM_S, _SLACK_RAD = 0.15, 2 * TICK_RAD  # the end of a yield is left for the arm to settle in
 _SETTLE_S = 1.5
 _RELAXING_S = 0.2  # for the lead against friction to go, once the arm is at rest
-_UNCANCELLED = 0.35  # fitted on the simulator with `make stream-bench`
+_UNCANCELLED = 0.5  # fitted on the simulator with `make stream-bench`
 _STEER_TICKS = 3  # between searches for a way along a bound, which cost several checks each
 _ARRIVED_M, _ARRIVED_RAD = 0.003, math.radians(0.7)
 _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
@@ -337,7 +337,7 @@ def _stray_m(arm: ArmState, errors: list[float]) -> float:
 
 def _spared_mps(arm: ArmState, errors: list[float], top_mps: float) -> float:
     """The reference's top speed, less what the gripper will add to it as it catches up."""
-    return max(top_mps / 2, top_mps - _CATCHING_UP_PER_S * _stray_m(arm, errors))
+    return max(0.75 * top_mps, top_mps - _CATCHING_UP_PER_S * _stray_m(arm, errors))
 
 
 def _has_arrived(arm: ArmState, servos: list[Servo], errors: list[float], worst: float) -> bool:
@@ -467,8 +467,10 @@ def _follow(
     if not job.rate:
         arm.tip_m = tip(arm.reference)
     step_m = math.dist(next_tip := tip(wanted), arm.tip_m)
-    if step_m > top_mps * dt_s:
-        rate *= top_mps * dt_s / step_m
+    if step_m:
+        # Whatever the path's times, the gripper gathers speed gently, or the springy arm would overshoot.
+        top_rate = rate * top_mps * dt_s / step_m
+        rate = min(rate, top_rate, job.rate + 1.5 * top_rate * dt_s / robot.ramp_s)
     if not job.ending:
         # Look at where braking from here would end, so that a bound is seen while there is time.
         ahead = _at(path, job.progress_s + rate * (dt_s + rate * robot.ramp_s / 4))

@@ -25,7 +25,8 @@ from robotd.envelope.speeds import LEAST_FORCE_N, jaw_share
 _ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner counts as a miss
 _SPARE_TICKS = 4  # on top of what friction leaves; chosen on the simulator
 _SLIPPED_RAD = math.radians(6)
-_LOOSENING_S, _LOOSENED_SHARE = 0.2, 1.1  # a smaller excess may only be a change in the supply
+_LOOSENING_S, _EASING_S = 0.45, 0.09
+_LOOSENED_SHARE = 1.1  # a smaller excess may only be a change in the supply
 _STILL_S = 0.25
 _RAMP_S = 0.15
 _FRICTION_DOUBT = 0.8  # by how much of the published figure a jaw's friction may be misjudged (a choice)
@@ -171,6 +172,8 @@ def resting_effort(ctx: Context, name: str, servo: Servo) -> float:
     if gripper.loosening_s:
         dry = _dry_duty(servo, gripper.friction.scale)
         effort = max(0.0, friction.BACK_SHARE * (effort - dry) - dry)
+        # Gradually, or the jaw would spring open past that and drop what it holds.
+        effort += max(0.0, servo.effort - effort) * (1 - ctx.robot.period_s / _EASING_S)
     return min(servo.effort, effort) if force_n is None else effort
 
 

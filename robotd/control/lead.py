@@ -18,6 +18,7 @@ from robotd.envelope.bounds import allowance_for, worsened
 TICK_RAD = math.tau / 4096
 _LEARNING_PER_S = 3.0  # faster than about 6 rings with a loaded arm's own resonance
 _UNSTICKING_PER_S, _UNSTICKING_RAD = 7.0, 7 * TICK_RAD  # a joint that is stuck cannot ring
+_CROSSING_PER_S = 4.0
 _DEADBAND_RAD = 2.5 * TICK_RAD
 _TURNAROUND_RAD = 3 * TICK_RAD  # of the reference, in which the lead for friction builds up
 _LEAD_SPEED_RADPS = 0.8
@@ -50,8 +51,11 @@ def learn(
                 change = _LEARNING_PER_S * dt_s * error
             else:
                 change = _UNSTICKING_PER_S * dt_s * math.copysign(max(abs(error), _UNSTICKING_RAD), error)
-            if not servo.speed and (assist < stuck_rad if error > 0 else assist > -stuck_rad):
-                assist += change
+            leaning = assist if error > 0 else -assist
+            if not servo.speed and leaning < stuck_rad:
+                # Well inside friction's range nothing can move yet, so that part is crossed quickly.
+                quick = math.copysign(_CROSSING_PER_S * dt_s * stuck_rad, error)
+                assist += change + quick if leaning < stuck_rad / 2 else change
             elif -_MAX_LEARNED_RAD < learned[joint] + change < _MAX_LEARNED_RAD or learned[joint] * error < 0:
                 learned[joint] += change
         arm.assist[joint] = stuck_rad if assist > stuck_rad else -stuck_rad if assist < -stuck_rad else assist

@@ -234,7 +234,8 @@ def test_a_stopped_arm_cannot_be_walked_along_by_holds():
 def test_a_joint_that_is_starved_of_effort_while_its_goal_runs_on_does_not_lunge(motor, variant):
     robot, speeds = enabled(variation=Variation(variant=variant)), []
     insist(robot, {motor: wishes.Move(4000, 0)}, 0.5)
-    robot.watchers.append(lambda *_: speeds.append(abs(robot.rig.truth()["joints_dps"][motor])))
+    shaft = robot.rig.servo(motor).shaft  # the gears' speed, since the output rattles in their play
+    robot.watchers.append(lambda *_: speeds.append(abs(math.degrees(shaft.rotor_rad_s))))
     insist(robot, {motor: wishes.Move(4000, 1000)}, 0.5)
     assert 100 < max(speeds) <= 120
     assert max(b - a for a, b in itertools.pairwise(speeds)) * 100 <= 1080

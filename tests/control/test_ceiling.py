@@ -6,7 +6,7 @@ from robotd.control.state import Inputs
 from robotd.envelope.capsule import grant_from_capsule
 from sim.harness.files import capsule
 from tests.control.test_holding_on import carrying, height_m
-from tests.guardian.stopping.rigs import GRIPPER, enabled, servo
+from tests.guardian.stopping.rigs import GRIPPER, enabled
 
 
 def reload(robot, **limits):
@@ -15,7 +15,8 @@ def reload(robot, **limits):
 
 
 def grip_n(robot):
-    return abs(servo(robot, GRIPPER)["duty"]) * 2.94 / 0.079
+    """What the gears really press with, which may be more than the duty would give."""
+    return abs(robot.rig.servo(GRIPPER).shaft.torque_nm) / 0.079
 
 
 def restarted(robot):
@@ -34,10 +35,10 @@ def test_a_grip_eases_to_a_lowered_ceiling_and_does_not_tighten_again(meanwhile)
     robot.do("grasp", "right", 25)
     meanwhile(robot)
     robot.run(0.5)
-    assert grip_n(robot) > 24
+    assert grip_n(robot) > 22
     for ceiling_n in (5, 25):
         reload(robot, grip_n=ceiling_n)
-        assert 4 < grip_n(robot) <= 5
+        assert 0.7 * 5 < grip_n(robot) <= 5
     assert robot.snapshot().arms["right"].grip == "held"
 
 

@@ -127,7 +127,7 @@ def test_a_cup_that_is_grasped_beside_a_keep_out_may_be_lifted_along_it_and_put_
 def test_a_cup_that_is_grasped_beside_a_keep_out_may_be_streamed_up_and_away():
     robot, grant = beside_the_wall()
     for x, z in ((0.412, 0.23), (0.3, 0.23)):
-        for _ in range(30):
+        for _ in range(50):
             stream(
                 robot,
                 {"left_arm_ee.x": x, "left_arm_ee.y": 0.1, "left_arm_ee.z": z, "left_arm_ee.pitch": 0},

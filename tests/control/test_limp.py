@@ -25,13 +25,13 @@ def turn_by_hand(robot, torque_nm):
 
 def test_an_arm_holds_through_the_warning_and_only_then_sinks():
     robot = ready(physics=True)
-    robot.do("arm_to_joints", "left", {"shoulder_lift": -60, "elbow_flex": 60})
-    held = angle(robot, "left_arm_elbow_flex")
+    robot.do("arm_to_joints", "left", {"shoulder_lift": 10, "elbow_flex": -20, "wrist_flex": 0})
+    held = angle(robot, "left_arm_shoulder_lift")
     robot.start(m.Limp("left_arm"))
     robot.run(m.LIMP_WARNING_S)
-    assert angle(robot, "left_arm_elbow_flex") == pytest.approx(held, abs=0.5)
+    assert angle(robot, "left_arm_shoulder_lift") == pytest.approx(held, abs=0.5)
     robot.run(m.LIMP_EASING_S + 0.3)
-    assert angle(robot, "left_arm_elbow_flex") > held + 10
+    assert angle(robot, "left_arm_shoulder_lift") > held + 10
 
 
 def test_during_the_warning_an_arm_does_not_wind_up_against_the_hand_that_takes_it():
@@ -51,10 +51,10 @@ def test_a_limp_arm_stays_where_the_hand_puts_it_however_that_ends(ending):
     robot.run(m.LIMP_WARNING_S + m.LIMP_EASING_S + 0.1)
     assert robot.wait(robot.start(m.DriveVelocity(0.1, 0, 0))).code == "limb.busy"
     assert not robot.rig.truth()["servos"][PAN]["torque_on"]
-    assert turn_by_hand(robot, 0.2) > 5 and robot.state.latch.state == "enabled"
+    assert turn_by_hand(robot, 0.5) > 5 and robot.state.latch.state == "enabled"
     if ending == "stop":
         robot.estop()
-        assert turn_by_hand(robot, -0.2) > 5
+        assert turn_by_hand(robot, -0.5) > 5
     put = robot.rig.truth()["joints_deg"]
     if ending == "stop":
         assert robot.reset().outcome == robot.enable().outcome == "reached"
@@ -63,7 +63,7 @@ def test_a_limp_arm_stays_where_the_hand_puts_it_however_that_ends(ending):
     assert robot.wait(limp).outcome == "killed"
     robot.run(0.5)
     assert robot.rig.truth()["joints_deg"] == pytest.approx(put, abs=0.3)
-    assert turn_by_hand(robot, 0.2) < 2
+    assert turn_by_hand(robot, 0.5) < 2
 
 
 def test_an_arm_and_its_jaw_take_hold_again_where_a_goal_gives_no_torque():

@@ -88,7 +88,8 @@ class Judge:
         enabled = self.robot.state.latch.state == "enabled"
         writes = [write for packet in packets for write in packet["writes"] if GOAL in write["registers"]]
         for write in writes:
-            (self.wheel if write["mode"] else self.joint)(write["motor"], write["registers"], enabled)
+            judge = self.wheel if write["motor"] in self.robot.robot.wheels else self.joint
+            judge(write["motor"], write["registers"], enabled)
         for key, depth_m in self.depths().items() if writes else ():
             assert depth_m <= max(0, self.outside[key]) + SLACK_M, f"a goal went {depth_m} m past {key}"
         base = self.rig.plant.truth()["base"]
@@ -195,4 +196,5 @@ def test_control_refuses_numbers_that_are_not_finite(bad):
     for packet in robot.rig.wire_log(began_s):
         for write in packet["writes"]:
             registers = write["registers"]
-            assert not registers.get(SPEED) if write["mode"] else registers[GOAL] == goals[write["motor"]]
+            wheel = write["motor"] in robot.robot.wheels
+            assert not registers.get(SPEED) if wheel else registers[GOAL] == goals[write["motor"]]
