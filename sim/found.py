@@ -95,7 +95,6 @@ class Found:
         layout = replace(
             layout,
             arms=tuple(map(self._mounted, layout.arms)),
-            turned_deg=self.mount_yaw_deg,
             wheel_radius_m=self.wheel_radius_m or layout.wheel_radius_m,
             track_m=self.track_m or layout.track_m,
         )

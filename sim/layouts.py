@@ -5,8 +5,7 @@
 
 import math
 import random
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -93,6 +92,11 @@ class Arm:
     mount_m: Vector
     yaw_rad: float = 0.0
 
+    @property
+    def side(self) -> str:
+        """What the daemon calls it, and its camera. A lone arm is the left."""
+        return "left" if self.name == "arm" else self.name
+
 
 @dataclass(frozen=True)
 class Head:
@@ -112,8 +116,6 @@ class Layout:
     track_m: float = 0.45  # of two wheels
     axle_x_m: float = 0.0
     residual_deg: float = 0.0  # the most that any of `measured_zeros` errs by
-    # By arm, the yaws that the daemon's description of this robot does not have.
-    turned_deg: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def wheels(self) -> list[Joint]:

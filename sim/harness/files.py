@@ -1,6 +1,7 @@
 """The config and grants that put robotd in the simulator's room."""
 
 import json
+import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -77,8 +78,9 @@ def _with_body(extra: str, layout: Layout) -> str:
     body = {"wheel_radius_m": layout.wheel_radius_m} if layout.wheels else {}
     if len(layout.wheels) == 2:
         body["track_m"] = layout.track_m
-    for arm, yaw_deg in layout.turned_deg.items():
-        body[f"arms.{'left' if arm == 'arm' else arm}.mount_yaw_deg"] = yaw_deg
+    body |= {
+        f"arms.{arm.side}.mount_yaw_deg": math.degrees(arm.yaw_rad) for arm in layout.arms if arm.yaw_rad
+    }
     try:
         stated = tomllib.loads(extra).get("body", {})
     except tomllib.TOMLDecodeError:

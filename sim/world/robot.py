@@ -224,7 +224,7 @@ class RobotBuilder:
                 self._add_mass(tip, 1e-6, (0, 0, 0), (1e-12, 1e-12, 1e-12))
                 (forward, left, up), pitch_deg, fov_deg = geometry.CAMERAS["hand"]
                 tipped = (-math.radians(pitch_deg), 0, 0)
-                add(body, "camera", name=arm.name, pos=(-left, up, -forward), euler=tipped, fovy=fov_deg)
+                add(body, "camera", name=arm.side, pos=(-left, up, -forward), euler=tipped, fovy=fov_deg)
 
 
 def _add_capsule(body: Element, capsule: _Capsule, solid: dict[str, Any]) -> None:

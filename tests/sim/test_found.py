@@ -5,6 +5,7 @@ import statistics
 
 import pytest
 
+from robotd.body.description_file import load_description
 from sim.errors import SimError
 from sim.found import AS_DRAWN, EXACT, Found
 from sim.geometry import ARM
@@ -110,3 +111,10 @@ def test_a_limp_arm_stays_at_rest_with_its_gripper_down(seed, robot):
         assert (lift, elbow) == pytest.approx((-104, 97), abs=5) and 49 < wrist < 80
         assert truth["arms"][arm.name]["self_contact_n"] < 3 and truth["arms"][arm.name]["contact_n"] < 3
     assert max(map(abs, truth["joints_dps"].values())) < 10 and truth["base"]["tilt_deg"] < 0.5
+
+
+@pytest.mark.parametrize("robot", LAYOUTS)
+def test_cameras_have_the_names_that_the_daemon_gives_their_limbs(robot):
+    body, model = load_description(robot), Rig(robot).world.model
+    names = {model.camera(index).name for index in range(model.ncam)}
+    assert names == {*body.arms, *(["head"] if body.head else [])}
