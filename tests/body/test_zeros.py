@@ -4,9 +4,11 @@ import math
 import pytest
 from msgspec.structs import replace
 
+from campaigns import arm_ranges
 from robotd.body.calibration import MotorCalibration, scale_for, to_degrees
 from robotd.body.description import Motor
 from robotd.body.description_file import load_description
+from robotd.body.so101 import JOINTS
 from robotd.body.zeros import Zero, faults, shifted, zero_at, zeros_of
 from robotd.body.zeros_file import load_zeros, save_zeros
 from robotd.common.errors import SetupError
@@ -156,3 +158,11 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path, old, new):
     path.write_text(json.dumps(json.loads(path.read_text())).replace(old, new))
     with pytest.raises(SetupError, match=r"zeros\.json"):
         load_zeros(path, ROBOT, calibration())
+
+
+def test_the_campaign_passes_a_right_verdict_and_catches_a_wrong_one(monkeypatch):
+    full = dict(zip(JOINTS, map(swept, (238, 207, 195, 204, 338, 131)), strict=True))
+    seam = full | {"elbow_flex": (0, 4095)}
+    assert [bool(it.faults) for it in map(arm_ranges.judge, (full, seam)) if not it.wrong] == [False, True]
+    monkeypatch.setattr(arm_ranges, "faults", lambda *_: [])
+    assert arm_ranges.judge(seam).wrong == ["elbow_flex meets the seam unnoticed"]

@@ -39,7 +39,8 @@ def test_defaults_and_paths_from_the_files_folder(folder, monkeypatch):
     config = load(folder)
     assert (config.host, config.port, config.rate_hz, config.watchdog_ms) == ("127.0.0.1", 8900, 100, 150)
     assert (config.local_grant, config.start_pose, config.floors) == (None, None, Floors())
-    assert config.allowed_hosts == config.warnings == ()
+    assert config.allowed_hosts == () and [it[:20] for it in config.warnings] == ["The base only creeps"]
+    assert (config.zeros, config.zeros_path) == ({}, str(folder / "zeros.json"))
     assert (config.state_dir, config.grant_path) == (str(folder / "state"), str(folder / "grant.json"))
     assert list(config.buses.items()) == [("left", str(folder / "port-a")), ("right", str(folder / "port-b"))]
     assert not (folder / "state").exists()
