@@ -11,7 +11,7 @@ from robotd.common.errors import Refusal
 from robotd.control import arm as arms
 from robotd.control import force, traction
 from robotd.control.context import Context, end
-from robotd.control.state import Job, Servo
+from robotd.control.state import Doubt, Job, Servo
 from robotd.envelope import route
 from robotd.envelope.bounds import World, pace, travel_m
 from robotd.envelope.messages import STREAM_LIFETIME_S, DriveTo, DriveVelocity, Result
@@ -247,9 +247,10 @@ def advance(ctx: Context) -> None:
         _watch(ctx, wheels, budget_n)
     speeds = _ramp(ctx, rest, budget_n, ticks)
     if base.relax_s:
-        speeds = base.retreat if base.relax_s > _RELAX_S / 4 else rest
+        speeds = base.retreat if _RELAX_S / 4 < base.relax_s < _RELAX_S - traction.LETTING_GO_S else rest
     elif base.doubt:
-        speeds = _backward(ctx, base.doubt.along)
+        if not _is_slowing_for(base.doubt, base.wheels):
+            speeds = _backward(ctx, base.doubt.along) if base.doubt.age_s > traction.LETTING_GO_S else rest
     elif job and not job.ending:
         faster = _ramp(ctx, _wanted(ctx, job, budget_n), budget_n, ticks)
         if key := _forbidden(ctx, job, faster):
@@ -263,7 +264,7 @@ def advance(ctx: Context) -> None:
     force_n = _force_limit_n(ctx, budget_n)
     for name, speed in zip(robot.wheels, speeds, strict=True):
         ctx.wishes[name] = Drive(speed, force_n)
-    if job and not any(speeds):
+    if job and not (any(speeds) or base.doubt):
         _finish(ctx, job, wheels)
 
 
@@ -283,9 +284,9 @@ def sweep_m(ctx: Context) -> float:
 
 def _force_limit_n(ctx: Context, budget_n: float) -> float:
     base = ctx.state.base
-    if base.relax_s and not any(base.wheels):
+    if (base.relax_s or base.doubt) and not any(base.wheels):
         return 0.0
-    if base.doubt:
+    if base.doubt and not _is_slowing_for(base.doubt, base.wheels):
         return base.doubt.trial_n
     floor_n = ctx.robot.floors.max_base_force_n
     if not any(base.wheels):
@@ -319,10 +320,10 @@ def _watch(ctx: Context, wheels: list[Servo], budget_n: float) -> None:
             _stall(ctx, along, "arm.contact", f"{detail} Drive away from it.")
             return
     if doubt := base.doubt:
-        obstacle = traction.is_obstacle(ctx, wheels, doubt)
+        obstacle = None if _is_slowing_for(doubt, base.wheels) else traction.is_obstacle(ctx, wheels, doubt)
     elif doubt := traction.watch(ctx, wheels, _force_limit_n(ctx, budget_n)):
-        # With the arms folded, the wheels have had more than any floor takes.
-        base.doubt, obstacle = doubt, True if doubt.held and budget_n == math.inf else None
+        # With the arms folded, the wheels have had far more than this floor was found to take.
+        base.doubt, obstacle = doubt, True if doubt.held and budget_n == math.inf and base.rolling_n else None
     if doubt is None or obstacle is None:
         return
     if not obstacle:
@@ -337,6 +338,11 @@ def _watch(ctx: Context, wheels: list[Servo], budget_n: float) -> None:
             "along, and the pose is lost. Clear the way; the operator must then set the pose."
         )
         _stall(ctx, doubt.along, "base.slipping", detail)
+
+
+def _is_slowing_for(doubt: Doubt, speeds: Sequence[float]) -> bool:
+    """Wheels that still turn may only have met a carpet, so they are braked as gently as ever."""
+    return not doubt.held and dot(speeds, doubt.along) > 0
 
 
 def _backward(ctx: Context, along: Sequence[float]) -> tuple[float, ...]:

@@ -187,7 +187,7 @@ class Doubt(Struct):
     trial_n: float  # the force that the other way gets
     floor_n: float  # what the floor must cost if that is too little
     furthest: list[int]  # each wheel's position, before it turned back
-    left_s: float
+    age_s: float = 0.0
 
 
 class BaseState(Struct):

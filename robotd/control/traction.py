@@ -20,6 +20,8 @@ _ROLLING_TICKS = 150  # tick/s; the reading counts in fifties
 _BLOCKED_S, _STRUCK_S = 0.25, 0.07  # from rest, and at speed, when the gears lock in the cart's momentum
 _SLIP_N, _SLIP_S = 6.0, 0.5  # pushing this much harder for this long, with wheels turning, is no rolling
 _TRY_S, _ROLLED_TICKS = 0.55, 20  # how long the other way is tried, and how far is more than the gears' play
+# Before it backs off, a wheel has no effort for this long, so that its loop forgets how far behind it was.
+LETTING_GO_S = 0.08
 _MARGIN_N, _STEP_N = 1.5, 4.0  # the other way gets this much less, and a dearer floor at least this much more
 
 
@@ -82,7 +84,7 @@ def watch(ctx: Context, wheels: Sequence[Servo], limit_n: float) -> Doubt | None
 
 
 def _doubt(ctx: Context, wheels: Sequence[Servo], held: str | None, trial_n: float, floor_n: float) -> Doubt:
-    return Doubt(held, ctx.state.base.wheels, trial_n, floor_n, [wheel.position for wheel in wheels], _TRY_S)
+    return Doubt(held, ctx.state.base.wheels, trial_n, floor_n, [wheel.position for wheel in wheels])
 
 
 def is_obstacle(ctx: Context, wheels: Sequence[Servo], doubt: Doubt) -> bool | None:
@@ -95,8 +97,8 @@ def is_obstacle(ctx: Context, wheels: Sequence[Servo], doubt: Doubt) -> bool | N
         if gone > 0:
             doubt.furthest[index] = wheel.position
             running_on |= wheel.speed * along > 0
-    doubt.left_s -= ctx.robot.period_s * (0.25 if running_on else 1)
-    if doubt.left_s > 0:
+    doubt.age_s += ctx.robot.period_s * (0.25 if running_on else 1)
+    if doubt.age_s < LETTING_GO_S + _TRY_S:
         return None
     if doubt.held and doubt.trial_n + _MARGIN_N >= ctx.robot.floors.max_base_force_n:
         ctx.state.base.rolling_n = None  # it is held both ways, with all the force that there is

@@ -54,7 +54,7 @@ def test_every_robot_enables_without_moving_or_wearing_its_eeprom(name):
         assert one.eeprom_writes == 0
         assert one.register(7) == 0
         assert one.register(48) != one.register(16)
-        assert one.register(33) == ("wheel" in motor)
+        assert (one.register(33), one.register(30)) == (0, 16 if "wheel" in motor else 1)
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_enabling_can_be_interrupted_at_any_step(ticks, event):
     robot.run(0.1)
     if robot.state.latch.state == "enabled":
         assert event == "restart"
-        assert (servo(robot, WHEEL)["mode"], servo(robot, WHEEL)["torque_on"]) == (1, True)
+        assert (servo(robot, WHEEL)["mode"], servo(robot, WHEEL)["torque_on"]) == (0, True)
     truth = robot.rig.truth()
     assert max(abs(truth["joints_deg"][name] - deg) for name, deg in start.items()) < 0.3
     assert (truth["base"]["x"], truth["base"]["y"]) == pytest.approx((1, 1), abs=0.001)
