@@ -37,7 +37,7 @@ from sim.rig import Rig, Variation
 
 CAMERA_MEDIAN_M, DRIVE_SHARE = 0.005, 0.02
 _HAND_DEG, _TAPE_M, _DRIVE_M = 5.0, 0.003, 2.0
-_START = (0.7, 1.5, 0.0)  # with the room's length ahead
+_START = (0.7, 1.92, 0.0)  # with a clear lane between the counter and the table
 _TARGETS_M = ((0.22, 0.0, 0.22), (0.30, 0.08, 0.12), (0.36, -0.06, 0.25))  # y is toward the arm's own side
 # A sweep starts from rest, so it is the other end that it falls short of.
 _SHORT_END = {"shoulder_pan": 0, "shoulder_lift": 1, "elbow_flex": -1, "wrist_flex": -1}
@@ -136,8 +136,11 @@ def _prepare(kit: Kit, sim: Bench, home: Home, dice: random.Random) -> None:
     )
     with _in_hand(sim.rig):
         Setup(home, owner, SetupOptions([str(port) for port in sim.ports.values()], network="local")).run()
+    place = sim.rig.world.data.joint("cart").qpos
+    start = place.copy()
     with daemons_in_real_time(sim):
         report = commission(home, owner)
+    place[:] = start  # the owner carries it back
     if failed := [check.detail for check in report.checks if check.level == "fail"]:
         raise SimError(" ".join(failed))
     if load_config(home.config).wheel_control != "lead":

@@ -10,6 +10,7 @@ from robotd.common.network import is_loopback, made_pair
 from robotd.config.load import load_config
 from robotd.config.model import Config
 from robotd.setup import config_file, kit
+from robotd.setup.cameras import find_cameras
 from robotd.setup.config_file import Changes
 from robotd.setup.home import INSTALLED_STATE, give_to_folders_owner
 from robotd.setup.owner import uninterrupted
@@ -36,6 +37,7 @@ def configure(
     if not before:
         changes["state_dir",] = str(INSTALLED_STATE) if home.installed else "state"
     changes |= power | kit.body(session, name, robot) | _network(session) | _grant(session, robot)
+    changes |= find_cameras(owner, robot, before)
     with uninterrupted():
         config_file.change(home, changes)
     config = load_config(home.config)
