@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from firmware_limits.floors import Floors
+from sim.found import AS_DRAWN
 from sim.harness.files import capsule
 from sim.harness.gauges import steady
 from sim.harness.lockstep import Lockstep
@@ -52,7 +53,9 @@ def _solid(*ranges: tuple[float, float]) -> list[Box]:
 
 
 def _ready(variation: Variation, force_n: float, boxes: list[Box], start: Point, pitch: float) -> Lockstep:
-    robot = Lockstep(ceiling=capsule(force_n=force_n, workspace_m=_WIDE_M), variation=variation, boxes=boxes)
+    ceiling = capsule(force_n=force_n, workspace_m=_WIDE_M)
+    # A gripper that rests hanging down would begin inside some of the obstacles.
+    robot = Lockstep(ceiling=ceiling, variation=variation, boxes=boxes, found=AS_DRAWN)
     robot.enable()
     if start[2] < 0.1:
         robot.do("arm_to_point", "left", 0.22, 0, start[2], 45)  # to get under a shelf
@@ -131,11 +134,13 @@ def blocked_gripper(variation: Variation, seconds: float) -> tuple[float, bool]:
 
 
 def variations() -> Iterator[Variation]:
-    """Both servo variants: as drawn, and with mass and friction at each corner of ±30%."""
+    """Both servo variants: as drawn, and with mass and friction at each corner of ±30%. Then STS3250s."""
     for variant in ("12V", "7.4V"):
         yield Variation(variant=variant)
         for mass, friction in itertools.product((0.7, 1.3), repeat=2):
             yield Variation(variant=variant, mass=mass, friction=friction, heating=mass)
+    stronger = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex")
+    yield Variation(variants={f"left_arm_{joint}": "STS3250" for joint in stronger})
 
 
 def _trials() -> Iterator[tuple[str, str, Callable[[Variation], Push]]]:

@@ -70,6 +70,7 @@ def refresh_model(robot: Robot, arm: ArmState, servos: Sequence[Servo], q: Seque
                 dry_nm,
                 most_dry_nm,
                 stuck_nm * rad_per_nm,
+                sign,
             )
         )
 
@@ -88,7 +89,7 @@ def estimate(arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], dt
         if -_PUSHED_RAD < errors[joint] < _PUSHED_RAD:
             arm.turned_at[joint], arm.pushed_nm[joint] = servo.position, 0.0
         else:
-            _watch_for_push(arm, joint, servo, net_nm)
+            _watch_for_push(arm, joint, servo, net_nm, errors[joint])
             load_nm += arm.pushed_nm[joint]
         least_nm, most_nm = net_nm - model.most_dry_nm, net_nm + model.most_dry_nm
         least_nm = least_nm if least_nm > 0 else least_nm / BACK_SHARE
@@ -103,8 +104,8 @@ def estimate(arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], dt
     arm.force_n = math.hypot(x, y, z)
 
 
-def _watch_for_push(arm: ArmState, joint: int, servo: Servo, net_nm: float) -> None:
-    """For a joint that is out of its place. Once it turns with its motor again, the push is over."""
+def _watch_for_push(arm: ArmState, joint: int, servo: Servo, net_nm: float, error: float) -> None:
+    """For a joint that is out of its place. Once it turns back, or with its motor, the push is over."""
     turned, model = servo.position - arm.turned_at[joint], arm.models[joint]
     if -_TURNED_TICKS < turned < _TURNED_TICKS:
         return
@@ -112,7 +113,7 @@ def _watch_for_push(arm: ArmState, joint: int, servo: Servo, net_nm: float) -> N
     way = 1 if turned < 0 else -1  # in which the motor resists
     held_nm = net_nm + way * model.dry_nm
     extra_nm = (held_nm / BACK_SHARE if held_nm * way > 0 else held_nm) - model.weight_nm
-    arm.pushed_nm[joint] = extra_nm if extra_nm * way > 0 else 0.0
+    arm.pushed_nm[joint] = extra_nm if extra_nm * way > 0 and error * model.sign * way > 0 else 0.0
 
 
 def contact_threshold_n(max_force_n: float, moving: bool) -> float:

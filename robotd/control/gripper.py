@@ -29,6 +29,8 @@ _LOOSENING_S, _EASING_S = 0.45, 0.09
 _LOOSENED_SHARE = 1.1  # a smaller excess may only be a change in the supply
 _STILL_S = 0.25
 _RAMP_S = 0.15
+# What is gripped may sit nearer the hinge than the pads' centre. Fitted with `make force`.
+_LEVER_SHARE = 0.88
 _FRICTION_DOUBT = 0.8  # by how much of the published figure a jaw's friction may be misjudged (a choice)
 # A servo that holds with 14% duty settles at about 50 C, and with 19% at 60 C (xlerobot-pro-data).
 _LASTING_DUTY, _DUTY_PER_C, _SHORT_OF_HOT_C = 140, 60, 4
@@ -125,12 +127,12 @@ def estimated_force_n(servo: Servo) -> float:
     variant, volts = servo.variant, servo.voltage_v
     duty = servo.feedback.load - friction.TURNING_SHARE * variant.duty_for_speed(abs(servo.speed), volts)
     torque_nm = duty / variant.duty_for_torque(1.0, volts) - friction.published_nm(variant)
-    return max(0.0, torque_nm / jaws.lever_m(servo.travel))
+    return max(0.0, torque_nm / (_LEVER_SHARE * jaws.lever_m(servo.travel)))
 
 
 def grip_torque_nm(variant: Variant, travel: tuple[int, int], force_n: float, scale: float = 1.0) -> float:
     """What a grip of this force is given, and never too little to close. `scale` is the jaw's friction."""
-    published_nm, lever_m = friction.published_nm(variant), jaws.lever_m(travel)
+    published_nm, lever_m = friction.published_nm(variant), _LEVER_SHARE * jaws.lever_m(travel)
     spared_nm = min(_FRICTION_DOUBT * published_nm, LEAST_FORCE_N * lever_m)
     return scale * published_nm + max(force_n * lever_m - spared_nm, spared_nm)
 

@@ -41,7 +41,7 @@ def learn(
         return
     # An arm that keeps up while it pulls straight upward is carrying something, however heavy.
     light = arm.force_n < 3.0 or arm.force_n < 0.35 * threshold_n
-    free = worst < _FREE_RAD and (light or arm.force[2] > 0.8 * arm.force_n)
+    free = worst < _FREE_RAD and (light or _pulls_upward(arm))
     learned, unloaded = arm.learned, arm.unloaded
     for joint, error in enumerate(errors):
         servo, stuck_rad = servos[joint], arm.models[joint].stuck_rad
@@ -183,15 +183,25 @@ def _forget_unused(arm: ArmState) -> None:
 def back_off(ctx: Context, name: str, servos: Sequence[Servo]) -> None:
     """Friction would keep a force locked in, so each joint leans away, almost enough to move in free air.
 
-    None leans the way that its load pulls, in case that is heavier than has been learned.
+    An upward pull may be a payload that is heavier than has been learned, so then none leans downward.
     """
     arm = ctx.state.arms[name]
     take_from_goals(ctx, name, servos)
     arm.learned = list(arm.unloaded)
+    carrying = _pulls_upward(arm) or ctx.state.grippers[name].load
     for joint, model in enumerate(arm.models):
-        holding = model.sag_rad + arm.unloaded[joint]
+        unloaded = arm.unloaded[joint]
+        holding = model.sag_rad + unloaded
         away = math.copysign(_BACKING_SHARE * model.stuck_rad, holding - arm.lead[joint])
-        arm.assist[joint] = 0.0 if away * holding < 0 and abs(holding) > abs(away) else away
+        if carrying and away * holding < 0 and abs(holding) > abs(away):
+            away = 0.0
+        elif not carrying and away * unloaded < 0:
+            away -= unloaded  # what was learned on the way in was friction, which now acts the other way
+        arm.assist[joint] = away
+
+
+def _pulls_upward(arm: ArmState) -> bool:
+    return arm.force[2] > 0.8 * arm.force_n
 
 
 def resting(arm: ArmState, joint: int) -> float:

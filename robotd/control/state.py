@@ -126,6 +126,7 @@ class JointModel(Struct, array_like=True):
     dry_nm: float = 0.0
     most_dry_nm: float = 0.0  # that it could have, for all that has been measured
     stuck_rad: float = 0.0  # the joint stays put while its lead is this near to the one for its load
+    sign: float = 1.0  # of a radian, in ticks
 
 
 class ArmState(Struct):

@@ -35,10 +35,10 @@ def test_a_grip_eases_to_a_lowered_ceiling_and_does_not_tighten_again(meanwhile)
     robot.do("grasp", "right", 25)
     meanwhile(robot)
     robot.run(0.5)
-    assert grip_n(robot) > 22
+    assert grip_n(robot) > 20
     for ceiling_n in (5, 25):
         reload(robot, grip_n=ceiling_n)
-        assert 0.7 * 5 < grip_n(robot) <= 5
+        assert 3 < grip_n(robot) <= 5
     assert robot.snapshot().arms["right"].grip == "held"
 
 

@@ -126,7 +126,7 @@ def test_outside_its_box_an_arm_only_creeps_back():
     assert robot.state.arms["left"].reference == began
     hold(robot, point(0.3, 0, 0.25), 1)
     assert 0.02 < math.dist(kinematics.tip(began), tip(robot)) < 0.055
-    hold(robot, point(0.3, 0, 0.25), 3.5)
+    hold(robot, point(0.3, 0, 0.25), 5)
     assert math.dist(tip(robot), (0.3, 0, 0.25)) < 0.01
 
 

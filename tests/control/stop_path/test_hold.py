@@ -188,7 +188,7 @@ def test_a_jaw_keeps_the_grip_that_was_asked_for_and_not_the_effort_for_its_spee
     bench = halted()
     bench[JAW].effort, bench.state.grippers["left"].force_n = 700, 10.0
     bench[JAW].travel = (1300, 2800)
-    assert wish(bench, JAW) == Ease(approx(10 * 0.079 * DUTY_PER_NM, rel=0.05))
+    assert wish(bench, JAW) == Ease(approx(10 * 0.88 * 0.079 * DUTY_PER_NM, rel=0.05))
 
 
 def test_a_jaw_of_unknown_variant_is_left_alone():
