@@ -29,7 +29,7 @@ _ROBOTS = {
     "camera": ("xlerobot", "xlerobot-0.4"),
     "table": ("xlerobot", "xlerobot-0.4", "so101", "lekiwi"),
 }
-_CAMERA = '[cameras.head]\nsource = "/dev/v4l/by-path/head"\n'
+_CAMERA = '[cameras.head]\nsource = "camera"\n'  # in the config's folder, where there is none
 
 
 class Judged(NamedTuple):

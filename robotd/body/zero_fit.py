@@ -21,6 +21,7 @@ PLAY_RAD = radians(0.4)
 _HIDDEN_RAD = radians(0.65)
 _SIGMAS = 3.0  # a doubt is a bound, not a typical error
 _STEP = 1e-5
+_ROUGHLY, _FINELY = (10, 1e-2), (1, 1e-3)  # times the noise, and the gain at which a round is the last
 # Poses across the space in front of the arm, to turn degrees into millimetres.
 _WORKSPACE = [(0.0, *map(radians, pitches), 0.0) for pitches in ((-30, 40, 50), (10, 10, 40), (40, -30, 10))]
 
@@ -89,11 +90,16 @@ def hands(q: Array) -> tuple[Array, Array]:
 
 
 def solve(
-    errors: Callable[[Array, Array], Array], readings: Array, noise: float, start: Array, spread: Array
+    errors: Callable[[Array, Array], Array],
+    readings: Array,
+    noise: float,
+    start: Array,
+    spread: Array,
+    near: Array | None = None,
 ) -> Solution:
     """`errors(angles, other unknowns)` has a row for each pose, each entry good to `noise`, or 0 if unseen.
 
-    Each unknown is believed to lie within about `spread` of `start`.
+    Each unknown is believed to lie within about `spread` of `start`. The search may begin `near` an answer.
     """
 
     def at(values: Array, nudge: Array | float = 0.0) -> Array:
@@ -109,32 +115,38 @@ def solve(
     def residuals(values: Array) -> Array:
         return np.concatenate([weighed(values).ravel(), (values - start) / spread])
 
-    values = start
-    for coarseness in (10, 1):  # how play moves the hand is not known until the zeros roughly are
+    # How play moves the hand is not known until the zeros roughly are.
+    values, rounds = (start, (_ROUGHLY, _FINELY)) if near is None else (near, (_FINELY,))
+    for coarseness, enough in rounds:
         moves = play(values)
         # Play moves all of a pose's entries together, so they count for less than their number.
         variance = moves @ moves.transpose(0, 2, 1) + (noise * coarseness) ** 2 * np.eye(moves.shape[1])
         weight = np.linalg.inv(np.linalg.cholesky(variance))
-        fit = least_squares(residuals, values.tolist())
+        fit = least_squares(residuals, values.tolist(), enough)
         values = fit.values
     left = weighed(values)
+    entries = np.count_nonzero(at(values), axis=1)
     slopes = fit.slopes[: left.size].reshape(*left.shape, -1)
-    misfit, surprise = _judge(left, slopes, fit.covariance, np.count_nonzero(at(values), axis=1).clip(1))
+    misfit, surprise, pulls = _judge(left, slopes, fit.covariance, entries)
     # What looks like too much play is judged alone too, or a picture's many corners would drown it.
     along = np.linalg.qr(weight @ moves)[0].transpose(0, 2, 1)
     strains = np.einsum("nij,nj->ni", along, left)
-    strain, strained = _judge(strains, along @ slopes, fit.covariance, np.full(len(left), along.shape[1]))
+    strain, strained, _ = _judge(strains, along @ slopes, fit.covariance, entries.clip(0, along.shape[1]))
     misfit, surprise = max(misfit, strain), np.maximum(surprise, strained)
     # A fit that is worse than expected widens the doubt. One that is better may only be lucky.
-    return Solution(values, fit.covariance * max(1.0, misfit) ** 2, misfit, surprise)
+    covariance = fit.covariance * max(1.0, misfit) ** 2
+    # So does the most surprising pose, by how far it pulls the zeros, since it may be a mistake.
+    pull = pulls[surprise.argmax()] / 2
+    return Solution(values, covariance + np.outer(pull, pull), misfit, surprise)
 
 
-def _judge(left: Array, slopes: Array, covariance: Array, entries: Array) -> tuple[float, Array]:
-    """The size of what is left, in all and for each pose, allowing for how far the fit could bend to it."""
+def _judge(left: Array, slopes: Array, covariance: Array, entries: Array) -> tuple[float, Array, Array]:
+    """The misfit, each pose's surprise, and how far each pose has moved the unknowns."""
     leverage = slopes @ covariance @ slopes.transpose(0, 2, 1)
     alone = np.linalg.solve(np.eye(left.shape[1]) - leverage, left[:, :, None])[:, :, 0]
-    freedom = max(entries.sum() - np.einsum("nii->", leverage), 1)
-    return float(np.sqrt(np.sum(left**2) / freedom)), np.sqrt(np.abs(np.sum(left * alone, axis=1)) / entries)
+    misfit = np.sqrt(np.sum(left**2) / max(entries.sum() - np.einsum("nii->", leverage), 1))
+    surprise = np.sqrt(np.abs(np.sum(left * alone, axis=1)) / entries.clip(1))
+    return float(misfit), surprise, np.einsum("nij,ni->nj", slopes, alone) @ covariance
 
 
 def measured(shift_rad: Sequence[float], covariance: Array) -> Measured:

@@ -21,8 +21,11 @@ class Fit(NamedTuple):
     slopes: Array  # of each residual, by each unknown
 
 
-def least_squares(residuals: Callable[[Array], Array], start: Sequence[float]) -> Fit:
-    """Levenberg-Marquardt. The unknowns should be of about unit size, as metres and radians are."""
+def least_squares(residuals: Callable[[Array], Array], start: Sequence[float], enough: float = 1e-6) -> Fit:
+    """Levenberg-Marquardt, until a round gains less than the share `enough` of the cost.
+
+    The unknowns should be of about unit size, as metres and radians are.
+    """
     values, damping, unit = np.array(start, dtype=float), 1e-3, np.eye(len(start))
     errors = residuals(values)
     for _ in range(_MAX_ROUNDS):
@@ -35,6 +38,6 @@ def least_squares(residuals: Callable[[Array], Array], start: Sequence[float]) -
                 values, errors, damping = tried, left, damping / 10
                 break
             damping *= 10
-        if cost - errors @ errors <= 1e-6 * cost:
+        if cost - errors @ errors <= enough * cost:
             break
     return Fit(values, float(errors @ errors), np.asarray(np.linalg.inv(normal), dtype=float), slopes)

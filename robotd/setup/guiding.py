@@ -20,7 +20,7 @@ _SLANTS = {
 }
 _TRIES = 3
 _STILL_S, _STILL_RAD = 0.1, radians(1)
-_LEAST_SLANT_RAD = radians(10)  # between the two touches of a spot
+_LEAST_SLANT_RAD = radians(4)  # between the two touches of a spot
 _MOST_ROLL_RAD = radians(35)  # beyond this, the side of the finger meets the table before its tip
 
 
@@ -102,6 +102,7 @@ def by_camera(owner: Owner, arm: str, read: Read, watcher: Watcher) -> Measured:
     )
     for side, where in _SIDES.items():
         _show(owner, f"measure.show.{arm}.{side}", where, read, watcher)
+    owner.say("Working out the zeros. You can put the arm down.")
     return watcher.fit()
 
 

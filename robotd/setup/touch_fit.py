@@ -21,13 +21,15 @@ Touch = tuple[str, str]  # a spot, and "steep" or "shallow"
 HELD_RAD = (0.0, 0.0, 0.0, 0.0, so101.ROLL_ZERO_RAD)  # the L, with the jaw on top
 
 # Guesses: how far a pose held by eye may be out, with a degree for the play, and how well a spot is hit.
-BY_EYE_RAD, _AIM_M = radians(6), 0.0015
-_AGREE_RAD = 2 * BY_EYE_RAD + radians(1)  # between two things that were each judged by eye
+_BY_EYE_RAD, _AIM_M = radians(6), 0.0015
+_AGREE_RAD = 2 * _BY_EYE_RAD + radians(1)  # between two things that were each judged by eye
+_ROLL_BY_EYE_RAD = radians(9)  # it has no second look to check it, and a wide doubt costs little there
+_UNSEEN_RAD = radians(1.5)  # added to a sweep's doubt, for the play and for a base that sits askew
 _LEVEL_RAD = radians(0.5)  # of the table against the arm's base; a guess
 # The middle of the fixed finger's rounded end, in the hand, from its mesh. The radius hides in the table.
 _FINGERTIP_M, _FINGERTIP_SPREAD_M = np.array([so101.ROLL_F + 0.0995, 0.0, -0.0114]), 0.0015
-# Sound touches pass these in all but about one run in a thousand.
-_MOST_SURPRISE, _MOST_MISFIT, _MOST_CLASH = 2.6, 1.7, 3.0
+# Sound touches seldom fail these, and touching one spot again costs little.
+_MOST_SURPRISE, _MOST_MISFIT, _MOST_CLASH = 2.2, 1.6, 3.0
 _MOST_DOUBT_RAD = radians(9)
 _PITCHING = slice(1, 4)
 
@@ -65,7 +67,7 @@ def fit_touches(held: Joints, touches: Mapping[Touch, Joints], known_rad: Joints
             "These touches are too alike to tell the joints apart. Use a surface that is closer, and nearer "
             "the height of the arm's base. Spread the spots further, and slant the fingers more."
         )
-    ahead = -touches["far", "shallow"][0]
+    ahead = -(touches["far", "steep"][0] + touches["far", "shallow"][0]) / 2
     _require_agreement(by_eye, shifts, ahead, touches)
     shifts[0] = (by_eye[0] + ahead) / 2
     return _with_sweep(shifts, covariance, np.array(known_rad))
@@ -95,7 +97,7 @@ def _solve(by_eye: Array, touches: Mapping[Touch, Joints]) -> zero_fit.Solution:
     guessed = tips(readings + by_eye)
     start = [*by_eye, 0, 0, 0, guessed[:, 2].mean(), 0, 0, *guessed[firsts, :2].ravel()]
     # The held pose is only where the search starts, so that it can be checked against the result.
-    joints = [1e-4, 0.3, 0.3, 0.3, BY_EYE_RAD / 2]
+    joints = [1e-4, 0.3, 0.3, 0.3, 1e-4]
     spread = [*joints, *[_FINGERTIP_SPREAD_M] * 3, 1, _LEVEL_RAD, _LEVEL_RAD, *[1] * 2 * len(firsts)]
     return zero_fit.solve(errors, readings, _AIM_M, np.array(start), np.array(spread))
 
@@ -112,7 +114,7 @@ def _require_agreement(by_eye: Array, shifts: Array, ahead: float, touches: Mapp
             "of the arm's base. Sight along the base for each."
         )
     for joint in (1, 2, 3):
-        if (gap := abs(by_eye[joint] - shifts[joint])) > _AGREE_RAD + BY_EYE_RAD:
+        if (gap := abs(by_eye[joint] - shifts[joint])) > _AGREE_RAD + _BY_EYE_RAD:
             raise SetupError(
                 f"By the touches, {so101.JOINTS[joint]} was {degrees(gap):.0f}° from the L when you held it. "
                 "Hold the upper arm upright, and the forearm and hand level."
@@ -127,10 +129,10 @@ def _with_sweep(shifts: Array, covariance: Array, known_rad: Array) -> Measured:
         shifts[_PITCHING] -= gain @ shifts[_PITCHING]
         covariance[_PITCHING, _PITCHING] -= gain @ covariance[_PITCHING, _PITCHING]
     bounds = {}
-    for joint in (0, 4):
+    for joint, by_eye in ((0, _BY_EYE_RAD), (4, _ROLL_BY_EYE_RAD)):
         # The sweep's zero stands if it is the better one, and the eye cannot tell it from its own.
-        swept = known_rad[joint] < BY_EYE_RAD and abs(remainder(shifts[joint], tau)) <= BY_EYE_RAD
-        bounds[joint] = known_rad[joint] if swept else BY_EYE_RAD
+        swept = known_rad[joint] + _UNSEEN_RAD < by_eye and abs(remainder(shifts[joint], tau)) <= by_eye
+        bounds[joint] = known_rad[joint] + _UNSEEN_RAD if swept else by_eye
         shifts[joint] *= not swept
         covariance[joint, :] = covariance[:, joint] = 0
         covariance[joint, joint] = bounds[joint] ** 2 / 3  # anywhere within the bound

@@ -7,7 +7,7 @@ from the arm that is. The roll's zero comes from the card lying flat on the fixe
 """
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import accumulate, pairwise, product
 from math import degrees, pi, radians
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from robotd.body.vectors import Joints, furthest
 from robotd.body.zero_fit import Measured, Solution, turned
 from robotd.common.errors import SetupError
 from robotd.common.fitting import Array
-from robotd.features.cameras.lens import Lens
+from robotd.features.cameras.lens import Lens, Transform
 from robotd.features.cameras.sheets import card_corners
 
 # Each unknown, with how far it may be from the drawings or the config. All are guesses.
@@ -35,12 +35,13 @@ _SPREADS = {
     "bracket_turn": (0.1, 0.1, 0.1),
     "lens": (0.5, 0.04, 0.04, 0.2, 0.2),  # the focal length's logarithm, the centre, k1 and k2
 }
-_ENDS = np.cumsum([len(spread) for spread in _SPREADS.values()])
+_ENDS = [0, *accumulate(map(len, _SPREADS.values())), None]
+_PLACES = dict(zip([*_SPREADS, "stances"], pairwise(_ENDS), strict=True))
 _CARD_AHEAD_M = 0.065  # of the gripper frame, when the fingers hold its margin
-_CORNER_PX = 0.4  # in a picture of 480 rows; a guess, and more than rendered pictures show
+_CORNER_PX = 0.5  # in a picture of 480 rows; a guess, and more than rendered pictures show
 _SAME_STANCE_RAD = radians(0.5)
-_STARTS = 3
-_MOST_SURPRISE, _MOST_MISFIT, _MOST_STRAYS = 2.5, 2.0, 0.1
+_STARTS, _RIVAL = 3, 2.0  # the most starts that are tried, and how much worse than the best one may look
+_MOST_SURPRISE, _MOST_MISFIT, _MOST_STRAYS = 2.5, 1.5, 0.1
 _MOST_DOUBT_RAD = np.radians([7, 4, 4, 4])  # beyond which a table and an eye would do better
 _MOST_OFF_FINGER_M = 0.007  # a card that is the wrong way up lies 16 mm off
 _ADVICE = (
@@ -61,16 +62,18 @@ class Sighting(NamedTuple):
 
 def fit_card(sightings: Sequence[Sighting], arm: Arm, head: Head, lens: Lens) -> Measured:
     """Raises SetupError, with the next step."""
-    kept = list(sightings)
-    model = _Model(kept, arm, head, lens)
+    model, tried = _Model(sightings, arm, head, lens), []
     for start in model.starts():
-        if (solution := model.solve(start)).misfit <= _MOST_MISFIT or _stands_out(solution):
+        tried.append((model.solve(start), start))
+        if np.median(tried[-1][0].surprise) <= _MOST_MISFIT:
             break
+    solution, start = min(tried, key=lambda it: it[0].misfit)
     # A picture may be blurred, or older than its stamp. More than a few mean that something else is wrong.
-    while solution.surprise.max() > _MOST_SURPRISE and len(kept) - 1 >= (1 - _MOST_STRAYS) * len(sightings):
-        del kept[int(solution.surprise.argmax())]
-        solution = _Model(kept, arm, head, lens).solve(start)
-    if not (solution.misfit <= _MOST_MISFIT and solution.surprise.max() <= _MOST_SURPRISE):
+    for _ in range(int(_MOST_STRAYS * len(sightings))):
+        if _has_stray(solution):
+            model.leave_out(int(solution.surprise.argmax()))
+            solution = model.solve(start, solution.values)
+    if _has_stray(solution) or not solution.misfit <= _MOST_MISFIT:
         raise SetupError(
             "No zeros explain these pictures. Glue the card to something stiff, fix it so that it cannot "
             "slip, and turn autofocus off. If this repeats, a joint of the arm or the head counts backwards "
@@ -93,17 +96,16 @@ def fit_card(sightings: Sequence[Sighting], arm: Arm, head: Head, lens: Lens) ->
     return found
 
 
-def _stands_out(solution: Solution) -> bool:
-    """Whether most pictures fit, so that the misfit is a few strays' and not a wrong start's."""
-    return bool(np.median(solution.surprise) <= _MOST_MISFIT)
+def _has_stray(solution: Solution) -> bool:
+    return bool(solution.surprise.max() > _MOST_SURPRISE * max(1.0, float(np.median(solution.surprise))))
 
 
 def _named(unknowns: Array) -> dict[str, Array]:
-    return dict(zip([*_SPREADS, "stances"], np.split(unknowns, _ENDS), strict=True))
+    return {name: unknowns[start:end] for name, (start, end) in _PLACES.items()}
 
 
 def _rotation(roll: float, pitch: float, yaw: float) -> Array:
-    return turned(0, np.array(roll)) @ turned(1, np.array(pitch)) @ turned(2, np.array(yaw))
+    return np.array(Transform.of((0, 0, 0), roll, pitch, yaw).rotation)
 
 
 class _Model:
@@ -115,11 +117,12 @@ class _Model:
         self._bracket = np.array(lens.mount.transform().rotation)
         self._card = np.pad(card_corners(), ((0, 0), (0, 0), (0, 1)))
         # While the head stays put, so does its play, and more pictures do not average that out.
-        stances = [sightings[0].head]
+        stances, which = [sightings[0].head], []
         for sighting in sightings:
-            if all(furthest(sighting.head, stance) > _SAME_STANCE_RAD for stance in stances):
+            if furthest(sighting.head, stances[-1]) > _SAME_STANCE_RAD:
                 stances.append(sighting.head)
-        self._stance = np.abs(self._heads[:, None] - stances).max(axis=2).argmin(axis=1)
+            which.append(len(stances) - 1)
+        self._stance = np.array(which)
         spreads = [(0.7, 0.5, 0.5, 0.5, 2.0), *_SPREADS.values(), [zero_fit.PLAY_RAD] * 2 * len(stances)]
         self._spread = np.concatenate(spreads)
 
@@ -142,11 +145,13 @@ class _Model:
 
         zoom, left, up, k1, k2 = it["lens"]
         flat = points[..., 1:] / np.maximum(points[..., :1], 0.05)
-        r2 = np.minimum(np.sum(flat**2, axis=2, keepdims=True), 4.0)
+        r2 = np.minimum(flat[..., :1] ** 2 + flat[..., 1:] ** 2, 4.0)
         return np.asarray(np.exp(zoom) * flat * (1 + r2 * (k1 + r2 * k2)) + (left, up), float)
 
     def _errors(self, angles: Array, unknowns: Array) -> Array:
-        return np.nan_to_num(self._predict(angles, unknowns) - self._seen).reshape(len(angles), -1)
+        return np.where(np.isnan(self._seen), 0.0, self._predict(angles, unknowns) - self._seen).reshape(
+            len(angles), -1
+        )
 
     def starts(self) -> list[Array]:
         """The roll's zero may be anywhere, any edge may be held, and the camera may be upside down."""
@@ -157,12 +162,15 @@ class _Model:
             start[4], it["card_turn"][2], it["bracket_turn"][0] = wrist, edge, camera
             unlike = _shapes(self._predict(self._readings + start[:5], start[5:])) - _shapes(self._seen)
             starts.append((np.nanmean(unlike**2), len(starts), start))
-        return [start for _, _, start in sorted(starts)[:_STARTS]]
+        return [start for unlike, _, start in sorted(starts)[:_STARTS] if unlike <= _RIVAL * min(starts)[0]]
 
-    def solve(self, start: Array) -> Solution:
+    def leave_out(self, sighting: int) -> None:
+        self._seen[sighting] = np.nan
+
+    def solve(self, start: Array, near: Array | None = None) -> Solution:
         lens = self._lens.intrinsics
         noise = _CORNER_PX * max(1, min(lens.width, lens.height) / 480) / lens.fy
-        return zero_fit.solve(self._errors, self._readings, noise, start[: len(self._spread)], self._spread)
+        return zero_fit.solve(self._errors, self._readings, noise, start, self._spread, near)
 
 
 def _shapes(corners: Array) -> Array:
