@@ -16,9 +16,10 @@ PICTURES = 10  # on each side
 _SIDES = {"left": "well to the left", "ahead": "straight ahead", "right": "well to the right"}
 _SLANTS = {
     "steep": "the fingers as near upright as they will go",
-    "shallow": "the fingers as near level as they will go",
+    "shallow": "the wrist low and the fingers about 30° from level, or as near that as they will go",
 }
 _TRIES = 3
+_NEWS_WIDTH = 66  # so that the table does not jump about
 _STILL_S, _STILL_RAD = 0.1, radians(1)
 _LEAST_SLANT_RAD = radians(4)  # between the two touches of a spot
 _MOST_ROLL_RAD = radians(35)  # beyond this, the side of the finger meets the table before its tip
@@ -32,7 +33,7 @@ def by_table(owner: Owner, arm: str, read: Read, known_rad: Joints) -> Measured:
         "four spots on it, with a pencil or tape:\n"
         "  near   straight ahead of the arm's base, as close as the fingertip can touch\n"
         "  far    straight ahead too, about 7 cm short of the arm's full reach\n"
-        "  left   about 20 cm to the left of the near spot\n"
+        "  left   about 20 cm to the left of the near spot, as the arm sees it\n"
         "  right  about 20 cm to its right\n"
         "From now on, neither the robot nor the table may move.",
     )
@@ -47,11 +48,12 @@ def by_table(owner: Owner, arm: str, read: Read, known_rad: Joints) -> Measured:
 
     def touch(spot: str) -> None:
         steep = None
-        for slant, how in _SLANTS.items():
+        for number, (slant, how) in enumerate(_SLANTS.items(), 2 * SPOTS.index(spot) + 1):
             steep = touches[spot, slant] = _pose(
                 owner,
                 f"measure.touch.{arm}.{spot}.{slant}",
-                f"Rest the tip of the fixed finger on the {spot} spot, with {how}.",
+                f"{number} of {2 * len(SPOTS)}: Rest the tip of the fixed finger on the {spot} spot, "
+                f"with {how}.",
                 read,
                 held,
                 steep,
@@ -97,8 +99,9 @@ def by_camera(owner: Owner, arm: str, read: Read, watcher: Watcher) -> Measured:
     """Raises SetupError."""
     owner.wait(
         f"measure.card.{arm}",
-        "Take the card from `robotd calibrate card`. Shut the fingers on the middle of any edge, with the "
-        "pattern facing the moving jaw, and keep them shut with tape or a rubber band. It must not slip.",
+        "Take the card from `robotd calibrate card`. Shut the fingertips on the middle of any edge, with the "
+        "pattern facing the moving jaw and none of it covered. Keep them shut with tape or a rubber band, so "
+        "that the card cannot slip.",
     )
     for side, where in _SIDES.items():
         _show(owner, f"measure.show.{arm}.{side}", where, read, watcher)
@@ -112,7 +115,10 @@ def _show(owner: Owner, key: str, where: str, read: Read, watcher: Watcher) -> N
     def sample() -> Rows:
         nonlocal news
         news, taken = watcher.look(read), watcher.count() - before
-        return [("pictures", ""), (f"{taken} of {PICTURES}", "enough" if taken >= PICTURES else news)]
+        return [
+            ("pictures", "next".ljust(_NEWS_WIDTH)),
+            (f"{taken} of {PICTURES}", "enough" if taken >= PICTURES else news),
+        ]
 
     for left in reversed(range(_TRIES)):
         owner.watch(

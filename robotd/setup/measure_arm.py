@@ -30,7 +30,7 @@ from robotd.setup.home import Home
 from robotd.setup.owner import Owner, uninterrupted
 
 WAYS = {
-    "camera": "Show the head camera a printed card. Good to a few millimetres.",
+    "camera": "Show the head camera a card, which `robotd calibrate card` prints. Good to a few millimetres.",
     "table": "Touch four spots on a table. Needs nothing, but the pan is only as good as your eye.",
 }
 _METHODS = {"camera": "head camera", "table": "touches"}
