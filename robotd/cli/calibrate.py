@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from robotd.cli.setup import Config, _interactively, _one_of
+from robotd.cli.setup import Config, interactively, one_of
 from robotd.common.errors import SetupError
 from robotd.common.features import available, manifest
 from robotd.setup.home import Home
@@ -19,7 +19,7 @@ app = typer.Typer(help="Measure an arm's zeros, or calibrate a camera.", no_args
 
 
 @app.command()
-@_interactively("Measuring was cancelled. The arm may be limp, so rest it. Each finished arm is stored.")
+@interactively("Measuring was cancelled. The arm may be limp, so rest it. Each finished arm is stored.")
 @command
 def arm(
     name: Annotated[str | None, typer.Argument(help="left or right.", show_default="each in turn")] = None,
@@ -31,7 +31,7 @@ def arm(
     """Measure each joint's zero, while you move the limp arm by hand."""
     from robotd.setup.measure_arm import WAYS, measure_arms  # NumPy is slow to load
 
-    _one_of("--by", by, WAYS)
+    one_of("--by", by, WAYS)
     if not sys.stdin.isatty():
         raise SetupError("This asks you to move the arm by hand. Run it in a terminal.")
     home = Home.find(config)

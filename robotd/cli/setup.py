@@ -43,7 +43,7 @@ Ports = Annotated[
 PortsIn = Annotated[Path, typer.Option(readable=False, help="The folder to look for adapters in.")]
 
 
-def _one_of(option: str, value: str | None, choices: Collection[str]) -> None:
+def one_of(option: str, value: str | None, choices: Collection[str]) -> None:
     if value is not None and value not in choices:
         raise SetupError(f'{option} is "{printable(value)}". Use one of: {", ".join(choices)}.')
 
@@ -73,7 +73,7 @@ def _adapters(ports: list[str] | None, folder: Path) -> tuple[list[str], dict[st
 
 
 @contextlib.contextmanager
-def _interactively(interrupted: str) -> Iterator[None]:
+def interactively(interrupted: str) -> Iterator[None]:
     try:
         with orderly_exit():
             yield
@@ -84,7 +84,7 @@ def _interactively(interrupted: str) -> Iterator[None]:
         raise typer.Exit(_INTERRUPTED) from None
 
 
-@_interactively("Set-up was cancelled. Run it again to carry on from the last finished step.")
+@interactively("Set-up was cancelled. Run it again to carry on from the last finished step.")
 @command
 def setup(
     config: Config = None,
@@ -111,14 +111,14 @@ def setup(
     ] = None,
 ) -> None:
     """Find, number and calibrate the servos, and write the config."""
-    _one_of("--network", network, configure.NETWORKS)
-    _one_of("--grant", grant, config_file.GRANTS)
+    one_of("--network", network, configure.NETWORKS)
+    one_of("--grant", grant, config_file.GRANTS)
     if track_m is not None and not 0.1 <= track_m <= 1:
         raise SetupError(f"--track-m is {track_m:g}. Give metres, from 0.1 to 1.")
     if wheel_radius_m is not None and not 0.025 <= wheel_radius_m <= 0.125:
         raise SetupError(f"--wheel-radius-m is {wheel_radius_m:g}. Give metres, from 0.025 to 0.125.")
-    _one_of("--servo-variant", servo_variant, kit.VARIANTS)
-    _one_of("--battery", battery, PACKS)
+    one_of("--servo-variant", servo_variant, kit.VARIANTS)
+    one_of("--battery", battery, PACKS)
     if not (yes or sys.stdin.isatty()):
         raise SetupError("Set-up asks questions, and this is not a terminal. Add --yes to take the defaults.")
     owner: Owner = Unattended(Terminal()) if yes else Terminal()
@@ -152,7 +152,7 @@ def setup(
     flow.Setup(home, owner, given).run()
 
 
-@_interactively("Commissioning was cancelled. The wheels are stopped.")
+@interactively("Commissioning was cancelled. The wheels are stopped.")
 @command
 def commission(
     config: Config = None,
@@ -169,7 +169,7 @@ def commission(
 ) -> int:
     """Prove each direction, stop and servo habit, and measure the wheels."""
     for part in only or ():
-        _one_of("--only", part, proving.PARTS)
+        one_of("--only", part, proving.PARTS)
     if not sys.stdin.isatty():
         raise SetupError("Commissioning moves the robot and asks what you saw. Run it in a terminal.")
     home = Home.find(config)

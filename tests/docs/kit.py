@@ -22,7 +22,7 @@ _PROGRAMS = {"robotd", "curl", "echo", "printf", "cat"}
 # Those that end by themselves, and reach nothing but the simulator and the current folder.
 _COMMANDS = re.compile(
     r"(stop|status|reset|enable|disable|pose|park|pair|skills|call|do|grant|token|approval|recipe|lookup|trail"
-    r"|inspect|a2a card|calibrate (board|marker)|driver (list|new|test)|policy list)\b"
+    r"|inspect|a2a card|calibrate (board|card|marker)|driver (list|new|test)|policy list)\b"
 )
 _NOT_HERE = re.compile(rf"\b[A-Z]{{2,}}\b|/dev/|/etc/|://(?!{SIMULATOR})|localhost:(?!8900)")
 

@@ -151,3 +151,8 @@ def test_the_printed_pages_are_true_to_size(tmp_path):
     assert shot.pixels - shot.pixels.mean(axis=0) == pytest.approx(shot.points[:, :2] * 4000, abs=1)
     top_left, top_right, *_ = find_corners(printed(tmp_path, "marker", "7"))[7]
     assert top_right - top_left == pytest.approx((600, 0), abs=1)
+    outlines, ids, _ = cv2.aruco.ArucoDetector(sheets.small_markers()).detectMarkers(
+        printed(tmp_path, "card")
+    )
+    corners = np.concatenate(outlines)[np.argsort(np.ravel(ids))]
+    assert corners - corners.mean(axis=(0, 1)) == pytest.approx(sheets.card_corners() * (4000, -4000), abs=1)
