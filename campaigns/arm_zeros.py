@@ -61,7 +61,8 @@ def judge(sim: Bench, home: Home, arm: str) -> Judged:
     motors = robot.config.description.arms[arm].motors[:5]
     true_zeros = sim.rig.layout.zeros()
     errors = [math.remainder(robot.scales[name].to_rad(true_zeros[name]), math.tau) for name in motors]
-    dice, misses, shares = random.Random(0), [], []
+    dice, shares = random.Random(0), []
+    misses: list[float] = []
     while len(misses) < 200:
         true = [dice.uniform(*limits) for limits in kinematics.JOINT_LIMITS_RAD[:5]]
         x, y, z = place = geometry.to_arm_frame(true)

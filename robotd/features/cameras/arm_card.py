@@ -112,9 +112,9 @@ class CardWatcher:
             return None
         height, width = grey.shape
         known = self._lens.intrinsics
-        lens = known.resized(width, height) or Intrinsics(
-            width, height, *[known.fy * height / known.height] * 2, (width - 1) / 2, (height - 1) / 2
-        )
+        if not (lens := known.resized(width, height)):  # only a first guess, which the fit corrects
+            focal_px = known.fy * height / known.height
+            lens = Intrinsics(width, height, focal_px, focal_px, (width - 1) / 2, (height - 1) / 2)
         corners = np.full((len(CARD_IDS), 4, 2), np.nan)
         for name in single:
             rays = np.array([lens.direction(u, v) for u, v in outlines[names.index(name)][0].tolist()])

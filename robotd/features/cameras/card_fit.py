@@ -155,7 +155,7 @@ class _Model:
 
     def starts(self) -> list[Array]:
         """The roll's zero may be anywhere, any edge may be held, and the camera may be upside down."""
-        starts = []
+        starts: list[tuple[float, int, Array]] = []
         for wrist, edge, camera in product(np.arange(-2, 2) * pi / 2, repeat=3):
             start = np.zeros(len(self._spread))
             it = _named(start[5:])
