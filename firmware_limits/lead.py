@@ -20,7 +20,7 @@ _MOST_TICKS = 600  # whatever the wheel's size, so that the target stays well wi
 _WAITING_S = 0.05  # the target loses this much speed for the lead that it has and cannot use
 _FASTEST_TICKS_PER_S = 3400  # a free wheel on the highest supply (datasheet)
 _SEAM_TICKS = 32  # nearer the encoder's seam, a wheel could cross it between a reset and the next reading
-_SLACK_TICKS = 4
+_SLACK_TICKS, _BACKING_TICKS = 4, 25  # a reset takes as long as the target needs to come back by the second
 _DRAGGED_TICKS = 100  # more than a stop from top speed leaves
 
 
@@ -97,13 +97,16 @@ class Lead:
         """Given any effort, it would go all the way back."""
         return self.dragged_for >= STRIKES
 
-    @property
-    def must_reset(self) -> bool:
-        return self.goal is None or abs(self.goal) > 0.98 * LAST_GOAL
+    def must_reset(self, seen: Feedback, speed: float) -> bool:
+        """Before it is given this speed. To back off a block, it should not first wait for its target."""
+        if self.goal is None or abs(self.goal) > 0.98 * LAST_GOAL:
+            return True
+        backing = not seen.speed and speed * apart(seen.target, seen.position) < 0
+        return backing and self._unused_ticks(seen) > _BACKING_TICKS
 
     def should_reset(self, seen: Feedback) -> bool:
         """Of a wheel at rest. One that was blocked has a target left ahead of it, which a reset takes in."""
-        if self.must_reset or self._unused_ticks(seen) > _SLACK_TICKS:
+        if self.must_reset(seen, 0) or self._unused_ticks(seen) > _SLACK_TICKS:
             return True
         assert self.goal is not None
         return (self.doubtful or abs(self.goal) > LAST_GOAL / 2) and not _near_seam(seen.position)

@@ -21,6 +21,10 @@ _UNFIT_READS = 3  # one or two lost replies are no reason to brake
 _RESET_S = 0.3  # a reset of the turns takes two or three ticks
 
 
+def _must_reset(wheel: Known, speed: float) -> bool:
+    return not (wheel.lead and wheel.seen) or wheel.lead.must_reset(wheel.seen, speed)
+
+
 class Wheels:
     def __init__(self, floors: Floors, rate_hz: int, base: Wheelbase) -> None:
         self.gate = WheelGate(floors, rate_hz, base)
@@ -44,7 +48,7 @@ class Wheels:
         speeds = [wish.speed for wish in drives]
         unfit_for, astray = max([wheel.unfit_for for wheel in wheels]), False
         if wheels[0].led:
-            if any(wheel.lead is None or wheel.lead.must_reset for wheel in wheels):
+            if any(map(_must_reset, wheels, speeds)):
                 speeds = [0] * len(speeds)
             if self._reset_turns(out, wheels, latch, not any(speeds)):
                 drives = []

@@ -22,6 +22,7 @@ from robotd.envelope.speeds import carried_push_n, carrying_share
 _USABLE_SPEED = 0.82
 # Of the force floor. A wheel that has just been blocked still has some of the effort that turning took.
 _USABLE_FORCE = 0.75
+_RIPPLE_N = 9.0  # with less in hand, a rolling cart's own rocking passes for a collision; fitted
 _STALL_DOUBT_M = 0.01  # wheels skid a little in any collision
 _RELAX_S = 0.4
 _RETREAT_MPS = 0.05  # for most of that time: about a centimetre
@@ -247,10 +248,10 @@ def advance(ctx: Context) -> None:
         _watch(ctx, wheels, budget_n)
     speeds = _ramp(ctx, rest, budget_n, ticks)
     if base.relax_s:
-        speeds = base.retreat if _RELAX_S / 4 < base.relax_s < _RELAX_S - traction.LETTING_GO_S else rest
+        speeds = base.retreat if base.relax_s > _RELAX_S / 4 else rest
     elif base.doubt:
         if not _is_slowing_for(base.doubt, base.wheels):
-            speeds = _backward(ctx, base.doubt.along) if base.doubt.age_s > traction.LETTING_GO_S else rest
+            speeds = _backward(ctx, base.doubt.along)
     elif job and not job.ending:
         faster = _ramp(ctx, _wanted(ctx, job, budget_n), budget_n, ticks)
         if key := _forbidden(ctx, job, faster):
@@ -284,14 +285,17 @@ def sweep_m(ctx: Context) -> float:
 
 def _force_limit_n(ctx: Context, budget_n: float) -> float:
     base = ctx.state.base
-    if (base.relax_s or base.doubt) and not any(base.wheels):
+    if base.relax_s and not any(base.wheels):
         return 0.0
     if base.doubt and not _is_slowing_for(base.doubt, base.wheels):
         return base.doubt.trial_n
     floor_n = ctx.robot.floors.max_base_force_n
     if not any(base.wheels):
         return min(_USABLE_FORCE * floor_n, budget_n)
-    budget_n *= 1 + _turning_share(ctx)  # a gripper has about twice the wheels' lever
+    if budget_n < math.inf:
+        budget_n *= 1 + _turning_share(ctx)  # a gripper has about twice the wheels' lever
+        spare_n = traction.spare_n(ctx)
+        budget_n = max(_USABLE_FORCE * budget_n, min(budget_n + spare_n, _RIPPLE_N)) - spare_n
     return min(floor_n, min(_USABLE_FORCE * floor_n, budget_n) + traction.rolling_n(ctx))
 
 
@@ -321,13 +325,13 @@ def _watch(ctx: Context, wheels: list[Servo], budget_n: float) -> None:
             return
     if doubt := base.doubt:
         obstacle = None if _is_slowing_for(doubt, base.wheels) else traction.is_obstacle(ctx, wheels, doubt)
-    elif doubt := traction.watch(ctx, wheels, _force_limit_n(ctx, budget_n)):
+    elif doubt := traction.watch(ctx, wheels, _force_limit_n(ctx, budget_n), budget_n < math.inf):
         # With the arms folded, the wheels have had far more than this floor was found to take.
         base.doubt, obstacle = doubt, True if doubt.held and budget_n == math.inf and base.rolling_n else None
     if doubt is None or obstacle is None:
         return
     if not obstacle:
-        base.doubt, base.wheels = None, (0.0,) * len(wheels)
+        base.doubt, base.wheels, base.relax_s = None, (0.0,) * len(wheels), _RELAX_S / 4
     elif doubt.held:
         advice = "Clear the way or drive away from it. (An arm that sticks out limits the push to its force.)"
         _stall(ctx, doubt.along, "base.blocked", f"{doubt.held} is held back. {advice}")

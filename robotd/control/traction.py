@@ -1,13 +1,14 @@
 """What the floor costs the wheels, and whether something else is holding them back.
 
 Gears, tyres and a carpet can take from 4 to 30 N, which is more than an arm may be pushed with. So the
-cost is learned. Where the wheels meet more than that, they try a millimetre the other way: an obstacle
+cost is learned. Where the wheels meet more than that, they try 3 mm the other way: an obstacle
 is on one side only, and the floor is on both.
 """
 
 import math
 from collections.abc import Sequence
 
+from firmware_limits.motor import FULL_DUTY
 from robotd.control.context import Context
 from robotd.control.state import Doubt, Servo
 
@@ -17,11 +18,10 @@ _ROTOR_KG_M2 = 0.0185  # as the duty feels it; fitted to a real arm's logs, like
 _BACK_EMF, _DRAG = 0.714, 0.25  # the duty that speed uses, for its share of the free speed and that squared
 _PACE_S = 0.15  # over which a wheel's speed is smoothed
 _ROLLING_TICKS = 150  # tick/s; the reading counts in fifties
-_BLOCKED_S, _STRUCK_S = 0.25, 0.07  # from rest, and at speed, when the gears lock in the cart's momentum
+_BLOCKED_S, _STRUCK_S = 0.25, 0.015  # from rest, and at speed, when the gears lock in the cart's momentum
+_STRUCK_TICKS, _STRUCK_SHARE = 125, 0.15  # of its speed, lost while it strains
 _SLIP_N, _SLIP_S = 6.0, 0.5  # pushing this much harder for this long, with wheels turning, is no rolling
-_TRY_S, _ROLLED_TICKS = 0.55, 20  # how long the other way is tried, and how far is more than the gears' play
-# Before it backs off, a wheel has no effort for this long, so that its loop forgets how far behind it was.
-LETTING_GO_S = 0.08
+_TRY_S, _ROLLED_TICKS = 0.75, 35  # how long the other way is tried, and how far is more than a rebound
 _MARGIN_N, _STEP_N = 1.5, 4.0  # the other way gets this much less, and a dearer floor at least this much more
 
 
@@ -36,7 +36,25 @@ def moved_kg(ctx: Context) -> float:
     return body.mass_kg + len(body.motors) * _ROTOR_KG_M2 / body.wheel_radius_m**2
 
 
-def watch(ctx: Context, wheels: Sequence[Servo], limit_n: float) -> Doubt | None:
+def spare_n(ctx: Context) -> float:
+    """The filter allows for speed in proportion, which leaves a turning wheel this much more to push with."""
+    wheels = ctx.servos(ctx.robot.wheels)
+    wheel = max(wheels, key=lambda wheel: abs(wheel.speed))
+    allowed = wheel.variant.duty_for_speed(abs(wheel.speed), wheel.voltage_v)
+    return len(wheels) * _newtons(ctx, wheel, allowed - _running_duty(wheel))
+
+
+def _running_duty(wheel: Servo) -> float:
+    duty = wheel.variant.duty_for_speed(abs(wheel.speed), wheel.voltage_v)
+    return duty * (_BACK_EMF + _DRAG * duty / FULL_DUTY)
+
+
+def _newtons(ctx: Context, wheel: Servo, duty: float) -> float:
+    assert ctx.robot.body.base is not None
+    return duty / wheel.variant.duty_for_torque(ctx.robot.body.base.wheel_radius_m, wheel.voltage_v)
+
+
+def watch(ctx: Context, wheels: Sequence[Servo], limit_n: float, arm_out: bool) -> Doubt | None:
     """Call it on each tick that the base drives, with the force that the wheels may use."""
     base, dt_s, body = ctx.state.base, ctx.robot.period_s, ctx.robot.body.base
     assert body is not None
@@ -51,13 +69,16 @@ def watch(ctx: Context, wheels: Sequence[Servo], limit_n: float) -> Doubt | None
         assert seen is not None
         along, pace = way * wheel.speed, way * base.paces[index]
         base.paces[index] += (wheel.speed - base.paces[index]) * dt_s / _PACE_S
-        if told and seen.load >= seen.effort - 10 and along <= told / 2 and along <= pace + 20:
-            held, struck = wheel, struck or pace > 2 * max(along, _ROLLING_TICKS)
+        if told and seen.load >= seen.effort - 10:
+            if pace >= _ROLLING_TICKS and min(pace, told) - along >= max(
+                _STRUCK_TICKS, pace * (_STRUCK_SHARE if arm_out else 0.5)
+            ):
+                held, struck = wheel, True
+            elif along <= told / 2 and along <= pace + 20:
+                held = wheel
         if told >= _ROLLING_TICKS:
             cruising &= _ROLLING_TICKS <= along <= told + 100 and along > pace - 150
-            share = wheel.variant.duty_for_speed(along, wheel.voltage_v) / 1000
-            duty = seen.load - 1000 * share * (_BACK_EMF + _DRAG * share)
-            each_n = duty / wheel.variant.duty_for_torque(body.wheel_radius_m, wheel.voltage_v)
+            each_n = _newtons(ctx, wheel, seen.load - _running_duty(wheel))
             pushes_n.append(each_n * len(wheels) - kg_per_tick * (along - pace) / _PACE_S)
     if held is None:
         base.blocked_s = min(max(0.0, base.blocked_s - dt_s), base.blocked_s + dt_s)
@@ -66,6 +87,7 @@ def watch(ctx: Context, wheels: Sequence[Servo], limit_n: float) -> Doubt | None
             max(0.0, base.blocked_s) + dt_s * _BLOCKED_S / _STRUCK_S if struck else base.blocked_s + dt_s
         )
         if base.blocked_s > _BLOCKED_S:
+            limit_n = max(limit_n, rolling_n(ctx) + _STEP_N) if struck else limit_n
             more_n = max(_STEP_N, limit_n - rolling_n(ctx) - _MARGIN_N)
             return _doubt(ctx, wheels, held.name, limit_n - _MARGIN_N, rolling_n(ctx) + more_n)
     if not (pushes_n and cruising):
@@ -73,7 +95,7 @@ def watch(ctx: Context, wheels: Sequence[Servo], limit_n: float) -> Doubt | None
     base.push_n += (sum(pushes_n) / len(pushes_n) - base.push_n) * dt_s / 0.2
     if (excess_n := base.push_n - rolling_n(ctx)) <= _SLIP_N:
         # What the floor costs is learned quickly when it is less, and slowly when it is more.
-        learned_n = rolling_n(ctx) + excess_n * dt_s / (0.4 if excess_n < 0 else 3.0)
+        learned_n = rolling_n(ctx) + excess_n * dt_s / (0.5 if excess_n < 0 else 1.5)
         base.rolling_n = min(max(learned_n, _LEAST_N * len(wheels)), _MOST_N * len(wheels))
         base.slipping_s = max(0.0, base.slipping_s - dt_s)
     elif (slipping_s := base.slipping_s + dt_s) > _SLIP_S:
@@ -98,7 +120,7 @@ def is_obstacle(ctx: Context, wheels: Sequence[Servo], doubt: Doubt) -> bool | N
             doubt.furthest[index] = wheel.position
             running_on |= wheel.speed * along > 0
     doubt.age_s += ctx.robot.period_s * (0.25 if running_on else 1)
-    if doubt.age_s < LETTING_GO_S + _TRY_S:
+    if doubt.age_s < _TRY_S:
         return None
     if doubt.held and doubt.trial_n + _MARGIN_N >= ctx.robot.floors.max_base_force_n:
         ctx.state.base.rolling_n = None  # it is held both ways, with all the force that there is
