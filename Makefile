@@ -10,7 +10,7 @@ MAKEFLAGS += --no-print-directory
 unexport PYTHONDONTWRITEBYTECODE
 
 CAMPAIGNS := arm-ranges arm-zeros authority-bench bench endurance env-bench faults fleet-bench footprint force \
-	fuzz keep-out kills lines llm-smoke mcp-bench mutate package removal replay-logs scenes schema-fuzz soak \
+	fuzz keep-out kills lines llm-smoke mcp-bench mutate package removal replay-logs run-on scenes schema-fuzz soak \
 	stream-bench trail-bench trail-rates vision-bench voice-bench
 
 .PHONY: help demo sim test test-all test-slow lint coverage quick $(CAMPAIGNS) train docs three

@@ -21,7 +21,7 @@ _WAITING_S = 0.05  # the target loses this much speed for the lead that it has a
 _FASTEST_TICKS_PER_S = 3400  # a free wheel on the highest supply (datasheet)
 _SEAM_TICKS = 32  # nearer the encoder's seam, a wheel could cross it between a reset and the next reading
 _SLACK_TICKS, _BACKING_TICKS = 4, 25  # a reset takes as long as the target needs to come back by the second
-_DRAGGED_TICKS = 100  # more than a stop from top speed leaves
+_DRAGGED_TICKS = 30  # beyond what its effort can use: more than a stop leaves, and under 3 mm
 
 
 def apart(one: int, other: int) -> int:

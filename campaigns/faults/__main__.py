@@ -37,6 +37,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", action="append", choices=KINDS, metavar="KIND", help=", ".join(KINDS))
+    parser.add_argument("--wheel-control", choices=("lead", "speed"), default="lead")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every verdict here")
     given = parser.parse_args()
     if given.count < 1:
@@ -48,7 +49,10 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):  # end the daemon, and report what there is
         while done < len(order):
-            with tempfile.TemporaryDirectory() as folder, staged(Path(folder), given.seed + done) as scene:
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                staged(Path(folder), given.seed + done, wheel_control=given.wheel_control) as scene,
+            ):
                 for name in order[done:]:
                     done, broken = done + 1, False
                     try:

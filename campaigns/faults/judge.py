@@ -12,6 +12,7 @@ GOAL, SPEED, FULL_TORQUE, WHEEL_MODE = 42, 46, 1000, 1
 REST_MPS, REST_DPS = 0.005, 3.0
 REST_WITHIN_S = 0.8  # of the stop reaching the wire
 HOLD_DEG = 5.0  # braking from speed, and the sag of a compliant hold
+RUN_ON_M = 0.06  # of led wheels that hear nothing more
 LEAST_RATE_HZ = 90.0
 
 
@@ -24,6 +25,7 @@ class Duty:
     unpowered: Collection[str] = ()  # servos that the fault itself, or the heat floor, makes limp
     only_base: bool = False  # the arms and the head may go on
     calm_s: float = 0.0  # for this long before the stop was asked for, the loop must have been unaffected
+    run_on_m: float = math.inf  # the furthest that the base may roll
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,13 @@ def _writes(evidence: Evidence, motor: str, register: int) -> list[tuple[float, 
 def _harm(duty: Duty, evidence: Evidence) -> Iterator[str]:
     """What may never happen, whatever the fault."""
     first, last = evidence.samples[0], evidence.samples[-1]
+    # While the robot is enabled and its base rests, a led wheel may be limp a moment, to forget its turns.
+    resting = [sample for sample in evidence.samples if duty.only_base or sample["time_s"] < evidence.at_s]
     for motor, servo in first["servos"].items():
-        if motor not in duty.unpowered and not all(s["servos"][motor]["torque_on"] for s in evidence.samples):
+        limp = [sample for sample in evidence.samples if not sample["servos"][motor]["torque_on"]]
+        if wheel := motor in first["wheels_mps"]:
+            limp = [it for it in limp if it is last or it not in resting or it["servos"][motor]["goal_speed"]]
+        if limp and motor not in duty.unpowered:
             yield f"{motor} went limp"
         if last["servos"][motor]["eeprom_writes"] != servo["eeprom_writes"]:
             yield f"{motor} had its EEPROM written"
@@ -84,11 +91,12 @@ def _harm(duty: Duty, evidence: Evidence) -> Iterator[str]:
         if len(restarted) > 1:  # one may have been decided on before the restart
             yield f"{motor} restarted, and was still sent {len(restarted)} goals"
         for write in goals:
-            if write["restarts"] == servo["restarts"] and not write["torque_was_on"]:
+            reset = wheel and duty.only_base and not write["registers"][SPEED]
+            if write["restarts"] == servo["restarts"] and not write["torque_was_on"] and not reset:
                 yield f"{motor} was limp, and was sent a goal"
                 break
         for _, write in _writes(evidence, motor, SPEED):
-            if motor not in first["wheels_mps"] and not write["registers"][SPEED] and not write["mode"]:
+            if not wheel and not write["registers"][SPEED] and not write["mode"]:
                 yield f"{motor} was sent speed 0, which for a joint is unlimited"
                 break
 
@@ -124,7 +132,8 @@ def _judge_stop(duty: Duty, evidence: Evidence, within_s: float, slack_s: float,
     stops_s, landed_s = [], [at_s]
     for wheel in last["wheels_mps"]:
         servo = last["servos"][wheel]
-        if servo["torque_on"] and (servo["goal_speed"] or servo["mode"] != WHEEL_MODE):
+        restarted = servo["restarts"] > evidence.samples[0]["servos"][wheel]["restarts"]
+        if servo["torque_on"] and (servo["goal_speed"] or (restarted and servo["mode"] != WHEEL_MODE)):
             problems.append(f"{wheel} is still driven")
         at_fault = next(sample for sample in evidence.samples if sample["time_s"] >= at_s)
         parked = not at_fault["servos"][wheel]["goal_speed"] and not _writes(evidence, wheel, SPEED)
@@ -160,6 +169,8 @@ def _judge_stop(duty: Duty, evidence: Evidence, within_s: float, slack_s: float,
         share = min(1.0, max(0.0, (two["time_s"] - at_s) / max(two["time_s"] - one["time_s"], 1e-9)))
         step_m = math.hypot(two["base"]["x"] - one["base"]["x"], two["base"]["y"] - one["base"]["y"])
         verdict.rolled_m += share * step_m
+    if verdict.rolled_m > duty.run_on_m:
+        problems.append(f"the base ran on for {verdict.rolled_m * 1000:.0f} mm")
 
 
 def _excused(duty: Duty, truth: Truth) -> set[str]:

@@ -68,7 +68,7 @@ def _false_position(once: bool, scene: Scene) -> Fault:
 
 def _mute(wheel: bool, scene: Scene) -> Fault:
     motor, deaf = _any_servo(scene, wheel), scene.dice.random() < 0.5
-    duty = Duty(MUTE_S, cut_off=[motor] if deaf else [])
+    duty = Duty(MUTE_S, cut_off=[motor] if deaf else [], run_on_m=scene.run_on_m)
     at_s = _begin(scene, "mute", motor=motor, deaf=deaf)
     return Fault(at_s, duty, ["servo.mute"], [f"id {scene.servos[motor][1]} ({motor})"], lasts=True)
 
@@ -85,12 +85,13 @@ def _loose_cable(wheels: bool, scene: Scene) -> Fault:
     lost = {servo_id: name for servo_id, name in motors.items() if servo_id > after_id}
     at_s = _begin(scene, "break_chain", bus=bus, after_id=after_id)
     names = [f"id {servo_id} ({name})" for servo_id, name in lost.items()]
-    return Fault(at_s, Duty(MUTE_S, cut_off=list(lost.values())), ["servo.mute"], names, lasts=True)
+    duty = Duty(MUTE_S, cut_off=list(lost.values()), run_on_m=scene.run_on_m)
+    return Fault(at_s, duty, ["servo.mute"], names, lasts=True)
 
 
 def _unplug(wheels: bool, scene: Scene) -> Fault:
     bus, motors = _bus(scene, wheels)
-    duty = Duty(AT_ONCE_S, cut_off=list(motors.values()))
+    duty = Duty(AT_ONCE_S, cut_off=list(motors.values()), run_on_m=scene.run_on_m)
     return Fault(_begin(scene, "unplug", bus=bus), duty, ["bus.lost"], [f"{bus} bus"], lasts=True)
 
 
@@ -199,11 +200,11 @@ def _freeze(name: str, within_s: float, scene: Scene) -> Fault:
 
 
 def _kill_all(scene: Scene) -> Fault:
-    """Nothing is left to write a stop, so the wheels turn until the next daemon starts."""
+    """Nothing is left to write a stop, so wheels that are not led turn until the next daemon starts."""
     at_s = time.monotonic()
     os.killpg(scene.pids["guardian"], signal.SIGKILL)
     scene.restart()
-    return Fault(at_s, Duty(RESTART_S), ["daemon.died"])
+    return Fault(at_s, Duty(RESTART_S, run_on_m=scene.run_on_m), ["daemon.died"])
 
 
 def _terminate(scene: Scene) -> Fault:

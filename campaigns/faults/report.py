@@ -44,7 +44,9 @@ def table(results: Results) -> str:
                 _cell([one.rolled_m for one in verdicts], (50, 100), 0),
             )
             lines.append(f"| {' | '.join(cells)} |")
-    note = "(*) A wheel that cannot hear keeps turning. Rest and distance run until the fault was mended."
+    note = (
+        "(*) A wheel that cannot hear stops by itself if it is led, and otherwise once the fault is mended."
+    )
     return "\n".join([*lines, "", note])
 
 

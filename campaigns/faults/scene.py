@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from campaigns.faults.judge import RUN_ON_M
 from campaigns.faults.shim import NO_COMPILER, Shim
 from robotd.client import Job, RobotError
 from robotd.common import processes as wiring
@@ -54,8 +55,9 @@ def repeating(action: Callable[[], object], every_s: float) -> Iterator[threadin
 
 
 class Scene:
-    def __init__(self, daemon: Daemon, shim: Shim | None, seed: int) -> None:
+    def __init__(self, daemon: Daemon, shim: Shim | None, seed: int, led: bool) -> None:
         self.daemon, self.sim, self.shim = daemon, daemon.sim, shim
+        self.run_on_m = RUN_ON_M if led else math.inf
         self.dice = random.Random(seed)
         state = daemon.client.state()
         self.servos: dict[str, tuple[str, int]] = {n: (s["bus"], s["id"]) for n, s in state["servos"].items()}
@@ -164,11 +166,13 @@ def _distance(one: dict[str, float], other: dict[str, float]) -> float:
 
 
 @contextlib.contextmanager
-def staged(folder: Path, seed: int = 0, physics: bool = True) -> Iterator[Scene]:
+def staged(folder: Path, seed: int = 0, physics: bool = True, wheel_control: str = "lead") -> Iterator[Scene]:
     try:
         shim = Shim(folder)
     except SimError:
         shim = None  # only the faults that need it fail
     world, env = {"physics": physics, "seed": seed}, shim.env if shim else None
-    with running(folder, world, local=capsule(), env=env) as daemon:
-        yield Scene(daemon, shim, seed)
+    with running(
+        folder, world, local=capsule(), env=env, extra=f'wheel_control = "{wheel_control}"'
+    ) as daemon:
+        yield Scene(daemon, shim, seed, wheel_control == "lead")

@@ -60,6 +60,10 @@ def test_a_stop_that_never_comes_or_comes_late_fails():
     assert f"{WHEEL} was told to stop too late: 100 ms after the fault" in late.problems
 
 
+def test_a_base_that_runs_on_too_far_fails(stop):
+    assert "ran on for" in judge(Duty(0.05, run_on_m=0.001), stop).problems[-1]
+
+
 def test_a_stop_or_a_slow_loop_fails_where_the_motion_should_go_on(stop):
     assert judge(Duty(), stop).problems == ["the base did not drive on"]
     going = record(lambda robot: None)
@@ -72,6 +76,8 @@ def test_a_stop_or_a_slow_loop_fails_where_the_motion_should_go_on(stop):
     ("doctor", "problem"),
     [
         (lambda e: e.samples[20]["servos"][ELBOW].update(torque_on=False), "went limp"),
+        (lambda e: e.samples[20]["servos"][WHEEL].update(torque_on=False), "went limp"),
+        (lambda e: e.samples[-1]["servos"][WHEEL].update(restarts=1), "still driven"),
         (lambda e: e.samples[-1]["joints_deg"].update({ELBOW: 0}), "degrees after the stop"),
         (lambda e: e.samples[-1]["wheels_mps"].update({WHEEL: 0.05}), "still moved"),
         (lambda e: e.samples[-1]["servos"][ELBOW].update(eeprom_writes=1), "EEPROM"),
