@@ -23,4 +23,4 @@ def stated_variants(stated: object, robot: Description, label: str) -> dict[str,
                 f"{label}: `servo_variant` has {printable(repr(variant))}. Give {choices}, as the label of "
                 "an STS3215 says. An STS3250 is recognised without it."
             )
-    return {name: variant for name in names if (variant := table.get(name, table.get("default")))}
+    return {name: str(variant) for name in names if (variant := table.get(name, table.get("default")))}

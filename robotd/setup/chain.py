@@ -190,7 +190,8 @@ class Chain:
 
     def examine(self, ids: Iterable[int]) -> dict[int, Table]:
         """Read these afresh until their heat, supply and faults are known. Silent ones are left out."""
-        waiting, tables = list(ids), {}
+        waiting = list(ids)
+        tables: dict[int, Table] = {}
         self._noise |= {servo_id: (NoiseFilter(), -math.inf) for servo_id in waiting}
         while waiting:
             read = {i: self._filtered(i, table) for i in waiting if (table := self.read(i, 2 * _TRIES))}
