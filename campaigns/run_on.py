@@ -19,7 +19,7 @@ from sim.harness.daemon import Daemon, running, wait_for
 from sim.harness.files import START_POSE
 
 ROBOTS = ("xlerobot", "xlerobot-0.4", "xlerobot-omni", "lekiwi")
-_WATCH_S = 1.5
+_FAST_MPS, _WATCH_S = 0.18, 1.5
 
 
 def _wheel_bus(daemon: Daemon) -> str:
@@ -45,15 +45,15 @@ def trial(daemon: Daemon, fault: str) -> tuple[float, float]:
     sim, client = daemon.sim, daemon.client
     base = sim.truth()["base"]
     wait_for("a pose", lambda: client.set_pose(base["x"], base["y"], base["heading"]))
-    vx, top_mps = math.copysign(1, START_POSE[0] - base["x"]), client.state()["base"]["max_speed_mps"]
+    vx = math.copysign(1, START_POSE[0] - base["x"])
 
     def stream() -> None:
         with contextlib.suppress(RobotError):
             client.set_base_velocity(vx)
 
     with repeating(stream, 0.05):
-        wait_for("top speed", lambda: sim.truth()["base"]["speed_mps"] > 0.96 * top_mps, 5)
-        time.sleep(0.2)
+        wait_for("top speed", lambda: sim.truth()["base"]["speed_mps"] > _FAST_MPS, 5)
+        time.sleep(0.3)  # to gain the rest
         before = sim.truth()
         at_s = FAULTS[fault](daemon)
     time.sleep(_WATCH_S)

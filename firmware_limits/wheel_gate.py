@@ -36,9 +36,12 @@ class WheelGate:
                 share = min(share, (carried + rise) / abs(speed))
         return [self._wheel(axis, speed * share, force_n) for axis, speed in wheels]
 
-    def brake(self, axis: Axis) -> Command:
+    def brake(self, axis: Axis, most_effort: float = math.inf) -> Command:
         """Zero for a servo that is known to stop at that. Allowed in any state, even unread."""
-        return self._wheel(axis, 0, self._floors.max_base_force_n)
+        axis.rounded_off = 0.0
+        return send(
+            axis, axis.position, 0, min(most_effort, self._effort(axis, 0, self._floors.max_base_force_n))
+        )
 
     def _wheel(self, axis: Axis, speed: float, force_n: float) -> Command:
         """Effort follows the measured speed, so a wheel that is held back loses its push at once.

@@ -1,5 +1,6 @@
 """The filter's part for the wheels. The base's floors bound them together, so they turn and stop together."""
 
+import math
 from collections.abc import Mapping
 
 from firmware_limits import lead, wishes, writes
@@ -80,7 +81,11 @@ class Wheels:
             needed = needed or (wheel.lead and wheel.lead.is_dragged and seen.effort)
         if needed:
             wheel.ours, wheel.armed = wheel.ours or wheel.ready, True
-            out.command(wheel, self._for_mode(wheel, self.gate.brake(wheel)))
+            # Told again, a parked wheel gets no more effort: through its gears it would resist a hand.
+            parked = seen.torque and not (wheel.goal_speed or seen.goal_speed)
+            out.command(
+                wheel, self._for_mode(wheel, self.gate.brake(wheel, wheel.effort if parked else math.inf))
+            )
 
     def _for_mode(self, wheel: Known, command: Command) -> Command:
         """The gate's command is for wheel mode. A led wheel needs a goal with it."""
@@ -134,10 +139,7 @@ class Wheels:
         elif state.goal is None or seen.goal != state.goal:
             if state.goal is None:
                 state.count_from(wheel.position)
-            effort = wheel.effort
-            command = self._for_mode(wheel, self.gate.brake(wheel))
-            wheel.effort = min(effort, wheel.effort)
-            out.command(wheel, command._replace(effort=wheel.effort))
+            out.command(wheel, self._for_mode(wheel, self.gate.brake(wheel, wheel.effort)))
         else:  # it took its goal, but no torque from that
             out.last(wheel, writes.sync_write(TORQUE, {wheel.id: b"\x01"}))
         return True

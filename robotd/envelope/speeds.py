@@ -40,4 +40,4 @@ def carrying_share(push_n: float) -> float:
 
     Fitted on the simulator with `make force`.
     """
-    return 1.0 if push_n == math.inf else min(0.7, 0.03 + 0.029 * push_n)
+    return 1.0 if push_n == math.inf else min(0.7, 0.055 + 0.023 * push_n)

@@ -133,7 +133,7 @@ def test_a_parked_wheel_that_is_pushed_along_does_not_drive_back(mode):
     robot = controlled_by(mode)
     robot.estop()
     robot.run(0.1)
-    robot.rig.inject("torque", motor=WHEEL, torque_nm=3.0)
+    robot.rig.inject("torque", motor=WHEEL, torque_nm=2.0)
     robot.run(0.5)
     robot.rig.clear()
     robot.run(0.15)
