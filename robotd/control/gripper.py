@@ -282,7 +282,8 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, servo: Servo, jaw: 
     if to != before and (code := _worsens(ctx, name, job, to)):
         to, track.limit = before, code
     gripper.reference, track.position, track.velocity = to, (to,), ((to - before) / dt_s,)
-    if abs(jaw - job.progress_s) > 3 / TICKS_PER_RAD:
+    # A jaw that was still because it had nowhere to go has not been blocked.
+    if jaw - to < near or abs(jaw - job.progress_s) > 3 / TICKS_PER_RAD:
         job.progress_s, job.settling_s = jaw, 0.0
     job.settling_s += dt_s
     if jaw - to < near:
