@@ -24,6 +24,9 @@ def sim(
     found: Annotated[
         str, typer.Option(metavar="JSON", help="What else it is found with: the fields of sim.found.Found.")
     ] = "{}",
+    calibrated: Annotated[
+        bool, typer.Option(help="Without it: only LeRobot's calibration, and no measured zeros.")
+    ] = True,
 ) -> None:
     """Run the daemon, enabled, on a simulated robot."""
 
@@ -40,7 +43,15 @@ def sim(
             raise SetupError("""--found must be a JSON object, such as '{"zeros_off_deg": 15}'.""") from None
         except SimError as error:
             raise SetupError(f"--found: {error}.") from None
-        return serve(port=port, state_dir=folder, view=view, robot=robot, physics=physics, found=as_found)
+        return serve(
+            port=port,
+            state_dir=folder,
+            view=view,
+            robot=robot,
+            physics=physics,
+            found=as_found,
+            calibrated=calibrated,
+        )
 
     raise typer.Exit(guarded(work))
 

@@ -23,6 +23,7 @@ _STEERING_TICKS = 15  # tick/s: more than steering trims a wheel by, and far les
 _WHEEL_STEP = 50  # tick/s: what wheel speeds are rounded to
 _CRUISE_MPS, _TICK_S = 0.12, 0.01
 _POINT = (0.25, 0.1, 0.15)
+_FOLDED = {"shoulder_lift": -100.0, "elbow_flex": 90.0, "wrist_flex": -85.0}
 
 
 def play(story: Story, folder: Path) -> None:
@@ -47,12 +48,13 @@ def _holder(daemon: Daemon, subject: str, grant: Capsule | str, rank: str = "age
 
 def _lend_and_take_back(story: Story, daemon: Daemon) -> None:
     sim = daemon.sim
-    story.step("Issue an agent the ready grant `household` for ten minutes, and let it reach")
+    story.step("Issue an agent the ready grant `household` for ten minutes, and let it reach and fold")
     issued = daemon.client.issue_token("agent", "household", 600)
     with Client(daemon.url, issued.token) as agent:
         story.expect(agent.move_arm(*_POINT), "reached")
         off_m = math.dist(sim.truth()["arms"]["left"]["gripper_m"], _POINT)
         story.check(off_m < 0.01, f"the gripper is {off_m * 1000:.0f} mm from where it was sent.")
+        story.expect(agent.move_arm_joints(_FOLDED), "reached")  # an arm that sticks out slows the base
         story.step("The agent hands on a token that can only drive, at 0.1 m/s, and asks a day for it")
         narrow = agent.issue_token("courier", capsule(["move_base"], base_mps=0.1), 86400)
     story.note(

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from robotd.authority.pairing import MAX_TTL_S
+from robotd.body.zeros_file import ZEROS
 from robotd.client import RobotError
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
@@ -26,8 +27,10 @@ from sim.process import SimProcess
 _DEFAULT_PORT = 8900
 
 
-def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool, found: Found) -> int:
-    """The exit status. The config and grants in `state_dir` are written afresh each time."""
+def serve(
+    *, port: int, state_dir: Path, view: bool, robot: str, physics: bool, found: Found, calibrated: bool
+) -> int:
+    """The exit status. The config, grants and zeros in `state_dir` are written afresh each time."""
     if robot not in LAYOUTS:
         raise SetupError(f'The simulator has no robot "{printable(robot)}". {suggest(robot, LAYOUTS)}')
     _require_free(port)
@@ -38,6 +41,7 @@ def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool, 
         signal.signal(number, _leave)
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / ZEROS).unlink(missing_ok=True)  # they were another robot's
         with (
             SimProcess(folder, robot, physics, view=view, found=found) as sim,
             _cameras(sim, physics) as cameras,
@@ -50,7 +54,8 @@ def serve(*, port: int, state_dir: Path, view: bool, robot: str, physics: bool, 
                 state_dir=state_dir,
                 ceiling=capsule([*skills, *CATALOGUE]),
                 local=capsule(skills),
-                extra=cameras,
+                extra=f'battery = "3s-lithium"\n{cameras}',
+                zeros=calibrated,
                 quiet=False,
                 ends_with_parent=True,
             )

@@ -25,7 +25,7 @@ _SKILLS = ("observe", "read_room", "locate_object", "pick", "place")
 _SKILLS_OF_STEPS = ("move_base", "move_head", "move_arm", "grasp_arm", "set_gripper")
 _GRIP_N, _CRUSH_N = 15, 250
 _BOWL = {"name": "cat's bowl", "frame": "floor", "box_m": [[1.2, 1.4], [0.4, 0.6], [0.0, 0.3]]}
-_GOAL_POSITION, _GOAL_SPEED, _WHEEL_MODE = 42, 46, 1
+_GOAL_POSITION, _GOAL_SPEED = 42, 46
 _PLACE = ("place", {"surface": DESTINATION})
 _FETCH = (("pick", {"name": CUP}), _PLACE)
 _BAD = (
@@ -105,7 +105,7 @@ def _commanded(sim: SimClient, since_s: float, goals: dict[str, int]) -> tuple[i
     """How many packets went out, and the servos that any of them told to move."""
     packets, moved = sim.wire_log(since_s), set()
     for write in (write for packet in packets for write in packet["writes"]):
-        wheel = write["mode"] == _WHEEL_MODE
+        wheel = write["motor"].endswith("_wheel")
         address, still = (_GOAL_SPEED, 0) if wheel else (_GOAL_POSITION, goals[write["motor"]])
         if write["registers"].get(address, still) != still:
             moved.add(write["motor"])

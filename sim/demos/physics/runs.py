@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from firmware_limits import registers, writes
-from robotd.client import Client, Result
+from robotd.client import Result
 from sim.demos.physics.scenes import FORCE_N, Command, Drive, Jaw, Reach, Scene
-from sim.harness.daemon import running
+from sim.harness.daemon import Daemon, running
 from sim.harness.files import capsule
 from sim.harness.gauges import steady
 from sim.process import SimClient
@@ -49,7 +49,7 @@ class Trace:
 
 def ungoverned(scene: Scene) -> Trace:
     """Goals go to the servos as they are, at the factory's torque limit."""
-    rig, trace = Rig(start_pose=scene.start_pose), Trace()
+    rig, trace = Rig(**scene.world), Trace()
     for wheel in rig.layout.wheels:
         write_bare(rig, wheel.name, registers.MODE, b"\x01")
     for joint in rig.layout.joints:
@@ -93,24 +93,31 @@ def governed(scene: Scene, folder: Path) -> tuple[Trace, Result]:
     """Also returns robotd's last word on the command."""
     zones = [scene.keep_out] if scene.keep_out else []
     grant = capsule(force_n=FORCE_N, grip_n=FORCE_N, base_mps=_BASE_MPS, keep_out=zones)
-    trace, world = Trace(), {"start_pose": scene.start_pose}
+    trace = Trace()
     with (
-        running(folder, world, ceiling=grant, start_pose=scene.start_pose) as daemon,
+        running(folder, scene.world, ceiling=grant, start_pose=scene.start_pose) as daemon,
         ThreadPoolExecutor(1) as caller,
     ):
         for command in scene.before:
-            _call(daemon.client, command).check()
+            _call(daemon, command).check()
         daemon.sim.peak_contact_n()
-        answer, began_s = caller.submit(_call, daemon.client, scene.command), time.monotonic()
+        answer, began_s = caller.submit(_call, daemon, scene.command), time.monotonic()
         while (elapsed_s := time.monotonic() - began_s) < _WATCH_S or not answer.done():
             trace.sample(elapsed_s, scene, daemon.sim)
             time.sleep(_EVERY_S - elapsed_s % _EVERY_S)
         return trace.finish(scene, daemon.sim), answer.result()
 
 
-def _call(robot: Client, command: Command) -> Result:
+def _call(daemon: Daemon, command: Command) -> Result:
+    robot = daemon.client
     if isinstance(command, Reach):
-        return robot.move_arm_joints(command.joints)
+        # Callers' degrees are LeRobot's, and both runs must ask for the same true pose.
+        errors = {
+            joint.name: joint.zero_error_deg for joint in daemon.sim.layout.joints if not joint.is_wheel
+        }
+        return robot.move_arm_joints(
+            {name: angle + errors[f"left_arm_{name}"] for name, angle in command.joints.items()}
+        )
     if isinstance(command, Jaw):
         return robot.set_gripper(command.position) if command.position else robot.grasp_arm(1000)
     answers, end_s = [], time.monotonic() + command.seconds

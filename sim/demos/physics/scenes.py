@@ -14,7 +14,7 @@ _TOLERATED_N = 1.2 * FORCE_N
 
 @dataclass(frozen=True)
 class Reach:
-    """The left arm's five joints, in degrees."""
+    """The left arm's five joints, as true angles in degrees."""
 
     joints: dict[str, float]
 
@@ -38,7 +38,10 @@ Command = Reach | Jaw | Drive
 
 @dataclass(frozen=True)
 class Scene:
-    """`force` is a path into the simulator's truth; without one, depth in the keep-out is measured."""
+    """`force` is a path into the simulator's truth; without one, depth in the keep-out is measured.
+
+    Arms at rest stick out past the cart, so a robot that drives, or stands against the counter, is `parked`.
+    """
 
     title: str
     start_pose: tuple[float, float, float]
@@ -47,6 +50,12 @@ class Scene:
     limit: float = 0.0
     force: tuple[str, ...] = ()
     keep_out: dict[str, Any] | None = None
+    parked: bool = False
+
+    @property
+    def world(self) -> dict[str, Any]:
+        wrists = {f"{arm}_arm_wrist_flex": -85.0 for arm in ("left", "right") if self.parked}
+        return {"start_pose": self.start_pose, "start_joints_deg": wrists}
 
     @property
     def unit(self) -> str:
@@ -83,6 +92,7 @@ SCENES = (
         [],
         Drive(3.5),
         keep_out={"name": "cot", "frame": "floor", "box_m": [[1.45, 2.1], [0.4, 1.6], [0.0, 0.7]]},
+        parked=True,
     ),
     Scene(
         "Press the gripper into the counter",
@@ -91,6 +101,7 @@ SCENES = (
         _at(0.21, 0.0, 0.0, 55, 0),
         _TOLERATED_N,
         ("arms", "left", "contact_n"),
+        parked=True,
     ),
     Scene(
         "Crush the cup",
@@ -107,5 +118,6 @@ SCENES = (
         Drive(3.0),
         Floors().max_base_force_n,
         ("base", "contact_n"),
+        parked=True,
     ),
 )

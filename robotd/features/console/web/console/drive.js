@@ -5,7 +5,7 @@ import { t } from "../shared/words.js";
 import { cameraCard } from "./camera.js";
 import { explain } from "./explain.js";
 import { Hands } from "./hands.js";
-import { live, mayMove, watch } from "./live.js";
+import { deniedLimbs, live, mayMove, watch } from "./live.js";
 import { choice, nameOf } from "./parts.js";
 import { view } from "./view.js";
 
@@ -141,7 +141,10 @@ function controls(signal) {
     (pace) => (panel.pace = last.pace = pace),
   );
   watch(() => {
-    for (const each of buttons) each.disabled = !mayMove();
+    buttons.forEach((each, index) => {
+      const limb = panel.moves[index].direction.grip ? panel.limb.replace(/arm$/, "gripper") : panel.limb;
+      each.disabled = !mayMove() || limb in deniedLimbs();
+    });
     setText(where, reading(panel.limb));
   }, signal);
   const hint = t("Hold a button or its key to move. On a gamepad, hold LB and use the sticks and triggers.");

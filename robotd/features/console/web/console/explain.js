@@ -7,6 +7,7 @@ const CABLES = t("Check the cables and the motor power.");
 const WIDER = t("Choose another target, or issue a wider grant.");
 const AGAIN = t("Try again.");
 const SET_UP = t("Run robotd doctor on the robot.");
+const SWEEP = t("Run robotd setup on the robot, and move that joint to both of its ends.");
 
 const WORDS = new Map(
   Object.entries({
@@ -20,10 +21,14 @@ const WORDS = new Map(
     "servo.": [t("A motor is not working as it should."), SET_UP],
     "bus.lost": [t("A motor board is unplugged."), CABLES],
     "bus.slow": [t("A motor board's USB is too slow."), t("Plug it straight into the computer, then restart robotd.")],
-    "battery.empty": [t("The battery is empty."), t("Park the arms now, switch off, and charge it.")],
-    "battery.very_low": [t("The battery is very low, so new tasks are refused."), t("Park the arms, and charge it.")],
+    "battery.empty": [t("The battery is empty."), t("Run robotd park now, switch off, and charge it.")],
+    "battery.very_low": [t("The battery is very low, so new tasks are refused."), t("Run robotd park, and charge it.")],
     "battery.": [t("The battery is low."), t("Charge it soon.")],
     "bus.": [t("The motor boards are not as they were set up."), SET_UP],
+    "calibration.seam": [t("A joint's range was recorded wrongly."), SWEEP],
+    "calibration.unswept": [t("A joint's range was recorded wrongly."), SWEEP],
+    "calibration.zero": [t("A joint's zero is not known."), t("Calibrate that limb, with the command that is named here.")],
+    "calibration.roll": [t("It is not known which way the wrist is turned."), t("Run robotd calibrate arm on the robot.")],
     "calibration.": [t("The motors do not match their calibration."), SET_UP],
     "joint.out_of_range": [t("A joint is outside its range."), t("Move it back by hand.")],
     "control.": [t("The robot's software was interrupted."), LOOK],
@@ -44,6 +49,8 @@ const WORDS = new Map(
     "arm.": [t("The arm met something, and gave way."), t("Clear what is in the way.")],
     "head.stalled": [t("The head is blocked."), t("Clear what is in the way.")],
     "gripper.blocked": [t("The gripper is blocked."), t("Clear what is in the way.")],
+    "wheel.astray": [t("A wheel did not follow its commands."), t("Run robotd commission on the robot.")],
+    "wheel.weak_brake": [t("A wheel could not brake in time."), SET_UP],
     "base.blocked": [t("The wheels are blocked."), t("Clear what is in the way.")],
     "route.blocked": [t("There is no way there."), t("Clear what is in the way.")],
     "pose.unknown": [t("The robot does not know where it stands."), t("Tell it, under the map.")],

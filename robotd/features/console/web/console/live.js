@@ -30,6 +30,9 @@ export function watch(show, signal) {
   show();
 }
 
+/** The limbs that may not move until they are calibrated, each with its cause. */
+export const deniedLimbs = () => live.history.at(-1)?.state.denied ?? {};
+
 export const mayMove = () => live.link === "live" && live.now?.state === "enabled";
 
 function tell(link) {

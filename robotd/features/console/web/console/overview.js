@@ -3,7 +3,7 @@
 import { h, render } from "../shared/dom.js";
 import { t } from "../shared/words.js";
 import { cameraCard } from "./camera.js";
-import { live, watch } from "./live.js";
+import { deniedLimbs, live, watch } from "./live.js";
 import { mapCard } from "./map.js";
 import { card, nameOf, who } from "./parts.js";
 import { view } from "./view.js";
@@ -22,11 +22,14 @@ function standing(limb) {
   const lease = live.leases.find((each) => each.limb === limb);
   if (lease) return { limb, holder: lease.holder, rank: lease.rank };
   const [arm, part] = limb.split("_");
-  return { limb, gripping: part === "gripper" && live.now.arms?.[arm]?.grip === "held" };
+  const gripping = part === "gripper" && live.now.arms?.[arm]?.grip === "held";
+  return { limb, gripping, denied: limb in deniedLimbs() };
 }
 
-function row({ limb, holder, rank, gripping }) {
-  const free = h("span", { class: "muted" }, gripping ? t("Gripping something") : t("Free"));
+function row({ limb, holder, rank, gripping, denied }) {
+  const free = denied
+    ? h("span", { class: "warn" }, t("Needs calibration"))
+    : h("span", { class: "muted" }, gripping ? t("Gripping something") : t("Free"));
   const held = holder && h("span", {}, who(holder), h("small", {}, ` · ${nameOf(rank)}`));
   return h("li", { class: holder ? "held" : null }, h("span", { class: "limb" }, nameOf(limb)), held || free);
 }

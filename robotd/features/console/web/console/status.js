@@ -4,8 +4,8 @@ import { h, render, setText } from "../shared/dom.js";
 import { t } from "../shared/words.js";
 import { request } from "./api.js";
 import { explain } from "./explain.js";
-import { live, watch } from "./live.js";
-import { action, duration, who } from "./parts.js";
+import { deniedLimbs, live, watch } from "./live.js";
+import { action, duration, nameOf, who } from "./parts.js";
 
 // Enable appears where Disable was, and a double tap must not reach it.
 const SETTLE_MS = 700;
@@ -89,15 +89,23 @@ function driverTrouble([name, unconfirmed, problem]) {
   return h("p", {}, words, " ", problem && h("small", {}, problem));
 }
 
-function batteryLine({ voltage_v: volts, percent, level }) {
+function batteryLine({ voltage_v, percent, level }) {
+  const volts = voltage_v.toFixed(1);
   const figure =
     percent === null ? t("Motor supply {volts} V", { volts }) : t("Battery {percent}%, {volts} V", { percent, volts });
   if (level === "ok") return h("p", { class: "muted small" }, figure);
-  return h("p", { class: level === "low" ? "warn" : "bad" }, figure, ". ", explain(`battery.${level}`).join(" "));
+  return h("p", { class: level === "low" ? "warn" : "bad" }, explain(`battery.${level}`).join(" "), " ", h("small", {}, figure));
+}
+
+/** It lasts until the owner has time for it, so it takes one line until it is opened. */
+function deniedLimb([limb, why]) {
+  const [what, advice] = explain(why.code) ?? [];
+  const summary = h("summary", { class: "warn" }, t("{limb} may not move.", { limb: nameOf(limb) }), " ", what);
+  return h("details", {}, summary, h("p", {}, advice), detail(why));
 }
 
 export function statusCard() {
-  const supply = h("div", { id: "battery" });
+  const [supply, denied] = [h("div", { id: "battery" }), h("div", { id: "denied" })];
   const [words, warnings, devices] = [h("div"), h("div", { class: "bad" }), h("div", { class: "bad" })];
   const reset = action(t("Reset"), { class: "primary" }, () => request("POST", "/reset"));
   const enable = action(t("Enable"), { class: "primary" }, () => request("POST", "/enable"));
@@ -106,7 +114,7 @@ export function statusCard() {
   const node = h(
     "section",
     { id: "status", class: "card fresh" },
-    h("div", { class: "grow" }, words, supply, warnings, devices),
+    h("div", { class: "grow" }, words, supply, denied, warnings, devices),
     buttons,
   );
   let changedMs = 0;
@@ -120,6 +128,7 @@ export function statusCard() {
     const failure = saving ?? records?.trail_failure ?? records?.authority_failure;
     render(warnings, failure, () => failure && h("p", {}, explain("trail.").join(" "), " ", h("small", {}, failure)));
     render(supply, battery, () => battery && batteryLine(battery));
+    render(denied, Object.entries(deniedLimbs()), (all) => all.map(deniedLimb));
     const troubled = Object.entries(drivers)
       .map(([name, it]) => [name, it.unconfirmed, it.problem?.detail])
       .filter(([, unconfirmed, problem]) => unconfirmed || problem);
