@@ -30,9 +30,15 @@ def test_gymnasium_accepts_it(name):
     check_env(gymnasium.make(name).unwrapped)
 
 
-def test_the_expert_lifts_the_cup_with_no_denial():
+def test_the_expert_lifts_the_cup_with_no_denial_and_no_grip_is_reported_early():
     env = FetchEnv()
-    episode = play(env, partial(expert.act, LIFT), seed=1)
+
+    def act(observation):
+        if env.robot.snapshot().arms["left"].grip == "held":
+            assert env.robot.rig.truth()["arms"]["left"]["holds_cup"]
+        return expert.act(LIFT, observation)
+
+    episode = play(env, act, seed=1)
     assert episode.success and not episode.denials
     assert episode.observations[0, 1] == pytest.approx(-99.8, abs=0.5)
     assert env.robot.rig.truth()["cup"]["position_m"][2] > 0.95
