@@ -130,17 +130,21 @@ def _prepare(kit: Kit, sim: Bench, home: Home, dice: random.Random) -> None:
         for arm in sim.rig.layout.arms
         for joint, end in _SHORT_END.items()
     }
-    answers = {"robot": kit.robot, "calibrate.short": "yes"}
+    cart = sim.rig.world.data.joint("cart")
+    start = cart.qpos.copy()
+
+    def carry_to_the_start() -> None:
+        cart.qpos[:], cart.qvel[:] = start, 0
+
+    answers = {"robot": kit.robot, "calibrate.short": "yes", "floor.down": carry_to_the_start}
     owner = Person(
         sim, answers=answers, seed=kit.seed, hand_deg=_HAND_DEG, tape_m=_TAPE_M, short_deg=short_deg
     )
     with _in_hand(sim.rig):
         Setup(home, owner, SetupOptions([str(port) for port in sim.ports.values()], network="local")).run()
-    place = sim.rig.world.data.joint("cart").qpos
-    start = place.copy()
     with daemons_in_real_time(sim):
         report = commission(home, owner)
-    place[:] = start  # the owner carries it back
+    carry_to_the_start()
     if failed := [check.detail for check in report.checks if check.level == "fail"]:
         raise SimError(" ".join(failed))
     if load_config(home.config).wheel_control != "lead":

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise, product
 
 from robotd.body import inverse, kinematics, so101
 from robotd.body.calibration import from_degrees, to_degrees
+from robotd.body.description import Vec3
 from robotd.body.geometry import box_depth
 from robotd.body.vectors import Joints, furthest
 from robotd.body.zeros import arm_step
@@ -24,6 +25,8 @@ _WAYPOINT_EVERY_M = 0.01
 _MOST_WAYPOINTS = 160
 # Of the wrist. At the first the hand clears the shoulder, however the arm folds, and at the second the table.
 _UNBENT_RAD = (math.radians(45), 0.0)
+_LEAD_RAD = math.radians(5)  # real joints trail their goals by 4.5 degrees, and no goal may leave the range
+_NEAR_RAD = math.radians(30)  # a choice: a pose that differs by more is another way to reach
 _SMOOTH_RAD = math.radians(8)  # a straight line that needs a bigger step has met a singularity
 
 
@@ -55,6 +58,8 @@ class ArmPlanner:
         targets = inverse.solve_all(
             *point, seed=self._start, limits=self._limits, pitch_rad=pitch, roll_rad=roll
         )
+        if pitch is None:
+            targets = self._with_room_to_lead(point, roll, targets[0]) + targets
         path, key = self._find(self._start, targets)
         if path is None and key.startswith("workspace") and self._outside:
             path = self._by_way_of_the_box(box, targets)
@@ -63,6 +68,16 @@ class ArmPlanner:
         if path is None:
             raise self._refusal(key)
         return self._timed(path, speed)
+
+    def _with_room_to_lead(self, point: Vec3, roll: float | None, best: Joints) -> list[Joints]:
+        """A pose to try first, if the best one lifts a joint to its end, where it would stop short."""
+        pan, lift, (straight, bent), (up, down), *rest = self._limits
+        inner = [pan, lift, (straight + _LEAD_RAD, bent), (up + _LEAD_RAD, down - _LEAD_RAD), *rest]
+        if not all(low <= angle <= high for angle, (low, high) in zip(best, inner, strict=True)):
+            with contextlib.suppress(Refusal):
+                found = inverse.solve(*point, seed=self._start, limits=inner, roll_rad=roll)
+                return [found] if furthest(found, best) < _NEAR_RAD else []
+        return []
 
     def _find(self, start: Joints, targets: Sequence[Joints]) -> tuple[list[Joints] | None, str]:
         """A clear path to one of the targets, or else the first bound that was in the way."""
