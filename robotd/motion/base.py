@@ -44,14 +44,13 @@ class BasePlanner:
             ]
         )
         share, floors = carrying_share(push_n), robot.floors
-        self._top_mps = {
-            by_grant(envelope.grant): granted,
-            own: min(snapshot.base.top_speed_mps, share * floors.max_base_speed_mps),
-        }
-        self._top_radps = {
-            by_grant(envelope.grant): granted / route.TURNING_RADIUS_M,
-            own: min(snapshot.base.top_turn_radps, share * floors.max_base_turn_radps),
-        }
+        self._top_mps = {by_grant(envelope.grant): granted}
+        self._top_radps = {by_grant(envelope.grant): granted / route.TURNING_RADIUS_M}
+        if push_n < math.inf:
+            sticks_out = "an arm that sticks out past the base (fold it to drive faster)"
+            self._top_mps[sticks_out] = share * floors.max_base_speed_mps
+            self._top_radps[sticks_out] = share * floors.max_base_turn_radps
+        self._top_mps[own], self._top_radps[own] = snapshot.base.top_speed_mps, snapshot.base.top_turn_radps
         if self._body.unstated:
             # First, so that it is the one named where control's own top speed is the same.
             unstated = f"wheels of unstated size: {self._body.how_to_state}"
