@@ -7,6 +7,7 @@ is on one side only, and the floor is on both.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from firmware_limits.motor import FULL_DUTY
 from robotd.control.context import Context
@@ -19,10 +20,19 @@ _BACK_EMF, _DRAG = 0.714, 0.25  # the duty that speed uses, for its share of the
 _PACE_S = 0.15  # over which a wheel's speed is smoothed
 _ROLLING_TICKS = 150  # tick/s; the reading counts in fifties
 _BLOCKED_S, _STRUCK_S = 0.25, 0.015  # from rest, and at speed, when the gears lock in the cart's momentum
-_STRUCK_TICKS, _STRUCK_SHARE = 125, 0.15  # of its speed, lost while it strains
+_STRUCK_TICKS, _STRUCK_SHARE = 100, 0.12  # of its speed, lost while it strains
 _SLIP_N, _SLIP_S = 6.0, 0.5  # pushing this much harder for this long, with wheels turning, is no rolling
 _TRY_S, _ROLLED_TICKS = 0.75, 35  # how long the other way is tried, and how far is more than a rebound
 _MARGIN_N, _STEP_N = 1.5, 4.0  # the other way gets this much less, and a dearer floor at least this much more
+
+
+class _Turning(NamedTuple):
+    """A wheel that is told to turn. Speeds are in tick/s, and positive that way."""
+
+    wheel: Servo
+    told: int
+    speed: float
+    pace: float  # its speed, smoothed
 
 
 def rolling_n(ctx: Context) -> float:
@@ -56,57 +66,70 @@ def _newtons(ctx: Context, wheel: Servo, duty: float) -> float:
 
 def watch(ctx: Context, wheels: Sequence[Servo], limit_n: float, arm_out: bool) -> Doubt | None:
     """Call it on each tick that the base drives, with the force that the wheels may use."""
-    base, dt_s, body = ctx.state.base, ctx.robot.period_s, ctx.robot.body.base
-    assert body is not None
-    if ctx.state.now_s - base.watched_s > 0.05:  # it sets off, or the computer paused and led wheels stopped
+    base, now_s = ctx.state.base, ctx.state.now_s
+    if now_s - base.watched_s > 0.05:  # it sets off, or the computer paused and led wheels stopped
         base.paces, base.push_n = [float(wheel.speed) for wheel in wheels], rolling_n(ctx)
         base.blocked_s, base.slipping_s = -_PACE_S, 0.0
-    base.watched_s = ctx.state.now_s
-    pushes_n, held, struck, cruising = [], None, False, True
-    kg_per_tick = moved_kg(ctx) * body.wheel_radius_m * math.tau / 4096
+    base.watched_s, turning = now_s, []
     for index, wheel in enumerate(wheels):
-        seen, way, told = wheel.feedback, math.copysign(1, wheel.goal_speed), abs(wheel.goal_speed)
-        assert seen is not None
-        along, pace = way * wheel.speed, way * base.paces[index]
-        base.paces[index] += (wheel.speed - base.paces[index]) * dt_s / _PACE_S
-        if told and seen.load >= seen.effort - 10:
-            if pace >= _ROLLING_TICKS and min(pace, told) - along >= max(
-                _STRUCK_TICKS, pace * (_STRUCK_SHARE if arm_out else 0.5)
-            ):
-                held, struck = wheel, True
-            elif along <= told / 2 and along <= pace + 20:
-                held = wheel
-        if told >= _ROLLING_TICKS:
-            cruising &= _ROLLING_TICKS <= along <= told + 100 and along > pace - 150
-            each_n = _newtons(ctx, wheel, seen.load - _running_duty(wheel))
-            pushes_n.append(each_n * len(wheels) - kg_per_tick * (along - pace) / _PACE_S)
-    if held is None:
-        base.blocked_s = min(max(0.0, base.blocked_s - dt_s), base.blocked_s + dt_s)
+        if told := wheel.goal_speed:
+            way = math.copysign(1, told)
+            turning.append(_Turning(wheel, abs(told), way * wheel.speed, way * base.paces[index]))
+        base.paces[index] += (wheel.speed - base.paces[index]) * ctx.robot.period_s / _PACE_S
+    return _held_back(ctx, turning, limit_n, arm_out) or _slipping(ctx, turning)
+
+
+def _held_back(ctx: Context, turning: list[_Turning], limit_n: float, arm_out: bool) -> Doubt | None:
+    base, dt_s = ctx.state.base, ctx.robot.period_s
+    straining = [it for it in turning if it.wheel.feedback and it.wheel.feedback.load >= it.wheel.effort - 10]
+    stuck = [it for it in straining if it.speed <= it.told / 2 and it.speed <= it.pace + 20]
+    # Wheels that are short of force trade speed with each other. A collision takes it from their sum.
+    pace = sum([min(it.pace, it.told) for it in turning])
+    lost = pace - sum([it.speed for it in turning])
+    least = max(_STRUCK_TICKS * len(turning), pace * (_STRUCK_SHARE if arm_out else 0.25))
+    if straining and pace >= _ROLLING_TICKS * len(turning) and lost >= least:
+        base.blocked_s = max(0.0, base.blocked_s) + dt_s * _BLOCKED_S / _STRUCK_S
+        stuck, limit_n = straining, max(limit_n, rolling_n(ctx) + _STEP_N)
+    elif stuck:
+        base.blocked_s += dt_s
     else:
-        base.blocked_s = (
-            max(0.0, base.blocked_s) + dt_s * _BLOCKED_S / _STRUCK_S if struck else base.blocked_s + dt_s
-        )
-        if base.blocked_s > _BLOCKED_S:
-            limit_n = max(limit_n, rolling_n(ctx) + _STEP_N) if struck else limit_n
-            more_n = max(_STEP_N, limit_n - rolling_n(ctx) - _MARGIN_N)
-            return _doubt(ctx, wheels, held.name, limit_n - _MARGIN_N, rolling_n(ctx) + more_n)
-    if not (pushes_n and cruising):
+        base.blocked_s = min(max(0.0, base.blocked_s - dt_s), base.blocked_s + dt_s)
+    if not stuck or base.blocked_s <= _BLOCKED_S:
+        return None
+    slowest = min(stuck, key=lambda it: it.speed / it.told).wheel
+    more_n = max(_STEP_N, limit_n - rolling_n(ctx) - _MARGIN_N)
+    return _doubt(ctx, slowest.name, limit_n - _MARGIN_N, rolling_n(ctx) + more_n)
+
+
+def _slipping(ctx: Context, turning: list[_Turning]) -> Doubt | None:
+    """Short of that, what the wheels push with is the floor's cost."""
+    base, dt_s, body, count = ctx.state.base, ctx.robot.period_s, ctx.robot.body.base, len(ctx.robot.wheels)
+    assert body is not None
+    kg_per_tick, pushes_n = moved_kg(ctx) * body.wheel_radius_m * math.tau / 4096, []
+    for wheel, told, speed, pace in turning:
+        if told >= _ROLLING_TICKS and wheel.feedback:
+            if not (_ROLLING_TICKS <= speed <= told + 100 and speed > pace - 150):
+                return None
+            each_n = _newtons(ctx, wheel, wheel.feedback.load - _running_duty(wheel))
+            pushes_n.append(each_n * count - kg_per_tick * (speed - pace) / _PACE_S)
+    if not pushes_n:
         return None
     base.push_n += (sum(pushes_n) / len(pushes_n) - base.push_n) * dt_s / 0.2
     if (excess_n := base.push_n - rolling_n(ctx)) <= _SLIP_N:
         # What the floor costs is learned quickly when it is less, and slowly when it is more.
         learned_n = rolling_n(ctx) + excess_n * dt_s / (0.5 if excess_n < 0 else 1.5)
-        base.rolling_n = min(max(learned_n, _LEAST_N * len(wheels)), _MOST_N * len(wheels))
+        base.rolling_n = min(max(learned_n, _LEAST_N * count), _MOST_N * count)
         base.slipping_s = max(0.0, base.slipping_s - dt_s)
     elif (slipping_s := base.slipping_s + dt_s) > _SLIP_S:
-        return _doubt(ctx, wheels, None, base.push_n - excess_n / 2, base.push_n)
+        return _doubt(ctx, None, base.push_n - excess_n / 2, base.push_n)
     else:
         base.slipping_s = slipping_s
     return None
 
 
-def _doubt(ctx: Context, wheels: Sequence[Servo], held: str | None, trial_n: float, floor_n: float) -> Doubt:
-    return Doubt(held, ctx.state.base.wheels, trial_n, floor_n, [wheel.position for wheel in wheels])
+def _doubt(ctx: Context, held: str | None, trial_n: float, floor_n: float) -> Doubt:
+    positions = [wheel.position for wheel in ctx.servos(ctx.robot.wheels)]
+    return Doubt(held, ctx.state.base.wheels, trial_n, floor_n, positions)
 
 
 def is_obstacle(ctx: Context, wheels: Sequence[Servo], doubt: Doubt) -> bool | None:
