@@ -122,7 +122,7 @@ export function createScene() {
   ).observe(canvas);
 
   let shown = {};
-  function show(robot, grant, now) {
+  function show(robot, grant, now, denied) {
     if (robot !== shown.robot) {
       if (shown.model) discard(shown.model.group);
       shown = { zones: shown.zones, robot, model: buildRobot(robot.body) };
@@ -144,12 +144,12 @@ export function createScene() {
     // A robot with no base stands at the floor's origin. One that is lost has no place in the room.
     const pose = robot.body.base ? now.pose : { known: true, x: 0, y: 0, heading: 0 };
     const place = pose?.known ? [pose.x, pose.y, pose.heading] : null;
-    const key = JSON.stringify([now.links, now.head, place], (_, it) =>
+    const key = JSON.stringify([now.links, now.head, place, denied], (_, it) =>
       typeof it === "number" ? Math.round(it * 500) : it,
     );
     if (key === shown.key) return;
     shown.key = key;
-    shown.model.pose(now);
+    shown.model.pose(now, denied);
     shown.zones.floor.visible = place !== null;
     const [x, y, heading] = place ?? [0, 0, 0];
     room.rotation.z = -heading;

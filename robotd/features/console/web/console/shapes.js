@@ -96,14 +96,17 @@ function buildArm({ mount_m, mount_yaw_rad }, paint) {
   return { parts: [foot, group], pose };
 }
 
-/** {group, pose(now)} */
+/** {group, pose(now, denied)}. A limb that is denied may not be where its readings say, so it is only a ghost. */
 export function buildRobot(body) {
   const colours = { body: 0xaeb7c6, frame: 0x6b7587, arm: 0xf59e0b, motor: 0x4d576b };
-  const paint = Object.fromEntries(
-    Object.entries(colours).map(([name, color]) => [name, new THREE.MeshLambertMaterial({ color })]),
-  );
-  const arms = Object.entries(body.arms).map(([name, arm]) => [name, buildArm(arm, paint)]);
-  const head = body.head && buildHead(body.head, paint);
+  const paints = {};
+  const paintFor = (limb) =>
+    (paints[limb] = Object.fromEntries(
+      Object.entries(colours).map(([name, color]) => [name, new THREE.MeshLambertMaterial({ color })]),
+    ));
+  const paint = paintFor("body");
+  const arms = Object.entries(body.arms).map(([name, arm]) => [name, buildArm(arm, paintFor(`${name}_arm`))]);
+  const head = body.head && buildHead(body.head, paintFor("head"));
   const group = new THREE.Group().add(
     ...body.boxes.flatMap((box) => furniture(box, Boolean(body.base), paint)),
     ...(body.base ? wheels(body.base, paint) : []),
@@ -111,7 +114,14 @@ export function buildRobot(body) {
     ...(head ? [head.pan] : []),
   );
 
-  function pose(now) {
+  function pose(now, denied) {
+    for (const [limb, materials] of Object.entries(paints)) {
+      const transparent = denied.includes(limb);
+      for (const material of Object.values(materials)) {
+        if (material.transparent !== transparent)
+          Object.assign(material, { transparent, opacity: transparent ? 0.2 : 1, needsUpdate: true });
+      }
+    }
     for (const [name, arm] of arms) arm.pose(now.links?.[name], now.arms?.[name]);
     if (!head) return;
     head.tilt.visible = now.head?.pan !== undefined;

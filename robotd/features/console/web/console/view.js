@@ -2,7 +2,7 @@
 
 import { h } from "../shared/dom.js";
 import { t } from "../shared/words.js";
-import { live, watch } from "./live.js";
+import { deniedLimbs, live, watch } from "./live.js";
 
 let loading;
 
@@ -16,7 +16,7 @@ export function view(grant, signal) {
     (scene) => {
       if (signal.aborted) return;
       stage.append(scene.canvas);
-      watch(() => scene.show(live.robot, grant, live.now), signal);
+      watch(() => scene.show(live.robot, grant, live.now, Object.keys(deniedLimbs())), signal);
     },
     () => stage.append(h("p", { class: "muted" }, t("This browser cannot draw the 3D view."))),
   );
