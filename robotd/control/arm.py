@@ -26,7 +26,7 @@ _MODEL_TICKS = 6  # between refreshes of gravity and geometry
 _STRAY_M, _STRAY_RAD = (0.012, 0.024), (math.radians(3), math.radians(6))
 _KEEPING_UP_RAD = _STRAY_M[0] / sum(TIP_REACH_M[:5])
 _CATCHING_UP_PER_S = 4.0  # an arm that has stuck makes up its stray about this fast; fitted on the simulator
-_STALL_S = 0.8
+_LAGGING_PACE, _STALL_S = 0.3, 0.8
 _YIELD_S = 0.4
 _FIRM_S, _SLACK_RAD = 0.15, 2 * TICK_RAD  # the end of a yield is left for the arm to settle in
 _SETTLE_S = 1.5
@@ -144,7 +144,7 @@ def _take(ctx: Context, job: Job, name: str, breaches: Breaches) -> None:
         arm.allowance, arm.goal_allowance = allowance_for(arm.allowance), allowance_for(arm.goal_allowance)
     _allow_held(arm, breaches)
     arm.grant, arm.max_force_n, arm.job = job.start.grant, limits.max_force_n, job
-    arm.pushed_nm = [0.0] * len(arm.pushed_nm)
+    arm.pushed_nm, arm.cut_by = [0.0] * len(arm.pushed_nm), None
     if isinstance(job.start.motion, ArmPath):
         arm.resting_s, arm.still_s = None, 0.0
     arm.model_age = _MODEL_TICKS  # its efforts were for the last motion's force
@@ -271,11 +271,16 @@ def _command(
         wishes[servo.name] = Move(goals[joint], effort)
 
 
-def give_way(ctx: Context, name: str, code: str, detail: str) -> None:
-    """Stop pushing: stay where the arm has got to, with only the lead that it needed in free air."""
+def _stay(ctx: Context, name: str) -> None:
     arm = ctx.state.arms[name]
     arm.reference = arm.ahead = tuple(map(ctx.angle, ctx.robot.body.arms[name].motors[:5]))
     arm.recent = [arm.reference] * len(arm.recent)
+
+
+def give_way(ctx: Context, name: str, code: str, detail: str) -> None:
+    """Stop pushing: stay where the arm has got to, with only the lead that it needed in free air."""
+    arm = ctx.state.arms[name]
+    _stay(ctx, name)
     lead.back_off(ctx, name, ctx.joints(name))
     arm.yielding_s = _YIELD_S
     if arm.job and arm.job.track:
@@ -368,9 +373,15 @@ def _feel(ctx: Context, name: str, job: Job, errors: list[float], worst: float) 
         errors = _mendable(ctx.joints(name), errors)
         worst = max(map(abs, errors))
     pace = _pace(arm, errors, worst)
-    job.lagging_s = job.lagging_s + ctx.robot.period_s if pace < 0.3 else 0.0
+    if pace < _LAGGING_PACE and arm.cut_by and job.track:
+        # Nothing holds it back but the grant's edge, so the stream goes on from where the arm has got to.
+        _stay(ctx, name)
+        lead.take_from_goals(ctx, name, ctx.joints(name))
+        job.track.position, job.rate = arm.reference, 0.0
+        return None
+    job.lagging_s = job.lagging_s + ctx.robot.period_s if pace < _LAGGING_PACE else 0.0
     if job.lagging_s > _STALL_S:
-        give_way(ctx, name, "arm.stalled", _behind(name, errors))
+        give_way(ctx, name, "arm.stalled", _short_of_the_edge(name) if arm.cut_by else _behind(name, errors))
         return None
     return pace
 
@@ -388,6 +399,11 @@ def steer(ctx: Context, name: str, job: Job, track: Track) -> None:
     if track.age >= _STEER_TICKS or track.limit in (None, SLOWED):
         envelope = ctx.envelope(job)
         slide.steer(ctx, name, track, envelope, _top(ctx, name, envelope))
+        arm = ctx.state.arms[name]
+        if arm.cut_by and track.limit in (None, SLOWED):
+            at_m = tip([ctx.angle(servo.name) for servo in ctx.joints(name)])
+            if math.dist(at_m, tip(track.target)) > _CLOSE_ENOUGH_M:
+                track.limit = slide.code_of(envelope, arm.cut_by)
 
 
 def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float], worst: float) -> None:
@@ -487,6 +503,13 @@ def _follow(
         next_tip = tip(wanted)
     job.rate, job.progress_s = rate, job.progress_s + rate * dt_s
     arm.reference, arm.tip_m = wanted, next_tip
+
+
+def _short_of_the_edge(name: str) -> str:
+    return (
+        f"The {name} arm fell behind, since its load and friction need a goal beyond the grant's edge. "
+        "Try a point further inside."
+    )
 
 
 def _behind(name: str, errors: list[float]) -> str:

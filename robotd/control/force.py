@@ -26,6 +26,7 @@ _INERTIA_NM = 0.3  # the most that a planned ramp asks of a joint
 _SHORTEST_LEVER_M = 0.03  # a force along the arm has no lever; do not read noise as one
 _SMOOTHING_S = 0.04
 _PUSHED_RAD = math.radians(1.3)  # real gears have this much play under load
+_PLAY_TICKS = 9  # a joint may fall across 0.62 degrees of play without turning its gears
 _TURNED_TICKS = 2  # an encoder may flicker by one
 
 
@@ -107,13 +108,14 @@ def estimate(arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], dt
 def _watch_for_push(arm: ArmState, joint: int, servo: Servo, net_nm: float, error: float) -> None:
     """For a joint that is out of its place. Once it turns back, or with its motor, the push is over."""
     turned, model = servo.position - arm.turned_at[joint], arm.models[joint]
-    if -_TURNED_TICKS < turned < _TURNED_TICKS:
+    away = turned * model.sign * error < 0
+    if abs(turned) < (_PLAY_TICKS if away and not arm.pushed_nm[joint] else _TURNED_TICKS):
         return
     arm.turned_at[joint] = servo.position
     way = 1 if turned < 0 else -1  # in which the motor resists
     held_nm = net_nm + way * model.dry_nm
     extra_nm = (held_nm / BACK_SHARE if held_nm * way > 0 else held_nm) - model.weight_nm
-    arm.pushed_nm[joint] = extra_nm if extra_nm * way > 0 and error * model.sign * way > 0 else 0.0
+    arm.pushed_nm[joint] = extra_nm if away and extra_nm * way > 0 else 0.0
 
 
 def contact_threshold_n(max_force_n: float, moving: bool) -> float:

@@ -206,10 +206,9 @@ def advance(ctx: Context, name: str) -> None:
     elif gripper.grip == "held" and (gripper.held_at - jaw > _SLIPPED_RAD or jaw - before < near):
         gripper.grip = "slipped"
     _watch_load(ctx, name, job, jaw, before, near)
-    # Only while it opens: a closing jaw would take something soft for friction, and squeeze it harder.
-    opening = (gripper.reference - before) / robot.scales[motor].rad_per_tick / robot.period_s
-    if gripper.reference > before and servo.speed and abs(opening - servo.speed) < 0.15 * abs(opening):
-        friction.measure(gripper.friction, servo, 0.0, robot.period_s)
+    if gripper.reference > before:
+        _measure_friction(ctx, gripper, servo, gripper.reference - before)
+    gripper.speed = servo.speed
 
     effort = resting_effort(ctx, name, servo)
     if job and gripper.force_n is not None and not gripper.loosening_s:
@@ -222,6 +221,16 @@ def advance(ctx: Context, name: str) -> None:
     if gripper.reference > before and goal != servo.goal:
         effort = max(effort, _dry_duty(servo, friction.most_scale(gripper.friction) + _FRICTION_DOUBT))
     ctx.wishes[motor] = Move(goal, effort)
+
+
+def _measure_friction(ctx: Context, gripper: GripperState, servo: Servo, step_rad: float) -> None:
+    """Only as it opens: a closing jaw would take something soft for friction, and squeeze it harder."""
+    dt_s = ctx.robot.period_s
+    wanted = step_rad / ctx.robot.scales[servo.name].rad_per_tick / dt_s
+    keeping_up = abs(wanted - servo.speed) < 0.15 * abs(wanted)
+    labouring = servo.speed == gripper.speed and 0.2 < servo.speed / wanted < 0.5
+    if keeping_up or labouring:
+        friction.measure(gripper.friction, servo, 0.0, dt_s)
 
 
 def _hang(ctx: Context, name: str, job: Job, servo: Servo) -> bool:

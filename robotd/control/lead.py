@@ -104,7 +104,10 @@ def goals(ctx: Context, name: str, servos: Sequence[Servo], moved: bool) -> list
             changed = changed or goal != servo.goal
             ticks.append(goal)
             q.append((goal - scale.zero_tick) * scale.rad_per_tick)
-        if changed and not arm.yielding_s and not _granted(ctx, name, q):
+        key = _broken(ctx, name, q) if changed and not arm.yielding_s else None
+        if changed and not attempt and arm.resting_s is None:
+            arm.cut_by = key
+        if key:
             continue
         arm.lead = leads
         if attempt:
@@ -139,22 +142,23 @@ def resting_goals(ctx: Context, name: str, servos: Sequence[Servo]) -> list[int]
         return ticks
     q = [scale.to_rad(goal) for scale, goal in zip(ctx.robot.arm_scales[name], cooler, strict=False)]
     leads = [goal - at for goal, at in zip(q, arm.reference, strict=True)]
-    if arm.grant is not None and not _granted(ctx, name, q):
+    if arm.grant is not None and _broken(ctx, name, q):
         return ticks
     arm.lead = leads
     return cooler
 
 
-def _granted(ctx: Context, name: str, q: list[float]) -> bool:
+def _broken(ctx: Context, name: str, q: list[float]) -> str | None:
+    """The key of a bound that these goals would break."""
     arm, world = ctx.state.arms[name], ctx.world(ahead=False)
     assert arm.grant is not None
     q.append(world.arms[name][5])
     breaches = ctx.envelopes.get(arm.grant).arm_breaches(name, q, world, "goal", 0.0)
     if breaches or arm.goal_allowance:
-        if worsened(breaches, arm.goal_allowance):
-            return False
+        if key := worsened(breaches, arm.goal_allowance):
+            return key
         arm.goal_allowance = allowance_for(breaches, arm.goal_allowance)
-    return True
+    return None
 
 
 def take_from_goals(ctx: Context, name: str, servos: Sequence[Servo]) -> None:
@@ -173,11 +177,10 @@ def adopt(arm: ArmState) -> None:
 
 
 def _forget_unused(arm: ArmState) -> None:
-    """Where the grant cuts a lead short, no more is stored up than the joint has."""
+    """Where the grant cuts a lead short, little is stored up, or the arm would lunge once it had room."""
     for joint, model in enumerate(arm.models):
-        beyond = arm.lead[joint] - model.sag_rad
-        most = abs(beyond) + model.stuck_rad
-        arm.learned[joint] = max(-most, min(most, arm.learned[joint]))
+        unloaded, most = arm.unloaded[joint], model.stuck_rad / 2
+        arm.learned[joint] = max(unloaded - most, min(unloaded + most, arm.learned[joint]))
 
 
 def back_off(ctx: Context, name: str, servos: Sequence[Servo]) -> None:

@@ -153,6 +153,7 @@ class ArmState(Struct):
     grant: bytes | None = None  # of the latest motion; it bounds the arm's goals while it rests, too
     allowance: dict[str, float] = {}  # how far outside each bound the motion began
     goal_allowance: dict[str, float] = {}
+    cut_by: str | None = None  # the bound that last left no room for its lead
     held_allowance: dict[str, float] = {}  # for what is held; it lasts from one motion to the next
     unfinished_ways_back: int = 0
     yielding_s: float = 0.0
@@ -168,6 +169,7 @@ class GripperState(Struct):
     grip: Grip = "empty"
     held_at: float = 0.0
     load: Load | None = None
+    speed: int = 0  # on the last tick
     loosening_s: float = 0.0  # time left in which a grip that is too firm may push the jaw back
     friction: Friction = field(default_factory=Friction)
     allowance: dict[str, float] = {}
