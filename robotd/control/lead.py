@@ -25,6 +25,7 @@ _LEAD_SPEED_RADPS = 0.8
 _MAX_LEARNED_RAD = 0.2
 _FREE_RAD = math.radians(1.5)
 _UNLOADED_S = 0.3
+_CUT_S = 0.5  # a bound is still in the way for this long after it has cut a lead short
 _BACKING_SHARE = 0.8
 # How far each joint's duty is believed about friction. A payload disturbs those that carry it.
 _FRICTION_WEIGHTS = (1.0, 0.15, 0.15, 0.4, 1.0)
@@ -105,10 +106,11 @@ def goals(ctx: Context, name: str, servos: Sequence[Servo], moved: bool) -> list
             ticks.append(goal)
             q.append((goal - scale.zero_tick) * scale.rad_per_tick)
         key = _broken(ctx, name, q) if changed and not arm.yielding_s else None
-        if changed and not attempt and arm.resting_s is None:
-            arm.cut_by = key
         if key:
+            arm.cut_by, arm.cut_s = key, ctx.state.now_s
             continue
+        if changed and arm.resting_s is None and ctx.state.now_s > arm.cut_s + _CUT_S:
+            arm.cut_by = None
         arm.lead = leads
         if attempt:
             _forget_unused(arm)

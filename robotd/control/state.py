@@ -154,6 +154,7 @@ class ArmState(Struct):
     allowance: dict[str, float] = {}  # how far outside each bound the motion began
     goal_allowance: dict[str, float] = {}
     cut_by: str | None = None  # the bound that last left no room for its lead
+    cut_s: float = 0.0
     held_allowance: dict[str, float] = {}  # for what is held; it lasts from one motion to the next
     unfinished_ways_back: int = 0
     yielding_s: float = 0.0
