@@ -10,7 +10,7 @@ from math import cos, radians, sin
 from typing import NamedTuple
 
 from robotd.body import kinematics, so101
-from robotd.body.geometry import Box, Capsule
+from robotd.body.geometry import Box, Capsule, segment_box_distance
 
 # From the pan axis, at the height of the arm's origin: the base's foot, its toes and its motor.
 _BASE: tuple[Box, ...] = (
@@ -51,6 +51,7 @@ _FOLDED_LIFT_RAD, _FOLDED_ELBOW_RAD = radians(-99), radians(96)
 # upper arm rises, so it loses its overlap more slowly, and may always come right up to it.
 _HAND_M_PER_RAD, _FOREARM_M_PER_RAD = 0.001 / radians(1), 0.0005 / radians(1)
 _FOREARM_LEAST_M = 0.005
+_LEFT_REST_RAD = radians(8)  # a choice: more than the stops of two arms differ by
 
 # No gap between these parts closes faster than this many times the fastest link of `kinematics` can move.
 PACE = 1.3
@@ -98,6 +99,14 @@ def meetings(q: Sequence[float], on_hand: Sequence[Capsule] | None = None) -> li
 def unfolded_rad(q: Sequence[float]) -> float:
     """How far the lift and the elbow together are from where an arm rests."""
     return max(0.0, q[1] - _FOLDED_LIFT_RAD) + max(0.0, _FOLDED_ELBOW_RAD - q[2])
+
+
+def drags_hand(q: Sequence[float]) -> bool:
+    """Whether the hand is still against the shoulder, though the arm has left the pose in which it rests."""
+    if not _LEFT_REST_RAD < unfolded_rad(q) < _FOLDED_OVERLAP_M / _HAND_M_PER_RAD:
+        return False
+    _, boxes, hand, _ = meetings(q)[1]
+    return any(segment_box_distance(capsule, box) < capsule[6] for capsule in hand for box in boxes)
 
 
 def palm_and_fingers(jaw_rad: float) -> tuple[list[Capsule], list[Capsule]]:

@@ -3,9 +3,9 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, islice, pairwise, product
 
-from robotd.body import inverse, kinematics, so101
+from robotd.body import inverse, kinematics, own_parts, so101
 from robotd.body.calibration import from_degrees, to_degrees
 from robotd.body.description import Vec3
 from robotd.body.geometry import box_depth
@@ -26,6 +26,7 @@ _MOST_WAYPOINTS = 160
 # Of the wrist. At the first the hand clears the shoulder, however the arm folds, and at the second the table.
 _UNBENT_RAD = (math.radians(45), 0.0)
 _LEAD_RAD = math.radians(5)  # real joints trail their goals by 4.5 degrees, and no goal may leave the range
+_LIFT_RAD = math.radians(8)  # by which a 7.4 V elbow is led as it rises; measured on the simulator
 _NEAR_RAD = math.radians(30)  # a choice: a pose that differs by more is another way to reach
 _SMOOTH_RAD = math.radians(8)  # a straight line that needs a bigger step has met a singularity
 
@@ -60,6 +61,7 @@ class ArmPlanner:
         )
         if pitch is None:
             targets = self._with_room_to_lead(point, roll, targets[0]) + targets
+            targets = list(dict.fromkeys([*islice(filter(self._can_be_lifted_to, targets), 1), *targets]))
         path, key = self._find(self._start, targets)
         if path is None and key.startswith("workspace") and self._outside:
             path = self._by_way_of_the_box(box, targets)
@@ -67,6 +69,8 @@ class ArmPlanner:
             path = self._in_halves(self._start, targets) or self._wrist_out_of_the_way(targets)
         if path is None:
             raise self._refusal(key)
+        if any(own_parts.drags_hand((*q, self._jaw)) for q in path):
+            path = self._wrist_out_of_the_way([path[-1]]) or path
         return self._timed(path, speed)
 
     def _with_room_to_lead(self, point: Vec3, roll: float | None, best: Joints) -> list[Joints]:
@@ -78,6 +82,17 @@ class ArmPlanner:
                 found = inverse.solve(*point, seed=self._start, limits=inner, roll_rad=roll)
                 return [found] if furthest(found, best) < _NEAR_RAD else []
         return []
+
+    def _can_be_lifted_to(self, q: Joints) -> bool:
+        """Whether the goals that hold this pose up stay clear of the robot's body, as control will insist."""
+        lift_nm, elbow_nm = kinematics.statics(q)[0][1:3]
+        led = (
+            q[0],
+            q[1] + math.copysign(_LIFT_RAD, lift_nm),
+            q[2] + math.copysign(_LIFT_RAD, elbow_nm),
+            *q[3:],
+        )
+        return not any(key.startswith("body") for key in self._breaches(led))
 
     def _find(self, start: Joints, targets: Sequence[Joints]) -> tuple[list[Joints] | None, str]:
         """A clear path to one of the targets, or else the first bound that was in the way."""

@@ -134,3 +134,25 @@ def test_no_pose_that_is_allowed_touches_itself_in_the_simulator():
             found = envelope.arm_breaches("left", q, World({}, m.Pose()), "any")
             assert any(key.startswith("self") for key in found), list(map(math.degrees, q))
     assert touching > 300
+
+
+def planned_deg(robot, point, start_deg, **found):
+    """The path to a point, with the pitch left free."""
+    start = {f"left_arm_{joint}": angle for joint, angle in zip(JOINTS, start_deg, strict=True)}
+    lockstep = Lockstep(robot, physics=False, found=Found(**found), start_joints_deg=start)
+    lockstep.enable()
+    return [
+        list(map(math.degrees, q)) for q in lockstep.plan("arm_to_point", "left", *point).motion.waypoints
+    ]
+
+
+def test_a_hand_that_rests_on_its_shoulder_is_lifted_before_the_arm_unfolds():
+    path = planned_deg("xlerobot", (0.22, 0, 0.22), (-15, -102, 95, 79, -87))
+    assert max(wrist for _, _, elbow, wrist, _ in path if 60 < elbow < 88) < 46
+
+
+def test_a_free_pitch_leaves_a_lifting_joint_room_to_be_led():
+    short = {"left_arm_elbow_flex": (-50, 120)}
+    assert planned_deg("xlerobot", (0.36, -0.06, 0.25), (0, -20, 20, 50, -87), swept_deg=short)[-1][2] > -45.5
+    # With the wrist any higher, the goals that lift it would be inside the head.
+    assert planned_deg("xlerobot-0.4", (0.22, 0, 0.22), (0, -10, 20, 40, -87), residual_deg=3)[-1][2] > 30
