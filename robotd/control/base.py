@@ -22,10 +22,12 @@ from robotd.envelope.speeds import carried_push_n, carrying_share
 _USABLE_SPEED = 0.82
 # Of the force floor. A wheel that has just been blocked still has some of the effort that turning took.
 _USABLE_FORCE = 0.75
-_RIPPLE_N = 9.0  # with less in hand, a rolling cart's own rocking passes for a collision; fitted
+_USABLE_PUSH = 0.65  # of what an arm allows; the cart's momentum adds the rest. Fitted with `make force`
+_RIPPLE_N = 8.0  # with less in hand, a rolling cart's own rocking passes for a collision; fitted
 _STALL_DOUBT_M = 0.01  # wheels skid a little in any collision
 _RELAX_S = 0.4
 _RETREAT_MPS = 0.05  # for most of that time: about a centimetre
+_WARY_M, _WARY_MPS = 0.035, 0.025  # that centimetre again, and as far as an arm gives
 _LOCKOUT_S = 1.0  # a stream may not push the same way again until it has let go for this long
 
 
@@ -188,6 +190,7 @@ def _wanted(ctx: Context, job: Job, budget_n: float) -> tuple[float, ...]:
         math.hypot(vx, vy) / max(top_mps, 1e-12),
         abs(omega) / max(top_radps, 1e-12),
         max(map(abs, wheels)) / _top_ticks(ctx.servos(robot.wheels)),
+        max(map(abs, wheels)) * _metres_per_tick(ctx) / _WARY_MPS if state.base.wary_m else 0.0,
     )
     return tuple([round(speed / excess, 6) for speed in wheels])  # or a denormal would divide by zero later
 
@@ -295,7 +298,7 @@ def _force_limit_n(ctx: Context, budget_n: float) -> float:
     if budget_n < math.inf:
         budget_n *= 1 + _turning_share(ctx)  # a gripper has about twice the wheels' lever
         spare_n = traction.spare_n(ctx)
-        budget_n = max(_USABLE_FORCE * budget_n, min(budget_n + spare_n, _RIPPLE_N)) - spare_n
+        budget_n = max(_USABLE_PUSH * budget_n, min(budget_n + spare_n, _RIPPLE_N)) - spare_n
     return min(floor_n, min(_USABLE_FORCE * floor_n, budget_n) + traction.rolling_n(ctx))
 
 
@@ -328,10 +331,16 @@ def _watch(ctx: Context, wheels: list[Servo], budget_n: float) -> None:
     elif doubt := traction.watch(ctx, wheels, _force_limit_n(ctx, budget_n), budget_n < math.inf):
         # With the arms folded, the wheels have had far more than this floor was found to take.
         base.doubt, obstacle = doubt, True if doubt.held and budget_n == math.inf and base.rolling_n else None
+    if doubt is None:
+        rim_mps = max([abs(wheel.speed) for wheel in wheels]) * _metres_per_tick(ctx)
+        base.wary_m = max(0.0, base.wary_m - rim_mps * ctx.robot.period_s)
     if doubt is None or obstacle is None:
         return
     if not obstacle:
         base.doubt, base.wheels, base.relax_s = None, (0.0,) * len(wheels), _RELAX_S / 4
+    elif doubt.struck and budget_n < math.inf and not base.wary_m:
+        _back_off(ctx, doubt.along)  # the arm is spared at once, and a gentler second try makes sure
+        base.wary_m = _WARY_M
     elif doubt.held:
         advice = "Clear the way or drive away from it. (An arm that sticks out limits the push to its force.)"
         _stall(ctx, doubt.along, "base.blocked", f"{doubt.held} is held back. {advice}")
@@ -357,7 +366,7 @@ def _backward(ctx: Context, along: Sequence[float]) -> tuple[float, ...]:
     return tuple([-speed * share for speed in along])
 
 
-def _stall(ctx: Context, along: tuple[float, ...], code: str, detail: str) -> None:
+def _back_off(ctx: Context, along: tuple[float, ...]) -> None:
     """Drop the wheels' effort for a moment, so that whatever they have compressed can push them back.
 
     An arm cannot push that hard without harm, so with one out the base first backs off, if its grant lets it.
@@ -367,8 +376,13 @@ def _stall(ctx: Context, along: tuple[float, ...], code: str, detail: str) -> No
     if base.job and pose.known and _arm_budget_n(ctx) < math.inf:
         back = _backward(ctx, along)
         base.retreat = rest if _forbidden(ctx, base.job, back) else back
-    base.stalled_along, base.stalled_until_s = along, ctx.state.now_s + _LOCKOUT_S
     base.wheels, base.relax_s, base.doubt = rest, _RELAX_S, None
+
+
+def _stall(ctx: Context, along: tuple[float, ...], code: str, detail: str) -> None:
+    base, pose = ctx.state.base, ctx.state.pose
+    _back_off(ctx, along)
+    base.stalled_along, base.stalled_until_s = along, ctx.state.now_s + _LOCKOUT_S
     ctx.state.pose = replace(pose, uncertainty_m=pose.uncertainty_m + _STALL_DOUBT_M)
     if base.job:
         end(base.job, "stalled", code, detail)

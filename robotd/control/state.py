@@ -192,6 +192,7 @@ class Doubt(Struct):
     floor_n: float  # what the floor must cost if that is too little
     furthest: list[int]  # each wheel's position, before it turned back
     age_s: float = 0.0
+    struck: bool = False  # they lost speed suddenly, as they also do when the cart rocks
 
 
 class BaseState(Struct):
@@ -204,6 +205,7 @@ class BaseState(Struct):
     blocked_s: float = 0.0
     slipping_s: float = 0.0
     doubt: Doubt | None = None
+    wary_m: float = 0.0  # left to creep, past where it seemed to strike something
     relax_s: float = 0.0
     retreat: tuple[float, ...] = ()  # the wheel speeds that back off from a stall
     stalled_along: tuple[float, ...] = ()  # the wheel speeds that last stalled

@@ -20,7 +20,7 @@ _BACK_EMF, _DRAG = 0.714, 0.25  # the duty that speed uses, for its share of the
 _PACE_S = 0.15  # over which a wheel's speed is smoothed
 _ROLLING_TICKS = 150  # tick/s; the reading counts in fifties
 _BLOCKED_S, _STRUCK_S = 0.25, 0.015  # from rest, and at speed, when the gears lock in the cart's momentum
-_STRUCK_TICKS, _STRUCK_SHARE = 100, 0.12  # of its speed, lost while it strains
+_STRUCK_TICKS, _STRUCK_SHARE = 75, 0.10  # of its speed, lost while it strains
 _SLIP_N, _SLIP_S = 6.0, 0.5  # pushing this much harder for this long, with wheels turning, is no rolling
 _TRY_S, _ROLLED_TICKS = 0.75, 35  # how long the other way is tried, and how far is more than a rebound
 _MARGIN_N, _STEP_N = 1.5, 4.0  # the other way gets this much less, and a dearer floor at least this much more
@@ -87,7 +87,7 @@ def _held_back(ctx: Context, turning: list[_Turning], limit_n: float, arm_out: b
     pace = sum([min(it.pace, it.told) for it in turning])
     lost = pace - sum([it.speed for it in turning])
     least = max(_STRUCK_TICKS * len(turning), pace * (_STRUCK_SHARE if arm_out else 0.25))
-    if straining and pace >= _ROLLING_TICKS * len(turning) and lost >= least:
+    if struck := bool(straining) and pace >= _ROLLING_TICKS * len(turning) and lost >= least:
         base.blocked_s = max(0.0, base.blocked_s) + dt_s * _BLOCKED_S / _STRUCK_S
         stuck, limit_n = straining, max(limit_n, rolling_n(ctx) + _STEP_N)
     elif stuck:
@@ -98,7 +98,7 @@ def _held_back(ctx: Context, turning: list[_Turning], limit_n: float, arm_out: b
         return None
     slowest = min(stuck, key=lambda it: it.speed / it.told).wheel
     more_n = max(_STEP_N, limit_n - rolling_n(ctx) - _MARGIN_N)
-    return _doubt(ctx, slowest.name, limit_n - _MARGIN_N, rolling_n(ctx) + more_n)
+    return _doubt(ctx, slowest.name, limit_n - _MARGIN_N, rolling_n(ctx) + more_n, struck)
 
 
 def _slipping(ctx: Context, turning: list[_Turning]) -> Doubt | None:
@@ -127,9 +127,9 @@ def _slipping(ctx: Context, turning: list[_Turning]) -> Doubt | None:
     return None
 
 
-def _doubt(ctx: Context, held: str | None, trial_n: float, floor_n: float) -> Doubt:
+def _doubt(ctx: Context, held: str | None, trial_n: float, floor_n: float, struck: bool = False) -> Doubt:
     positions = [wheel.position for wheel in ctx.servos(ctx.robot.wheels)]
-    return Doubt(held, ctx.state.base.wheels, trial_n, floor_n, positions)
+    return Doubt(held, ctx.state.base.wheels, trial_n, floor_n, positions, struck=struck)
 
 
 def is_obstacle(ctx: Context, wheels: Sequence[Servo], doubt: Doubt) -> bool | None:
