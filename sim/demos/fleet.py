@@ -68,11 +68,15 @@ class _Demo:
         story = self.story
         async with SharedFloor(folder, self.arbiter.url, STARTS) as floor:
             self.floor, robots = floor, floor.robots
-            story.step("Each robot claims the floor that it stands on, unasked")
+            story.step("Each robot claims the floor that it stands on, unasked, and is told to fold its arm")
             for robot in robots.values():
                 while not (await robot.call("check_floor"))["standing"]:
                     floor.step()
                     await self._pause()
+                # At rest it sticks out, which would slow the base.
+                folded = await robot.call("move_arm_joints", joints={"wrist_flex": -85})
+                if folded["outcome"] != "reached":
+                    raise Broken(folded["detail"])
             self._expect("red", await robots["red"].call("move_base", x=0, y=0), "claim.missing")
 
             story.step("Amber and white each want the other's place")
