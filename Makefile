@@ -9,8 +9,8 @@ MAKEFLAGS += --no-print-directory
 # The tests start hundreds of processes, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-CAMPAIGNS := arm-ranges arm-zeros authority-bench bench endurance env-bench faults fleet-bench footprint force \
-	fuzz keep-out kills lines llm-smoke mcp-bench mutate package removal replay-logs run-on scenes schema-fuzz soak \
+CAMPAIGNS := arm-ranges arm-zeros authority-bench bench endurance env-bench faults first-day fleet-bench footprint \
+	force fuzz keep-out kills lines llm-smoke mcp-bench mutate package removal replay-logs run-on scenes schema-fuzz soak \
 	stream-bench trail-bench trail-rates vision-bench voice-bench
 
 .PHONY: help demo sim test test-all test-slow lint coverage quick $(CAMPAIGNS) train docs three
