@@ -27,7 +27,7 @@ _RIPPLE_N = 8.0  # with less in hand, a rolling cart's own rocking passes for a 
 _STALL_DOUBT_M = 0.01  # wheels skid a little in any collision
 _RELAX_S = 0.4
 _RETREAT_MPS = 0.05  # for most of that time: about a centimetre
-_WARY_M, _WARY_MPS = 0.035, 0.025  # that centimetre again, and as far as an arm gives
+_WARY_M, _WARY_MPS = 0.035, 0.018  # that centimetre again, and as far as an arm gives
 _LOCKOUT_S = 1.0  # a stream may not push the same way again until it has let go for this long
 
 
@@ -298,7 +298,8 @@ def _force_limit_n(ctx: Context, budget_n: float) -> float:
     if budget_n < math.inf:
         budget_n *= 1 + _turning_share(ctx)  # a gripper has about twice the wheels' lever
         spare_n = traction.spare_n(ctx)
-        budget_n = max(_USABLE_PUSH * budget_n, min(budget_n + spare_n, _RIPPLE_N)) - spare_n
+        rocking_n = 0.0 if base.wary_m else min(budget_n + spare_n, _RIPPLE_N)
+        budget_n = max(_USABLE_PUSH * budget_n, rocking_n) - spare_n
     return min(floor_n, min(_USABLE_FORCE * floor_n, budget_n) + traction.rolling_n(ctx))
 
 

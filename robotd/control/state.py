@@ -198,6 +198,7 @@ class Doubt(Struct):
 class BaseState(Struct):
     wheels: tuple[float, ...] = ()  # commanded, tick/s
     paces: list[float] = []  # measured and smoothed
+    lately: list[float] = []  # the wheels' speeds added up, on each of the last ticks
     watched_s: float = -1.0
     phase: int = 0
     push_n: float = 0.0

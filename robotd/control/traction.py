@@ -20,7 +20,8 @@ _BACK_EMF, _DRAG = 0.714, 0.25  # the duty that speed uses, for its share of the
 _PACE_S = 0.15  # over which a wheel's speed is smoothed
 _ROLLING_TICKS = 150  # tick/s; the reading counts in fifties
 _BLOCKED_S, _STRUCK_S = 0.25, 0.015  # from rest, and at speed, when the gears lock in the cart's momentum
-_STRUCK_TICKS, _STRUCK_SHARE = 75, 0.10  # of its speed, lost while it strains
+_STRUCK_TICKS, _STRUCK_SHARE = 50, 0.08  # of its speed, lost while it strains
+_SUDDEN_S, _SWING_S = 0.06, 0.3
 _SLIP_N, _SLIP_S = 6.0, 0.5  # pushing this much harder for this long, with wheels turning, is no rolling
 _TRY_S, _ROLLED_TICKS = 0.75, 35  # how long the other way is tried, and how far is more than a rebound
 _MARGIN_N, _STEP_N = 1.5, 4.0  # the other way gets this much less, and a dearer floor at least this much more
@@ -69,7 +70,7 @@ def watch(ctx: Context, wheels: Sequence[Servo], limit_n: float, arm_out: bool) 
     base, now_s = ctx.state.base, ctx.state.now_s
     if now_s - base.watched_s > 0.05:  # it sets off, or the computer paused and led wheels stopped
         base.paces, base.push_n = [float(wheel.speed) for wheel in wheels], rolling_n(ctx)
-        base.blocked_s, base.slipping_s = -_PACE_S, 0.0
+        base.blocked_s, base.slipping_s, base.lately = -_PACE_S, 0.0, [0.0] * ctx.robot.config.rate_hz
     base.watched_s, turning = now_s, []
     for index, wheel in enumerate(wheels):
         if told := wheel.goal_speed:
@@ -83,11 +84,7 @@ def _held_back(ctx: Context, turning: list[_Turning], limit_n: float, arm_out: b
     base, dt_s = ctx.state.base, ctx.robot.period_s
     straining = [it for it in turning if it.wheel.feedback and it.wheel.feedback.load >= it.wheel.effort - 10]
     stuck = [it for it in straining if it.speed <= it.told / 2 and it.speed <= it.pace + 20]
-    # Wheels that are short of force trade speed with each other. A collision takes it from their sum.
-    pace = sum([min(it.pace, it.told) for it in turning])
-    lost = pace - sum([it.speed for it in turning])
-    least = max(_STRUCK_TICKS * len(turning), pace * (_STRUCK_SHARE if arm_out else 0.25))
-    if struck := bool(straining) and pace >= _ROLLING_TICKS * len(turning) and lost >= least:
+    if struck := _is_struck(ctx, turning, _STRUCK_SHARE if arm_out else 0.25) and bool(straining):
         base.blocked_s = max(0.0, base.blocked_s) + dt_s * _BLOCKED_S / _STRUCK_S
         stuck, limit_n = straining, max(limit_n, rolling_n(ctx) + _STEP_N)
     elif stuck:
@@ -99,6 +96,20 @@ def _held_back(ctx: Context, turning: list[_Turning], limit_n: float, arm_out: b
     slowest = min(stuck, key=lambda it: it.speed / it.told).wheel
     more_n = max(_STEP_N, limit_n - rolling_n(ctx) - _MARGIN_N)
     return _doubt(ctx, slowest.name, limit_n - _MARGIN_N, rolling_n(ctx) + more_n, struck)
+
+
+def _is_struck(ctx: Context, turning: list[_Turning], share: float) -> bool:
+    """Wheels that are short of force trade speed with each other, and a cart rocks on its gears' play.
+
+    So this goes by their sum, and by the least that it has been in a whole swing.
+    """
+    lately, rate_hz = ctx.state.base.lately, ctx.robot.config.rate_hz
+    speed, told = sum([it.speed for it in turning]), sum([it.told for it in turning])
+    lately.append(0.0 if speed > 1.3 * told else speed)  # hard braking sets it rocking
+    del lately[: -round(_SWING_S * rate_hz)]
+    least = min([told, *lately[: -round(_SUDDEN_S * rate_hz)]])
+    lost = least - speed > max(_STRUCK_TICKS * len(turning), least * share)
+    return lost and least >= _ROLLING_TICKS * len(turning) and not ctx.state.base.wary_m
 
 
 def _slipping(ctx: Context, turning: list[_Turning]) -> Doubt | None:
