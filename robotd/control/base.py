@@ -332,16 +332,14 @@ def _watch(ctx: Context, wheels: list[Servo], budget_n: float) -> None:
     elif doubt := traction.watch(ctx, wheels, _force_limit_n(ctx, budget_n), budget_n < math.inf):
         # With the arms folded, the wheels have had far more than this floor was found to take.
         base.doubt, obstacle = doubt, True if doubt.held and budget_n == math.inf and base.rolling_n else None
-    if doubt is None:
-        rim_mps = max([abs(wheel.speed) for wheel in wheels]) * _metres_per_tick(ctx)
-        base.wary_m = max(0.0, base.wary_m - rim_mps * ctx.robot.period_s)
+    if base.wary_m and not doubt:
+        _creep_on(ctx, wheels)
     if doubt is None or obstacle is None:
         return
     if not obstacle:
         base.doubt, base.wheels, base.relax_s = None, (0.0,) * len(wheels), _RELAX_S / 4
     elif doubt.struck and budget_n < math.inf and not base.wary_m:
         _back_off(ctx, doubt.along)  # the arm is spared at once, and a gentler second try makes sure
-        base.wary_m = _WARY_M
     elif doubt.held:
         advice = "Clear the way or drive away from it. (An arm that sticks out limits the push to its force.)"
         _stall(ctx, doubt.along, "base.blocked", f"{doubt.held} is held back. {advice}")
@@ -352,6 +350,15 @@ def _watch(ctx: Context, wheels: list[Servo], budget_n: float) -> None:
             "along, and the pose is lost. Clear the way; the operator must then set the pose."
         )
         _stall(ctx, doubt.along, "base.slipping", detail)
+
+
+def _creep_on(ctx: Context, wheels: list[Servo]) -> None:
+    """The base creeps until it is past where it last backed off, unless it drives away from there."""
+    base, rim_mps = ctx.state.base, max([abs(wheel.speed) for wheel in wheels]) * _metres_per_tick(ctx)
+    away = (
+        dot(base.wheels, base.stalled_along) < -math.hypot(*base.wheels) * math.hypot(*base.stalled_along) / 2
+    )
+    base.wary_m = 0.0 if away else max(0.0, base.wary_m - rim_mps * ctx.robot.period_s)
 
 
 def _is_slowing_for(doubt: Doubt, speeds: Sequence[float]) -> bool:
@@ -373,7 +380,8 @@ def _back_off(ctx: Context, along: tuple[float, ...]) -> None:
     An arm cannot push that hard without harm, so with one out the base first backs off, if its grant lets it.
     """
     base, pose, rest = ctx.state.base, ctx.state.pose, (0.0,) * len(along)
-    base.retreat = rest
+    base.retreat, base.stalled_along = rest, along
+    base.wary_m = _WARY_M if _arm_budget_n(ctx) < math.inf else 0.0
     if base.job and pose.known and _arm_budget_n(ctx) < math.inf:
         back = _backward(ctx, along)
         base.retreat = rest if _forbidden(ctx, base.job, back) else back
@@ -383,7 +391,7 @@ def _back_off(ctx: Context, along: tuple[float, ...]) -> None:
 def _stall(ctx: Context, along: tuple[float, ...], code: str, detail: str) -> None:
     base, pose = ctx.state.base, ctx.state.pose
     _back_off(ctx, along)
-    base.stalled_along, base.stalled_until_s = along, ctx.state.now_s + _LOCKOUT_S
+    base.stalled_until_s = ctx.state.now_s + _LOCKOUT_S
     ctx.state.pose = replace(pose, uncertainty_m=pose.uncertainty_m + _STALL_DOUBT_M)
     if base.job:
         end(base.job, "stalled", code, detail)
