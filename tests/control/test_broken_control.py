@@ -10,6 +10,7 @@ from firmware_limits import wishes
 from firmware_limits.gate import Gate
 from firmware_limits.latch import Cause
 from firmware_limits.noise import PROOF_READINGS
+from firmware_limits.wheel_gate import WheelGate
 from robotd.control.tick import Tick
 from sim.harness.lockstep import Lockstep
 from sim.rig import Variation
@@ -31,6 +32,7 @@ PROFILE = {
     39: 200,
     55: 1,
 }
+LED_PROFILE = {9: 0, 11: 0, 18: 4, 21: 32, 30: 16, 33: 0}
 TICKS_PER_DEGREE, TICK_M = 4096 / 360, 0.05 * math.tau / 4096
 LEAD, READING_LAG = 170, 12  # ticks; a joint moves on between its reading and the write
 WILD = (math.nan, math.inf, -math.inf, -1, 0, 0.5, 1e308, -1e308, 4095, 4096, 32768, 65536, -40000)
@@ -87,13 +89,18 @@ class Judge:
         self.before = self.rig.truth()["servos"]
         self.saved = {name: servo["eeprom_writes"] for name, servo in self.before.items()}
         self.over, self.hot, self.still_at = (dict.fromkeys(self.before, 0) for _ in range(3))
+        self.led = robot.config.wheel_control == "lead"
         self.commanded, self.moves, self.drives = set(), 0, 0
         robot.watchers.append(self.look)
 
     def look(self, *_):
         now, enabled = self.rig.truth()["servos"], self.robot.state.latch.state == "enabled"
         packets = [packet for packet in self.rig.wire_log(self.rig.time_s - 0.001) if packet["writes"]]
-        assert len({packet["bus"] for packet in packets}) == len(packets)
+        written = [write["motor"] for packet in packets for write in packet["writes"]]
+        assert len(set(written)) == len(written)
+        # Only a led wheel's torque, after its turns were reset, may follow another write.
+        first = [it for it in packets if not (self.led and it["writes"][0]["registers"] == {TORQUE: 1})]
+        assert len({packet["bus"] for packet in first}) == len(first)
         for write in [write for packet in packets for write in packet["writes"] if write["heard"]]:
             name = write["motor"]
             self.judge_write(
@@ -131,6 +138,7 @@ class Judge:
             limits = joint.calibration()
             own = {9: limits["range_min"], 11: limits["range_max"], 33: int(joint.is_wheel), SPEED: 0}
             own[RAMP] = 250 if joint.is_wheel else int(1080 * TICKS_PER_DEGREE / 100)
+            own |= LED_PROFILE if self.led and joint.is_wheel else {}
             if address == EFFORT:
                 assert value <= before["torque_limit"]
             elif address == TORQUE and value:
@@ -139,8 +147,10 @@ class Judge:
                 assert value == (PROFILE | own)[address]
             return
         self.commanded.add(name)
-        assert write["mode"] == joint.is_wheel and self.rig.servo(name).register(RAMP)
+        assert write["mode"] == (joint.is_wheel and not self.led) and self.rig.servo(name).register(RAMP)
         if joint.is_wheel:
+            if self.led and registers[SPEED]:
+                assert abs(servo["goal"] - servo["position"]) * TICK_M <= 0.05
             return
         goal, limits = registers[GOAL], joint.calibration()
         assert limits["range_min"] <= goal <= limits["range_max"]
@@ -164,6 +174,8 @@ class Judge:
         for name, speed in zip(wheels, speeds, strict=True):
             was = self.before[name]["goal_speed"]
             gained = abs(speed) - (abs(was) if was * speed > 0 else 0)
+            if self.led:  # its target waits while it is held back, and then takes up its speed again
+                gained = min(gained, abs(speed) - abs(self.rig.servo(name).register(58)) - 550)
             assert abs(speed) * TICK_M <= 0.23 and gained * TICK_M <= 0.4 / 100 + rounding
             assert (
                 not speed or not now[name]["torque_on"] or (enabled and self.hot[name] < PROOF_READINGS + 6)
@@ -195,7 +207,8 @@ def run_broken(seed, ticks=700):
     chance = random.Random(seed)
     weak, takes_torque = seed % 3 == 2, bool(seed % 4)
     variation = Variation(variant="7.4V" if weak else "12V", goal_turns_torque_on=takes_torque)
-    robot = Lockstep("lekiwi" if seed % 2 else "xlerobot", physics=False, variation=variation)
+    extra = 'wheel_control = "speed"' if seed in (0, 5, 6) else ""
+    robot = Lockstep("lekiwi" if seed % 2 else "xlerobot", physics=False, variation=variation, extra=extra)
     assert robot.enable().outcome == "reached"
     robot.step()
     robot.tick = BrokenTick(robot.robot, chance)
@@ -261,7 +274,7 @@ def test_wheels_that_are_starved_of_effort_or_reversed_lurch_by_no_more_than_the
     ],
 )
 def test_the_judge_notices_a_filter_with_a_guard_missing(monkeypatch, guard, broken):
-    monkeypatch.setattr(Gate, guard, broken)
+    monkeypatch.setattr(Gate if hasattr(Gate, guard) else WheelGate, guard, broken)
     with pytest.raises(AssertionError):
         for seed in range(8):
             run_broken(seed)

@@ -184,9 +184,11 @@ def test_each_base_drives_to_a_place_and_a_heading(name, physics):
 
 def test_odometry_follows_the_encoders_and_not_the_commands():
     robot = enabled()
-    robot.rig.inject("torque", motor="base_right_wheel", torque_nm=1.0)
-    robot.rig.inject("torque", motor="base_left_wheel", torque_nm=-1.0)
-    robot.run(4)
+    robot.rig.inject("torque", motor="base_right_wheel", torque_nm=2.5)
+    robot.rig.inject("torque", motor="base_left_wheel", torque_nm=-2.5)
+    robot.run(1.5)
+    robot.rig.clear()
+    robot.run(0.5)
     true_x = robot.rig.truth()["base"]["x"]
     assert abs(true_x - 1) > 0.01
     assert robot.state.pose.x == pytest.approx(true_x, abs=0.003)

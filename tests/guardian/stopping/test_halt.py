@@ -57,6 +57,33 @@ def test_a_wheel_that_is_not_known_is_braked_as_soon_as_it_is_read_to_be_one(rob
     assert_parked(robot)
 
 
+def lead(robot, wheel):
+    """It is turning toward a goal that is turns away."""
+    robot.catch_up()
+    robot.set(wheel, {MODE: 0, 9: 0, 11: 0, 18: 4, 30: 16, 41: 100, SPEED: 1000, GOAL: 3000})
+    robot.clock.t += 0.2
+
+
+@pytest.mark.parametrize("known", [WHEELS, []])
+def test_led_wheels_are_stopped_short_of_their_goal_and_left_no_effort(robot, known):
+    for wheel in WHEELS:
+        lead(robot, wheel)
+    assert robot.halt(known) == []
+    assert_parked(robot)
+    assert robot.writes(LEFT)[-1][1] == {EFFORT: 0}
+
+
+def test_a_led_wheel_that_restarted_and_heard_one_more_goal_is_stopped_within_a_centimetre(robot):
+    lead(robot, LEFT)
+    robot.catch_up()
+    robot.rig.inject("restart", motor=LEFT)
+    robot.set(LEFT, {GOAL: 30000, SPEED: 1000, EFFORT: 600})
+    start = robot.rig.truth()["servos"][LEFT]["position"]
+    assert robot.halt(WHEELS) == []
+    robot.rig.step(1)
+    assert abs(robot.rig.truth()["servos"][LEFT]["position"] - start) < 130
+
+
 def test_even_a_limp_robot_is_read_three_times(robot):
     for wheel in WHEELS:
         robot.set(wheel, {TORQUE: 0})
