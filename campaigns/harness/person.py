@@ -115,7 +115,7 @@ class Person:
         answer = self._given(key) or self._seen(key) or default
         if answer not in options:
             raise SimError(f"No answer to {key}: {question} {list(options)}\n{self.transcript}")
-        return answer
+        return str(answer)
 
     def text(self, key: str, question: str) -> str:
         return str(self._given(key) or "")
