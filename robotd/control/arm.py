@@ -192,8 +192,7 @@ def advance(ctx: Context, name: str) -> None:
         force.refresh_model(robot, arm, servos, measured)
     force.estimate(arm, servos, errors, robot.period_s)
 
-    before = arm.reference
-    if yielded := bool(arm.yielding_s):
+    if arm.yielding_s:
         _yield(ctx, name, servos, measured)
     elif job:
         if job.track:
@@ -202,8 +201,7 @@ def advance(ctx: Context, name: str) -> None:
             job.progress_s += 0.0 if job.ending else robot.period_s
         else:
             _follow(ctx, name, job, measured, errors, worst)
-    if yielded or arm.yielding_s:
-        before = arm.reference  # being pushed earns no effort
+    before = arm.reference if arm.yielding_s else arm.recent[-1]  # being pushed earns no effort
     goals = _goals(ctx, name, servos, errors, worst, before)
     arm.recent.append(arm.reference)
     oldest = arm.recent.pop(0)
@@ -219,6 +217,8 @@ def _goals(
 ) -> list[int]:
     arm, dt_s = ctx.state.arms[name], ctx.robot.period_s
     if arm.yielding_s:
+        if arm.yielding_s < _YIELD_S:  # on its first tick, the errors are still those of the motion
+            lead.stop_backing(arm, errors)
         return lead.goals(ctx, name, servos, moved=False)
     if moving := arm.reference != before:
         arm.resting_s, arm.still_s = None, 0.0

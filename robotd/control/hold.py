@@ -17,7 +17,7 @@ from robotd.control.state import Servo, State
 from robotd.envelope.robot import Robot
 
 _SETTLE_S = 0.3
-_LAG_S = 0.025  # from a reading to the servo's loop acting on the goal; measured on the simulator
+_LAG_S = 0.035  # from a reading to the joint answering its new goal; measured on the simulator
 _SPARE_NM = 0.08  # held above the load: a push at the gripper meets about half a newton for each joint
 _COOLING_AFTER_S, _COOLING_TICKS = 10.0, 6
 _PARKED_N = 10.0  # holds the robot on a 5 degree slope, and yields to a hand

@@ -26,7 +26,7 @@ _MAX_LEARNED_RAD = 0.2
 _FREE_RAD = math.radians(1.5)
 _UNLOADED_S = 0.3
 _CUT_S = 0.5  # a bound is still in the way for this long after it has cut a lead short
-_BACKING_SHARE = 0.8
+_BACKING_SHARE, _BACKED_RAD = 0.8, 12 * TICK_RAD
 # How far each joint's duty is believed about friction. A payload disturbs those that carry it.
 _FRICTION_WEIGHTS = (1.0, 0.15, 0.15, 0.4, 1.0)
 _STEADY_TICKS_PER_S = 100
@@ -42,7 +42,7 @@ def learn(
         return
     # An arm that keeps up while it pulls straight upward is carrying something, however heavy.
     light = arm.force_n < 3.0 or arm.force_n < 0.35 * threshold_n
-    free = worst < _FREE_RAD and (light or _pulls_upward(arm))
+    free = worst < _FREE_RAD and not arm.cut_by and (light or arm.force[2] > 0.8 * arm.force_n)
     learned, unloaded = arm.learned, arm.unloaded
     for joint, error in enumerate(errors):
         servo, stuck_rad = servos[joint], arm.models[joint].stuck_rad
@@ -193,7 +193,7 @@ def back_off(ctx: Context, name: str, servos: Sequence[Servo]) -> None:
     arm = ctx.state.arms[name]
     take_from_goals(ctx, name, servos)
     arm.learned = list(arm.unloaded)
-    carrying = _pulls_upward(arm) or ctx.state.grippers[name].load
+    carrying = arm.force[2] > arm.force_n / 2 or ctx.state.grippers[name].load
     for joint, model in enumerate(arm.models):
         unloaded = arm.unloaded[joint]
         holding = model.sag_rad + unloaded
@@ -205,8 +205,11 @@ def back_off(ctx: Context, name: str, servos: Sequence[Servo]) -> None:
         arm.assist[joint] = away
 
 
-def _pulls_upward(arm: ArmState) -> bool:
-    return arm.force[2] > 0.8 * arm.force_n
+def stop_backing(arm: ArmState, errors: Sequence[float]) -> None:
+    """A joint that has come away has nothing left to unlock, and must not go on."""
+    for joint, error in enumerate(errors):
+        if error * arm.assist[joint] < 0 and abs(error) > _BACKED_RAD:
+            arm.assist[joint] = 0.0
 
 
 def resting(arm: ArmState, joint: int) -> float:

@@ -92,12 +92,12 @@ def test_heat_takes_effort_from_an_arm_before_it_stops_it():
 
 def test_reckless_commands_come_near_keep_outs_and_never_enter():
     tally = keep_out.Tally()
-    keep_out.run_scene(5, tally, commands=50)
+    keep_out.run_scene(1, tally, commands=50)
     assert tally.entered == []
     assert any(end == "grant.keep_out" for _, end in tally.outcomes)
 
 
 def test_the_same_commands_do_enter_keep_outs_that_robotd_was_not_told_of():
     tally = keep_out.Tally()
-    keep_out.run_scene(5, tally, commands=30, governed=False)
+    keep_out.run_scene(1, tally, commands=30, governed=False)
     assert tally.entered

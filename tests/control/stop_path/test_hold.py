@@ -86,7 +86,7 @@ def test_a_loaded_joint_is_held_with_the_lead_that_carries_its_load():
     assert wish(bench, name) == Hold(-20)
 
 
-@pytest.mark.parametrize(("speed", "ahead"), [(400, 17), (-1350, -108), (3000, 444)])
+@pytest.mark.parametrize(("speed", "ahead"), [(400, 21), (-1350, -122), (3000, 474)])
 def test_a_moving_joint_is_held_where_it_will_come_to_rest_so_that_it_does_not_swing_back(speed, ahead):
     bench = halted()
     sees(bench, LIFT, speed=speed).hold_sag = 10
