@@ -58,7 +58,7 @@ def run_scene(
             keep_out=zones if governed else (), workspace_m=((-0.2, 0.6), (-0.6, 0.6), (-0.2, 0.6))
         ),
         variation=Variation(
-            variant=chance.choice(("12V", "7.4V")), mass=scale, friction=chance.uniform(0.7, 1.3)
+            variant=chance.choice(("12V", "7.4V")), mass=scale, friction=chance.uniform(0.7, 3)
         ),
     )
     robot.enable()

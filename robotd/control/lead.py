@@ -26,7 +26,7 @@ _MAX_LEARNED_RAD = 0.2
 _FREE_RAD = math.radians(1.5)
 _UNLOADED_S = 0.3
 _CUT_S = 0.5  # a bound is still in the way for this long after it has cut a lead short
-_BACKING_SHARE, _BACKED_RAD = 0.8, 12 * TICK_RAD
+_BACKING_SHARE, _BACKED_RAD = 0.95, 12 * TICK_RAD
 # How far each joint's duty is believed about friction. A payload disturbs those that carry it.
 _FRICTION_WEIGHTS = (1.0, 0.15, 0.15, 0.4, 1.0)
 _STEADY_TICKS_PER_S = 100
