@@ -117,3 +117,12 @@ def test_the_config_warns_until_both_figures_are_stated(tmp_path):
     path.write_text(path.read_text().replace("track_m = 0.45", ""))
     (warning,) = load_config(path).warnings
     assert "only creeps" in warning and "add `track_m` under [body]" in warning
+
+
+def test_an_arm_at_rest_slows_the_base_and_is_named_until_it_is_folded():
+    robot = enabled("lekiwi", physics=False, found=Found())
+    resting = robot.plan("drive_to", 2, 1, None, 1).clamped["speed"]
+    assert robot.do("arm_to_joints", "left", {"wrist_flex": -85}).outcome == "reached"
+    folded = robot.plan("drive_to", 2, 1, None, 1).clamped["speed"]
+    assert folded.applied > 2 * resting.applied
+    assert ("fold it" in resting.limit, "fold it" in folded.limit) == (True, False)

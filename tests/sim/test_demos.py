@@ -55,8 +55,10 @@ def test_the_simulator_signs_a_browser_in_moves_for_a_local_caller_and_status_sh
 def test_a_stop_outlasts_the_simulator_and_nothing_outlasts_its_killing(tmp_path):
     with simulator(tmp_path, "--no-physics") as (_, url, _), Client(url) as anyone:
         anyone.estop()
-    with simulator(tmp_path, "--no-physics") as (process, url, greeting):
+    with simulator(tmp_path, "--no-physics", "--no-calibrated") as (process, url, greeting):
         assert "still stopped" in greeting
+        with Client(url) as local:  # the last run's zeros are gone
+            assert list(local.observe()["denied"]) == ["head"]
         children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
     wait_for("its processes to end", lambda: not any(map(is_alive, children)))

@@ -18,8 +18,10 @@ from robotd.audit.verify import verify
 from robotd.client import Client, NotAllowed
 from robotd.features.console.feature import ConsoleFeature
 from robotd.gateway.http import pages
-from sim.harness.daemon import running, wait_for
+from sim.found import Found
+from sim.harness.daemon import Daemon, running, wait_for
 from sim.harness.files import capsule
+from sim.process import SimProcess
 from tests.features.console.network import Site, Wifi
 
 pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
@@ -450,6 +452,25 @@ def test_it_offers_only_what_the_loaded_features_can_do(tmp_path, new_page):
         page.click("#stop")
         expect(page.locator("#state")).to_have_text("Stopped")
         assert errors == []
+
+
+def test_it_shows_a_low_battery_and_a_denied_limb_whose_gripper_still_works(tmp_path, new_page):
+    with SimProcess(tmp_path / "servos", physics=False, found=Found(seam=["left_arm_elbow_flex"])) as sim:
+        sim.inject("supply", volts=10.7)
+        with Daemon(tmp_path, sim, extra='battery = "3s-lithium"') as daemon:
+            daemon.enable()
+            page = new_page(390, 800)
+            page.add_init_script(NO_WEBGL)
+            page.goto(f"{daemon.url}/#pair={daemon.client.request('POST', '/pair', {})['code']}")
+            expect(page.locator("#battery .warn")).to_contain_text(re.compile(r"is low.*1\d%, 10\.7 V"))
+            expect(page.locator("#holders li", has_text="Needs calibration")).to_contain_text(["Left arm"])
+            page.get_by_text("Left arm may not move.").click()
+            expect(page.get_by_text("left_arm_elbow_flex was swept across")).to_be_visible()
+            page.get_by_role("link", name="Drive").click()
+            expect(button(page, "Open")).to_be_enabled()
+            expect(button(page, "Forward")).to_be_disabled()
+            button(page, "Right arm").click()
+            expect(button(page, "Forward")).to_be_enabled()
 
 
 def test_every_phrase_has_its_chinese():
