@@ -12,6 +12,7 @@ GOAL, SPEED, FULL_TORQUE, WHEEL_MODE = 42, 46, 1000, 1
 REST_MPS, REST_DPS = 0.005, 3.0
 REST_WITHIN_S = 0.8  # of the stop reaching the wire
 HOLD_DEG = 5.0  # braking from speed, and the sag of a compliant hold
+JAW_LAG_S = 0.13  # the most that a real servo trails its goal by, at the default gain
 RUN_ON_M = 0.06  # of led wheels that hear nothing more
 LEAST_RATE_HZ = 90.0
 
@@ -195,5 +196,7 @@ def _holding(duty: Duty, evidence: Evidence, stop_s: float) -> Iterator[str]:
     held = [sample for sample in evidence.samples if sample["time_s"] >= stop_s] or evidence.samples[-1:]
     for joint in held[0]["joints_deg"].keys() - _excused(duty, held[0]):
         moved = max(abs(sample["joints_deg"][joint] - held[0]["joints_deg"][joint]) for sample in held)
-        if moved > HOLD_DEG:
+        # A stop leaves a jaw its goal, so that it keeps its grip. One that was moving catches up with that.
+        lag_deg = JAW_LAG_S * abs(held[0]["joints_dps"][joint]) if joint.endswith("gripper") else 0.0
+        if moved > max(HOLD_DEG, lag_deg):
             yield f"{joint} moved {moved:.1f} degrees after the stop"

@@ -15,7 +15,7 @@ from sim.harness.files import capsule
 CROWDED_S = 0.45
 _LAPSE_S = 0.25  # of a streamed command
 _RESTS_S = 1.0  # after its last one, a stream has lapsed and the wheels have been braked
-_TELEOP_MPS, _TELEOP_S = 0.1, 2.4  # long enough for two more of the budget's commands
+_TELEOP_MPS, _TELEOP_S = 0.07, 2.4  # long enough for two more of the budget's commands
 
 
 def starved(scene: Scene) -> Fault:

@@ -29,7 +29,7 @@ def chip(tmp_path):
 
 @pytest.fixture
 def daemon(tmp_path, chip):
-    extra = f'[gpio]\nchip = "{chip.folder}"\nstop_button = 0\nheartbeat = 1'
+    extra = f'wheel_control = "speed"\n[gpio]\nchip = "{chip.folder}"\nstop_button = 0\nheartbeat = 1'
     with SimProcess(tmp_path / "servos", physics=False) as sim:
         daemon = Daemon(tmp_path, sim, env=MOCK, extra=extra)
         yield daemon

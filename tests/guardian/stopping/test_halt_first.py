@@ -8,8 +8,15 @@ import socket
 import pytest
 
 from robotd.guardian import last_run
-from sim.harness.daemon import wait_for
+from sim.harness.daemon import running, wait_for
 from tests.guardian.stopping.test_restarts import WHEELS, assert_parked, drive, robotd, spin_wheels
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    """Only wheels that are driven by speed are left turning."""
+    with running(tmp_path, {"physics": False}, extra='wheel_control = "speed"') as daemon:
+        yield daemon
 
 
 def kill_at_speed(daemon):

@@ -29,7 +29,7 @@ if "robotd.control" in sys.orig_argv:
 @pytest.fixture
 def patient(tmp_path):
     """Its guardian waits while a test freezes control, breaks something, and only then kills it."""
-    with running(tmp_path, {"physics": False}, extra="watchdog_ms = 500") as daemon:
+    with running(tmp_path, {"physics": False}, extra='watchdog_ms = 500\nwheel_control = "speed"') as daemon:
         yield daemon
 
 
@@ -101,7 +101,7 @@ def test_control_is_given_only_its_own_settings_and_cannot_change_them(daemon):
         return msgspec.msgpack.decode(path.read_bytes())
 
     keys = {"path", "description", "calibration", "buses", "grant", "rate_hz", "watchdog_ms", "floors"}
-    keys |= {"position_gain"}
+    keys |= {"position_gain", "variants", "zeros", "wheel_control"}
     pids = daemon.pids()
     assert given(pids["control"]).keys() <= keys
     assert "state_dir" in msgspec.msgpack.decode(configs_of(pids["gateway"])[0].read_bytes())
