@@ -117,7 +117,8 @@ def _cancelled(jog: Jog, jaw: Motor, gap_s: float) -> int:
         first = jog.packet(jaw, command := jog.leap(jaw, jog.inward(jaw, _STEP_TICKS), PROBE_EFFORT))
         chain.send(*((first, second) if gap_s else (first + second,)))
         time.sleep(0.3)
-        if abs(jog.look(jaw).position - start) < _STEP_TICKS / 4:
+        seen = jog.look(jaw)  # a stiff jaw moves little, so its target is the better witness, where it shows
+        if abs((seen.target or seen.position) - start) < _STEP_TICKS / 4:
             lost += 1
             jog.send(jaw, command)
         jog.move(jaw, start, PROBE_EFFORT)

@@ -12,7 +12,7 @@ from firmware_limits import registers, writes
 from firmware_limits.floors import AT_REST_S, MAX_LEAD_TICKS, Floors
 from firmware_limits.gate import Axis, Command, Gate
 from firmware_limits.latch import Latch
-from firmware_limits.motor import variant_of
+from firmware_limits.motor import SEVEN_VOLT, TWELVE_VOLT, variant_of
 from firmware_limits.profile import ACCELERATION_CAP, acceleration_register, brakes_as_planned, profile
 from firmware_limits.registers import Feedback
 from firmware_limits.wheel_gate import WheelGate
@@ -31,9 +31,11 @@ from robotd.setup.owner import uninterrupted
 
 RATE_HZ = 50
 # Enough for a shoulder to lift a folded arm, and easily held back by a hand. Guess.
-JOINT_EFFORT, PROBE_EFFORT, WHEEL_FORCE_N = 350, 150, 15.0
+JOINT_EFFORT, PROBE_EFFORT, WHEEL_FORCE_N = 350, 200, 15.0
 GENTLE = {"max_joint_speed_dps": 30.0, "max_base_speed_mps": 0.06, "max_base_force_n": WHEEL_FORCE_N}
 PRESSED = "The stop button was pressed, or its wire is cut. Release it, and run this again."
+_SEVEN_VOLT_SHARE = SEVEN_VOLT.duty_for_torque(1, 7.4) / TWELVE_VOLT.duty_for_torque(1, 12.0)
+_SHORT_TICKS = 30  # more than friction alone leaves a joint short by
 _RAMP_TRIES = 3  # a write can be lost
 _STILL_S = 0.15
 _GIVE_UP_S = 1.0  # for a joint to settle, or a wheel to stop
@@ -197,8 +199,10 @@ class Jog:
 
     def command(self, motor: Motor, wanted: int, effort: float) -> Command | None:
         through = self.gate.gripper if motor.role == "gripper" else self.gate.joint
-        effort *= 1 if motor.role == "gripper" else self.axes[motor].variant.duty_share
-        return through(self.latch, self.axes[motor], wanted, effort)
+        axis = self.axes[motor]
+        if motor.role != "gripper":  # for the torque that this effort gives a 12 V STS3215
+            effort *= _SEVEN_VOLT_SHARE if axis.variant is SEVEN_VOLT else axis.variant.duty_share
+        return through(self.latch, axis, wanted, effort)
 
     def leap(self, motor: Motor, wanted: int, effort: float) -> Command | None:
         """Several ticks' goals in one, which the gate still keeps within its range and lead."""
@@ -218,6 +222,18 @@ class Jog:
         axis = self.axes[motor]
         self.look(motor)
         start = axis.position
+        self._approach(motor, wanted, effort)
+        if motor.role != "gripper":
+            if (
+                abs(wanted - axis.position) > _SHORT_TICKS
+            ):  # it pushes by its error, so its load holds it back
+                self._approach(motor, 2 * wanted - axis.position, effort)
+            if abs(axis.position - axis.goal) > 2 * _SHORT_TICKS:
+                self.send(motor, self.gate.hold(axis, 0))
+        return axis.position - start
+
+    def _approach(self, motor: Motor, wanted: int, effort: float) -> None:
+        axis = self.axes[motor]
         while (goal := axis.goal) != (
             command := self.command(motor, wanted, effort) or Command(goal, 0, 0)
         ).goal:
@@ -226,9 +242,6 @@ class Jog:
             self.look(motor)
         self.send(motor, self.command(motor, wanted, effort))
         self.settle(motor)
-        if abs(axis.position - axis.goal) > 60 and motor.role != "gripper":
-            self.send(motor, self.gate.hold(axis, 0))
-        return axis.position - start
 
     def settle(self, motor: Motor) -> Feedback:
         give_up_s = time.monotonic() + _GIVE_UP_S

@@ -9,11 +9,13 @@ import pytest
 
 from campaigns.harness.person import Person
 from firmware_limits.floors import Floors
+from firmware_limits.motor import TWELVE_VOLT
 from robotd.body.calibration import RAD_PER_TICK, MotorCalibration
 from robotd.body.description_file import load_description
 from robotd.body.zeros import zeros_of
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
+from robotd.control.gripper import grip_torque_nm
 from robotd.setup import poses
 from robotd.setup.chain import Chain
 from robotd.setup.commission import commission
@@ -145,8 +147,9 @@ def test_a_grip_that_is_stronger_than_estimated_lowers_the_floor(bench, tmp_path
     home = configured(sim, tmp_path, "so101")
 
     def read_scale():
-        """Of a gripper that has twice the datasheet's torque."""
-        return 2 * abs(sim.truth()["servos"]["gripper"]["duty"]) * 2.94 / 0.079 / 0.00981
+        """Of a gripper that presses twice as hard as the daemon expects of its duty."""
+        ten_newtons_nm = grip_torque_nm(TWELVE_VOLT, sim.rig.joint("gripper").range_ticks, 10)
+        return 2 * 10 * abs(sim.truth()["servos"]["gripper"]["duty"]) * 2.94 / ten_newtons_nm / 0.00981
 
     answers = {
         "scale": "yes",
@@ -276,3 +279,12 @@ def test_a_drive_that_goes_wrong_stores_nothing(bench, tmp_path, fault, answers,
     with pytest.raises(SetupError, match=words):
         on_the_floor(sim, home, **answers)
     assert home.config.read_text() == before and not any(sim.truth()["wheels_mps"].values())
+
+
+@pytest.mark.parametrize(
+    "variation", [Variation(variant="7.4V", friction=2, mass=1.3), Variation(friction=3)]
+)
+def test_a_stiff_or_heavy_arm_is_not_taken_for_a_faulty_one(bench, tmp_path, variation):
+    sim = bench("so101", physics=True, variation=variation, found=Found(3))
+    home = Home(write_config(tmp_path, sim.ports, sim.calibration_path, robot="so101", zeros=False))
+    assert commission(home, Person(sim), ["servos", "joints"]).failed == []
