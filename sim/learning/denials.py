@@ -27,6 +27,7 @@ from sim.learning.env import FetchEnv
 from sim.learning.episodes import Actor
 from sim.learning.expert import pose_of
 from sim.learning.tasks import ARM, ARM_KEYS, FIRST_TRAINING_SEED, Array, Situation, Task, full_scale
+from sim.scene import CUP_MASS_KG
 
 _CODES = {"grant.workspace", "grant.keep_out"}
 _MOST = 500  # the newest are kept
@@ -34,6 +35,8 @@ _CAUTION_M = 0.012  # more than the network errs by
 _GRIPPING_RAD, _AROUND_M = 0.7, 0.06  # with the jaw this shut and this near the cup, it counts as held
 _RETREAT_M = 0.04  # a step back is the whole of the step forward at this depth
 _HALVINGS = 5
+_LIFTING_NM_PER_RAD = 7.7  # of a goal's lead, for a 12 V servo at the default gain
+_CUP_N = 9.81 * CUP_MASS_KG
 _FULL = full_scale(ARM_KEYS)
 
 
@@ -120,6 +123,15 @@ def _carried(grant: Grant, where: ev.Sample) -> Grant | None:
     return replace(grant, keep_out=tuple(zones), grippers={ARM: grant.grippers.get(ARM, math.inf)})
 
 
+def _lifting_goal(q: Sequence[float], load_n: float) -> list[float]:
+    """The goals that lift an arm here. They too must be inside the grant, and are up to 10 cm higher."""
+    gravity_nm, columns = kinematics.statics(q[:5])
+    goal = list(q)
+    for joint in (1, 2):  # the wrist turns the other way, to keep the hand level
+        goal[joint] += (gravity_nm[joint] + load_n * columns[joint][2]) / _LIFTING_NM_PER_RAD
+    return goal
+
+
 class Restrained:
     """Acts as `actor` does, short of every situation's bounds at once: a policy cannot see its grant."""
 
@@ -152,7 +164,12 @@ class Restrained:
         q = pose_of((observation[:6] + share * action * _FULL).tolist())
         world, now = self._world, pose_of(observation.tolist())
         near_m = math.dist(kinematics.tip(now)[:2], observation[6:8].tolist())
-        if self._has_cup and now[5] < _GRIPPING_RAD and near_m < _AROUND_M:
+        if holds := self._has_cup and now[5] < _GRIPPING_RAD and near_m < _AROUND_M:
             world = world._replace(loads={ARM: gripped(now, None)})
-        found = self._envelope.arm_breaches(ARM, q, world, "lesson", KEEP_OUT_MARGIN_M + _CAUTION_M)
+        found = dict(self._envelope.arm_breaches(ARM, q, world, "lesson", KEEP_OUT_MARGIN_M + _CAUTION_M))
+        goal = _lifting_goal(q, _CUP_N * holds)
+        for key, depth_m in self._envelope.arm_breaches(
+            ARM, goal, self._world, "its goal", _CAUTION_M
+        ).items():
+            found[key] = max(depth_m, found.get(key, 0.0))
         return {key: depth_m for key, depth_m in found.items() if key.startswith(("workspace", "keep_out"))}

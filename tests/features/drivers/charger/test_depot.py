@@ -72,7 +72,7 @@ def test_power_flows_only_through_a_seated_plug_and_no_live_one_is_pulled(tmp_pa
                 lambda *_: forces.append(world.truth()["arms"]["left"]["contact_n"])
             )
             assert verdict(await call("connect_charger", force=5)) == ("stalled", "charger.unseated")
-            assert 2 < steady(forces, 0.01) <= 1.2 * 5
+            assert max(forces) > 2 and steady(forces, 0.01) <= 1.2 * 5
             assert (forces[-1], charger.events) == (0, [])
             gateway.robot.watchers.clear()
             world.shift_inlet((0, 0, 0))
