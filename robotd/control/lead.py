@@ -105,7 +105,9 @@ def goals(ctx: Context, name: str, servos: Sequence[Servo], moved: bool) -> list
             changed = changed or goal != servo.goal
             ticks.append(goal)
             q.append((goal - scale.zero_tick) * scale.rad_per_tick)
-        key = _broken(ctx, name, q) if changed and not arm.yielding_s else None
+        # An arm must always be able to stop pushing, so only its leaning away needs room in the grant.
+        exempt = arm.yielding_s and (attempt or arm.grant is None)
+        key = _broken(ctx, name, q) if changed and not exempt else None
         if key:
             arm.cut_by, arm.cut_s = key, ctx.state.now_s
             continue
@@ -129,6 +131,8 @@ def _leads(ctx: Context, arm: ArmState, moved: bool) -> Iterator[list[float]]:
         change = arm.models[joint].sag_rad + arm.learned[joint] + arm.assist[joint] - lead
         wanted.append(lead + (step if change > step else -step if change < -step else change))
     yield wanted
+    if arm.yielding_s:
+        yield [resting(arm, joint) for joint in range(len(wanted))]
     # One joint's lead may be all that is in the way, so each has a turn at changing alone.
     turn, alone = ctx.state.ticks % len(wanted), list(arm.lead)
     alone[turn] = wanted[turn]
@@ -213,5 +217,12 @@ def stop_backing(arm: ArmState, errors: Sequence[float]) -> None:
 
 
 def resting(arm: ArmState, joint: int) -> float:
-    """The lead that holds this joint's load, without what it has built up against an obstacle."""
-    return arm.lead[joint] if arm.grant is None else arm.models[joint].sag_rad + arm.unloaded[joint]
+    """The lead that holds this joint's load, without what it has built up against an obstacle.
+
+    Where a bound has left no room for all of that, it is no more than the joint has now.
+    """
+    lead = arm.lead[joint]
+    if arm.grant is None:
+        return lead
+    holding = arm.models[joint].sag_rad + arm.unloaded[joint]
+    return sorted((0.0, holding, lead))[1] if arm.cut_by else holding
