@@ -37,6 +37,12 @@ def angle(daemon, motor):
     return daemon.sim.truth()["joints_deg"][motor]
 
 
+def top_mps(daemon):
+    """The local grant's speed, or less where an earlier test has left an arm out."""
+    reaches = [math.hypot(*arm["gripper_m"][:2]) for arm in daemon.sim.truth()["arms"].values()]
+    return pytest.approx(0.08 if max(reaches) > 0.16 else 0.1, abs=0.001)
+
+
 def slow_turn(client, daemon, **options):
     """A turn of the head that lasts far longer than any test."""
     return client.move_head(-70 if angle(daemon, "head_motor_1") > 0 else 70, 0, speed=1, **options)
@@ -88,6 +94,8 @@ def test_readings_have_the_sidecars_shape(daemon, web):
         "base",
         "head",
         "busy",
+        "battery",
+        "denied",
     }
 
 
@@ -141,7 +149,7 @@ def test_move_base_reports_a_clamp_only_of_a_speed_that_was_asked_for(daemon, lo
     assert local.move_base(start.x + 0.08, start.y).check().clamped == {}
     assert daemon.sim.truth()["base"]["x"] == pytest.approx(start.x + 0.08, abs=0.03)
     clamp = local.move_base(start.x, start.y, 0.15, speed=2, reverse=True).check().clamped["speed"]
-    assert (clamp.requested, clamp.applied) == (2, 0.1)
+    assert (clamp.requested, clamp.applied) == (2, top_mps(daemon))
     base = daemon.sim.truth()["base"]
     assert (base["x"], base["heading"]) == pytest.approx((start.x, 0.15), abs=0.05)
 
@@ -149,7 +157,8 @@ def test_move_base_reports_a_clamp_only_of_a_speed_that_was_asked_for(daemon, lo
 def test_a_streamed_velocity_is_clamped_held_against_others_and_lapses(daemon, operator, local):
     first = local.set_base_velocity(3, duration_s=4)
     assert first.outcome == "accepted"
-    assert {name: clamp.applied for name, clamp in first.clamped.items()} == {"vx": 0.1, "duration_s": 0.25}
+    applied = {name: clamp.applied for name, clamp in first.clamped.items()}
+    assert applied == {"vx": top_mps(daemon), "duration_s": 0.25}
 
     def speed():
         return daemon.sim.truth()["base"]["speed_mps"]
