@@ -86,7 +86,7 @@ def other_server():
 @pytest.fixture
 def config(daemon, tmp_path):
     """A copy of the daemon's files, to spoil."""
-    for name in ("ceiling.json", "local.json"):
+    for name in ("ceiling.json", "local.json", "zeros.json"):
         (tmp_path / name).write_bytes((daemon.config_path.parent / name).read_bytes())
     (tmp_path / "calibration.json").write_bytes(daemon.sim.calibration_path.read_bytes())
     path = tmp_path / "copy.toml"
