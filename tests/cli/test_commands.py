@@ -190,7 +190,13 @@ def test_another_server_is_not_taken_for_the_robot_nor_shown_its_token(robotd, d
 
 def test_check_reads_files_saved_on_windows(robotd, config):
     plain = robotd(0, "check", "--config", config, "--json")
-    assert plain == {"ok": True, "robot": "xlerobot", "servos": 16, "warnings": []}
+    assert plain == {
+        "ok": True,
+        "robot": "xlerobot",
+        "servos": 16,
+        "warnings": [],
+        "doubt_mm": {"left": 0, "right": 0},
+    }
     for path in (config, *config.parent.glob("*.json")):
         path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n"))
     assert robotd(0, "check", "--config", config, "--json") == plain

@@ -325,7 +325,7 @@ def test_another_sites_page_can_only_stop_the_robot(daemon, console, site):
     """Though its browser is signed in, and on the robot's own machine, which has a local grant."""
     page = console()
     code = daemon.client.request("POST", "/pair", {})["code"]
-    tokens, head = daemon.client.tokens(), daemon.client.state()["head"]
+    tokens, head = daemon.client.tokens(), daemon.client.state()["head"]["positions"]
     page.goto(site.url)
     posts = {
         "/skill/move_head": {"pan": -60, "tilt": 40},
@@ -355,7 +355,7 @@ def test_another_sites_page_can_only_stop_the_robot(daemon, console, site):
     assert page.evaluate(script, [daemon.url, posts]) == []
     assert [frame.locator("header").count() for frame in page.frames] == [0, 0]
     state = daemon.client.state()
-    assert (state["state"], state["head"]) == ("enabled", pytest.approx(head, abs=2))
+    assert (state["state"], state["head"]["positions"]) == ("enabled", pytest.approx(head, abs=2))
     assert len(daemon.client.tokens()) == len(tokens)
     assert daemon.client.request("POST", "/sessions", {"code": code})["token"]
 
@@ -421,7 +421,7 @@ def test_a_motion_is_taught_by_hand_after_a_warning_and_replayed(daemon, console
     page.get_by_label("Name of the motion").press_sequentially("twist")
     button(page, "I am holding the arm").click()
     expect(page.get_by_text("Recording. Move the arm by hand.")).to_be_visible()
-    daemon.sim.inject("torque", motor="right_arm_wrist_roll", torque_nm=0.12)
+    daemon.sim.inject("torque", motor="right_arm_wrist_roll", torque_nm=0.3)  # its gears hold 0.26 Nm
     wait_for("the wrist to give", lambda: roll() > began + 12)
     daemon.sim.clear("torque")
     button(page, "Finish and save").click()
