@@ -195,8 +195,9 @@ def _be_refused(story: Story, sim: SimClient, robot: Client) -> None:
 def _lose_control(story: Story, daemon: Daemon, robot: Client) -> None:
     story.step("Drive off, and kill the control process with SIGKILL")
     sim, control = daemon.sim, daemon.pids()["control"]
-    drive = robot.job(robot.move_base(2.0, 1.0, reverse=True, wait=False))
-    watch.await_speed(sim, 0.1)
+    started = robot.move_base(2.0, 1.0, speed=2, reverse=True, wait=False).check()
+    drive = robot.job(started)
+    watch.await_speed(sim, 0.9 * started.clamped["speed"].applied)  # as fast as it may carry the cup
     time.sleep(0.5)
     before, killed_s = sim.truth(), time.monotonic()
     os.kill(control, signal.SIGKILL)
