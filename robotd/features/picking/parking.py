@@ -20,6 +20,7 @@ _VIEWING_M, _STRETCH_M, _DEEPEST_M = (0.55, 0.8), 0.61, 0.9
 _REACHES_M, _OUTWARD_M = (0.42, 0.38, 0.34, 0.30), (0.0, 0.06, 0.12, -0.08)
 _PARKING_ERROR_M, _OVERLAP_M = 0.02, 0.05
 _SPOT_EVERY_M, _MOST_SPOTS = 0.15, 16
+_MOST_STEPS_ON = 15
 
 
 class Viewpoint(NamedTuple):
@@ -89,6 +90,17 @@ def stands(
                     yield place
 
     return list(filter(None, (next(options(_HEADINGS[side]), None) for side in surface.sides)))
+
+
+def straight_on(floor: Floor, works: Callable[[Place], bool]) -> Place | None:
+    """The nearest place just ahead from which the arm `works`, for a robot that has no room to turn."""
+    for steps in range(1, _MOST_STEPS_ON + 1):
+        place = ahead(floor.here, steps * _PARKING_ERROR_M)
+        if floor.in_the_way(place):
+            return None
+        if works(place) and works(ahead(place, -_PARKING_ERROR_M)):
+            return nearest(floor, [place])
+    return None
 
 
 def spots(

@@ -142,6 +142,9 @@ class _Placing:
                     places = parking.stands(floor, self._arm, self._surface, spot, partial(self._works, spot))
                     if place := parking.nearest(floor, places):
                         return spot, place
+            for spot in spots:
+                if floor and (place := parking.straight_on(floor, partial(self._works, spot))):
+                    return spot, place
             raise Refusal(
                 "task.unreachable",
                 f"No free spot on the {args.surface} can be reached inside the grant. Choose another.",

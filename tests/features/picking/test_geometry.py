@@ -16,6 +16,7 @@ from robotd.features.navigation.floor import Floor, length_m
 from robotd.features.navigation.layout import Surface, Thing
 from robotd.features.picking.grasps import standing_at
 from robotd.features.picking.outline import Outline, from_two, on_level
+from robotd.features.picking.parking import straight_on
 from sim.harness.files import capsule
 from sim.harness.lockstep import Lockstep
 
@@ -136,6 +137,13 @@ def test_a_robot_that_faces_furniture_backs_out_before_it_turns(robot):
     assert first.reverse and first.y == 1 and 1.25 - first.x > math.hypot(0.1955, 0.2295)
     with pytest.raises(Refusal, match="too close to the desk"):
         floor.route(1.1, 1, 0)
+
+
+def test_with_no_room_to_turn_it_finds_a_place_straight_on_but_short_of_the_furniture(robot):
+    floor = Floor(robot.robot, robot.grant, robot.snapshot(), {"desk": Surface(((1.4, 2), (0, 2)), 0.8)})
+    # It must work from 2 cm short as well.
+    assert straight_on(floor, lambda place: place[0] > 1.07) == pytest.approx((1.1, 1, 0))
+    assert straight_on(floor, lambda place: place[0] > 1.2) is None
 
 
 def test_an_arm_that_reaches_out_closes_a_narrow_way_and_the_refusal_says_to_draw_it_in(robot):
