@@ -95,7 +95,9 @@ def _held_back(ctx: Context, turning: list[_Turning], limit_n: float, arm_out: b
         return None
     slowest = min(stuck, key=lambda it: it.speed / it.told).wheel
     more_n = max(_STEP_N, limit_n - rolling_n(ctx) - _MARGIN_N)
-    return _doubt(ctx, slowest.name, limit_n - _MARGIN_N, rolling_n(ctx) + more_n, struck)
+    # With less than the floor is known to cost, the other way would fail too, and a wall pass for a carpet.
+    trial_n = max(limit_n - _MARGIN_N, min(limit_n, (limit_n + rolling_n(ctx)) / 2))
+    return _doubt(ctx, slowest.name, trial_n, rolling_n(ctx) + more_n, struck)
 
 
 def _is_struck(ctx: Context, turning: list[_Turning], share: float) -> bool:

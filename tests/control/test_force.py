@@ -30,6 +30,10 @@ def test_nor_does_an_arm_that_is_driven_into_a_wall(variation, reach_m, force_n)
     assert_bounded(force.drive_arm_into_wall(variation, force_n, reach_m))
 
 
+def test_a_wall_that_is_crept_up_to_does_not_pass_for_a_carpet():
+    assert_bounded(force.drive_arm_into_wall(Variation(), 5, 0.44))
+
+
 def test_a_heavy_weak_robot_on_a_slippery_floor_is_the_hardest_case():
     worst = Variation(variant="7.4V", mass=1.3, friction=0.7, heating=1.3)
     assert_bounded(force.drive_arm_into_wall(worst, 15, 0.25))
