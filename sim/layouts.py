@@ -102,6 +102,7 @@ class Arm:
 class Head:
     pan_m: Vector = (0.022, 0, 0.73)  # on the pan axis
     tilt_m: Vector = (0.031, 0, 0.438)  # from there
+    camera_m: Vector = geometry.CAMERAS["head"].position_m  # from the tilt axis
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ LAYOUTS = {
         _UPPER_BODY + _TWO_WHEELS,
         _both((0.09, 0.11, 0.775), 0.22),
         "cart",
-        Head((0.103, 0, 1.053), (0, 0, 0.098)),
+        Head((0.103, 0, 1.053), (0, 0, 0.098), (0.025, 0, 0.03)),
         wheel_radius_m=0.0635,
         track_m=0.30,
         axle_x_m=0.15,

@@ -13,6 +13,7 @@ Role = Literal["joint", "gripper", "head", "wheel"]
 BUILT_IN = ("xlerobot", "xlerobot-0.4", "xlerobot-omni", "lekiwi", "so101", "so101-dual")
 HEAD_MOUNT_M = (0.022, 0.0, 0.73)
 TILT_AXIS_M = (0.031, 0.0, 0.438)
+CAMERA_M = (0.055, 0.02, 0.0225)
 
 
 class Motor(msgspec.Struct, frozen=True):
@@ -37,7 +38,7 @@ class Arm(msgspec.Struct, frozen=True):
 class Head(msgspec.Struct, frozen=True):
     """`motors` is (pan, tilt). `mount_m` is on the pan axis, where XLeRobot's URDF puts that joint.
 
-    `tilt_axis_m` is from there, and turns with the pan.
+    `tilt_axis_m` is from there, and turns with the pan. `camera_m` is from that, and turns with the tilt.
     """
 
     motors: tuple[str, str]
@@ -45,6 +46,7 @@ class Head(msgspec.Struct, frozen=True):
     tilt_limits_rad: tuple[float, float]
     mount_m: Vec3 = HEAD_MOUNT_M
     tilt_axis_m: Vec3 = TILT_AXIS_M
+    camera_m: Vec3 = CAMERA_M
 
 
 class Base(msgspec.Struct, frozen=True):

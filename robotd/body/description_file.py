@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from robotd.body.description import (
     BUILT_IN,
+    CAMERA_M,
     HEAD_MOUNT_M,
     TILT_AXIS_M,
     Arm,
@@ -65,6 +66,7 @@ class _Head(Struct):
     tilt_limits_deg: tuple[Degrees, Degrees]
     mount_m: Point = HEAD_MOUNT_M
     tilt_axis_m: Point = TILT_AXIS_M
+    camera_m: Point = CAMERA_M
 
 
 class _Base(Struct):
@@ -238,9 +240,8 @@ def _head(head: _Head, label: str) -> Head:
         if low >= high:
             raise SetupError(f"{label}: `head.{axis}_limits_deg` is [{low:g}, {high:g}]. Give [low, high].")
         limits.append((math.radians(low), math.radians(high)))
-    return Head(
-        (head.motors[0].name, head.motors[1].name), limits[0], limits[1], head.mount_m, head.tilt_axis_m
-    )
+    motors = head.motors[0].name, head.motors[1].name
+    return Head(motors, limits[0], limits[1], head.mount_m, head.tilt_axis_m, head.camera_m)
 
 
 def _base(base: _Base, label: str) -> Base:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sim.geometry import CAMERAS, Vector
+from sim.layouts import Head
 
 SIZE = (640, 480)
 # About two encoder ticks: all that is unknown of a simulated camera's direction.
@@ -28,7 +29,7 @@ class Poster:
     on: str | None = None
 
 
-def calibration(name: str, size: tuple[int, int] = SIZE) -> dict[str, object]:
+def calibration(name: str, size: tuple[int, int] = SIZE, head: Head | None = None) -> dict[str, object]:
     """What a faultless `robotd calibrate camera` would write."""
     camera, (width, height) = CAMERAS["head" if name == "head" else "hand"], size
     focal = height / 2 / math.tan(math.radians(camera.fov_deg) / 2)
@@ -42,18 +43,18 @@ def calibration(name: str, size: tuple[int, int] = SIZE) -> dict[str, object]:
         "cx": (width - 1) / 2,
         "cy": (height - 1) / 2,
         "distortion": [0] * 5,
-        "mount_m": camera.position_m,
+        "mount_m": head.camera_m if head and name == "head" else camera.position_m,
         "mount_rpy_deg": [0, camera.pitch_deg, 0],
         "error_deg": _ERROR_DEG,
     }
 
 
-def config_tables(folder: Path, sources: Mapping[str, str], size: tuple[int, int] = SIZE) -> str:
+def config_tables(folder: Path, sources: Mapping[str, str], size: tuple[int, int], head: Head | None) -> str:
     """Write each camera's calibration into the folder, and return the config's `[cameras]` tables."""
     lines = []
     for name, source in sources.items():
         path = folder / f"camera-{name}.json"
-        path.write_text(json.dumps(calibration(name, size), indent=1) + "\n")
+        path.write_text(json.dumps(calibration(name, size, head), indent=1) + "\n")
         # Each part says its own age, and software rendering on a busy machine can take seconds.
         keys = {"source": source, "calibration": str(path), "latency_ms": 0, "timeout_s": 8}
         lines += [

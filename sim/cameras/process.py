@@ -13,7 +13,7 @@ from typing import Self
 
 from sim.cameras.optics import SIZE, Poster, config_tables
 from sim.errors import SimError
-from sim.process import REPLY_TIMEOUT_S, START_TIMEOUT_S, SimClient
+from sim.process import REPLY_TIMEOUT_S, START_TIMEOUT_S, SimProcess
 
 
 class SimCameras:
@@ -23,9 +23,10 @@ class SimCameras:
     """
 
     def __init__(
-        self, sim: SimClient, fps: int = 10, size: tuple[int, int] = SIZE, posters: Sequence[Poster] = ()
+        self, sim: SimProcess, fps: int = 10, size: tuple[int, int] = SIZE, posters: Sequence[Poster] = ()
     ) -> None:
         self._folder, self._size, self._port = sim.directory, size, 0
+        self._head = sim.layout.head
         self._arguments = [f"--dir={sim.directory}", f"--fps={fps}", "--size", *map(str, size)]
         self._arguments += [f"--poster={json.dumps(dataclasses.asdict(poster))}" for poster in posters]
         self.process: subprocess.Popen[bytes] | None = None
@@ -67,7 +68,8 @@ class SimCameras:
 
     def config(self, *names: str) -> str:
         """The `[cameras]` tables for these cameras, or for all, calibrated."""
-        return config_tables(self._folder, {name: self.urls[name] for name in names or self.urls}, self._size)
+        sources = {name: self.urls[name] for name in names or self.urls}
+        return config_tables(self._folder, sources, self._size, self._head)
 
     def fault(self, name: str, kind: str) -> None:
         """Make a camera `unplugged`, `silent`, `frozen` or `damaged`; `none` mends it."""

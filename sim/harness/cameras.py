@@ -20,7 +20,7 @@ class RenderedEyes:
         self.renderer = Renderer(robot.rig.world.mjcf, size, posters)
         with tempfile.TemporaryDirectory() as folder:
             sources = {name: name for name in self.renderer.names}
-            config_tables(Path(folder), sources, size)
+            config_tables(Path(folder), sources, size, robot.rig.layout.head)
             tables = {name: CameraTable(name, calibration=f"camera-{name}.json") for name in sources}
             self.settings = load_cameras(
                 tables, robot.config.description, lambda _, text: Path(folder, text), "the simulator"

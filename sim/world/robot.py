@@ -185,15 +185,16 @@ class RobotBuilder:
         head = add(neck, "body", name="head", pos=place.tilt_m)
         self._add_mass(head, 0.12, (0.015, 0, 0.015), (1e-4, 1e-4, 1e-4))
         self._add_joint(head, self._joints["head_motor_2"], (0, 1, 0))
-        add_box(head, ((-0.02, 0.05), (-0.045, 0.045), (-0.01, 0.04)), rgba=_WHITE, **solid)
-        camera = geometry.CAMERAS["head"]
+        add_box(
+            head, ((-0.02, place.camera_m[0] - 0.005), (-0.045, 0.045), (-0.01, 0.04)), rgba=_WHITE, **solid
+        )
         add(
             head,
             "camera",
             name="head",
-            pos=camera.position_m,
+            pos=place.camera_m,
             xyaxes=(0, -1, 0, 0, 0, 1),
-            fovy=camera.fov_deg,
+            fovy=geometry.CAMERAS["head"].fov_deg,
         )
 
     def _add_arm(self, cart: Element, arm: Arm, side: Solid) -> None:

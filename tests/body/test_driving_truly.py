@@ -45,6 +45,7 @@ def test_each_description_agrees_with_its_simulated_robot(name):
     assert body.base.kind == "omni" or body.base.track_m == layout.track_m
     if body.head:
         assert (body.head.mount_m, body.head.tilt_axis_m) == (layout.head.pan_m, layout.head.tilt_m)
+        assert body.head.camera_m == layout.head.camera_m
 
 
 @pytest.mark.heavy

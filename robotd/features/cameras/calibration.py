@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from robotd.body.description import Head
 from robotd.client import Client
 from robotd.common.errors import SetupError
 from robotd.features.cameras.charuco import Shot, find_board, fit_head_mount, fit_intrinsics
-from robotd.features.cameras.lens import HAND_MOUNT, HEAD_MOUNT, Intrinsics, Lens
+from robotd.features.cameras.lens import HAND_MOUNT, Intrinsics, Lens, drawn_mount
 from robotd.features.cameras.names import HEAD
 from robotd.features.cameras.opencv import decode
 from robotd.features.cameras.settings import UNCALIBRATED_ERROR_DEG
@@ -25,6 +27,8 @@ _SEARCH_TILTS_DEG = (0, 25, 50)
 _SPREAD = (-1, -0.5, 0, 0.5, 1)  # of the turn that brings the board to the picture's edge
 # Guesses: a head's zero as set by hand, the direction of a short drive, and what no fit shows.
 _UNMEASURED_PAN_DEG, _MEASURED_PAN_DEG, _LEAST_DEG = 3.0, 0.5, 0.2
+# The board's place is unknown too, so where the head stands on the cart does not matter. Its neck does.
+_ANY_HEAD = Head(("", ""), (0, 0), (0, 0))
 
 
 class Calibrated(NamedTuple):
@@ -42,6 +46,7 @@ class Calibrator:
         self._size = (0, 0)
         self._guess: Intrinsics | None = None
         self._offsets_deg = (0.0, 0.0)
+        self._head = _ANY_HEAD
 
     def by_hand(self) -> Calibrated:
         """Intrinsics alone, from a board that a person moves."""
@@ -58,7 +63,7 @@ class Calibrator:
                 self._say(f"{len(shots)} of {HELD_VIEWS}")
             last = shot
         intrinsics, error_px = fit_intrinsics(shots, *self._size)
-        mount = HEAD_MOUNT if self._camera in (HEAD, "front") else HAND_MOUNT
+        mount = drawn_mount(self._head) if self._camera in (HEAD, "front") else HAND_MOUNT
         return Calibrated(Lens(intrinsics, mount, UNCALIBRATED_ERROR_DEG, True), len(shots), error_px, None)
 
     def by_head(self, drive: bool) -> Calibrated:
@@ -82,7 +87,7 @@ class Calibrator:
             shots += [shot._replace(base=after) for shot in further]
         self._turn(*centre.head)
         intrinsics, error_px = fit_intrinsics(shots, *self._size)
-        mount, head_deg = fit_head_mount(shots, intrinsics)
+        mount, head_deg = fit_head_mount(shots, intrinsics, self._head)
         error_deg = math.hypot(head_deg, _LEAST_DEG, _MEASURED_PAN_DEG if drive else _UNMEASURED_PAN_DEG)
         return Calibrated(
             Lens(intrinsics, mount, error_deg, True, self._offsets_deg), len(shots), error_px, head_deg
@@ -138,6 +143,8 @@ class Calibrator:
         if self._size not in ((0, 0), size):
             raise SetupError("The camera changed its picture's size. Start again.")
         self._size = size
+        if neck := reply["neck"]:
+            self._head = replace(_ANY_HEAD, **{key: tuple(point) for key, point in neck.items()})
         if reply["optics"]:
             self._guess = msgspec.convert(reply["optics"]["intrinsics"], Intrinsics)
         grey = decode(base64.b64decode(reply["jpeg_b64"]), grey=True)

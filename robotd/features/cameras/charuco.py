@@ -11,7 +11,7 @@ from cv2.typing import MatLike
 from robotd.body.description import Head
 from robotd.common.errors import SetupError
 from robotd.common.fitting import Array, least_squares
-from robotd.features.cameras.lens import HEAD_MOUNT, Intrinsics, Mount, Transform, on_head
+from robotd.features.cameras.lens import Intrinsics, Mount, Transform, drawn_mount, on_head
 from robotd.features.cameras.sheets import board
 
 FEWEST_VIEWS = 10
@@ -21,8 +21,6 @@ _VAGUEST_FOCAL = 0.02
 _WORST_HEAD_DEG = 1.5  # more than gear play could explain
 _BRACKET_M = 0.03  # how far a bracket may put the camera from the drawing's place; a guess
 _WHEELS = 0.05  # and how far a driven distance may be out
-# The board's place is unknown too, so where the head stands on the cart does not matter.
-_HEAD = Head(("", ""), (0, 0), (0, 0))
 _FROM_OPENCV = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]], float)  # whose z is forward and y down
 
 
@@ -80,7 +78,7 @@ def fit_intrinsics(shots: Sequence[Shot], width: int, height: int) -> tuple[Intr
     return Intrinsics(width, height, fx, fy, cx, cy, (k1, k2, p1, p2, k3)), float(error_px)
 
 
-def fit_head_mount(shots: Sequence[Shot], lens: Intrinsics) -> tuple[Mount, float]:
+def fit_head_mount(shots: Sequence[Shot], lens: Intrinsics, head: Head) -> tuple[Mount, float]:
     """With the root mean square error in degrees. The board must have kept still. Raises SetupError.
 
     The pan's zero shows only in which way the camera moves when the base drives. With no drive it is 0.
@@ -89,11 +87,12 @@ def fit_head_mount(shots: Sequence[Shot], lens: Intrinsics) -> tuple[Mount, floa
     first = Transform.of((*shots[0].base[:2], 0), yaw=shots[0].base[2]).inverse()
     bases = [first @ Transform.of((*shot.base[:2], 0), yaw=shot.base[2]) for shot in shots]
     driven = max(math.hypot(*base.origin) for base in bases) > 0.05
-    guess = on_head(_HEAD, HEAD_MOUNT, *shots[0].head) @ board_place(shots[0], lens)
+    drawn = drawn_mount(head)
+    guess = on_head(head, drawn, *shots[0].head) @ board_place(shots[0], lens)
     noise = 2 / lens.fy  # of one corner, but a whole picture shares its joints' error
 
     def mount_of(values: Array) -> Mount:
-        place = HEAD_MOUNT.transform() @ Transform.of(tuple(values[:3].tolist()), *values[3:6].tolist())
+        place = drawn.transform() @ Transform.of(tuple(values[:3].tolist()), *values[3:6].tolist())
         return Mount.at(place, math.degrees(values[12]) if driven else 0.0)
 
     def errors(values: Array) -> Array:
@@ -101,7 +100,7 @@ def fit_head_mount(shots: Sequence[Shot], lens: Intrinsics) -> tuple[Mount, floa
         sheet = guess @ Transform.of(tuple(values[6:9].tolist()), *values[9:12].tolist())
         for shot, base, seen in zip(shots, bases, rays, strict=True):
             x, y, _ = (each * (1 + values[13]) for each in base.origin)
-            place = (base._replace(origin=(x, y, 0)) @ on_head(_HEAD, mount, *shot.head)).inverse() @ sheet
+            place = (base._replace(origin=(x, y, 0)) @ on_head(head, mount, *shot.head)).inverse() @ sheet
             towards = shot.points @ np.array(place.rotation).T + place.origin
             found.append(towards / np.linalg.norm(towards, axis=1)[:, None] - seen)
         return np.concatenate(found)
@@ -113,8 +112,8 @@ def fit_head_mount(shots: Sequence[Shot], lens: Intrinsics) -> tuple[Mount, floa
     # A camera may be bolted on sideways or upside down. The board's guessed place turns with it.
     fits = []
     for roll in (0, math.pi, math.pi / 2, -math.pi / 2):
-        rolled = Mount.at(HEAD_MOUNT.transform() @ Transform.of(roll=roll))
-        sheet = guess.inverse() @ on_head(_HEAD, rolled, *shots[0].head) @ board_place(shots[0], lens)
+        rolled = Mount.at(drawn.transform() @ Transform.of(roll=roll))
+        sheet = guess.inverse() @ on_head(head, rolled, *shots[0].head) @ board_place(shots[0], lens)
         start = np.array([0, 0, 0, roll, 0, 0, *sheet.origin, *sheet.angles(), 0, 0], float)
         fits.append((float(np.sum(errors(start) ** 2)), start.tolist()))
     values = least_squares(residuals, min(fits)[1]).values

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from firmware_limits.latch import Cause
 from robotd.body import so101
-from robotd.body.description import Arm, Head, Vec3
+from robotd.body.description import CAMERA_M, Arm, Head, Vec3
 
 Rotation = tuple[Vec3, Vec3, Vec3]  # rows
 
@@ -140,8 +140,13 @@ class Mount(Struct, frozen=True):
 
 
 # From XLeRobot's URDF. The hand's forward offset and pitch are guesses.
-HEAD_MOUNT = Mount((0.055, 0.02, 0.0225))
+HEAD_MOUNT = Mount(CAMERA_M)
 HAND_MOUNT = Mount((0.02, 0.0, 0.05), (0.0, 25.0, 0.0))
+
+
+def drawn_mount(head: Head | None) -> Mount:
+    """Of a camera that looks ahead, until it is fitted."""
+    return Mount(head.camera_m) if head else HEAD_MOUNT
 
 
 class Lens(Struct, frozen=True):

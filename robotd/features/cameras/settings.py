@@ -17,7 +17,7 @@ from robotd.config.model import Config
 from robotd.config.tables import Source
 from robotd.envelope.robot import Robot
 from robotd.features.cameras.aiming import carried
-from robotd.features.cameras.lens import HAND_MOUNT, HEAD_MOUNT, Intrinsics, Lens
+from robotd.features.cameras.lens import HAND_MOUNT, Intrinsics, Lens, drawn_mount
 from robotd.features.cameras.lens_file import Pixels, Quarter, load_lens
 from robotd.features.cameras.names import HEAD, carriers
 
@@ -134,7 +134,7 @@ def load_cameras(
             ideal = Intrinsics.ideal(width, height, table.fov_deg)
             if table.rotation % 180:
                 ideal = Intrinsics(height, width, ideal.fy, ideal.fx, ideal.cy, ideal.cx)
-            mount = HEAD_MOUNT if names[name] == HEAD else HAND_MOUNT
+            mount = drawn_mount(robot.head) if names[name] == HEAD else HAND_MOUNT
             lens = Lens(ideal, mount, UNCALIBRATED_ERROR_DEG, rotation=table.rotation)
         else:
             lens = load_lens(locate(f"{key}.calibration", table.calibration), name, table.rotation)

@@ -64,6 +64,13 @@ class Optics(Struct, frozen=True):
     error_deg: float
 
 
+class Neck(Struct, frozen=True):
+    """As drawn: the tilt axis from the pan axis, and the camera from the tilt axis."""
+
+    tilt_axis_m: Vec3
+    camera_m: Vec3
+
+
 class Capture(Picture, frozen=True):
     """The robot as it was at the exposure. What was not known then is null or left out.
 
@@ -76,6 +83,7 @@ class Capture(Picture, frozen=True):
     base: BasePlace | None
     optics: Optics | None
     rotation: int = 0
+    neck: Neck | None = None
 
 
 class Scanned(Struct, frozen=True):
@@ -107,9 +115,10 @@ def _picture(frame: Frame) -> tuple[int, int, str, float]:
 
 
 def capture(frame: Frame) -> Capture:
-    stance, lens = frame.stance, frame.lens
+    stance, lens, head = frame.stance, frame.lens, frame.robot.head
+    neck = Neck(head.tilt_axis_m, head.camera_m) if head else None
     if stance is None:
-        return Capture(*_picture(frame), False, {}, None, None, None, lens.rotation)
+        return Capture(*_picture(frame), False, {}, None, None, None, lens.rotation, neck)
     try:
         view = frame.robot_view()
         optics = Optics(
@@ -128,6 +137,7 @@ def capture(frame: Frame) -> Capture:
         else None,
         optics,
         lens.rotation,
+        neck,
     )
 
 

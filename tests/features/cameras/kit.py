@@ -39,8 +39,8 @@ def marker_poster(folder, marker):
 class Puppet:
     """Draws at twice the size and averages, as a sensor's pixels do."""
 
-    def __init__(self, posters=(), edit=lambda mjcf: mjcf):
-        self.world = Rig().world
+    def __init__(self, posters=(), edit=lambda mjcf: mjcf, robot="xlerobot"):
+        self.world = Rig(robot).world
         self.renderer = Renderer(edit(self.world.mjcf), (1280, 960), posters)
 
     def place(self, x, y, heading):
@@ -55,7 +55,7 @@ class Puppet:
         return cv2.resize(cv2.cvtColor(large, cv2.COLOR_RGB2BGR), (640, 480), interpolation=cv2.INTER_AREA)
 
 
-def frame_of(pixels, camera="head", head=(0.0, 0.0), arms=None, base=None):
+def frame_of(pixels, camera="head", head=(0.0, 0.0), arms=None, base=None, robot=ROBOT):
     stance = Stance(arms or {}, head, base or Pose(), frozenset(), dict.fromkeys(LENSES, (0.0,) * 5))
     jpeg = cv2.imencode(".jpg", pixels)[1].tobytes()
-    return Frame(camera, jpeg, pixels.shape[1], pixels.shape[0], 0.0, 0.0, stance, LENSES[camera], ROBOT)
+    return Frame(camera, jpeg, pixels.shape[1], pixels.shape[0], 0.0, 0.0, stance, LENSES[camera], robot)

@@ -13,6 +13,7 @@ import mujoco
 import numpy as np
 import pytest
 
+from robotd.body.description_file import load_description
 from robotd.client import Result
 from robotd.client.results import BasePose
 from robotd.common.errors import SetupError
@@ -37,11 +38,12 @@ class Robot:
     Markers, read through the old lens, shift its pose as the head turns.
     """
 
-    def __init__(self, folder, mount=MOUNT, seed=0, board_at=(1.45, 1.02, 1.08)):
+    def __init__(self, folder, mount=MOUNT, seed=0, board_at=(1.45, 1.02, 1.08), robot="xlerobot"):
         cell_m = sheets.SQUARE_MM / 8000
         self.puppet = Puppet(
-            [poster(folder / "board.png", sheets.board_cells(), cell_m, board_at, (0, -25, 170))]
+            [poster(folder / "board.png", sheets.board_cells(), cell_m, board_at, (0, -25, 170))], robot=robot
         )
+        self.body = load_description(robot)
         self.mount, self.random, self.x, self.head = mount, random.Random(seed), 1.0, (0.0, 0.0)
         camera, place = self.puppet.renderer.model.camera("head"), mount.transform()
         forward, left, up = np.array(place.rotation).T
@@ -74,7 +76,9 @@ class Robot:
         self.puppet.turn(pan + math.radians(self.mount.pan_zero_deg), tilt)
         large = self.puppet.renderer.pixels(name, self.puppet.world.data.qpos)
         pixels = cv2.remap(cv2.GaussianBlur(large, (0, 0), 1.2), self.bend, None, cv2.INTER_LINEAR)
-        frame = frame_of(pixels, head=self.head, base=Pose(self.x, 1 + 0.1 * pan, 0, known=True))
+        frame = frame_of(
+            pixels, head=self.head, base=Pose(self.x, 1 + 0.1 * pan, 0, known=True), robot=self.body
+        )
         return msgspec.to_builtins(capture(frame))
 
 
@@ -102,6 +106,13 @@ def test_it_finds_a_bent_lens_on_a_crooked_head(gl, tmp_path):
     assert worst_deg < 1.5 * lens.error_deg < 1
 
 
+def test_the_fit_uses_this_robots_own_neck(gl, tmp_path):
+    mount = Mount((0.03, -0.005, 0.035), (1.5, 4.0, 0.0))
+    robot = Robot(tmp_path, mount, board_at=(1.48, 1.02, 1.08), robot="xlerobot-0.4")
+    lens = Calibrator(robot, "head", 0.035, print).by_head(drive=False).lens
+    assert lens.mount.position_m == pytest.approx(mount.position_m, abs=0.005)
+
+
 def test_a_board_that_is_moved_by_hand_gives_the_intrinsics_alone(gl, tmp_path):
     robot, chance = Robot(tmp_path), random.Random(0)
     shoot, shots = robot.capture_image, []
@@ -124,9 +135,11 @@ def test_a_head_that_counts_backwards_is_named_and_not_calibrated(gl, tmp_path):
         robot.move_head(pan, tilt)
         jpeg = np.frombuffer(base64.b64decode(robot.capture_image("head")["jpeg_b64"]), np.uint8)
         shots.append(find_board(cv2.imdecode(jpeg, 0), 0.035)._replace(head=robot.head))
-    assert fit_head_mount(shots, TRUE)[1] < 0.3
+    assert fit_head_mount(shots, TRUE, ROBOT.head)[1] < 0.3
     with pytest.raises(SetupError, match="counts backwards"):
-        fit_head_mount([shot._replace(head=(-shot.head[0], shot.head[1])) for shot in shots], TRUE)
+        fit_head_mount(
+            [shot._replace(head=(-shot.head[0], shot.head[1])) for shot in shots], TRUE, ROBOT.head
+        )
 
 
 def test_with_no_board_it_says_how_to_get_one(gl, tmp_path):

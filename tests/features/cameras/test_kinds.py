@@ -73,6 +73,11 @@ def test_a_ribbon_cameras_picture_is_turned_as_lerobot_turns_it(ribbon, rotation
     assert ribbon == [b"1 64 48 30\n"]
 
 
+def test_an_uncalibrated_head_camera_is_where_its_own_robot_has_it():
+    head = loaded({"head": CameraTable("/dev/a")}, load_description("xlerobot-0.4"))["head"]
+    assert head.lens.mount.position_m == (0.025, 0, 0.03)
+
+
 def test_only_the_camera_that_looks_ahead_is_kept_open():
     cameras = loaded({"front": CameraTable("/dev/a"), "wrist": CameraTable("/dev/b")})
     assert [camera.keep_open for camera in cameras.values()] == [True, False]
