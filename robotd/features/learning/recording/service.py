@@ -95,10 +95,12 @@ class EpisodeSampler:
         child.send(Begin(str(folder), body.name, task, fps, named, sizes, reserve, config.secrets))
         await child.receive(Ready, _PATIENCE_S)
         self._after = await self._recorder.trail.mark()
-        for camera in cameras:  # one that is not kept open has closed meanwhile
+        # One that is not kept open has closed meanwhile. Its watcher holds it open while the others start.
+        past = Timeline(keys, names)
+        self._watchers = [asyncio.create_task(self._watch(name, past)) for name in names]
+        for camera in cameras:
             await camera.picture(time.monotonic())
-        self.timeline = Timeline(keys, names)
-        self._watchers = [asyncio.create_task(self._watch(name, self.timeline)) for name in names]
+        self.timeline = past
 
     def end(self, cause: Cause) -> None:
         """Cancelling its job ends an episode early, and keeps it."""
