@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from firmware_limits.floors import ARMING_SLACK_TICKS, TICKS_PER_DEGREE
 from robotd.body import so101, zeros
 from robotd.body.calibration import MAX_OFFSET, MAX_TICK, MotorCalibration
@@ -61,19 +63,41 @@ def reading(table: Table, entry: MotorCalibration) -> int:
     return (table.position + table.offset - entry.homing_offset) % 4096
 
 
-def from_servos(robot: Description, tables: Mapping[Motor, Table]) -> Calibration | None:
-    """LeRobot saves its calibration in the servos too. None if they do not hold a believable one."""
+def _in_servos(robot: Description, tables: Mapping[Motor, Table]) -> tuple[Calibration, set[str]]:
+    """LeRobot saves its calibration in the servos too. Also the joints whose entries are not believable."""
     found = {
         motor.name: MotorCalibration(motor.id, 0, tables[motor].offset, *tables[motor].travel)
         for motor in joints(robot)
     }
-    sound = all(
-        0 <= entry.range_min <= entry.range_max - _LEAST_TICKS <= MAX_TICK - _LEAST_TICKS
-        for entry in found.values()
-    )
-    if not sound or seam_crossings(robot, found) or misplaced(robot, found, tables):
-        return None
-    return found | wheel_entries(robot, tables)
+    unsound = {
+        motor.name
+        for motor, entry in zip(joints(robot), found.values(), strict=True)
+        if not 0 <= entry.range_min <= entry.range_max - _LEAST_TICKS <= MAX_TICK - _LEAST_TICKS
+        or zeros.crosses_seam(robot, motor, entry)
+    }
+    return found, unsound.union(misplaced(robot, found, tables))
+
+
+def from_servos(robot: Description, tables: Mapping[Motor, Table]) -> Calibration | None:
+    """None if they do not hold a believable one."""
+    found, unsound = _in_servos(robot, tables)
+    return None if unsound else found | wheel_entries(robot, tables)
+
+
+def sound_parts(
+    robot: Description, tables: Mapping[Motor, Table], old: Calibration | None
+) -> dict[str, Calibration]:
+    """What the servos hold for each part that needs no new sweep. Only `old` says which jaws are mirrored."""
+    found, unsound = _in_servos(robot, tables)
+    unsound |= {it.motor for it in zeros.faults(robot, found, {}) if it.code == "calibration.unswept"}
+    for name, entry in (old or {}).items():
+        if replace(entry, drive_mode=0) == found.get(name):
+            found[name] = entry
+    return {
+        part: {motor.name: found[motor.name] for motor in motors}
+        for part, motors in parts(robot).items()
+        if unsound.isdisjoint(motor.name for motor in motors)
+    }
 
 
 def from_files(robot: Description, source: Path | Mapping[str, Path]) -> Calibration:
@@ -184,14 +208,18 @@ def parts(robot: Description) -> dict[str, list[Motor]]:
     return {part: [motor for motor in robot.motors if motor.name in names] for part, names in groups.items()}
 
 
+def in_words(robot: Description, part: str) -> str:
+    return "the head" if part == "head" else f"the {part} arm" if len(robot.arms) > 1 else "the arm"
+
+
 def record(
     owner: Owner, robot: Description, chains: Mapping[str, Chain], part: str
 ) -> tuple[Calibration, dict[str, Zero]]:
     motors = parts(robot)[part]
+    name = in_words(robot, part)
     if part == "head":
-        name, pose = "the head", HEAD_POSE
+        pose = HEAD_POSE
     else:
-        name = f"the {part} arm" if len(robot.arms) > 1 else "the arm"
         pose = (
             f"Hold {name} in an L: pointing straight ahead, upper arm upright, forearm and hand level. "
             "Turn the wrist so that the moving jaw is on top, and half open it."

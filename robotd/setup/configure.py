@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from robotd.body.description import Description
+from robotd.body.zeros import faults
 from robotd.common import tls
 from robotd.common.network import is_loopback, made_pair
 from robotd.config.load import load_config
@@ -47,6 +48,8 @@ def configure(
     owner.say(f"Wrote {home.config}", "ok")
     for warning in config.warnings:
         owner.say(warning, "warn")
+    for fault in faults(config.description, config.calibration, config.zeros):
+        owner.say(f"The {fault.limb.replace('_', ' ')} may not move yet. {fault.detail}", "warn")
     return config
 
 

@@ -13,7 +13,7 @@ from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
 from robotd.config.model import Config
 from robotd.config.variants import stated_variants
-from robotd.setup import backup, calibrate, held_zeros, kit, relay, sources, wiring
+from robotd.setup import backup, calibrate, head_camera, held_zeros, kit, relay, sources, wiring
 from robotd.setup.chain import Chain, Table
 from robotd.setup.config_file import Changes
 from robotd.setup.configure import configure
@@ -21,7 +21,7 @@ from robotd.setup.diagnosis import require_sound, servo_findings, vitals
 from robotd.setup.doctor import port_finding
 from robotd.setup.eeprom import examine_all, go_limp, read_all, save_all, write_calibration
 from robotd.setup.home import Home
-from robotd.setup.owner import Owner
+from robotd.setup.owner import Owner, uninterrupted
 from robotd.setup.session import CALIBRATION, Session, SetupOptions
 from robotd.setup.survey import survey
 
@@ -126,7 +126,8 @@ class Setup:
             if each.code != "servo.multi_turn":
                 owner.say(str(each), "warn")
         by_name = {motor.name: table for motor, table in tables.items()}
-        path = backup.add(session.home, session.progress.backup, by_name, session.old_calibration(robot))
+        old = session.old_calibration(robot)
+        path = backup.add(session.home, session.progress.backup, by_name, old)
         session.remember()
         owner.say(f"Their settings are backed up in {path}", "ok")
 
@@ -136,15 +137,18 @@ class Setup:
         held = held | held_zeros.of_head(session, robot, chains, calibration, held)
 
         owner.step("3 of 5: Limits")
-        save_all(
-            chains,
-            tables,
-            calibration,
-            floors,
-            variants,
-            lambda: write_calibration(session.home, calibration),
-        )
-        held_zeros.save(session, held, calibration)
+        with uninterrupted():
+            save_all(
+                chains,
+                tables,
+                calibration,
+                floors,
+                variants,
+                lambda: write_calibration(session.home, calibration),
+            )
+            if old:
+                head_camera.follow(session, robot, old, calibration, held)
+            held_zeros.save(session, held, calibration)
         session.progress.recorded, session.progress.recorded_over, session.progress.zeros = {}, {}, {}
         session.remember()
         owner.say("Each servo now keeps its own range, torque and heat limits, even without robotd.", "ok")

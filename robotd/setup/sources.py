@@ -22,6 +22,7 @@ def obtain(
     owner, chosen = session.owner, session.given.calibration
     held = calibrate.from_servos(robot, tables)
     old = session.old_calibration(robot)
+    sound = calibrate.sound_parts(robot, tables, old)
     if held and old and not _differing(robot, old, tables) and not calibrate.seam_crossings(robot, old):
         held = old  # it may also say which grippers are mirrored
     if chosen == "servos" and not held:
@@ -36,7 +37,8 @@ def obtain(
             "record": "move each joint by hand; about two minutes an arm",
             "file": "import LeRobot's file",
         }
-        default = "servos" if held and not session.progress.recorded else "record"
+        whole = sound.keys() == calibrate.parts(robot).keys() or not owner.attended
+        default = "servos" if held and whole and not session.progress.recorded else "record"
         source = chosen or owner.choose(
             "calibration", "Where should the calibration come from?", options, default
         )
@@ -44,7 +46,7 @@ def obtain(
             owner.say("Keeping the calibration that the servos hold.", "ok")
             return held, {}
         if source == "record":
-            return _record(session, robot, chains, tables)
+            return _record(session, robot, chains, tables, sound)
         try:
             paths = _ask_files(session, robot) if isinstance(source, str) else source
             return _import(session, robot, tables, paths), {}
@@ -95,18 +97,34 @@ def _import(
 
 
 def _record(
-    session: Session, robot: Description, chains: Mapping[str, Chain], tables: Mapping[Motor, Table]
+    session: Session,
+    robot: Description,
+    chains: Mapping[str, Chain],
+    tables: Mapping[Motor, Table],
+    sound: Mapping[str, Calibration],
 ) -> tuple[Calibration, dict[str, Zero]]:
     owner, progress = session.owner, session.progress
     if not owner.attended:
         raise SetupError("Recording a calibration needs a person. Run this in a terminal, without --yes.")
     go_limp(owner, chains, tables, session.given.release)
     owner.say("Nothing is written to the servos until every part is done. Ctrl-C cancels.")
-    for part, motors in calibrate.parts(robot).items():
+    parts, unchanged = calibrate.parts(robot), {}
+    all_wanted = len(sound) == len(parts) or session.given.calibration == "record"
+    for part, motors in parts.items():
         kept = all(
             motor.name in progress.recorded and progress.recorded_over.get(motor.name) == tables[motor].offset
             for motor in motors
         )
+        if not kept and part in sound:
+            question = (
+                f"The servos of {calibrate.in_words(robot, part)} hold a calibration that can be used. A new "
+                "one changes its degrees, so that datasets, policies and taught motions no longer match, and "
+                "its zeros must be measured again. Record it all the same?"
+            )
+            if not confirm(owner, f"calibrate.anew.{part}", question, all_wanted):
+                unchanged |= sound[part]
+                progress.zeros = {name: it for name, it in progress.zeros.items() if name not in unchanged}
+                continue
         if not kept:
             entries, zeros = calibrate.record(owner, robot, chains, part)
             progress.recorded |= entries
@@ -114,5 +132,5 @@ def _record(
             progress.recorded_over |= {motor.name: tables[motor].offset for motor in motors}
             session.remember()
         owner.say(f"Recorded{' earlier' * kept}: {part if part == 'head' else f'{part} arm'}.", "ok")
-    found = progress.recorded | calibrate.wheel_entries(robot, tables)
+    found = progress.recorded | unchanged | calibrate.wheel_entries(robot, tables)
     return {motor.name: found[motor.name] for motor in robot.motors}, progress.zeros

@@ -1,10 +1,12 @@
 """A camera's calibration file, in format 1."""
 
 import os
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from robotd.common import files
 from robotd.common.errors import SetupError
@@ -60,6 +62,15 @@ def load_lens(path: str | os.PathLike[str], camera: str, rotation: int = 0) -> L
     offsets_deg = it.head_offsets_deg or ((0.0, 0.0) if fitted else None)
     mount = Mount(it.mount_m, it.mount_rpy_deg, it.pan_zero_deg)
     return Lens(intrinsics, mount, it.error_deg, True, offsets_deg, rotation=rotation)
+
+
+def shifted(path: str | os.PathLike[str], shifts_deg: Sequence[float]) -> str | None:
+    """A head camera's file, for when LeRobot's pan and tilt read this much less. None if it still holds."""
+    lens = load_lens(path, "head", files.load(path, _File, "camera calibration").rotation)
+    if lens.head_offsets_deg is None:
+        return None
+    pan, tilt = (round(a + b, 2) for a, b in zip(lens.head_offsets_deg, shifts_deg, strict=True))
+    return encode_lens(replace(lens, head_offsets_deg=(pan, tilt)), "head").decode()
 
 
 def encode_lens(lens: Lens, camera: str) -> bytes:

@@ -1,0 +1,62 @@
+"""Recording a calibration on a robot that has one, and what was made under that."""
+
+import json
+import math
+
+import pytest
+
+from campaigns.harness.person import Person
+from robotd.body.zeros import faults
+from robotd.config.load import load_config
+from robotd.envelope.robot import Robot
+from robotd.features.cameras.lens import on_head
+from robotd.features.cameras.settings import cameras_of
+from sim.cameras.optics import calibration
+from sim.found import EXACT, Found
+from sim.harness.files import write_config
+from tests.setup.running import set_up
+
+pytestmark = pytest.mark.heavy
+
+
+def test_mending_one_arm_leaves_the_degrees_and_zeros_of_the_other_parts(bench, tmp_path):
+    sim = bench(found=Found(zeros_off_deg=15, seam=["left_arm_elbow_flex"]))
+    old = load_config(write_config(tmp_path, sim.ports, sim.calibration_path, layout=sim.layout))
+    new = set_up(tmp_path, sim, Person(sim))
+    assert faults(new.description, new.calibration, new.zeros) == []
+    for name in old.zeros:
+        if not name.startswith("left_arm"):
+            assert (new.calibration[name], new.zeros[name]) == (old.calibration[name], old.zeros[name])
+
+
+def test_set_up_names_a_limb_that_it_leaves_denied(bench, tmp_path):
+    sim = bench("so101", found=Found(swept_deg={"shoulder_pan": (-30, 120)}))
+    set_up(tmp_path, sim, owner := Person(sim))
+    assert "The left arm may not move yet. shoulder_pan was swept over" in owner.transcript
+
+
+@pytest.mark.parametrize(("horn_deg", "hand_deg"), [(0, 4), (40, 0)])
+def test_a_fitted_camera_points_the_same_way_after_its_head_is_recorded_anew(
+    bench, tmp_path, horn_deg, hand_deg
+):
+    sim, extra = bench(found=EXACT), '[cameras.head]\nsource = "camera"\ncalibration = "lens.json"\n'
+    (tmp_path / "lens.json").write_text(json.dumps(calibration("head") | {"mount_rpy_deg": [0.4, 3, -0.7]}))
+    entries = json.loads(sim.calibration_path.read_text())
+    tilt = entries["head_motor_2"]
+    tilt["homing_offset"] = (tilt["homing_offset"] + round(horn_deg * 4096 / 360) + 2047) % 4096 - 2047
+    (tmp_path / "old.json").write_text(json.dumps(entries))
+
+    def pitch_deg(config):
+        tilt_rad = (
+            Robot(config).scales["head_motor_2"].to_rad(sim.truth()["servos"]["head_motor_2"]["zero_tick"])
+        )
+        place = on_head(config.description.head, cameras_of(config)["head"].lens.mount, 0, tilt_rad)
+        return math.degrees(place.angles()[1])
+
+    path = write_config(tmp_path, sim.ports, tmp_path / "old.json", layout=sim.layout, extra=extra)
+    zeros = json.loads((tmp_path / "zeros.json").read_text())
+    zeros["joints"]["head_motor_2"]["calibration"][0] = tilt["homing_offset"]
+    (tmp_path / "zeros.json").write_text(json.dumps(zeros))
+    assert pitch_deg(load_config(path)) == pytest.approx(3, abs=0.2)
+    owner = Person(sim, {"calibrate.anew.left": "no", "calibrate.anew.right": "no"}, hand_deg=hand_deg)
+    assert pitch_deg(set_up(tmp_path, sim, owner, calibration="record")) == pytest.approx(3, abs=0.3)
