@@ -47,13 +47,17 @@ PACKS: dict[Choice, Pack] = {
 }
 
 
-def assumed_pack(highest_v: float) -> Choice:
-    """For a config that names none, from the most that the supply has given. Kits also run on 5 V and 6 V."""
-    return "3s-lithium" if highest_v > 8.7 else "2s-lithium" if highest_v > 6.4 else "none"
+def pack_of(named: Choice | None, highest_v: float) -> Choice:
+    """The config's, unless it has none or one that cannot give this much. Kits also run on 5 V and 6 V."""
+    if highest_v > 8.7 and named in (None, "2s-lithium"):
+        return "3s-lithium"
+    return named or ("2s-lithium" if highest_v > 6.4 else "none")
 
 
-def warning(level: Level, volts: float, assumed: bool) -> str | None:
-    if level == "ok":
-        return None
-    otherwise = ' If there is no battery, put `battery = "none"` in the config.' * assumed
-    return f"The battery {_EFFECTS[level].format(volts=volts)}{otherwise}"
+def warning(level: Level, volts: float, named: Choice | None, pack: Choice) -> str | None:
+    said = [] if level == "ok" else [f"The battery {_EFFECTS[level].format(volts=volts)}"]
+    if named not in (None, pack):
+        said.append(f'A "{named}" pack cannot give this supply. Correct `battery` in the config.')
+    elif said and not named:
+        said.append('If there is no battery, put `battery = "none"` in the config.')
+    return " ".join(said) or None

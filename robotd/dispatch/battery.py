@@ -5,7 +5,7 @@ from statistics import median
 
 from msgspec import Struct
 
-from robotd.body.battery import PACKS, Choice, Level, assumed_pack, warning
+from robotd.body.battery import PACKS, Choice, Level, pack_of, warning
 from robotd.common.errors import Refusal
 from robotd.envelope.messages import Snapshot
 
@@ -34,7 +34,7 @@ class Gauge:
     def __init__(self, named: Choice | None) -> None:
         self.reading: Battery | None = None
         self._named = named
-        self._volts = self._highest_v = self._sampled_s = 0.0
+        self._volts = self._highest_v = self._sampled_s = self._stale_until_s = 0.0
 
     def observe(self, snapshot: Snapshot) -> None:
         before, gap_s = self.reading, snapshot.time_s - self._sampled_s
@@ -43,16 +43,20 @@ class Gauge:
         self._sampled_s, volts = snapshot.time_s, _weakest_bus_v(snapshot)
         if volts is None:
             self.reading, self._highest_v = None, 0.0  # the pack may be being changed
+            if self._volts:  # the noise filter will give the old one's voltage for a moment more
+                self._stale_until_s = snapshot.time_s + _SAMPLE_S
+            return
+        if snapshot.time_s < self._stale_until_s:
             return
         if before:
             volts = self._volts + (volts - self._volts) * gap_s / (gap_s + _SMOOTHING_S)
         self._volts, self._highest_v = volts, max(self._highest_v, volts)
-        pack = PACKS[self._named or assumed_pack(self._highest_v)]
+        pack = PACKS[kind := pack_of(self._named, self._highest_v)]
         level = pack.level(volts)
         if before and pack.level(volts / _RECOVERY) == before.level:
             level = before.level
-        percent = round(pack.percent(volts)) if self._named and pack.curve else None
-        self.reading = Battery(round(volts, 1), percent, level, warning(level, volts, not self._named))
+        percent = round(pack.percent(volts)) if kind == self._named and pack.curve else None
+        self.reading = Battery(round(volts, 1), percent, level, warning(level, volts, self._named, kind))
         if self.reading.warning and not (before and before.level == level):
             _log.warning("%s", self.reading.warning)
 

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from firmware_limits.floors import Floors
-from robotd.body.battery import PACKS, Choice, assumed_pack, warning
+from robotd.body.battery import PACKS, Choice, pack_of, warning
 from robotd.body.calibration import MotorCalibration
 from robotd.body.calibration_file import load_calibration
 from robotd.body.description import Description, Motor
@@ -284,10 +284,10 @@ def _bus_findings(
     findings += servo_findings(servos, floors) or [Finding("ok", "servo.faulted", summary)]
     findings += variant_findings(servos, seen.variants)
     usual_v = volts[len(volts) // 2]
-    level = PACKS[seen.battery or assumed_pack(volts[-1])].level(usual_v)
-    low = warning(level, usual_v, not seen.battery)
+    level = PACKS[pack := pack_of(seen.battery, volts[-1])].level(usual_v)
+    low = warning(level, usual_v, seen.battery, pack)
     if low and all(each.code != "servo.voltage" for each in findings):
-        findings.append(Finding("warn" if level == "low" else "fail", "battery.low", low))
+        findings.append(Finding("warn" if level in ("ok", "low") else "fail", "battery.low", low))
     if calibration is not None:
         matches = Finding("ok", "calibration.stale", "The calibration matches the servos that answer.")
         offsets = {motor: each.homing_offset for motor, each in servos.items()}

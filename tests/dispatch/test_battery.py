@@ -60,6 +60,23 @@ def test_the_level_follows_the_pack(tmp_path, variant, battery, volts, level, pe
     assert bool(seen["warning"]) == (level != "ok")
 
 
+@pytest.mark.parametrize(("volts", "level"), [(12.0, "ok"), (9.3, "empty")])
+def test_three_cells_that_are_named_as_two_do_not_pass_for_a_full_pack(tmp_path, volts, level):
+    seen = on_supply(tmp_path, volts, lambda _, supply: supply(volts, 0.1), battery="2s-lithium")
+    assert (seen["level"], seen["percent"]) == (level, None) and "Correct `battery`" in seen["warning"]
+
+
+@pytest.mark.parametrize(("variant", "old_v", "new_v"), [("12V", 9.5, 12.4), ("7.4V", 12.0, 7.6)])
+def test_a_pack_that_is_put_in_is_not_judged_by_the_one_before(tmp_path, variant, old_v, new_v):
+    async def story(_, supply):
+        await supply(old_v, 0.2)
+        assert await supply(0, 1.2) is None
+        return await supply(new_v, 2.6)  # the servos take 1.8 s to start
+
+    seen = on_supply(tmp_path, old_v, story, variant)
+    assert (seen["level"], seen["voltage_v"]) == ("ok", new_v)
+
+
 def test_tasks_end_first_then_other_callers_and_the_operator_can_still_park(tmp_path):
     async def story(gateway, supply):
         async def codes(angle):
