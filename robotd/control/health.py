@@ -192,7 +192,7 @@ def condition(ctx: Context, servo: Servo, cool_by_c: float = 0) -> Cause | None:
             "servo.voltage",
             f"{label(servo)} has a supply of {volts:.1f} V; this {servo.variant.name} servo "
             f"is limited to {low:.1f} to {high:.1f} V. {step} use the right supply."
-            + variant_advice(servo.settings, ctx.robot.config.variants.get(servo.name), volts),
+            + variant_advice(floors, servo.settings, ctx.robot.config.variants.get(servo.name), volts),
         )
     if temperature_c >= floors.max_temperature_c or temperature_c > floors.max_temperature_c - cool_by_c:
         return Cause(

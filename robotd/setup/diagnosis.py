@@ -58,7 +58,7 @@ def vitals(table: Table, floors: Floors, stated: str | None = None) -> Vitals:
         table.offset,
         variant.name,
         registers.word_at(table.data, registers.MODEL),
-        variant_advice(table.settings, stated, steady.voltage_v),
+        variant_advice(floors, table.settings, stated, steady.voltage_v),
     )
 
 

@@ -47,3 +47,19 @@ def test_an_arm_of_both_models_moves_as_one_of_a_single_model_does():
         ends.append(robot.rig.truth()["arms"]["arm"]["gripper_m"])
     assert math.dist(*ends) < 0.01
     assert [one.register(21) for one in robot.rig.servos.values()] == [16, 10, 10, 16, 16, 16]
+
+
+@pytest.mark.parametrize(
+    ("key", "volts", "advice"),
+    [
+        ('servo_variant = "12V"', 12.0, "correct `servo_variant`"),
+        ('servo_variant = "12V"', 7.4, "correct `servo_variant`"),
+        ('battery = "3s-lithium"', 7.4, "the config's `battery`"),
+        ('battery = "2s-lithium"', 8.3, "raise it to 8.4 V"),
+    ],
+)
+def test_a_7_volt_servo_that_its_config_or_its_own_limit_rules_out_names_that(key, volts, advice):
+    robot = Lockstep("so101", physics=False, extra=key, variation=Variation(variant="7.4V"))
+    robot.rig.inject("supply", volts=volts)
+    refusal = robot.enable()
+    assert refusal.code == "servo.voltage" and advice in refusal.detail

@@ -383,7 +383,13 @@ def test_false_readings_change_nothing_that_is_written_or_answered(begin, false)
             12.0,
             ' That variant is only a guess. If its label says 12 V, put `servo_variant = "12V"`',
         ),
-        ("12V", 80, 12.0, " Its own voltage limit (register 14) is set to 8.0 V."),
+        (
+            "12V",
+            80,
+            12.0,
+            " Its own voltage limit (register 14) is 8.0 V, so it may not be a 12 V servo. "
+            "Read its label, and correct `servo_variant`",
+        ),
         ("7.4V", 140, 12.0, ""),
         (None, 140, 15.0, ""),
     ],
