@@ -9,6 +9,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from firmware_limits import registers
+from firmware_limits.floors import Floors
+from firmware_limits.profile import LEAD_GAIN, is_led, profile
 from robotd.body.calibration import MotorCalibration
 from robotd.body.description import Description, Motor
 from robotd.bus import packets
@@ -65,5 +67,10 @@ def put_back(chain: Chain, motor: Motor, settings: bytes) -> None:
     """The servo must be limp: a new offset would move it."""
     words = (*registers.TRAVEL, registers.POWER_UP_EFFORT, 24, 28, registers.OFFSET)
     values = {at: settings[at : at + 1 + (at in words)] for at in _RESTORED if at - 1 not in words}
+    if motor.role == "wheel" and is_led(settings):
+        # A daemon left it so. If that were saved, a restart would no longer bound a goal to one turn.
+        led = profile(Floors(), None, settings[registers.PHASE], led=True)
+        plain = profile(Floors(), (0, 4095), settings[registers.PHASE], LEAD_GAIN)
+        values |= {it.address: it.value.to_bytes(it.size, "little") for it in plain if it not in led}
     chain.save(motor.id, values)
     chain.tell(motor.id, packets.RESET_TURNS)

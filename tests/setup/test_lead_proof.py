@@ -3,6 +3,7 @@
 import pytest
 
 from robotd.config.load import load_config
+from robotd.setup.backup import put_back
 from robotd.setup.chain import Chain
 from robotd.setup.jog import Jog
 from robotd.setup.lead_proof import prove_lead
@@ -26,3 +27,13 @@ def test_each_quirk_is_named_and_the_wheel_is_left_limp_as_it_was_saved(bench, t
     wheel = sim.rig.servo("base_left_wheel")
     assert [wheel.register(address) for address in (9, 11, 18, 30, 33, 40)] == [0, 4095, 12, 1, 0, 0]
     assert not wheel.eeprom_writes
+
+
+def test_a_backup_of_a_wheel_that_was_left_led_is_never_saved_as_led(bench, tmp_path):
+    sim = bench("lekiwi")
+    config = load_config(config_of(sim, tmp_path, "lekiwi"))
+    with Chain(config.buses["main"]) as chain, Jog(config, {"main": chain}) as jog:
+        jog.prepare(motor := jog.wheels[0], led=True)
+        put_back(chain, motor, chain.table(motor.id).settings)
+    (wheel := sim.rig.servo(motor.name)).restart()
+    assert [wheel.register(address) for address in (9, 11, 18, 30, 33)] == [0, 4095, 12, 1, 0]
