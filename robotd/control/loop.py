@@ -139,8 +139,11 @@ class Loop:
         return tuple([name for name, bus in self._buses.items() if bus.lost])
 
     def _too_slow(self) -> Cause | None:
-        """By the quickest of the last reads, since a busy computer can delay any one of them."""
-        for name, bus in self._buses.items():
+        """By the quickest of the last reads, since a busy computer can delay any one of them.
+
+        The last bus is listened to first, so its latency is in that of the others too.
+        """
+        for name, bus in reversed(self._buses.items()):
             if len(bus.latencies_s) == bus.latencies_s.maxlen:
                 latency_s = min(bus.latencies_s)
                 if (needed_s := rate.tick_s(len(bus.ids), latency_s)) > LONGEST_TICK * self._period_s:
