@@ -89,6 +89,8 @@ def _command(servo: Servo, reading: Reading) -> bytes | None:
     mode, effort = settings[registers.MODE], min(now.effort, _duty(_MOST_EFFORT, settings))
     if mode == WHEEL_MODE or (servo.role == "wheel" and _stops_at_zero(now, settings)):
         goal = now.position % 4096 if mode == WHEEL_MODE else now.goal
+        if mode != WHEEL_MODE and _FAR_TICKS < (now.target - now.position) % 4096 < 4096 - _FAR_TICKS:
+            effort = 0  # it was pushed away from its target, and speed 0 does not keep it from going back
         return writes.encode_command(goal, 0, effort) if now.goal_speed or is_moving(now) else None
     if servo.role == "wheel":  # it has restarted, and may be a turn from where it reads
         chasing = not mode and effort and (is_moving(now) or now.load > _SPARE_EFFORT)

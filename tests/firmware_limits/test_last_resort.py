@@ -136,6 +136,14 @@ def test_a_led_wheel_is_braked_with_its_goal_left_alone_and_at_rest_has_no_effor
     assert decoded(last_resort.ease({JOINT: reading(**led)})) == {("arms", 3, EFFORT): (120,)}
 
 
+@pytest.mark.parametrize(
+    ("target", "effort"), [(2200, 500), (2201, 0), (1800, 500), (1799, 0), (2100 + 4096, 500)]
+)
+def test_a_led_wheel_that_is_on_its_way_back_to_its_target_loses_its_effort(target, effort):
+    assert command(WHEEL, phase=4, speed=300, target=target) == (2000, 0, 0, effort)
+    assert command(WHEEL, mode=1, speed=300, target=target) == (2000, 0, 0, 500)
+
+
 @pytest.mark.parametrize("restarted", [{}, {"phase": 4, "acceleration": 0}])
 def test_a_restarted_wheel_that_chases_a_goal_loses_its_effort_and_is_never_sent_speed_zero(restarted):
     assert command(WHEEL, **restarted, goal_speed=900, speed=51) == (2000, 0, 200, 0)

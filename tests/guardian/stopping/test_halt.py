@@ -73,6 +73,17 @@ def test_led_wheels_are_stopped_short_of_their_goal_and_left_no_effort(robot, kn
     assert robot.writes(LEFT)[-1][1] == {EFFORT: 0}
 
 
+def test_a_led_wheel_that_drives_back_after_a_push_is_stopped_within_three_centimetres(robot):
+    lead(robot, LEFT)
+    robot.catch_up()
+    robot.set(LEFT, {SPEED: 0})
+    robot.rig.servo(LEFT).drive.target += 3 * 4096  # whole turns, which its readings do not show
+    start = robot.rig.truth()["servos"][LEFT]["position"]
+    assert robot.halt() == []
+    robot.rig.step(1)
+    assert abs(robot.rig.truth()["servos"][LEFT]["position"] - start) < 390
+
+
 def test_a_led_wheel_that_restarted_and_heard_one_more_goal_is_stopped_within_a_centimetre(robot):
     lead(robot, LEFT)
     robot.catch_up()
