@@ -108,7 +108,8 @@ def _record(
         raise SetupError("Recording a calibration needs a person. Run this in a terminal, without --yes.")
     go_limp(owner, chains, tables, session.given.release)
     owner.say("Nothing is written to the servos until every part is done. Ctrl-C cancels.")
-    parts, unchanged = calibrate.parts(robot), {}
+    parts = calibrate.parts(robot)
+    unchanged: Calibration = {}
     all_wanted = len(sound) == len(parts) or session.given.calibration == "record"
     for part, motors in parts.items():
         kept = all(

@@ -161,7 +161,7 @@ class _Model:
             it = _named(start[5:])
             start[4], it["card_turn"][2], it["bracket_turn"][0] = wrist, edge, camera
             unlike = _shapes(self._predict(self._readings + start[:5], start[5:])) - _shapes(self._seen)
-            starts.append((np.nanmean(unlike**2), len(starts), start))
+            starts.append((float(np.nanmean(unlike**2)), len(starts), start))
         return [start for unlike, _, start in sorted(starts)[:_STARTS] if unlike <= _RIVAL * min(starts)[0]]
 
     def leave_out(self, sighting: int) -> None:
