@@ -347,10 +347,10 @@ def test_a_stopped_grip_keeps_its_effort_through_false_readings_even_under_a_new
     robot.estop()
     robot.run(0.5)
     first = servo(robot, GRIPPER)["torque_limit"]
-    robot.restart()  # which knows only the ceiling, and may round the grip differently
+    robot.restart()  # which knows only the ceiling, and not the friction that was measured
     robot.run(0.5)
     effort, heats = servo(robot, GRIPPER)["torque_limit"], []
-    assert effort >= first - 1
+    assert 0.99 * first <= effort <= first
     jaw = robot.state.servos[GRIPPER]
     robot.watchers.append(lambda inputs, _: heats.append(inputs.feedback[jaw.bus][jaw.id].temperature_c))
     robot.restart()

@@ -18,7 +18,11 @@ def test_the_speed_loop_trails_by_the_integral_that_it_needs(rig, host):
     start = position(rig)
     host.drive(0, 2000, 2)
     ramp = 2000 * 2 - 2000**2 / (2 * 4000)
-    assert (ramp - (position(rig) - start)) / 2000 == pytest.approx(0.08, abs=0.025)
+    trails_s, sample_s = (ramp - (position(rig) - start)) / 2000, 0.02
+    # Each tick that the loop has counted as missing is worth 0.4% of duty, and its count is a sample old.
+    counted_s = (1000 * abs(rig.truth()["servos"][WHEEL]["duty"]) - 16) / 4 / 2000
+    assert counted_s == pytest.approx(0.08, abs=0.01)
+    assert trails_s == pytest.approx(counted_s - sample_s, abs=0.005)
 
 
 def test_a_blocked_wheel_winds_up_only_as_far_as_its_cap(rig, host):

@@ -192,9 +192,9 @@ def test_the_same_grant_changes_nothing(recording, tmp_path):
 
 
 def test_a_slower_grant_clamps_and_later_findings_are_flagged(recording, tmp_path):
-    answer, motions = what_if(recording, tmp_path, capsule(base_mps=0.1))
+    answer, motions = what_if(recording, tmp_path, capsule(base_mps=0.05))
     assert {name for name, m in motions.items() if m["effect"] == "clamped"} == {"base at", "base to"}
-    assert motions["base to"]["detail"] == "Its speed 0.124 becomes 0.1."
+    assert motions["base to"]["detail"] == "Its speed 0.0801 becomes 0.05."
     assert answer["diverges_s"] == motions["base at"]["began_s"]
     assert motions["base to"]["after_divergence"] and not motions["base at"]["after_divergence"]
 
