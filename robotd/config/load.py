@@ -121,7 +121,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     if robot.base and robot.base.unstated:
         warnings.append(
             "The base only creeps: kits differ in their wheels, and on 5-inch ones every distance would be "
-            f'27% over. Version 0.4 is `robot = "xlerobot-0.4"`. For another, {robot.base.how_to_state}.'
+            '27% over. For version 0.4, write `robot = "xlerobot-0.4"`, and delete `mount` and `track_m` '
+            f"under [body]. For another, measure the wheels and their track, and {robot.base.how_to_state}."
         )
     if file.start_pose and not robot.base:
         warnings.append(f"`start_pose` has no effect: {robot.name} has no wheels.")

@@ -27,6 +27,19 @@ def doubt_after(pose: Pose, driven_m: float, turned_rad: float) -> Pose:
     return replace(pose, uncertainty_m=doubt_m, uncertainty_rad=doubt_rad)
 
 
+def _arriving_heading(move: DriveTo, pose: Pose, axle_m: float) -> float:
+    """An axle that leads the cart's centre must pass the target, so it needs a heading.
+
+    A near target may be behind the axle, or beside it, although it lies straight ahead of the centre.
+    """
+    dx, dy = move.x - pose.x, move.y - pose.y
+    if route.needs_no_drive(replace(move, heading=pose.heading), pose, axle_m):
+        return pose.heading
+    if math.hypot(dx, dy) < 2 * abs(axle_m):
+        return math.atan2(-dy, -dx) if move.reverse else math.atan2(dy, dx)
+    return route.axle_leg(move, (pose.x, pose.y, pose.heading), axle_m)[0]
+
+
 class BasePlanner:
     def __init__(self, robot: Robot, envelope: Envelope, snapshot: Snapshot) -> None:
         if robot.body.base is None or snapshot.base is None:
@@ -75,13 +88,8 @@ class BasePlanner:
         speed = clamp(clamped, "speed", speed, self._top_mps)
         move = DriveTo(x, y, None if heading is None else math.remainder(heading, math.tau), speed, reverse)
         axle_m = self._body.axle_x_m
-        if (
-            heading is None
-            and (-axle_m if reverse else axle_m) > 0
-            and not route.needs_no_drive(move, pose, axle_m)
-        ):
-            # An axle that leads the cart's centre must pass the target, so it needs a heading.
-            move = replace(move, heading=route.axle_leg(move, (pose.x, pose.y, pose.heading), axle_m)[0])
+        if heading is None and (-axle_m if reverse else axle_m) > 0:
+            move = replace(move, heading=_arriving_heading(move, pose, axle_m))
         places = list(self._places(move))
         for a, b in pairwise(places):
             key = route.forbidden_step(self._envelope, self._world, a, b)

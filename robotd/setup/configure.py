@@ -31,9 +31,7 @@ def configure(
 ) -> Config:
     home, owner, before = session.home, session.owner, session.before
     owner.step("4 of 5: Config")
-    changes: Changes = {("robot",): name, ("calibration",): CALIBRATION}
-    if before and before.get("robot") != name:
-        changes |= {("buses",): None, ("body",): None, ("start_pose",): None}
+    changes: Changes = {("robot",): name, ("calibration",): CALIBRATION} | kit.outdated(session, name)
     changes |= {("buses", bus): path for bus, path in buses.items()}
     if not before:
         changes["state_dir",] = str(INSTALLED_STATE) if home.installed else "state"

@@ -76,7 +76,7 @@ class Setup:
         if len(chains) < len(given.adapters) and not (given.robot or owner.attended):
             # Half of a robot can look like the whole of a smaller one.
             raise SetupError("An adapter cannot be opened; see above. Put that right, or add --robot.")
-        before = session.before.get("robot")
+        before = None if owner.attended and kit.unasked(session) else session.before.get("robot")
         name = given.robot or progress.robot
         name = name or wiring.which_robot(owner, surveys, before if isinstance(before, str) else None)
         robot = load_description(name, {}, session.home.folder, source="--robot")

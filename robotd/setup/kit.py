@@ -25,6 +25,23 @@ def _stated(
     return {(key,): given} if given else {}
 
 
+def unasked(session: Session) -> bool:
+    """Whether the config is of a set-up that knew one XLeRobot, and wrote a track that nobody measured."""
+    stated = session.before.get("body")
+    has_wheels = isinstance(stated, dict) and "wheel_radius_m" in stated
+    return session.before.get("robot") == "xlerobot" and not has_wheels
+
+
+def outdated(session: Session, name: str) -> Changes:
+    """What no longer holds under another robot's name. Two versions share their motors, signs and all."""
+    before = session.before.get("robot")
+    if not session.before or before == name:
+        return {}
+    if {before, name} == {"xlerobot", "xlerobot-0.4"}:
+        return {("body", key): None for key in ("mount", "wheel_radius_m", "track_m")}
+    return {("buses",): None, ("body",): None, ("start_pose",): None}
+
+
 def power(session: Session) -> Changes:
     question = "Which STS3215 servos are these? If they are mixed, name the most common."
     packs: dict[str, str] = {name: pack.title for name, pack in PACKS.items()}
@@ -44,7 +61,7 @@ def body(session: Session, name: str, robot: Description) -> Changes:
             "mount", "Where are the arms' bases?", mounts, default
         )
     if robot.base:
-        stated = session.before.get("body") if same else None
+        stated = session.before.get("body") if same and not unasked(session) else None
         changes |= _wheels(session, robot.base, stated if isinstance(stated, dict) else {}, same)
     return changes
 

@@ -184,3 +184,12 @@ def test_with_an_arm_out_a_wheel_that_is_jammed_is_still_found(mode):
     robot.rig.inject("block", motor=WHEEL)
     assert robot.do("drive_to", 1.5, 1.0).code == "base.blocked"
     assert abs(robot.rig.truth()["base"]["heading"]) < 0.1
+
+
+@pytest.mark.parametrize(("ahead_m", "left_m"), [(0, 0), (0.1, 0), (0.15, 0.005)])
+def test_a_base_with_its_axle_in_front_does_not_turn_round_for_a_target_just_ahead(ahead_m, left_m):
+    robot, headings = enabled("xlerobot-0.4"), []
+    robot.watchers.append(lambda *_: headings.append(robot.rig.truth()["base"]["heading"]))
+    assert robot.do("drive_to", 1 + ahead_m, 1 + left_m).outcome == "reached"
+    assert math.dist(place(robot), (1 + ahead_m, 1 + left_m)) < 0.01
+    assert max(map(abs, headings)) < 0.1

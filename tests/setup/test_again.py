@@ -11,6 +11,8 @@ from robotd.config.load import load_config
 from robotd.envelope.robot import Robot
 from robotd.features.cameras.lens import on_head
 from robotd.features.cameras.settings import cameras_of
+from robotd.setup import config_file
+from robotd.setup.home import Home
 from sim.cameras.optics import calibration
 from sim.found import EXACT, Found
 from sim.harness.files import write_config
@@ -60,3 +62,25 @@ def test_a_fitted_camera_points_the_same_way_after_its_head_is_recorded_anew(
     assert pitch_deg(load_config(path)) == pytest.approx(3, abs=0.2)
     owner = Person(sim, {"calibrate.anew.left": "no", "calibrate.anew.right": "no"}, hand_deg=hand_deg)
     assert pitch_deg(set_up(tmp_path, sim, owner, calibration="record")) == pytest.approx(3, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("robot", "track_m", "mount"), [("xlerobot-0.4", 0.3, "forward"), ("xlerobot", 0.36, "front")]
+)
+def test_a_config_from_before_there_were_two_versions_is_asked_for_both_and_keeps_its_signs(
+    bench, tmp_path, robot, track_m, mount
+):
+    sim = bench(robot, found=Found(track_m=track_m))
+    path = write_config(tmp_path, sim.ports, sim.calibration_path, zeros=False)
+    old_body = {"mount": "front", "track_m": 0.45, "signs": {"left_arm_elbow_flex": -1}}
+    config_file.change(Home(path), {("body",): None})
+    config_file.change(Home(path), {("body", key): value for key, value in old_body.items()})
+    config = set_up(tmp_path, sim, Person(sim, {"robot": robot}))
+    assert config.description.name == robot
+    assert config_file.read(path)["body"] == old_body | {
+        "mount": mount,
+        "track_m": track_m,
+        "wheel_radius_m": sim.layout.wheel_radius_m,
+    }
+    set_up(tmp_path, sim, again := Person(sim))
+    assert not {"robot", "mount", "track", "wheel_diameter"} & set(again.asked)
