@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
+from pathlib import Path
 
 from robotd.body import zeros
 from robotd.body.description import Description
@@ -39,6 +40,19 @@ def of_head(
     }
 
 
+def earlier(session: Session, robot: Description, calibration: Calibration) -> dict[str, Zero]:
+    """Those that were measured under this calibration, whether they are in use or only in the copy."""
+    found: dict[str, Zero] = {}
+    for path in (_copy(session.zeros_path), session.zeros_path):
+        with contextlib.suppress(SetupError):
+            found |= load_zeros(path, robot, calibration)[0]
+    return found
+
+
+def _copy(path: Path) -> Path:
+    return path.with_name(f"{path.name}.bak")
+
+
 def save(session: Session, held: Mapping[str, Zero], calibration: Calibration) -> None:
     """Zeros that this calibration outdates are left only in a copy of the file."""
     home, path = session.home, session.zeros_path
@@ -46,4 +60,4 @@ def save(session: Session, held: Mapping[str, Zero], calibration: Calibration) -
     if held or before:
         save_zeros(path, held, calibration, home.write)
     if before and files.read_text(path, "zeros") != before:
-        home.write(path.with_name(f"{path.name}.bak"), before)
+        home.write(_copy(path), before)

@@ -13,6 +13,7 @@ from robotd.features.cameras.lens import on_head
 from robotd.features.cameras.settings import cameras_of
 from robotd.setup import config_file
 from robotd.setup.home import Home
+from robotd.setup.restore import restore
 from sim.cameras.optics import calibration
 from sim.found import EXACT, Found
 from sim.harness.files import write_config
@@ -84,3 +85,17 @@ def test_a_config_from_before_there_were_two_versions_is_asked_for_both_and_keep
     }
     set_up(tmp_path, sim, again := Person(sim))
     assert not {"robot", "mount", "track", "wheel_diameter"} & set(again.asked)
+
+
+def test_restoring_a_calibration_brings_back_its_zeros_and_its_cameras_aim(bench, tmp_path):
+    sim, extra = bench(found=Found()), '[cameras.head]\nsource = "camera"\ncalibration = "lens.json"\n'
+    (tmp_path / "lens.json").write_text(json.dumps(calibration("head") | {"mount_rpy_deg": [0.4, 3, -0.7]}))
+    path = write_config(tmp_path, sim.ports, sim.calibration_path, layout=sim.layout, extra=extra)
+    old = load_config(path)
+    new = set_up(tmp_path, sim, Person(sim, hand_deg=4), calibration="record")
+    for wanted in (old, new):  # the second undoes the first
+        restore(Home(path), Person(sim), max((tmp_path / "servo-backups").iterdir()), release=False)
+        now = load_config(path)
+        assert (now.calibration, now.zeros, now.warnings) == (wanted.calibration, wanted.zeros, ())
+        aims = [cameras_of(config)["head"].lens.mount.rpy_deg for config in (now, wanted)]
+        assert aims[0] == pytest.approx(aims[1], abs=0.05)
