@@ -58,6 +58,11 @@ def load_zeros(
     return zeros, [warning] if stale else []
 
 
+def require_readable(path: Path) -> None:
+    """Raises SetupError for a file that `save_zeros` could not add to."""
+    _read(path)
+
+
 def save_zeros(
     path: Path,
     zeros: Mapping[str, Zero],
@@ -87,7 +92,13 @@ def _mark(entry: MotorCalibration) -> tuple[int, int, int]:
 
 
 def _read(path: Path) -> dict[str, _Joint]:
-    return files.load(path, _File, "zeros").joints if os.path.lexists(path) else {}
+    try:
+        return files.load(path, _File, "zeros").joints if os.path.lexists(path) else {}
+    except SetupError as error:
+        raise SetupError(
+            f"{error}\nIf that cannot be put right, move it away. Then run `robotd setup` for the head's "
+            "zeros, and `robotd calibrate arm` for an arm's."
+        ) from None
 
 
 def _write(path: Path, text: str) -> None:

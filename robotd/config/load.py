@@ -98,6 +98,11 @@ def load_config(path: str | os.PathLike[str]) -> Config:
             raise SetupError(f"{label}: {error}") from None
     zeros_path = locate("zeros", file.zeros)
     zeros, stale = load_zeros(zeros_path, robot, calibration)
+    if file.zeros != ZEROS and not os.path.lexists(zeros_path):
+        stale.append(
+            f"`zeros` names {printable(str(zeros_path), 400)}, which does not exist, so no measured zero is "
+            "used. Correct the path, or run `robotd calibrate arm`."
+        )
     grant_path = locate("grant", file.grant)
     grant = load_grant(grant_path)
     local_grant = None if file.local_grant is None else load_grant(locate("local_grant", file.local_grant))

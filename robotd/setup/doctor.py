@@ -174,9 +174,13 @@ def _calibration_findings(
                 return [*findings, Finding("fail", "calibration.old_format", cause, again)], None
         calibration = load_calibration(paths.get("", paths), robot)
         named = files.resolve(str(read(home.config).get("zeros", ZEROS)), home.folder, "`zeros`")
-        measured, _ = load_zeros(named, robot, calibration)
     except SetupError as error:
         return [*findings, Finding("fail", "calibration.invalid", str(error), again)], None
+    try:
+        measured, _ = load_zeros(named, robot, calibration)
+    except SetupError as error:
+        cause, _, fix = str(error).rpartition("\n")
+        return [*findings, Finding("fail", "calibration.invalid", cause, fix)], None
     for fault in faults(robot, calibration, measured):
         cause, run, fix = fault.detail.partition(" Run ")
         findings.append(Finding("fail", fault.code, cause, run.lstrip() + fix))

@@ -8,6 +8,7 @@ from pathlib import Path
 from firmware_limits.floors import Floors, tightened
 from robotd.body.description import Description
 from robotd.body.description_file import load_description
+from robotd.body.zeros_file import require_readable
 from robotd.common import files, tls
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
@@ -52,6 +53,7 @@ class Setup:
 
     def run(self) -> Config:
         session = self._session
+        require_readable(session.zeros_path)
         session.recall()
         with relay.borrowed(session.home, session.owner):
             with contextlib.ExitStack() as stack:

@@ -168,3 +168,8 @@ def test_the_examples_in_the_docs_load(folder):
     config = load_config(folder / "robotd.toml")
     assert (config.grant.name, config.warnings) == ("kitchen", ())
     assert len(load_description("my-robot.toml", {}, folder).motors) == 10
+
+
+def test_a_file_of_zeros_that_is_named_but_absent_is_not_passed_over_in_silence(folder):
+    (warning,) = (it for it in load(folder, zeros='"zeroes.json"').warnings if "`zeros`" in it)
+    assert f"{folder / 'zeroes.json'}, which does not exist" in warning

@@ -7,17 +7,19 @@ import pytest
 
 from campaigns.harness.person import Person
 from robotd.body.zeros import faults
+from robotd.common.errors import SetupError
 from robotd.config.load import load_config
 from robotd.envelope.robot import Robot
 from robotd.features.cameras.lens import on_head
 from robotd.features.cameras.settings import cameras_of
 from robotd.setup import config_file
+from robotd.setup.doctor import examine
 from robotd.setup.home import Home
 from robotd.setup.restore import restore
 from sim.cameras.optics import calibration
 from sim.found import EXACT, Found
 from sim.harness.files import write_config
-from tests.setup.running import set_up
+from tests.setup.running import eeprom, set_up
 
 pytestmark = pytest.mark.heavy
 
@@ -99,3 +101,16 @@ def test_restoring_a_calibration_brings_back_its_zeros_and_its_cameras_aim(bench
         assert (now.calibration, now.zeros, now.warnings) == (wanted.calibration, wanted.zeros, ())
         aims = [cameras_of(config)["head"].lens.mount.rpy_deg for config in (now, wanted)]
         assert aims[0] == pytest.approx(aims[1], abs=0.05)
+
+
+def test_damaged_zeros_end_set_up_before_it_writes_and_the_step_that_is_given_works(bench, tmp_path):
+    sim, zeros = bench(found=Found()), tmp_path / "zeros.json"
+    path, before = write_config(tmp_path, sim.ports, sim.calibration_path, layout=sim.layout), eeprom(sim)
+    zeros.write_text(zeros.read_text()[:200])
+    with pytest.raises(SetupError, match=r"(?s)zeros\.json is not valid JSON.*move it away"):
+        set_up(tmp_path, sim, Person(sim), calibration="record")
+    assert eeprom(sim) == before
+    (fault,) = (it for it in examine(Home(path), (), dict, tmp_path) if it.level == "fail")
+    assert "zeros.json" in fault.cause and "move it away" in fault.fix
+    zeros.rename(tmp_path / "damaged.json")
+    assert set(set_up(tmp_path, sim, Person(sim)).zeros) == {"head_motor_1", "head_motor_2"}
