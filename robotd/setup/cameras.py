@@ -1,5 +1,6 @@
 """Set-up's questions about cameras. Identical ones are told apart by a hand over the lens."""
 
+import os
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -22,9 +23,10 @@ def find_cameras(owner: Owner, robot: Description, before: Mapping[str, Any]) ->
     if discovery is None:
         return {}
     known: Mapping[str, Any] = before.get("cameras", {})
-    free: dict[str, str] = discovery.attached()
-    for table in known.values():
-        free.pop(table.get("source"), None)
+    # One device has several names: /dev/video0, and others under by-id and by-path.
+    taken = {os.path.realpath(str(table.get("source"))) for table in known.values()}
+    attached: dict[str, str] = discovery.attached()
+    free = {source: title for source, title in attached.items() if os.path.realpath(source) not in taken}
     for path, title in free.items():
         owner.say(f"Found the camera {printable(title)} at {path}", "ok")
     changes: Changes = {}

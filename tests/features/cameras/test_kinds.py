@@ -131,3 +131,9 @@ def test_set_up_tells_identical_cameras_apart_and_a_second_run_adds_only_what_is
     assert find_cameras(owner, LEKIWI, {}) == front | wrist
     assert find_cameras(owner, LEKIWI, {"cameras": {"head": {"source": "/dev/b"}}}) == wrist
     assert find_cameras(owner, LEKIWI, {"features": []}) == {}
+
+
+def test_set_up_does_not_offer_a_camera_that_the_config_has_under_another_name(monkeypatch, tmp_path):
+    (tmp_path / "by-path").symlink_to(device := tmp_path / "video0")
+    monkeypatch.setattr(discovery, "attached", lambda: {str(tmp_path / "by-path"): "Webcam"})
+    assert find_cameras(Coverer([]), LEKIWI, {"cameras": {"front": {"source": str(device)}}}) == {}
