@@ -64,8 +64,19 @@ class _File(_Wiring):
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Raises SetupError for the first fault in the config, description, calibration or a grant."""
     path = files.resolve(os.fspath(path), ".", "the config's path")
-    label = files.describe("config", path)
-    document, owned = files.load(path, dict[str, Any], "config"), tables.owners()
+    label, document = files.describe("config", path), files.load(path, dict[str, Any], "config")
+    try:
+        return _checked(document, path, label)
+    except SetupError as error:
+        # In TOML, a line that is added at the end of the file belongs to its last table.
+        stray = re.match(rf"{re.escape(label)}: unknown key `[^`]+\.(\w+)`", str(error))
+        if stray and stray[1] in _File.__struct_fields__:
+            raise SetupError(f"{error} The config's own `{stray[1]}` goes above the first [table].") from None
+        raise
+
+
+def _checked(document: dict[str, Any], path: Path, label: str) -> Config:
+    owned = tables.owners()
     known = [*_File.__struct_fields__, *owned]
     if unknown := [key for key in document if key not in known]:
         raise SetupError(f"{label}: unknown key `{printable(unknown[0])}`. {suggest(unknown[0], known)}")

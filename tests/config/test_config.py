@@ -173,3 +173,11 @@ def test_the_examples_in_the_docs_load(folder):
 def test_a_file_of_zeros_that_is_named_but_absent_is_not_passed_over_in_silence(folder):
     (warning,) = (it for it in load(folder, zeros='"zeroes.json"').warnings if "`zeros`" in it)
     assert f"{folder / 'zeroes.json'}, which does not exist" in warning
+
+
+@pytest.mark.parametrize("table", ["[body]", "[gpio]", '[cameras.head]\nsource = "csi:0"'])
+def test_a_key_that_was_added_at_the_end_is_sent_to_the_top(folder, table):
+    path = Path(load(folder).path)
+    path.write_text(f'{path.read_text()}{table}\nbattery = "none"\n')
+    with pytest.raises(SetupError, match=r"own `battery` goes above the first \[table\]"):
+        load_config(path)
