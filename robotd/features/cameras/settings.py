@@ -108,9 +108,10 @@ def load_cameras(
             raise SetupError(f"{label}: `{key}` names neither the head nor an arm of {robot.name}. {hint}")
         networked = "://" in table.source
         ribbon = re.fullmatch(f"{CSI}[0-9]", table.source)
-        if networked or (
-            not ribbon and re.match(r"[\w.-]+:[0-9]+(/|$)", table.source)
-        ):  # or an address with no scheme
+        if not ribbon and re.fullmatch(r"(?i)csi[: ]*[0-9]*", table.source):
+            raise SetupError(f'{label}: `{key}.source` is no ribbon camera. Write "{CSI}0" or "{CSI}1".')
+        schemeless = not ribbon and re.match(r"[\w.-]+:[0-9]+(/|$)", table.source)
+        if networked or schemeless:
             _check_url(table.source, f"{label}: `{key}.source`")
         elif table.source.strip().isdecimal():
             raise SetupError(f"{label}: `{key}.source` is a number. Give a path from /dev/v4l/by-path/.")

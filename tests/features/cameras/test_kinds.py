@@ -137,3 +137,9 @@ def test_set_up_does_not_offer_a_camera_that_the_config_has_under_another_name(m
     (tmp_path / "by-path").symlink_to(device := tmp_path / "video0")
     monkeypatch.setattr(discovery, "attached", lambda: {str(tmp_path / "by-path"): "Webcam"})
     assert find_cameras(Coverer([]), LEKIWI, {"cameras": {"front": {"source": str(device)}}}) == {}
+
+
+@pytest.mark.parametrize("source", ["csi", "CSI:0", "csi: 0", "csi0", "csi:10"])
+def test_a_misspelt_ribbon_camera_is_not_taken_for_a_file_or_an_address(source):
+    with pytest.raises(SetupError, match='Write "csi:0"'):
+        loaded({"front": CameraTable(source)})
