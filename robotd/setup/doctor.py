@@ -70,6 +70,7 @@ def examine(
             if config.tls and os.access(config.tls[1], os.R_OK) == os.path.lexists(config.tls[1]):
                 tls.prepare(config, make=False)  # unless the key is the service's alone
             findings.append(Finding("ok", "config.invalid", f"{home.config} is good: {robot.name}."))
+            findings += [Finding("note", "config.invalid", text) for text in config.warnings]
         except SetupError as error:
             if calibration is not None:
                 findings.append(

@@ -114,3 +114,10 @@ def test_damaged_zeros_end_set_up_before_it_writes_and_the_step_that_is_given_wo
     assert "zeros.json" in fault.cause and "move it away" in fault.fix
     zeros.rename(tmp_path / "damaged.json")
     assert set(set_up(tmp_path, sim, Person(sim)).zeros) == {"head_motor_1", "head_motor_2"}
+
+
+def test_the_doctor_tells_why_the_base_only_creeps(bench, tmp_path):
+    sim = bench()
+    path = write_config(tmp_path, sim.ports, sim.calibration_path)
+    config_file.change(Home(path), {("body", "wheel_radius_m"): None})
+    assert sum("only creeps" in it.cause for it in examine(Home(path), (), dict, tmp_path)) == 1
