@@ -64,8 +64,19 @@ class _File(_Wiring):
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Raises SetupError for the first fault in the config, description, calibration or a grant."""
     path = files.resolve(os.fspath(path), ".", "the config's path")
-    label = files.describe("config", path)
-    document, owned = files.load(path, dict[str, Any], "config"), tables.owners()
+    label, document = files.describe("config", path), files.load(path, dict[str, Any], "config")
+    try:
+        return _checked(document, path, label)
+    except SetupError as error:
+        # In TOML, a line that is added at the end of the file belongs to its last table.
+        stray = re.match(rf"{re.escape(label)}: unknown key `[^`]+\.(\w+)`", str(error))
+        if stray and stray[1] in _File.__struct_fields__:
+            raise SetupError(f"{error} The config's own `{stray[1]}` goes above the first [table].") from None
+        raise
+
+
+def _checked(document: dict[str, Any], path: Path, label: str) -> Config:
+    owned = tables.owners()
     known = [*_File.__struct_fields__, *owned]
     if unknown := [key for key in document if key not in known]:
         raise SetupError(f"{label}: unknown key `{printable(unknown[0])}`. {suggest(unknown[0], known)}")
@@ -98,6 +109,11 @@ def load_config(path: str | os.PathLike[str]) -> Config:
             raise SetupError(f"{label}: {error}") from None
     zeros_path = locate("zeros", file.zeros)
     zeros, stale = load_zeros(zeros_path, robot, calibration)
+    if file.zeros != ZEROS and not os.path.lexists(zeros_path):
+        stale.append(
+            f"`zeros` names {printable(str(zeros_path), 400)}, which does not exist, so no measured zero is "
+            "used. Correct the path, or run `robotd calibrate arm`."
+        )
     grant_path = locate("grant", file.grant)
     grant = load_grant(grant_path)
     local_grant = None if file.local_grant is None else load_grant(locate("local_grant", file.local_grant))
@@ -121,7 +137,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     if robot.base and robot.base.unstated:
         warnings.append(
             "The base only creeps: kits differ in their wheels, and on 5-inch ones every distance would be "
-            f'27% over. Version 0.4 is `robot = "xlerobot-0.4"`. For another, {robot.base.how_to_state}.'
+            '27% over. For version 0.4, write `robot = "xlerobot-0.4"`, and delete `mount` and `track_m` '
+            f"under [body]. For another, measure the wheels and their track, and {robot.base.how_to_state}."
         )
     if file.start_pose and not robot.base:
         warnings.append(f"`start_pose` has no effect: {robot.name} has no wheels.")

@@ -70,6 +70,7 @@ def examine(
             if config.tls and os.access(config.tls[1], os.R_OK) == os.path.lexists(config.tls[1]):
                 tls.prepare(config, make=False)  # unless the key is the service's alone
             findings.append(Finding("ok", "config.invalid", f"{home.config} is good: {robot.name}."))
+            findings += [Finding("note", "config.invalid", text) for text in config.warnings]
         except SetupError as error:
             if calibration is not None:
                 findings.append(
@@ -174,9 +175,13 @@ def _calibration_findings(
                 return [*findings, Finding("fail", "calibration.old_format", cause, again)], None
         calibration = load_calibration(paths.get("", paths), robot)
         named = files.resolve(str(read(home.config).get("zeros", ZEROS)), home.folder, "`zeros`")
-        measured, _ = load_zeros(named, robot, calibration)
     except SetupError as error:
         return [*findings, Finding("fail", "calibration.invalid", str(error), again)], None
+    try:
+        measured, _ = load_zeros(named, robot, calibration)
+    except SetupError as error:
+        cause, _, fix = str(error).rpartition("\n")
+        return [*findings, Finding("fail", "calibration.invalid", cause, fix)], None
     for fault in faults(robot, calibration, measured):
         cause, run, fix = fault.detail.partition(" Run ")
         findings.append(Finding("fail", fault.code, cause, run.lstrip() + fix))

@@ -8,6 +8,7 @@ from pathlib import Path
 from firmware_limits.floors import Floors, tightened
 from robotd.body.description import Description
 from robotd.body.description_file import load_description
+from robotd.body.zeros_file import require_readable
 from robotd.common import files, tls
 from robotd.common.errors import SetupError
 from robotd.common.schema import printable, suggest
@@ -52,6 +53,7 @@ class Setup:
 
     def run(self) -> Config:
         session = self._session
+        require_readable(session.zeros_path)
         session.recall()
         with relay.borrowed(session.home, session.owner):
             with contextlib.ExitStack() as stack:
@@ -76,7 +78,7 @@ class Setup:
         if len(chains) < len(given.adapters) and not (given.robot or owner.attended):
             # Half of a robot can look like the whole of a smaller one.
             raise SetupError("An adapter cannot be opened; see above. Put that right, or add --robot.")
-        before = session.before.get("robot")
+        before = None if owner.attended and kit.unasked(session) else session.before.get("robot")
         name = given.robot or progress.robot
         name = name or wiring.which_robot(owner, surveys, before if isinstance(before, str) else None)
         robot = load_description(name, {}, session.home.folder, source="--robot")
