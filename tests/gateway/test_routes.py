@@ -177,7 +177,7 @@ def test_metrics_parse_count_and_are_documented(web):
     assert value("robotd_servo_voltage_volts", servo="left_arm_gripper") == pytest.approx(12, abs=0.5)
     assert value("robotd_loop_lateness_seconds_count") > 0
     for family in scrape():
-        name = re.sub("^robotd_(loop_|bus_|servo_)?", "", family.name)
+        name = re.sub("^robotd_(loop_|bus_|battery_|servo_)?", "", family.name)
         assert re.search(f"`{name}(_total)?[`{{]", PAGE), family.name
 
 

@@ -68,6 +68,7 @@ def test_an_owner_records_a_calibration_with_live_ranges(start, tmp_path):
         screen.answer("1-2: ", "12v")
         screen.answer("1-4: ", "none")
         screen.answer("(Enter for servos): ", "rec")
+        screen.answer("yes/no (Enter for yes): ", "")  # although the servos hold one that can be used
         screen.expect("Press Enter when that is done. ")
         hands.wait("calibrate.middle.left", "")
         screen.answer("")

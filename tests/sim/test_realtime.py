@@ -143,9 +143,9 @@ def test_options_reach_the_world_and_view_without_a_screen_carries_on(tmp_path, 
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     zone = Box("zone", ((0, 1), (0, 1), (0, 1)), solid=False)
-    with SimProcess(tmp_path, "so101", start_pose=(0.5, -0.1, 0), boxes=[zone], view=True) as sim:
+    with SimProcess(tmp_path, "so101", start_pose=(0.5, 0.2, 0), boxes=[zone], view=True) as sim:
         assert list(sim.ports) == ["main"]
-        assert sim.truth()["base"]["y"] == pytest.approx(-0.1)
+        assert sim.truth()["base"]["y"] == pytest.approx(0.2)
         assert sim.penetration_m(zone.box_m) > 0.1
     assert "no screen" in capfd.readouterr().err
 

@@ -18,6 +18,8 @@ from sim.process import SimClient
 
 REPO = Path(__file__).resolve().parents[2]
 SERVOS = "/srv/servos"
+# A container forbids these unless it is told not to.
+LANDLOCK_CALLS = "landlock_create_ruleset landlock_add_rule landlock_restrict_self"
 EMULATOR = f"""
 [Service]
 User=robotd
@@ -25,7 +27,7 @@ User=robotd
 Nice=-15
 LimitRTPRIO=99
 ExecStartPre=+chown robotd {SERVOS}
-ExecStart=/opt/robotd/bin/python -m sim --no-physics --dir {SERVOS}
+ExecStart=/opt/robotd/bin/python -m sim --no-physics --dir {SERVOS} --found '{{"drawn": true}}'
 """
 
 
@@ -101,7 +103,7 @@ class Container:
             "--boot",
         ]
         command += ["--register=no", "--console=read-only", "--link-journal=no", "--resolv-conf=off"]
-        command += ["--timezone=off", *borrowed, *self._options]
+        command += ["--timezone=off", f"--system-call-filter={LANDLOCK_CALLS}", *borrowed, *self._options]
         if not Path("/run/systemd/system").exists():
             joined = 'echo $$ >"$0/cgroup.procs" && exec "$@"'
             command = ["sh", "-c", joined, self._cgroup(cleanup), *command, "--keep-unit"]
@@ -182,7 +184,8 @@ class Container:
             Path(SERVOS, "calibration.json"),
             port=self.port,
             state_dir=Path("/var/lib/robotd"),
-            extra=f"rate_hz = 50\n{tables}",
+            # Led wheels would stop by themselves, and hide a halt that failed.
+            extra=f'rate_hz = 50\nwheel_control = "speed"\n{tables}',
             ceiling=ceiling,
         )
         for path in self.config_folder.iterdir():
