@@ -139,6 +139,7 @@ class _Placed(NamedTuple):
 @sense
 async def locate_object(senses: Senses, args: Locate, scene: Scene) -> Located | NotFound:
     """Where an object in the head camera's view is, in the floor frame and an arm's, and how sure that is."""
+    scene.require_sight()
     surfaces, service = scene.room.surfaces, scene.vision.service()
     if args.surface is not None:
         surfaces = {args.surface: named("surface", args.surface, surfaces)}

@@ -58,7 +58,7 @@ async def pick(hands: Hands, args: Pick, scene: Scene, markers: MarkerLocator) -
     """Search the known surfaces for an object, drive to it, grasp it, and check that it is held."""
     task, now = ArmTask(hands, scene, markers, args.speed), hands.snapshot()
     task.require(*STEPS)
-    task.require_sight()
+    scene.require_sight()
     arms = free_arms(task.room.robot, task.grant, now, args.arm)
     if args.surface is not None:
         named("surface", args.surface, task.room.surfaces)

@@ -44,7 +44,7 @@ async def place(hands: Hands, args: SetDown, scene: Scene, markers: MarkerLocato
         raise Rejected(400, "request.argument", "place: give both `x` and `y`, or neither.")
     task = ArmTask(hands, scene, markers, args.speed)
     task.require(*STEPS)
-    task.require_sight()
+    scene.require_sight()
     surface = named("surface", args.surface, task.room.surfaces)
     held = next((it for arm, it in task.scene.held.items() if args.arm in (None, arm)), None)
     if held is None:

@@ -4,9 +4,12 @@ from collections import deque
 from typing import NamedTuple
 
 from robotd.body.load import Load
+from robotd.common.errors import Refusal
 from robotd.common.recent import Recent
 from robotd.envelope.grant import Grant
 from robotd.envelope.messages import Snapshot
+from robotd.features.cameras.names import HEAD
+from robotd.features.cameras.service import no_such_camera
 from robotd.features.cameras.vision import Vision
 from robotd.features.navigation.layout import Thing
 from robotd.features.navigation.room import Room
@@ -38,6 +41,15 @@ class Scene:
         """A control process that has just started knows of no grip until it is enabled."""
         if self.held and snapshot.state == "enabled":
             self.held = {arm: it for arm, it in self.held.items() if snapshot.arms[arm].grip == "held"}
+
+    def require_sight(self) -> None:
+        """A lens that was never calibrated may be tens of degrees wider than it is taken to be."""
+        self.vision.service()
+        if HEAD not in self.vision.cameras:
+            raise no_such_camera(HEAD, self.vision.cameras)
+        if not self.vision.cameras[HEAD].lens.calibrated:
+            detail = "The head camera is not calibrated, so robotd cannot tell where things are."
+            raise Refusal("camera.uncalibrated", f"{detail} The owner can run `robotd calibrate camera`.")
 
     def reach(self, grant: Grant, snapshot: Snapshot) -> Reach:
         return Reach(self.room.robot, grant, snapshot, self.room.surfaces)

@@ -9,7 +9,6 @@ from robotd.dispatch.replies import NoReading
 from robotd.envelope.messages import ArmPath, Pose
 from robotd.features.cameras.lens import View, aim, on_head
 from robotd.features.cameras.names import HEAD
-from robotd.features.cameras.service import no_such_camera
 from robotd.features.navigation.floor import relative
 from robotd.features.navigation.locator import MarkerLocator
 from robotd.features.navigation.task import Task
@@ -27,11 +26,6 @@ class ArmTask(Task):
     def __init__(self, hands: Hands, scene: Scene, markers: MarkerLocator, speed: float | None) -> None:
         super().__init__(hands, scene.room, speed)
         self.scene, self._markers = scene, markers
-
-    def require_sight(self) -> None:
-        self.scene.vision.service()
-        if HEAD not in self.scene.vision.cameras:
-            raise no_such_camera(HEAD, self.scene.vision.cameras)
 
     @property
     def turns_head(self) -> bool:

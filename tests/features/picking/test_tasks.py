@@ -387,3 +387,14 @@ def test_the_cup_that_it_holds_aside_is_not_taken_for_one_on_the_spot(play):
         assert placed["outcome"] == "reached", placed
 
     play(script, start=(2.06, 1.12, 0.0), room=COUNTER, scene=Scene(cup_m=(2.49, 1.19, 0.9)))
+
+
+def test_a_head_camera_that_was_never_calibrated_is_refused_before_anything_moves(play):
+    async def script(it, call):
+        cameras = it.gateway.catalog.feature(CamerasFeature).vision.cameras
+        cameras["head"] = replace(cameras["head"], lens=replace(cameras["head"].lens, calibrated=False))
+        for skill in ("locate_object", "detect_grasps", "pick"):
+            assert (await call(skill, name="red cup"))["code"] == "camera.uncalibrated"
+        assert (await call("place", surface="table"))["code"] == "camera.uncalibrated"
+
+    assert not {"move_arm", "move_head", "move_base"} & set(motions(play(script)))
