@@ -19,6 +19,7 @@ _FRICTION_RAD = math.radians(4.5)  # the most by which a goal leads the head, or
 _BEHIND_RAD = math.radians(14)  # at top speed, a head with stiff gears trails by 11 degrees
 _LEANING_RADPS = math.radians(6)
 _SETTLE_S = 1.5
+_RESTED_S = 0.06  # without a tick's turn. A head that still creeps would spoil the picture that follows
 
 
 def _outside_rad(limits: HeadGrant, angles: tuple[float, ...]) -> list[float]:
@@ -46,7 +47,7 @@ def begin(ctx: Context, job: Job, move: HeadMove) -> None:
     if max(_outside_rad(limits, (move.pan_rad, move.tilt_rad))) > 1e-9:
         raise Refusal("grant.head", "That is outside the head's granted range.")
     head = ctx.state.head
-    head.origin, head.lead, head.job = origin, (0.0, 0.0), job
+    head.origin, head.lead, head.rested_s, head.job = origin, (0.0, 0.0), 0.0, job
 
 
 def begin_stream(ctx: Context, job: Job) -> None:
@@ -160,8 +161,10 @@ def _follow(ctx: Context, job: Job) -> list[int]:
     if played:
         job.settling_s += robot.period_s
         wanted, left_rad = _lean(ctx, job, wanted, measured)
-        near_rad = _CLOSE_ENOUGH_RAD if job.settling_s > _SETTLE_S else _ARRIVED_RAD
-        if left_rad <= near_rad and all(abs(servo.speed) <= 50 for servo in ctx.servos(motors)):
+        speed = max(abs(servo.speed) for servo in ctx.servos(motors))
+        head.rested_s = 0.0 if speed else head.rested_s + robot.period_s
+        arrived = left_rad <= _ARRIVED_RAD and head.rested_s >= _RESTED_S
+        if arrived or (job.settling_s > _SETTLE_S and left_rad <= _CLOSE_ENOUGH_RAD and speed <= 50):
             pan, tilt = map(math.degrees, measured)
             end(job, "reached", None, f"The head is at pan {pan:.1f}, tilt {tilt:.1f} degrees.")
     if off_rad > _BEHIND_RAD or (job.settling_s > _SETTLE_S and not job.ending):

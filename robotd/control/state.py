@@ -181,6 +181,7 @@ class HeadState(Struct):
     origin: Joints = (0.0, 0.0)
     lead: Joints = (0.0, 0.0)  # against friction, at the end of a move
     job: Job | None = None
+    rested_s: float = 0.0
 
 
 class Doubt(Struct):

@@ -114,3 +114,12 @@ def test_a_stream_that_has_no_room_for_its_lead_says_so_and_does_not_stall():
         stream(robot, {"ee.x": 0.43, "ee.y": 0, "ee.z": 0.1, "ee.pitch": 0})
         robot.run(0.09)
     assert tip(robot)[2] == pytest.approx(0.1, abs=0.006)
+
+
+def test_a_head_that_has_arrived_creeps_no_further():
+    robot = enabled("xlerobot", physics=False)
+    for target in ((-5, 15), (30, 5), (28, 40)):
+        assert robot.do("head_to", *target).outcome == "reached"
+        before = robot.rig.truth()["joints_deg"]
+        robot.run(0.5)
+        assert robot.rig.truth()["joints_deg"] == pytest.approx(before, abs=0.1)

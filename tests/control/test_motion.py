@@ -60,8 +60,8 @@ def test_the_gripper_keeps_to_the_granted_speed_and_moves_smoothly(method):
     assert robot.wait(robot.start(plan.motion)).outcome == "reached"
     speeds = [math.dist(a, b) / 0.1 for a, b in zip(places, places[10:], strict=False)]
     assert 0.08 < max(speeds) <= 0.105
-    # In m/s²: 0.6, and 0.32 for making up the gears' 3.2 mm of play within a tenth of a second.
-    assert max(abs(b - a) for a, b in zip(speeds, speeds[10:], strict=False)) / 0.1 < 0.92
+    # In m/s²: 0.6, and a third more for making up the play in the gears.
+    assert max(abs(b - a) for a, b in zip(speeds, speeds[10:], strict=False)) / 0.1 < 0.8
 
 
 def test_control_slows_a_path_whose_times_ask_for_more_than_the_grant():
