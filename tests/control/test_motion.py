@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from robotd.body import kinematics
 from robotd.envelope import messages as m
 from robotd.envelope.route import BRAKING_MPS2
 from sim.harness.files import capsule
@@ -54,14 +55,16 @@ def test_the_gripper_keeps_to_the_granted_speed_and_moves_smoothly(method):
     robot = enabled(ceiling=capsule(arm_mps=0.1))
     robot.do("arm_to_point", "left", 0.3, -0.05, 0.2)
     places = record(robot, lambda truth: truth["arms"]["left"]["gripper_m"])
+    asked = record(robot, lambda _: kinematics.tip(robot.state.arms["left"].reference))
     target = (0.25, 0.25, 0.1, None, None) if method == "arm_to_point" else ({"shoulder_pan": -60},)
     plan = robot.plan(method, "left", *target, 5.0)
     assert plan.clamped["speed"].applied == 0.1
     assert robot.wait(robot.start(plan.motion)).outcome == "reached"
-    speeds = [math.dist(a, b) / 0.1 for a, b in zip(places, places[10:], strict=False)]
-    assert 0.08 < max(speeds) <= 0.105
-    # In m/s²: 0.6, and a third more for making up the play in the gears.
-    assert max(abs(b - a) for a, b in zip(speeds, speeds[10:], strict=False)) / 0.1 < 0.8
+    # The true gripper gets 0.32 m/s² more, for making up the gears' 3.2 mm of play in a tenth of a second.
+    for path, most_mps2 in ((asked, 0.6), (places, 0.92)):
+        speeds = [math.dist(a, b) / 0.1 for a, b in zip(path, path[10:], strict=False)]
+        assert 0.08 < max(speeds) <= 0.105
+        assert max(abs(b - a) for a, b in zip(speeds, speeds[10:], strict=False)) / 0.1 < most_mps2
 
 
 def test_control_slows_a_path_whose_times_ask_for_more_than_the_grant():
