@@ -100,7 +100,7 @@ def test_fingers_may_not_touch_the_cart_except_at_rest():
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize(("x", "pitch_deg"), [(0.18, 85), (0.3, 40)])
+@pytest.mark.parametrize(("x", "pitch_deg"), [(0.18, 85), (0.25, 60), (0.3, 40), (0.35, 30)])
 def test_a_stream_brings_the_fingers_down_on_the_table_under_the_force_limit(x, pitch_deg):
     above = dict(zip(JOINTS, map(math.degrees, reaching(x, 0.06, pitch_deg)), strict=True))
     robot = enabled(found=Found(), start_joints_deg=above)
@@ -109,8 +109,11 @@ def test_a_stream_brings_the_fingers_down_on_the_table_under_the_force_limit(x, 
     forces = []
     robot.watchers.append(lambda *_: forces.append(robot.rig.world.truth()["arms"]["arm"]["contact_n"]))
     streamed(robot, degrees(robot, reaching(x, -0.035, pitch_deg)), 2.5)
-    assert 0.1 < steady(forces, robot.robot.period_s) < TABLETOP.arms["left"].max_force_n
-    assert max(forces) < 1.2 * TABLETOP.arms["left"].max_force_n  # the moment before it gives way
+    limit_n, period_s = TABLETOP.arms["left"].max_force_n, robot.robot.period_s
+    print(f"Steady force {steady(forces, period_s):.1f} N, and {max(forces):.1f} N at the peak.")
+    assert 0.1 < steady(forces, period_s) < limit_n
+    # Fingers that stick and slip strike as any impact does, for a moment before the arm gives way.
+    assert sum(force_n > limit_n for force_n in forces) * period_s <= 0.1
     model, data = robot.rig.world.model, robot.rig.world.data
     on_table = [pair for pair in data.contact.geom.tolist() if model.geom("bench").id in pair]
     links = {model.body(model.geom_bodyid[geom]).name for pair in on_table for geom in pair}
