@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 
+from campaigns.harness.listener import Listener
 from robotd.common.fitting import Array, least_squares
 from robotd.setup.owner import Rows
 from sim import geometry
@@ -28,15 +29,13 @@ _ASIDE_DEG = (0, 18, -18)  # of the card, where the head is turned to look
 _MOST_POSES = 40  # on one side, before they give up
 
 
-class Guide:
+class Guide(Listener):
     """A whole `Owner` for that command.
 
     Each joint of a held pose is off by `hand_deg`, one way or the other, and so is the line of the spots.
     The emulator's encoders see its backlash. Here they miss it: the links are anywhere within 0.6° to 1.3°.
     `slips` is called with each key and the angles in degrees, and may change them.
     """
-
-    attended = True
 
     def __init__(
         self,
@@ -47,8 +46,7 @@ class Guide:
         slips: Callable[[str, list[float]], object] = lambda key, angles: None,
     ) -> None:
         self.sim, self.layout, self.slips = sim, layout, slips
-        self.heard: list[str] = []
-        self.asked: list[str] = []
+        super().__init__()
         self._dice = dice = random.Random(f"guide {seed}")
         self._hand_deg, self._play_deg = hand_deg, dice.uniform(0.6, 1.3)
         self._joints = {joint.name: joint for joint in layout.joints}
@@ -56,16 +54,6 @@ class Guide:
         self._held: set[str] = set()
         self._head_play = [0.0, 0.0]
         self.hang: Callable[[Sequence[Poster]], object] = lambda posters: None  # shows the card to a camera
-
-    @property
-    def transcript(self) -> str:
-        return "\n".join(self.heard)
-
-    def step(self, title: str) -> None:
-        self.heard.append(title)
-
-    def say(self, text: str, level: str = "") -> None:
-        self.heard.append(f"{level} {text}")
 
     def pause(self) -> None:
         pass

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
+from campaigns.harness.listener import Listener
 from robotd.config.model import Config
 from robotd.setup import commission
 from robotd.setup.owner import Rows
@@ -32,14 +33,12 @@ WORDS = {
 _MOST_ASKED = 6
 
 
-class Person:
+class Person(Listener):
     """`answers` overrides a key's answer. A callable is called, an exception raised, and a list used up.
 
     Each joint of a pose that they hold is off by up to `hand_deg`, and each length by up to `tape_m`.
     `short_deg` is how far short of a joint's upper stop they end its sweep; a negative one, of its lower.
     """
-
-    attended = True
 
     def __init__(
         self,
@@ -55,23 +54,12 @@ class Person:
         self.sim, self.answers = sim, dict(answers or {})
         self.layout = sim.layout
         self.adapters = adapters or {bus: bus for bus in self.layout.buses}  # where each chain is plugged in
-        self.heard: list[str] = []
-        self.asked: list[str] = []
+        super().__init__()
         self.tables: list[Rows] = []
         self._dice, self._hand_deg, self._tape_m = random.Random(seed), hand_deg, tape_m
         self._short_deg = short_deg or {}
         self._before: dict[str, Any] = {}
         self._wheels_before: dict[str, float] = {}
-
-    @property
-    def transcript(self) -> str:
-        return "\n".join(self.heard)
-
-    def step(self, title: str) -> None:
-        self.heard.append(title)
-
-    def say(self, text: str, level: str = "") -> None:
-        self.heard.append(f"{level} {text}")
 
     def pause(self) -> None:
         self._before, self._wheels_before = self.sim.truth(), self._wheel_angles()
