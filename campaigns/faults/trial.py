@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from campaigns.faults.fault import Fault, Inject
-from campaigns.faults.judge import Evidence, Verdict, at_rest, judge
+from campaigns.faults.judge import REST_WITHIN_S, Evidence, Verdict, at_rest, judge
 from campaigns.faults.scene import Scene
 from robotd.client import Conflict, RobotError
 from sim.errors import SimError
@@ -66,6 +66,8 @@ def _watch(scene: Scene, fault: Fault, counted: dict[str, Any], slack_s: float) 
         if not duty.cut_off:
             fault.problems += _stays_stopped(scene, fault)
         time.sleep(0.06)  # long enough for the streaming caller to try once more
+        # As the cart rocks, a joint may cross its gears' play after a pause. The judge must see that end.
+        _await_rest(scene, fault, REST_WITHIN_S + slack_s)
     samples = list(scene.samples)
     return Evidence(fault.at_s, samples, scene.sim.wire_log(fault.at_s - duty.calm_s), mended_s)
 
