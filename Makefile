@@ -9,7 +9,7 @@ MAKEFLAGS += --no-print-directory
 # The tests start hundreds of processes, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-CAMPAIGNS := arm-ranges arm-zeros authority-bench bench endurance env-bench faults first-day fleet-bench footprint \
+CAMPAIGNS := arm-ranges arm-zeros authority-bench bench bench-follow endurance env-bench faults first-day fleet-bench footprint \
 	force fuzz keep-out kills lines llm-smoke mcp-bench mutate package removal replay-logs run-on scenes schema-fuzz soak \
 	stream-bench trail-bench trail-rates vision-bench voice-bench
 

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,10 +10,12 @@ from functools import partial
 from typing import Any
 
 from firmware_limits.floors import Floors
+from robotd.body import inverse
 from sim.found import AS_DRAWN
-from sim.harness.files import capsule
+from sim.harness.files import BRISK, capsule
 from sim.harness.gauges import steady
 from sim.harness.lockstep import Lockstep
+from sim.harness.streaming import stream
 from sim.rig import Box, Variation
 
 TOLERANCE = 1.2
@@ -52,8 +55,10 @@ def _solid(*ranges: tuple[float, float]) -> list[Box]:
     return [Box("obstacle", [(a + at, b + at) for (a, b), at in zip(ranges, _ARM_ORIGIN, strict=True)])]
 
 
-def _ready(variation: Variation, force_n: float, boxes: list[Box], start: Point, pitch: float) -> Lockstep:
-    ceiling = capsule(force_n=force_n, workspace_m=_WIDE_M)
+def _ready(
+    variation: Variation, force_n: float, boxes: list[Box], start: Point, pitch: float, **speeds: Any
+) -> Lockstep:
+    ceiling = capsule(force_n=force_n, workspace_m=_WIDE_M, **speeds)
     # A gripper that rests hanging down would begin inside some of the obstacles.
     robot = Lockstep(ceiling=ceiling, variation=variation, boxes=boxes, found=AS_DRAWN)
     robot.enable()
@@ -85,6 +90,21 @@ def press(variation: Variation, force_n: float, way: str, speed_mps: float | Non
     return gauge.report(force_n, [result.outcome for result in results])
 
 
+def swing_into(variation: Variation, force_n: float, way: str, speed_mps: float) -> Push:
+    """A brisk stream leaps to a target inside something. It insists, and then shakes as it does."""
+    boxes, start, target, pitch = PRESSES[way]
+    robot = _ready(variation, force_n, boxes, start, pitch, **BRISK | {"arm_mps": speed_mps})
+    seed, ranges = robot.state.arms["left"].reference, robot.robot.arm_ranges["left"]
+    inside = inverse.solve(*target, seed=seed, limits=ranges, pitch_rad=math.radians(pitch))
+    gauge, codes = _Gauge(robot, lambda truth: truth["arms"]["left"]["contact_n"], "left"), set()
+    for frame in range(120):
+        shake = 0.12 * math.sin(frame * 0.6) if frame > 60 else 0.0
+        action = robot.planner.actions.spelled("left_arm", [q + shake for q in inside])
+        codes |= set(stream(robot, action).limits.values())
+        robot.run(0.02)
+    return gauge.report(force_n, ["stalled" if codes & {"arm.contact", "arm.stalled"} else str(codes)])
+
+
 def drive_arm_into_wall(variation: Variation, force_n: float, reach_m: float) -> Push:
     wall = _solid((reach_m + 0.2, 1.0), (-0.6, 0.4), (0.05, 0.4))
     robot = _ready(variation, force_n, wall, (reach_m, 0, 0.15), 0)
@@ -100,9 +120,11 @@ def drive_cart_into_wall(variation: Variation, speed_mps: float) -> Push:
     return gauge.report(Floors().max_base_force_n / TOLERANCE, outcomes)  # a floor has no tolerance
 
 
-def at_the_cup(variation: Variation, grip_n: float = 25) -> Lockstep:
+def at_the_cup(variation: Variation, grip_n: float = 25, **speeds: Any) -> Lockstep:
     """The left gripper open around the cup on the counter."""
-    robot = Lockstep(ceiling=capsule(grip_n=grip_n), variation=variation, start_pose=(2.0, 1.0, 0.0))
+    robot = Lockstep(
+        ceiling=capsule(grip_n=grip_n, **speeds), variation=variation, start_pose=(2.0, 1.0, 0.0)
+    )
     robot.enable()
     robot.begin("gripper_to", "left", 64)
     for point in ((0.28, 0.07, 0.22), (0.355, 0.087, 0.15), (0.412, 0.1, 0.15)):
@@ -114,6 +136,15 @@ def grip(variation: Variation, force_n: float) -> Push:
     robot = at_the_cup(variation, force_n)
     gauge = _Gauge(robot, lambda truth: truth["arms"]["left"]["grip_force_n"], None)
     return gauge.report(force_n, [str(robot.do("grasp", "left", 99).grip)])
+
+
+def snap_shut(variation: Variation, force_n: float) -> Push:
+    robot = at_the_cup(variation, force_n, **BRISK)
+    gauge = _Gauge(robot, lambda truth: truth["arms"]["left"]["grip_force_n"], None)
+    for _ in range(60):
+        stream(robot, {"left_arm_gripper.pos": 0})
+        robot.run(0.02)
+    return gauge.report(force_n, [robot.state.grippers["left"].grip])
 
 
 def blocked_gripper(variation: Variation, seconds: float) -> tuple[float, bool]:
@@ -154,6 +185,12 @@ def _trials() -> Iterator[tuple[str, str, Callable[[Variation], Push]]]:
             yield f"Arm driven into a wall, {force_n} N grant", "stalled", trial
     for force_n in (5, 15, 25):
         yield f"Grip, {force_n} N grant", "held", partial(grip, force_n=force_n)
+    for force_n, speed_mps in ((15, 0.25), (15, 0.5), (15, 0.8), (5, 0.8)):
+        for way in PRESSES:
+            trial = partial(swing_into, force_n=force_n, way=way, speed_mps=speed_mps)
+            yield f"Brisk arm at up to {speed_mps} m/s, {force_n} N grant", "stalled", trial
+    for force_n in (5, 15, 25):
+        yield f"Brisk grip, {force_n} N grant", "held", partial(snap_shut, force_n=force_n)
     for speed in (0.05, 0.5):
         yield "Cart driven into a wall, 40 N floor", "stalled", partial(drive_cart_into_wall, speed_mps=speed)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from campaigns.harness.reckless import Reckless, random_keep_outs
-from sim.harness.files import capsule
+from sim.harness.files import BRISK, capsule
 from sim.harness.lockstep import Lockstep
 from sim.plant import Ranges
 from sim.rig import Variation
@@ -25,6 +25,7 @@ class Tally:
     commands: int = 0
     holding: int = 0  # commands after which the cup was still held
     nearest_m: float = _NEAR_M  # negative is inside
+    fastest_dps: float = 0.0
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     entered: list[str] = field(default_factory=list)
 
@@ -48,15 +49,15 @@ def run_scene(
     governed: bool = True,
     streams: bool = False,
     holding: bool = False,
+    brisk: bool = False,
 ) -> None:
     """With `governed` false robotd is not told of the keep-outs, which shows that the measure can fail."""
     chance = random.Random(seed)
     zones = random_keep_outs(chance)
     scale = chance.choice((0.7, 1.0, 1.3))
+    box_m, speeds = ((-0.2, 0.6), (-0.6, 0.6), (-0.2, 0.6)), BRISK if brisk else {}
     robot = Lockstep(
-        ceiling=capsule(
-            keep_out=zones if governed else (), workspace_m=((-0.2, 0.6), (-0.6, 0.6), (-0.2, 0.6))
-        ),
+        ceiling=capsule(keep_out=zones if governed else (), workspace_m=box_m, **speeds),
         variation=Variation(
             variant=chance.choice(("12V", "7.4V")), mass=scale, friction=chance.uniform(0.7, 3)
         ),
@@ -74,10 +75,12 @@ def run_scene(
     zones = [zone for zone in zones if not inside_m(zone["box_m"], zone["frame"])]
     grown = [[(low - _NEAR_M, high + _NEAR_M) for low, high in zone["box_m"]] for zone in zones]
     deepest_m = [0.0] * len(zones)
+    shafts = [servo.shaft for name, servo in robot.rig.servos.items() if "_arm_" in name]
 
     def measure(*_: object) -> None:
         if robot.state.ticks % 2:
             return
+        tally.fastest_dps = max(tally.fastest_dps, *(abs(math.degrees(it.rotor_rad_s)) for it in shafts))
         for index, zone in enumerate(zones):
             if near_m := inside_m(grown[index], zone["frame"]):
                 depth_m = inside_m(zone["box_m"], zone["frame"])
@@ -87,7 +90,9 @@ def run_scene(
     robot.watchers.append(measure)
     caller = Reckless(robot, chance, grant)
     for _ in range(commands):
-        if streams:
+        if brisk and chance.random() < 0.5:
+            tally.outcomes.update({("swings", code): n for code, n in caller.swing().items()})
+        elif streams or brisk:
             tally.outcomes.update({("actions", code): n for code, n in caller.stream_actions().items()})
         else:
             caller.act()
@@ -108,10 +113,12 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the first scene")
     parser.add_argument("--streams", action="store_true", help="send streams of actions instead")
     parser.add_argument("--holding", action="store_true", help="with a cup in the left gripper")
+    parser.add_argument("--brisk", action="store_true", help="streams and swings at the speeds of `teleop`")
     arguments = parser.parse_args()
     tally = Tally()
     for scene in range(math.ceil(arguments.commands / COMMANDS_PER_SCENE)):
-        run_scene(arguments.seed + scene, tally, streams=arguments.streams, holding=arguments.holding)
+        kinds = {kind: getattr(arguments, kind) for kind in ("streams", "holding", "brisk")}
+        run_scene(arguments.seed + scene, tally, **kinds)
         print(f"{tally.commands} commands, {len(tally.entered)} entered", end="\r", file=sys.stderr)
     for kind in sorted({kind for kind, _ in tally.outcomes}):
         ends = [f"{count} {end}" for (of, end), count in tally.outcomes.most_common() if of == kind]
@@ -121,6 +128,7 @@ def main() -> int:
     if arguments.holding:
         print(f"The cup was held after {tally.holding} of them.")
     print(f"The nearest approach was {tally.nearest_m * 1000:.1f} mm.")
+    print(f"The fastest joint turned at {tally.fastest_dps:.0f} degrees a second.")
     return 1 if tally.entered else 0
 
 

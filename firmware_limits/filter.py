@@ -62,7 +62,7 @@ class Filter:
         base: Wheelbase | None,
     ) -> None:
         self._floors, self._parts, self._wheels = floors, tuple(parts), tuple(wheels)
-        self._gate = Gate(floors, rate_hz)
+        self._gate, self._brisk_gate = Gate(floors, rate_hz), Gate(floors, rate_hz, brisk=True)
         self._base = Wheels(floors, rate_hz, base) if base and wheels else None
 
     def observe(
@@ -111,7 +111,8 @@ class Filter:
         if servo.unmoved_for > COASTING_TICKS + 1:
             servo.step = 0
         servo.unmoved_for, servo.first_held_at, servo.armed = 0, None, False
-        through = self._gate.gripper if servo.role == "gripper" else self._gate.joint
+        gate = self._brisk_gate if wish.brisk else self._gate
+        servo.brisk, through = wish.brisk, gate.gripper if servo.role == "gripper" else gate.joint
         out.command(servo, through(latch, servo, wish.goal, wish.effort), unless_held=True)
 
     @staticmethod
@@ -183,9 +184,8 @@ class Filter:
     def _effort_floor(self, servo: Known) -> float:
         if self._base and servo.role == "wheel":
             return self._base.gate.effort_limit(servo)
-        return (self._gate.grip_effort_limit if servo.role == "gripper" else self._gate.joint_effort_limit)(
-            servo
-        )
+        gate = self._brisk_gate if servo.brisk and not servo.unmoved_for else self._gate
+        return gate.grip_effort_limit(servo) if servo.role == "gripper" else gate.joint_effort_limit(servo)
 
     def _keep_to_floors(self, out: Outbox, servo: Known) -> None:
         """A servo that has no command on this tick may have warmed, or been blocked, since its last."""

@@ -1,7 +1,7 @@
 """The floors. A config may tighten them; a `Floors` looser than these defaults cannot be built."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from firmware_limits.motor import Variant
 from firmware_limits.registers import MAX_VOLTAGE, MIN_VOLTAGE
@@ -14,6 +14,11 @@ STRIKES = 3  # readings in a row before a wheel is believed to be held back
 # A streamed goal never runs further than this ahead of the shaft. At the default gain these 15 degrees
 # give 69% duty, about the effort floor, so a longer lead adds no force and only stores up a lunge.
 MAX_LEAD_TICKS = 170
+# A brisk joint may be led further by what it turns in this time: 65 ms buy the duty for its speed, and the
+# servo's own ramp trails the goal by up to 50 ms. A joint that is blocked earns none of it.
+RUNNING_LEAD_S = 0.11
+# The floors of a joint's move, unless it is marked as brisk. Under half the free speed, and a guess.
+GENTLE = {"max_joint_speed_dps": 120.0, "max_joint_accel_dps2": 1080.0}
 # Nor does a wheel's speed stay further ahead of what it really does. Guess: 4 cm/s is enough to tell
 # that it is held back, and is all that it can lurch by when it comes free.
 MAX_WHEEL_LEAD_TICKS_PER_S = 500
@@ -31,12 +36,14 @@ DERATE_LEAST = 0.25
 class Floors:
     """Each default is the loosest value allowed: `max_` values may only fall, `min_` only rise."""
 
-    # Under half the free speed (datasheet: 270 deg/s), so that torque is left to stop with.
-    max_joint_speed_dps: float = 120.0
-    # Guess. Also written to each servo, which would otherwise accelerate without limit.
-    max_joint_accel_dps2: float = 1080.0
+    # Hands that guide an SO-101 peak at 200 to 260 deg/s, and its free speed is 270 (datasheet).
+    max_joint_speed_dps: float = 240.0
+    # Such hands peak at 2,100, and the servo's steepest ramp is 2,232. It is written to each servo, which
+    # would otherwise accelerate without limit.
+    max_joint_accel_dps2: float = 2200.0
     # Stall current at this duty stays under the 2 A at which the servo drops its torque (datasheet).
-    # It is an STS3215's duty; a stronger servo gets its `duty_share` of it.
+    # It is an STS3215's duty; a stronger servo gets its `duty_share` of it. A brisk joint has it on top of
+    # the duty that its turning uses up, which draws no current.
     max_effort_pct: float = 72.0
     # Estimated at the pads. A project rule, far below the force that injures a hand.
     max_grip_force_n: float = 25.0
@@ -60,7 +67,8 @@ class Floors:
         for field in fields(self):
             value, floor = getattr(self, field.name), field.default
             assert isinstance(floor, float)
-            low, high = (floor, 30.0) if field.name.startswith("min_") else (floor / 20, floor)
+            least = GENTLE.get(field.name, floor) / 20
+            low, high = (floor, 30.0) if field.name.startswith("min_") else (least, floor)
             if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
                 raise ValueError(
                     f"floors.{field.name} is {value!r}; it must be a number from {low:g} to {high:g}. "
@@ -80,6 +88,10 @@ def tightened(values: Mapping[str, float]) -> Floors:
         if key not in known:
             raise ValueError(f"floors.{key} is not a floor. Use one of: {', '.join(known)}.")
     return Floors(**values)
+
+
+def gentle(floors: Floors) -> Floors:
+    return replace(floors, **{name: min(most, getattr(floors, name)) for name, most in GENTLE.items()})
 
 
 def supply_range_v(floors: Floors, variant: Variant, settings: bytes) -> tuple[float, float]:

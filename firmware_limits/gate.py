@@ -15,6 +15,7 @@ from firmware_limits.floors import (
     TICKS_PER_DEGREE,
     Floors,
     derating,
+    gentle,
 )
 from firmware_limits.jaws import lever_m
 from firmware_limits.latch import Latch
@@ -87,14 +88,14 @@ def _unlike_power_up(axis: Axis, effort: float) -> int:
 
 
 class Gate:
-    def __init__(self, floors: Floors, rate_hz: int) -> None:
-        self._floors = floors
-        self._rate_hz = rate_hz
+    def __init__(self, floors: Floors, rate_hz: int, brisk: bool = False) -> None:
+        self._floors = floors = floors if brisk else gentle(floors)
+        self._rate_hz, self._brisk = rate_hz, brisk
         ticks_per_s = floors.max_joint_speed_dps * TICKS_PER_DEGREE
         self._joint_speed = int(ticks_per_s / SPEED_STEP) * SPEED_STEP  # never 0, which is unlimited
         self._max_effort = floors.max_effort_pct * 10
         self._speed_gain = floors.max_joint_accel_dps2 * TICKS_PER_DEGREE / rate_hz  # tick/s, on one tick
-        self.next_goal = Steps(floors, rate_hz).next_goal
+        self.next_goal = Steps(floors, rate_hz, brisk).next_goal
 
     def joint(self, latch: Latch, axis: Axis, wanted: int, effort: float) -> Command | None:
         if latch.state != "enabled" or not axis.live:
@@ -146,7 +147,8 @@ class Gate:
 
     def joint_effort_limit(self, axis: Axis) -> float:
         """Derates by less than a gripper does, since a joint that is cut too far drops the arm."""
-        return self._most(axis) * (1 + derating(self._floors, axis.temperature_c)) / 2
+        most = self._most(axis) * (1 + derating(self._floors, axis.temperature_c)) / 2
+        return min(FULL_DUTY, most + running_duty(axis, axis.goal - axis.position)) if self._brisk else most
 
     def grip_effort_limit(self, axis: Axis) -> float:
         return self._pinching(axis, lever_m(axis.travel))
@@ -154,7 +156,8 @@ class Gate:
     def _pinching(self, axis: Axis, nm_per_n: float) -> float:
         force_n = self._floors.max_grip_force_n * derating(self._floors, axis.temperature_c)
         effort = axis.variant.duty_for_torque(force_n * nm_per_n, axis.voltage_v)
-        return min(self._most(axis), effort + running_duty(axis, axis.goal - axis.position))
+        running = running_duty(axis, axis.goal - axis.position)
+        return min(FULL_DUTY, self._most(axis) + running * self._brisk, effort + running)
 
     def _most(self, axis: Axis) -> float:
         return self._max_effort * axis.variant.duty_share

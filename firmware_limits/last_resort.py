@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from firmware_limits import registers, writes
-from firmware_limits.floors import MAX_LEAD_TICKS, Floors
+from firmware_limits.floors import MAX_LEAD_TICKS, RUNNING_LEAD_S, Floors
 from firmware_limits.motor import FULL_DUTY, variant_of
 from firmware_limits.profile import WHEEL_MODE, is_led, stops_at_zero
 from firmware_limits.registers import Feedback
@@ -96,7 +96,9 @@ def _command(servo: Servo, reading: Reading) -> bytes | None:
         chasing = not mode and effort and (is_moving(now) or now.load > _SPARE_EFFORT)
         return writes.encode_command(now.goal, _RETURN_SPEED, 0) if chasing else None
     low, high = (registers.word_at(settings, address) for address in registers.TRAVEL)
-    heading_far = abs(now.goal - now.position) > _FAR_TICKS and (now.speed or now.load > _SPARE_EFFORT)
+    ahead = now.goal - now.position
+    far = _FAR_TICKS + (RUNNING_LEAD_S * abs(now.speed) if ahead * now.speed > 0 else 0)
+    heading_far = abs(ahead) > far and (now.speed or now.load > _SPARE_EFFORT)
     if not mode and servo.role != "gripper" and heading_far and low <= now.position <= high:
         return writes.encode_command(now.position, _RETURN_SPEED, effort)
     return None

@@ -49,6 +49,7 @@ class Known(Axis):
     ours: bool = False  # its goal and effort are the filter's own, and no longer taken from its registers
     capped: bool = False  # it has been commanded since it last restarted, so its effort is our charge
     unmoved_for: int = 0
+    brisk: bool = False  # its last move was
     first_held_at: int | None = None  # its position at the first hold since it last moved
     armed: bool = False  # its last command was a first one, with which it may be given torque
 

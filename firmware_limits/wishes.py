@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Move:
-    """Take a joint's or a gripper's goal one step toward this one."""
+    """Take a joint's or a gripper's goal one step toward this one. Unless brisk, it keeps to `GENTLE`."""
 
     goal: int
     effort: float
+    brisk: bool = False
 
 
 @dataclass(slots=True)

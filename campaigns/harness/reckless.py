@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from robotd.body import so101
+from robotd.body import inverse, so101
+from robotd.body.vectors import furthest, toward
 from robotd.common.errors import Refusal
 from robotd.envelope import messages as m
 from robotd.envelope.grant import Grant
@@ -86,6 +87,29 @@ class Reckless:
                     action |= part
             held.update(stream(robot, action, self.grant).limits.values())
             robot.run(chance.choice((0.0, 0.02, 0.02, 0.1, 0.15)))
+        return held
+
+    def swing(self) -> Counter[str]:
+        """A hand that flings an arm through or around what is forbidden, and may stop or vanish at speed."""
+        chance, robot, held = self.chance, self.robot, Counter[str]()
+        arm = chance.choice(_ARMS)
+        at, ranges = robot.state.arms[arm].reference, robot.robot.arm_ranges[arm]
+        for _ in range(chance.randint(1, 3)):
+            to = inverse.approach(at, self._tempting_point(arm), ranges)
+            to = tuple([q + chance.gauss(0, 0.15) for q in to])
+            frames = max(2, round(30 * furthest(at, to) / math.radians(chance.uniform(120, 320))))
+            for frame in range(frames):
+                action = robot.planner.actions.spelled(f"{arm}_arm", toward(at, to, (frame + 1) / frames))
+                with suppress(Refusal):
+                    held.update(stream(robot, action, self.grant).limits.values())
+                robot.run(0.02)
+            at = to
+        if chance.random() < 0.1:
+            robot.estop()
+            robot.run(0.5)
+            robot.reset()
+            robot.enable()
+        robot.run(chance.choice((0.0, 0.0, 0.3)))
         return held
 
     def _arm_action(self, arm: str) -> dict[str, float]:

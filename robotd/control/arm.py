@@ -9,14 +9,14 @@ from robotd.body.kinematics import TIP_REACH_M, tip
 from robotd.body.so101 import JOINTS
 from robotd.body.vectors import Joints, furthest, moved, scaled
 from robotd.common.errors import Refusal
-from robotd.control import force, friction, lead, limp, slide, tracks
+from robotd.control import brisk, force, friction, lead, limp, slide, tracks
 from robotd.control.context import Context, end, next_rate
 from robotd.control.lead import TICK_RAD
 from robotd.control.state import ArmState, Job, Servo, Touch, Track
 from robotd.envelope.bounds import Breaches, Envelope, allowance_for, is_held, no_way_back, of_links, worsened
 from robotd.envelope.messages import SLOWED, ArmPath, Limp
 from robotd.envelope.refusals import base_moving, require_pose
-from robotd.envelope.speeds import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE
+from robotd.envelope.speeds import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE, planned_radps, streamed
 
 _TRIES_WITH_SLACK = 3
 UNGRANTED_FORCE_N = 10.0  # for an arm or a grip that the ceiling does not name, which can only hold still
@@ -128,7 +128,8 @@ def begin_open(ctx: Context, job: Job, name: str) -> None:
     require_pose(envelope, ctx.state.pose)
     at = (*arm.reference, ctx.jaw(name))
     _take(ctx, job, name, envelope.arm_breaches(name, at, ctx.world(ahead=True), "ahead"))
-    tracks.begin(ctx, job, arm.reference)
+    tracks.begin(ctx, job, arm.reference, radps2 := streamed(ctx.robot, envelope.grant.arms[name])[1])
+    arm.brisk = radps2 > 0
 
 
 def _take(ctx: Context, job: Job, name: str, breaches: Breaches) -> None:
@@ -145,6 +146,7 @@ def _take(ctx: Context, job: Job, name: str, breaches: Breaches) -> None:
     _allow_held(arm, breaches)
     arm.grant, arm.max_force_n, arm.job = job.start.grant, limits.max_force_n, job
     arm.pushed_nm, arm.cut_by = [0.0] * len(arm.pushed_nm), None
+    brisk.end(arm)
     if isinstance(job.start.motion, ArmPath):
         arm.resting_s, arm.still_s = None, 0.0
     arm.model_age = _MODEL_TICKS  # its efforts were for the last motion's force
@@ -186,6 +188,8 @@ def advance(ctx: Context, name: str) -> None:
         measured.append(angle)
         errors.append(error := expected - angle)
         worst = error if error > worst else -error if -error > worst else worst
+    if arm.brisk:
+        worst = brisk.excuse(arm, servos, errors, robot.period_s)
     arm.skipped = 0
     arm.model_age += 1
     if arm.model_age >= _MODEL_TICKS:
@@ -210,6 +214,7 @@ def advance(ctx: Context, name: str) -> None:
     if job and job.ending and not job.rate and not arm.yielding_s and arm.recent[0] == arm.reference:
         ctx.answer(job.start.id, *job.ending)
         arm.job, arm.ahead = None, arm.reference
+        brisk.end(arm)
 
 
 def _goals(
@@ -268,7 +273,7 @@ def _command(
             effort = model.moving_effort + step * model.effort_per_rad
         else:
             effort = model.still_effort if arm.resting_s is None else model.resting_effort
-        wishes[servo.name] = Move(goals[joint], effort)
+        wishes[servo.name] = Move(goals[joint], effort, arm.brisk)
 
 
 def _stay(ctx: Context, name: str) -> None:
@@ -389,10 +394,11 @@ def _feel(ctx: Context, name: str, job: Job, errors: list[float], worst: float) 
 def _top(ctx: Context, name: str, envelope: Envelope) -> tuple[float, float]:
     """A streamed arm's top speeds: of a joint in rad/s, and of the gripper in m/s."""
     robot, arm = ctx.robot, ctx.state.arms[name]
-    top_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
+    limits = envelope.grant.arms[name]
+    top_mps = SPEED_SHARE * limits.max_velocity_mps
     if arm.allowance or robot.is_past_range(name, arm.reference):
-        return RECOVERY_RATE * robot.joint_speed_radps, min(top_mps, RECOVERY_SPEED_MPS)
-    return robot.joint_speed_radps, top_mps
+        return RECOVERY_RATE * planned_radps(robot, limits), min(top_mps, RECOVERY_SPEED_MPS)
+    return planned_radps(robot, limits) if arm.touched else streamed(robot, limits)[0], top_mps
 
 
 def steer(ctx: Context, name: str, job: Job, track: Track) -> None:
@@ -417,24 +423,31 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float]
     now, dt_s = arm.reference, robot.period_s
     if not job.rate:
         track.velocity, arm.ahead = scaled(track.velocity, 0.0), now
-    velocity = tracks.accelerated(robot, track.velocity, None)
+    velocity = tracks.accelerated(robot, track, None)
     track.age += 1
     if tracks.is_live(ctx, job, track):
         if track.age > _STEER_TICKS and track.limit:
             steer(ctx, name, job, track)
         top_radps, top_mps = _top(ctx, name, envelope)
         top_mps = min(top_mps * pace, _spared_mps(arm, errors, top_mps))
-        wanted = _no_faster(arm, tracks.wanted(robot, track, top_radps * pace), top_mps, dt_s)
-        faster = tracks.accelerated(robot, track.velocity, wanted)
+        if arm.brisk:
+            wanted = brisk.wanted(ctx, track, robot.arm_ranges[name], top_radps * pace)
+        else:
+            wanted = tracks.wanted(robot, track, top_radps * pace)
+        faster = tracks.accelerated(robot, track, _no_faster(arm, wanted, top_mps, dt_s))
         # The gripper gathers speed as gently as on a path, or the springy arm would overshoot.
         most_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
-        rising_mps = _speed_mps(arm, track.velocity, dt_s) + most_mps * dt_s / robot.ramp_s
+        ramp_s = (
+            top_radps / track.brisk_radps2
+            if arm.brisk and not (arm.allowance or arm.touched)
+            else robot.ramp_s
+        )
+        rising_mps = _speed_mps(arm, track.velocity, dt_s) + most_mps * dt_s / ramp_s
         faster = _no_faster(arm, faster, min(most_mps, rising_mps), dt_s)
-        ahead, world = tracks.rest(robot, now, faster), ctx.world(ahead=True)
+        ahead, world = tracks.rest(robot, track, now, faster), ctx.world(ahead=True)
         breaches = envelope.arm_breaches(name, (*ahead, world.arms[name][5]), world, "ahead")
-        if breaches and (
-            key := worsened(breaches, envelope.arm_breaches(name, world.arms[name], world, "ahead"))
-        ):
+        key = breaches and worsened(breaches, envelope.arm_breaches(name, world.arms[name], world, "ahead"))
+        if key := key or (arm.brisk and brisk.corner_cut(envelope, name, arm, ahead, world)):
             track.limit, track.reach = slide.code_of(envelope, key), max(0.1, track.reach * 0.8)
         else:
             velocity, arm.ahead, track.reach = faster, ahead, min(1.0, track.reach + 2 * dt_s)
@@ -446,6 +459,8 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float]
 def _speed_mps(arm: ArmState, velocity: Joints, dt_s: float) -> float:
     """The gripper's, and a share of what the joints cancel between them: one that reverses sticks."""
     speed_mps = math.dist(tip(arm.reference), tip(moved(arm.reference, velocity, dt_s))) / dt_s
+    if arm.brisk:
+        return speed_mps
     apart_mps = sum([abs(v) * math.hypot(*column) for v, column in zip(velocity, arm.columns, strict=True)])
     return speed_mps + _UNCANCELLED * max(0.0, apart_mps - speed_mps)
 

@@ -93,6 +93,10 @@ def estimate(arm: ArmState, servos: Sequence[Servo], errors: Sequence[float], dt
             _watch_for_push(arm, joint, servo, net_nm, errors[joint])
             load_nm += arm.pushed_nm[joint]
         least_nm, most_nm = net_nm - model.most_dry_nm, net_nm + model.most_dry_nm
+        if (swing_nm := arm.swing_nm[joint]) > 0:
+            least_nm -= swing_nm
+        else:
+            most_nm -= swing_nm
         least_nm = least_nm if least_nm > 0 else least_nm / BACK_SHARE
         most_nm = most_nm if most_nm < 0 else most_nm / BACK_SHARE
         load_nm = least_nm if load_nm < least_nm else most_nm if load_nm > most_nm else load_nm
@@ -115,6 +119,7 @@ def _watch_for_push(arm: ArmState, joint: int, servo: Servo, net_nm: float, erro
     way = 1 if turned < 0 else -1  # in which the motor resists
     held_nm = net_nm + way * model.dry_nm
     extra_nm = (held_nm / BACK_SHARE if held_nm * way > 0 else held_nm) - model.weight_nm
+    extra_nm -= way * max(0.0, way * arm.swing_nm[joint]) / BACK_SHARE
     arm.pushed_nm[joint] = extra_nm if away and extra_nm * way > 0 else 0.0
 
 

@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from msgspec.structs import astuple
 
 from firmware_limits import jaws
-from firmware_limits.floors import MAX_LEAD_TICKS
+from firmware_limits.floors import MAX_LEAD_TICKS, RUNNING_LEAD_S
 from firmware_limits.motor import Variant
 from firmware_limits.wishes import Move
 from robotd.body.load import Size, gripped
 from robotd.body.vectors import within
 from robotd.common.errors import Refusal
-from robotd.control import friction, limp, tracks
+from robotd.control import brisk, friction, limp, tracks
 from robotd.control.arm import UNGRANTED_FORCE_N, allow_new_load
 from robotd.control.context import Context, end
 from robotd.control.force import TICKS_PER_RAD
 from robotd.control.state import GripperState, Job, Servo, Track
 from robotd.envelope.bounds import Breaches, Envelope, World, of_links, worsened
-from robotd.envelope.messages import SLOWED, STREAM_LIFETIME_S, Follow, GripperMove, Limp
+from robotd.envelope.messages import SLOWED, Follow, GripperMove, Limp
 from robotd.envelope.refusals import require_pose
-from robotd.envelope.speeds import LEAST_FORCE_N, jaw_share
+from robotd.envelope.speeds import LEAST_FORCE_N, jaw_share, planned_radps, streamed
 
 _ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner counts as a miss
 _SPARE_TICKS = 4  # on top of what friction leaves; chosen on the simulator
@@ -96,7 +96,7 @@ def begin(ctx: Context, job: Job, name: str, motion: GripperMove | Follow | Limp
     if isinstance(motion, Follow) or motion.grasp:
         loosen_to(ctx, name, gripper.force_n)
     if isinstance(motion, Follow):
-        tracks.begin(ctx, job, (gripper.reference,))
+        tracks.begin(ctx, job, (gripper.reference,), streamed(ctx.robot, envelope.grant.arms.get(name))[1])
         return
     world = ctx.world(ahead=True)
     gripper.allowance = _breaches(envelope, name, world.arms[name], world)
@@ -156,13 +156,23 @@ def _arrived_rad(ctx: Context, name: str, servo: Servo) -> float:
     return max(_ARRIVED_RAD, ticks * abs(ctx.robot.scales[servo.name].rad_per_tick))
 
 
-def _top_radps(ctx: Context, name: str, servo: Servo, closing: bool) -> float:
+def _joint_radps(ctx: Context, name: str, job: Job) -> float:
+    arm = ctx.envelope(job).grant.arms.get(name)
+    return streamed(ctx.robot, arm)[0] if job.track else planned_radps(ctx.robot, arm)
+
+
+def _top_radps(ctx: Context, name: str, job: Job, servo: Servo, closing: bool) -> float:
     grip_n = ctx.state.grippers[name].force_n if closing else None
-    return ctx.robot.joint_speed_radps * jaw_share(servo.travel, grip_n)
+    return _joint_radps(ctx, name, job) * jaw_share(servo.travel, grip_n)
 
 
-def _within_lead(ctx: Context, servo: Servo, wanted: float, before: float, jaw: float) -> float:
-    lead = MAX_LEAD_TICKS * abs(ctx.robot.scales[servo.name].rad_per_tick)
+def _is_brisk(job: Job | None) -> bool:
+    return bool(job and job.track and job.track.brisk_radps2)
+
+
+def _within_lead(ctx: Context, job: Job, servo: Servo, wanted: float, before: float, jaw: float) -> float:
+    ticks = MAX_LEAD_TICKS + (RUNNING_LEAD_S * abs(servo.speed) if _is_brisk(job) else 0)
+    lead = ticks * abs(ctx.robot.scales[servo.name].rad_per_tick)
     return max(min(before, jaw - lead), min(max(before, jaw + lead), wanted))
 
 
@@ -213,14 +223,14 @@ def advance(ctx: Context, name: str) -> None:
     effort = resting_effort(ctx, name, servo)
     if job and gripper.force_n is not None and not gripper.loosening_s:
         # Only as much as the jaw is really turning: at contact the allowance goes with the speed.
-        speed = min(abs(servo.speed), robot.joint_speed_radps * TICKS_PER_RAD)
+        speed = min(abs(servo.speed), _joint_radps(ctx, name, job) * TICKS_PER_RAD)
         effort += servo.variant.duty_for_speed(speed, servo.voltage_v)
     if gripper.loosening_s:
         gripper.loosening_s = max(0.0, gripper.loosening_s - robot.period_s)
     goal = robot.scales[motor].to_tick(gripper.reference)
     if gripper.reference > before and goal != servo.goal:
         effort = max(effort, _dry_duty(servo, friction.most_scale(gripper.friction) + _FRICTION_DOUBT))
-    ctx.wishes[motor] = Move(goal, effort)
+    ctx.wishes[motor] = Move(goal, effort, _is_brisk(job))
 
 
 def _measure_friction(ctx: Context, gripper: GripperState, servo: Servo, step_rad: float) -> None:
@@ -269,11 +279,12 @@ def steer(ctx: Context, name: str, job: Job, track: Track) -> None:
     robot, (now,) = ctx.robot, track.position
     limits = robot.limits_rad(robot.body.arms[name].motors[5])
     (target,) = within(track.target, [limits], track.position)
-    reach = robot.joint_speed_radps * STREAM_LIFETIME_S
+    top_radps = _joint_radps(ctx, name, job)
+    reach = top_radps * brisk.horizon_s(track)
     aim = max(now - reach, min(now + reach, target))
     out_of_range = abs(target - track.target[0]) > 1e-3
-    track.aim = (aim,)
-    track.limit = "floor.joint_range" if out_of_range else SLOWED if aim != target else None
+    track.aim, slowed = (aim,), aim != target or brisk.is_outrun(track, top_radps)
+    track.limit = "floor.joint_range" if out_of_range else SLOWED if slowed else None
     if aim != now and (code := _worsens(ctx, name, job, now + (aim - now) / 8)):
         track.aim, track.limit = track.position, code
 
@@ -285,12 +296,18 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, servo: Servo, jaw: 
     if tracks.is_live(ctx, job, track):
         if track.limit:
             steer(ctx, name, job, track)
-        wanted = tracks.wanted(robot, track, _top_radps(ctx, name, servo, closing=track.aim[0] < before))
-    (speed,) = tracks.accelerated(robot, track.velocity, wanted)
-    to = _within_lead(ctx, servo, before + speed * dt_s, before, jaw)
+        top_radps = _top_radps(ctx, name, job, servo, closing=track.aim[0] < before)
+        if track.brisk_radps2:
+            wanted = brisk.wanted(ctx, track, [robot.limits_rad(servo.name)], top_radps)
+        else:
+            wanted = tracks.wanted(robot, track, top_radps)
+    (speed,) = tracks.accelerated(robot, track, wanted)
+    to = _within_lead(ctx, job, servo, before + speed * dt_s, before, jaw)
     if to != before and (code := _worsens(ctx, name, job, to)):
         to, track.limit = before, code
     gripper.reference, track.position, track.velocity = to, (to,), ((to - before) / dt_s,)
+    if track.brisk_radps2:
+        _undo_strike(ctx, name, servo, closing=jaw - to > near)
     # A jaw that was still because it had nowhere to go has not been blocked.
     if jaw - to < near or abs(jaw - job.progress_s) > 3 / TICKS_PER_RAD:
         job.progress_s, job.settling_s = jaw, 0.0
@@ -307,15 +324,25 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, servo: Servo, jaw: 
         gripper.job = None
 
 
+def _undo_strike(ctx: Context, name: str, servo: Servo, closing: bool) -> None:
+    """The gears would keep the force with which a brisk jaw strikes, so it lets itself be pushed back."""
+    gripper, radps = ctx.state.grippers[name], abs(servo.speed) / TICKS_PER_RAD
+    if closing and radps < gripper.closing_radps / 4:
+        gripper.loosening_s = _LOOSENING_S
+    gentle = ctx.robot.joint_speed_radps * jaw_share(servo.travel, gripper.force_n)
+    fastest = max(radps, gripper.closing_radps)
+    gripper.closing_radps = fastest if closing and fastest > gentle and not gripper.loosening_s else 0.0
+
+
 def _follow(ctx: Context, name: str, job: Job, servo: Servo, jaw: float, near: float) -> None:
     robot, gripper, move = ctx.robot, ctx.state.grippers[name], job.start.motion
     assert isinstance(move, GripperMove)
     dt_s, before = robot.period_s, gripper.reference
     if not job.ending:
         job.rate = min(1.0, job.rate + dt_s / _RAMP_S)
-        step = job.rate * dt_s * _top_radps(ctx, name, servo, closing=move.grasp)
+        step = job.rate * dt_s * _top_radps(ctx, name, job, servo, closing=move.grasp)
         wanted = before + max(-step, min(step, move.jaw_rad - before))
-        wanted = _within_lead(ctx, servo, wanted, before, jaw)
+        wanted = _within_lead(ctx, job, servo, wanted, before, jaw)
         world, envelope = ctx.world(ahead=True), ctx.envelope(job)
         q = (*world.arms[name][:5], max(wanted, jaw))
         if key := worsened(_breaches(envelope, name, q, world), gripper.allowance):

@@ -89,7 +89,7 @@ def _stream(ctx: Context, job: Job, track: Track) -> Joints:
             steer(ctx, job, track)
         wanted = tracks.wanted(robot, track, speed)
         wanted = scaled(wanted, min(1.0, speed / max(1e-9, math.hypot(*wanted))))
-    velocity = tracks.accelerated(robot, track.velocity, wanted)
+    velocity = tracks.accelerated(robot, track, wanted)
     track.position = within(moved(now, velocity, robot.period_s), ranges, now)
     track.velocity = tuple([(b - a) / robot.period_s for a, b in zip(now, track.position, strict=True)])
     job.rate = math.hypot(*track.velocity) / robot.joint_speed_radps

@@ -94,7 +94,7 @@ def measure_friction(ctx: Context, name: str, servos: Sequence[Servo], before: J
 def goals(ctx: Context, name: str, servos: Sequence[Servo], moved: bool) -> list[int]:
     """Reference plus lead, in ticks, exactly as the filter will let it out and inside the grant."""
     robot, arm = ctx.robot, ctx.state.arms[name]
-    scales, next_goal = robot.arm_scales[name], robot.steps.next_goal
+    scales, next_goal = robot.arm_scales[name], robot.steps[arm.brisk].next_goal
     for attempt, leads in enumerate(_leads(ctx, arm, moved)):
         ticks, q, changed = [], [], False
         for joint, servo in enumerate(servos):

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from robotd.body.kinematics import tip
 from robotd.body.vectors import Joints, dot, furthest, least_squares, moved, scaled, toward, within
+from robotd.control import brisk
 from robotd.control.context import Context
 from robotd.control.state import Track
 from robotd.envelope.bounds import Breaches, Envelope, of_links
-from robotd.envelope.messages import SLOWED, STREAM_LIFETIME_S
+from robotd.envelope.messages import SLOWED
 
 CONTACT = "arm.contact"
 LET_GO_S = 1.0  # a stream may not push the same way again until it has let go for this long
@@ -46,9 +47,9 @@ def code_of(envelope: Envelope, key: str) -> str:
 
 
 def steer(ctx: Context, name: str, track: Track, envelope: Envelope, top: tuple[float, float]) -> None:
-    """Set the aim: as far as the arm could get in a target's lifetime, at `top` (rad/s and m/s)."""
+    """Set the aim: as far as the arm could soon get, at `top` (rad/s and m/s)."""
     arm, robot, now = ctx.state.arms[name], ctx.robot, track.position
-    ranges = [robot.limits_rad(motor) for motor in robot.body.arms[name].motors[:5]]
+    ranges = robot.arm_ranges[name]
     target, bounds = within(track.target, ranges, now), _Bounds(ctx, name, envelope)
     track.age, track.limit = 0, "floor.joint_range" if furthest(target, track.target) > 1e-3 else None
     arm.allowance = bounds.present if is_outside(bounds.present) else {}
@@ -60,10 +61,10 @@ def steer(ctx: Context, name: str, track: Track, envelope: Envelope, top: tuple[
             track.aim, track.limit = arm.ahead, code_of(envelope, max(there, key=there.__getitem__))
             return
 
-    time_s = STREAM_LIFETIME_S * track.reach
+    time_s = brisk.horizon_s(track) * track.reach
     aim = toward(now, target, top[0] * time_s / max(1e-9, furthest(now, target)))
     aim = toward(now, aim, top[1] * time_s / max(1e-9, math.dist(tip(now), tip(aim))))
-    if aim != target:
+    if aim != target or brisk.is_outrun(track, *top):
         track.limit = track.limit or SLOWED
     for attempt in range(_ROUNDS + 1):
         probe = f"aim {attempt}"

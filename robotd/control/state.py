@@ -65,6 +65,16 @@ class Servo:
         return self.settings is not None and self.steady.known
 
 
+class Trend(Struct):
+    """How a brisk stream's targets have lately moved, on their sender's clock."""
+
+    last: Joints  # between the last two
+    velocity: Joints  # as much of that as the two before bear out
+    haste: Joints  # the hardest that each has lately accelerated
+    until_s: float  # of the last target. Its sender set that, so the network's delays are not in it
+    lifetime_s: float  # the most that a target had left as it came, which was one that came at once
+
+
 class Track(Struct):
     """A limb that follows streamed targets."""
 
@@ -80,6 +90,8 @@ class Track(Struct):
     limit: str | None = None  # the code of what keeps the aim from the target
     reach: float = 1.0  # the share of its usual distance at which an arm's aim is sought
     age: int = 1 << 10  # of an arm's aim, in ticks
+    brisk_radps2: float = 0.0  # its acceleration, if the grant lets it be brisk
+    trend: Trend | None = None
 
 
 class Touch(Struct):
@@ -160,6 +172,10 @@ class ArmState(Struct):
     yielding_s: float = 0.0
     touched: Touch | None = None
     skipped: int = 0
+    brisk: bool = False  # its last motion was
+    slack: list[float] = field(default_factory=lambda: [0.0] * 5)  # by which speed may put it off its path
+    speeds: list[float] = field(default_factory=lambda: [0.0] * 5)  # smoothed, in tick/s
+    swing_nm: list[float] = field(default_factory=lambda: [0.0] * 5)  # what its inertia may be taking
     lost: bool = False  # its zeros are in such doubt that its pose is not known
     job: Job | None = None
 
@@ -171,6 +187,7 @@ class GripperState(Struct):
     held_at: float = 0.0
     load: Load | None = None
     speed: int = 0  # on the last tick
+    closing_radps: float = 0.0  # the fastest since it began to close, if that is brisk
     loosening_s: float = 0.0  # time left in which a grip that is too firm may push the jaw back
     friction: Friction = field(default_factory=Friction)
     allowance: dict[str, float] = {}

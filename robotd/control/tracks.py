@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from robotd.body.vectors import Joints, furthest, moved, scaled, toward
+from robotd.control import brisk
 from robotd.control.context import Context, end
 from robotd.control.state import Job, Track
 from robotd.envelope.messages import LAPSED, LINGER_S, STREAM_LIFETIME_S
@@ -14,10 +15,10 @@ _LANDING_S = 0.03  # the time constant of the last of an approach
 _LANDING_SHARE = 0.8  # of the acceleration; the rest is for steering meanwhile
 
 
-def begin(ctx: Context, job: Job, at: Joints) -> None:
+def begin(ctx: Context, job: Job, at: Joints, brisk_radps2: float = 0.0) -> None:
     """The limb stays where it is until a target comes."""
     now_s = ctx.state.now_s
-    job.track = Track(at, at, at, at, (0.0,) * len(at), now_s, now_s)
+    job.track = Track(at, at, at, at, (0.0,) * len(at), now_s, now_s, brisk_radps2=brisk_radps2)
 
 
 def retarget(track: Track, given: Sequence[float | None], now_s: float, until_s: float) -> None:
@@ -26,7 +27,11 @@ def retarget(track: Track, given: Sequence[float | None], now_s: float, until_s:
         track.span_s += 0.3 * (min(now_s - track.heard_s, _LONGEST_SPAN_S) - track.span_s)
     else:
         track.target = track.aim = track.setpoint = track.position
-    track.target = tuple([old if new is None else new for old, new in zip(track.target, given, strict=True)])
+        track.trend = None
+    target = tuple([old if new is None else new for old, new in zip(track.target, given, strict=True)])
+    if track.brisk_radps2:
+        track.trend = brisk.trend(track, target, now_s, until_s)
+    track.target = target
     track.heard_s, track.until_s = now_s, min(until_s, now_s + STREAM_LIFETIME_S)
     track.glide_s = track.span_s
 
@@ -39,14 +44,14 @@ def is_live(ctx: Context, job: Job, track: Track) -> bool:
     return now_s < track.until_s and not job.ending
 
 
-def acceleration(robot: Robot) -> float:
-    """In rad/s²: as hard as a planned motion brakes."""
-    return 2 * robot.joint_speed_radps / robot.ramp_s
+def acceleration(robot: Robot, track: Track) -> float:
+    """In rad/s². Unless it is brisk, as hard as a planned motion brakes."""
+    return track.brisk_radps2 or 2 * robot.joint_speed_radps / robot.ramp_s
 
 
 def wanted(robot: Robot, track: Track, top_radps: float) -> Joints:
     """Advance the setpoint by a tick. Gives the velocity that lands on it without passing it."""
-    dt_s, rate = robot.period_s, _LANDING_SHARE * acceleration(robot)
+    dt_s, rate = robot.period_s, _LANDING_SHARE * acceleration(robot, track)
     track.setpoint = toward(track.setpoint, track.aim, dt_s / max(dt_s, track.glide_s))
     track.glide_s -= dt_s
     far = furthest(track.setpoint, track.position)
@@ -58,16 +63,16 @@ def wanted(robot: Robot, track: Track, top_radps: float) -> Joints:
     return tuple([(b - a) * per_s for a, b in zip(track.position, track.setpoint, strict=True)])
 
 
-def accelerated(robot: Robot, velocity: Joints, wanted: Joints | None) -> Joints:
+def accelerated(robot: Robot, track: Track, wanted: Joints | None) -> Joints:
     """One tick nearer to `wanted`. With None it brakes, along a straight line."""
-    wanted = wanted or (0.0,) * len(velocity)
-    step = acceleration(robot) * robot.period_s
+    velocity, wanted = track.velocity, wanted or (0.0,) * len(track.velocity)
+    step = acceleration(robot, track) * robot.period_s
     return toward(velocity, wanted, step / max(step, furthest(velocity, wanted)))
 
 
-def rest(robot: Robot, at: Joints, velocity: Joints) -> Joints:
+def rest(robot: Robot, track: Track, at: Joints, velocity: Joints) -> Joints:
     """Exactly where one tick at this velocity, and braking from then on, would end."""
-    speed, step = max(map(abs, velocity)), acceleration(robot) * robot.period_s
+    speed, step = max(map(abs, velocity)), acceleration(robot, track) * robot.period_s
     if not speed:
         return at
     ticks = speed // step

@@ -13,6 +13,7 @@ from robotd.common import files
 from robotd.common.errors import SetupError
 from robotd.common.schema import Mismatch, child, printable
 from robotd.envelope.grant import (
+    GENTLE_DPS,
     MAX_DRIVERS,
     ArmGrant,
     BaseGrant,
@@ -56,6 +57,7 @@ class _Arm(Struct):
     workspace_m: tuple[_Range, _Range, _Range]
     max_velocity_mps: Amount
     max_force_n: Amount
+    max_joint_speed_dps: Annotated[float, Meta(ge=1, le=_HUGE)] = GENTLE_DPS
 
 
 class _Gripper(Struct):
@@ -140,7 +142,7 @@ def to_capsule(grant: Grant) -> dict[str, Any]:
     actuation: dict[str, Any] = {
         "skills": sorted(grant.skills),
         "arms": {
-            name: msgspec.structs.asdict(arm) | {"workspace_m": _ranges(arm.workspace_m)}
+            name: msgspec.to_builtins(arm) | {"workspace_m": _ranges(arm.workspace_m)}
             for name, arm in grant.arms.items()
         },
         "grippers": {name: {"max_grip_force_n": force} for name, force in grant.grippers.items()},
@@ -231,7 +233,8 @@ def _box(given: Sequence[_Range], key: str) -> Box:
 
 
 def _arm(arm: _Arm, key: str) -> ArmGrant:
-    return ArmGrant(_box(arm.workspace_m, f"{key}.workspace_m"), arm.max_velocity_mps, arm.max_force_n)
+    box = _box(arm.workspace_m, f"{key}.workspace_m")
+    return ArmGrant(box, arm.max_velocity_mps, arm.max_force_n, arm.max_joint_speed_dps)
 
 
 def _base(base: _Base) -> BaseGrant:

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
-from robotd.envelope.grant import EVERY_SKILL, Budget, DriverLimit, Grant, KeepOut
+from robotd.envelope.grant import EVERY_SKILL, GENTLE_DPS, Budget, DriverLimit, Grant, KeepOut
+
+# ISO/TS 15066 allows an arm of 1 kg about 0.26 m/s at a face.
+ONLY_WATCHED = "That is for a person who watches the arm: 0.8 m/s is three times what a face tolerates."
 
 
 def explain(grant: Grant) -> list[str]:
@@ -38,6 +41,11 @@ def explain_limbs(grant: Grant) -> list[str]:
         for name, arm in grant.arms.items()
     ]
     lines += [
+        _explain_joint_speed(name, arm.max_joint_speed_dps)
+        for name, arm in grant.arms.items()
+        if arm.max_joint_speed_dps != GENTLE_DPS
+    ]
+    lines += [
         f"The {name} gripper may grip with about {force:g} N." for name, force in grant.grippers.items()
     ]
     if head := grant.head:
@@ -53,6 +61,11 @@ def explain_limbs(grant: Grant) -> list[str]:
         if base.require_claims:
             lines.append("It may drive only over floor that the robot has claimed from its fleet's arbiter.")
     return lines
+
+
+def _explain_joint_speed(arm: str, dps: float) -> str:
+    line = f"The {arm} arm's joints and jaw may turn at up to {dps:g} degrees a second."
+    return f"{line} {ONLY_WATCHED}" if dps > GENTLE_DPS else line
 
 
 def explain_budget(budget: Budget) -> str:

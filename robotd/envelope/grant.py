@@ -10,14 +10,16 @@ Range = tuple[float, float]
 
 EVERY_SKILL = "*"
 MAX_DRIVERS = 16  # a choice: each is two processes
+GENTLE_DPS = 60.0  # half the gentle floor, which leaves room for the sag correction on top
 
 
-class ArmGrant(msgspec.Struct, frozen=True):
-    """`workspace_m` bounds the gripper frame, in the arm's own base frame."""
+class ArmGrant(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`workspace_m` bounds the gripper frame, in the arm's own base frame. The jaw has the joints' speed."""
 
     workspace_m: Box
     max_velocity_mps: float
     max_force_n: float
+    max_joint_speed_dps: float = GENTLE_DPS
 
 
 class BaseGrant(msgspec.Struct, frozen=True, omit_defaults=True):

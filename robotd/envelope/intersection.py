@@ -46,7 +46,12 @@ def _arm(a: ArmGrant, b: ArmGrant) -> ArmGrant | None:
     box = _common(a.workspace_m, b.workspace_m)
     if box is None:
         return None
-    return ArmGrant(box, min(a.max_velocity_mps, b.max_velocity_mps), min(a.max_force_n, b.max_force_n))
+    return ArmGrant(
+        box,
+        min(a.max_velocity_mps, b.max_velocity_mps),
+        min(a.max_force_n, b.max_force_n),
+        min(a.max_joint_speed_dps, b.max_joint_speed_dps),
+    )
 
 
 def _base(a: BaseGrant, b: BaseGrant) -> BaseGrant | None:

@@ -9,7 +9,7 @@ from robotd.envelope.capsule import load_grant
 from robotd.envelope.grant import Grant
 
 READY_FOLDER = Path(__file__).with_name("grants")
-READY_GRANTS = ("observer", "tabletop", "household")
+READY_GRANTS = ("observer", "tabletop", "household", "teleop")
 
 
 @cache

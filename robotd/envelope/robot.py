@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from firmware_limits.floors import TICKS_PER_DEGREE
+from firmware_limits.floors import TICKS_PER_DEGREE, gentle
 from firmware_limits.jaws import gearing
 from firmware_limits.latch import Cause
 from firmware_limits.motor import Wheelbase
@@ -69,9 +69,8 @@ class Robot:
             self._narrow(body.head.motors[0], body.head.pan_limits_rad)
             self._narrow(body.head.motors[1], body.head.tilt_limits_rad)
 
-        self._resting_ranges = {
-            name: [(low - 0.03, high + 0.03) for low, high in map(self.limits_rad, arm.motors[:5])]
-            for name, arm in body.arms.items()
+        self.arm_ranges = {
+            name: list(map(self.limits_rad, arm.motors[:5])) for name, arm in body.arms.items()
         }
 
         self.drive = Drive(body.base, body.motors) if body.base else None
@@ -79,11 +78,12 @@ class Robot:
         if body.base and self.drive:
             units = [[float(i == j) for j in self.wheels] for i in self.wheels]
             self.wheelbase = Wheelbase(body.base.wheel_radius_m, tuple(map(self.drive.to_twist, units)))
-        self.steps = Steps(floors, config.rate_hz)
+        self.steps = {brisk: Steps(floors, config.rate_hz, brisk) for brisk in (False, True)}
 
         # Motions are planned well inside the floors, which leaves room for the sag correction on top.
-        self.joint_speed_radps = math.radians(floors.max_joint_speed_dps) / 2
-        self.ramp_s = max(0.35, 2 * floors.max_joint_speed_dps / floors.max_joint_accel_dps2)
+        usual = gentle(floors)
+        self.joint_speed_radps = math.radians(usual.max_joint_speed_dps) / 2
+        self.ramp_s = max(0.35, 2 * usual.max_joint_speed_dps / usual.max_joint_accel_dps2)
 
     def require_trusted(self, limb: str) -> None:
         """Raises Refusal for a limb whose calibration does not say where it is."""
@@ -113,8 +113,8 @@ class Robot:
 
     def is_past_range(self, arm: str, q: Sequence[float]) -> bool:
         """By more than a joint that rests on its stop may be."""
-        for angle, (low, high) in zip(q, self._resting_ranges[arm], strict=False):
-            if not low <= angle <= high:
+        for angle, (low, high) in zip(q, self.arm_ranges[arm], strict=False):
+            if not low - 0.03 <= angle <= high + 0.03:
                 return True
         return False
 

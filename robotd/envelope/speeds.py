@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from firmware_limits import jaws
 from robotd.body.kinematics import tip
+from robotd.envelope.grant import GENTLE_DPS, ArmGrant
+from robotd.envelope.robot import Robot
 
 SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching up
 RECOVERY_SPEED_MPS = 0.05  # outside the envelope
@@ -12,6 +14,25 @@ RECOVERY_RATE = 0.4
 RECOVERY_SPEED_RADPS = math.radians(20)  # of the head
 _STICKS_OUT_M = 0.16  # a gripper further than this from its mount may be beyond the cart's edge
 LEAST_FORCE_N = 2.5  # anything less is lost in the gearboxes' friction
+_BRISK_SHARE = 220 / 240  # of the floors; the rest is for the lead against weight and friction
+# Inertia hides as much of a push as it takes itself, so a weaker grant gathers speed more gently.
+_BRISKEST_FORCE_N = 15.0
+
+
+def planned_radps(robot: Robot, arm: ArmGrant | None) -> float:
+    """A joint's top speed in a planned move, which no grant raises. The jaw of no arm has the usual one."""
+    return min(robot.joint_speed_radps, math.radians(arm.max_joint_speed_dps if arm else GENTLE_DPS))
+
+
+def streamed(robot: Robot, arm: ArmGrant | None) -> tuple[float, float]:
+    """A streamed joint's top speed in rad/s, and its acceleration in rad/s² if it is brisk, or else 0."""
+    if arm is None or arm.max_joint_speed_dps <= GENTLE_DPS:
+        return planned_radps(robot, arm), 0.0
+    floors = robot.floors
+    dps = min(arm.max_joint_speed_dps, _BRISK_SHARE * floors.max_joint_speed_dps)
+    share = min(_BRISK_SHARE, dps / floors.max_joint_speed_dps, arm.max_force_n / _BRISKEST_FORCE_N)
+    usual = 2 * robot.joint_speed_radps / robot.ramp_s
+    return math.radians(dps), max(usual, share * math.radians(floors.max_joint_accel_dps2))
 
 
 def jaw_share(travel: tuple[int, int], grip_n: float | None) -> float:

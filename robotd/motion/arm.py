@@ -17,7 +17,7 @@ from robotd.envelope.grant import Box, Grant
 from robotd.envelope.messages import ArmPath, Snapshot
 from robotd.envelope.refusals import require_pose
 from robotd.envelope.robot import Robot
-from robotd.envelope.speeds import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE
+from robotd.envelope.speeds import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE, planned_radps
 from robotd.motion.plan import Clamp, Plan, by_grant, clamp, positive, refused, ungranted, world_of
 
 _CHECK_EVERY_M = 0.004  # of any link's travel; a fifth of the margin kept around keep-outs
@@ -42,7 +42,7 @@ class ArmPlanner:
         self._world = world_of(snapshot)
         *start, self._jaw = snapshot.arms[arm].reference_rad
         self._start = tuple(start)
-        self._limits = [robot.limits_rad(motor) for motor in robot.body.arms[arm].motors[:5]]
+        self._limits = robot.arm_ranges[arm]
         self._outside = self._breaches(self._start)
 
     def to_point(
@@ -240,11 +240,12 @@ class ArmPlanner:
         clamped: dict[str, Clamp] = {}
         granted = self._grant.arms[self._arm].max_velocity_mps
         top_mps = min(clamp(clamped, "speed", speed, {by_grant(self._grant): granted}), SPEED_SHARE * granted)
+        top_radps = planned_radps(robot, self._grant.arms[self._arm])
         spans = [
             max(
                 1e-4,
                 math.dist(kinematics.tip(a), kinematics.tip(b)) / top_mps,
-                furthest(a, b) / robot.joint_speed_radps,
+                furthest(a, b) / top_radps,
             )
             for a, b in pairwise(path)
         ]

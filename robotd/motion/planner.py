@@ -12,7 +12,7 @@ from robotd.envelope.messages import GripperMove, HeadMove, Snapshot
 from robotd.envelope.refusals import require_pose
 from robotd.envelope.robot import Robot
 from robotd.envelope.settings import Settings
-from robotd.envelope.speeds import RECOVERY_SPEED_RADPS, jaw_share
+from robotd.envelope.speeds import RECOVERY_SPEED_RADPS, jaw_share, planned_radps
 from robotd.motion.actions import Actions
 from robotd.motion.arm import ArmPlanner
 from robotd.motion.base import BasePlanner
@@ -174,5 +174,5 @@ class Planner:
             arm, reached, force_n if grip_n else min(force_n, _POSITIONING_N), grasp=bool(grip_n)
         )
         share = jaw_share((scale.min_tick, scale.max_tick), force_n if grip_n else None)
-        expected_s = abs(reached - start) / (share * robot.joint_speed_radps) + 0.4
+        expected_s = abs(reached - start) / (share * planned_radps(robot, grant.arms.get(arm))) + 0.4
         return Plan(move, clamped, expected_s, 4 * expected_s + 4)

@@ -17,6 +17,7 @@ from sim.scene import COUNTER_M, TABLE_TOP_M
 Capsule = dict[str, Any]
 
 START_POSE = (1.0, 1.0, 0.0)
+BRISK: dict[str, Any] = {"arm_mps": 0.8, "joint_dps": 220}  # for `capsule`: the ready grant `teleop`'s speeds
 ROOM_TABLES = f"""
 [surfaces.counter]
 area_m = {json.dumps(COUNTER_M[:2])}
@@ -42,12 +43,14 @@ def capsule(
     force_n: float = 15,
     grip_n: float = 15,
     arm_mps: float = 0.25,
+    joint_dps: float | None = None,
     base_mps: float = 0.5,
     workspace_m: Sequence[Sequence[float]] = ((0.05, 0.47), (-0.35, 0.35), (-0.04, 0.5)),
     keep_out: Sequence[Mapping[str, Any]] = (),
 ) -> Capsule:
     """A grant for every limb, over the room's whole floor."""
     arm = {"workspace_m": workspace_m, "max_velocity_mps": arm_mps, "max_force_n": force_n}
+    arm |= {"max_joint_speed_dps": joint_dps} if joint_dps else {}
     actuation = {
         "skills": skills,
         "arms": dict.fromkeys(("left", "right"), arm),

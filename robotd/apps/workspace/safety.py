@@ -136,7 +136,7 @@ def narrowed(grant: Grant, safety: Safety, skills: Sequence[Json]) -> Grant:
     if safety.forbid and EVERY_SKILL in allowed:
         allowed = frozenset(skill["name"] for skill in skills)
     arm = ArmGrant(
-        _bounds(safety.workspace_m, 3), most(safety.max_arm_speed_mps), most(safety.max_arm_force_n)
+        _bounds(safety.workspace_m, 3), most(safety.max_arm_speed_mps), most(safety.max_arm_force_n), math.inf
     )
     base = BaseGrant(_bounds(safety.floor_area_m, 2), most(safety.max_base_speed_mps))
     head = grant.head and replace(grant.head, max_speed_dps=most(safety.max_head_speed_dps))
