@@ -23,15 +23,12 @@ def describe(hands: list[Hand]) -> str:
         accelerations.append(np.abs(dps[2:] - dps[:-2]).max(axis=1) * RATE_HZ / 2)
         tips.append(np.linalg.norm(np.diff(tips_m(angles), axis=0), axis=1) * RATE_HZ)
     dps, dps2, mps = map(np.concatenate, (speeds, accelerations, tips))
-    return (
-        "The hands, at p50, p99 and the peak: {:.0f}, {:.0f} and {:.0f} deg/s; {:.0f}, {:.0f} and {:.0f} deg/s²; "
-        "{:.2f}, {:.2f} and {:.2f} m/s. ".format(
-            *np.percentile([dps], (50, 99, 100)),
-            *np.percentile(dps2, (50, 99, 100)),
-            *np.percentile(mps, (50, 99, 100)),
-        )
-        + f"{np.mean((dps > 60) | (mps > 0.25)):.0%} of frames are over 60 deg/s or 0.25 m/s."
-    )
+    spreads = [
+        f"{', '.join(f'{it:.{digits}f}' for it in np.percentile(values, (50, 99, 100)))} {unit}"
+        for values, digits, unit in ((dps, 0, "deg/s"), (dps2, 0, "deg/s²"), (mps, 2, "m/s"))
+    ]
+    fast = np.mean((dps > 60) | (mps > 0.25))
+    return f"The hands' p50, p99 and peak: {'; '.join(spreads)}. {fast:.0%} are over 60 deg/s or 0.25 m/s."
 
 
 def opening_s(play: Callable[..., Run], variation: Variation) -> float:

@@ -30,7 +30,9 @@ tls = typer.Typer(help="Encrypt what callers send.", no_args_is_help=True)
 @grant.command()
 @command
 def explain(
-    name: Annotated[str, typer.Argument(metavar="GRANT", help="observer, tabletop, household, or a file.")],
+    name: Annotated[
+        str, typer.Argument(metavar="GRANT", help="observer, tabletop, household, teleop, or a file.")
+    ],
     config: Annotated[
         Path | None, typer.Option("--config", "-c", readable=False, help="Cut it to this robot's ceiling.")
     ] = None,

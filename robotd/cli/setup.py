@@ -98,7 +98,8 @@ def setup(
     ] = None,
     network: Annotated[str | None, typer.Option(help="tls, http or local.", show_default="tls")] = None,
     grant: Annotated[
-        str | None, typer.Option(help="cautious, observer, tabletop or household.", show_default="cautious")
+        str | None,
+        typer.Option(help="cautious, observer, tabletop, household or teleop.", show_default="cautious"),
     ] = None,
     track_m: Annotated[float | None, typer.Option(help="Metres between the two wheels.")] = None,
     wheel_radius_m: Annotated[float | None, typer.Option(help="A wheel's radius, in metres.")] = None,

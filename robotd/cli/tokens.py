@@ -40,7 +40,7 @@ def _show_issued(issued: Json) -> None:
 def issue(
     robot: Client,
     subject: Annotated[str, typer.Argument(help="A name for its holder.")],
-    grant: Annotated[str, typer.Option(help="observer, tabletop, household, or a grant file.")],
+    grant: Annotated[str, typer.Option(help="observer, tabletop, household, teleop, or a grant file.")],
     ttl: Annotated[str, typer.Option(help="How long it lasts, as 90s, 10m, 8h or 30d.")] = "1h",
     rank: Annotated[Rank, typer.Option(help="A teleoperator takes limbs from agents.")] = Rank.AGENT,
     holder: Annotated[str | None, typer.Option(help="Bind it to this `token keygen` thumbprint.")] = None,

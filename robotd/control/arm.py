@@ -31,7 +31,7 @@ _YIELD_S = 0.4
 _FIRM_S, _SLACK_RAD = 0.15, 2 * TICK_RAD  # the end of a yield is left for the arm to settle in
 _SETTLE_S = 1.5
 _RELAXING_S = 0.2  # for the lead against friction to go, once the arm is at rest
-_UNCANCELLED = 0.5  # fitted on the simulator with `make stream-bench`
+_UNCANCELLED = {False: 0.5, True: 0.25}  # by whether it is brisk, so that MuJoCo's gripper keeps the limit
 _STEER_TICKS = 3  # between searches for a way along a bound, which cost several checks each
 _ARRIVED_M, _ARRIVED_RAD = 0.003, math.radians(0.7)
 _CLOSE_ENOUGH_M, _CLOSE_ENOUGH_RAD = 0.01, math.radians(2.5)
@@ -404,8 +404,10 @@ def _top(ctx: Context, name: str, envelope: Envelope) -> tuple[float, float]:
 def steer(ctx: Context, name: str, job: Job, track: Track) -> None:
     if track.age >= _STEER_TICKS or track.limit in (None, SLOWED):
         envelope = ctx.envelope(job)
-        slide.steer(ctx, name, track, envelope, _top(ctx, name, envelope))
+        slide.steer(ctx, name, track, envelope, top := _top(ctx, name, envelope))
         arm = ctx.state.arms[name]
+        if track.trend and _speed_mps(arm, track.trend.velocity, ctx.robot.period_s) > top[1]:
+            track.limit = track.limit or SLOWED
         if arm.cut_by and track.limit in (None, SLOWED):
             at_m = tip([ctx.angle(servo.name) for servo in ctx.joints(name)])
             if math.dist(at_m, tip(track.target)) > _CLOSE_ENOUGH_M:
@@ -437,12 +439,10 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float]
         faster = tracks.accelerated(robot, track, _no_faster(arm, wanted, top_mps, dt_s))
         # The gripper gathers speed as gently as on a path, or the springy arm would overshoot.
         most_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
-        ramp_s = (
-            top_radps / track.brisk_radps2
-            if arm.brisk and not (arm.allowance or arm.touched)
-            else robot.ramp_s
-        )
-        rising_mps = _speed_mps(arm, track.velocity, dt_s) + most_mps * dt_s / ramp_s
+        now_mps, mps2 = _speed_mps(arm, track.velocity, dt_s), most_mps / robot.ramp_s
+        if arm.brisk and not (arm.allowance or arm.touched):
+            mps2 = brisk.gathering_mps2(most_mps, now_mps)
+        rising_mps = now_mps + mps2 * dt_s
         faster = _no_faster(arm, faster, min(most_mps, rising_mps), dt_s)
         ahead, world = tracks.rest(robot, track, now, faster), ctx.world(ahead=True)
         breaches = envelope.arm_breaches(name, (*ahead, world.arms[name][5]), world, "ahead")
@@ -459,10 +459,8 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float]
 def _speed_mps(arm: ArmState, velocity: Joints, dt_s: float) -> float:
     """The gripper's, and a share of what the joints cancel between them: one that reverses sticks."""
     speed_mps = math.dist(tip(arm.reference), tip(moved(arm.reference, velocity, dt_s))) / dt_s
-    if arm.brisk:
-        return speed_mps
     apart_mps = sum([abs(v) * math.hypot(*column) for v, column in zip(velocity, arm.columns, strict=True)])
-    return speed_mps + _UNCANCELLED * max(0.0, apart_mps - speed_mps)
+    return speed_mps + _UNCANCELLED[arm.brisk] * max(0.0, apart_mps - speed_mps)
 
 
 def _no_faster(arm: ArmState, velocity: Joints, top_mps: float, dt_s: float) -> Joints:
@@ -502,6 +500,9 @@ def _follow(
         # Whatever the path's times, the gripper gathers speed gently, or the springy arm would overshoot.
         top_rate = rate * top_mps * dt_s / step_m
         rate = min(rate, top_rate, job.rate + 1.5 * top_rate * dt_s / robot.ramp_s)
+    top_radps = planned_radps(robot, envelope.grant.arms[name])
+    if top_radps < robot.joint_speed_radps and (step_rad := furthest(wanted, arm.reference)):
+        rate = min(rate, planned * top_radps * dt_s / step_rad)
     if not job.ending:
         # Look at where braking from here would end, so that a bound is seen while there is time.
         ahead = _at(path, job.progress_s + rate * (dt_s + rate * robot.ramp_s / 4))

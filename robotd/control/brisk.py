@@ -1,4 +1,4 @@
-"""What a stream needs to follow a hand: it heads for where its targets are going, since a servo trails its goal.
+"""Following a hand. A servo trails its goal, so a brisk stream heads for where its targets are going.
 
 The arm still trails the reference, so every check of a gentle stream applies. At speed it trails further,
 and less exactly. Figures are chosen on the simulator with `make bench-follow`, on seeds below 100.
@@ -7,7 +7,6 @@ and less exactly. Figures are chosen on the simulator with `make bench-follow`, 
 import math
 from collections.abc import Sequence
 
-from robotd.body.kinematics import tip
 from robotd.body.vectors import Joints, furthest, moved, scaled, toward
 from robotd.control.context import Context
 from robotd.control.force import TICKS_PER_RAD
@@ -20,13 +19,14 @@ _LONGEST_GUESS_S = 0.09  # for this long after it was sent, a target is taken to
 _SHORTEST_FRAME_S = 0.004
 # A hand may slow down as hard as it has lately accelerated, and at least by the first plus its speed times
 # the second. A joint is led to where that would leave it, and a little more, which the servo smooths away.
-_CALM_RADPS2, _SLOWING_PER_S, _HASTE_S, _SPARE_RAD = 3.0, 4.0, 0.3, 0.015
+_CALM_RADPS2, _SLOWING_PER_S, _HASTE_S, _SPARE_RAD = 3.0, 3.2, 0.3, 0.015
 _HORIZON_S = 0.12
 _LANDING_S, _LANDING_SHARE, _THERE_RAD = 0.02, 0.85, 2e-4
 _SLACK_SHARE, _FADING_S = 0.7, 0.15  # of the way by which a joint should trail
 # Of each joint with its motor, outstretched, by the motor's law. From the drawings, and the rotor's fit.
 _INERTIA_KG_M2 = (0.04, 0.04, 0.028, 0.018, 0.016)
-_SWING_S = 0.02
+_SWING_S = 0.02  # smooths the steps in which a servo reports its speed
+_GATHERING_S = 0.08
 _CORNER_RAD = math.radians(6)  # an arm that trails by less strays no further than a gentle one
 
 
@@ -50,17 +50,9 @@ def horizon_s(track: Track) -> float:
     return _HORIZON_S if track.brisk_radps2 else STREAM_LIFETIME_S
 
 
-def is_outrun(track: Track, top_radps: float, top_mps: float = math.inf) -> bool:
-    """Whether the targets move faster than the limb may, though they are not yet far ahead."""
-    if track.trend is None:
-        return False
-    velocity = track.trend.velocity
-    if max(map(abs, velocity)) > top_radps:
-        return True
-    return (
-        top_mps < math.inf
-        and math.dist(tip(track.target), tip(moved(track.target, velocity, 0.01))) > top_mps / 100
-    )
+def is_outrun(track: Track, top_radps: float) -> bool:
+    """Whether the targets move faster than a joint may, though they are not yet far ahead."""
+    return track.trend is not None and max(map(abs, track.trend.velocity)) > top_radps
 
 
 def wanted(ctx: Context, track: Track, ranges: Sequence[tuple[float, float]], top_radps: float) -> Joints:
@@ -96,6 +88,11 @@ def _landing(far: float, rate: float) -> float:
         if abs(far) > _THERE_RAD
         else 0.0
     )
+
+
+def gathering_mps2(top_mps: float, now_mps: float) -> float:
+    """How hard the gripper may accelerate. That fades near its top speed, or the springy arm would pass it."""
+    return max(0.0, top_mps - now_mps) / _GATHERING_S
 
 
 def excuse(arm: ArmState, servos: Sequence[Servo], errors: list[float], dt_s: float) -> float:

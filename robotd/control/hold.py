@@ -5,7 +5,7 @@ get nothing but a lower effort. The filter zeroes the wheels unasked, until that
 """
 
 from firmware_limits import registers
-from firmware_limits.floors import AT_REST_S, MAX_LEAD_TICKS
+from firmware_limits.floors import AT_REST_S, MAX_LEAD_TICKS, RUNNING_LEAD_S
 from firmware_limits.latch import Cause
 from firmware_limits.profile import ACCELERATION_CAP, WHEEL_MODE, stops_at_zero
 from firmware_limits.registers import Feedback
@@ -124,8 +124,16 @@ def _braking_ticks(servo: Servo) -> int:
     return round(servo.speed * (_LAG_S + abs(servo.speed) / (200 * servo.acceleration)))
 
 
+def _is_running_out(servo: Servo) -> bool:
+    """A brisk joint needs nearly all the way to its goal to brake in, which is more than a hold may lead."""
+    ahead = (servo.goal - servo.position) * (1 if servo.speed > 0 else -1)
+    return 0 < ahead - MAX_LEAD_TICKS <= RUNNING_LEAD_S * abs(servo.speed)
+
+
 def _hold_still(ctx: Context, servo: Servo, seen: Feedback) -> Wish | None:
     if servo.hold_sag is not None:
+        if not servo.hold_sent and _is_running_out(servo):
+            return None
         if not servo.hold_sent or (seen.goal != servo.goal and ctx.dt_s):
             servo.hold_sent = servo.live
             return Hold(servo.hold_sag + _braking_ticks(servo)) if servo.live else None

@@ -64,7 +64,7 @@ def steer(ctx: Context, name: str, track: Track, envelope: Envelope, top: tuple[
     time_s = brisk.horizon_s(track) * track.reach
     aim = toward(now, target, top[0] * time_s / max(1e-9, furthest(now, target)))
     aim = toward(now, aim, top[1] * time_s / max(1e-9, math.dist(tip(now), tip(aim))))
-    if aim != target or brisk.is_outrun(track, *top):
+    if aim != target or brisk.is_outrun(track, top[0]):
         track.limit = track.limit or SLOWED
     for attempt in range(_ROUNDS + 1):
         probe = f"aim {attempt}"

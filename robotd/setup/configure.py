@@ -10,6 +10,7 @@ from robotd.common import tls
 from robotd.common.network import is_loopback, made_pair
 from robotd.config.load import load_config
 from robotd.config.model import Config
+from robotd.envelope.explain import ONLY_WATCHED
 from robotd.setup import config_file, kit
 from robotd.setup.cameras import find_cameras
 from robotd.setup.config_file import Changes
@@ -90,4 +91,6 @@ def _grant(session: Session, robot: Description) -> Changes:
     else:
         session.home.write(path, config_file.grant_text(name, robot))
         session.owner.say(f"The ceiling, which nobody can exceed, is {path}", "ok")
+        if name == "teleop":
+            session.owner.say(f"It lets the arms follow a hand at full speed. {ONLY_WATCHED}", "note")
     return {("grant",): path.name}

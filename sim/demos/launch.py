@@ -19,12 +19,13 @@ from sim.cameras.process import SimCameras
 from sim.errors import SimError
 from sim.found import Found
 from sim.harness.daemon import Daemon
-from sim.harness.files import ROOM_TABLES, START_POSE, capsule
+from sim.harness.files import BRISK, ROOM_TABLES, START_POSE, capsule
 from sim.harness.vision import serving
 from sim.layouts import LAYOUTS
 from sim.process import SimProcess
 
 _DEFAULT_PORT = 8900
+_TELEOP_M = ((-0.1, 0.5), (-0.45, 0.45), (-0.1, 0.55))  # so that the ceiling allows all of `teleop`
 
 
 def serve(
@@ -52,7 +53,7 @@ def serve(
                 robot=robot,
                 port=port,
                 state_dir=state_dir,
-                ceiling=capsule([*skills, *CATALOGUE]),
+                ceiling=capsule([*skills, *CATALOGUE], workspace_m=_TELEOP_M, **BRISK),
                 local=capsule(skills),
                 extra=f'battery = "3s-lithium"\n{cameras}',
                 zeros=calibrated,

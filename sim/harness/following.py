@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Run:
     limited: Sequence[str] = ()  # the code of each frame that was
 
 
-def _world(motion: Motion, variation: Variation | None) -> dict[str, object]:
+def _world(motion: Motion, variation: Variation | None) -> dict[str, Any]:
     start = dict(zip(JOINTS, motion(np.zeros(1))[0, :5].tolist(), strict=False))
     return {"start_joints_deg": start, "found": _EXACT, "variation": variation}
 
@@ -58,7 +59,7 @@ def _frames(motion: Motion, seconds: float, jitter_s: float) -> list[tuple[float
 
 def bare(motion: Motion, seconds: float, variation: Variation | None = None, jitter_s: float = 0.0) -> Run:
     """With the settings that LeRobot writes as it connects. Each goal is on the wire the moment it comes."""
-    rig = Rig("so101", **_world(motion, variation))  # type: ignore[arg-type]
+    rig = Rig("so101", **_world(motion, variation))
     joints, (low, high) = rig.layout.joints, rig.joint("gripper").range_ticks
 
     def write(address: int, values: Sequence[float]) -> None:
@@ -84,7 +85,7 @@ def governed(
     motion: Motion, seconds: float, variation: Variation | None = None, jitter_s: float = 0.0
 ) -> Run:
     """Under the ready grant `teleop`. A frame waits for the next tick, and for that tick's read."""
-    robot = Lockstep("so101", ceiling=to_capsule(ready_grant("teleop")), **_world(motion, variation))  # type: ignore[arg-type]
+    robot = Lockstep("so101", ceiling=to_capsule(ready_grant("teleop")), **_world(motion, variation))
     robot.enable()
     zero_s, keys = robot.now_s + _SETTLING_S, [f"{name}.pos" for name in JOINTS]
     frames, times_s, angles, limited, count = _frames(motion, seconds, jitter_s), [], [], [], 0

@@ -48,6 +48,7 @@ class Hand:
             )
             if not far and chance.random() < 0.2:  # a quick correction
                 takes_s = math.sqrt(_PEAK_ACCELERATION * most_deg / chance.uniform(900, 2300))
+                takes_s = max(takes_s, _PEAK_SPEED * length_m / 0.8)
             self._reaches.append(_Reach(now_s, takes_s, by))
             at, now_s = at + by, now_s + takes_s * chance.uniform(0.75, 1.0) + chance.choice((0, 0, 0.2, 0.6))
 

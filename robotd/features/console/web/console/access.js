@@ -14,6 +14,7 @@ const GRANTS = new Map(
     observer: [t("Observer"), t("Reads the joints and the position. Moves nothing.")],
     tabletop: [t("Tabletop"), t("Slow, light work with the arms and head. Does not drive.")],
     household: [t("Household"), t("Drives, sees, fetches and carries, with every limb. Speaks, and asks on the screen.")],
+    teleop: [t("Teleop"), t("Follows a hand at full speed. Only for a person who watches the arms: that is three times what a face tolerates.")],
   }),
 );
 

@@ -70,6 +70,9 @@ addChinese({
   Down: "下",
   Drive: "操控",
   "Driven by": "正在操控：",
+  Teleop: "遥操作",
+  "Follows a hand at full speed. Only for a person who watches the arms: that is three times what a face tolerates.":
+    "以全速跟随人手。仅供正在看着机械臂的人使用：这一速度是面部所能承受的三倍。",
   "Drives, sees, fetches and carries, with every limb. Speaks, and asks on the screen.":
     "可使用所有部件：行驶、观察、取物和搬运。可以说话，并在屏幕上提问。",
   Elbow: "肘部",
