@@ -14,14 +14,16 @@ from robotd.control.state import ArmState, Servo, Track, Trend
 from robotd.envelope.bounds import Envelope, World, worsened
 from robotd.envelope.messages import SLOWED, STREAM_LIFETIME_S
 
-_AHEAD_S = 0.06  # of the 80 to 110 ms by which a servo trails. With more, it overshoots
+_AHEAD_S = 0.07  # of the 80 to 110 ms by which a servo trails. With more, it overshoots
 _LONGEST_GUESS_S = 0.09  # for this long after it was sent, a target is taken to go on as it went
 _SHORTEST_FRAME_S = 0.004
 # A hand may slow down as hard as it has lately accelerated, and at least by the first plus its speed times
 # the second. A joint is led to where that would leave it, and a little more, which the servo smooths away.
-_CALM_RADPS2, _SLOWING_PER_S, _HASTE_S, _SPARE_RAD = 3.0, 3.2, 0.3, 0.015
+_CALM_RADPS2, _SLOWING_PER_S, _HASTE_S, _SPARE_RAD = 3.0, 3.8, 0.3, 0.009
+# A reach slows down over about as far as it sped up. Less is counted on, and that is used up sooner.
+_RUN_UP_SHARE, _RUN_OUT_SHARE = 0.6, 1.25
 _HORIZON_S = 0.12
-_LANDING_S, _LANDING_SHARE, _THERE_RAD = 0.02, 0.85, 2e-4
+_LANDING_S, _LANDING_SHARE, _THERE_RAD = 0.012, 0.85, 2e-4
 _SLACK_SHARE, _FADING_S = 0.7, 0.15  # of the way by which a joint should trail
 # Of each joint with its motor, outstretched, by the motor's law. From the drawings, and the rotor's fit.
 _INERTIA_KG_M2 = (0.04, 0.04, 0.028, 0.018, 0.016)
@@ -34,15 +36,19 @@ def trend(track: Track, target: Joints, now_s: float, until_s: float) -> Trend:
     """A joint is taken to move only as far as two frames in a row agree, so a jump or a tremor is not led."""
     was, still = track.trend, scaled(target, 0.0)
     if was is None:
-        return Trend(still, still, still, until_s, until_s - now_s)
+        return Trend(still, still, still, still, until_s, until_s - now_s)
     span_s = max(_SHORTEST_FRAME_S, until_s - was.until_s)
     last, fading = scaled(moved(target, track.target, -1.0), 1 / span_s), math.exp(-span_s / _HASTE_S)
-    agreed, haste = [], []
-    for new, old, hasty in zip(last, was.last, was.haste, strict=True):
+    agreed, haste, run_ups = [], [], []
+    for new, old, hasty, run_up in zip(last, was.last, was.haste, was.run_up, strict=True):
+        run_up += abs(new) * span_s * (_RUN_UP_SHARE if abs(new) > abs(old) else -_RUN_OUT_SHARE)
+        run_ups.append(max(0.0, run_up) if new * old > 0 else 0.0)
         now = 2 * new - old if abs(new) < abs(old) else old
         agreed.append(now if new * old > 0 < now * new else 0.0)
         haste.append(max(abs(new - old) / span_s, fading * hasty))
-    return Trend(last, tuple(agreed), tuple(haste), until_s, max(was.lifetime_s, until_s - now_s))
+    return Trend(
+        last, tuple(agreed), tuple(haste), tuple(run_ups), until_s, max(was.lifetime_s, until_s - now_s)
+    )
 
 
 def horizon_s(track: Track) -> float:
@@ -65,8 +71,8 @@ def wanted(ctx: Context, track: Track, ranges: Sequence[tuple[float, float]], to
     age_s = ctx.state.now_s - (moving.until_s - moving.lifetime_s)
     guessed_s, free = min(age_s, _LONGEST_GUESS_S), track.limit in (None, SLOWED)
     velocity = []
-    for at, aim, speed, haste, (low, high) in zip(
-        track.position, track.aim, moving.velocity, moving.haste, ranges, strict=True
+    for at, aim, speed, haste, run_up, (low, high) in zip(
+        track.position, track.aim, moving.velocity, moving.haste, moving.run_up, ranges, strict=True
     ):
         if not speed or not free:
             velocity.append(_landing(aim - at, rate))
@@ -74,7 +80,7 @@ def wanted(ctx: Context, track: Track, ranges: Sequence[tuple[float, float]], to
         way, room = (1.0, high - aim) if speed > 0 else (-1.0, aim - low)
         speed, gap = way * speed, way * (aim - at)
         coasting = speed * speed / (2 * max(_CALM_RADPS2 + _SLOWING_PER_S * speed, haste))
-        most = max(0.0, min(room, coasting + _SPARE_RAD))
+        most = max(0.0, min(room, max(coasting, run_up) + _SPARE_RAD))
         pacing = _landing(gap + speed * (_AHEAD_S + guessed_s), rate) + speed * (age_s < _LONGEST_GUESS_S)
         velocity.append(way * min(pacing, _landing(gap + most, rate)))
     return scaled(tuple(velocity), top_radps / max(top_radps, 1e-9, *map(abs, velocity)))

@@ -71,6 +71,7 @@ class Trend(Struct):
     last: Joints  # between the last two
     velocity: Joints  # as much of that as the two before bear out
     haste: Joints  # the hardest that each has lately accelerated
+    run_up: Joints  # how much further each should go, for having gathered its speed over so far
     until_s: float  # of the last target. Its sender set that, so the network's delays are not in it
     lifetime_s: float  # the most that a target had left as it came, which was one that came at once
 
