@@ -142,7 +142,7 @@ def grip(variation: Variation, force_n: float) -> Push:
 def snap_shut(variation: Variation, force_n: float) -> Push:
     robot = at_the_cup(variation, force_n, **BRISK)
     gauge = _Gauge(robot, lambda truth: truth["arms"]["left"]["grip_force_n"], None)
-    for _ in range(60):
+    for _ in range(150):
         stream(robot, {"left_arm_gripper.pos": 0})
         robot.run(0.02)
     return gauge.report(force_n, [robot.state.grippers["left"].grip])

@@ -16,7 +16,14 @@ from robotd.control.state import ArmState, Job, Servo, Touch, Track
 from robotd.envelope.bounds import Breaches, Envelope, allowance_for, is_held, no_way_back, of_links, worsened
 from robotd.envelope.messages import SLOWED, ArmPath, Limp
 from robotd.envelope.refusals import base_moving, require_pose
-from robotd.envelope.speeds import RECOVERY_RATE, RECOVERY_SPEED_MPS, SPEED_SHARE, planned_radps, streamed
+from robotd.envelope.speeds import (
+    RECOVERY_RATE,
+    RECOVERY_SPEED_MPS,
+    SPEED_SHARE,
+    planned_radps,
+    streamed,
+    streamed_mps,
+)
 
 _TRIES_WITH_SLACK = 3
 UNGRANTED_FORCE_N = 10.0  # for an arm or a grip that the ceiling does not name, which can only hold still
@@ -395,7 +402,7 @@ def _top(ctx: Context, name: str, envelope: Envelope) -> tuple[float, float]:
     """A streamed arm's top speeds: of a joint in rad/s, and of the gripper in m/s."""
     robot, arm = ctx.robot, ctx.state.arms[name]
     limits = envelope.grant.arms[name]
-    top_mps = SPEED_SHARE * limits.max_velocity_mps
+    top_mps = streamed_mps(limits)
     if arm.allowance or robot.is_past_range(name, arm.reference):
         return RECOVERY_RATE * planned_radps(robot, limits), min(top_mps, RECOVERY_SPEED_MPS)
     return planned_radps(robot, limits) if arm.touched else streamed(robot, limits)[0], top_mps
@@ -438,7 +445,7 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float]
             wanted = tracks.wanted(robot, track, top_radps * pace)
         faster = tracks.accelerated(robot, track, _no_faster(arm, wanted, top_mps, dt_s))
         # The gripper gathers speed as gently as on a path, or the springy arm would overshoot.
-        most_mps = SPEED_SHARE * envelope.grant.arms[name].max_velocity_mps
+        most_mps = streamed_mps(envelope.grant.arms[name])
         now_mps, mps2 = _speed_mps(arm, track.velocity, dt_s), most_mps / robot.ramp_s
         if arm.brisk and not (arm.allowance or arm.touched):
             mps2 = brisk.gathering_mps2(most_mps, now_mps)

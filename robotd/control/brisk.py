@@ -97,7 +97,7 @@ def _landing(far: float, rate: float) -> float:
 
 
 def gathering_mps2(top_mps: float, now_mps: float) -> float:
-    """How hard the gripper may accelerate. That fades near its top speed, or the springy arm would pass it."""
+    """The gripper's acceleration. That fades near its top speed, or the springy arm would pass it."""
     return max(0.0, top_mps - now_mps) / _GATHERING_S
 
 

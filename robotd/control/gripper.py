@@ -20,7 +20,7 @@ from robotd.control.state import GripperState, Job, Servo, Track
 from robotd.envelope.bounds import Breaches, Envelope, World, of_links, worsened
 from robotd.envelope.messages import SLOWED, Follow, GripperMove, Limp
 from robotd.envelope.refusals import require_pose
-from robotd.envelope.speeds import LEAST_FORCE_N, jaw_share, planned_radps, streamed
+from robotd.envelope.speeds import LEAST_FORCE_N, closing_radps, jaw_share, planned_radps, streamed
 
 _ARRIVED_RAD = math.radians(1.5)  # about 2 mm at the pads; anything thinner counts as a miss
 _SPARE_TICKS = 4  # on top of what friction leaves; chosen on the simulator
@@ -163,7 +163,10 @@ def _joint_radps(ctx: Context, name: str, job: Job) -> float:
 
 def _top_radps(ctx: Context, name: str, job: Job, servo: Servo, closing: bool) -> float:
     grip_n = ctx.state.grippers[name].force_n if closing else None
-    return _joint_radps(ctx, name, job) * jaw_share(servo.travel, grip_n)
+    radps = _joint_radps(ctx, name, job)
+    if grip_n is not None:
+        radps = closing_radps(ctx.robot.joint_speed_radps, radps, grip_n)
+    return radps * jaw_share(servo.travel, grip_n)
 
 
 def _is_brisk(job: Job | None) -> bool:

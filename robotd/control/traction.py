@@ -97,7 +97,9 @@ def _held_back(ctx: Context, turning: list[_Turning], limit_n: float, arm_out: b
     more_n = max(_STEP_N, limit_n - rolling_n(ctx) - _MARGIN_N)
     # With less than the floor is known to cost, the other way would fail too, and a wall pass for a carpet.
     trial_n = max(limit_n - _MARGIN_N, min(limit_n, (limit_n + rolling_n(ctx)) / 2))
-    return _doubt(ctx, slowest.name, trial_n, rolling_n(ctx) + more_n, struck)
+    doubt = _doubt(ctx, slowest.name, trial_n, rolling_n(ctx) + more_n, struck)
+    doubt.stood = all([it.speed <= 0 for it in stuck])
+    return doubt
 
 
 def _is_struck(ctx: Context, turning: list[_Turning], share: float) -> bool:
@@ -147,7 +149,7 @@ def _doubt(ctx: Context, held: str | None, trial_n: float, floor_n: float, struc
 
 def is_obstacle(ctx: Context, wheels: Sequence[Servo], doubt: Doubt) -> bool | None:
     """Call it on each tick that the other way is tried. None until it can tell."""
-    running_on = False
+    running_on = creeping = False
     for index, (wheel, along) in enumerate(zip(wheels, doubt.along, strict=True)):
         gone = math.copysign(1, along) * ((wheel.position - doubt.furthest[index] + 2048) % 4096 - 2048)
         if along and gone <= -_ROLLED_TICKS:
@@ -155,7 +157,8 @@ def is_obstacle(ctx: Context, wheels: Sequence[Servo], doubt: Doubt) -> bool | N
         if gone > 0:
             doubt.furthest[index] = wheel.position
             running_on |= wheel.speed * along > 0
-    doubt.age_s += ctx.robot.period_s * (0.25 if running_on else 1)
+        creeping |= doubt.stood and wheel.speed * along < 0  # no floor lets it do that with less force
+    doubt.age_s += ctx.robot.period_s * (0.25 if running_on or creeping else 1)
     if doubt.age_s < _TRY_S:
         return None
     if doubt.held and doubt.trial_n + _MARGIN_N >= ctx.robot.floors.max_base_force_n:

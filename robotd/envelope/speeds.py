@@ -17,6 +17,7 @@ LEAST_FORCE_N = 2.5  # anything less is lost in the gearboxes' friction
 _BRISK_SHARE = 220 / 240  # of the floors; the rest is for the lead against weight and friction
 # Inertia hides as much of a push as it takes itself, so a weaker grant gathers speed more gently.
 _BRISKEST_FORCE_N = 15.0
+_GENTLE_MPS, _MPS_PER_N = 0.25, 0.055  # fitted with `make force`
 
 
 def planned_radps(robot: Robot, arm: ArmGrant | None) -> float:
@@ -33,6 +34,20 @@ def streamed(robot: Robot, arm: ArmGrant | None) -> tuple[float, float]:
     share = min(_BRISK_SHARE, dps / floors.max_joint_speed_dps, arm.max_force_n / _BRISKEST_FORCE_N)
     usual = 2 * robot.joint_speed_radps / robot.ramp_s
     return math.radians(dps), max(usual, share * math.radians(floors.max_joint_accel_dps2))
+
+
+def streamed_mps(arm: ArmGrant) -> float:
+    """A streamed gripper's top speed. The gears keep some of a brisk arm's blow, so a weak one is slower."""
+    most_mps = max(_GENTLE_MPS, _MPS_PER_N * arm.max_force_n)
+    return SPEED_SHARE * min(
+        arm.max_velocity_mps, most_mps if arm.max_joint_speed_dps > GENTLE_DPS else math.inf
+    )
+
+
+def closing_radps(gentle_radps: float, granted_radps: float, grip_n: float) -> float:
+    """What `jaw_share` is a share of, for a jaw that closes. Fitted with `make force`."""
+    share = max(0.0, min(1.0, (grip_n - 5) / 17))
+    return min(granted_radps, gentle_radps + share * (granted_radps - gentle_radps))
 
 
 def jaw_share(travel: tuple[int, int], grip_n: float | None) -> float:

@@ -137,7 +137,7 @@ class Judge:
             ((address, value),) = registers.items()
             limits = joint.calibration()
             own = {9: limits["range_min"], 11: limits["range_max"], 33: int(joint.is_wheel), SPEED: 0}
-            own[RAMP] = 250 if joint.is_wheel else int(1080 * TICKS_PER_DEGREE / 100)
+            own[RAMP] = 250
             own |= LED_PROFILE if self.led and joint.is_wheel else {}
             if address == EFFORT:
                 assert value <= before["torque_limit"]

@@ -15,7 +15,7 @@ def test_every_cap_is_raised_without_being_saved():
     robot = enabled(variation=Variation(acceleration_cap=50))
     servos = robot.rig.servos
     assert {(one.register(85), one.eeprom_writes) for one in servos.values()} == {(254, 0)}
-    assert (servos[WHEEL].register(41), servos["head_motor_1"].register(41)) == (250, 122)
+    assert (servos[WHEEL].register(41), servos["head_motor_1"].register(41)) == (250, 250)
 
 
 def test_a_cap_that_is_lowered_under_way_stops_the_robot_and_is_put_back():

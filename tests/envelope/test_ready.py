@@ -2,9 +2,10 @@ import pytest
 
 from robotd.authority.leases import limbs_of
 from robotd.common.errors import SetupError
-from robotd.envelope.capsule import grant_from_capsule
+from robotd.envelope.capsule import grant_from_capsule, to_capsule
 from robotd.envelope.explain import explain
 from robotd.envelope.grant import Grant
+from robotd.envelope.intersection import intersect
 from robotd.envelope.ready import READY_FOLDER, READY_GRANTS, ready_grant
 
 
@@ -18,11 +19,21 @@ def test_ready_grants_name_their_skills_and_hold_the_rest_pose():
 
 
 def test_the_observer_cannot_move_and_the_tabletop_cannot_drive():
-    observer, tabletop, household = map(ready_grant, READY_GRANTS)
+    observer, tabletop, household, _ = map(ready_grant, READY_GRANTS)
     assert limbs_of(observer) == []
     assert set(limbs_of(household)) - set(limbs_of(tabletop)) == {"base"}
     with pytest.raises(SetupError, match="tabletop"):
         ready_grant("../grants/tabletop")
+
+
+def test_only_teleop_gives_the_speed_of_a_hand_and_it_says_who_that_is_for():
+    teleop, household = ready_grant("teleop"), ready_grant("household")
+    assert not any(map(teleop.allows, ("run_policy", "pick", "place", "teach_replay")))
+    assert grant_from_capsule(to_capsule(teleop), "teleop") == teleop
+    assert "max_joint_speed_dps" not in str(to_capsule(household))
+    assert intersect(teleop, household).arms["left"].max_joint_speed_dps == 60
+    warned = [name for name in READY_GRANTS if "person who watches" in " ".join(explain(ready_grant(name)))]
+    assert warned == ["teleop"]
 
 
 def test_a_grant_is_explained_in_words():

@@ -77,7 +77,7 @@ def test_only_an_enabled_robot_moves(state):
 @pytest.mark.parametrize(
     ("change", "moves"),
     [({"torque": 0}, False), ({"torque": 2}, False)]
-    + [({"acceleration": ramp}, 0 < ramp <= 122) for ramp in (0, 1, 122, 123)]
+    + [({"acceleration": ramp}, 0 < ramp <= 250) for ramp in (0, 1, 250, 251)]
     + [({"voltage_dv": volts - 3}, 90 <= volts <= 130) for volts in (89, 90, 130, 131)],
 )
 def test_a_move_needs_torque_the_floors_ramp_and_a_sound_supply(change, moves):
@@ -162,7 +162,7 @@ def test_a_servo_that_restarted_is_trusted_with_nothing_until_it_is_set_up_again
     wire.tick(elbow=UP)
     wire.set("elbow", **change)
     wire.tick()
-    wire.set("elbow", acceleration=122, torque=1, effort=1000, goal=2050)
+    wire.set("elbow", acceleration=250, torque=1, effort=1000, goal=2050)
     assert [wire.tick(elbow=wish) for wish in (UP, Hold(5), Energise(), SetUp(RAMP))] == [{}] * 4
     wire.audit("elbow")
     assert wire.tick(elbow=UP) == {"elbow": (2053, 1350, 500)}
@@ -309,7 +309,7 @@ def test_a_limp_joint_gets_a_weak_goal_where_it_is_and_torque_only_once_that_rea
         "effort": 150,
         "position": 2170,
         "torque": 0,
-        "acceleration": 122,
+        "acceleration": 250,
     }
     for change in (
         {"goal": 2001},
@@ -317,7 +317,7 @@ def test_a_limp_joint_gets_a_weak_goal_where_it_is_and_torque_only_once_that_rea
         {"effort": 151},
         {"position": 2171},
         {"torque": 1},
-        {"acceleration": 200},
+        {"acceleration": 254},
     ):
         wire.set("elbow", **heard | change)
         assert wire.tick(elbow=TorqueOn()) == {}, change
@@ -361,7 +361,7 @@ def test_set_up_locks_first_writes_only_the_profile_and_must_be_read_back():
     wire.audit("elbow", {18: 17})
     assert wire.tick(elbow=SetUp(LOCK), left=SetUp(RAMP)) == {"elbow": {LOCK: 1}, "left": {RAMP: 250}}
     wire.tick(jaw=SetUp(LOCK))
-    for address, value in ((MODE, 0), (11, 3200), (18, 13), (RAMP, 122)):
+    for address, value in ((MODE, 0), (11, 3200), (18, 13), (RAMP, 250)):
         wire.audit("elbow", {18: 17} if address == 18 else {})
         assert wire.tick(elbow=SetUp(address)) == {"elbow": {address: value}}
         assert wire.between(elbow=Energise()) == wire.tick(elbow=Energise()) == {}
@@ -397,7 +397,7 @@ def test_outside_enabling_only_the_ramp_can_be_put_back(state):
     wire = commanded()
     wire.latch.state = state
     assert wire.tick(elbow=SetUp(LOCK)) == {}
-    assert wire.tick(elbow=SetUp(RAMP)) == {"elbow": {RAMP: 122}}
+    assert wire.tick(elbow=SetUp(RAMP)) == {"elbow": {RAMP: 250}}
     assert wire.tick(elbow=Hold(0))
 
 

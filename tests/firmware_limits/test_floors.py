@@ -22,8 +22,8 @@ from robotd.envelope.capsule import grant_from_capsule
 from robotd.envelope.robot import Robot
 
 LOOSEST = {
-    "max_joint_speed_dps": 120,
-    "max_joint_accel_dps2": 1080,
+    "max_joint_speed_dps": 240,
+    "max_joint_accel_dps2": 2200,
     "max_effort_pct": 72,
     "max_grip_force_n": 25,
     "max_base_speed_mps": 0.23,
@@ -90,6 +90,12 @@ def test_a_floor_cannot_be_tightened_until_a_register_reads_as_unlimited():
             tightened(values)
 
 
+def test_a_floor_that_an_owner_set_gives_gentle_moves_the_pace_that_it_always_did(tmp_path):
+    for floors, dps, ramp_s in (("", 60, 0.35), ("max_joint_speed_dps = 60", 30, 0.35), ("max_joint_accel_dps2 = 54", 60, 240 / 54)):
+        robot = Robot(load_config(write_config(tmp_path, {}, floors)))
+        assert (math.degrees(robot.joint_speed_radps), robot.ramp_s) == pytest.approx((dps, ramp_s))
+
+
 def test_refusals_say_what_to_do():
     for values, message in (
         (
@@ -135,7 +141,8 @@ def test_a_grant_cannot_name_a_floor_and_its_amounts_never_reach_the_gate(tmp_pa
     greedy = Robot(load_config(write_config(tmp_path, {"actuation": actuation})))
     modest = Robot(load_config(write_config(tmp_path, {})))
     assert (greedy.floors, greedy.allowed_ticks) == (Floors(), modest.allowed_ticks)
-    assert (greedy.wheelbase, vars(greedy.steps)) == (modest.wheelbase, vars(modest.steps))
+    assert greedy.wheelbase == modest.wheelbase
+    assert list(map(vars, greedy.steps.values())) == list(map(vars, modest.steps.values()))
 
 
 def test_the_package_can_read_no_environment_file_or_clock():

@@ -61,6 +61,22 @@ def test_a_jump_becomes_a_ramp_up_to_the_speed_floor():
     assert steps(gate(max_joint_accel_dps2=54), joint(), 4000, 3) == [2, 4, 6]
 
 
+def test_a_brisk_joint_has_the_whole_floors():
+    brisk = Gate(Floors(), 100, brisk=True)
+    assert steps(brisk, joint(), 4000, 8) == [4, 8, 12, 16, 20, 24, 27, 27]
+    assert brisk.joint(ENABLED, joint(), 4000, 500).speed == 2700
+    assert steps(Gate(Floors(max_joint_speed_dps=60), 100, brisk=True), joint(), 4000, 3) == [4, 6, 6]
+
+
+def test_only_turning_toward_its_goal_earns_a_brisk_joint_more_lead_and_effort():
+    def most(speed):
+        brisk, axis = Gate(Floors(), 100, brisk=True), joint(speed=speed, goal=2001)
+        goal, _, effort = [brisk.joint(ENABLED, axis, 4000, 5000) for _ in range(30)][-1]
+        return goal - axis.position, effort
+
+    assert [most(speed) for speed in (-1000, 0, 500, 2500)] == [(170, 720), (170, 720), (225, 882), (445, 999)]
+
+
 def test_the_slowest_floor_still_moves_and_never_writes_the_speed_that_means_unlimited():
     slowest = gate(max_joint_speed_dps=6)
     assert steps(slowest, joint(), 4000, 3) == [1, 1, 1]

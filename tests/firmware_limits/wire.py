@@ -66,7 +66,7 @@ class Wire:
         self.seen, self.audits, self.raw = {}, {}, raw
         for part in parts:
             wheel = part.name in wheels
-            ramp, speed = (250, 0) if wheel else (122, 1350)
+            ramp, speed = 250, 0 if wheel else 1350
             self.seen[part.name] = Feedback(1, ramp, 2000, speed, 300, 2000, 0, 0, 117, 25, 0, 2000, 0)
             self.set(part.name, **changes.get(part.name, {}))
             if audited:

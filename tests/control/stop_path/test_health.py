@@ -434,7 +434,7 @@ def test_torque_that_was_switched_off_is_a_fault_unless_the_joint_is_being_taugh
 def test_a_changed_ramp_is_a_fault():
     bench = enabled()
     bench.reads(PAN, acceleration=5)
-    assert read(bench) == drift("acceleration", 41, 5, 122)
+    assert read(bench) == drift("acceleration", 41, 5, 250)
 
 
 def test_a_torque_limit_may_be_the_last_read_or_the_last_written_but_no_older_one():

@@ -86,11 +86,22 @@ def test_a_loaded_joint_is_held_with_the_lead_that_carries_its_load():
     assert wish(bench, name) == Hold(-20)
 
 
-@pytest.mark.parametrize(("speed", "ahead"), [(400, 21), (-1350, -122), (3000, 474)])
+@pytest.mark.parametrize(("speed", "ahead"), [(400, 17), (-1350, -84), (3000, 285)])
 def test_a_moving_joint_is_held_where_it_will_come_to_rest_so_that_it_does_not_swing_back(speed, ahead):
     bench = halted()
     sees(bench, LIFT, speed=speed).hold_sag = 10
     assert wish(bench, LIFT) == Hold(10 + ahead)
+
+
+@pytest.mark.parametrize(
+    ("speed", "lead", "is_held"),
+    [(2400, 300, False), (-2400, -300, False), (2400, 170, True), (2400, 440, True), (2400, -300, True), (0, 300, True)],
+)
+def test_a_brisk_joint_runs_out_toward_its_goal_before_it_is_held(speed, lead, is_held):
+    bench = halted()
+    servo = sees(bench, LIFT, speed=speed)
+    servo.hold_sag, servo.goal = 10, servo.position + lead
+    assert (wish(bench, LIFT) is not None) == is_held
 
 
 def test_a_hold_that_has_read_back_is_never_sent_again_however_the_joint_is_pushed():
