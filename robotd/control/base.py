@@ -22,7 +22,7 @@ from robotd.envelope.speeds import carried_push_n, carrying_share
 _USABLE_SPEED = 0.82
 # Of the force floor. A wheel that has just been blocked still has some of the effort that turning took.
 _USABLE_FORCE = 0.75
-_USABLE_PUSH = 0.65  # of what an arm allows; the cart's momentum adds the rest. Fitted with `make force`
+_USABLE_PUSH = 0.62  # of what an arm allows; the cart's momentum adds the rest. Fitted with `make force`
 _RIPPLE_N = 8.0  # with less in hand, a rolling cart's own rocking passes for a collision; fitted
 _STALL_DOUBT_M = 0.01  # wheels skid a little in any collision
 _RELAX_S = 0.4

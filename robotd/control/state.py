@@ -212,7 +212,7 @@ class Doubt(Struct):
     furthest: list[int]  # each wheel's position, before it turned back
     age_s: float = 0.0
     struck: bool = False  # they lost speed suddenly, as they also do when the cart rocks
-    stood: bool = False  # they had come to a standstill
+    crept: float | None = None  # the speed that held wheels had left, in tick/s
 
 
 class BaseState(Struct):

@@ -98,7 +98,7 @@ def _held_back(ctx: Context, turning: list[_Turning], limit_n: float, arm_out: b
     # With less than the floor is known to cost, the other way would fail too, and a wall pass for a carpet.
     trial_n = max(limit_n - _MARGIN_N, min(limit_n, (limit_n + rolling_n(ctx)) / 2))
     doubt = _doubt(ctx, slowest.name, trial_n, rolling_n(ctx) + more_n, struck)
-    doubt.stood = all([it.speed <= 0 for it in stuck])
+    doubt.crept = max([it.speed for it in stuck])
     return doubt
 
 
@@ -151,13 +151,16 @@ def is_obstacle(ctx: Context, wheels: Sequence[Servo], doubt: Doubt) -> bool | N
     """Call it on each tick that the other way is tried. None until it can tell."""
     running_on = creeping = False
     for index, (wheel, along) in enumerate(zip(wheels, doubt.along, strict=True)):
-        gone = math.copysign(1, along) * ((wheel.position - doubt.furthest[index] + 2048) % 4096 - 2048)
+        way = math.copysign(1, along)
+        gone = way * ((wheel.position - doubt.furthest[index] + 2048) % 4096 - 2048)
         if along and gone <= -_ROLLED_TICKS:
             return True
         if gone > 0:
             doubt.furthest[index] = wheel.position
             running_on |= wheel.speed * along > 0
-        creeping |= doubt.stood and wheel.speed * along < 0  # no floor lets it do that with less force
+        elif along and doubt.crept is not None:
+            # With less force, no floor lets it creep back as fast as it crept on.
+            creeping |= -way * wheel.speed >= max(doubt.crept, 1)
     doubt.age_s += ctx.robot.period_s * (0.25 if running_on or creeping else 1)
     if doubt.age_s < _TRY_S:
         return None
