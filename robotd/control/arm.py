@@ -454,7 +454,9 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float]
         ahead, world = tracks.rest(robot, track, now, faster), ctx.world(ahead=True)
         breaches = envelope.arm_breaches(name, (*ahead, world.arms[name][5]), world, "ahead")
         key = breaches and worsened(breaches, envelope.arm_breaches(name, world.arms[name], world, "ahead"))
-        if key := key or (arm.brisk and brisk.corner_cut(envelope, name, arm, ahead, world)):
+        if arm.brisk and not key:
+            key = brisk.corner_cut(envelope, name, arm, ahead, world)
+        if key:
             track.limit, track.reach = slide.code_of(envelope, key), max(0.1, track.reach * 0.8)
         else:
             velocity, arm.ahead, track.reach = faster, ahead, min(1.0, track.reach + 2 * dt_s)

@@ -47,10 +47,10 @@ def moved_kg(ctx: Context) -> float:
     return body.mass_kg + len(body.motors) * _ROTOR_KG_M2 / body.wheel_radius_m**2
 
 
-def spare_n(ctx: Context) -> float:
+def spare_n(ctx: Context, wheel: Servo | None = None) -> float:
     """The filter allows for speed in proportion, which leaves a turning wheel this much more to push with."""
     wheels = ctx.servos(ctx.robot.wheels)
-    wheel = max(wheels, key=lambda wheel: abs(wheel.speed))
+    wheel = wheel or max(wheels, key=lambda wheel: abs(wheel.speed))
     allowed = wheel.variant.duty_for_speed(abs(wheel.speed), wheel.voltage_v)
     return len(wheels) * _newtons(ctx, wheel, allowed - _running_duty(wheel))
 
@@ -94,6 +94,8 @@ def _held_back(ctx: Context, turning: list[_Turning], limit_n: float, arm_out: b
     if not stuck or base.blocked_s <= _BLOCKED_S:
         return None
     slowest = min(stuck, key=lambda it: it.speed / it.told).wheel
+    if arm_out and not struck:  # the limit dips whenever another wheel rocks, and the trial must not
+        limit_n += spare_n(ctx) - spare_n(ctx, slowest)
     more_n = max(_STEP_N, limit_n - rolling_n(ctx) - _MARGIN_N)
     # With less than the floor is known to cost, the other way would fail too, and a wall pass for a carpet.
     trial_n = max(limit_n - _MARGIN_N, min(limit_n, (limit_n + rolling_n(ctx)) / 2))

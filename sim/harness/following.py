@@ -49,7 +49,8 @@ def _angles(rig: Rig) -> list[float]:
 
 def _frames(motion: Motion, seconds: float, jitter_s: float) -> list[tuple[float, float, list[float]]]:
     """When each comes, when it was sent, and what it holds. One that another has overtaken is dropped."""
-    sent_s, chance, kept = np.arange(-_SETTLING_S, seconds, 1 / RATE_HZ), random.Random(0), []
+    sent_s, chance = np.arange(-_SETTLING_S, seconds, 1 / RATE_HZ), random.Random(0)
+    kept: list[tuple[float, float, list[float]]] = []
     rows = zip(sent_s.tolist(), motion(np.maximum(sent_s, 0)).tolist(), strict=True)
     for frame in sorted((at_s + chance.uniform(0, jitter_s), at_s, row) for at_s, row in rows):
         if not kept or frame[1] > kept[-1][1]:

@@ -91,7 +91,11 @@ def test_a_floor_cannot_be_tightened_until_a_register_reads_as_unlimited():
 
 
 def test_a_floor_that_an_owner_set_gives_gentle_moves_the_pace_that_it_always_did(tmp_path):
-    for floors, dps, ramp_s in (("", 60, 0.35), ("max_joint_speed_dps = 60", 30, 0.35), ("max_joint_accel_dps2 = 54", 60, 240 / 54)):
+    for floors, dps, ramp_s in (
+        ("", 60, 0.35),
+        ("max_joint_speed_dps = 60", 30, 0.35),
+        ("max_joint_accel_dps2 = 54", 60, 240 / 54),
+    ):
         robot = Robot(load_config(write_config(tmp_path, {}, floors)))
         assert (math.degrees(robot.joint_speed_radps), robot.ramp_s) == pytest.approx((dps, ramp_s))
 

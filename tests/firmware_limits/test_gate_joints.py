@@ -74,7 +74,12 @@ def test_only_turning_toward_its_goal_earns_a_brisk_joint_more_lead_and_effort()
         goal, _, effort = [brisk.joint(ENABLED, axis, 4000, 5000) for _ in range(30)][-1]
         return goal - axis.position, effort
 
-    assert [most(speed) for speed in (-1000, 0, 500, 2500)] == [(170, 720), (170, 720), (225, 882), (445, 999)]
+    assert [most(speed) for speed in (-1000, 0, 500, 2500)] == [
+        (170, 720),
+        (170, 720),
+        (225, 882),
+        (445, 999),
+    ]
 
 
 def test_the_slowest_floor_still_moves_and_never_writes_the_speed_that_means_unlimited():

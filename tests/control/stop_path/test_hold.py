@@ -95,7 +95,14 @@ def test_a_moving_joint_is_held_where_it_will_come_to_rest_so_that_it_does_not_s
 
 @pytest.mark.parametrize(
     ("speed", "lead", "is_held"),
-    [(2400, 300, False), (-2400, -300, False), (2400, 170, True), (2400, 440, True), (2400, -300, True), (0, 300, True)],
+    [
+        (2400, 300, False),
+        (-2400, -300, False),
+        (2400, 170, True),
+        (2400, 440, True),
+        (2400, -300, True),
+        (0, 300, True),
+    ],
 )
 def test_a_brisk_joint_runs_out_toward_its_goal_before_it_is_held(speed, lead, is_held):
     bench = halted()
