@@ -124,9 +124,10 @@ test-image: $(READY).dev
 gl:
 	@PATH="$$PATH:/sbin" ldconfig -p | grep -q libOSMesa || image-build/need.sh libosmesa6 || true
 
-# The web pages' tests need it.
+# The web pages' tests need it. The headset's fetch their emulator with npm, and keep it in ~/.cache/robotd.
 browser:
 	@command -v chromium >/dev/null || image-build/need.sh chromium || true
+	@command -v npm >/dev/null || image-build/need.sh npm || true
 
 # A loopback sound card, and 200 MB of models that are kept in ~/.cache/robotd. Tests say what they lack.
 speech: $(READY).dev
