@@ -20,13 +20,15 @@ class ConsoleFeature(Feature):
         Route("GET", "/", "anyone", _page, "The owner's console.", limited=False),
         Route("GET", "/control", "anyone", _page, "The same, opened at its controls.", limited=False),
         Route("GET", "/teach", "anyone", _page, "The same, opened at teaching by hand.", limited=False),
+        Route("GET", "/vr", "anyone", _page, "The same, opened at the headset's tab.", limited=False),
         *sign_in.ROUTES,
         *watch.ROUTES,
         *chat.ROUTES,
     )
 
     def start(self, core: Core) -> Sequence[object]:
-        return Mailbox(), sign_in.WrongCodes(), core.feature(NavigationFeature).room
+        room, actions = core.feature(NavigationFeature).room, core.mover.planner.actions
+        return Mailbox(), sign_in.WrongCodes(), room, actions
 
 
 FEATURE = ConsoleFeature

@@ -1,5 +1,6 @@
 """What the owner's console shows: `/robot`, `/grants`, and `/watch` for all that changes."""
 
+import math
 import time
 from collections.abc import Iterator
 from functools import lru_cache
@@ -18,13 +19,14 @@ from robotd.envelope.capsule import to_capsule
 from robotd.envelope.explain import explain
 from robotd.envelope.grant import Grant
 from robotd.envelope.intersection import intersect
-from robotd.envelope.messages import Snapshot
+from robotd.envelope.messages import ArmView, Snapshot
 from robotd.envelope.ready import READY_GRANTS, ready_grant
 from robotd.features.cameras.settings import cameras_of
 from robotd.features.navigation.layout import Place, Surface
 from robotd.features.navigation.room import Room
 from robotd.gateway.http import status, stream
 from robotd.gateway.http.exchange import Exchange, Route, Services, json_response
+from robotd.motion.actions import Actions
 from robotd.skills import readings
 
 _FRAMES_PER_STATE = 10
@@ -82,18 +84,18 @@ async def _grants(exchange: Exchange) -> web.Response:
     return json_response(GrantList(grants))
 
 
-async def _watch(exchange: Exchange) -> web.StreamResponse:
+async def _watch(exchange: Exchange, actions: Actions) -> web.StreamResponse:
     async with stream.opened(exchange) as socket:
-        await stream.send_frames(exchange, socket, _frames(exchange.services))
+        await stream.send_frames(exchange, socket, _frames(exchange.services, actions))
     return socket
 
 
-def _frames(services: Services) -> Iterator[bytes]:
+def _frames(services: Services, actions: Actions) -> Iterator[bytes]:
     sent = seen = 0
     while True:
         frame: dict[str, object] = {
             "t": round(time.monotonic(), 3),
-            "now": _now(services.switches.snapshot(), services.config.description),
+            "now": _now(services.switches.snapshot(), services.config.description, actions),
             "leases": services.authority.leases.listing(),
         }
         seen, items = services.trail.since(seen)
@@ -110,15 +112,16 @@ def _frames(services: Services) -> Iterator[bytes]:
         yield msgspec.json.encode(frame)
 
 
-def _now(snapshot: Snapshot | None, body: Description) -> Reply:
+def _now(snapshot: Snapshot | None, body: Description, actions: Actions) -> Reply:
     if snapshot is None:
         return {"ok": False, "state": "stopped", "cause": NO_CONTROL}
-    links = {}
+    links, references = {}, {}
     for name, view in snapshot.arms.items():
         if view.fresh:
             arm = body.arms[name]
             capsules = kinematics.capsules(view.joints_rad, arm.mount_m, arm.mount_yaw_rad)
             links[name] = [[round(value, 4) for value in capsule] for capsule in capsules]
+            references[name] = _reference(name, view, actions)
     return {
         "ok": True,
         "state": snapshot.state,
@@ -130,7 +133,22 @@ def _now(snapshot: Snapshot | None, body: Description) -> Reply:
         "arms": readings.every_arm(snapshot, readings.arm_pose),
         "head": readings.attempt(lambda: readings.head(snapshot)) if snapshot.head else None,
         "links": links,
+        "references": references,
     }
+
+
+def _reference(arm: str, view: ArmView, actions: Actions) -> dict[str, float]:
+    """Where control wants an arm, in an action's units.
+
+    A stream that began from the readings instead would sag by their error each time, and loosen a grip.
+    """
+    joints, jaw = view.reference_rad[:5], view.reference_rad[5:]
+    *_, roll = actions.spelled(f"{arm}_arm", joints).values()
+    (gripper,) = actions.spelled(f"{arm}_gripper", jaw).values()
+    x, y, z = kinematics.tip(joints)
+    pitch = math.degrees(kinematics.pitch(joints))
+    values = {"x": x, "y": y, "z": z, "pitch": pitch, "roll": roll, "gripper": gripper}
+    return {key: round(value, 5) for key, value in values.items()}
 
 
 @lru_cache(maxsize=512)

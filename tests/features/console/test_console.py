@@ -145,7 +145,7 @@ def test_the_stop_works_before_sign_in_and_a_typed_code_signs_in(daemon, new_pag
     button(page, "Reset").tap()
     button(page, "Enable").tap()
     daemon.await_state("enabled")
-    for tab in ("Drive", "Health", "Access", "Trail", "Overview"):
+    for tab in ("Drive", "VR", "Health", "Access", "Trail", "Overview"):
         page.get_by_role("link", name=tab).tap()
         page.mouse.wheel(0, 2000)
         expect(page.locator("#stop")).to_be_in_viewport(ratio=1)
@@ -444,7 +444,7 @@ def test_it_offers_only_what_the_loaded_features_can_do(tmp_path, new_page):
         page.goto(f"{daemon.url}/teach#pair={daemon.client.request('POST', '/pair', {})['code']}")
         expect(page.locator("#holders")).to_be_visible()
         tabs = page.get_by_role("navigation").get_by_role("link")
-        expect(tabs).to_have_text(["Overview", "Drive", "Chat", "Health", "Access", "Trail"])
+        expect(tabs).to_have_text(["Overview", "Drive", "VR", "Chat", "Health", "Access", "Trail"])
         for tab in tabs.all():
             tab.click()
             expect(tab).to_have_attribute("aria-current", "page")
@@ -476,7 +476,11 @@ def test_it_shows_a_low_battery_and_a_denied_limb_whose_gripper_still_works(tmp_
 def test_every_phrase_has_its_chinese():
     source = "".join(
         path.read_text()
-        for folder in (ConsoleFeature.WEB / "console", pages._SHARED / "shared")
+        for folder in (
+            ConsoleFeature.WEB / "console",
+            ConsoleFeature.WEB / "headset",
+            pages._SHARED / "shared",
+        )
         for path in folder.glob("*.js")
     )
     source = re.sub(r"(?m)^\s*(//|/\*\*).*$", "", source)

@@ -26,7 +26,7 @@ async function signOut() {
 
 function route() {
   const ready = Boolean(signedIn() && live.robot && live.now);
-  const wanted = location.hash.slice(1) || { "/control": "drive", "/teach": "teach" }[location.pathname];
+  const wanted = location.hash.slice(1) || { "/control": "drive", "/teach": "teach", "/vr": "vr" }[location.pathname];
   const offered = TABS.filter(({ feature }) => !feature || live.features.includes(feature));
   const tab = ready ? (offered.find(({ id }) => id === wanted) ?? offered[0]) : null;
   TABS.forEach((each, index) => links[index].toggleAttribute("hidden", !offered.includes(each)));

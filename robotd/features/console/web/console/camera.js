@@ -33,7 +33,8 @@ async function* pictures(reply) {
   }
 }
 
-export function cameraCard(signal) {
+/** The card gets a `picture` event for each that is drawn, whose target is its canvas. */
+export function cameraCard(signal, { fps = FPS, prefer = chosen } = {}) {
   const names = live.robot.cameras;
   if (!names.length) return null;
   const canvas = h("canvas", { role: "img", "aria-label": t("Camera"), hidden: true });
@@ -41,7 +42,7 @@ export function cameraCard(signal) {
   let playing = { name: null, stop: new AbortController() };
 
   async function play(own) {
-    const reply = await open("GET", `/cameras/${encodeURIComponent(own.name)}?fps=${FPS}`, undefined, own.stop.signal);
+    const reply = await open("GET", `/cameras/${encodeURIComponent(own.name)}?fps=${fps}`, undefined, own.stop.signal);
     for await (const jpeg of pictures(reply)) {
       const picture = await createImageBitmap(jpeg);
       if (own !== playing) return;
@@ -50,6 +51,7 @@ export function cameraCard(signal) {
       canvas.getContext("2d").drawImage(picture, 0, 0);
       picture.close();
       own.seenAt = performance.now();
+      canvas.dispatchEvent(new Event("picture", { bubbles: true }));
     }
   }
 
@@ -66,7 +68,7 @@ export function cameraCard(signal) {
   }
 
   const options = [...names.map((name) => [name, LABELS.get(name) ?? name]), [null, t("Off")]];
-  const first = options.some(([name]) => name === chosen) ? chosen : names[0];
+  const first = options.some(([name]) => name === prefer) ? prefer : names[0];
   const picker = choice(t("Camera"), options, first, (name) => (chosen = name));
   watch(update, signal);
   signal.addEventListener("abort", () => playing.stop.abort());

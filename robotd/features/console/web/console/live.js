@@ -23,6 +23,9 @@ const changes = new EventTarget();
 let connection = new AbortController();
 let triedAt = 0;
 let counted = 0;
+let immersed = false;
+
+const unseen = () => document.hidden && !immersed;
 
 /** Calls `show` now and at each change, until the signal is aborted. */
 export function watch(show, signal) {
@@ -85,7 +88,7 @@ async function poll(signal) {
 
 async function connect() {
   connection.abort();
-  if (document.hidden) return;
+  if (unseen()) return;
   const own = (connection = new AbortController());
   triedAt = performance.now();
   await (signedIn() ? follow : poll)(own.signal).catch(() => {});
@@ -95,7 +98,7 @@ async function connect() {
 }
 
 function check() {
-  if (document.hidden) return;
+  if (unseen()) return;
   const now = performance.now();
   const quietMs = now - Math.max(live.heardAt, triedAt);
   if (live.link === "connecting" ? quietMs > GIVE_UP_MS : now - live.heardAt > STALE_MS) tell("lost");
@@ -109,9 +112,17 @@ export function restart() {
   tell("connecting");
 }
 
-setInterval(check, 250);
-// A hidden tab costs the robot nothing.
-document.addEventListener("visibilitychange", () => {
+function reconnect() {
   connect();
   tell("connecting");
-});
+}
+
+/** A headset may hide the page while it shows the page's own session. */
+export function setImmersed(value) {
+  immersed = value;
+  if (document.hidden) reconnect();
+}
+
+setInterval(check, 250);
+// A hidden tab costs the robot nothing.
+document.addEventListener("visibilitychange", () => immersed || reconnect());

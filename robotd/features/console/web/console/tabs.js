@@ -3,6 +3,7 @@
 // One that also has `feature` is shown only on a robot that loads that feature.
 // `icon` is an SVG path on a 24 by 24 grid.
 
+import vr from "../headset/tab.js";
 import access from "./access.js";
 import chat from "./chat.js";
 import drive from "./drive.js";
@@ -11,4 +12,4 @@ import overview from "./overview.js";
 import teach from "./teach.js";
 import trail from "./trail.js";
 
-export const TABS = [overview, drive, teach, chat, health, access, trail];
+export const TABS = [overview, drive, vr, teach, chat, health, access, trail];
