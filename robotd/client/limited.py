@@ -7,18 +7,18 @@ from robotd.client.results import Result
 
 MOST_LIMITED = 0.05  # of a run's frames, before it is worth telling
 
-# By a limit's code and the kind of limb, the keys of the grant's `actuation` that set it.
+# By a limit's code and the kind of limb, the grant's keys that set it.
 _KEYS = {
-    ("stream.speed", "arm"): ("arms.{}.max_joint_speed_dps", "arms.{}.max_velocity_mps"),
-    ("stream.speed", "gripper"): ("arms.{}.max_joint_speed_dps",),
-    ("stream.speed", "head"): ("head.max_speed_dps",),
-    ("stream.speed", "base"): ("bases.base.max_speed_mps",),
-    ("grant.workspace", "arm"): ("arms.{}.workspace_m",),
-    ("grant.workspace", "gripper"): ("arms.{}.workspace_m",),
-    ("arm.contact", "arm"): ("arms.{}.max_force_n",),
-    ("grant.head", "head"): ("head.pan_deg", "head.tilt_deg"),
-    ("grant.floor_area", "base"): ("bases.base.floor_area_m",),
-    **{("grant.keep_out", kind): ("keep_out",) for kind in ("arm", "gripper", "base")},
+    ("stream.speed", "arm"): ("actuation.arms.{}.max_joint_speed_dps", "actuation.arms.{}.max_velocity_mps"),
+    ("stream.speed", "gripper"): ("actuation.arms.{}.max_joint_speed_dps",),
+    ("stream.speed", "head"): ("actuation.head.max_speed_dps",),
+    ("stream.speed", "base"): ("actuation.bases.base.max_speed_mps",),
+    ("grant.workspace", "arm"): ("actuation.arms.{}.workspace_m",),
+    ("grant.workspace", "gripper"): ("actuation.arms.{}.workspace_m",),
+    ("arm.contact", "arm"): ("actuation.arms.{}.max_force_n",),
+    ("grant.head", "head"): ("actuation.head.pan_deg", "actuation.head.tilt_deg"),
+    ("grant.floor_area", "base"): ("actuation.bases.base.floor_area_m",),
+    **{("grant.keep_out", kind): ("actuation.keep_out",) for kind in ("arm", "gripper", "base")},
 }
 
 
@@ -58,7 +58,7 @@ class LimitedFrames:
     def _explained(self, limb: str, code: str, count: int) -> str:
         fact = f"The {limb.replace('_', ' ')} was held back by {code} on {self._share(count)}"
         name, _, kind = limb.rpartition("_")
-        keys = " or ".join(f"`actuation.{key.format(name)}`" for key in _KEYS.get((code, kind), ()))
+        keys = " or ".join(f"`{key.format(name)}`" for key in _KEYS.get((code, kind), ()))
         return f"{fact}: the grant's {keys} would lift that." if keys else f"{fact}, which no grant lifts."
 
     def _share(self, count: int) -> str:
