@@ -13,7 +13,7 @@ from firmware_limits.latch import Cause
 from robotd.bus import rate
 from robotd.bus.wire import PATIENCE_S, Bus, read_feedback
 from robotd.common.processes import HELD_STOPS, SHUTDOWN, ControlWiring, edition, read_all
-from robotd.control import hold, ring_writer, view
+from robotd.control import hold, ring_writer, samples, view
 from robotd.control.state import Inputs, Outputs, State, Stop
 from robotd.control.tick import LONGEST_TICK, Tick
 from robotd.envelope import messages as m
@@ -48,6 +48,7 @@ class Loop:
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode_intent = msgspec.msgpack.Decoder(m.Intent).decode
         self._unsent: deque[m.Result] = deque(maxlen=1024)
+        self._samples: deque[m.Sample] = deque(maxlen=samples.MOST_UNSENT)
         self._audit: dict[str, int] = {}
         self._published = (0.0, 0)
         self._local_stops: list[Stop] = []
@@ -80,7 +81,7 @@ class Loop:
         self._publish()
 
     def _full_tick(self, read_by_s: float) -> None:
-        buses = self._buses
+        buses, asked_s = self._buses, time.monotonic()
         feedback = dict(zip(buses, read_feedback(list(buses.values()), read_by_s), strict=True))
         settings = {name: buses[name].settings for name in self._audit}
         ready = {fd for fd, _ in self._waiting.poll(0)}
@@ -89,11 +90,10 @@ class Loop:
         intents = self._take_intents() if self._link.fileno() in ready else []
         ceiling, self._offered = self._offered, None
         lost, held = self._lost(), self._held
-        self._audit = self._step(
-            Inputs(
-                time.monotonic(), feedback, settings, stops, intents, heard, lost, held, ceiling, self._slow
-            )
-        ).audit
+        now_s = time.monotonic()
+        inputs = Inputs(now_s, feedback, settings, stops, intents, heard, lost, held, ceiling, self._slow)
+        self._audit = self._step(inputs).audit
+        self._samples.append(samples.sample(self._tick.robot, self._state, (asked_s + now_s) / 2))
 
     def _sleep_until(self, due_s: float) -> None:
         """A stop does not wait for the next tick."""
@@ -255,8 +255,11 @@ class Loop:
             for name, bus in self._buses.items()
         }
         snapshot = view.snapshot(self._tick.context(state))
-        snapshot = msgspec.structs.replace(snapshot, pid=os.getpid(), loop=loop, buses=buses)
+        snapshot = msgspec.structs.replace(
+            snapshot, pid=os.getpid(), loop=loop, buses=buses, samples=tuple(self._samples)
+        )
         if _offer(self._link, self._encode(snapshot)):
+            self._samples.clear()
             while self._unsent and _offer(self._link, self._encode(self._unsent[0])):
                 self._unsent.popleft()
 

@@ -5,7 +5,7 @@ from robotd.control import base, enable, gripper, health, hold
 from robotd.control.context import Context
 from robotd.control.state import Servo
 from robotd.envelope.grant import Range
-from robotd.envelope.messages import ArmView, BaseView, Commands, HeadView, ServoView, Snapshot
+from robotd.envelope.messages import ArmView, BaseView, HeadView, ServoView, Snapshot
 
 
 def snapshot(ctx: Context) -> Snapshot:
@@ -31,24 +31,9 @@ def snapshot(ctx: Context) -> Snapshot:
         head=head,
         base=_base(ctx) if body.base else None,
         pose=state.pose,
-        commands=_commands(ctx) if enabled else None,
         settling=settling,
         denied=ctx.robot.denied,
     )
-
-
-def _commands(ctx: Context) -> Commands:
-    robot, state = ctx.robot, ctx.state
-    grippers = {
-        name: robot.scales[arm.motors[5]].to_percent(state.grippers[name].reference)
-        for name, arm in robot.body.arms.items()
-    }
-    head = [
-        robot.scales[servo.name].to_rad(servo.feedback.goal if servo.feedback else servo.position)
-        for servo in ctx.servos(robot.body.head.motors if robot.body.head else ())
-    ]
-    twist = robot.drive.to_twist(state.base.wheels or [0.0] * len(robot.wheels)) if robot.drive else ()
-    return Commands(grippers, tuple(head), twist)
 
 
 def _fresh(servos: list[Servo]) -> bool:

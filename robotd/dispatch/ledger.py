@@ -14,7 +14,7 @@ from robotd.authority.identity import Caller
 from robotd.authority.service import Authority
 from robotd.authority.tokens import token_id
 from robotd.common.errors import Refusal
-from robotd.common.listeners import isolated
+from robotd.common.listeners import Listeners, isolated
 from robotd.common.recent import Recent
 from robotd.dispatch import arrival
 from robotd.dispatch.ports import HUNG_UP, Ended
@@ -95,6 +95,7 @@ class Ledger:
         self._budgets, self._store = authority.budgets, authority.store
         self._recorder, self._trail = recorder, recorder.trail
         self._breached: Recent[str, str] = Recent(_BREACHES_REMEMBERED)
+        self.aims: Listeners[Mapping[str, str]] = Listeners()  # told each streamed frame's limits, by limb
 
     def check(self, call: Call, plan: Plan | None) -> None:
         """Raises Refusal as `enter` would, for this plan or else for any. Spends nothing."""
@@ -208,6 +209,7 @@ class Ledger:
 
     def aimed(self, call: Call, limbs: Collection[str], limits: Mapping[str, str]) -> None:
         self._recorder.aimed(call.caller.id, limbs, limits)
+        self.aims.tell(limits)
 
     def settle(self, entry: Entry, result: Result) -> None:
         result, started = entry.explain(result), result.outcome != "denied"

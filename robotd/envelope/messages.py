@@ -267,12 +267,21 @@ class BaseView(Struct, frozen=True):
     top_turn_radps: float
 
 
-class Commands(Struct, frozen=True):
-    """What control asks of the limbs, after every limit. An arm's joints are its view's `reference_rad`."""
+class Commands(Struct, frozen=True, array_like=True, gc=False):
+    """What control asks of the limbs, after every limit. Arms and wheels are in the description's order."""
 
-    grippers_percent: dict[str, float]
-    head_rad: tuple[float, ...]
-    twist: tuple[float, ...]
+    arms_rad: list[tuple[float, ...]]
+    jaws_rad: list[float]
+    head_ticks: list[int]
+    wheels_ticks_per_s: tuple[float, ...]  # empty at rest
+
+
+class Sample(Struct, frozen=True, array_like=True, gc=False):
+    """One tick. `readings` has each motor's position in ticks, or a wheel's speed. None was not heard."""
+
+    time_s: float
+    readings: list[int | None]
+    commands: Commands | None  # only while enabled
 
 
 class BusView(Struct, frozen=True):
@@ -320,7 +329,7 @@ class Snapshot(Message, frozen=True):
     pid: int = 0
     loop: LoopView | None = None
     buses: dict[str, BusView] = {}
-    commands: Commands | None = None  # only while enabled
+    samples: tuple[Sample, ...] = ()  # of each tick since the last snapshot
     settling: tuple[str, ...] = ()  # servos that are heard braking, or have not been read since the stop
     denied: dict[str, Cause] = {}  # the limbs whose calibration does not let them move
 
