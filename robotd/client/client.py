@@ -1,7 +1,10 @@
 """The client: one method for each route and skill."""
 
 import base64
+import errno
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -380,6 +383,46 @@ class Client:
         """Cancelling its job ends the episode early, and keeps it."""
         chosen = {"seconds": seconds, "fps": fps, "parts": parts, "cameras": cameras}
         return self._act("record_episode", dataset=dataset, task=task, wait=wait, **chosen)
+
+    def recording(self) -> Json:
+        """The `phase` of the episode under way, or how the `last` one ended."""
+        return _having(self.request("GET", "/recording"), "phase")
+
+    def keep_episode(self) -> None:
+        """End the episode under way. Its call or job tells when it is saved."""
+        self.request("POST", "/recording/keep", {})
+
+    def discard_episode(self) -> None:
+        self.request("POST", "/recording/discard", {})
+
+    def datasets(self) -> list[Json]:
+        return self._list("GET", "/datasets", "datasets")
+
+    def dataset(self, name: str) -> Json:
+        """Its `fps` and its `episodes`."""
+        reply = self._transport.request("GET", f"/datasets/{_segment(name)}", None, self._skill_timeout_s)
+        return _having(reply, "episodes")
+
+    def delete_episode(self, dataset: str, episode: int, trail_last: str | None = None) -> Json:
+        """The later ones are numbered anew. With `trail_last`, only the episode that has it is deleted."""
+        path, body = (
+            f"/datasets/{_segment(dataset)}/delete_episode",
+            {"episode": episode, "trail_last": trail_last},
+        )
+        return _having(self._transport.request("POST", path, body, self._skill_timeout_s), "deleted")
+
+    def download_dataset(self, name: str, to: str | os.PathLike[str]) -> Path:
+        """Into a new folder, which appears only once it is whole. Raises OSError if it cannot be made."""
+        from robotd.client import archive  # late, since few callers need tarfile
+
+        target = Path(to).absolute()
+        if os.path.lexists(target):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
+        self.datasets()  # gives a bound token its nonce
+        archive.unpack(
+            self._transport.follow(f"/datasets/{_segment(name)}/archive", self._skill_timeout_s), target
+        )
+        return target
 
     def run_policy(
         self,

@@ -4,7 +4,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import av
-import cv2
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -16,9 +15,8 @@ from robotd.features.learning.policies import steps, worker
 from robotd.features.learning.policies.evidence import Evidence
 from robotd.features.learning.policies.manifest import Manifest, Success, load_manifest
 from robotd.features.learning.policies.supervisor import narrowed, without_secrets
-from robotd.features.learning.recording.dataset import Episode
-from robotd.features.learning.recording.messages import Begin, End, Row
 from sim.harness.files import capsule
+from tests.features.learning.recording.kit import record
 
 PAN, GRIPPER = "left_arm_shoulder_pan.pos", "left_arm_gripper.pos"
 AT_GOAL, CUP = '[success]\nevidence = "at_goal"\n', '[object]\nname = "cup"\n'
@@ -121,14 +119,6 @@ def test_range_mode_is_bounded_but_hides_no_nan():
     assert units.to_robot({PAN: 150, GRIPPER: 30}) == pytest.approx({"shoulder_pan.pos": -110, GRIPPER: 30})
     assert units.from_robot({"shoulder_pan.pos": 55}) == pytest.approx({PAN: -50})
     assert np.isnan(units.to_robot({PAN: float("nan")})["shoulder_pan.pos"])
-
-
-def record(folder, task, values, fps=10):
-    with Episode(Begin(str(folder), "so101", task, fps, (PAN, GRIPPER), {"head": (33, 24)}, 0)) as episode:
-        for value in values:
-            picture = np.full((24, 33, 3), (0, 0, value), np.uint8)
-            episode.add(Row([value, 0], [value + 1, 0], [cv2.imencode(".jpg", picture)[1].tobytes()]))
-        return episode.save(End("1:a", "9:b"), lambda: None)
 
 
 def test_a_full_disk_at_any_point_of_saving_loses_only_that_episode(tmp_path, monkeypatch):

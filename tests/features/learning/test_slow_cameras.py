@@ -34,10 +34,14 @@ def test_every_camera_is_running_when_an_episode_begins(tmp_path, monkeypatch):
     cameras = {}
     cameras |= {name: OnDemand(cameras) for name in ("left", "right")}
     child = mock.Mock(receive=mock.AsyncMock())
-    monkeypatch.setattr(service.WorkerProcess, "start", mock.AsyncMock(return_value=child))
+    monkeypatch.setattr(service, "start_worker", mock.AsyncMock(return_value=child))
     monkeypatch.setattr(service, "settings_of", lambda _: LearningSettings())
     config = SimpleNamespace(description=load_description("xlerobot"), state_dir=str(tmp_path), secrets=())
-    recorder = service.EpisodeRecorder(config, SimpleNamespace(find=cameras.get), mock.AsyncMock(), print)
+    robot, trail = SimpleNamespace(body=config.description), mock.AsyncMock()
+    library = service.Library(tmp_path, (), trail)
+    recorder = service.EpisodeRecorder(
+        config, robot, SimpleNamespace(find=cameras.get), library, trail, print
+    )
 
     async def begin():
         sampler = await recorder.open(mock.Mock(), "cups", "Lift a cup.", 30, None, list(cameras))

@@ -5,54 +5,28 @@ folder and then moved into place, `info.json` last: the episode exists once that
 """
 
 import errno
-import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from msgspec import Struct, to_builtins
 
 from robotd.common import files
-from robotd.common.errors import Refusal
-from robotd.common.schema import printable
-from robotd.features.learning.recording import statistics
+from robotd.features.learning.recording import folder, layout, statistics
+from robotd.features.learning.recording.folder import DatasetFolder, Entry, unfit
+from robotd.features.learning.recording.layout import (
+    INFO,
+    MOST_EPISODES,
+    ORIGINS,
+    STATS,
+    TASKS,
+    Origin,
+    Origins,
+)
 from robotd.features.learning.recording.messages import Begin, End, Row
 from robotd.features.learning.recording.video import VideoWriter
-
-INFO, ORIGINS, STAGING = "meta/info.json", "meta/robotd.json", ".staging"
-MOST_EPISODES = 4000  # so that the list of origins stays a file that robotd reads
-
-_TASKS, _STATS = "meta/tasks.parquet", "meta/stats.json"
-_CHUNK = 1000
-_FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
-_DATA, _EPISODES = f"data/{_FILE}.parquet", f"meta/episodes/{_FILE}.parquet"
-_VIDEO = f"videos/{{video_key}}/{_FILE}.mp4"
-_COUNTERS = ("frame_index", "episode_index", "index", "task_index")
-# Without this, pandas would not take `task` for the index, and tasks would read back as numbers.
-_TASKS_FOR_PANDAS = {
-    "index_columns": ["task"],
-    "columns": [
-        {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": numpy, "metadata": None}
-        for name, kind, numpy in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
-    ],
-}
-
-
-class Origin(Struct, frozen=True):
-    episode_index: int
-    trail_after: str
-    trail_last: str
-
-
-class Origins(Struct, frozen=True):
-    """meta/robotd.json, which also marks a dataset as one that robotd may add to."""
-
-    version: Literal[1]
-    episodes: list[Origin]
 
 
 class Episode:
@@ -60,38 +34,35 @@ class Episode:
 
     def __init__(self, begin: Begin) -> None:
         self._begin, self._root = begin, Path(begin.folder)
-        self._staging = self._root / STAGING
         self._states: list[list[float]] = []
         self._actions: list[list[float]] = []
         self._videos: dict[str, VideoWriter] = {}
-        shutil.rmtree(self._staging, ignore_errors=True)
-        self._require_room()
-        if not (self._root / ORIGINS).exists():
-            if any(path.is_file() for path in self._root.rglob("*") if path.suffix != ".tmp"):
-                raise self._unfit("was not recorded by robotd")
+        if not any(path.is_file() for path in self._root.rglob("*") if path.suffix != ".tmp"):
             (self._root / "meta").mkdir(exist_ok=True)
-            files.write_atomic(self._root / ORIGINS, _json(Origins(1, [])), 0o644)
-        self._before: dict[str, Any] = {"total_episodes": 0, "total_frames": 0, "total_tasks": 0}
-        if (self._root / INFO).exists():
-            self._before = files.load(self._root / INFO, dict[str, Any], "dataset")
-        self._index: int = self._before["total_episodes"]
-        self._origins = files.load(self._root / ORIGINS, Origins, "dataset").episodes
-        # A crash leaves at most one episode more in the list than `info.json` counts.
-        if len(self._origins) - self._index not in (0, 1):
-            raise self._unfit("has been changed by another program")
+            files.write_atomic(self._root / ORIGINS, folder.as_json(Origins(1, [])), 0o644)
+        self._dataset = dataset = DatasetFolder(self._root)
+        dataset.clear_staging()
+        self._require_room()
+        self._index = dataset.episodes
         if self._index >= MOST_EPISODES:
-            raise self._unfit(f"has {MOST_EPISODES} episodes, the most that robotd puts in one")
+            raise unfit(self._root, f"has {MOST_EPISODES} episodes, the most that robotd puts in one")
+        # Saving reads them all. Found missing only then, they would cost the episode.
+        for index in range(self._index):
+            for name in (layout.data_file(index), layout.entry_file(index)):
+                if not (self._root / name).exists():
+                    raise unfit(self._root, f"has lost {name}")
 
     def __enter__(self) -> Self:
-        self._staging.mkdir()
+        dataset = self._dataset
+        dataset.staging.mkdir()
         try:
             for name, size in self._begin.sizes.items():
                 self._videos[f"observation.images.{name}"] = VideoWriter(
-                    name, size, self._staging / f"{name}.mjpeg"
+                    name, size, dataset.staging / f"{name}.mjpeg"
                 )
             wanted = self._begin.fps, self._features()
-            if self._index and (self._before["fps"], self._before["features"]) != wanted:
-                raise self._unfit("has another rate, or other limbs, cameras or picture sizes")
+            if self._index and (dataset.info["fps"], dataset.info["features"]) != wanted:
+                raise unfit(self._root, "has another rate, or other limbs, cameras or picture sizes")
         except BaseException:
             self.__exit__()
             raise
@@ -100,7 +71,7 @@ class Episode:
     def __exit__(self, *_: object) -> None:
         for writer in self._videos.values():
             writer.close()
-        shutil.rmtree(self._staging, ignore_errors=True)
+        self._dataset.clear_staging()
 
     def add(self, row: Row) -> None:
         if len(self._states) % self._begin.fps == 0:
@@ -117,61 +88,45 @@ class Episode:
             self._require_room()
             working()
 
-        begin, index, length = self._begin, self._index, len(self._states)
-        first, tasks = self._before["total_frames"], self._tasks()
-        frames = np.arange(length)
-        counters = frames, np.full(length, index), first + frames, np.full(length, tasks.index(begin.task))
-        columns: dict[str, Any] = {
+        begin, dataset, index, length = self._begin, self._dataset, self._index, len(self._states)
+        episodes = []
+        for earlier in range(index):
+            episodes.append((dataset.entry(earlier), self._root / layout.data_file(earlier)))
+            working()
+        first, tasks = dataset.info["total_frames"], list(dict.fromkeys([*dataset.tasks(), begin.task]))
+        counters, row = folder.numbering(index, first, length, tasks.index(begin.task))
+        columns = {
             "action": np.array(self._actions, np.float32),
             "observation.state": np.array(self._states, np.float32),
-            "timestamp": (frames / begin.fps).astype(np.float32),
-            **dict(zip(_COUNTERS, counters, strict=True)),
+            "timestamp": (np.arange(length) / begin.fps).astype(np.float32),
+            **counters,
         }
-        stats = {key: statistics.of_episode(rows, length) for key, rows in columns.items()}
-        entry = {"episode_index": index, "tasks": [begin.task], "length": length}
-        entry |= {"dataset_from_index": first, "dataset_to_index": first + length}
-        for part in ("data", "meta/episodes", *(f"videos/{key}" for key in self._videos)):
-            entry |= {f"{part}/{name}": value for name, value in _place(index).items()}
-        made = [_VIDEO.format(video_key=key, **_place(index)) for key in self._videos]
-        for (key, writer), name in zip(self._videos.items(), made, strict=True):
-            pixels = writer.encode(self._staged(name), begin.fps, each_second)
-            stats[key] = statistics.of_episode(pixels, length, (3, 1, 1))
-            entry |= {f"videos/{key}/from_timestamp": 0.0, f"videos/{key}/to_timestamp": length / begin.fps}
-        entry |= {f"stats/{key}/{name}": value for key in stats for name, value in stats[key].items()}
+        stats = {key: statistics.of_rows(rows) for key, rows in columns.items()}
+        row |= {"tasks": [begin.task], "length": length}
+        videos, shares = [], {}
+        for key, writer in self._videos.items():
+            number = episodes[-1][0].video_number(key) + 1 if episodes else 0
+            videos.append(layout.video_file(key, number))
+            shares[key] = writer.encode(dataset.staged(videos[-1]), begin.fps, each_second)
+            stats[key] = statistics.of_pictures(shares[key], length)
+            row |= {f"videos/{key}/{name}": value for name, value in layout.place(number).items()}
+            row |= {f"videos/{key}/from_timestamp": 0.0, f"videos/{key}/to_timestamp": length / begin.fps}
+        entry = Entry(row | folder.flattened(stats), shares)
 
-        named = pa.table({"task_index": range(len(tasks)), "task": tasks})
-        tables = {
-            _TASKS: named.replace_schema_metadata({"pandas": json.dumps(_TASKS_FOR_PANDAS)}),
-            _DATA.format(**_place(index)): pa.table({key: _column(rows) for key, rows in columns.items()}),
-            _EPISODES.format(**_place(index)): pa.Table.from_pylist([entry]),
-        }
-        documents = {
-            _STATS: self._with_earlier(stats, working),
-            ORIGINS: Origins(1, [*self._origins[:index], Origin(index, end.trail_after, end.trail_last)]),
-            INFO: self._info(first + length, len(tasks)),
-        }
-        for name, table in tables.items():
-            pq.write_table(table, self._staged(name))
-        for name, document in documents.items():
-            self._staged(name).write_bytes(_json(document))
+        data_file, entry_file = layout.data_file(index), layout.entry_file(index)
+        dataset.stage_tasks(tasks)
+        dataset.stage_table(data_file, pa.table({key: folder.column(it) for key, it in columns.items()}))
+        dataset.stage_table(entry_file, entry.table())
+        episodes.append((entry, dataset.staged(data_file)))
+        origin = Origin(index, end.trail_after, end.trail_last, end.began_at)
+        dataset.stage_document(STATS, dataset.statistics(episodes, self._features(), working))
+        dataset.stage_document(ORIGINS, Origins(1, [*dataset.origins, origin]))
+        dataset.stage_document(INFO, self._info() | folder.totals(index + 1, first + length, len(tasks)))
         # A failed save may have left an entry, which LeRobot would take to describe these files.
-        (self._root / _EPISODES.format(**_place(index))).unlink(missing_ok=True)
-        for name in (*made, *tables, *documents):
-            self._move_in(name)
+        (self._root / entry_file).unlink(missing_ok=True)
+        for name in (*videos, TASKS, data_file, entry_file, STATS, ORIGINS, INFO):
+            dataset.move_in(name)
         return index
-
-    def _tasks(self) -> list[str]:
-        known = pq.ParquetFile(self._root / _TASKS).read()["task"].to_pylist() if self._index else []
-        return list(dict.fromkeys([*known[: self._before["total_tasks"]], self._begin.task]))
-
-    def _with_earlier(self, stats: dict[str, Any], working: Callable[[], None]) -> dict[str, Any]:
-        every = {key: [own] for key, own in stats.items()}
-        for index in range(self._index):
-            entry = pq.ParquetFile(self._root / _EPISODES.format(**_place(index))).read().to_pylist()[0]
-            for key, own in stats.items():
-                every[key].append({name: entry[f"stats/{key}/{name}"] for name in own})
-            working()
-        return {key: statistics.together(episodes) for key, episodes in every.items()}
 
     def _features(self) -> dict[str, Any]:
         keys = list(self._begin.keys)
@@ -188,62 +143,21 @@ class Episode:
                 "names": ["height", "width", "channels"],
                 "info": {f"video.{name}": value for name, value in video.items()} | {"has_audio": False},
             }
-        scalars = {"timestamp": "float32"} | dict.fromkeys(_COUNTERS, "int64")
+        scalars = {"timestamp": "float32"} | dict.fromkeys(layout.COUNTERS, "int64")
         return features | {key: {"dtype": kind, "shape": [1], "names": None} for key, kind in scalars.items()}
 
-    def _info(self, frames: int, tasks: int) -> dict[str, Any]:
+    def _info(self) -> dict[str, Any]:
         return {
             "codebase_version": "v3.0",
             "robot_type": self._begin.robot,
-            "total_episodes": self._index + 1,
-            "total_frames": frames,
-            "total_tasks": tasks,
-            "chunks_size": _CHUNK,
+            "chunks_size": layout.CHUNK,
             "fps": self._begin.fps,
-            "splits": {"train": f"0:{self._index + 1}"},
-            "data_path": _DATA,
-            "video_path": _VIDEO if self._videos else None,
+            "data_path": layout.DATA,
+            "video_path": layout.VIDEO if self._videos else None,
             "features": self._features(),
         }
-
-    def _staged(self, name: str) -> Path:
-        return self._staging / name.replace("/", "_")
-
-    def _move_in(self, name: str) -> None:
-        staged, target = self._staged(name), self._root / name
-        files.sync(staged)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            staged.replace(target)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                raise
-            # Before Linux 5.19, a confined process cannot move a file to another folder.
-            copy = Path(shutil.copyfile(staged, target.with_suffix(".tmp")))
-            files.sync(copy)
-            copy.replace(target)
-        for folder in Path(name).parents:
-            files.sync(self._root / folder)
 
     def _require_room(self) -> None:
         if shutil.disk_usage(self._root).free < self._begin.keep_free_bytes:
             reserve = f"{self._begin.keep_free_bytes >> 20} MiB"
             raise OSError(errno.ENOSPC, f"less than the {reserve} of `learning.keep_free_mib` is free")
-
-    def _unfit(self, why: str) -> Refusal:
-        name = printable(self._root.name)
-        return Refusal("recording.dataset", f"The dataset {name} {why}. Record under another name.")
-
-
-def _place(episode: int) -> dict[str, int]:
-    return {"chunk_index": episode // _CHUNK, "file_index": episode % _CHUNK}
-
-
-def _column(rows: Any) -> Any:
-    """LeRobot takes a feature of one number for a scalar."""
-    flat = pa.array(rows.ravel())
-    return flat if rows.size == len(rows) else pa.FixedSizeListArray.from_arrays(flat, rows.shape[1])
-
-
-def _json(document: object) -> bytes:
-    return json.dumps(to_builtins(document)).encode() + b"\n"

@@ -1,6 +1,7 @@
-"""What the gateway and the process that writes an episode say to each other."""
+"""What the gateway and the process that reads and writes datasets say to each other."""
 
 from robotd.common.worker import Message
+from robotd.features.learning.recording.layout import Origin
 
 
 class Begin(Message, frozen=True):
@@ -27,6 +28,7 @@ class End(Message, frozen=True):
 
     trail_after: str
     trail_last: str
+    began_at: float | None = None
 
 
 class Working(Message, frozen=True):
@@ -35,3 +37,33 @@ class Working(Message, frozen=True):
 
 class Saved(Message, frozen=True):
     episode: int
+
+
+class Show(Message, frozen=True):
+    """It is answered with a `Listed` for each episode, and then `Shown`."""
+
+    folder: str
+    secrets: tuple[str, ...]
+
+
+class Listed(Message, frozen=True):
+    origin: Origin
+    task: str
+    frames: int
+    files: list[str]
+
+
+class Shown(Message, frozen=True):
+    fps: int
+
+
+class Delete(Message, frozen=True):
+    folder: str
+    secrets: tuple[str, ...]
+    episode: int
+    trail_last: str | None
+
+
+class Deleted(Message, frozen=True):
+    origin: Origin
+    left: int

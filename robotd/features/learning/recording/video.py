@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robotd.common.errors import Refusal
+from robotd.features.learning.recording.statistics import LEVELS
 
 # Training reads frames at random, so every other one is a key frame, as in LeRobot's own videos.
 _OPTIONS = {"crf": "23", "g": "2", "bf": "0", "preset": "ultrafast", "threads": "1"}
@@ -32,7 +33,7 @@ class VideoWriter:
         self._spool.close()
 
     def encode(self, path: Path, fps: int, each_second: Callable[[], None]) -> NDArray[np.float64]:
-        """Gives a sample of its pixels, as rows of red, green and blue from 0 to 1."""
+        """Gives, for red, green and blue, the share of a sample of its pixels that is at each level."""
         self._spool.seek(0)
         sample, every = [], max(1, len(self._lengths) // _SAMPLED_FRAMES)
         stride = max(1, max(self._size) // _SAMPLED_PIXELS)
@@ -52,7 +53,8 @@ class VideoWriter:
             container.mux(stream.encode())
         self._path.unlink()
         self.close()
-        return np.concatenate(sample).astype(np.float64) / 255
+        colours = np.concatenate(sample).T
+        return np.array([np.bincount(colour, minlength=LEVELS) / len(colour) for colour in colours])
 
     def _decode(self, jpeg: bytes) -> NDArray[np.uint8]:
         pixels = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
