@@ -8,7 +8,8 @@ import chat from "./chat.js";
 import drive from "./drive.js";
 import health from "./health.js";
 import overview from "./overview.js";
+import record from "./record.js";
 import teach from "./teach.js";
 import trail from "./trail.js";
 
-export const TABS = [overview, drive, teach, chat, health, access, trail];
+export const TABS = [overview, drive, teach, record, chat, health, access, trail];

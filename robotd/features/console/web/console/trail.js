@@ -125,6 +125,8 @@ function reading(event) {
       const about = { caller, skill: event.peer.slice(0, 12), text: word(change), detail: event.detail };
       return { label: t("Peer"), tone: trouble ? "bad" : "", trouble, ...about };
     }
+    case "dataset":
+      return { label: t("Dataset"), caller, skill: event.what, text: `${event.dataset} ${event.episode ?? ""}` };
     case "start":
       return { label: t("Started"), text: `robotd ${event.robotd}` };
     case "reload":
