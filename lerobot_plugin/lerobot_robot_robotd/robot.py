@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import cv2
-import numpy as np
-from lerobot.cameras import make_cameras_from_configs
+from lerobot.cameras import Camera, make_cameras_from_configs
 from lerobot.robots import Robot
 from lerobot.robots.utils import ensure_safe_goal_position
 from lerobot.utils.decorators import check_if_already_connected, check_if_not_connected
 
+from lerobot_robot_robotd import uploads
+from lerobot_robot_robotd.camera import RobotCamera
 from lerobot_robot_robotd.config import RobotdConfig
 from lerobot_robot_robotd.names import key_names
-from robotd.client import ActionStream, Client, NoReading, Viewer
+from robotd.client import ActionStream, Client, LimitedFrames, NoReading
 from robotd.client.readings import readings
 from robotd.client.units import Units
 from robotd.terminal import target
@@ -35,11 +35,11 @@ class Robotd(Robot):
     def __init__(self, config: RobotdConfig) -> None:
         super().__init__(config)
         self.config = config
-        self.cameras = make_cameras_from_configs(config.cameras)
+        uploads.keep_local_unless_asked(config)
         self._client = _client(config)
         self._open: ExitStack | None = None
         self._stream: ActionStream | None = None
-        self._viewers: dict[str, Viewer] = {}
+        self._frames = LimitedFrames()
         self._warned_s = -_WARN_EVERY_S
 
     @cached_property
@@ -56,10 +56,18 @@ class Robotd(Robot):
         return Units(self._layout, self.config.use_degrees)
 
     @cached_property
-    def _robot_cameras(self) -> dict[str, str]:
-        """From LeRobot's name to robotd's."""
+    def _robot_cameras(self) -> dict[str, RobotCamera]:
+        """By LeRobot's name for each."""
         wrists = self._layout["parts"].keys() - {"head"}
-        return {f"{name}_wrist" if name in wrists else name: name for name in self.config.robot_cameras}
+        named = {f"{name}_wrist" if name in wrists else name: name for name in self.config.robot_cameras}
+        if both := named.keys() & self.config.cameras.keys():
+            raise ValueError(f"--robot.cameras and --robot.robot_cameras both have {min(both)}. Rename one.")
+        return {key: RobotCamera(self._client, name) for key, name in named.items()}
+
+    @cached_property
+    def cameras(self) -> dict[str, Camera]:
+        """LeRobot starts picture writers for each. Without them, its own loop would write every picture."""
+        return {**make_cameras_from_configs(self.config.cameras), **self._robot_cameras}
 
     @property
     def action_features(self) -> dict[str, type]:
@@ -68,9 +76,7 @@ class Robotd(Robot):
     @cached_property
     def observation_features(self) -> dict[str, type | tuple[int, ...]]:
         own = {name: (camera.height, camera.width, 3) for name, camera in self.config.cameras.items()}
-        robots = {
-            key: _rgb(self._client.read_camera(name)).shape for key, name in self._robot_cameras.items()
-        }
+        robots = {key: camera.shape for key, camera in self._robot_cameras.items()}
         return {**self.action_features, **own, **robots}
 
     @property
@@ -98,14 +104,12 @@ class Robotd(Robot):
             for camera in self.cameras.values():
                 camera.connect()
                 stack.callback(camera.disconnect)
-            views = self._robot_cameras.items()
-            self._viewers = {key: stack.enter_context(self._client.view(name)) for key, name in views}
+            self._frames = LimitedFrames()
             self._open = stack.pop_all()
 
     @check_if_not_connected
     def get_observation(self) -> dict[str, Any]:
-        pictures = {key: _rgb(viewer.newest()) for key, viewer in self._viewers.items()}
-        return self._positions() | pictures | {name: it.read_latest() for name, it in self.cameras.items()}
+        return self._positions() | {name: it.read_latest() for name, it in self.cameras.items()}
 
     @check_if_not_connected
     def send_action(self, action: dict[str, Any]) -> dict[str, float]:
@@ -123,6 +127,7 @@ class Robotd(Robot):
         if self._stream is None:
             self._stream = self._open.enter_context(self._client.stream())
         answer = self._stream.send(self._units.to_robot(asked))
+        self._frames.add(answer)
         if answer.limits and time.monotonic() - self._warned_s >= _WARN_EVERY_S:
             self._warned_s = time.monotonic()
             _log.warning("robotd is holding the action back: %s", answer.limits)
@@ -139,6 +144,8 @@ class Robotd(Robot):
         stack, self._open, self._stream = self._open, None, None
         assert stack is not None
         stack.close()
+        if summary := self._frames.summary():
+            _log.warning("%s", summary)
 
     def _positions(self) -> dict[str, float]:
         now = self._units.from_robot(readings(self._client.observe()))
@@ -169,10 +176,3 @@ def _client(config: RobotdConfig) -> Client:
     url = target.find_url(options)
     token, pin = target.given_token(options), target.find_pin(options, url)
     return target.connect(url, token, pin, target.given_key(options), target.find_network(options, url))
-
-
-def _rgb(jpeg: bytes) -> np.ndarray:
-    pixels = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
-    if pixels is None:
-        raise NoReading("camera.corrupt", "A camera sent a damaged picture.")
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)

@@ -12,6 +12,7 @@ import pytest
 
 from sim.cameras.process import SimCameras
 from sim.harness.daemon import Daemon, wait_for
+from sim.harness.encoders import record_waving
 from sim.harness.files import capsule
 from sim.process import SimProcess
 
@@ -54,14 +55,14 @@ def ready(daemon):
     daemon.client.move_arm(0.28, 0, 0.2).check()
 
 
-def run(home, program, *arguments):
+def run(home, program, *arguments, log=False):
     env = os.environ | {"HF_HOME": str(home / "cache"), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
     command = [BIN / program, *map(str, arguments)]
     done = subprocess.run(
         command, env=env, cwd=home, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-4000:]
-    return done.stdout
+    return done.stderr if log else done.stdout
 
 
 def led(home, daemon, leader, pan_deg, degrees=True):
@@ -83,19 +84,22 @@ def pan(daemon):
 
 
 def test_teleoperating_cannot_leave_the_grant(home, daemon, leader):
-    run(home, "lerobot-teleoperate", *led(home, daemon, leader, 60), "--fps=30", "--teleop_time_s=4")
+    flags = *led(home, daemon, leader, 60), "--fps=30", "--teleop_time_s=4"
+    log = run(home, "lerobot-teleoperate", *flags, log=True)
     leader.clear()
+    assert "`actuation.arms.left.workspace_m`" in log
     assert 15 < pan(daemon) < 45
     assert LIMIT_Y_M - 0.03 < abs(daemon.client.read_arm_pose().y) < LIMIT_Y_M + 0.005
 
 
 def test_recording_through_the_plugin_and_replaying(home, daemon, leader):
     dataset = ["--dataset.repo_id=test/turn", f"--dataset.root={home / 'turn'}", "--play_sounds=false"]
-    episode = ["single_task=Turn.", "num_episodes=1", "episode_time_s=3", "fps=15", "push_to_hub=false"]
+    episode = ["single_task=Turn.", "num_episodes=1", "episode_time_s=3", "fps=15"]
     flags = led(home, daemon, leader, -15, degrees=False)
     flags.append("--robot.robot_cameras=[head]")
-    run(home, "lerobot-record", *flags, *dataset, *(f"--dataset.{flag}" for flag in episode))
+    log = run(home, "lerobot-record", *flags, *dataset, *(f"--dataset.{flag}" for flag in episode), log=True)
     leader.clear()
+    assert "stays on this computer" in log  # and an upload, being offline, would have failed the command
     features = json.loads((home / "turn/meta/info.json").read_text())["features"]
     assert features["action"]["names"] == [f"{joint}.pos" for joint in JOINTS]
     assert features["observation.images.head"]["shape"] == [96, 128, 3]
@@ -117,6 +121,31 @@ def test_no_camera_is_recorded_unless_it_was_named(home, daemon):
         "    print(*{*robot.observation_features, *robot.get_observation()})"
     )
     assert set(run(home, "python", "-c", script, daemon.url).split()) == {f"{it}.pos" for it in JOINTS}
+
+
+MADE = """
+import json, sys
+import draccus
+from lerobot.robots import make_robot_from_config
+from lerobot.scripts.lerobot_record import RecordConfig
+import lerobot_robot_robotd
+
+def made(*flags):
+    sys.argv[1:] = [*usual, *flags]
+    whole = draccus.parse(RecordConfig, args=sys.argv[1:])
+    return list(make_robot_from_config(whole.robot).cameras), whole.dataset.push_to_hub
+
+usual = sys.argv[1:]
+print(json.dumps([made(), made("--dataset.push_to_hub", "true"), made("--config_path=upload.yaml")]))
+"""
+
+
+def test_lerobot_counts_the_robots_cameras_and_uploads_only_when_it_is_told_to(home, daemon):
+    (home / "upload.yaml").write_text("dataset:\n  push_to_hub: true\n")
+    flags = ["--robot.type=robotd", f"--robot.url={daemon.url}", "--robot.robot_cameras=[head,left]"]
+    flags += ["--teleop.type=so101_leader", "--teleop.port=none", "--dataset.repo_id=test/none"]
+    made = json.loads(run(home, "python", "-c", MADE, *flags).splitlines()[-1])
+    assert made == [[["head", "left_wrist"], upload] for upload in (False, True, True)]
 
 
 WHOLE = """
@@ -144,13 +173,23 @@ print(json.dumps({
 
 
 @pytest.fixture(scope="module")
-def dataset(daemon):
-    robot = daemon.client
-    for task, y in (("Left.", 0.05), ("Right.", -0.05)):
-        job = robot.job(robot.record_episode("own", task, 2, fps=15, parts=["left"], wait=False))
-        robot.move_arm(0.28, y, 0.2).check()
-        job.wait(120).check()
-    return daemon.state_dir / "datasets" / "own"
+def matches(daemon):
+    """Of each episode with the encoders."""
+    daemon.recover()
+    daemon.client.move_arm(0.28, 0, 0.2).check()
+    return [record_waving(daemon, "own", task, 2, fps=15) for task in ("Left.", "Botched.", "Right.")]
+
+
+@pytest.fixture(scope="module")
+def dataset(home, daemon, matches):
+    """As an owner would get it: pruned, and then downloaded."""
+    daemon.client.delete_episode("own", 1)
+    return daemon.client.download_dataset("own", home / "own")
+
+
+def test_the_dataset_that_lerobot_trains_on_is_within_a_fifth_of_a_degree_and_10_ms_of_the_encoders(matches):
+    for match in matches:
+        assert match.top_speed_dps > 40 and abs(match.lag_s) <= 0.01 and match.at_that_lag_deg <= 0.2, match
 
 
 def test_the_whole_robot_and_a_dataset_of_robotds(home, daemon, dataset):
