@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 CAMPAIGNS := arm-ranges arm-zeros authority-bench bench endurance env-bench faults first-day fleet-bench footprint \
 	force fuzz keep-out kills lines llm-smoke mcp-bench mutate package removal replay-logs run-on scenes schema-fuzz soak \
-	stream-bench trail-bench trail-rates vision-bench voice-bench
+	dataset-bench stream-bench trail-bench trail-rates vision-bench voice-bench
 
 .PHONY: help demo sim test test-all test-slow lint coverage quick $(CAMPAIGNS) train docs three
 .PHONY: test-lerobot test-home test-image deb image gl browser speech systemd peers clean
@@ -77,6 +77,7 @@ arm-zeros bench env-bench llm-smoke scenes vision-bench: $(READY).dev gl
 fuzz mutate schema-fuzz llm-smoke: %: $(READY).%
 voice-bench: speech
 bench: browser peers
+dataset-bench: .venv-lerobot/.ready
 
 # Trains both policies from nothing, and has each evaluated through the daemon.
 train: $(READY).dev gl
