@@ -22,6 +22,7 @@ from robotd.client.errors import (
 )
 from robotd.client.job import Job
 from robotd.client.lease import Lease
+from robotd.client.limited import LimitedFrames
 from robotd.client.line import Line
 from robotd.client.results import ArmPose, BasePose, Clamp, Health, Issued, Joints, Result
 from robotd.client.viewer import Viewer
@@ -40,6 +41,7 @@ __all__ = [
     "Job",
     "Joints",
     "Lease",
+    "LimitedFrames",
     "Line",
     "NoReading",
     "NotAllowed",

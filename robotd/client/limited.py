@@ -1,0 +1,65 @@
+"""Counting the frames of a run that robotd held back, so that the run can say so at its end."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from robotd.client.results import Result
+
+MOST_LIMITED = 0.05  # of a run's frames, before it is worth telling
+
+# By a limit's code and the kind of limb, the keys of the grant's `actuation` that set it.
+_KEYS = {
+    ("stream.speed", "arm"): ("arms.{}.max_joint_speed_dps", "arms.{}.max_velocity_mps"),
+    ("stream.speed", "gripper"): ("arms.{}.max_joint_speed_dps",),
+    ("stream.speed", "head"): ("head.max_speed_dps",),
+    ("stream.speed", "base"): ("bases.base.max_speed_mps",),
+    ("grant.workspace", "arm"): ("arms.{}.workspace_m",),
+    ("grant.workspace", "gripper"): ("arms.{}.workspace_m",),
+    ("arm.contact", "arm"): ("arms.{}.max_force_n",),
+    ("grant.head", "head"): ("head.pan_deg", "head.tilt_deg"),
+    ("grant.floor_area", "base"): ("bases.base.floor_area_m",),
+    **{("grant.keep_out", kind): ("keep_out",) for kind in ("arm", "gripper", "base")},
+}
+
+
+class LimitedFrames:
+    """Give it what each `ActionStream.send` returns, and show its `summary` when the run ends."""
+
+    def __init__(self) -> None:
+        self.frames = self.limited = self.dropped = 0
+        self._causes: Counter[tuple[str, str]] = Counter()
+
+    def add(self, report: Result) -> None:
+        self.add_limits(report.limits)
+        self.dropped += not report
+
+    def add_limits(self, limits: Mapping[str, str]) -> None:
+        """One frame, with the code of what held each limb back."""
+        self.frames += 1
+        self.limited += bool(limits)
+        self._causes.update(limits.items())
+
+    def summary(self) -> str | None:
+        """None unless over 5% of the frames were limited, or over 5% were dropped."""
+        sentences = []
+        if self.limited > MOST_LIMITED * self.frames:
+            sentences.append(f"robotd limited {self._share(self.limited)} of the {self.frames} frames.")
+            causes = self._causes.most_common()
+            # Lesser causes would only bury those whose lifting helps.
+            main = [it for it in causes if it[1] > MOST_LIMITED * self.frames] or causes[:3]
+            sentences += [self._explained(limb, code, count) for (limb, code), count in main]
+        if self.dropped > MOST_LIMITED * self.frames:
+            sentences.append(
+                f"{self._share(self.dropped)} of the {self.frames} frames came too late and were dropped. "
+                "Check the network, and this computer's load."
+            )
+        return " ".join(sentences) or None
+
+    def _explained(self, limb: str, code: str, count: int) -> str:
+        fact = f"The {limb.replace('_', ' ')} was held back by {code} on {self._share(count)}"
+        name, _, kind = limb.rpartition("_")
+        keys = " or ".join(f"`actuation.{key.format(name)}`" for key in _KEYS.get((code, kind), ()))
+        return f"{fact}: the grant's {keys} would lift that." if keys else f"{fact}, which no grant lifts."
+
+    def _share(self, count: int) -> str:
+        return f"{100 * count / self.frames:.1f}".removesuffix(".0") + "%"
