@@ -32,7 +32,7 @@ _MOVES = {
     **dict.fromkeys(("move_arm", "move_arm_joints"), "arm"),
     **dict.fromkeys(("grasp_arm", "release_arm", "set_gripper"), "gripper"),
     **dict.fromkeys(("read_joints", "read_arm_pose", "read_base", "read_grant", "observe"), ""),
-    **dict.fromkeys(("read_room", "locate_object", "transform_to_arm", "detect_grasps"), ""),
+    **dict.fromkeys(("read_room", "locate_object", "transform_to_arm", "detect_grasps", "judge_image"), ""),
     **dict.fromkeys(("go_to", "pick", "place"), ""),  # only their steps move, each under its own name
     **dict.fromkeys(("read_camera", "capture_image", "scan_qr", "detect_object", "list_visible_items"), ""),
     "move_head": "head",

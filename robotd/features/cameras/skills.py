@@ -16,6 +16,7 @@ from robotd.features.cameras.frame import Frame
 from robotd.features.cameras.lens import Intrinsics, Rotation
 from robotd.features.cameras.names import HEAD
 from robotd.features.cameras.vision import Vision
+from robotd.features.cameras.vision_client import Judgement
 from robotd.skills.readings import HeadPose, head_pose, positions
 
 NEWEST_S = 0.5  # `read_camera` waits rather than give a frame older than this
@@ -37,6 +38,10 @@ class Scan(Through, frozen=True, kw_only=True):
 
 class Detect(Through, frozen=True, kw_only=True):
     name: Annotated[str, Meta(min_length=1, max_length=200, description="What to look for, as in: red cup")]
+
+
+class Question(Through, frozen=True, kw_only=True):
+    question: Annotated[str, Meta(min_length=1, max_length=600, description="As in: Is the cup in the bowl?")]
 
 
 class Picture(Struct, frozen=True):
@@ -194,4 +199,12 @@ async def list_visible_items(senses: Senses, args: Through, vision: Vision) -> I
         return Items(await service.describe((await vision.frame(args.camera)).jpeg))
 
 
-SKILLS = (read_camera, capture_image, scan_qr, detect_object, list_visible_items)
+@sense
+async def judge_image(senses: Senses, args: Question, vision: Vision) -> Judgement:
+    """Ask the vision service's chat model a question of yes or no about a camera's picture."""
+    service = vision.service()
+    with vision.looking(senses.caller):
+        return await service.judge((await vision.frame(args.camera)).jpeg, args.question)
+
+
+SKILLS = (read_camera, capture_image, scan_qr, detect_object, list_visible_items, judge_image)

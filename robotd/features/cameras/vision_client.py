@@ -62,6 +62,14 @@ class Sighting(Struct, frozen=True):
         return next((found for found in self.detections if found.name == name), None)
 
 
+class Judgement(Struct, frozen=True):
+    """`success` is the answer, yes or no. `reason` is a model's own text."""
+
+    success: bool
+    confidence: _Fraction
+    reason: Annotated[str, Meta(max_length=2000)] = ""
+
+
 class _Items(Struct):
     items: Annotated[list[_Label], Meta(max_length=200)]
 
@@ -140,6 +148,11 @@ class VisionClient:
         asked = msgspec.json.encode({"image_b64": jpeg})  # which writes bytes as base64
         request = _Request("/vision/describe", asked, "application/json")
         return await self._call(request, lambda body: msgspec.json.decode(body, type=_Items).items)
+
+    async def judge(self, jpeg: bytes, question: str) -> Judgement:
+        asked = msgspec.json.encode({"image_b64": jpeg, "question": question})
+        request = _Request("/vision/judge", asked, "application/json")
+        return await self._call(request, lambda body: msgspec.json.decode(body, type=Judgement))
 
     async def _call(self, request: _Request, read: Callable[[bytes], T]) -> T:
         """The next URL is tried when one fails, or has had its share of the time. The first answer wins."""

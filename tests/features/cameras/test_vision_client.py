@@ -98,6 +98,19 @@ async def test_items_must_be_names_and_a_failure_is_not_an_empty_list():
 
 
 @in_loop
+async def test_only_a_plain_yes_or_no_is_a_judgement():
+    async with (
+        mock(saying('{"success":true,"confidence":0.8}')) as url,
+        VisionClient(RemoteService((url,))) as client,
+    ):
+        assert (await client.judge(JPEG, "Is it in?")).success
+    for text in ('{"success":"no","confidence":1}', '{"success":true,"confidence":80}', "{}"):
+        async with mock(saying(text)) as url, VisionClient(RemoteService((url,))) as client:
+            with pytest.raises(Refusal, match=r"vision\.nonsense"):
+                await client.judge(JPEG, "Is it in?")
+
+
+@in_loop
 async def test_any_failure_moves_on_to_the_next_url():
     async def hang_up(request):
         request.transport.close()
