@@ -4,7 +4,7 @@ It knows nothing of the daemon, so a client can read and write recipes too.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -50,6 +50,9 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str | None = None
     args: dict[str, Any] = {}
     expect: Annotated[tuple[Expectation, ...], Meta(max_length=16)] = ()
+
+    def references(self) -> Iterator[str]:
+        return references([self.args, *(it.tests() for it in self.expect)])
 
 
 class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -156,15 +159,20 @@ def _shown(value: object) -> str:
 
 def _check(recipe: Recipe) -> None:
     check_heading(recipe.name, recipe.summary, recipe.parameters)
-    known = list(recipe.parameters)
-    for key, step in recipe.calls():
+    check_calls(recipe.calls(), recipe.parameters)
+
+
+def check_calls(calls: Iterable[tuple[str, Step]], parameters: Iterable[str]) -> None:
+    """Each comes with its place in the file, as from `Recipe.calls`. Raises Mismatch."""
+    known = list(parameters)
+    for key, step in calls:
         if key.startswith("checks") and not step.expect:
             raise Mismatch(f"`{key}.expect` is missing, so this check could not fail. Add it.")
         for name in step.args.keys() & RESERVED:
             raise Mismatch(f"`{key}.args.{name}` is robotd's to set. Remove it.")
         for index, expectation in enumerate(step.expect):
             _check_expectation(expectation, child(f"{key}.expect", index))
-        for reference in references([step.args, *(it.tests() for it in step.expect)]):
+        for reference in step.references():
             first = reference.partition(".")[0]
             if first not in known or not re.fullmatch(_PATH, reference):
                 raise Mismatch(

@@ -134,7 +134,7 @@ def task_named(name: str) -> Task:
 def task_of(manifest: Manifest) -> Task:
     """The one that a policy's evidence is about. Raises SetupError."""
     success = manifest.success
-    if success and success.arm == ARM:
+    if success and success.measured and success.arm == ARM:
         if success.evidence == "lifted":
             return LIFT
         if manifest.object is None:

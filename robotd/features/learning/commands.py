@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from robotd.client.results import Json
 from robotd.common.errors import SetupError
 from robotd.config.load import load_config
 from robotd.features.learning.policies import folder as installed
-from robotd.features.learning.policies.manifest import MANIFEST, load_manifest, save_manifest
+from robotd.features.learning.policies.manifest import MANIFEST
 from robotd.features.learning.settings import LearningSettings, settings_of
 from robotd.terminal import remote
 from robotd.terminal.options import AsJson, asks, command
@@ -58,12 +59,17 @@ def describe(
     dataset: Annotated[Path, typer.Option(help="The folder of the dataset that it was trained on.")],
     arm: Annotated[str, typer.Option(help="The arm that a lone arm's keys stand for.")] = "left",
     degrees: Annotated[bool, typer.Option("--degrees/--range", help="The dataset's unit mode.")] = True,
+    task: Annotated[str | None, typer.Option(help="In words. Else the dataset's, if it has one.")] = None,
 ) -> None:
     """Write a policy.toml into a LeRobot checkpoint."""
+    from robotd.features.learning.policies.describe import describe as describing
+
     if (checkpoint / MANIFEST).exists():
         raise SetupError(f"{checkpoint / MANIFEST} exists already. Edit it, or delete it.")
-    save_manifest(checkpoint, installed.describe_checkpoint(checkpoint, dataset, arm, degrees))
+    policy = describing(checkpoint, dataset, arm, degrees, task)
     say(f"Wrote {checkpoint / MANIFEST}. Check its cameras, and add a [success] table.")
+    if policy.reads_task and not policy.manifest.description:
+        say("Its model reads a task, so give one with each run, or add a `description`.")
 
 
 @app.command()
@@ -102,19 +108,27 @@ def run(
     unconfined: Annotated[bool, typer.Option("--unconfined", help="Do not confine the policy.")] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Run a policy on this computer, with a narrowed token. Exits 0 only if the robot shows its success."""
+    """Run a policy on this computer, with a narrowed token. Exits 0 only if its success is shown."""
     from robotd.features.learning.policies import remote as running
     from robotd.features.learning.policies.messages import Load
+    from robotd.features.learning.policies.prompt import ask_at_terminal
     from robotd.features.learning.policies.supervisor import summary
 
     def running_it(robot: Client) -> Json:
-        manifest, secrets = load_manifest(folder), _secrets(options)
+        policy, secrets = installed.read_policy(folder), _secrets(options)
+        manifest = policy.manifest
+        if manifest.success and manifest.success.evidence == "person" and not sys.stdin.isatty():
+            raise SetupError(
+                "A person judges this policy, and there is no terminal to ask at. Run it in one."
+            )
         pin, confinement = find_pin(options, robot.url), "off" if unconfined else "required"
         network = find_network(options, robot.url)
         load = Load(str(folder.resolve()), manifest, robot.url, pin, secrets, confinement, device, network)
         other = str(python.absolute()) if python else None
-        verdict, progress = asyncio.run(running.run(robot, load, other, goal, task, seconds))
-        return verdict._asdict() | {"detail": summary(verdict, progress)} | vars(progress)
+        verdict, progress = asyncio.run(
+            running.run(robot, policy, load, other, goal, task, seconds, ask_at_terminal)
+        )
+        return verdict._asdict() | {"detail": summary(verdict, progress)} | progress.counts()
 
     return remote.run(options, as_json, running_it, remote.show_call)
 

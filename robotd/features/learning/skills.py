@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Coroutine, Mapping
 from contextlib import AsyncExitStack, suppress
-from typing import Annotated, Literal, TypeVar
+from functools import partial
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -17,7 +18,8 @@ from robotd.envelope.messages import Outcome
 from robotd.features.cameras.service import no_such_camera
 from robotd.features.cameras.skills import CameraName
 from robotd.features.learning.policies import folder, steps, supervisor
-from robotd.features.learning.policies.evidence import Evidence
+from robotd.features.learning.policies.folder import Policy
+from robotd.features.learning.policies.judges import judge_for
 from robotd.features.learning.policies.manifest import NAME, Manifest, Sought
 from robotd.features.learning.policies.messages import Connect
 from robotd.features.learning.policies.service import PolicyHost, PolicyReader, Run
@@ -92,6 +94,7 @@ class PolicyStatus(Struct, frozen=True, omit_defaults=True):
     policy: str | None = None
     steps: int | None = None
     limited_steps: int | None = None
+    pauses: int | None = None
     outcome: Outcome | None = None
     code: str | None = None
     detail: str | None = None
@@ -106,11 +109,13 @@ async def record_episode(signs: Signs, args: Recording, recorder: EpisodeRecorde
 
 @actuate()
 async def run_policy(hands: Hands, args: RunPolicy, host: PolicyHost, scene: Scene) -> Report:
-    """Run an installed policy inside your grant, until the robot's own readings show that it succeeded."""
+    """Run an installed policy inside your grant, until it is shown to have succeeded or its time is over."""
     caller = hands.caller
-    manifest = await host.find(args.name)
+    policy = await host.find(args.name)
+    manifest, task = policy.manifest, supervisor.task_for(policy, args.task)
     supervisor.narrowed(caller.grant, manifest, args.name, moving=True)
     _require_inputs(hands, scene, manifest, args.goal)
+    _require_skills(hands, manifest.success.skills if manifest.success else [])
     if (last := host.runs.get(caller.id)) and not last.verdict:
         raise Refusal("policy.busy", f"Your policy {last.policy} is still running. End it with stop_motion.")
     host.require_free(caller, manifest)
@@ -123,9 +128,9 @@ async def run_policy(hands: Hands, args: RunPolicy, host: PolicyHost, scene: Sce
     run = host.runs[caller.id] = Run(args.name)
     verdict = Verdict("killed", HUNG_UP.code, HUNG_UP.detail)
     try:
-        verdict = await _run(hands, host, scene, args, manifest, run)
+        verdict = await _run(hands, host, scene, args, manifest, task, run)
     except Refusal as refusal:
-        verdict = supervisor.failure(refusal, begun=False)
+        verdict = supervisor.failure(refusal, begun=run.progress.steps > 0)
     finally:
         run.verdict = verdict
     return Report(verdict.outcome, supervisor.summary(verdict, run.progress), verdict.code)
@@ -137,7 +142,7 @@ async def policy_status(senses: Senses, args: Arguments, policies: PolicyReader)
     installed = await asyncio.to_thread(folder.names, policies.folder)
     if (run := policies.runs.get(senses.caller.id)) is None:
         return PolicyStatus(True, installed, "idle")
-    counts = run.policy, run.progress.steps, run.progress.limited_steps
+    counts = run.policy, run.progress.steps, run.progress.frames.limited, run.progress.pauses
     if run.verdict:
         return PolicyStatus(True, installed, "done", *counts, *run.verdict)
     return PolicyStatus(True, installed, "loading" if run.loading else "running", *counts)
@@ -147,9 +152,10 @@ async def policy_status(senses: Senses, args: Arguments, policies: PolicyReader)
 async def policy_action(senses: Senses, args: StepPolicy, policies: PolicyReader, scene: Scene) -> Proposal:
     """What an installed policy would do next. Nothing moves."""
 
-    async def prepare(manifest: Manifest) -> tuple[steps.Values, str]:
-        _require_inputs(senses, scene, manifest, args.goal)
-        return await _given(senses, scene, manifest, args.goal), args.task or manifest.description
+    async def prepare(policy: Policy) -> tuple[steps.Values, str]:
+        task = supervisor.task_for(policy, args.task)
+        _require_inputs(senses, scene, policy.manifest, args.goal)
+        return await _given(senses, scene, policy.manifest, args.goal), task
 
     purpose = args.name, args.goal, args.task
     step = policies.propose(senses.caller, args.name, purpose, prepare, args.applied or {}, args.reset)
@@ -157,7 +163,7 @@ async def policy_action(senses: Senses, args: StepPolicy, policies: PolicyReader
 
 
 async def _run(
-    hands: Hands, host: PolicyHost, scene: Scene, args: RunPolicy, manifest: Manifest, run: Run
+    hands: Hands, host: PolicyHost, scene: Scene, args: RunPolicy, manifest: Manifest, task: str, run: Run
 ) -> Verdict:
     duration_s = args.seconds or manifest.duration_s
     grant = supervisor.narrowed(hands.caller.grant, manifest, args.name, moving=True)
@@ -166,22 +172,32 @@ async def _run(
         hands.go_on()
         return readings(as_reply(observation(hands.snapshot())))
 
+    async def read(skill: str, arguments: dict[str, Any]) -> Mapping[str, Any]:
+        try:
+            return await hands.read(skill, arguments)
+        except Rejected as rejected:
+            raise Refusal("policy.invalid", f"Its check cannot be made. {rejected.detail}") from None
+
     async with AsyncExitStack() as stack:
         child = await _while_wanted(hands, stack.enter_async_context(host.process(args.name, manifest)))
         given = await _while_wanted(hands, _given(hands, scene, manifest, args.goal))
+        judge = judge_for(
+            manifest.success, given, task, read, partial(host.ask_operator, hands.caller, args.name)
+        )
+        await _while_wanted(hands, judge.prepare())
         ttl_s = duration_s + supervisor.TOKEN_GRACE_S
         issued = await stack.enter_async_context(host.token(hands.caller, grant, ttl_s))
         hands.go_on()
-        child.send(Connect(issued.token, given, args.task or manifest.description))
-        run.loading, evidence = False, Evidence(manifest.success, given) if manifest.success else None
+        child.send(Connect(issued.token, given, task))
+        run.loading = False
         verdict = await supervisor.supervise(
-            child, evidence, look, run.progress, duration_s, host.settings.step_timeout_s
+            child, judge, look, run.progress, duration_s, host.settings.step_timeout_s
         )
     with suppress(Refusal, TimeoutError):
         async with asyncio.timeout(_BRAKING_S):
             while any(owner.endswith(f"#{issued.id}") for owner in hands.snapshot().busy.values()):
                 await asyncio.sleep(_WATCH_S)
-    return verdict
+    return await _while_wanted(hands, supervisor.settle(judge, verdict, run.progress))
 
 
 async def _while_wanted(hands: Hands, work: Coroutine[None, None, T]) -> T:
@@ -199,11 +215,16 @@ def _require_inputs(senses: Senses, scene: Scene, manifest: Manifest, goal: Goal
     supervisor.require_goal(manifest, goal is not None)
     if missing := [name for name in manifest.cameras.values() if name not in scene.vision.cameras]:
         raise no_such_camera(missing[0], scene.vision.cameras)
-    for skill in (
+    needed = [
         "observe",
         *["read_camera"] * bool(manifest.cameras),
         *["locate_object"] * bool(manifest.object),
-    ):
+    ]
+    _require_skills(senses, needed)
+
+
+def _require_skills(senses: Senses, skills: list[str]) -> None:
+    for skill in skills:
         if not senses.caller.may(skill):
             detail = (
                 f'The policy needs {skill}, which grant "{senses.caller.grant.name}" does not freely allow.'

@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from robotd.client.readings import readings
 from robotd.client.units import Units
 from robotd.common.errors import Refusal, SetupError
 from robotd.envelope.capsule import grant_from_capsule
-from robotd.features.learning.policies import steps, worker
+from robotd.features.learning.policies import inference, steps
 from robotd.features.learning.policies.evidence import Evidence
 from robotd.features.learning.policies.manifest import Manifest, Success, load_manifest
+from robotd.features.learning.policies.messages import Connect
 from robotd.features.learning.policies.supervisor import narrowed, without_secrets
 from robotd.features.learning.recording.dataset import Episode
 from robotd.features.learning.recording.messages import Begin, End, Row
@@ -177,10 +179,9 @@ def test_a_policy_waits_out_a_lost_reading_but_not_a_lasting_one(monkeypatch):
     lost = {"joints": {"left": {}}, "arms": {}, "head": None, "base": None}
     read = lost | {"joints": {"left": {"positions": [7.0] * 6, "velocities": [0.0] * 6}}}
     replies = iter([lost, lost, read, *[lost] * 4])
-    robot = SimpleNamespace(request=lambda *_: {"own": {}, "degrees_at_100": {}}, observe=replies.__next__)
-    echo, call = SimpleNamespace(act=lambda state, *_: state), SimpleNamespace(given={}, task="")
-    monkeypatch.setattr(worker, "_NEXT_READING_S", 0)
-    stepper = worker._Stepper(manifest(), echo, robot, call, None)
-    assert stepper.propose({}) == {PAN: 7.0}
+    echo = SimpleNamespace(history=1, trusted_steps=None, predict=lambda seen, _: [seen[-1].state])
+    monkeypatch.setattr(inference, "_NEXT_READING_S", 0)
+    model = inference.Inference(manifest(), echo, Connect("", {}, ""), lambda: readings(next(replies)), {})
+    assert model.fresh_chunk(lambda: (0, {})).rows == [{PAN: 7.0}]
     with pytest.raises(Refusal, match="no such reading"):
-        stepper.propose({})
+        model.fresh_chunk(lambda: (1, {}))

@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 import os
+import pty
 import signal
 import subprocess
 import sys
@@ -12,8 +13,10 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from robotd.client import Client
+from robotd.client import Client, RobotError
+from robotd.common.processes import IMPORT_ROOT
 from robotd.features.learning.policies.manifest import Success
+from robotd.recipes import Expectation, Step
 from sim.harness.daemon import running, wait_for
 from sim.harness.files import capsule
 from tests.features.learning.policies import write_policy
@@ -127,7 +130,7 @@ def test_a_policy_that_fails_leaves_the_arm_holding(daemon, mishap, outcome, cod
 def test_nan_is_never_sent(daemon):
     install(daemon, "nan", [[0.0], [math.nan]], relative=(PAN,))
     before, reply = pan(daemon), daemon.client.call("run_policy", name="nan")
-    assert (reply["outcome"], reply["code"]) == ("stalled", "policy.output")
+    assert (reply["outcome"], reply["code"]) == ("denied", "policy.output")
     assert pan(daemon) == pytest.approx(before, abs=1)
 
 
@@ -150,11 +153,109 @@ def test_a_caller_can_see_each_step_of_a_chunk(daemon):
     daemon.client.stop_motion()
 
 
+def from_afar(daemon, folder, *flags):
+    command = [sys.executable, "-m", "robotd", "policy", "run", folder, "--config", daemon.config_path]
+    return [*map(str, (*command, "--json", *flags)), *([] if LANDLOCK else ["--unconfined"])]
+
+
+def run_from_afar(daemon, folder, *flags):
+    command = from_afar(daemon, folder, *flags)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    return done.returncode, json.loads(done.stdout)
+
+
 def test_a_policy_runs_from_another_computer(daemon, tmp_path):
     write_policy(tmp_path, [[0.0]], observation=(PAN,), action=(PAN,), success=Success("at_goal", hold_s=0.1))
-    goal = map(str, goal_at(daemon, 0).values())
-    command = ["policy", "run", str(tmp_path), "--config", str(daemon.config_path), "--json", "--goal", *goal]
-    command += [] if LANDLOCK else ["--unconfined"]
-    done = subprocess.run([sys.executable, "-m", "robotd", *command], capture_output=True, text=True)
-    assert (done.returncode, json.loads(done.stdout)["outcome"]) == (0, "reached"), done
+    status, reply = run_from_afar(daemon, tmp_path, "--goal", *goal_at(daemon, 0).values())
+    assert (status, reply["outcome"]) == (0, "reached"), reply
     assert pan(daemon) == pytest.approx(0, abs=9)
+
+
+SLOW_PYTHON = f"""#!{sys.executable}
+import sys, time
+sys.path.insert(0, {str(IMPORT_ROOT)!r})
+from robotd.common.worker import serve
+from robotd.features.learning.policies import inference, worker
+chunk = inference.Inference.chunk
+inference.Inference.chunk = lambda self: time.sleep(0.5) or chunk(self)
+serve("policy", "learn", worker._work)
+"""
+
+
+@pytest.mark.parametrize(("rows", "pauses"), [(90, False), (6, True)])
+def test_a_model_that_takes_500_ms_pauses_only_if_its_chunks_are_too_short(daemon, tmp_path, rows, pauses):
+    """The model asks for 6 degrees a second, by the time that it is shown."""
+    daemon.client.move_arm_joints({"shoulder_pan": 0}).check()
+    ramp = [[0.2 * row] for row in range(rows)]
+    policy = write_policy(tmp_path / "ramp", ramp, 6, observation=("elapsed.s",), action=(PAN,))
+    (python := tmp_path / "python").write_text(SLOW_PYTHON)
+    python.chmod(0o755)
+    _, reply = run_from_afar(daemon, policy, "--python", python, "--seconds", 2 if pauses else 4.5)
+    assert reply["code"] == "policy.unproven" and reply["steps"] > rows, reply
+    assert (reply["pauses"] > 0, "ran out of actions" in reply["detail"]) == (pauses, pauses), reply
+    assert pan(daemon) == pytest.approx(0.2 * reply["steps"], abs=3)
+
+
+def test_a_run_that_was_limited_names_the_key_that_would_lift_it(daemon):
+    daemon.client.move_arm_joints({"shoulder_pan": 0}).check()
+    install(daemon, "hasty", [[50.0]])
+    reply = daemon.client.call("run_policy", name="hasty", seconds=0.5)
+    assert "`actuation.arms.left.max_velocity_mps`" in reply["detail"], reply
+
+
+def turned_to(degrees, skill="read_joints"):
+    check = Step(skill=skill, expect=(Expectation(field="positions.0", near=degrees, within=3),))
+    return Success("checks", checks=(check,), hold_s=0.1, every_s=0.2)
+
+
+def test_a_recipes_check_judges_a_policy_and_cannot_act(daemon):
+    daemon.client.move_arm_joints({"shoulder_pan": 0}).check()
+    for skill in ("release_arm", "judge_image", "no_such_skill"):
+        folder = install(daemon, "checked", [[12.0]], success=turned_to(12, skill))
+        assert daemon.client.call("run_policy", name="checked")["outcome"] == "denied"
+    install(daemon, "checked", [[12.0]], success=turned_to(12, "release_arm"))
+    assert run_from_afar(daemon, folder)[1]["code"] == "grant.skill"
+    assert pan(daemon) == pytest.approx(0, abs=2)
+
+    install(daemon, "checked", [[12.0]], success=turned_to(-30))
+    missed = daemon.client.call("run_policy", name="checked", seconds=0.3)
+    assert missed["code"] == "policy.unproven" and "`positions.0` is" in missed["detail"]
+    install(daemon, "checked", [[12.0]], success=turned_to(12))
+    assert daemon.client.call("run_policy", name="checked")["outcome"] == "reached"
+    install(daemon, "checked", [[0.0]], success=turned_to(0))
+    assert run_from_afar(daemon, folder)[0] == 0 and pan(daemon) == pytest.approx(0, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [(Client.approve, "reached"), (Client.refuse, "stalled"), (lambda robot, _: robot.estop(), "killed")],
+)
+def test_the_operator_judges_a_policy_once_it_has_ended(daemon, answer, outcome):
+    install(daemon, "asked", [[0.0]], relative=(PAN,), success=Success("person"), duration_s=0.3)
+    with Client(daemon.url) as local:
+        assert local.call("run_policy", name="asked")["code"] == "policy.task"
+        job = local.job(local.run_policy("asked", task="Wave.", wait=False))
+        (question,) = wait_for("the question", daemon.client.approvals, 60)
+        assert question["arguments"] == {"policy": "asked", "question": "Has the robot done this? Wave."}
+        assert not active_tokens(daemon) and not daemon.client.observe()["busy"]
+        with pytest.raises(RobotError):
+            local.approve(question["id"])
+        answer(daemon.client, question["id"])
+        assert job.wait(60).outcome == outcome
+
+
+def test_the_person_at_the_terminal_judges_a_policy_from_afar(daemon):
+    success = Success("person", question="Did it wave?")
+    folder = install(daemon, "asked", [[0.0]], relative=(PAN,), success=success, duration_s=0.3)
+    assert run_from_afar(daemon, folder)[0] == 2
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"y\n")  # too early to be an answer
+    pipes = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": terminal}
+    with subprocess.Popen(from_afar(daemon, folder), **pipes) as run:
+        os.close(terminal)
+        shown = b""
+        while b"Did it wave? [y/n]" not in shown:
+            shown += os.read(keyboard, 1000)
+        os.write(keyboard, b"n\n")
+        assert json.load(run.stdout)["code"] == "policy.failed"
+    os.close(keyboard)

@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from robotd import recipes
 from robotd.client.readings import HEAD_KEYS, JOINTS
 from robotd.common import files
 from robotd.common.errors import SetupError
-from robotd.common.schema import printable, suggest
+from robotd.common.schema import Mismatch, printable, suggest
 
 MANIFEST = "policy.toml"
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
@@ -32,23 +33,49 @@ class Sought(Struct, frozen=True, omit_defaults=True):
 
 
 class Success(Struct, frozen=True, omit_defaults=True):
-    """What robotd must measure for `hold_s` without a break.
+    """What must hold for `hold_s` without a break.
 
     `lifted`: the gripper holds something, and is `lift_m` higher than where it took hold.
     `at_goal`: the gripper is within `within_m` of the call's goal, or else of the located object.
+    `checks`: these readings are as expected, as in a recipe. They are taken `every_s`.
+    `vision`: the vision service answers yes to `question`, which by default asks if the task is done.
+    `person`: somebody does, once the policy's time is over.
     """
 
-    evidence: Literal["lifted", "at_goal"]
+    evidence: Literal["lifted", "at_goal", "checks", "vision", "person"]
     arm: str = "left"
     lift_m: Annotated[float, Meta(ge=0.01, le=1)] = 0.05
     within_m: Annotated[float, Meta(ge=0.001, le=1)] = 0.03
     hold_s: Annotated[float, Meta(ge=0.1, le=60)] = 0.5
+    checks: Annotated[tuple[recipes.Step, ...], Meta(max_length=recipes.MAX_CHECKS)] = ()
+    question: Annotated[str, Meta(max_length=500)] = ""
+    camera: _Key = "head"
+    min_confidence: Annotated[float, Meta(ge=0, le=1)] = 0.7
+    every_s: Annotated[float, Meta(ge=0.2, le=600)] = 1.0
+
+    @property
+    def measured(self) -> bool:
+        return self.evidence in ("lifted", "at_goal")
+
+    @property
+    def asks(self) -> bool:
+        return self.evidence in ("vision", "person")
+
+    @property
+    def skills(self) -> list[str]:
+        """Those that judging it calls."""
+        return ["judge_image"] if self.evidence == "vision" else [check.skill for check in self.checks]
+
+    def refers_to(self, name: str) -> bool:
+        """Whether a check has a reference such as `$goal.x`, given `goal`."""
+        return any(it.partition(".")[0] == name for check in self.checks for it in check.references())
 
 
 class Manifest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The outputs for the keys in `relative` are changes, from the `relative_to` value of that key.
 
-    `cameras` maps each of the model's picture inputs to a camera of the robot.
+    `cameras` maps each of the model's picture inputs to a camera of the robot. With `overlap`, the next
+    chunk is asked for while the last one plays.
     """
 
     version: Literal[1]
@@ -61,6 +88,7 @@ class Manifest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     units: Literal["degrees", "range"] = "degrees"
     relative: _Keys = ()
     relative_to: Literal["measured", "applied"] = "measured"
+    overlap: bool = True
     cameras: Annotated[dict[_Key, _Key], Meta(max_length=8)] = {}
     duration_s: Annotated[float, Meta(gt=0, le=600)] = 30.0
     object: Sought | None = None
@@ -132,6 +160,17 @@ def check(manifest: Manifest, label: str) -> None:
 
 def _misjudged(manifest: Manifest, success: Success) -> str | None:
     """Why this evidence could hold though the policy had failed."""
+    if bool(success.checks) != (success.evidence == "checks"):
+        return 'takes `checks` with `evidence = "checks"`, and only then. Correct one of them.'
+    if success.question and not (success.asks and success.question.strip()):
+        return "takes a `question` in words, and only for `vision` or `person`. Correct it, or remove it."
+    try:
+        places = ((f"checks[{index}]", it) for index, it in enumerate(success.checks))
+        recipes.check_calls(places, ["task", "goal", *["object"] * bool(manifest.object)])
+    except Mismatch as error:
+        return str(error)
+    if not success.measured:
+        return None
     moved = list(dict.fromkeys(filter(None, map(arm_of, manifest.action))))
     if moved and success.arm not in moved:
         return f"judges the {printable(success.arm)} arm, which `action` does not move. Set its `arm`."

@@ -1,8 +1,14 @@
 """What a policy's process and its supervisor say to each other."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from robotd.common.network import Network
 from robotd.common.worker import Message
 from robotd.features.learning.policies.manifest import Manifest
+
+_Word = Annotated[str, Meta(pattern=r"^[\w.]{1,64}$(?!\n)")]
 
 
 class Load(Message, frozen=True):
@@ -36,9 +42,14 @@ class Propose(Message, frozen=True):
 
 
 class Stepped(Message, frozen=True):
-    """`limited` if robotd held that action back."""
+    """`limits` has the code of what held each limb back, and `dropped` is for an action that came late."""
 
-    limited: bool
+    limits: Annotated[dict[_Word, _Word], Meta(max_length=32)]
+    dropped: bool
+
+
+class Paused(Message, frozen=True):
+    """The chunk ran out before the next came, and the limbs hold."""
 
 
 class Proposed(Message, frozen=True):

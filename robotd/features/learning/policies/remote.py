@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from robotd.client import Client, RobotError
 from robotd.client.readings import readings
@@ -11,20 +12,25 @@ from robotd.common.errors import Refusal
 from robotd.envelope.capsule import grant_from_capsule, to_capsule
 from robotd.envelope.grant import Grant
 from robotd.features.learning.policies import steps, supervisor
-from robotd.features.learning.policies.evidence import Evidence
+from robotd.features.learning.policies.folder import Policy
+from robotd.features.learning.policies.judges import Ask, judge_for
 from robotd.features.learning.policies.manifest import Sought
 from robotd.features.learning.policies.messages import Connect, Load
 from robotd.features.learning.policies.supervisor import Progress, Verdict
 from robotd.features.learning.settings import LearningSettings
 
+_LOAD_S = 600.0  # a guess: pi0 has 3 billion weights, and whoever waits can press Ctrl-C
+
 
 async def run(
     robot: Client,
+    policy: Policy,
     load: Load,
     python: str | None,
     goal: tuple[float, float, float] | None,
     task: str | None,
     duration_s: float | None,
+    ask: Ask,
 ) -> tuple[Verdict, Progress]:
     """Raises RobotError for what the daemon turns away before the run."""
     manifest, limits, progress = load.manifest, LearningSettings(), Progress()
@@ -39,28 +45,48 @@ async def run(
             raise Refusal(f"state.{observed['state']}", f"The robot is {observed['state']}.")
         return readings(observed)
 
+    async def read(skill: str, arguments: dict[str, Any]) -> Mapping[str, Any]:
+        try:
+            return await asyncio.to_thread(robot.send, skill, arguments)
+        except RobotError as error:
+            raise Refusal(error.code, error.detail) from None
+
     try:
         supervisor.require_goal(manifest, goal is not None)
+        task = supervisor.task_for(policy, task)
+        _require_readings(robot, manifest.success.skills if manifest.success else [])
         grant = supervisor.narrowed(_own_grant(robot), manifest, "run", moving=True)
         await look()
-        async with supervisor.loaded(load, python, limits.load_timeout_s) as child:
+        async with supervisor.loaded(load, python, _LOAD_S) as child:
             given = _locate(robot, manifest.object) if manifest.object else {}
             given |= steps.goal(*goal) if goal else {}
+            judge = judge_for(manifest.success, given, task, read, ask)
+            await judge.prepare()
             subject = f"policy {Path(load.folder).name}"[:64]
             issued = robot.issue_token(subject, to_capsule(grant), duration_s + supervisor.TOKEN_GRACE_S)
             try:
-                child.send(Connect(issued.token, given, task or manifest.description))
-                evidence = Evidence(manifest.success, given) if manifest.success else None
+                child.send(Connect(issued.token, given, task))
                 verdict = await supervisor.supervise(
-                    child, evidence, look, progress, duration_s, limits.step_timeout_s
+                    child, judge, look, progress, duration_s, limits.step_timeout_s
                 )
             finally:
                 child.kill()
                 with suppress(RobotError):  # its stream has lapsed, and the token soon will
                     robot.revoke_token(issued.id)
+        verdict = await supervisor.settle(judge, verdict, progress)
     except Refusal as refusal:
-        verdict = supervisor.failure(refusal, begun=False)
+        verdict = supervisor.failure(refusal, begun=progress.steps > 0)
     return verdict, progress
+
+
+def _require_readings(robot: Client, skills: list[str]) -> None:
+    """A check is called with the caller's own token, so a stranger's manifest must not act through one."""
+    if not skills:
+        return
+    allowed = {it["name"] for it in robot.skills() if it["effect"] == "sense"}
+    if others := [skill for skill in skills if skill not in allowed]:
+        detail = f"The policy is judged by {others[0]}, which is not a reading that your grant allows."
+        raise Refusal("grant.skill", f"{detail} Nothing moved. Correct the manifest, or the grant.")
 
 
 def _own_grant(robot: Client) -> Grant:

@@ -21,6 +21,7 @@ from robotd.config.model import Config
 from robotd.dispatch.rates import DELEGATIONS, Allowances
 from robotd.envelope.grant import Budget, Grant
 from robotd.features.learning.policies import folder, supervisor
+from robotd.features.learning.policies.folder import Policy
 from robotd.features.learning.policies.manifest import Manifest
 from robotd.features.learning.policies.messages import Connect, Load, Propose, Proposed
 from robotd.features.learning.policies.supervisor import Progress, Verdict
@@ -29,6 +30,7 @@ from robotd.features.learning.settings import settings_of
 MOST_PROCESSES = 3  # a choice: each holds a model
 SESSION_IDLE_S, SESSION_S = 30.0, 3600.0
 _REMEMBERED = 256
+_QUESTION = "policy succeeded"  # no skill can have this name, so a yes to it allows nothing
 
 
 @dataclass
@@ -62,7 +64,7 @@ class PolicyHost:
         self._closing: set[asyncio.Task[None]] = set()
         self._processes = 0
 
-    async def find(self, name: str) -> Manifest:
+    async def find(self, name: str) -> Policy:
         """Raises Refusal."""
         return await asyncio.to_thread(folder.find, self.folder, name)
 
@@ -75,6 +77,16 @@ class PolicyHost:
         """Counts a start. Raises Rejected if they come too fast."""
         if not caller.operator:
             self._lendings.spend(self._authority.tokens.family(caller))
+
+    async def ask_operator(self, caller: Caller, name: str, question: str) -> bool | None:
+        """It waits among the approvals, which only the operator can answer. Raises Refusal."""
+        try:
+            await self._authority.approvals.ask(caller, _QUESTION, {"policy": name, "question": question})
+        except Refusal as refusal:
+            if not refusal.code.startswith("approval."):
+                raise
+            return False if refusal.code == "approval.refused" else None
+        return True
 
     @asynccontextmanager
     async def process(self, name: str, manifest: Manifest) -> AsyncIterator[WorkerProcess]:
@@ -126,7 +138,7 @@ class PolicyHost:
         caller: Caller,
         name: str,
         purpose: object,
-        prepare: Callable[[Manifest], Awaitable[tuple[dict[str, float], str]]],
+        prepare: Callable[[Policy], Awaitable[tuple[dict[str, float], str]]],
         applied: Mapping[str, float],
         reset: bool,
     ) -> tuple[dict[str, float], int]:
@@ -159,11 +171,12 @@ class PolicyHost:
         caller: Caller,
         name: str,
         purpose: object,
-        prepare: Callable[[Manifest], Awaitable[tuple[dict[str, float], str]]],
+        prepare: Callable[[Policy], Awaitable[tuple[dict[str, float], str]]],
     ) -> _Session:
-        manifest = await self.find(name)
+        policy = await self.find(name)
+        manifest = policy.manifest
         grant = supervisor.narrowed(caller.grant, manifest, name, moving=False)
-        given, task = await prepare(manifest)
+        given, task = await prepare(policy)
         self.pace(caller)
         async with AsyncExitStack() as stack:
             child = await stack.enter_async_context(self.process(name, manifest))

@@ -4,7 +4,7 @@ Training and running both use these, so a policy is shown the same numbers in bo
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from robotd.common.errors import Refusal
@@ -51,10 +51,27 @@ def action(
     for key, value in proposed.items():
         if not math.isfinite(value):
             raise Refusal(
-                "policy.output", f"The model gave {value} for `{key}`, so that action was not sent."
+                "policy.output", f"The model gave {value} for `{key}`, so none of that chunk was sent."
             )
     start = {**now, **applied} if manifest.relative_to == "applied" else now
     return proposed | {key: proposed[key] + _reading(start, key) for key in manifest.relative}
+
+
+def chunk(manifest: Manifest, output: Sequence[Sequence[float]], now: Mapping[str, float]) -> list[Values]:
+    """The model's whole output, as `action` has each row. Raises Refusal if any is not all numbers.
+
+    Changes from the measured position all start at `now`, which the model saw, and so cannot add up.
+    Changes from what was applied stay changes, since that is known only once the row before has been played.
+    """
+    if not output:
+        raise Refusal("policy.output", "The model gave no action. Check its first output.")
+    return [action(manifest, row, now, dict.fromkeys(manifest.relative, 0.0)) for row in output]
+
+
+def require(now: Mapping[str, float], keys: Iterable[str]) -> None:
+    """Raises Refusal if one has no reading."""
+    for key in keys:
+        _reading(now, key)
 
 
 def _reading(values: Mapping[str, float], key: str) -> float:

@@ -8,21 +8,24 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from robotd.client.limited import LimitedFrames
 from robotd.common.errors import Refusal
 from robotd.common.worker import Ready, WorkerProcess
 from robotd.envelope.grant import Grant
-from robotd.features.learning.policies.evidence import Evidence
+from robotd.features.learning.policies.folder import Policy
+from robotd.features.learning.policies.judges import Judge
 from robotd.features.learning.policies.manifest import Manifest, limb_of
-from robotd.features.learning.policies.messages import Load, Run, Stepped
+from robotd.features.learning.policies.messages import Load, Paused, Run, Stepped
 
 # A token outlives its run by this much, and so ends by itself if its supervisor cannot end it.
 TOKEN_GRACE_S = 5.0
 _LOOK_EVERY_S = 0.05
+_UNPROVEN = "policy.unproven"
 _WITHHELD = re.compile(r"^ROBOTD_|(^|_)(API)?(KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL)S?(_|$)", re.IGNORECASE)
 _AUTHORITY = ("state.", "token.", "budget.", "lease.", "control.", "daemon.", "motion.", "grant.reloaded")
 
@@ -35,8 +38,17 @@ class Verdict(NamedTuple):
 
 @dataclass
 class Progress:
-    steps: int = 0
-    limited_steps: int = 0
+    """`pauses` counts the times that a chunk ran out before the next one came."""
+
+    frames: LimitedFrames = field(default_factory=LimitedFrames)
+    pauses: int = 0
+
+    @property
+    def steps(self) -> int:
+        return self.frames.frames
+
+    def counts(self) -> dict[str, int]:
+        return {"steps": self.steps, "limited_steps": self.frames.limited, "pauses": self.pauses}
 
 
 def limbs(manifest: Manifest) -> list[str]:
@@ -70,9 +82,20 @@ def narrowed(grant: Grant, manifest: Manifest, name: str, *, moving: bool) -> Gr
 
 def require_goal(manifest: Manifest, given: bool) -> None:
     """Raises Refusal."""
-    judged_by_one = manifest.success and manifest.success.evidence == "at_goal" and not manifest.object
-    if (manifest.uses("goal") or judged_by_one) and not given:
+    success = manifest.success
+    at_goal = success and success.evidence == "at_goal" and not manifest.object
+    if (manifest.uses("goal") or at_goal or (success and success.refers_to("goal"))) and not given:
         raise Refusal("policy.goal", "This policy needs a `goal`: x, y and z in its arm's frame. Give one.")
+
+
+def task_for(policy: Policy, given: str | None) -> str:
+    """The caller's, or else the manifest's. Raises Refusal rather than give a blank to what reads it."""
+    task, success = (given or "").strip() or policy.manifest.description.strip(), policy.manifest.success
+    judged_by_it = success and ((success.asks and not success.question) or success.refers_to("task"))
+    if (policy.reads_task or judged_by_it) and not task:
+        step = "Give a `task` as it was in training, or add a `description` to its manifest."
+        raise Refusal("policy.task", f"This policy needs its task in words. Nothing moved. {step}")
+    return task
 
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
@@ -108,7 +131,7 @@ async def loaded(load: Load, python: str | None, timeout_s: float) -> AsyncItera
 
 async def supervise(
     child: WorkerProcess,
-    evidence: Evidence | None,
+    judge: Judge,
     look: Callable[[], Awaitable[Mapping[str, float]]],
     progress: Progress,
     duration_s: float,
@@ -118,9 +141,12 @@ async def supervise(
 
     async def count() -> None:
         while True:
-            step: Stepped = await child.receive(Stepped, step_timeout_s)
-            progress.steps += 1
-            progress.limited_steps += step.limited
+            step: Stepped | Paused = await child.receive(Stepped | Paused, step_timeout_s)
+            if isinstance(step, Stepped):
+                progress.frames.add_limits(step.limits)
+                progress.frames.dropped += step.dropped
+            else:
+                progress.pauses += 1
             await asyncio.sleep(0.001)  # so that a flood of messages cannot hold the event loop
 
     child.send(Run())
@@ -131,16 +157,28 @@ async def supervise(
             now = await look()
             if counting.done():
                 counting.result()
-            if evidence and progress.steps and evidence.shown(now, time.monotonic()):
-                return Verdict("reached", None, evidence.finding)
+            if progress.steps and judge.shown(now, time.monotonic()):
+                return Verdict("reached", None, judge.finding)
             if time.monotonic() >= end_s:
-                finding = evidence.finding if evidence else "Its manifest names no evidence of success."
-                return Verdict("timeout", "policy.unproven", f"Its {duration_s:g} s are over. {finding}")
+                return Verdict("timeout", _UNPROVEN, f"Its {duration_s:g} s are over.")
     except Refusal as refusal:
         return failure(refusal, begun=progress.steps > 0)
     finally:
+        judge.close()
         if not counting.cancel():
             counting.exception()
+
+
+async def settle(judge: Judge, verdict: Verdict, progress: Progress) -> Verdict:
+    """Gives the judge the last word on a run whose time is over. End the policy first. Raises Refusal."""
+    if verdict.code != _UNPROVEN:
+        return verdict
+    succeeded = await judge.last_word() if progress.steps else None
+    if succeeded:
+        return Verdict("reached", None, judge.finding)
+    if succeeded is None:
+        return verdict._replace(detail=f"{verdict.detail} {judge.finding}")
+    return Verdict("stalled", "policy.failed", judge.finding)
 
 
 def failure(refusal: Refusal, *, begun: bool) -> Verdict:
@@ -154,4 +192,13 @@ def failure(refusal: Refusal, *, begun: bool) -> Verdict:
 def summary(verdict: Verdict, progress: Progress) -> str:
     if not progress.steps:
         return verdict.detail
-    return f"{verdict.detail} It took {progress.steps} steps, and a limit held back {progress.limited_steps}."
+    told = [
+        verdict.detail,
+        f"It took {progress.steps} steps, and a limit held back {progress.frames.limited}.",
+    ]
+    if progress.pauses:
+        told.append(
+            f"It ran out of actions and held still {progress.pauses} times. To play without a pause, "
+            "a chunk must last twice as long as the model thinks."
+        )
+    return " ".join(filter(None, [*told, progress.frames.summary()]))

@@ -3,10 +3,9 @@
 import os
 import sys
 import tempfile
-import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from robotd.client import Client, RobotError
@@ -15,45 +14,16 @@ from robotd.client.units import Units
 from robotd.common import confinement
 from robotd.common.errors import Refusal
 from robotd.common.worker import ParentPipe, Ready, serve
-from robotd.features.learning.policies import steps
+from robotd.features.learning.policies.chunks import Chunk, ChunkQueue
+from robotd.features.learning.policies.inference import Inference
 from robotd.features.learning.policies.manifest import Manifest
-from robotd.features.learning.policies.messages import Connect, Load, Propose, Proposed, Run, Stepped
-
-if TYPE_CHECKING:
-    from robotd.features.learning.policies.models import Model
+from robotd.features.learning.policies.messages import Connect, Load, Paused, Propose, Proposed, Run, Stepped
+from robotd.features.learning.policies.player import Player
+from robotd.features.learning.policies.steps import Values
 
 _GPUS = ("nvidia*", "dri", "kfd")
-# One lost reply leaves a limb unread until control's next report. A servo that stays mute stops the robot.
-_RETRIES, _NEXT_READING_S = 3, 0.05
-
-
-class _Stepper:
-    def __init__(self, manifest: Manifest, model: "Model", robot: Client, call: Connect, stack: ExitStack):
-        self._manifest, self._model, self._robot, self._call = manifest, model, robot, call
-        self._units = Units(robot.request("GET", "/keys"), manifest.units == "degrees")
-        viewers = {name: stack.enter_context(robot.view(name)) for name in set(manifest.cameras.values())}
-        self._viewers = {key: viewers[name] for key, name in manifest.cameras.items()}
-        self._count = 0
-
-    def propose(self, applied: steps.Values) -> steps.Values:
-        """Both are in the robot's own keys and units, whatever the model's are."""
-        for _ in range(_RETRIES):
-            try:
-                return self._propose(applied)
-            except Refusal as refusal:
-                if refusal.code != "policy.observation":
-                    raise
-            time.sleep(_NEXT_READING_S)
-        return self._propose(applied)
-
-    def _propose(self, applied: steps.Values) -> steps.Values:
-        manifest, units = self._manifest, self._units
-        jpegs = {key: viewer.newest() for key, viewer in self._viewers.items()}
-        now, applied = units.from_robot(readings(self._robot.observe())), units.from_robot(applied)
-        state = steps.observation(manifest, now, self._call.given, applied, self._count / manifest.rate_hz)
-        self._count += 1
-        output = self._model.act(state, jpegs, self._call.task)
-        return units.to_robot(steps.action(manifest, output, now, applied))
+# A frame waits for the interpreter several times, and by default the model's thread keeps it for 5 ms.
+_THREAD_TURN_S = 0.0005
 
 
 def _work(parent: ParentPipe) -> None:
@@ -64,31 +34,55 @@ def _work(parent: ParentPipe) -> None:
     # After the confinement, which does not bind threads that were there before it.
     from robotd.features.learning.policies.models import load_model
 
-    model = load_model(Path(load.folder), load.manifest, load.device)
+    manifest = load.manifest
+    model = load_model(Path(load.folder), manifest, load.device)
     parent.send(Ready())
     call: Connect = parent.receive(Connect)
     try:
         robot = Client(load.url, call.token, fingerprint=load.fingerprint, network=load.network)
         with robot, ExitStack() as stack:
-            stepper = _Stepper(load.manifest, model, robot, call, stack)
+            units = Units(robot.request("GET", "/keys"), manifest.units == "degrees")
+            viewers = {name: stack.enter_context(robot.view(name)) for name in set(manifest.cameras.values())}
+            cameras = {key: viewers[name].newest for key, name in manifest.cameras.items()}
+            inference = Inference(
+                manifest, model, call, lambda: units.from_robot(readings(robot.observe())), cameras
+            )
+            queue = ChunkQueue(manifest, overlap=False)
             while isinstance(order := parent.receive(Propose | Run), Propose):
-                parent.send(Proposed(stepper.propose(order.applied)))
-            _run(parent, robot, stepper, 1 / load.manifest.rate_hz)
+                action = _propose(inference, queue, units.from_robot(order.applied))
+                parent.send(Proposed(units.to_robot(action)))
+            _run(parent, robot, manifest, inference, units)
     except RobotError as error:
         raise Refusal(error.code, error.detail) from None
 
 
-def _run(parent: ParentPipe, robot: Client, stepper: _Stepper, period_s: float) -> None:
-    """Until it is killed. A late step is not made up for with quick ones."""
-    applied: steps.Values = {}
+def _propose(inference: Inference, queue: ChunkQueue, applied: Values) -> Values:
+    """For a caller who takes one step at a time, and so has no use for a chunk that comes early."""
+    inference.look(lambda: (queue.step, applied))
+    if not queue.left:
+        queue.add(inference.chunk())
+    action = queue.action(applied)
+    queue.advance()
+    return action
+
+
+def _run(parent: ParentPipe, robot: Client, manifest: Manifest, inference: Inference, units: Units) -> None:
+    """Until it is killed."""
+    sys.setswitchinterval(_THREAD_TURN_S)
+    thinking = ThreadPoolExecutor(1)
+
+    def ask(player: Player) -> Future[Chunk]:
+        return thinking.submit(inference.fresh_chunk, lambda: (player.queue.step, player.applied))
+
+    def send(action: Values, pausing: bool) -> Values:
+        answer = stream.send(units.to_robot(action))
+        parent.send(Paused() if pausing else Stepped(answer.limits, not answer))
+        return units.from_robot(answer.applied)
+
     with robot.stream() as stream:
-        due_s = time.monotonic()
+        player = Player(manifest, ask, send)
         while True:
-            answer = stream.send(stepper.propose(applied))
-            applied = applied | answer.applied
-            parent.send(Stepped(bool(answer.limits)))
-            due_s = max(due_s + period_s, now_s := time.monotonic())
-            time.sleep(due_s - now_s)
+            player.play_step()
 
 
 def _confine(load: Load) -> None:
