@@ -31,6 +31,8 @@ class Robotd(Robot):
 
     config_class = RobotdConfig
     name = "robotd"
+    # LeRobot's remote inference refuses a robot that does not say how it holds still.
+    supports_position_hold = supports_command_hold = True
 
     def __init__(self, config: RobotdConfig) -> None:
         super().__init__(config)
@@ -132,6 +134,11 @@ class Robotd(Robot):
             return {key: now[key] for key in wanted}
         applied = self._units.from_robot(answer.applied)
         return {key: applied[self._keys[key]] for key in wanted}
+
+    def hold(self) -> None:
+        """Stops the base at once. robotd itself brakes and holds a limb that is sent nothing."""
+        if velocities := [key for key in self._keys if key.endswith(".vel")]:
+            self.send_action(dict.fromkeys(velocities, 0.0))
 
     @check_if_not_connected
     def disconnect(self) -> None:

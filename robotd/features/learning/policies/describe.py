@@ -60,15 +60,12 @@ def _camera(key: str, arm: str) -> str:
 
 
 def _only_task(dataset: Path) -> str:
-    """Empty if the dataset has several, since the caller must then choose."""
-    path = dataset / "meta" / "tasks.parquet"
-    if not path.exists():
-        return ""
+    """Empty if the dataset has several, or they cannot be read. Each run must then be given one."""
     try:
         import pyarrow.parquet as pq
 
-        rows = pq.read_table(path).to_pylist()
-    except (ImportError, ValueError) as error:
-        raise SetupError(f"{files.describe('file', path)} cannot be read: {error}. Give --task.") from None
+        rows = pq.read_table(dataset / "meta" / "tasks.parquet").to_pylist()
+    except (ImportError, OSError, ValueError):
+        return ""
     tasks = [value for row in rows for value in row.values() if isinstance(value, str)]
     return tasks[0] if len(tasks) == 1 and len(tasks[0]) <= _MAX_TASK_CHARS else ""
