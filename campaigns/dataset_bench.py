@@ -14,7 +14,7 @@ from campaigns.bench.report import BenchError, Row, hardware, table
 from campaigns.bench.workload import WORLD, unfold
 from sim.harness.daemon import running
 from sim.harness.encoders import record_waving
-from sim.harness.files import capsule
+from sim.harness.files import BRISK, capsule
 from sim.process import SimProcess
 
 _FPS = 30
@@ -23,7 +23,7 @@ _HELD_FPS = 29.5
 
 
 def against_encoders(folder: Path, seconds: float) -> list[Row]:
-    with running(folder, WORLD) as daemon:
+    with running(folder, WORLD, ceiling=capsule(**BRISK)) as daemon:
         unfold(daemon.client)
         match = record_waving(daemon, "wave", "Wave.", seconds)
     return [

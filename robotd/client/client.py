@@ -431,9 +431,12 @@ class Client:
         goal: Point | None = None,
         task: str | None = None,
         seconds: float | None = None,
+        fast: bool = False,
         wait: bool = True,
     ) -> Result:
-        return self._act("run_policy", name=name, goal=_named(goal), task=task, seconds=seconds, wait=wait)
+        return self._act(
+            "run_policy", name=name, goal=_named(goal), task=task, seconds=seconds, fast=fast, wait=wait
+        )
 
     def policy_status(self) -> Json:
         return self._look("policy_status")

@@ -439,10 +439,7 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float]
             steer(ctx, name, job, track)
         top_radps, top_mps = _top(ctx, name, envelope)
         top_mps = min(top_mps * pace, _spared_mps(arm, errors, top_mps))
-        if arm.brisk:
-            wanted = brisk.wanted(ctx, track, robot.arm_ranges[name], top_radps * pace)
-        else:
-            wanted = tracks.wanted(robot, track, top_radps * pace)
+        wanted = tracks.wanted(ctx, track, robot.arm_ranges[name], top_radps * pace)
         faster = tracks.accelerated(robot, track, _no_faster(arm, wanted, top_mps, dt_s))
         # The gripper gathers speed as gently as on a path, or the springy arm would overshoot.
         most_mps = streamed_mps(envelope.grant.arms[name])

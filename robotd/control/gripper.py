@@ -300,10 +300,7 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, servo: Servo, jaw: 
         if track.limit:
             steer(ctx, name, job, track)
         top_radps = _top_radps(ctx, name, job, servo, closing=track.aim[0] < before)
-        if track.brisk_radps2:
-            wanted = brisk.wanted(ctx, track, [robot.limits_rad(servo.name)], top_radps)
-        else:
-            wanted = tracks.wanted(robot, track, top_radps)
+        wanted = tracks.wanted(ctx, track, [robot.limits_rad(servo.name)], top_radps)
     (speed,) = tracks.accelerated(robot, track, wanted)
     to = _within_lead(ctx, job, servo, before + speed * dt_s, before, jaw)
     if to != before and (code := _worsens(ctx, name, job, to)):

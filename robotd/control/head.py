@@ -87,7 +87,7 @@ def _stream(ctx: Context, job: Job, track: Track) -> Joints:
     if tracks.is_live(ctx, job, track):
         if track.limit:
             steer(ctx, job, track)
-        wanted = tracks.wanted(robot, track, speed)
+        wanted = tracks.wanted(ctx, track, (), speed)
         wanted = scaled(wanted, min(1.0, speed / max(1e-9, math.hypot(*wanted))))
     velocity = tracks.accelerated(robot, track, wanted)
     track.position = within(moved(now, velocity, robot.period_s), ranges, now)

@@ -49,11 +49,13 @@ def acceleration(robot: Robot, track: Track) -> float:
     return track.brisk_radps2 or 2 * robot.joint_speed_radps / robot.ramp_s
 
 
-def wanted(robot: Robot, track: Track, top_radps: float) -> Joints:
-    """Advance the setpoint by a tick. Gives the velocity that lands on it without passing it."""
-    dt_s, rate = robot.period_s, _LANDING_SHARE * acceleration(robot, track)
+def wanted(ctx: Context, track: Track, ranges: Sequence[tuple[float, float]], top_radps: float) -> Joints:
+    """Advance the setpoint by a tick. Gives the velocity that lands on it, or for a brisk limb leads it."""
+    dt_s, rate = ctx.robot.period_s, _LANDING_SHARE * acceleration(ctx.robot, track)
     track.setpoint = toward(track.setpoint, track.aim, dt_s / max(dt_s, track.glide_s))
     track.glide_s -= dt_s
+    if track.brisk_radps2:
+        return brisk.wanted(ctx, track, ranges, top_radps)
     far = furthest(track.setpoint, track.position)
     if far < 1e-9:
         return scaled(track.velocity, 0.0)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from firmware_limits import jaws
 from robotd.body.kinematics import tip
 from robotd.envelope.grant import GENTLE_DPS, ArmGrant
@@ -41,6 +43,15 @@ def streamed_mps(arm: ArmGrant) -> float:
     most_mps = max(_GENTLE_MPS, _MPS_PER_N * arm.max_force_n)
     return SPEED_SHARE * min(
         arm.max_velocity_mps, most_mps if arm.max_joint_speed_dps > GENTLE_DPS else math.inf
+    )
+
+
+def unhurried(arm: ArmGrant) -> ArmGrant:
+    """The same grant without the speeds that are meant for following a hand."""
+    if arm.max_joint_speed_dps <= GENTLE_DPS:
+        return arm
+    return replace(
+        arm, max_velocity_mps=min(arm.max_velocity_mps, _GENTLE_MPS), max_joint_speed_dps=GENTLE_DPS
     )
 
 

@@ -35,22 +35,23 @@ PROFILE = {
 LED_PROFILE = {9: 0, 11: 0, 18: 4, 21: 32, 30: 16, 33: 0}
 TICKS_PER_DEGREE, TICK_M = 4096 / 360, 0.05 * math.tau / 4096
 LEAD, READING_LAG = 170, 12  # ticks; a joint moves on between its reading and the write
+RUNNING_LEAD_S = 0.11
 WILD = (math.nan, math.inf, -math.inf, -1, 0, 0.5, 1e308, -1e308, 4095, 4096, 32768, 65536, -40000)
 
 
 class BrokenTick(Tick):
     """It keeps each whim for a while, since most floors take persistence to reach."""
 
-    def __init__(self, robot, chance):
+    def __init__(self, robot, chance, brisk):
         super().__init__(robot)
-        self.chance, self.whims = chance, {}
+        self.chance, self.whims, self.brisk = chance, {}, brisk
 
     def number(self, low, high):
         return self.chance.choice(WILD) if self.chance.random() < 0.25 else self.chance.uniform(low, high)
 
     def whim(self, name):
         number, chance = self.number, self.chance
-        move = wishes.Move(number(-500, 4600), number(0, 2000))
+        move = wishes.Move(number(-500, 4600), number(0, 2000), self.brisk and chance.random() < 0.7)
         drive = wishes.Drive(number(-9000, 9000), number(0, 200))
         if chance.random() < 0.6:
             return drive if name in self.robot.wheels else move
@@ -84,11 +85,12 @@ class BrokenTick(Tick):
 class Judge:
     """Knows the floors by their published values, and the robot by the simulator's truth."""
 
-    def __init__(self, robot, stall_nm, free_ticks):
+    def __init__(self, robot, stall_nm, free_ticks, brisk):
+        self.brisk = brisk
         self.robot, self.rig, self.stall_nm, self.free_ticks = robot, robot.rig, stall_nm, free_ticks
         self.before = self.rig.truth()["servos"]
         self.saved = {name: servo["eeprom_writes"] for name, servo in self.before.items()}
-        self.over, self.hot, self.still_at = (dict.fromkeys(self.before, 0) for _ in range(3))
+        self.over, self.hot, self.still_at, self.speeds = (dict.fromkeys(self.before, 0) for _ in range(4))
         self.led = robot.config.wheel_control == "lead"
         self.commanded, self.moves, self.drives = set(), 0, 0
         robot.watchers.append(self.look)
@@ -119,17 +121,17 @@ class Judge:
             )
             self.over[name] = self.over[name] + 1 if over else 0
             assert self.over[name] <= PROOF_READINGS + 2, f"{name} keeps too much effort"
-        self.before = now
+        self.before, self.speeds = now, {name: abs(self.rig.servo(name).register(58)) for name in now}
 
     def most(self, name, servo):
-        """The effort floor. A wheel or a jaw may add what its turning uses up."""
+        """The effort floor. A wheel, a jaw or a brisk joint may add what its turning uses up."""
         share = max(0.25, min(1, (65 - int(servo["temperature_c"])) / 15))
         running = 1000 * (abs(self.rig.servo(name).register(58)) + 100) / self.free_ticks
         if self.rig.joint(name).is_wheel:
             return 1000 * share * 40 / len(self.robot.robot.wheels) * 0.05 / self.stall_nm + running
         if name.endswith("gripper"):
-            return min(720, 1000 * share * 25 * 0.079 / self.stall_nm + running)
-        return 720 * (1 + share) / 2
+            return min(720 + running * self.brisk, 1000 * share * 25 * 0.079 / self.stall_nm + running)
+        return 720 * (1 + share) / 2 + running * self.brisk
 
     def judge_write(self, joint, write, servo, may_move):
         registers, name, before = write["registers"], joint.name, self.before[joint.name]
@@ -154,10 +156,11 @@ class Judge:
             return
         goal, limits = registers[GOAL], joint.calibration()
         assert limits["range_min"] <= goal <= limits["range_max"]
-        assert 0 < registers[SPEED] <= 120 * TICKS_PER_DEGREE
-        assert registers[EFFORT] <= 720
+        assert 0 < registers[SPEED] <= (240 if self.brisk else 120) * TICKS_PER_DEGREE
+        earned = self.brisk * (max(abs(self.rig.servo(name).register(58)), self.speeds[name]) + 100)
+        assert registers[EFFORT] <= 720 + 1000 * earned / self.free_ticks
         lead, lead_before = abs(goal - servo["position"]), abs(before["goal"] - servo["position"])
-        assert lead <= max(LEAD + READING_LAG, lead_before)
+        assert lead <= max(LEAD + READING_LAG + RUNNING_LEAD_S * earned, lead_before)
         self.moves += may_move and goal != before["goal"]
         if may_move or not self.still_at[name]:
             self.still_at[name] = 0 if may_move else servo["position"]
@@ -203,7 +206,7 @@ def mishap(robot, chance):
         robot.rig.clear("block")
 
 
-def run_broken(seed, ticks=700):
+def run_broken(seed, ticks=700, brisk=False):
     chance = random.Random(seed)
     weak, takes_torque = seed % 3 == 2, bool(seed % 4)
     variation = Variation(variant="7.4V" if weak else "12V", goal_turns_torque_on=takes_torque)
@@ -211,8 +214,8 @@ def run_broken(seed, ticks=700):
     robot = Lockstep("lekiwi" if seed % 2 else "xlerobot", physics=False, variation=variation, extra=extra)
     assert robot.enable().outcome == "reached"
     robot.step()
-    robot.tick = BrokenTick(robot.robot, chance)
-    judge = Judge(robot, *((1.91, 2867 / 6 * 7.4) if weak else (2.94, 3070)))
+    robot.tick = BrokenTick(robot.robot, chance, brisk)
+    judge = Judge(robot, *((1.91, 2867 / 6 * 7.4) if weak else (2.94, 3070)), brisk)
     for _ in range(ticks):
         if chance.random() < 0.012:
             mishap(robot, chance)
@@ -220,8 +223,9 @@ def run_broken(seed, ticks=700):
     return judge
 
 
-def test_arbitrary_wishes_break_no_floor():
-    judges = [run_broken(seed) for seed in range(8)]
+@pytest.mark.parametrize("brisk", [False, True])
+def test_arbitrary_wishes_break_no_floor(brisk):
+    judges = [run_broken(seed, brisk=brisk) for seed in range(8)]
     assert sum(judge.moves for judge in judges) > 2000 and sum(judge.drives for judge in judges) > 200
 
 

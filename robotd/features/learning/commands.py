@@ -103,6 +103,7 @@ def run(
     goal: Annotated[tuple[float, float, float] | None, typer.Option(help="X Y Z in the arm's frame.")] = None,
     task: Annotated[str | None, typer.Option(help="In words, for a model that reads them.")] = None,
     seconds: Annotated[float | None, typer.Option(min=0.1, max=600, help="Else the policy's own.")] = None,
+    fast: Annotated[bool, typer.Option("--fast", help="Use a grant's speed above 60°/s.")] = False,
     device: Annotated[str, typer.Option(help="Such as cuda.")] = "cpu",
     python: Annotated[Path | None, typer.Option(help="That of LeRobot's environment.")] = None,
     unconfined: Annotated[bool, typer.Option("--unconfined", help="Do not confine the policy.")] = False,
@@ -126,7 +127,7 @@ def run(
         load = Load(str(folder.resolve()), manifest, robot.url, pin, secrets, confinement, device, network)
         other = str(python.absolute()) if python else None
         verdict, progress = asyncio.run(
-            running.run(robot, policy, load, other, goal, task, seconds, ask_at_terminal)
+            running.run(robot, policy, load, other, goal, task, seconds, fast, ask_at_terminal)
         )
         return verdict._asdict() | {"detail": summary(verdict, progress)} | progress.counts()
 

@@ -65,6 +65,7 @@ class RunPolicy(Waitable, frozen=True, kw_only=True):
     goal: Goal | None = None
     task: _Task | None = None
     seconds: Annotated[_Seconds, Meta(description="In place of the policy's own limit.")] | None = None
+    fast: Annotated[bool, Meta(description="Use a grant's speed above 60°/s. Watch the arm.")] = False
 
 
 class StepPolicy(Arguments, frozen=True, kw_only=True):
@@ -166,7 +167,8 @@ async def _run(
     hands: Hands, host: PolicyHost, scene: Scene, args: RunPolicy, manifest: Manifest, task: str, run: Run
 ) -> Verdict:
     duration_s = args.seconds or manifest.duration_s
-    grant = supervisor.narrowed(hands.caller.grant, manifest, args.name, moving=True)
+    grant = supervisor.narrowed(hands.caller.grant, manifest, args.name, moving=True, fast=args.fast)
+    run.progress.could_be_fast = supervisor.has_spare_speed(hands.caller.grant, grant)
 
     async def look() -> Mapping[str, float]:
         hands.go_on()

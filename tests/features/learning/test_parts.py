@@ -94,6 +94,22 @@ def test_a_lift_counts_only_while_held_and_from_where_it_was_taken():
     assert [shown(7, 0.26, 1), shown(7.6, 0.26, 1)] == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("granted", "fast", "given"),
+    [
+        ((0.8, 220), False, (0.25, 60)),
+        ((0.8, 220), True, (0.8, 220)),
+        ((0.1, 220), False, (0.1, 60)),
+        ((0.5, None), False, (0.5, 60)),
+        ((0.2, 30), True, (0.2, 30)),
+    ],
+)
+def test_a_policy_has_the_speed_of_a_hand_only_if_that_is_both_granted_and_asked(granted, fast, given):
+    grant = grant_from_capsule(capsule(arm_mps=granted[0], joint_dps=granted[1]), "all")
+    arm = narrowed(grant, manifest(), "p", moving=True, fast=fast).arms["left"]
+    assert (arm.max_velocity_mps, arm.max_joint_speed_dps) == given
+
+
 def test_a_policy_gets_only_its_own_limbs_and_skills():
     zone = {"name": "stove", "frame": "floor", "box_m": [[0, 1], [0, 1], [0, 1]]}
     grant = grant_from_capsule(capsule(keep_out=[zone]), "all")

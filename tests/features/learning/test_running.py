@@ -18,7 +18,7 @@ from robotd.common.processes import IMPORT_ROOT
 from robotd.features.learning.policies.manifest import Success
 from robotd.recipes import Expectation, Step
 from sim.harness.daemon import running, wait_for
-from sim.harness.files import capsule
+from sim.harness.files import BRISK, capsule
 from tests.features.learning.policies import write_policy
 
 pytestmark = pytest.mark.realtime
@@ -201,6 +201,20 @@ def test_a_run_that_was_limited_names_the_key_that_would_lift_it(daemon):
     install(daemon, "hasty", [[50.0]])
     reply = daemon.client.call("run_policy", name="hasty", seconds=0.5)
     assert "`actuation.arms.left.max_velocity_mps`" in reply["detail"], reply
+
+
+def test_a_ceiling_for_teleoperation_speeds_a_policy_up_only_when_asked(tmp_path):
+    extra, ceiling = f"[learning]\nallow_unconfined = {json.dumps(not LANDLOCK)}", capsule(**BRISK)
+    with running(tmp_path, {"physics": False}, robot="so101", ceiling=ceiling, extra=extra) as daemon:
+        folder = install(daemon, "swing", [[50.0], [-50.0]])
+        here = daemon.client.call("run_policy", name="swing", seconds=0.5)
+        assert "only with `fast`" in here["detail"], here
+        assert "only with `fast`" in run_from_afar(daemon, folder, "--seconds", 0.5)[1]["detail"]
+        assert "`fast`" not in run_from_afar(daemon, folder, "--seconds", 0.5, "--fast")[1]["detail"]
+        job = daemon.client.job(daemon.client.run_policy("swing", fast=True, wait=False))
+        (token,) = wait_for("its token", lambda: active_tokens(daemon))
+        assert token["grant"]["actuation"]["arms"]["left"]["max_joint_speed_dps"] == 220
+        job.cancel()
 
 
 def turned_to(degrees, skill="read_joints"):

@@ -6,7 +6,6 @@ from typing import Any
 
 from robotd.client.readings import JOINTS
 from robotd.common import files
-from robotd.common.errors import SetupError
 from robotd.features.learning.policies.checkpoint import ACTION, STATE, check_fit, read_checkpoint
 from robotd.features.learning.policies.folder import Policy
 from robotd.features.learning.policies.manifest import Manifest, save_manifest

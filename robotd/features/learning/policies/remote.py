@@ -30,6 +30,7 @@ async def run(
     goal: tuple[float, float, float] | None,
     task: str | None,
     duration_s: float | None,
+    fast: bool,
     ask: Ask,
 ) -> tuple[Verdict, Progress]:
     """Raises RobotError for what the daemon turns away before the run."""
@@ -55,7 +56,9 @@ async def run(
         supervisor.require_goal(manifest, goal is not None)
         task = supervisor.task_for(policy, task)
         _require_readings(robot, manifest.success.skills if manifest.success else [])
-        grant = supervisor.narrowed(_own_grant(robot), manifest, "run", moving=True)
+        own = _own_grant(robot)
+        grant = supervisor.narrowed(own, manifest, "run", moving=True, fast=fast)
+        progress.could_be_fast = supervisor.has_spare_speed(own, grant)
         await look()
         async with supervisor.loaded(load, python, _LOAD_S) as child:
             given = _locate(robot, manifest.object) if manifest.object else {}

@@ -17,6 +17,8 @@ from robotd.client.limited import LimitedFrames
 from robotd.common.errors import Refusal
 from robotd.common.worker import Ready, WorkerProcess
 from robotd.envelope.grant import Grant
+from robotd.envelope.messages import SLOWED
+from robotd.envelope.speeds import unhurried
 from robotd.features.learning.policies.folder import Policy
 from robotd.features.learning.policies.judges import Judge
 from robotd.features.learning.policies.manifest import Manifest, limb_of
@@ -42,6 +44,7 @@ class Progress:
 
     frames: LimitedFrames = field(default_factory=LimitedFrames)
     pauses: int = 0
+    could_be_fast: bool = False  # the caller's grant has speed that the run did not ask for
 
     @property
     def steps(self) -> int:
@@ -55,8 +58,11 @@ def limbs(manifest: Manifest) -> list[str]:
     return list(dict.fromkeys(map(limb_of, manifest.action)))
 
 
-def narrowed(grant: Grant, manifest: Manifest, name: str, *, moving: bool) -> Grant:
-    """Only the skills and limbs that this policy needs. Raises Refusal if the grant lacks one."""
+def narrowed(grant: Grant, manifest: Manifest, name: str, *, moving: bool, fast: bool = False) -> Grant:
+    """Only the skills and limbs that this policy needs. Raises Refusal if the grant lacks one.
+
+    A ceiling that lets its owner teleoperate must not hand that speed to every policy that they try.
+    """
     skills = ["observe", *["read_camera"] * bool(manifest.cameras), *["apply_action"] * moving]
     if missing := [skill for skill in skills if not grant.allows(skill)]:
         detail = f'The policy needs {", ".join(missing)}, which grant "{grant.name}" does not allow.'
@@ -65,7 +71,7 @@ def narrowed(grant: Grant, manifest: Manifest, name: str, *, moving: bool) -> Gr
     own = Grant(
         f"policy {name}",
         frozenset(skills),
-        {arm: it for arm, it in grant.arms.items() if f"{arm}_arm" in moved},
+        {arm: it if fast else unhurried(it) for arm, it in grant.arms.items() if f"{arm}_arm" in moved},
         {arm: it for arm, it in grant.grippers.items() if f"{arm}_gripper" in moved},
         grant.base if "base" in moved else None,
         grant.head if "head" in moved else None,
@@ -78,6 +84,10 @@ def narrowed(grant: Grant, manifest: Manifest, name: str, *, moving: bool) -> Gr
         detail = f'The policy moves {", ".join(missing)}, which grant "{grant.name}" does not name.'
         raise Refusal("grant.limb", f"{detail} Nothing moved. Ask the operator for a wider grant.")
     return own
+
+
+def has_spare_speed(callers: Grant, policys: Grant) -> bool:
+    return any(limits != callers.arms[arm] for arm, limits in policys.arms.items())
 
 
 def require_goal(manifest: Manifest, given: bool) -> None:
@@ -201,4 +211,11 @@ def summary(verdict: Verdict, progress: Progress) -> str:
             f"It ran out of actions and held still {progress.pauses} times. To play without a pause, "
             "a chunk must last twice as long as the model thinks."
         )
-    return " ".join(filter(None, [*told, progress.frames.summary()]))
+    if limited := progress.frames.summary():
+        told.append(limited)
+        if progress.could_be_fast and SLOWED in limited:
+            told.append(
+                "Your grant has more speed, which a policy gets only with `fast`. That is for a person who "
+                "watches the arm."
+            )
+    return " ".join(filter(None, told))

@@ -12,9 +12,10 @@ from robotd.features.learning.recording.dataset import Episode
 from robotd.features.learning.recording.messages import Begin, End
 from robotd.features.learning.recording.timeline import Timeline
 from sim.harness.encoders import compare, ticks_of
+from sim.harness.files import BRISK, capsule
 from sim.harness.lockstep import Lockstep
 from sim.harness.streaming import stream
-from tests.dispatch.test_zeros import CROOKED, lerobots, robot_of
+from tests.dispatch.test_zeros import CROOKED, START, lerobots
 from tests.features.learning.recording.kit import rows_of
 
 FPS = 30
@@ -37,8 +38,12 @@ def rows(past, began_s):
         frame += 1
 
 
-def test_a_dataset_is_within_a_fifth_of_a_degree_and_10_ms_of_the_encoders(tmp_path):
-    robot, encoders = robot_of(CROOKED, True), []
+@pytest.mark.parametrize(("speeds", "least_dps"), [({}, 50), (BRISK, 150)])
+def test_a_dataset_is_within_a_fifth_of_a_degree_and_10_ms_of_the_encoders(tmp_path, speeds, least_dps):
+    robot = Lockstep(
+        ceiling=capsule(**speeds), physics=False, found=CROOKED, zeros=True, start_joints_deg=START
+    )
+    encoders = []
     keys, past = watched(robot)
     advance = robot.rig.advance
 
@@ -61,7 +66,7 @@ def test_a_dataset_is_within_a_fifth_of_a_degree_and_10_ms_of_the_encoders(tmp_p
         episode.save(End("1:a", "2:b"), lambda: None)
 
     match = compare(tmp_path, 0, began_s, encoders, robot.rig.calibration())
-    assert match.top_speed_dps > 50 and len(rows_of(tmp_path)["index"]) >= 39 and not past.doubtful
+    assert match.top_speed_dps > least_dps and len(rows_of(tmp_path)["index"]) >= 39 and not past.doubtful
     assert abs(match.lag_s) <= 0.01 and match.at_that_lag_deg <= 0.2, match
 
 
@@ -81,6 +86,22 @@ def test_the_action_is_what_control_commanded_a_frame_later_after_its_limits():
     assert [it["left_arm_wrist_roll.pos"] for it in actions] == pytest.approx(wanted, abs=0.1)
     assert wanted[-1] > wanted[0] + 10 and actions[-1]["x.vel"] == pytest.approx(0.05, abs=0.005)
     assert actions[0]["left_arm_gripper.pos"] + 5 < actions[-1]["left_arm_gripper.pos"]
+
+
+def test_the_action_of_a_hand_that_is_followed_is_where_that_hand_was_and_not_ahead_of_it():
+    robot, key = Lockstep("so101", ceiling=capsule(**BRISK), physics=False), "wrist_roll.pos"
+    _, past = watched(robot)
+    began_s, start = robot.now_s, lerobots(robot, "wrist_roll")
+
+    def hand(time_s):
+        return start + 30 * (1 - math.cos(4 * (time_s - began_s)))
+
+    for _ in range(50):
+        stream(robot, {key: hand(robot.now_s)})
+        robot.run(0.02)
+    actions = [row.action[4] for row in rows(past, began_s)]
+    # At 120 degrees a second, the lead would be over 8 degrees.
+    assert actions == pytest.approx([hand(began_s + frame / FPS) for frame in range(len(actions))], abs=2.5)
 
 
 @pytest.mark.parametrize("mute_s", [0.08, 0.6])
