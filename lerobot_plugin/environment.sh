@@ -14,4 +14,4 @@ else
     PYENV_VERSION=${PYENV_VERSION:-3.12} "${PYTHON:-python3.12}" -m venv "$target"
 fi
 "$target/bin/pip" install --quiet --disable-pip-version-check \
-    'lerobot[dataset,diffusion,feetech,smolvla,training]==0.6.1' --editable "$plugin/.." --editable "$plugin"
+    'lerobot[async,dataset,diffusion,feetech,smolvla,training]==0.6.1' --editable "$plugin/.." --editable "$plugin"

@@ -1,11 +1,10 @@
 """A stranger's bytes into an upright RGB picture, with its size checked before any pixel is decoded."""
 
 import io
-import struct
 import warnings
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 
 from vision_service.errors import Problem
 
@@ -14,7 +13,6 @@ MAX_ASPECT = 20
 # A decoder walks the whole picture once for each scan. Encoders write about ten.
 MAX_JPEG_SCANS = 64
 _FORMATS = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG"}
-_DAMAGE = (UnidentifiedImageError, OSError, SyntaxError, ValueError, EOFError, struct.error)
 _TURNS: dict[object, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -46,7 +44,9 @@ def decode(data: bytes, max_pixels: int) -> Image.Image:
         return _upright(image)
     except Image.DecompressionBombError:
         raise Problem("image.too_large", f"The picture has over {max_pixels} pixels. Shrink it.") from None
-    except _DAMAGE:
+    except (Problem, MemoryError):
+        raise
+    except Exception:  # which errors Pillow lets out for damage changes with its version
         raise Problem("image.corrupt", f"The {kind} is damaged or cut short. Send it again, whole.") from None
 
 

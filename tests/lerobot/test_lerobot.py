@@ -3,10 +3,13 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 
@@ -55,12 +58,14 @@ def ready(daemon):
     daemon.client.move_arm(0.28, 0, 0.2).check()
 
 
-def run(home, program, *arguments, log=False):
+def offline(home):
     env = os.environ | {"HF_HOME": str(home / "cache"), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    return {"env": env, "cwd": home, "stdin": subprocess.DEVNULL}
+
+
+def run(home, program, *arguments, log=False):
     command = [BIN / program, *map(str, arguments)]
-    done = subprocess.run(
-        command, env=env, cwd=home, stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
+    done = subprocess.run(command, capture_output=True, text=True, **offline(home))
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stderr if log else done.stdout
 
@@ -201,7 +206,8 @@ def test_the_whole_robot_and_a_dataset_of_robotds(home, daemon, dataset):
     assert (found["episodes"], found["tasks"], found["picture"]) == (2, ["Left.", "Right."], [3, 96, 128])
 
 
-def test_act_trains_on_that_dataset_and_runs_as_a_policy(home, daemon, dataset):
+@pytest.fixture(scope="module")
+def checkpoint(home, dataset):
     act = {"type": "act", "device": "cpu", "push_to_hub": "false", "pretrained_backbone_weights": "null"}
     act |= {"chunk_size": 10, "n_action_steps": 10, "dim_model": 32, "dim_feedforward": 64, "n_heads": 2}
     act |= {"n_encoder_layers": 1, "n_vae_encoder_layers": 1}
@@ -212,7 +218,10 @@ def test_act_trains_on_that_dataset_and_runs_as_a_policy(home, daemon, dataset):
         *("--dataset.repo_id=test/own", f"--dataset.root={dataset}", f"--output_dir={home / 'act'}"),
         *("--steps=4", "--batch_size=2", "--num_workers=0", "--wandb.enable=false"),
     )
-    checkpoint = home / "act/checkpoints/last/pretrained_model"
+    return home / "act/checkpoints/last/pretrained_model"
+
+
+def test_act_trains_on_that_dataset_and_runs_as_a_policy(daemon, dataset, checkpoint):
     for command in (
         ["describe", checkpoint, "--dataset", dataset],
         ["install", checkpoint, "--name", "act", "--config", daemon.config_path],
@@ -227,3 +236,31 @@ def test_act_trains_on_that_dataset_and_runs_as_a_policy(home, daemon, dataset):
     assert (reply["outcome"], reply["code"]) == ("timeout", "policy.unproven"), reply
     assert status["steps"] > 10  # more than one chunk
     assert pan(daemon) < 35  # toward the angles that it was shown
+
+
+@contextmanager
+def started(home, module, *flags):
+    with subprocess.Popen([BIN / "python", "-m", module, *flags], **offline(home)) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_lerobots_policy_server_drives_through_the_plugin_and_its_death_leaves_the_arm_holding(
+    home, daemon, checkpoint
+):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    flags = ["--robot.type=robotd", f"--robot.url={daemon.url}", "--robot.part=left", "--fps=15"]
+    flags += ["--robot.robot_cameras=[head]", f"--server_address=127.0.0.1:{port}", "--policy_type=act"]
+    flags += [f"--pretrained_name_or_path={checkpoint}", "--actions_per_chunk=10"]
+    daemon.client.move_arm_joints({"shoulder_pan": 20}).check()
+    serving = "lerobot.async_inference.policy_server", "--host=127.0.0.1", f"--port={port}", "--fps=15"
+    with started(home, *serving) as server:
+        wait_for("the server", lambda: psutil.Process(server.pid).net_connections(), 120)
+        with started(home, "lerobot.async_inference.robot_client", *flags):
+            wait_for("the angles that it was shown", lambda: pan(daemon) < 12, 120)
+            server.kill()
+            wait_for("the arm to be let go", lambda: not daemon.client.observe()["busy"], 30)
+    assert daemon.client.health().state == "enabled"

@@ -38,9 +38,10 @@ class VideoWriter:
         sample, every = [], max(1, len(self._lengths) // _SAMPLED_FRAMES)
         stride = max(1, max(self._size) // _SAMPLED_PIXELS)
         with av.open(str(path), "w", "mp4") as container:
-            stream = container.add_stream("libx264", fps, _OPTIONS)
+            stream = container.add_stream(
+                "libx264", fps, _OPTIONS, width=self.width, height=self.height, pix_fmt="yuv420p"
+            )
             assert isinstance(stream, av.VideoStream)
-            stream.width, stream.height, stream.pix_fmt = self.width, self.height, "yuv420p"
             for index, length in enumerate(self._lengths):
                 pixels = self._decode(self._spool.read(length))
                 frame = av.VideoFrame.from_ndarray(pixels, format="bgr24")
