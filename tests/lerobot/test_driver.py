@@ -13,6 +13,8 @@ from sim.harness import virtual
 from sim.harness.drivers import driving, granting, until
 from sim.process import SimProcess
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 HOME = Path(__file__).parents[2] / ".venv-lerobot"
 TORQUE_ENABLE, GOAL_POSITION = 40, 42
 

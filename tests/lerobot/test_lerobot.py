@@ -19,6 +19,8 @@ from sim.harness.encoders import record_waving
 from sim.harness.files import capsule
 from sim.process import SimProcess
 
+pytestmark = [pytest.mark.realtime, pytest.mark.heavy]
+
 BIN = Path(__file__).parents[2] / ".venv-lerobot" / "bin"
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 LIMIT_Y_M = 0.1
