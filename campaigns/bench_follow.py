@@ -39,7 +39,7 @@ def opening_s(play: Callable[..., Run], variation: Variation) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=100, help="of the first hand")
+    parser.add_argument("--seed", type=int, default=200, help="of the first hand")
     parser.add_argument("--hands", type=int, default=50)
     parser.add_argument("--seconds", type=float, default=20, help="of each")
     parser.add_argument("--jitter-s", type=float, default=0.0, help="the most by which a frame is late")

@@ -14,12 +14,12 @@ from robotd.control.state import ArmState, Servo, Track, Trend
 from robotd.envelope.bounds import Envelope, World, worsened
 from robotd.envelope.messages import SLOWED, STREAM_LIFETIME_S
 
-_AHEAD_S = 0.07  # of the 80 to 110 ms by which a servo trails. With more, it overshoots
+_AHEAD_S = 0.06  # of the 80 to 110 ms by which a servo trails. With more, it overshoots
 _LONGEST_GUESS_S = 0.09  # for this long after it was sent, a target is taken to go on as it went
 _SHORTEST_FRAME_S = 0.004
 # A hand may slow down as hard as it has lately accelerated, and at least by the first plus its speed times
 # the second. A joint is led to where that would leave it, and a little more, which the servo smooths away.
-_CALM_RADPS2, _SLOWING_PER_S, _HASTE_S, _SPARE_RAD = 3.0, 3.8, 0.3, 0.009
+_CALM_RADPS2, _SLOWING_PER_S, _HASTE_S, _SPARE_RAD = 4.5, 3.8, 0.3, 0.005
 # A reach slows down over about as far as it sped up. Less is counted on, and that is used up sooner.
 _RUN_UP_SHARE, _RUN_OUT_SHARE = 0.6, 1.25
 _HORIZON_S = 0.12
