@@ -19,7 +19,7 @@ from sim.harness.daemon import Daemon
 Encoders = Sequence[tuple[float, Mapping[str, int]]]  # at each time, the ticks of each motor
 
 _LAGS_S = np.arange(-0.05, 0.05, 0.0005)
-_SWEEPS_DEG = {"left_arm_wrist_roll": 35, "left_arm_wrist_flex": 15, "left_arm_shoulder_pan": 8}
+_SWEEPS_DEG = {"wrist_roll": 35, "wrist_flex": 15, "shoulder_pan": 8}
 
 
 class Match(NamedTuple):
@@ -66,7 +66,7 @@ def record_waving(daemon: Daemon, dataset: str, task: str, seconds: float, fps: 
     """One more episode on a real XLeRobot's daemon, while its left arm is streamed to and fro."""
     robot, done = daemon.client, threading.Event()
     joints = robot.read_joints()
-    start = dict(zip(joints.names, joints.positions, strict=True))
+    start = dict(zip((it.removeprefix("left_") for it in joints.names), joints.positions, strict=True))
 
     def watch() -> Encoders:
         seen = {}
@@ -83,7 +83,9 @@ def record_waving(daemon: Daemon, dataset: str, task: str, seconds: float, fps: 
                 began_s = time.monotonic()
                 while (elapsed_s := time.monotonic() - began_s) < seconds + 0.2:
                     share = math.sin(math.tau * 0.8 * elapsed_s)
-                    stream.send({f"{it}.pos": start[it] + share * far for it, far in _SWEEPS_DEG.items()})
+                    stream.send(
+                        {f"left_arm_{it}.pos": start[it] + share * far for it, far in _SWEEPS_DEG.items()}
+                    )
                     time.sleep(1 / 50)
         finally:
             done.set()
