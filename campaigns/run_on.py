@@ -14,6 +14,7 @@ from pathlib import Path
 from campaigns.faults.judge import RUN_ON_M, is_moving
 from campaigns.faults.scene import repeating
 from robotd.client import RobotError
+from sim.errors import SimError
 from sim.found import AS_DRAWN
 from sim.harness.daemon import Daemon, running, wait_for
 from sim.harness.files import START_POSE
@@ -55,6 +56,8 @@ def trial(daemon: Daemon, fault: str) -> tuple[float, float]:
         wait_for("top speed", lambda: sim.truth()["base"]["speed_mps"] > _FAST_MPS, 5)
         time.sleep(0.3)  # to gain the rest
         before = sim.truth()
+        if before["base"]["speed_mps"] < _FAST_MPS:
+            raise SimError(f"The base slowed before the fault, at {before['base']}: {client.health()}")
         at_s = FAULTS[fault](daemon)
     time.sleep(_WATCH_S)
     after, speed_mps = sim.truth(), before["base"]["speed_mps"]
