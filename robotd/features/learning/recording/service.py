@@ -109,6 +109,8 @@ class EpisodeRecorder:
         cameras: Sequence[str] | None,
     ) -> "EpisodeSampler":
         """Answers once everything is ready. It must then be run, or closed. Raises Refusal."""
+        if not task.strip():
+            raise Refusal("request.argument", "`task` is blank. Say in words what is to be done.")
         known = keys_by_part(self.config.description)
         if unknown := [part for part in parts or () if part not in known]:
             detail = f"This robot has no part `{printable(unknown[0])}`. {suggest(unknown[0], known)}"

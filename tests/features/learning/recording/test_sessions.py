@@ -131,3 +131,9 @@ def test_an_episode_is_its_callers_own_and_tells_how_much_of_the_stream_was_limi
         robot.discard_episode()
     assert "`actuation.arms.left.workspace_m`" in job.wait(60).check().detail
     assert robot.recording()["last"]["outcome"] == "reached"
+
+
+def test_a_task_of_only_spaces_is_refused_before_anything_is_recorded(daemon):
+    result = daemon.client.record_episode("blank", "   ", 0.2)
+    assert (result.outcome, result.code) == ("denied", "request.argument")
+    assert not (daemon.state_dir / "datasets/blank").exists()
