@@ -163,6 +163,14 @@ def test_the_stop_works_before_sign_in_and_a_typed_code_signs_in(daemon, new_pag
         old.state()
 
 
+def test_every_tab_is_in_view_at_any_width(console):
+    page = console()
+    for width in (320, 360, 1059, 1060, 1200, 1280, 1400):
+        page.set_viewport_size({"width": width, "height": 700})
+        hidden_px = page.get_by_role("navigation").evaluate("nav => nav.scrollWidth - nav.clientWidth")
+        assert hidden_px == 0, width
+
+
 def test_a_jog_takes_the_arm_from_an_agent_and_halts_when_let_go(daemon, console):
     page = console("Drive")
     assert "pair=" not in page.url
