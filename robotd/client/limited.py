@@ -7,6 +7,9 @@ from robotd.client.results import Result
 
 MOST_LIMITED = 0.05  # of a run's frames, before it is worth telling
 
+_SLOWED_ARM = (("stream.speed", "arm"), ("stream.speed", "gripper"))
+_FASTEST = ", though no joint turns at over 220 degrees a second"
+
 # By a limit's code and the kind of limb, the grant's keys that set it.
 _KEYS = {
     ("stream.speed", "arm"): ("actuation.arms.{}.max_joint_speed_dps", "actuation.arms.{}.max_velocity_mps"),
@@ -39,15 +42,18 @@ class LimitedFrames:
         self.limited += bool(limits)
         self._causes.update(limits.items())
 
-    def summary(self) -> str | None:
-        """None unless over 5% of the frames were limited, or over 5% were dropped."""
+    def summary(self, for_speed: str = "") -> str | None:
+        """None unless over 5% of the frames were limited, or over 5% were dropped.
+
+        `for_speed` is what would make an arm faster, where that is not its grant.
+        """
         sentences = []
         if self.limited > MOST_LIMITED * self.frames:
             sentences.append(f"robotd limited {self._share(self.limited)} of the {self.frames} frames.")
             causes = self._causes.most_common()
             # Lesser causes would only bury those whose lifting helps.
             main = [it for it in causes if it[1] > MOST_LIMITED * self.frames] or causes[:3]
-            sentences += [self._explained(limb, code, count) for (limb, code), count in main]
+            sentences += [self._explained(limb, code, count, for_speed) for (limb, code), count in main]
         if self.dropped > MOST_LIMITED * self.frames:
             sentences.append(
                 f"{self._share(self.dropped)} of the {self.frames} frames came too late and were dropped. "
@@ -55,11 +61,16 @@ class LimitedFrames:
             )
         return " ".join(sentences) or None
 
-    def _explained(self, limb: str, code: str, count: int) -> str:
+    def _explained(self, limb: str, code: str, count: int, for_speed: str) -> str:
         fact = f"The {limb.replace('_', ' ')} was held back by {code} on {self._share(count)}"
         name, _, kind = limb.rpartition("_")
         keys = " or ".join(f"`{key.format(name)}`" for key in _KEYS.get((code, kind), ()))
-        return f"{fact}: the grant's {keys} would lift that." if keys else f"{fact}, which no grant lifts."
+        if not keys:
+            return f"{fact}, which no grant lifts."
+        slowed = (code, kind) in _SLOWED_ARM
+        if slowed and for_speed:
+            return f"{fact}: {for_speed}."
+        return f"{fact}: the grant's {keys} would lift that{_FASTEST if slowed else ''}."
 
     def _share(self, count: int) -> str:
         return f"{100 * count / self.frames:.1f}".removesuffix(".0") + "%"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from robotd.envelope.grant import EVERY_SKILL, GENTLE_DPS, Budget, DriverLimit, Grant, KeepOut
+from robotd.envelope.grant import BRISKEST_DPS, EVERY_SKILL, GENTLE_DPS, Budget, DriverLimit, Grant, KeepOut
 
 # ISO/TS 15066 allows an arm of 1 kg about 0.26 m/s at a face.
 ONLY_WATCHED = "That is for a person who watches the arm: 0.8 m/s is three times what a face tolerates."
@@ -64,7 +64,7 @@ def explain_limbs(grant: Grant) -> list[str]:
 
 
 def _explain_joint_speed(arm: str, dps: float) -> str:
-    line = f"The {arm} arm's joints and jaw may turn at up to {dps:g} degrees a second."
+    line = f"The {arm} arm's joints and jaw may turn at up to {min(dps, BRISKEST_DPS):g} degrees a second."
     return f"{line} {ONLY_WATCHED}" if dps > GENTLE_DPS else line
 
 

@@ -11,6 +11,7 @@ Range = tuple[float, float]
 EVERY_SKILL = "*"
 MAX_DRIVERS = 16  # a choice: each is two processes
 GENTLE_DPS = 60.0  # half the gentle floor, which leaves room for the sag correction on top
+BRISKEST_DPS = 220.0  # a grant of more acts as this
 
 
 class ArmGrant(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from firmware_limits import jaws
 from robotd.body.kinematics import tip
-from robotd.envelope.grant import GENTLE_DPS, ArmGrant
+from robotd.envelope.grant import BRISKEST_DPS, GENTLE_DPS, ArmGrant
 from robotd.envelope.robot import Robot
 
 SPEED_SHARE = 0.9  # of the granted speed; the rest is for the servos catching up
@@ -16,7 +16,7 @@ RECOVERY_RATE = 0.4
 RECOVERY_SPEED_RADPS = math.radians(20)  # of the head
 _STICKS_OUT_M = 0.16  # a gripper further than this from its mount may be beyond the cart's edge
 LEAST_FORCE_N = 2.5  # anything less is lost in the gearboxes' friction
-_BRISK_SHARE = 220 / 240  # of the floors; the rest is for the lead against weight and friction
+_BRISK_SHARE = BRISKEST_DPS / 240  # of the floors; the rest is for the lead against weight and friction
 # Inertia hides as much of a push as it takes itself, so a weaker grant gathers speed more gently.
 _BRISKEST_FORCE_N = 15.0
 _GENTLE_MPS, _MPS_PER_N = 0.25, 0.055  # fitted with `make force`

@@ -3,6 +3,7 @@
 import pytest
 
 from robotd.client import LimitedFrames, Result
+from robotd.envelope.grant import BRISKEST_DPS
 
 
 def run_of(*groups):
@@ -32,6 +33,12 @@ def test_a_run_that_was_limited_on_at_most_5_percent_says_nothing():
 def test_one_that_was_limited_on_more_names_the_key_that_would_lift_it(limb, code, said):
     summary = run_of((94, {}), (6, {limb: code})).summary()
     assert "6% of the 100 frames" in summary and said in summary
+
+
+def test_advice_on_an_arms_speed_promises_no_more_than_a_grant_can_give():
+    run = run_of((10, {"left_arm": "stream.speed"}))
+    assert f"over {BRISKEST_DPS:g} degrees a second" in run.summary()
+    assert run.summary("ask for it").endswith("stream.speed on 100%: ask for it.")
 
 
 def test_a_rare_cause_is_left_out_unless_all_are_rare():

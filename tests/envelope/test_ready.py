@@ -36,6 +36,13 @@ def test_only_teleop_gives_the_speed_of_a_hand_and_it_says_who_that_is_for():
     assert warned == ["teleop"]
 
 
+def test_a_joint_speed_is_explained_as_what_it_gives():
+    capsule = to_capsule(ready_grant("teleop"))
+    capsule["actuation"]["arms"]["left"]["max_joint_speed_dps"] = 1000
+    words = " ".join(explain(grant_from_capsule(capsule, "g")))
+    assert "left arm's joints and jaw may turn at up to 220 degrees" in words
+
+
 def test_a_grant_is_explained_in_words():
     actuation = {
         "skills": ["move_base", "move_arm"],

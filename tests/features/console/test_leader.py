@@ -8,6 +8,7 @@ import pytest
 
 from robotd.body.description_file import load_description
 from robotd.envelope.capsule import grant_from_capsule, to_capsule
+from robotd.envelope.grant import BRISKEST_DPS
 from robotd.features.console.feature import ConsoleFeature
 from sim.harness.files import capsule
 
@@ -229,6 +230,18 @@ def test_a_session_is_told_of_limits_only_past_one_frame_in_twenty(page):
     assert verdict(free, ("left_arm", "stream.speed", 5)) is None
     assert verdict(free, ("left_gripper", "stream.speed", 50)) is None
     assert verdict(free, ("left_arm", "stream.speed", 6))["share"] == pytest.approx(6 / 101)
+    assert verdict(free, ("left_arm", "stream.speed", 6), ("base", None, 100))["share"] == pytest.approx(
+        6 / 101
+    )
+
+
+def test_a_joint_speed_that_cannot_be_raised_is_not_named(page):
+    granted = ceiling()["actuation"]
+    granted["arms"]["left"]["max_joint_speed_dps"] = BRISKEST_DPS
+    (cause,) = page.evaluate(COUNT, {"frames": [["left_arm", "stream.speed", 1]], "granted": granted})[
+        "causes"
+    ]
+    assert [it["key"] for it in cause["keys"]] == ["actuation.arms.left.max_velocity_mps"]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,6 @@ from robotd.client.limited import LimitedFrames
 from robotd.common.errors import Refusal
 from robotd.common.worker import Ready, WorkerProcess
 from robotd.envelope.grant import Grant
-from robotd.envelope.messages import SLOWED
 from robotd.envelope.speeds import unhurried
 from robotd.features.learning.policies.folder import Policy
 from robotd.features.learning.policies.judges import Judge
@@ -104,6 +103,8 @@ def task_for(policy: Policy, given: str | None) -> str:
     judged_by_it = success and ((success.asks and not success.question) or success.refers_to("task"))
     if (policy.reads_task or judged_by_it) and not task:
         step = "Give a `task` as it was in training, or add a `description` to its manifest."
+        if not policy.reads_task and success and not success.refers_to("task"):
+            step = "Give a `task`, or add a `question` to its manifest's `[success]`."
         raise Refusal("policy.task", f"This policy needs its task in words. Nothing moved. {step}")
     return task
 
@@ -211,11 +212,6 @@ def summary(verdict: Verdict, progress: Progress) -> str:
             f"It ran out of actions and held still {progress.pauses} times. To play without a pause, "
             "a chunk must last twice as long as the model thinks."
         )
-    if limited := progress.frames.summary():
-        told.append(limited)
-        if progress.could_be_fast and SLOWED in limited:
-            told.append(
-                "Your grant has more speed, which a policy gets only with `fast`. That is for a person who "
-                "watches the arm."
-            )
+    spare = "your grant has more speed, which a policy gets only with `fast`, for a person who watches it"
+    told.append(progress.frames.summary(spare if progress.could_be_fast else "") or "")
     return " ".join(filter(None, told))

@@ -4,13 +4,17 @@ import { BASE_MPS } from "./leader.js";
 
 const WORTH_TELLING = 0.05;
 const SLOWED = "stream.speed";
+const BRISKEST_DPS = 220;
 
 /** Each as {key, value}. A value is given only if it is one number. */
 function liftedBy(limb, code, granted) {
   const [, name, part] = limb.match(/^(?:(.*)_)?(.*)$/);
   const own = { arm: `arms.${name}`, gripper: `grippers.${name}`, base: "bases.base", head: "head" }[part];
   const keys = {
-    [`arm ${SLOWED}`]: ["max_joint_speed_dps", "max_velocity_mps"],
+    [`arm ${SLOWED}`]: [
+      ...(granted.arms[name]?.max_joint_speed_dps >= BRISKEST_DPS ? [] : ["max_joint_speed_dps"]),
+      "max_velocity_mps",
+    ],
     "arm grant.workspace": ["workspace_m"],
     "arm arm.contact": ["max_force_n"],
     // With more than the stick asks for, it was slowed for an arm that sticks out, or a pose that is not known.
@@ -27,12 +31,12 @@ function liftedBy(limb, code, granted) {
 }
 
 export class Tally {
-  #frames = 0;
+  #frames = new Map();
   #causes = new Map();
 
   /** One frame of one limb. Gives `code`, if that counts as a limit. */
   count(limb, code) {
-    this.#frames++;
+    this.#frames.set(limb, (this.#frames.get(limb) ?? 0) + 1);
     // A jaw's buttons ask for no particular speed, and one that grips never gets where it is sent.
     if (!code || (code === SLOWED && limb.endsWith("_gripper"))) return null;
     const cause = this.#causes.get(`${limb} ${code}`) ?? { limb, code, frames: 0 };
@@ -40,17 +44,17 @@ export class Tally {
     return code;
   }
 
-  /** {share, causes}, with the commonest first, or null if there is too little to tell. */
+  /** {share, causes}, with the commonest first, or null if there is too little to tell. A share is of its limb's frames. */
   verdict(granted) {
-    const causes = [...this.#causes.values()].sort((a, b) => b.frames - a.frames);
-    const share = causes.reduce((sum, { frames }) => sum + frames, 0) / this.#frames;
-    if (!(share > WORTH_TELLING)) return null;
     const told = ({ limb, code, frames }) => ({
       limb,
       code,
-      share: frames / this.#frames,
+      share: frames / this.#frames.get(limb),
       keys: liftedBy(limb, code, granted),
     });
-    return { share, causes: causes.map(told) };
+    const causes = [...this.#causes.values()].map(told).sort((a, b) => b.share - a.share);
+    const ofLimb = ({ limb }) => causes.reduce((sum, it) => sum + (it.limb === limb ? it.share : 0), 0);
+    const share = Math.max(...causes.map(ofLimb));
+    return share > WORTH_TELLING ? { share, causes } : null;
   }
 }
