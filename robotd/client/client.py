@@ -230,6 +230,10 @@ class Client:
     def list_visible_items(self, *, camera: str = "head") -> list[str]:
         return list(_field(self._look("list_visible_items", camera=camera), "items"))
 
+    def judge_image(self, question: str, *, camera: str = "head") -> Json:
+        """A model's answer, yes or no, as `success`, with its `confidence` and `reason`."""
+        return _having(self._look("judge_image", question=question, camera=camera), "success")
+
     def speak(self, text: str, *, wait: bool = True) -> Result:
         return self._act("speak", text=text, wait=wait)
 

@@ -69,6 +69,13 @@ WHO = {
     "GET /watch": (401, 403, 400),
     "GET /actions": (401, 403, 400),
     "GET /hold/none": (401, 404, 404),
+    "GET /recording": (401, 403, 200),
+    "POST /recording/keep": (401, 403, 409),
+    "POST /recording/discard": (401, 403, 409),
+    "GET /datasets": (401, 403, 200),
+    "GET /datasets/none": (401, 403, 404),
+    "POST /datasets/none/delete_episode": (401, 403, 400),
+    "GET /datasets/none/archive": (401, 403, 404),
     "POST /peer": (404, 404, 404),
     "GET /peers": (401, 403, 404),
     "DELETE /peers/none": (401, 403, 404),
@@ -77,7 +84,7 @@ WHO = {
 
 
 def test_the_table_has_every_route():
-    assert {re.sub("none|read_joints", "", line) for line in WHO} == {
+    assert {re.sub("none.*|read_joints", "", line) for line in WHO} == {
         f"{route.method} {route.path.partition('{')[0]}" for route in built_in_routes()
     }
 

@@ -65,7 +65,7 @@ BAD = {
     "empty": (b"", 400, "request.invalid"),
     "text": (b"a red cup", 415, "image.format"),
     "gif": (saved(picture(), "GIF"), 415, "image.format"),
-    "noise": (JPEG[:3] + random.Random(0).randbytes(3000).replace(b"\xff", b""), 400, "image.corrupt"),
+    "noise": (JPEG[:4] + random.Random(0).randbytes(3000), 400, "image.corrupt"),
     "cut in the header": (JPEG[:100], 400, "image.corrupt"),
     "cut in the pixels": (JPEG[:-400], 400, "image.corrupt"),
     "cut, with an end marker": (JPEG[:-800] + b"\xff\xd9", 400, "image.corrupt"),

@@ -15,6 +15,7 @@ from robotd.features.navigation.room import Room
 from robotd.gateway.assembly import _supplied
 from robotd.gateway.catalog import built_in_routes
 from robotd.gateway.http import server, stream
+from robotd.motion.actions import Actions
 from tests.authority.desk import Desk
 from tests.features.console.test_routes import sign_in, socket_to
 
@@ -27,7 +28,8 @@ def test_strangers_at_the_owners_address_keep_neither_the_page_nor_signing_in_fr
         services = MagicMock(authority=desk.authority, trail=Mock(durable=AsyncMock()))
         services.config.allowed_hosts = ()
         services.routes = [
-            _supplied(route, [WrongCodes(), Mailbox(), Mock(Room)]) for route in built_in_routes(("console",))
+            _supplied(route, [WrongCodes(), Mailbox(), Mock(Room), Mock(Actions)])
+            for route in built_in_routes(("console",))
         ]
         door = server.HttpServer(services, lambda _: False)
 

@@ -114,11 +114,11 @@ def arm(start_deg):
 
 def test_a_model_that_takes_500_ms_plays_with_no_pause_and_no_jump_at_a_seam():
     """Each chunk disagrees with the last by 2 degrees, which is over three steps of the motion."""
-    robot, truth = arm(-35)
-    run = Run(manifest(), ramp(40, -35, itertools.cycle([0, 2])), lambda: 0.5, robot)
+    robot, truth = arm(-30)
+    run = Run(manifest(), ramp(40, -30, itertools.cycle([0, 2])), lambda: 0.5, robot)
     times, angles = run.play(4 * RATE_HZ)
     assert not run.pauses and np.diff(times) == pytest.approx(1 / RATE_HZ)
-    off_line = angles - (-35 + SPEED_DPS * (times - times[0]))
+    off_line = angles - (-30 + SPEED_DPS * (times - times[0]))
     assert off_line.min() > -0.01 and off_line.max() == pytest.approx(2, abs=0.01)
     assert np.abs(np.diff(off_line)).max() < 1.6 * 2 / (BLEND_S * RATE_HZ) < STEP_DEG
     speeds_dps = np.diff(truth[100::10]) * 10  # from half a second after it began
