@@ -67,11 +67,11 @@ def test_two_leaders_move_both_arms_and_a_limited_run_says_so(daemon, tmp_path):
             name.removeprefix(f"{arm}_"): at for name, at in zip(joints.names, joints.positions, strict=True)
         }
 
-    daemon.client.move_arm(0.1, 0.335, 0.2).check()
+    daemon.client.move_arm(0.2, 0.335, 0.2).check()
     left, right = (
         {name: at for name, at in pose(arm).items() if name != "gripper"} for arm in ("left", "right")
     )
-    left["elbow_flex"] -= 20  # which is out through the side of its box
+    left["shoulder_pan"] *= 1.3  # which is out through the side of its box
     left["wrist_roll"] -= 8
     right["wrist_roll"] += 8
     with (

@@ -134,8 +134,9 @@ def test_openapi_is_valid_and_true_of_the_replies(web):
     api = web("GET", "/openapi.json").json
     openapi_spec_validator.validate(api, cls=openapi_spec_validator.OpenAPIV31SpecValidator)
     job = web.skill("grasp_arm", force=99, wait=False).json["job"]
+    texts = {"name": "cup", "question": "Is it a cup?"}
     readings = {
-        skill["name"]: {key: "cup" if key == "name" else 1 for key in skill["arguments"].get("required", ())}
+        skill["name"]: {key: texts.get(key, 1) for key in skill["arguments"].get("required", ())}
         for skill in web("GET", "/skills").json["skills"]
         if skill["effect"] == "sense"
     }

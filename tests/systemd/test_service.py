@@ -216,13 +216,20 @@ def test_the_guardian_replaces_a_child_without_the_watchdog_firing(box, robot, c
     assert robot.state()["processes"]["guardian"] == old["guardian"]
 
 
+def lose(box, processes, signal):
+    """Frozen first, or a process that outlived another by a millisecond would make the stop itself.
+
+    Once the first is dead, systemd may kill the others before the shell does.
+    """
+    box.run("sh", "-c", f"kill -STOP {processes} && {{ kill -{signal} {processes} || true; }}")
+
+
 @pytest.mark.parametrize(("signal", "result"), [("KILL", "signal"), ("STOP", "watchdog")])
 def test_the_whole_service_lost_while_driving(box, robot, signal, result):
     old, processes = box.show("MainPID"), " ".join(box.processes())
     with driving(box):
         began_s = time.monotonic()
-        # Frozen first, or a process that outlived another by a millisecond would make the stop itself.
-        box.run("sh", "-c", f"kill -STOP {processes}; kill -{signal} {processes}")
+        lose(box, processes, signal)
         wait_for("the wheels to stop", lambda: wheel_speed(box) < 0.005)
         stopped_s = time.monotonic() - began_s
     print(f"The wheels were at rest {stopped_s:.2f} s after SIG{signal}.")
@@ -243,7 +250,7 @@ def test_a_state_folder_that_systemd_cannot_set_up_does_not_leave_the_wheels_tur
         aside = folder.rename(folder.with_name("aside"))
         try:
             folder.touch()
-            box.run("sh", "-c", f"kill -STOP {processes}; kill -KILL {processes}")
+            lose(box, processes, "KILL")
             wait_for("the wheels to stop", lambda: wheel_speed(box) < 0.005)
             assert (box.show("ActiveState"), box.show("ExecMainStatus")) == ("failed", "238")
         finally:
