@@ -109,7 +109,7 @@ def test_a_capture_tells_where_its_pixels_point_and_the_detector_finds_the_cup_t
     robot = daemon.client
     robot.move_head(-5, 15).check()
     shot, found = robot.capture_image(), robot.detect_object("red cup")
-    assert shot["still"] and shot["head"] == pytest.approx({"pan": -5, "tilt": 15}, abs=1.5)
+    assert shot["still"] and [shot["head"]["pan"], shot["head"]["tilt"]] == pytest.approx([-5, 15], abs=1.5)
     assert cv2.imdecode(np.frombuffer(base64.b64decode(shot["jpeg_b64"]), np.uint8), 1).shape == (480, 640, 3)
     optics, base = shot["optics"], shot["base"]
     camera = Transform.of((base["x"], base["y"], 0), yaw=base["heading"]) @ Transform(

@@ -456,7 +456,7 @@ def test_it_offers_only_what_the_loaded_features_can_do(tmp_path, new_page):
         for tab in tabs.all():
             tab.click()
             expect(tab).to_have_attribute("aria-current", "page")
-            expect(page.locator("#panel .card").first).to_be_visible()
+            expect(page.locator("#panel .card:not(:empty)").first).to_be_visible()
         page.click("#stop")
         expect(page.locator("#state")).to_have_text("Stopped")
         assert errors == []
