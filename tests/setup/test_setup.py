@@ -50,7 +50,7 @@ def test_each_grant_fits_each_robot(tmp_path, robot, grant):
     (tmp_path / "grant.toml").write_text(config_file.grant_text(grant, body))
     written = load_grant(tmp_path / "grant.toml")
     assert set(written.arms) == set(written.grippers) == (set() if grant == "observer" else set(body.arms))
-    assert bool(written.base) == (bool(body.base) and grant in ("cautious", "household"))
+    assert bool(written.base) == (bool(body.base) and grant in ("cautious", "household", "teleop"))
     assert body.head or not written.head
 
 
