@@ -9,7 +9,7 @@ from robotd.body.kinematics import TIP_REACH_M, tip
 from robotd.body.so101 import JOINTS
 from robotd.body.vectors import Joints, furthest, moved, scaled
 from robotd.common.errors import Refusal
-from robotd.control import brisk, force, friction, lead, limp, slide, tracks
+from robotd.control import brisk, force, friction, lead, limp, slide, stray, tracks
 from robotd.control.context import Context, end, next_rate
 from robotd.control.lead import TICK_RAD
 from robotd.control.state import ArmState, Job, Servo, Touch, Track
@@ -195,6 +195,7 @@ def advance(ctx: Context, name: str) -> None:
         measured.append(angle)
         errors.append(error := expected - angle)
         worst = error if error > worst else -error if -error > worst else worst
+    arm.behind = tuple(errors)
     if arm.brisk:
         worst = brisk.excuse(arm, servos, errors, robot.period_s)
     arm.skipped = 0
@@ -453,7 +454,7 @@ def _stream(ctx: Context, name: str, job: Job, track: Track, errors: list[float]
         key = breaches and worsened(breaches, envelope.arm_breaches(name, world.arms[name], world, "ahead"))
         if arm.brisk and not key:
             key = brisk.corner_cut(envelope, name, arm, ahead, world)
-        if key:
+        if key := key or stray.toward_keep_out(envelope, name, arm, ahead, world):
             track.limit, track.reach = slide.code_of(envelope, key), max(0.1, track.reach * 0.8)
         else:
             velocity, arm.ahead, track.reach = faster, ahead, min(1.0, track.reach + 2 * dt_s)
@@ -514,7 +515,8 @@ def _follow(
         ahead = _at(path, job.progress_s + rate * (dt_s + rate * robot.ramp_s / 4))
         world = ctx.world(ahead=True)
         breaches = envelope.arm_breaches(name, (*ahead, world.arms[name][5]), world, "ahead")
-        if breaches and (key := worsened(breaches, arm.allowance)):
+        key = worsened(breaches, arm.allowance) if breaches else None
+        if key := key or stray.toward_keep_out(envelope, name, arm, ahead, world):
             refusal = envelope.refusal(key, f"The {name} arm was braked, or it would")
             end(job, "killed", refusal.code, refusal.detail)
             rate = min(rate, next_rate(job, length_s, robot.ramp_s, dt_s))

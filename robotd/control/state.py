@@ -147,6 +147,7 @@ class ArmState(Struct):
     tip_m: tuple[float, float, float] = (0.0, 0.0, 0.0)  # the reference's, while it moves
     ahead: Joints = (0.0,) * 5  # where the reference would come to rest if it braked now
     recent: list[Joints] = []  # the last few references, oldest first
+    behind: Joints = (0.0,) * 5  # where each joint should be by now, less where it is
     learned: list[float] = []  # lead that gravity's model does not explain: a payload, model error
     unloaded: list[float] = field(default_factory=lambda: [0.0] * 5)  # `learned` without any contact
     assist: list[float] = field(default_factory=lambda: [0.0] * 5)  # lead against friction

@@ -154,3 +154,11 @@ def test_swings_enter_no_keep_out():
 def test_what_is_struck_or_snapped_at_is_then_pressed_within_the_grant():
     for push in (force.swing_into(Variation(), 15, "forward", 0.8), force.snap_shut(Variation(), 15)):
         assert push.steady_n <= 18 < push.peak_n
+
+
+@pytest.mark.heavy
+def test_an_arm_that_sags_at_the_end_of_a_joints_range_stays_out_of_a_keep_out():
+    """Its elbow is 4 degrees short and its shoulder as far behind, which at full reach is past the margin."""
+    tally = keep_out.Tally()
+    keep_out.run_scene(137, tally, brisk=True)
+    assert not tally.entered
