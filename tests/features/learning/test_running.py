@@ -251,7 +251,9 @@ def test_the_operator_judges_a_policy_once_it_has_ended(daemon, answer, outcome)
         job = local.job(local.run_policy("asked", task="Wave.", wait=False))
         (question,) = wait_for("the question", daemon.client.approvals, 60)
         assert question["arguments"] == {"policy": "asked", "question": "Has the robot done this? Wave."}
-        assert not active_tokens(daemon) and not daemon.client.observe()["busy"]
+        states = {token["state"] for token in daemon.client.tokens() if token["subject"] == "policy asked"}
+        assert states == {"revoked"}
+        assert not daemon.client.observe()["busy"]
         with pytest.raises(RobotError):
             local.approve(question["id"])
         answer(daemon.client, question["id"])
