@@ -1,6 +1,7 @@
 """Real-time priority that gives itself up before it can starve the machine."""
 
 import contextlib
+import ctypes
 import os
 import resource
 import signal
@@ -11,6 +12,7 @@ FIFO_PRIORITY = 90  # above any daemon: real servos do not wait for the host's s
 GIVE_UP_ABOVE_SHARE = 0.6
 RETAKE_BELOW_SHARE = 0.3
 LONGEST_RUN_US = 300_000
+_MCL_CURRENT, _MCL_ONFAULT = 1, 4
 
 
 class Priority:
@@ -26,6 +28,8 @@ class Priority:
                 signal.signal(signal.SIGXCPU, lambda *_: self._hold(False))
                 resource.setrlimit(resource.RLIMIT_RTTIME, (LONGEST_RUN_US, resource.RLIM_INFINITY))
             self._hold(True)
+            # A page that the kernel took back would silence every servo until the disk had returned it.
+            ctypes.CDLL(None).mlockall(_MCL_CURRENT | _MCL_ONFAULT)
 
     def review(self) -> None:
         now_s, cpu_s = time.monotonic(), time.process_time()
