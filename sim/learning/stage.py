@@ -1,5 +1,6 @@
 """A simulated robot in real time, with the unchanged daemon, on which a task is set up again and again."""
 
+import json
 import math
 import time
 from collections.abc import Iterator
@@ -70,7 +71,14 @@ class Stage:
         return False
 
     def _reads_folded(self, arm: str) -> bool:
-        wanted = [angle for motor, angle in _REST.items() if motor.startswith(arm)]
+        """A reading is in LeRobot's degrees, whose zero is the middle of the sweep and not the true one."""
+        sim = self.daemon.sim
+        swept, servos = json.loads(sim.calibration_path.read_text()), sim.truth()["servos"]
+        wanted = [
+            (servos[it]["position"] - (swept[it]["range_min"] + swept[it]["range_max"]) / 2) * 360 / 4095
+            for it in _REST
+            if it.startswith(arm)
+        ]
         return math.dist(self.daemon.client.read_joints(arm).positions[:5], wanted[:5]) < 3 * _FOLDED_DEG
 
     def watch(self, caller: Client, begun: Result, grant: Grant) -> tuple[Result, list[str]]:
