@@ -12,6 +12,7 @@ from robotd.cli.app import build
 from robotd.common.errors import SetupError
 from robotd.features.learning.recording import dataset
 from robotd.features.learning.recording.messages import Begin, End, Row
+from sim import found
 from sim.harness.files import capsule
 from sim.learning import datasets, denials, expert, network
 from sim.learning.env import FetchEnv
@@ -66,7 +67,8 @@ def test_a_clone_of_a_recorded_episode_acts_alike_in_onnx_and_ppo_goes_on_from_i
 
 
 @pytest.mark.realtime
-def test_eval_counts_denials_and_its_trail_gives_them_as_situations(tmp_path, leaner):
+def test_eval_counts_denials_and_its_trail_gives_them_as_situations(tmp_path, leaner, monkeypatch):
+    monkeypatch.setattr(found, "DEFAULT", found.Found())  # as users have it, with zeros that are off
     grant, trail = tmp_path / "wall.json", tmp_path / "trail.jsonl"
     wall = {"name": "wall", "frame": "floor", "box_m": [[1.3, 2], [0, 2], [0.8, 2]]}
     grant.write_text(json.dumps(capsule(keep_out=[wall])))
