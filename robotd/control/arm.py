@@ -515,8 +515,9 @@ def _follow(
         ahead = _at(path, job.progress_s + rate * (dt_s + rate * robot.ramp_s / 4))
         world = ctx.world(ahead=True)
         breaches = envelope.arm_breaches(name, (*ahead, world.arms[name][5]), world, "ahead")
-        key = worsened(breaches, arm.allowance) if breaches else None
-        if key := key or stray.toward_keep_out(envelope, name, arm, ahead, world):
+        if key := worsened(breaches, arm.allowance) or stray.toward_keep_out(
+            envelope, name, arm, ahead, world
+        ):
             refusal = envelope.refusal(key, f"The {name} arm was braked, or it would")
             end(job, "killed", refusal.code, refusal.detail)
             rate = min(rate, next_rate(job, length_s, robot.ramp_s, dt_s))

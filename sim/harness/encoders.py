@@ -35,6 +35,11 @@ def ticks_of(truth: Mapping[str, Any]) -> dict[str, int]:
     return {motor: servo["position"] for motor, servo in truth["servos"].items()}
 
 
+def lerobot_deg(swept: Mapping[str, int], tick: int) -> float:
+    """As LeRobot works it out, and not by robotd's code: zero is the middle of the sweep."""
+    return (tick - (swept["range_min"] + swept["range_max"]) / 2) * 360 / 4095
+
+
 def compare(
     folder: Path,
     episode: int,
@@ -42,7 +47,6 @@ def compare(
     encoders: Encoders,
     calibration: Mapping[str, Mapping[str, int]],
 ) -> Match:
-    """Degrees are worked out as LeRobot does, and not by robotd's code."""
     keys = json.loads((folder / "meta/info.json").read_text())["features"]["action"]["names"]
     rows = pq.read_table(folder / f"data/chunk-000/file-{episode:03d}.parquet").to_pydict()
     joints = [key.removesuffix(".pos") for key in keys if key.endswith(".pos") and "gripper" not in key]
@@ -50,8 +54,7 @@ def compare(
     frames_s, times_s = np.array(rows["timestamp"]), np.array([time_s for time_s, _ in encoders]) - began_s
     if frames_s[0] < times_s[0] or times_s[-1] < frames_s[-1]:
         raise SimError("The encoders were not watched for the whole episode.")
-    middles = [(calibration[joint]["range_min"] + calibration[joint]["range_max"]) / 2 for joint in joints]
-    truth = (np.array([[ticks[joint] for joint in joints] for _, ticks in encoders]) - middles) * 360 / 4095
+    truth = np.array([[lerobot_deg(calibration[it], ticks[it]) for it in joints] for _, ticks in encoders])
 
     def errors(lag_s: float) -> NDArray[np.float64]:
         then = np.transpose([np.interp(frames_s - lag_s, times_s, it) for it in truth.T])

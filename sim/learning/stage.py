@@ -15,6 +15,7 @@ from robotd.client.results import Result
 from robotd.envelope.grant import Grant
 from sim.cameras.process import SimCameras
 from sim.harness.daemon import Daemon, wait_for
+from sim.harness.encoders import lerobot_deg, ticks_of
 from sim.harness.files import ROOM_TABLES
 from sim.harness.gauges import steady
 from sim.harness.vision import VisionProcess
@@ -73,12 +74,8 @@ class Stage:
     def _reads_folded(self, arm: str) -> bool:
         """A reading is in LeRobot's degrees, whose zero is the middle of the sweep and not the true one."""
         sim = self.daemon.sim
-        swept, servos = json.loads(sim.calibration_path.read_text()), sim.truth()["servos"]
-        wanted = [
-            (servos[it]["position"] - (swept[it]["range_min"] + swept[it]["range_max"]) / 2) * 360 / 4095
-            for it in _REST
-            if it.startswith(arm)
-        ]
+        swept, ticks = json.loads(sim.calibration_path.read_text()), ticks_of(sim.truth())
+        wanted = [lerobot_deg(swept[it], ticks[it]) for it in _REST if it.startswith(arm)]
         return math.dist(self.daemon.client.read_joints(arm).positions[:5], wanted[:5]) < 3 * _FOLDED_DEG
 
     def watch(self, caller: Client, begun: Result, grant: Grant) -> tuple[Result, list[str]]:

@@ -10,6 +10,7 @@ from robotd.client.readings import readings
 from robotd.envelope import messages as m
 from sim import geometry
 from sim.found import Found
+from sim.harness.encoders import lerobot_deg
 from sim.harness.files import write_config
 from sim.harness.lockstep import Lockstep
 from sim.harness.virtual import VirtualGateway, run
@@ -29,7 +30,7 @@ def robot_of(found, zeros):
 def lerobots(robot, motor):
     """As LeRobot itself would read it."""
     entry, tick = robot.rig.calibration()[motor], robot.rig.truth()["servos"][motor]["position"]
-    return (tick - (entry["range_min"] + entry["range_max"]) / 2) * 360 / 4095
+    return lerobot_deg(entry, tick)
 
 
 def true_tip(robot, arm):
